@@ -1,0 +1,87 @@
+"""Fixtures for the tests that run the daemon."""
+
+import random
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.target import Target
+from harness.util import MIB
+
+
+@pytest.fixture
+def rng(request):
+    """Random numbers that depend only on the test's name."""
+    return random.Random(request.node.name)
+
+
+@pytest.fixture
+def start_target():
+    """Starts daemons for this test alone; takes the arguments of Target."""
+    with ExitStack() as stack:
+
+        def start(*flags, **options):
+            target = Target(*flags, **options).start()
+            stack.callback(lambda: print(target.log()))
+            stack.callback(target.stop)
+            return target
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def reusable_targets():
+    idle = []
+    yield idle
+    for target in idle:
+        target.stop()
+
+
+@pytest.fixture
+def target(request, reusable_targets):
+    """A daemon with no disks and no subsystems. A module's TRANSPORT gives its transport's parameters.
+
+    Starting one costs more than most tests do, so a module's tests share it for as long as it stays healthy.
+    """
+    if reusable_targets:
+        target = reusable_targets.pop()
+    else:
+        target = Target(transport=getattr(request.module, "TRANSPORT", None)).start()
+    earlier = len(target.log())
+    yield target
+    try:
+        target.clear()
+        target.check_log()
+    except BaseException:
+        target.kill()
+        raise
+    finally:
+        print(target.log()[earlier:])
+    reusable_targets.append(target)
+
+
+@pytest.fixture
+def subsystem(target):
+    """A subsystem that any host may use, with a 4 MiB RAM disk of 512-byte blocks."""
+    return target.export(target.malloc())
+
+
+@pytest.fixture
+def controller(subsystem):
+    return subsystem.connect()
+
+
+@pytest.fixture
+def io(controller):
+    return controller.io_queue()
+
+
+@pytest.fixture
+def disk_file(tmp_path):
+    """A sparse file of 4 MiB."""
+    path = tmp_path / "disk.img"
+    with path.open("wb") as file:
+        file.truncate(4 * MIB)
+    return path

@@ -1,0 +1,74 @@
+"""UUIDs and NGUIDs: Linux drops a namespace whose identifiers change, and must when its data is gone."""
+
+import json
+import shutil
+import uuid
+
+NQN = "nqn.2025-01.org.example:stable"
+CHOSEN = "3d1f6a52-9c0b-4e7d-a1b8-5f2e7c9d0a46"
+
+
+def identifiers(subsystem, nsid=1):
+    controller = subsystem.connect()
+    found = controller.identifiers(nsid)
+    assert any(found["uuid"]) and any(found["nguid"])
+    assert controller.namespace(nsid).nguid == found["nguid"]
+    return found["uuid"], found["nguid"]
+
+
+def test_every_disk_has_its_own_identifiers(target, disk_file, tmp_path):
+    copy = shutil.copy(disk_file, tmp_path / "copy.img")
+    bdevs = [
+        target.aio(disk_file),
+        target.aio(copy),
+        target.malloc(),
+        target.malloc(),
+        target.null(),
+        target.null(),
+    ]
+    subsystem = target.export(*bdevs)
+    uuids, nguids = zip(*(identifiers(subsystem, nsid) for nsid in range(1, 7)), strict=True)
+    assert len(set(uuids)) == len(set(nguids)) == 6
+    listed = subsystem.describe()["namespaces"]
+    assert [uuid.UUID(namespace["uuid"]).bytes for namespace in listed] == list(uuids)
+    assert [bytes.fromhex(namespace["nguid"]) for namespace in listed] == list(nguids)
+
+
+def test_two_namespaces_cannot_share_a_uuid(target):
+    subsystem = target.export()
+    subsystem.add_namespace(target.malloc(), uuid=CHOSEN)
+    namespace = {"bdev_name": target.malloc(), "uuid": CHOSEN}
+    target.rpc_error("nvmf_subsystem_add_ns", nqn=subsystem.nqn, namespace=namespace)
+    assert len(subsystem.describe()["namespaces"]) == 1
+
+
+def export_three(target, disk_file, address=None):
+    bdevs = target.aio(disk_file), target.malloc(uuid=CHOSEN), target.malloc()
+    return target.export(*bdevs, nqn=NQN, address=address)
+
+
+def check_after_restart(subsystem, before):
+    file, chosen, ram = (identifiers(subsystem, nsid) for nsid in (1, 2, 3))
+    assert [file, chosen] == before[:2]
+    assert chosen[0] == uuid.UUID(CHOSEN).bytes
+    assert not set(ram) & set(before[2])
+
+
+def test_only_a_ram_disks_identifiers_change_when_the_commands_are_typed_again(start_target, disk_file):
+    first = export_three(start_target(), disk_file)
+    before = [identifiers(first, nsid) for nsid in (1, 2, 3)]
+    first.connect().io_queue().write(0, b"x" * 512)  # the file's times and contents must not matter
+    first.target.stop()
+    check_after_restart(export_three(start_target(), disk_file, first.address), before)
+
+
+def test_only_a_ram_disks_identifiers_change_when_the_configuration_is_loaded(
+    start_target, disk_file, tmp_path
+):
+    subsystem = export_three(start_target(), disk_file)
+    before = [identifiers(subsystem, nsid) for nsid in (1, 2, 3)]
+    saved = tmp_path / "saved.json"
+    saved.write_text(json.dumps(subsystem.target.configuration()))
+    subsystem.target.stop()
+    subsystem.target = start_target("-c", saved)
+    check_after_restart(subsystem, before)
