@@ -1,0 +1,11 @@
+"""Linux's NVMe/TCP host and nvme-cli against the disks that need no PCIe drive."""
+
+from vm import Guest
+
+
+def test_admin_and_io_commands(tmp_path):
+    Guest(tmp_path).run("host_commands")
+
+
+def test_files_and_block_devices(tmp_path):
+    Guest(tmp_path).run("aio_disks")

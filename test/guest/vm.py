@@ -1,0 +1,109 @@
+"""Boots the QEMU guest, through vm-run, and runs one of scenarios/*.sh in it.
+
+To watch one scenario: /usr/bin/python3 -m pytest test/guest -s -k published
+The test's temporary folder keeps target.log, console.log (the kernel's) and the drives' images.
+"""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.util import require
+
+HERE = Path(__file__).resolve().parent
+REPO = HERE.parent.parent
+BUILD = Path(os.environ.get("NVL_BUILD") or REPO / "build").resolve()
+MIB = 1 << 20
+
+# Fixed, because version managers' shims on the caller's PATH take seconds under emulation.
+GUEST_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+GUEST_TOOLS = ("nvme", "fio", "jq", "mkfs.ext4", "mkfs.btrfs", "dmsetup", "losetup")
+VM_RUN_TIMED_OUT = 124
+KERNEL_FETCH_SECONDS = 900
+
+
+@dataclass
+class Namespace:
+    image: Path
+    block_size: int = 512
+
+
+@dataclass
+class Drive:
+    """An emulated NVMe drive. The guest's Nth drive, counted from 1, is at 0000:0N:00.0."""
+
+    namespaces: list[Namespace]
+    properties: str = ""  # of QEMU's nvme device, such as "mdts=3,max_ioqpairs=2"
+    multipath: bool = False
+
+    def vm_run_options(self):
+        first, *others = self.namespaces
+        options = ["--multipath-nvme" if self.multipath else "--nvme", first.image]
+        options += _block_size_options(first)
+        if self.properties:
+            assert not self.multipath, "vm-run would give the properties to the namespace"
+            options += ["--with", self.properties]
+        for namespace in others:
+            options += ["--ns", namespace.image, *_block_size_options(namespace)]
+        return options
+
+
+def _block_size_options(namespace):
+    size = namespace.block_size
+    return ["--with", f"logical_block_size={size},physical_block_size={size}"]
+
+
+class Guest:
+    """One boot. The scenario can read and write `folder`, which it knows as $SHARE."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.drives = []
+
+    def add_drive(self, properties="", *, block_sizes=(512,), mib=64, multipath=False):
+        namespaces = []
+        for nsid, block_size in enumerate(block_sizes, start=1):
+            image = self.folder / f"drive{len(self.drives) + 1}-ns{nsid}.img"
+            with image.open("wb") as file:
+                file.truncate(mib * MIB)
+            namespaces.append(Namespace(image, block_size))
+        self.drives.append(Drive(namespaces, properties, multipath))
+        return self.drives[-1]
+
+    def run(self, scenario, *, cpus=2, memory_mib=2048, seconds=400, qemu=(), needs_target=True):
+        """Fails unless the scenario exits 0. Its output goes to ours, where pytest captures it."""
+        _require_guest()
+        if needs_target:
+            target = BUILD / "bin/nvmf_tgt"
+            require(target.exists(), f"{target} is not built; run ./configure && make")
+
+        console = self.folder / "console.log"
+        command = [HERE / "vm-run", "--cpus", cpus, "--mem", memory_mib, "--timeout", seconds]
+        command += ["--share", self.folder, "--console", console]
+        if needs_target:
+            command += ["--expose", BUILD]
+        for drive in self.drives:
+            command += drive.vm_run_options()
+        for argument in qemu:
+            command += ["--qemu", argument]
+        command += ["--", "env", f"PATH={GUEST_PATH}", f"NVL_BUILD={BUILD}", f"SHARE={self.folder}"]
+        command += ["bash", HERE / "scenarios" / f"{scenario}.sh"]
+
+        status = subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
+        outcome = f"took over {seconds} s" if status == VM_RUN_TIMED_OUT else f"exited with {status}"
+        assert status == 0, f"{scenario}.sh {outcome}; its output is below, its logs are in {self.folder}"
+
+
+def _require_guest():
+    folders = GUEST_PATH.split(":")
+    missing = [tool for tool in GUEST_TOOLS if not any(Path(folder, tool).exists() for folder in folders)]
+    require(not missing, f"the guest needs {', '.join(missing)}; run scripts/pkgdep.sh test")
+    fetch = subprocess.run(
+        [HERE / "vm-run", "--fetch"],
+        capture_output=True,
+        text=True,
+        timeout=KERNEL_FETCH_SECONDS,
+        check=False,
+    )
+    require(fetch.returncode == 0, fetch.stderr.strip())
