@@ -1,0 +1,34 @@
+/* The machine: cores, memory and PCI devices. This folder is the only user of DPDK. */
+#pragma once
+
+#include "util/cpus.h"
+
+#include <pthread.h>
+
+#define NVL_ANY_NODE (-1)
+
+struct nvl_env_opts {
+	bool no_huge, no_pci;
+	unsigned mem_size_mib; /* hugepage memory to take at once; 0 takes it as needed */
+	const char *huge_dir, *vfio_vf_token;
+	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
+};
+
+/* DPDK starts once in a process, so only the first call's memory options count. */
+int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err);
+bool nvl_env_has_hugepages(void);
+
+/* Checks that this process may run on every CPU of `cores`. */
+int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err);
+unsigned nvl_env_first_cpu(void);
+int nvl_env_node_of_cpu(int cpu);
+
+/* Makes the calling thread a DPDK core on `cpus`, and ends that. */
+void nvl_env_enter_core(const cpu_set_t *cpus);
+void nvl_env_leave_core(void);
+
+/* Threads started from now on keep off these cores, if there are any others. */
+void nvl_env_reserve_cores(const struct nvl_cores *cores);
+
+/* Starts a thread that takes no signals. Returns 0 or a negative errno value. */
+int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);

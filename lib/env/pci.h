@@ -1,0 +1,29 @@
+/* A PCI device, owned through VFIO. */
+#pragma once
+
+#include "env/env.h"
+
+#define NVL_PCI_ADDRESS_SIZE 20
+
+struct nvl_pci_device {
+	char address[NVL_PCI_ADDRESS_SIZE];
+	int node;
+	int fd;
+	int release_fd; /* readable once the kernel asks for the device back */
+	uint64_t config_offset;
+	volatile uint8_t *bar0;
+	size_t bar0_size;
+};
+
+/* Takes [DOMAIN:]BUS:DEVICE.FUNCTION, with dots for the colons too, and writes it as sysfs does. */
+int nvl_pci_parse_address(const char *text, char address[NVL_PCI_ADDRESS_SIZE], struct nvl_error *err);
+
+int nvl_pci_set_policy(const struct nvl_env_opts *opts, struct nvl_error *err);
+
+/* Opens the NVMe controller at `address`. It cannot reach memory until nvl_pci_allow_dma. */
+int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct nvl_error *err);
+void nvl_pci_close(struct nvl_pci_device *device);
+void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow);
+
+/* A function-level reset. False if the device has none or it failed. */
+bool nvl_pci_reset(struct nvl_pci_device *device);

@@ -1,0 +1,106 @@
+/* Which thread runs on which CPU. */
+#include "env/env.h"
+
+#include "util/log.h"
+
+#include <numa.h>
+#include <rte_lcore.h>
+#include <rte_thread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+static cpu_set_t spare_cpus;
+
+static void get_own_cpus(cpu_set_t *set)
+{
+	CPU_ZERO(set);
+	sched_getaffinity(getpid(), sizeof(*set), set);
+}
+
+unsigned nvl_env_first_cpu(void)
+{
+	cpu_set_t own;
+
+	get_own_cpus(&own);
+	return (unsigned)NVL_MAX(nvl_cpus_first(&own), 0);
+}
+
+/* The inherited affinity says too little: it leaves out isolated CPUs, which are the best ones. */
+static void *find_usable_cpus(void *set)
+{
+	memset(set, 0xff, sizeof(cpu_set_t));
+	sched_setaffinity(0, sizeof(cpu_set_t), set);
+	sched_getaffinity(0, sizeof(cpu_set_t), set);
+	return NULL;
+}
+
+int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err)
+{
+	cpu_set_t usable;
+	pthread_t thread;
+	char text[256];
+	int rc = nvl_env_start_thread(&thread, "nvl-probe", find_usable_cpus, &usable);
+
+	if (rc)
+		return nvl_fail(err, -rc, "cannot start a thread: %m");
+	pthread_join(thread, NULL);
+	for (unsigned i = 0; i < cores->count; i++)
+		for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+			if (CPU_ISSET(cpu, &cores->core[i].cpus) && !CPU_ISSET(cpu, &usable))
+				return nvl_fail(err, EINVAL, "CPU %d is not available; choose among [%s]",
+						cpu, nvl_cpus_format(&usable, text, sizeof(text)));
+	return 0;
+}
+
+int nvl_env_node_of_cpu(int cpu)
+{
+	return numa_available() < 0 ? NVL_ANY_NODE : numa_node_of_cpu(cpu);
+}
+
+void nvl_env_enter_core(const cpu_set_t *cpus)
+{
+	rte_cpuset_t set = *cpus;
+
+	if (rte_thread_set_affinity(&set))
+		nvl_warn("cannot pin a reactor to CPU %d", nvl_cpus_first(cpus));
+	rte_thread_register();
+	/* Short naps must be short. */
+	prctl(PR_SET_TIMERSLACK, 1);
+}
+
+void nvl_env_leave_core(void)
+{
+	rte_thread_unregister();
+}
+
+void nvl_env_reserve_cores(const struct nvl_cores *cores)
+{
+	get_own_cpus(&spare_cpus);
+	for (unsigned i = 0; i < cores->count; i++)
+		for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+			if (CPU_ISSET(cpu, &cores->core[i].cpus))
+				CPU_CLR(cpu, &spare_cpus);
+	if (!CPU_COUNT(&spare_cpus))
+		get_own_cpus(&spare_cpus);
+}
+
+int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+	pthread_attr_t attr;
+	sigset_t all, before;
+
+	pthread_attr_init(&attr);
+	if (CPU_COUNT(&spare_cpus))
+		pthread_attr_setaffinity_np(&attr, sizeof(spare_cpus), &spare_cpus);
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int rc = pthread_create(thread, &attr, run, arg);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attr);
+	if (!rc)
+		pthread_setname_np(*thread, name);
+	return -rc;
+}

@@ -1,0 +1,102 @@
+/* One core's I/O buffers, and the accounts that share them out.
+ *
+ * Taking a buffer never waits. What bounds memory is the charge that a large transfer must get first. */
+#pragma once
+
+#include "reactor/mailbox.h"
+
+#define NVL_BUF_MIN_SHIFT 12
+#define NVL_BUF_MAX_SHIFT 21
+#define NVL_BUF_MAX (1U << NVL_BUF_MAX_SHIFT)
+#define NVL_POOL_BUDGET ((size_t)64 * MIB)
+#define NVL_POOL_ACCOUNTS 256U
+
+/* Page-aligned, DMA-capable memory. All holders of one buffer are on the same core. */
+struct nvl_buf {
+	uint8_t *data;
+	uint32_t size, holders;
+	struct nvl_pool *pool;
+	union {
+		struct nvl_buf *next_free;
+		struct nvl_msg going_home;
+	};
+};
+
+struct nvl_pool {
+	struct nvl_buf *free[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
+	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
+	struct nvl_slab *slabs;
+	struct nvl_mailbox *home;
+	int node;
+	size_t budget, charged;
+	size_t account[NVL_POOL_ACCOUNTS];
+};
+
+void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *home, int node);
+void nvl_pool_destroy(struct nvl_pool *pool);
+unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool);
+bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class);
+void nvl_buf_send_home(struct nvl_buf *buf);
+
+static inline unsigned nvl_buf_class(size_t size)
+{
+	return nvl_log2((size - 1) | ((1U << NVL_BUF_MIN_SHIFT) - 1)) + 1 - NVL_BUF_MIN_SHIFT;
+}
+
+/* The most recently freed buffer of 1 to NVL_BUF_MAX bytes; NULL only if the system is out of memory. */
+static inline struct nvl_buf *nvl_buf_get(struct nvl_pool *pool, size_t size)
+{
+	unsigned size_class = nvl_buf_class(size);
+
+	if (unlikely(!pool->free[size_class]) && !nvl_pool_grow(pool, size_class))
+		return NULL;
+
+	struct nvl_buf *buf = pool->free[size_class];
+
+	pool->free[size_class] = buf->next_free;
+	nvl_count(pool->in_use[size_class], 1);
+	buf->holders = 1;
+	return buf;
+}
+
+static inline struct nvl_buf *nvl_buf_hold(struct nvl_buf *buf)
+{
+	buf->holders++;
+	return buf;
+}
+
+/* `pool` is the calling core's. A buffer that moved here with its connection goes back by message. */
+static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
+{
+	if (--buf->holders)
+		return;
+	if (unlikely(buf->pool != pool)) {
+		nvl_buf_send_home(buf);
+		return;
+	}
+
+	unsigned size_class = nvl_buf_class(buf->size);
+
+	buf->next_free = pool->free[size_class];
+	pool->free[size_class] = buf;
+	nvl_count(pool->in_use[size_class], -1);
+}
+
+/* An account may hold no more than is left for the others: one alone gets half of the budget, two get a
+ * third each, and there is always room for a newcomer. */
+static inline bool nvl_pool_can_charge(const struct nvl_pool *pool, uint8_t account, size_t size)
+{
+	return pool->charged + pool->account[account] + size <= pool->budget;
+}
+
+static inline void nvl_pool_charge(struct nvl_pool *pool, uint8_t account, size_t size)
+{
+	pool->charged += size;
+	pool->account[account] += size;
+}
+
+static inline void nvl_pool_refund(struct nvl_pool *pool, uint8_t account, size_t size)
+{
+	pool->charged -= size;
+	pool->account[account] -= size;
+}

@@ -1,0 +1,99 @@
+/* The loop that each core runs. Everything here belongs to its reactor's thread, unless it says otherwise.
+ *
+ * One turn: messages, timers, disks, sockets, then the tasks that those deferred. */
+#pragma once
+
+#include "reactor/mailbox.h"
+#include "reactor/pool.h"
+#include "reactor/timer.h"
+#include "util/cpus.h"
+#include "util/list.h"
+
+#include <poll.h>
+#include <pthread.h>
+
+enum nvl_progress {
+	NVL_IDLE,    /* nothing is outstanding */
+	NVL_WAITING, /* something is, and only polling will find its end */
+	NVL_WORKED,
+};
+
+/* Polled every turn from nvl_poller_start until it is idle, so an unused disk costs nothing. */
+struct nvl_poller {
+	struct nvl_list link;
+	enum nvl_progress (*poll)(struct nvl_poller *poller);
+};
+
+/* Polled every turn, and able to wake a sleeping reactor. */
+struct nvl_source {
+	struct nvl_list link;
+	enum nvl_progress (*poll)(struct nvl_source *source);
+	/* Names the descriptors that become readable when there is work. Returns how many. */
+	unsigned (*watch)(struct nvl_source *source, struct pollfd *fds, unsigned room);
+};
+
+/* Runs once, at the end of the turn that deferred it: the place to ring a doorbell or free an object. */
+struct nvl_task {
+	struct nvl_list link;
+	void (*run)(struct nvl_task *task);
+};
+
+struct nvl_reactor {
+	uint64_t now; /* when this turn began */
+	struct nvl_list pollers, sources, tasks;
+	struct nvl_timers timers;
+	unsigned index;
+	bool stopping;
+	uint64_t busy_time; /* any thread may read it */
+	struct nvl_pool pool;
+
+	struct nvl_core core;
+	int node;
+	pid_t tid;
+	pthread_t thread;
+	uint64_t started_at;
+	struct nvl_mailbox mailbox;
+};
+
+struct nvl_reactors {
+	unsigned count;
+	struct nvl_reactor *at[NVL_MAX_REACTORS];
+};
+
+int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *cores, struct nvl_error *err);
+void nvl_reactors_destroy(struct nvl_reactors *reactors);
+enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
+
+/* Gives each reactor a pinned thread that spins while there is work and sleeps when there is none. */
+int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err);
+void nvl_reactors_stop(struct nvl_reactors *reactors);
+
+/* Runs `fn` on every reactor between two turns, and waits for all. Never call it from a reactor. */
+void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *), void *arg);
+
+/* Returns once no reactor can still be using a pointer that it read before the call. */
+static inline void nvl_reactors_sync(struct nvl_reactors *reactors)
+{
+	nvl_reactors_call(reactors, NULL, NULL);
+}
+
+/* From any thread. */
+static inline void nvl_post(struct nvl_reactor *to, struct nvl_msg *msg, void (*deliver)(struct nvl_msg *))
+{
+	nvl_mailbox_post(&to->mailbox, msg, deliver);
+}
+
+static inline void nvl_poller_start(struct nvl_reactor *reactor, struct nvl_poller *poller)
+{
+	nvl_list_append_once(&reactor->pollers, &poller->link);
+}
+
+static inline void nvl_defer(struct nvl_reactor *reactor, struct nvl_task *task)
+{
+	nvl_list_append_once(&reactor->tasks, &task->link);
+}
+
+static inline void nvl_after(struct nvl_reactor *reactor, struct nvl_timer *timer, uint64_t delay)
+{
+	nvl_timer_arm(&reactor->timers, timer, reactor->now + delay);
+}

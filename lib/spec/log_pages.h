@@ -1,0 +1,69 @@
+/* The data of the Get Log Page command. */
+#pragma once
+
+#include "spec/nvme.h"
+
+enum nvl_log_page {
+	NVL_PAGE_ERRORS = 0x01,
+	NVL_PAGE_HEALTH = 0x02,
+	NVL_PAGE_FIRMWARE = 0x03,
+	NVL_PAGE_CHANGED_NS = 0x04,
+	NVL_PAGE_EFFECTS = 0x05,
+	NVL_PAGE_DISCOVERY = 0x70,
+};
+
+#define NVL_CHANGED_NS_MAX 1024U
+
+struct nvl_error_entry {
+	uint64_t count;
+	uint16_t sqid, cid, status, parameter;
+	uint64_t lba;
+	uint32_t nsid;
+	uint8_t vendor, trtype, reserved[34];
+};
+NVL_WIRE_SIZE(struct nvl_error_entry, 64);
+
+/* The counters are 128 bits wide, low half first. */
+struct nvl_health_page {
+	uint8_t warnings, temperature[2], spare, spare_threshold, used, reserved6[26];
+	uint64_t units_read[2], units_written[2], reads[2], writes[2], busy_minutes[2], power_cycles[2];
+	uint64_t power_on_hours[2], unsafe_shutdowns[2], media_errors[2], error_entries[2];
+	uint8_t reserved192[320];
+};
+NVL_WIRE_SIZE(struct nvl_health_page, 512);
+
+struct nvl_firmware_page {
+	uint8_t active_slot, reserved1[7];
+	char revision[7][8];
+	uint8_t reserved64[448];
+};
+NVL_WIRE_SIZE(struct nvl_firmware_page, 512);
+
+enum { NVL_EFFECT_SUPPORTED = 1 << 0, NVL_EFFECT_CHANGES_BLOCKS = 1 << 1 };
+
+struct nvl_effects_page {
+	uint32_t admin[256], io[256], reserved[512];
+};
+NVL_WIRE_SIZE(struct nvl_effects_page, 4096);
+
+struct nvl_discovery_header {
+	uint64_t generation, records;
+	uint16_t format;
+	uint8_t reserved[1006];
+};
+NVL_WIRE_SIZE(struct nvl_discovery_header, 1024);
+
+enum { NVL_SUBTYPE_NVM = 2, NVL_SUBTYPE_THIS_DISCOVERY = 3 };
+enum { NVL_TREQ_NO_SECURE_CHANNEL_NEEDED = 2, NVL_TREQ_FLOW_CONTROL_OPTIONAL = 4 };
+enum { NVL_EFLAGS_SAME_RECORDS = 1 << 0, NVL_EFLAGS_PERSISTENT = 1 << 1 };
+
+struct nvl_discovery_entry {
+	uint8_t trtype, adrfam, subtype, treq;
+	uint16_t portid, cntlid, asqsz, eflags;
+	uint8_t reserved12[20];
+	char trsvcid[32];
+	uint8_t reserved64[192];
+	char subnqn[256], traddr[256];
+	uint8_t tsas[256];
+};
+NVL_WIRE_SIZE(struct nvl_discovery_entry, 1024);

@@ -1,0 +1,78 @@
+/* The PDUs of NVMe/TCP. */
+#pragma once
+
+#include "spec/nvme.h"
+
+enum nvl_pdu_type {
+	NVL_PDU_IC_REQ = 0x00,
+	NVL_PDU_IC_RESP = 0x01,
+	NVL_PDU_H2C_TERM = 0x02,
+	NVL_PDU_C2H_TERM = 0x03,
+	NVL_PDU_COMMAND = 0x04,
+	NVL_PDU_RESPONSE = 0x05,
+	NVL_PDU_H2C_DATA = 0x06,
+	NVL_PDU_C2H_DATA = 0x07,
+	NVL_PDU_R2T = 0x09,
+};
+
+/* The first two are also the bits of a handshake's `digests`. */
+enum { NVL_PDU_HDGST = 1 << 0, NVL_PDU_DDGST = 1 << 1, NVL_PDU_LAST = 1 << 2, NVL_PDU_SUCCESS = 1 << 3 };
+
+enum nvl_term_status {
+	NVL_FES_HEADER_FIELD = 1,
+	NVL_FES_SEQUENCE = 2,
+	NVL_FES_HEADER_DIGEST = 3,
+	NVL_FES_OUT_OF_RANGE = 4,
+	NVL_FES_LIMIT_EXCEEDED = 5,
+	NVL_FES_UNSUPPORTED = 6,
+};
+
+#define NVL_DIGEST_SIZE 4U
+#define NVL_PDU_HEADER_MAX 128U
+#define NVL_PDU_ALIGNMENT_MAX 31U /* in dwords, less one */
+#define NVL_TERM_DATA_MAX 128U
+
+/* PDUs lie in a byte stream, at any alignment. */
+#define NVL_IN_STREAM __attribute__((packed, may_alias))
+
+struct NVL_IN_STREAM nvl_pdu_header {
+	uint8_t type, flags, hlen, pdo;
+	uint32_t plen;
+};
+
+struct NVL_IN_STREAM nvl_pdu_handshake {
+	struct nvl_pdu_header header;
+	uint16_t version;
+	uint8_t alignment, digests;
+	uint32_t limit; /* MAXR2T in a request, MAXH2CDATA in a response */
+	uint8_t reserved[112];
+};
+NVL_WIRE_SIZE(struct nvl_pdu_handshake, 128);
+
+struct NVL_IN_STREAM nvl_pdu_term {
+	struct nvl_pdu_header header;
+	uint16_t status;
+	uint32_t information;
+	uint8_t reserved[10];
+};
+NVL_WIRE_SIZE(struct nvl_pdu_term, 24);
+
+struct NVL_IN_STREAM nvl_pdu_command {
+	struct nvl_pdu_header header;
+	struct nvl_sqe sqe;
+};
+NVL_WIRE_SIZE(struct nvl_pdu_command, 72);
+
+struct NVL_IN_STREAM nvl_pdu_response {
+	struct nvl_pdu_header header;
+	struct nvl_cqe cqe;
+};
+NVL_WIRE_SIZE(struct nvl_pdu_response, 24);
+
+/* H2CData, C2HData and R2T. */
+struct NVL_IN_STREAM nvl_pdu_transfer {
+	struct nvl_pdu_header header;
+	uint16_t cid, tag;
+	uint32_t offset, length, reserved;
+};
+NVL_WIRE_SIZE(struct nvl_pdu_transfer, 24);

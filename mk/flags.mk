@@ -1,0 +1,33 @@
+# Compiler flags for each variant of the build.
+
+BUILD := build$(if $(VARIANT),/$(VARIANT))
+INCLUDES := -Iinclude $(DEP_CFLAGS)
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
+	-Wno-format-truncation -Wno-missing-field-initializers $(if $(filter y,$(WERROR)),-Werror)
+
+ifeq ($(VARIANT),)
+CODEGEN := $(OPTIMISE) $(if $(filter y,$(LTO)),-flto=auto) -fno-plt
+else ifeq ($(VARIANT),asan)
+CODEGEN := -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+else ifeq ($(VARIANT),tsan)
+CODEGEN := -O1 -fsanitize=thread
+else
+$(error VARIANT=$(VARIANT) is unknown; use asan or tsan)
+endif
+
+ifneq ($(findstring clang,$(shell $(CC) --version)),)
+WARNINGS += -Wno-unknown-warning-option -Wno-initializer-overrides
+endif
+
+ALL_CFLAGS = -std=gnu11 -g -pthread -D_GNU_SOURCE -fno-strict-aliasing -fstack-protector-strong $(CODEGEN) $(WARNINGS) \
+	$(INCLUDES) $(USER_CFLAGS)
+ALL_LIBS = -Wl,--as-needed $(DEP_LIBS) $(DPDK_LIBS)
+
+Q := $(if $(V),,@)
+say := $(if $(V),@:,@printf '  %-4s %s\n')
+
+define link
+@mkdir -p $(@D)
+$(say) LINK $@
+$(Q)$(CC) $(ALL_CFLAGS) -Wl,-z,relro,-z,now $(USER_LDFLAGS) -o $@ $^ $(ALL_LIBS)
+endef

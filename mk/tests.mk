@@ -1,0 +1,14 @@
+# The test programs.
+
+.PHONY: tests lint-flags
+tests: $(BUILD)/test/unit $(BUILD)/test/load
+
+$(BUILD)/test/unit: ALL_LIBS += -lcunit
+$(BUILD)/test/unit: $(call objects,test/unit/*.c) $(LIBRARY)
+	$(link)
+
+$(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
+	$(link)
+
+lint-flags:
+	@echo -std=gnu11 -D_GNU_SOURCE $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
