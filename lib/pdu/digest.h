@@ -1,0 +1,6 @@
+#pragma once
+
+#include "util/base.h"
+
+/* CRC-32C, as NVMe/TCP's header and data digests use it. */
+uint32_t nvl_digest(const void *data, size_t len);

@@ -1,0 +1,212 @@
+#include "sock/acceptor.h"
+
+#include "env/env.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define BACKLOG 4096
+#define STOP_KEY 0
+/* Hosts may not take the last descriptors: RPC clients and disks need some. */
+#define RESERVED_DESCRIPTORS 32U
+#define PAUSE_AFTER_ERROR (20 * MSEC)
+/* A host that lost power has no Keep Alive to miss if it asked for none. */
+#define PROBE_AFTER_SECONDS 120
+
+static int set_option(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
+static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
+{
+	char limit[32];
+
+	if (size && set_option(fd, SOL_SOCKET, forced, (int)size) &&
+	    nvl_text_read_file(limit, sizeof(limit), "/proc/sys/net/core/%s", limit_name) &&
+	    strtoul(limit, NULL, 10) >= size)
+		set_option(fd, SOL_SOCKET, plain, (int)size);
+}
+
+static const char *bind_remedy(int error)
+{
+	switch (error) {
+	case EADDRINUSE:
+		return "; another program, or a listener on the wildcard address, has that port";
+	case EADDRNOTAVAIL:
+		return "; no interface of this machine has that address";
+	case EACCES:
+		return "; ports below 1024 need privilege";
+	default:
+		return "";
+	}
+}
+
+/* Accepted sockets inherit all of these options but the priority. */
+static int configure(int fd, const struct nvl_listening *listening, const struct nvl_sock_opts *opts,
+		     struct nvl_error *err)
+{
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
+	if (listening->at.any.sa_family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+	set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, "rmem_max", opts->recv_buf_size);
+	set_buffer(fd, SO_SNDBUFFORCE, SO_SNDBUF, "wmem_max", opts->send_buf_size);
+	if (set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority))
+		return nvl_fail(err, errno, "cannot set sock_priority %d: %m; above 6 it needs CAP_NET_ADMIN",
+				listening->priority);
+	nvl_endpoint_format(&listening->at, name);
+	if (bind(fd, &listening->at.any, nvl_endpoint_size(&listening->at)) || listen(fd, BACKLOG))
+		return nvl_fail(err, errno, "cannot listen on %s: %m%s", name, bind_remedy(errno));
+	return 0;
+}
+
+int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
+			const struct nvl_sock_opts *opts, struct nvl_error *err)
+{
+	int fd = socket(listening->at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return nvl_fail(err, errno, "cannot create a socket: %m");
+
+	int rc = configure(fd, listening, opts, err);
+
+	pthread_mutex_lock(&acceptor->lock);
+	listening->fd = fd;
+	listening->key = ++acceptor->last_key;
+	if (!rc && epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, fd,
+			     &(struct epoll_event){ .events = EPOLLIN, .data.u64 = listening->key }))
+		rc = nvl_fail(err, errno, "cannot watch a listening socket: %m");
+	if (rc)
+		close(fd);
+	else
+		nvl_list_append(&acceptor->listening, &listening->link);
+	pthread_mutex_unlock(&acceptor->lock);
+	return rc;
+}
+
+void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *listening)
+{
+	pthread_mutex_lock(&acceptor->lock);
+	nvl_list_remove(&listening->link);
+	epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_DEL, listening->fd, NULL);
+	close(listening->fd);
+	pthread_mutex_unlock(&acceptor->lock);
+}
+
+/* The kernel gives the lowest free descriptor, so a high one means that few are left. */
+static bool descriptors_are_short(int fd)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd + RESERVED_DESCRIPTORS >= limit.rlim_cur;
+}
+
+/* False if trying again at once would only spin. */
+static bool accept_one(struct nvl_listening *listening)
+{
+	union nvl_endpoint peer = { 0 };
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+	int fd =
+		accept4(listening->fd, &peer.any, &(socklen_t){ sizeof(peer) }, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0) {
+		if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)
+			return true;
+		nvl_warn_limited("cannot accept on %s: %s", nvl_endpoint_format(&listening->at, name),
+				 strerrordesc_np(errno));
+		return false;
+	}
+	if (descriptors_are_short(fd)) {
+		nvl_warn_limited("%s: refused: out of file descriptors; raise ulimit -n",
+				 nvl_endpoint_format(&peer, name));
+		close(fd);
+		return true;
+	}
+	if (listening->priority)
+		set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority);
+	listening->accepted(listening, fd);
+	return true;
+}
+
+static void *run_acceptor(void *arg)
+{
+	struct nvl_acceptor *acceptor = arg;
+
+	for (;;) {
+		struct epoll_event event;
+		bool healthy = true;
+
+		if (epoll_wait(acceptor->epoll_fd, &event, 1, -1) < 1)
+			continue;
+		if (event.data.u64 == STOP_KEY)
+			return NULL;
+		pthread_mutex_lock(&acceptor->lock);
+		while (acceptor->held)
+			pthread_cond_wait(&acceptor->resumed, &acceptor->lock);
+		nvl_list_for_each(listening, &acceptor->listening, struct nvl_listening, link)
+			if (listening->key == event.data.u64)
+				healthy = accept_one(listening);
+		pthread_mutex_unlock(&acceptor->lock);
+		if (!healthy)
+			nvl_clock_sleep(PAUSE_AFTER_ERROR);
+	}
+}
+
+void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
+{
+	pthread_mutex_lock(&acceptor->lock);
+	acceptor->held = hold;
+	pthread_cond_signal(&acceptor->resumed);
+	pthread_mutex_unlock(&acceptor->lock);
+}
+
+static void close_descriptors(struct nvl_acceptor *acceptor)
+{
+	if (acceptor->epoll_fd >= 0)
+		close(acceptor->epoll_fd);
+	if (acceptor->stop_fd >= 0)
+		close(acceptor->stop_fd);
+}
+
+int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err)
+{
+	int rc;
+
+	*acceptor = (struct nvl_acceptor){ .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .resumed = PTHREAD_COND_INITIALIZER,
+					   .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+					   .stop_fd = eventfd(0, EFD_CLOEXEC) };
+	nvl_list_init(&acceptor->listening);
+	if (acceptor->epoll_fd < 0 || acceptor->stop_fd < 0 ||
+	    epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, acceptor->stop_fd,
+		      &(struct epoll_event){ .events = EPOLLIN, .data.u64 = STOP_KEY }))
+		rc = -errno;
+	else
+		rc = nvl_env_start_thread(&acceptor->thread, "nvl-accept", run_acceptor, acceptor);
+	if (rc) {
+		close_descriptors(acceptor);
+		return nvl_fail(err, -rc, "cannot start the thread that accepts connections: %m");
+	}
+	return 0;
+}
+
+void nvl_acceptor_stop(struct nvl_acceptor *acceptor)
+{
+	eventfd_write(acceptor->stop_fd, 1);
+	nvl_acceptor_hold(acceptor, false);
+	pthread_join(acceptor->thread, NULL);
+	close_descriptors(acceptor);
+}

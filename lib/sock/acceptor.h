@@ -1,0 +1,41 @@
+/* Listening sockets, and the thread that accepts on them. It sleeps until a host connects. */
+#pragma once
+
+#include "sock/address.h"
+#include "sock/options.h"
+#include "util/list.h"
+
+#include <pthread.h>
+
+struct nvl_listening {
+	union nvl_endpoint at;
+	int priority; /* SO_PRIORITY of its connections */
+	/* Called on the acceptor's thread; it takes the descriptor. */
+	void (*accepted)(struct nvl_listening *listening, int fd);
+
+	int fd;
+	uint64_t key;
+	struct nvl_list link;
+};
+
+struct nvl_acceptor {
+	pthread_mutex_t lock;
+	pthread_cond_t resumed;
+	pthread_t thread;
+	int epoll_fd, stop_fd;
+	bool held;
+	uint64_t last_key;
+	struct nvl_list listening;
+};
+
+int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err);
+void nvl_acceptor_stop(struct nvl_acceptor *acceptor);
+
+/* While it is held, connections wait in the kernel's backlog. */
+void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
+
+int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
+			const struct nvl_sock_opts *opts, struct nvl_error *err);
+
+/* After this, `accepted` is not running and is not called again. */
+void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *listening);

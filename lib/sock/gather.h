@@ -1,0 +1,54 @@
+/* The bytes of one send. Headers are written side by side into scratch space; data stays where it is. */
+#pragma once
+
+#include "reactor/pool.h"
+
+#include <sys/uio.h>
+
+/* What one PDU may add at most. */
+#define NVL_GATHER_STEP_BYTES 512
+#define NVL_GATHER_STEP_PARTS 4
+
+struct nvl_gather {
+	struct iovec *parts, *next, *parts_end;
+	uint8_t *scratch, *scratch_end;
+	size_t bytes, budget;
+};
+
+static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
+{
+	return gather->bytes < gather->budget && gather->next + NVL_GATHER_STEP_PARTS <= gather->parts_end &&
+	       gather->scratch + NVL_GATHER_STEP_BYTES <= gather->scratch_end;
+}
+
+static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, size_t len)
+{
+	*gather->next++ = (struct iovec){ (void *)data, len };
+	gather->bytes += len;
+}
+
+/* Adds `len` bytes of scratch space, for the caller to fill. */
+static inline void *nvl_gather_scratch(struct nvl_gather *gather, size_t len)
+{
+	uint8_t *at = gather->scratch;
+
+	gather->scratch += len;
+	if (gather->next > gather->parts &&
+	    (uint8_t *)gather->next[-1].iov_base + gather->next[-1].iov_len == at) {
+		gather->next[-1].iov_len += len;
+		gather->bytes += len;
+	} else {
+		nvl_gather_data(gather, at, len);
+	}
+	return at;
+}
+
+/* Drops the first `len` bytes, which an earlier send delivered. They must not be all. */
+static inline void nvl_gather_skip(struct nvl_gather *gather, size_t len)
+{
+	gather->bytes -= len;
+	for (; len >= gather->parts->iov_len; gather->parts++)
+		len -= gather->parts->iov_len;
+	gather->parts->iov_base = (uint8_t *)gather->parts->iov_base + len;
+	gather->parts->iov_len -= len;
+}

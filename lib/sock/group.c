@@ -1,0 +1,219 @@
+/* A reactor's sockets: whose turn it is to send, and which should be on another reactor. */
+#include "sock/group.h"
+
+#include "util/log.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static enum nvl_progress poll_group(struct nvl_source *source)
+{
+	struct nvl_sock_group *group = nvl_container_of(source, struct nvl_sock_group, source);
+
+	if (nvl_list_empty(&group->sockets))
+		return NVL_IDLE;
+	nvl_list_drain(sock, &group->to_send_next_turn, struct nvl_sock, send_link)
+		nvl_sock_want_send(sock);
+	return group->impl->poll(group) ? NVL_WORKED : NVL_IDLE;
+}
+
+static unsigned watch_group(struct nvl_source *source, struct pollfd *fds, unsigned room)
+{
+	struct nvl_sock_group *group = nvl_container_of(source, struct nvl_sock_group, source);
+
+	return nvl_list_empty(&group->sockets) ? 0 : group->impl->watch(group, fds, room);
+}
+
+static void flush_group(struct nvl_task *task)
+{
+	struct nvl_sock_group *group = nvl_container_of(task, struct nvl_sock_group, flush);
+
+	group->impl->flush(group);
+}
+
+void nvl_sock_want_send(struct nvl_sock *sock)
+{
+	if (nvl_list_linked(&sock->send_link) || unlikely(sock->blocked || sock->ended))
+		return;
+	nvl_list_append(&sock->group->to_send, &sock->send_link);
+	nvl_defer(sock->group->reactor, &sock->group->flush);
+}
+
+void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
+{
+	if (!sock->receives++)
+		nvl_list_append_once(&sock->group->active, &sock->active_link);
+	if (unlikely(sock->group->opts->enable_quickack))
+		setsockopt(sock->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
+	sock->handler->receive(sock, bytes);
+}
+
+bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered)
+{
+	bool more = sock->handler->sent(sock, (size_t)NVL_MAX(result, 0));
+
+	if (unlikely(result < 0 && result != -EAGAIN && result != -EINTR && result != -ENOBUFS &&
+		     result != -ENOMEM))
+		nvl_sock_end(sock, (int)-result);
+	if (likely(!more) || sock->ended)
+		return false;
+	nvl_list_remove(&sock->send_link);
+	sock->blocked = result != (ssize_t)offered;
+	if (!sock->blocked)
+		nvl_list_append(&sock->group->to_send_next_turn, &sock->send_link);
+	return sock->blocked;
+}
+
+void nvl_sock_unblock(struct nvl_sock *sock)
+{
+	sock->blocked = false;
+	nvl_sock_want_send(sock);
+}
+
+void nvl_sock_end(struct nvl_sock *sock, int error)
+{
+	if (sock->ended)
+		return;
+	sock->ended = true;
+	nvl_list_remove(&sock->send_link);
+	sock->handler->ended(sock, error);
+}
+
+static void leave_group(struct nvl_sock *sock)
+{
+	sock->group->impl->remove(sock);
+	nvl_list_remove(&sock->send_link);
+	nvl_list_remove(&sock->active_link);
+	nvl_list_remove(&sock->link);
+	sock->group = NULL;
+}
+
+static void move_socket(struct nvl_sock *sock, unsigned to)
+{
+	struct nvl_sock_layer *layer = sock->layer;
+	struct nvl_reactor *from = sock->group->reactor;
+
+	leave_group(sock);
+	if (sock->handler->move(sock, layer->reactors->at[to]))
+		nvl_placement_count_move(&layer->placement, from->index, to);
+	else
+		nvl_sock_attach(sock, from);
+}
+
+static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
+{
+	if (sock->ended)
+		return;
+	if (sock->receives)
+		sock->id = nvl_sock_read_id(sock);
+
+	unsigned to = nvl_place_review(group->placement, &sock->place, sock->id, sock->receives,
+				       group->reactor->now);
+
+	sock->receives = 0;
+	if (!nvl_place_is_settled(&sock->place))
+		nvl_list_append(&group->active, &sock->active_link);
+	if (to != group->reactor->index)
+		move_socket(sock, to);
+}
+
+/* Idle sockets are looked at only after something has changed, so that they cost nothing. */
+static void review_group(struct nvl_timer *timer)
+{
+	struct nvl_sock_group *group = nvl_container_of(timer, struct nvl_sock_group, review);
+	unsigned epoch = nvl_load(group->placement->epoch);
+	struct nvl_list due;
+
+	nvl_list_take_all(&due, &group->active);
+	if (epoch != group->reviewed_epoch && group->placement->count > 1)
+		nvl_list_for_each(sock, &group->sockets, struct nvl_sock, link)
+			nvl_list_append_once(&due, &sock->active_link);
+	group->reviewed_epoch = epoch;
+	nvl_list_drain(sock, &due, struct nvl_sock, active_link)
+		review_socket(group, sock);
+	if (!nvl_list_empty(&group->sockets))
+		nvl_after(group->reactor, timer, NVL_PLACE_PERIOD);
+}
+
+static int create_group(struct nvl_sock_layer *layer, enum nvl_sock_kind kind, struct nvl_reactor *reactor)
+{
+	const struct nvl_sock_impl *impl = layer->impl[kind];
+	struct nvl_sock_group *group = nvl_alloc_lines(impl->group_size);
+
+	if (!group)
+		return -ENOMEM;
+	group->impl = impl;
+	group->opts = &layer->config.opts[kind];
+	group->reactor = reactor;
+	group->placement = &layer->placement;
+	group->source = (struct nvl_source){ .poll = poll_group, .watch = watch_group };
+	group->flush.run = flush_group;
+	group->review.fire = review_group;
+	nvl_list_init(&group->to_send);
+	nvl_list_init(&group->to_send_next_turn);
+	nvl_list_init(&group->sockets);
+	nvl_list_init(&group->active);
+
+	int rc = impl->create(group);
+
+	if (rc) {
+		free(group);
+		return rc;
+	}
+	nvl_list_append(&reactor->sources, &group->source.link);
+	nvl_store(layer->group[reactor->index][kind], group);
+	return 0;
+}
+
+void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
+{
+	struct nvl_sock_group **group = &sock->layer->group[reactor->index][sock->kind];
+	int rc = *group ? 0 : create_group(sock->layer, sock->kind, reactor);
+
+	sock->group = *group;
+	sock->blocked = false;
+	if (!rc)
+		rc = sock->group->impl->add(sock);
+	if (rc) {
+		sock->group = NULL;
+		nvl_sock_end(sock, -rc);
+		return;
+	}
+	nvl_list_append(&sock->group->sockets, &sock->link);
+	nvl_list_append(&sock->group->active, &sock->active_link);
+	if (!nvl_timer_armed(&sock->group->review))
+		nvl_after(reactor, &sock->group->review, NVL_PLACE_PERIOD);
+	nvl_sock_want_send(sock);
+}
+
+void nvl_sock_close(struct nvl_sock *sock)
+{
+	if (sock->group)
+		leave_group(sock);
+	nvl_place_remove(&sock->layer->placement, &sock->place);
+	sock->ended = true;
+	close(sock->fd);
+}
+
+static void destroy_groups(struct nvl_reactor *reactor, void *arg)
+{
+	struct nvl_sock_layer *layer = arg;
+
+	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
+		struct nvl_sock_group *group = layer->group[reactor->index][kind];
+
+		if (!group)
+			continue;
+		group->impl->destroy(group);
+		nvl_timer_cancel(&reactor->timers, &group->review);
+		nvl_list_remove(&group->source.link);
+		nvl_list_remove(&group->flush.link);
+		free(group);
+	}
+}
+
+void nvl_sock_layer_destroy(struct nvl_sock_layer *layer)
+{
+	nvl_reactors_call(layer->reactors, destroy_groups, layer);
+}

@@ -1,0 +1,60 @@
+/* What the socket implementations share. Private to lib/sock. */
+#pragma once
+
+#include "sock/sock.h"
+
+/* One connection's share of a turn, in each direction. */
+#define NVL_TURN_RECEIVE_BYTES (256 * KIB)
+#define NVL_TURN_SEND_BYTES (512 * KIB)
+
+#define NVL_GROUP_PARTS 1024
+#define NVL_GROUP_SCRATCH (32 * KIB)
+
+struct nvl_sock_impl {
+	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
+	int (*create)(struct nvl_sock_group *group);
+	void (*destroy)(struct nvl_sock_group *group);
+	int (*add)(struct nvl_sock *sock);
+	void (*remove)(struct nvl_sock *sock);
+	/* Receives on every socket that is ready. Returns whether there was any. */
+	bool (*poll)(struct nvl_sock_group *group);
+	unsigned (*watch)(struct nvl_sock_group *group, struct pollfd *fds, unsigned room);
+	/* Sends once on each socket of `to_send`. */
+	void (*flush)(struct nvl_sock_group *group);
+};
+
+extern const struct nvl_sock_impl nvl_posix_sockets;
+
+struct nvl_sock_group {
+	const struct nvl_sock_impl *impl;
+	const struct nvl_sock_opts *opts;
+	struct nvl_reactor *reactor;
+	struct nvl_source source;
+	struct nvl_task flush;
+	struct nvl_list to_send, to_send_next_turn;
+	struct nvl_list sockets, active;
+	struct nvl_placement *placement;
+	struct nvl_timer review;
+	unsigned reviewed_epoch;
+	struct iovec parts[NVL_GROUP_PARTS];
+	uint8_t scratch[NVL_GROUP_SCRATCH];
+};
+
+static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
+{
+	return (struct nvl_gather){ .parts = group->parts,
+				    .next = group->parts,
+				    .parts_end = group->parts + NVL_GROUP_PARTS,
+				    .scratch = group->scratch,
+				    .scratch_end = group->scratch + NVL_GROUP_SCRATCH,
+				    .budget = NVL_TURN_SEND_BYTES };
+}
+
+void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
+
+/* Reports a send's result, a count or a negative errno value. Returns whether the socket is now blocked. */
+bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered);
+void nvl_sock_unblock(struct nvl_sock *sock);
+
+/* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */
+uint32_t nvl_sock_read_id(struct nvl_sock *sock);

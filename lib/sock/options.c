@@ -1,0 +1,57 @@
+#include "sock/options.h"
+
+const char *const nvl_sock_kind_names[] = { "posix", "uring", "ssl", NULL };
+
+#define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_sock_opts, field, __VA_ARGS__)
+
+const struct nvl_param nvl_sock_params[] = {
+	NVL_SOCK_KIND_PARAM,
+	OPT(UINT, recv_buf_size, .cli = "-r", .dflt = 2 * MIB, .max = 1024 * MIB,
+	    .help = "Receive buffer in bytes; with 0, or more than the system allows, the kernel sizes it"),
+	OPT(UINT, send_buf_size, .cli = "-s", .dflt = 2 * MIB, .max = 1024 * MIB,
+	    .help = "Send buffer in bytes; with 0, or more than the system allows, the kernel sizes it"),
+	OPT(BOOL, enable_recv_pipe, .flags = NVL_NO_EFFECT, .dflt = true,
+	    .cli = "--recv-pipe !--no-recv-pipe !--disable-recv-pipe", .help = "Reads are always batched"),
+	OPT(BOOL, enable_quickack, .cli = "--quickack !--no-quickack !--disable-quickack",
+	    .help = "Acknowledge every read at once (TCP_QUICKACK)"),
+	OPT(UINT, enable_placement_id, .flags = NVL_BOOL_TOO, .max = NVL_PLACE_BY_MARK,
+	    .cli = "-p !--disable-placement-id",
+	    .help = "Group connections by: 0 nothing, 1 NIC queue (NAPI ID), 2 incoming CPU; 3 acts as 1"),
+	OPT(BOOL, enable_zerocopy_send_server, .flags = NVL_NO_EFFECT, .dflt = true,
+	    .cli = "--zerocopy-send-server !--no-zerocopy-send-server !--disable-zerocopy-send-server",
+	    .help = "Send large replies without a copy"),
+	OPT(BOOL, enable_zerocopy_send_client, .flags = NVL_NO_EFFECT,
+	    .cli = "--zerocopy-send-client !--no-zerocopy-send-client !--disable-zerocopy-send-client",
+	    .help = "Concerns outgoing connections"),
+	{ .name = "enable_zerocopy_send",
+	  .type = NVL_PARAM_BOOL,
+	  .flags = NVL_NOT_SAVED,
+	  .dflt = true,
+	  .offset = offsetof(struct nvl_sock_opts, enable_zerocopy_send_server),
+	  .size = sizeof(bool),
+	  .cli = "!--disable-zerocopy-send",
+	  .help = "The old name of enable_zerocopy_send_server" },
+	OPT(UINT, zerocopy_threshold, .flags = NVL_NO_EFFECT,
+	    .help = "The smallest send without a copy, in bytes"),
+	OPT(UINT, tls_version, .flags = NVL_NO_EFFECT, .help = "Concerns TLS"),
+	OPT(BOOL, enable_ktls, .flags = NVL_NO_EFFECT, .cli = "--ktls !--no-ktls !--disable-ktls",
+	    .help = "Concerns TLS"),
+	NVL_PARAMS_END,
+};
+
+void nvl_sock_config_init(struct nvl_sock_config *config)
+{
+	config->default_kind = NVL_SOCK_POSIX;
+	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
+		nvl_params_set_defaults(nvl_sock_params, &config->opts[kind]);
+		config->opts[kind].impl_name = kind;
+	}
+}
+
+int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err)
+{
+	if (kind != NVL_SOCK_POSIX)
+		return nvl_fail(err, EINVAL, "the socket implementation '%s' is not available; use posix",
+				nvl_sock_kind_names[kind]);
+	return 0;
+}

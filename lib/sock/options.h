@@ -1,0 +1,33 @@
+/* What sock_impl_set_options and sock_set_default_impl set. */
+#pragma once
+
+#include "util/error.h"
+#include "util/param.h"
+
+enum nvl_sock_kind { NVL_SOCK_POSIX, NVL_SOCK_URING, NVL_SOCK_SSL, NVL_SOCK_KINDS };
+extern const char *const nvl_sock_kind_names[];
+
+enum nvl_placement_mode { NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU, NVL_PLACE_BY_MARK };
+
+struct nvl_sock_opts {
+	uint32_t impl_name;
+	uint32_t recv_buf_size, send_buf_size;
+	bool enable_recv_pipe, enable_quickack;
+	uint32_t enable_placement_id;
+	bool enable_zerocopy_send_server, enable_zerocopy_send_client;
+	uint32_t zerocopy_threshold, tls_version;
+	bool enable_ktls;
+};
+extern const struct nvl_param nvl_sock_params[];
+#define NVL_SOCK_KIND_PARAM                                                                                  \
+	NVL_PARAM(CHOICE, struct nvl_sock_opts, impl_name, .flags = NVL_REQUIRED, .cli = "-i --impl",        \
+		  .choices = nvl_sock_kind_names, .help = "Socket implementation")
+
+struct nvl_sock_config {
+	enum nvl_sock_kind default_kind;
+	struct nvl_sock_opts opts[NVL_SOCK_KINDS];
+	bool changed[NVL_SOCK_KINDS];
+};
+
+void nvl_sock_config_init(struct nvl_sock_config *config);
+int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err);

@@ -1,0 +1,77 @@
+/* Which reactor each connection belongs on. This only decides; it knows nothing of sockets.
+ *
+ * Connections that share an ID (a NIC queue or an incoming CPU) form a unit, and a unit has one reactor.
+ * A connection with no ID is a unit by itself. Any thread may call these. */
+#pragma once
+
+#include "util/cpus.h"
+#include "util/list.h"
+
+#include <pthread.h>
+
+#define NVL_PLACE_NO_ID 0U
+#define NVL_PLACE_CPU_ID(cpu) (0x80000000U | (uint32_t)(cpu))
+#define NVL_PLACE_IS_CPU(id) ((id) >> 31)
+#define NVL_PLACE_CPU_OF(id) ((id)&0x7fffffffU)
+
+/* How often a connection that has traffic is reviewed. */
+#define NVL_PLACE_PERIOD (200 * MSEC)
+
+struct nvl_place_load {
+	unsigned connections, busy;
+};
+
+struct nvl_place_unit {
+	struct nvl_list link;
+	uint32_t id;
+	int node;
+	unsigned reactor;
+	struct nvl_place_load load;
+	uint64_t misplaced_since;
+};
+
+/* One connection's part. */
+struct nvl_place {
+	struct nvl_place_unit *unit, alone;
+	uint32_t new_id;	 /* seen, but not yet often enough to act on */
+	unsigned sightings;	 /* of new_id, in a row */
+	unsigned recent_changes; /* each makes the next one need more sightings */
+	uint64_t changed_at, busy_until;
+	bool busy;
+};
+
+struct nvl_place_reactor {
+	bool usable;
+	int node;
+	cpu_set_t cpus;
+	struct nvl_place_load load;
+	uint64_t moves_in, moves_out;
+};
+
+struct nvl_placement {
+	pthread_mutex_t lock;
+	unsigned count;
+	unsigned epoch;	       /* changes whenever an idle connection may have to move */
+	struct nvl_list units; /* those with an ID */
+	struct nvl_place_reactor reactor[NVL_MAX_REACTORS];
+};
+
+void nvl_placement_init(struct nvl_placement *placement);
+void nvl_placement_add_reactor(struct nvl_placement *placement, const cpu_set_t *cpus, int node, bool usable);
+
+/* `node` is the NIC's, or -1. Returns the reactor's index. */
+unsigned nvl_place_add(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, int node);
+void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place);
+
+/* Takes in the connection's present ID and how often it received since the last review. Returns the reactor
+ * that it should be on. */
+unsigned nvl_place_review(struct nvl_placement *placement, struct nvl_place *place, uint32_t id,
+			  unsigned receives, uint64_t now);
+
+/* False while a further review could change something even if the connection stays silent. */
+static inline bool nvl_place_is_settled(const struct nvl_place *place)
+{
+	return !place->busy && !place->sightings;
+}
+
+void nvl_placement_count_move(struct nvl_placement *placement, unsigned from, unsigned to);

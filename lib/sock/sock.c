@@ -1,0 +1,65 @@
+/* Taking in a connection, and asking the kernel where its packets arrive. */
+#include "sock/group.h"
+
+void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
+			 const struct nvl_sock_config *config, const cpu_set_t *usable)
+{
+	memset(layer, 0, sizeof(*layer));
+	layer->reactors = reactors;
+	layer->config = *config;
+	layer->impl[NVL_SOCK_POSIX] = &nvl_posix_sockets;
+	nvl_placement_init(&layer->placement);
+	for (unsigned i = 0; i < reactors->count; i++) {
+		const struct nvl_reactor *reactor = reactors->at[i];
+
+		nvl_placement_add_reactor(&layer->placement, &reactor->core.cpus, reactor->node,
+					  CPU_ISSET(reactor->core.id, usable));
+	}
+}
+
+static int read_option(int fd, int name, int fallback)
+{
+	socklen_t len = sizeof(int);
+	int value;
+
+	return getsockopt(fd, SOL_SOCKET, name, &value, &len) ? fallback : value;
+}
+
+uint32_t nvl_sock_read_id(struct nvl_sock *sock)
+{
+	uint32_t mode = sock->layer->config.opts[sock->kind].enable_placement_id;
+
+	nvl_store(sock->napi_id, (uint32_t)read_option(sock->fd, SO_INCOMING_NAPI_ID, 0));
+	if (mode == NVL_PLACE_BY_CPU) {
+		int cpu = read_option(sock->fd, SO_INCOMING_CPU, -1);
+
+		return cpu >= 0 && cpu < CPU_SETSIZE ? NVL_PLACE_CPU_ID(cpu) : NVL_PLACE_NO_ID;
+	}
+	return mode == NVL_PLACE_BY_LOAD ? NVL_PLACE_NO_ID : sock->napi_id;
+}
+
+static bool spans_nodes(const struct nvl_reactors *reactors)
+{
+	for (unsigned i = 1; i < reactors->count; i++)
+		if (reactors->at[i]->node != reactors->at[0]->node)
+			return true;
+	return false;
+}
+
+struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
+				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler)
+{
+	*sock = (struct nvl_sock){ .handler = handler, .fd = fd, .layer = layer, .kind = kind };
+	getsockname(fd, &sock->local.any, &(socklen_t){ sizeof(sock->local) });
+	getpeername(fd, &sock->peer.any, &(socklen_t){ sizeof(sock->peer) });
+	sock->id = nvl_sock_read_id(sock);
+
+	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;
+
+	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node)];
+}
+
+void nvl_sock_finish_sending(struct nvl_sock *sock)
+{
+	shutdown(sock->fd, SHUT_WR);
+}
