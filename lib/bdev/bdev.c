@@ -1,0 +1,143 @@
+#include "bdev/bdev.h"
+
+#include <stdlib.h>
+
+static void release(struct nvl_bdev *bdev)
+{
+	for (unsigned i = 0; i < bdev->reactors->count; i++)
+		free(bdev->channel[i]);
+	free(bdev);
+}
+
+int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
+		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = nvl_alloc_lines(driver->size);
+	int rc = 0;
+
+	if (!bdev)
+		return nvl_fail_no_memory(err);
+	bdev->driver = driver;
+	bdev->opts = *opts;
+	bdev->context = context;
+	bdev->reactors = reactors;
+	bdev->blocks = opts->num_blocks;
+	bdev->block_size = opts->block_size;
+	bdev->physical_block_size = opts->physical_block_size;
+	bdev->uuid = opts->uuid;
+	bdev->alignment = 1;
+	bdev->node = -1;
+	for (unsigned i = 0; !rc && i < reactors->count; i++) {
+		bdev->channel[i] = nvl_alloc_lines(driver->channel_size);
+		if (bdev->channel[i])
+			*bdev->channel[i] =
+				(struct nvl_bdev_channel){ .bdev = bdev, .reactor = reactors->at[i] };
+		else
+			rc = nvl_fail_no_memory(err);
+	}
+	if (!rc)
+		rc = driver->open(bdev, err);
+	if (rc) {
+		release(bdev);
+		return rc;
+	}
+	bdev->physical_block_size = NVL_MAX(bdev->physical_block_size, bdev->block_size);
+	if (nvl_uuid_is_null(&bdev->uuid))
+		nvl_uuid_random(&bdev->uuid);
+	for (unsigned i = 0; driver->open_channel && i < reactors->count; i++)
+		driver->open_channel(bdev->channel[i]);
+	*out = bdev;
+	return 0;
+}
+
+static void stop_channel(struct nvl_reactor *reactor, void *arg)
+{
+	struct nvl_bdev_channel *channel = ((struct nvl_bdev *)arg)->channel[reactor->index];
+
+	nvl_list_remove(&channel->poller.link);
+	nvl_list_remove(&channel->task.link);
+}
+
+int nvl_bdev_destroy(struct nvl_bdev *bdev)
+{
+	nvl_reactors_call(bdev->reactors, stop_channel, bdev);
+	for (unsigned i = 0; bdev->driver->close_channel && i < bdev->reactors->count; i++)
+		bdev->driver->close_channel(bdev->channel[i]);
+
+	int rc = bdev->driver->close ? bdev->driver->close(bdev) : 0;
+
+	release(bdev);
+	return rc;
+}
+
+unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < bdev->reactors->count; i++)
+		count += nvl_load(bdev->channel[i]->in_flight);
+	return count;
+}
+
+int nvl_bdev_check_geometry(const struct nvl_bdev_opts *opts, struct nvl_error *err)
+{
+	if (opts->block_size % 512)
+		return nvl_fail(err, EINVAL, "block_size %u is not a multiple of 512", opts->block_size);
+	if (opts->physical_block_size % 512)
+		return nvl_fail(err, EINVAL, "physical_block_size %u is not a multiple of 512",
+				opts->physical_block_size);
+	if (opts->num_blocks > INT64_MAX / opts->block_size)
+		return nvl_fail(err, EINVAL, "num_blocks %" PRIu64 " makes a disk of 8 EiB or more",
+				opts->num_blocks);
+	return 0;
+}
+
+uint16_t nvl_bdev_status_of_errno(enum nvl_bdev_op op, int error)
+{
+	switch (error) {
+	case 0:
+		return NVL_SC_SUCCESS;
+	case ENOSPC:
+	case EDQUOT:
+	case EFBIG:
+		return NVL_SC_CAPACITY_EXCEEDED | NVL_SC_DNR;
+	case EROFS:
+	case EPERM:
+		return NVL_SC_WRITE_PROTECTED | NVL_SC_DNR;
+	case ERANGE:
+		return NVL_SC_LBA_OUT_OF_RANGE | NVL_SC_DNR;
+	case ENOMEM:
+	case EAGAIN:
+		return NVL_SC_INTERNAL;
+	default:
+		return op == NVL_BDEV_READ ? NVL_SC_READ_ERROR : NVL_SC_WRITE_FAULT;
+	}
+}
+
+void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
+{
+	struct nvl_bdev_channel *channel = io->channel;
+
+	io->status = status;
+	if (likely(!status)) {
+		nvl_bdev_count(channel, io);
+	} else {
+		nvl_count(channel->stats.errors, 1);
+		nvl_count(channel->stats.media_errors, (status & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA);
+	}
+	io->done(io);
+	/* Only now: `done` may submit the next step, and the disk must not look idle in between. */
+	nvl_count(channel->in_flight, -1);
+}
+
+static void deliver_completion(struct nvl_msg *msg)
+{
+	struct nvl_bdev_io *io = nvl_container_of(msg, struct nvl_bdev_io, msg);
+
+	nvl_bdev_complete(io, io->status);
+}
+
+void nvl_bdev_complete_from_afar(struct nvl_bdev_io *io)
+{
+	nvl_post(io->channel->reactor, &io->msg, deliver_completion);
+}

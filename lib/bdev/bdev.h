@@ -1,0 +1,178 @@
+/* Block devices. Each has a channel on every reactor, and an I/O starts and ends on one channel. */
+#pragma once
+
+#include "reactor/reactor.h"
+#include "spec/nvme.h"
+#include "util/param.h"
+#include "util/uuid.h"
+
+#include <limits.h>
+
+#define NVL_BDEV_NAME_SIZE 256
+#define NVL_BDEV_BLOCK_MAX (128 * KIB)
+
+enum nvl_bdev_op {
+	NVL_BDEV_READ,
+	NVL_BDEV_WRITE,
+	NVL_BDEV_UNMAP,
+	NVL_BDEV_ZERO,
+	NVL_BDEV_FLUSH,
+	NVL_BDEV_OPS
+};
+
+enum nvl_bdev_io_flag {
+	NVL_BDEV_FUA = 1 << 0,	      /* a write or zeroing must be durable when it completes */
+	NVL_BDEV_DEALLOCATE = 1 << 1, /* zeroing may free the space */
+};
+
+/* The submitter checks the range, and keeps `data` until `done`, which may come before submit returns. */
+struct nvl_bdev_io {
+	uint8_t op, flags;
+	uint16_t status;      /* an nvl_status */
+	uint64_t offset, len; /* in bytes, whole blocks */
+	uint8_t *data;	      /* pool memory, aligned as the disk asks */
+	void (*done)(struct nvl_bdev_io *io);
+	struct nvl_bdev_channel *channel;
+	uint64_t started_at;
+
+	/* The back end's. */
+	struct nvl_msg msg;
+	union {
+		struct {
+			struct nvl_list link;
+			uint64_t progress;
+			unsigned locks_held;
+		};
+		uint64_t scratch[8];
+	};
+};
+
+struct nvl_bdev_op_stats {
+	uint64_t ops, bytes, time, longest, shortest_plus_1;
+};
+
+struct nvl_bdev_stats {
+	struct nvl_bdev_op_stats op[NVL_BDEV_OPS];
+	uint64_t errors, media_errors;
+};
+
+/* A back end's own channel starts with this. Other threads may read `in_flight` and `stats`. */
+struct nvl_bdev_channel {
+	struct nvl_bdev *bdev;
+	struct nvl_reactor *reactor;
+	unsigned in_flight;
+	struct nvl_bdev_stats stats;
+	struct nvl_poller poller; /* both for the back end's use */
+	struct nvl_task task;
+	struct nvl_bdev_stats at_reset; /* the control thread's */
+};
+
+/* The parameters of the bdev_*_create methods. Each back end's table names those that it takes. */
+struct nvl_bdev_opts {
+	char name[NVL_BDEV_NAME_SIZE];
+	struct nvl_uuid uuid;
+	uint64_t num_blocks;
+	uint32_t block_size, physical_block_size;
+	int32_t numa_id;
+	char filename[PATH_MAX];
+	bool readonly, shared;
+};
+#define NVL_BDEV_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_bdev_opts, field, __VA_ARGS__)
+
+struct nvl_bdev_driver {
+	const char *name, *product;
+	const struct nvl_param *params;
+	size_t size, channel_size; /* of its own structs, which start with the common ones */
+
+	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
+	int (*open)(struct nvl_bdev *bdev, struct nvl_error *err);
+	void (*open_channel)(struct nvl_bdev_channel *channel);
+	void (*close_channel)(struct nvl_bdev_channel *channel);
+	/* Returns -EIO if cached writes could not be made durable. */
+	int (*close)(struct nvl_bdev *bdev);
+	/* Measures the disk again. May block. */
+	int (*rescan)(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
+
+	void (*submit)(struct nvl_bdev_io *io);
+
+	/* A disk in memory can lend its bytes for one send, which saves a copy. They do not change until they
+	 * are taken back, in the same turn; with no `take_back` they never change. NULL if they are busy. */
+	const uint8_t *(*lend)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
+	void (*take_back)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
+};
+
+extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver;
+extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[];
+
+struct nvl_bdev {
+	const struct nvl_bdev_driver *driver;
+	uint64_t blocks; /* the control thread may change it under I/O */
+	uint32_t block_size, physical_block_size;
+	uint32_t alignment; /* of I/O buffers; a power of 2 */
+	bool read_only, has_cache, unmapped_reads_zero;
+	int node;
+	struct nvl_uuid uuid;
+	struct nvl_reactors *reactors;
+	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
+
+	void *context;	   /* from nvl_bdev_create, for the back end */
+	const char *owner; /* who uses it, if anyone */
+	struct nvl_list link;
+	struct nvl_bdev_opts opts;
+};
+
+/* These block, and belong on the control thread. */
+int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
+		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err);
+int nvl_bdev_destroy(struct nvl_bdev *bdev);
+
+unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
+
+/* From any thread. Totals count from the disk's creation, and the others from the last reset. */
+void nvl_bdev_total_stats(const struct nvl_bdev *bdev, struct nvl_bdev_stats *sum);
+void nvl_bdev_add_stats_since_reset(const struct nvl_bdev_channel *channel, struct nvl_bdev_stats *sum);
+void nvl_bdev_reset_stats(struct nvl_bdev *bdev, bool counts, bool extremes, bool errors);
+
+/* For back ends. */
+int nvl_bdev_check_geometry(const struct nvl_bdev_opts *opts, struct nvl_error *err);
+uint16_t nvl_bdev_status_of_errno(enum nvl_bdev_op op, int error);
+void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status);
+
+/* Completes `io`, whose status is set, on its own reactor. From any thread. */
+void nvl_bdev_complete_from_afar(struct nvl_bdev_io *io);
+
+static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_bdev_io *io)
+{
+	io->channel = channel;
+	io->started_at = channel->reactor->now;
+	nvl_count(channel->in_flight, 1);
+	channel->bdev->driver->submit(io);
+}
+
+static inline void nvl_bdev_count(struct nvl_bdev_channel *channel, const struct nvl_bdev_io *io)
+{
+	struct nvl_bdev_op_stats *stats = &channel->stats.op[io->op];
+	uint64_t time = channel->reactor->now - NVL_MIN(io->started_at, channel->reactor->now);
+
+	nvl_count(stats->ops, 1);
+	nvl_count(stats->bytes, io->len);
+	nvl_count(stats->time, time);
+	if (unlikely(time > nvl_load(stats->longest)))
+		nvl_store(stats->longest, time);
+	if (unlikely(time < nvl_load(stats->shortest_plus_1) - 1))
+		nvl_store(stats->shortest_plus_1, time + 1);
+}
+
+/* clang-format off */
+#define NVL_BDEV_NO_METADATA \
+	NVL_REFUSED(UINT, "md_size", .cli = "-m", .help = "Blocks have no metadata"), \
+	NVL_REFUSED(UINT, "dif_type", .cli = "-t", .help = "Blocks have no protection information"), \
+	NVL_IGNORED(BOOL, "dif_is_head_of_md", .cli = "-d", .help = "Concerns protection information"), \
+	NVL_IGNORED(UINT, "dif_pi_format", .cli = "-f", .help = "Concerns protection information")
+#define NVL_BDEV_GEOMETRY \
+	NVL_BDEV_OPT(UINT, num_blocks, .flags = NVL_REQUIRED, .min = 1, .help = "Size in blocks"), \
+	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_REQUIRED, .min = 512, .max = NVL_BDEV_BLOCK_MAX, \
+		     .help = "Block size in bytes, a multiple of 512"), \
+	NVL_BDEV_OPT(UINT, physical_block_size, .flags = NVL_SAVE_IF_SET, .cli = "-p", .max = NVL_BDEV_BLOCK_MAX, \
+		     .help = "The write size that hosts should prefer; 0 for the block size")
+/* clang-format on */

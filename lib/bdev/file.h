@@ -1,0 +1,58 @@
+/* A disk on a file or a block device: what the back ends that use one share.
+ *
+ * A back end tries reads and writes without blocking. Everything else goes to the workers. */
+#pragma once
+
+#include "bdev/workers.h"
+
+#include <sys/stat.h>
+
+struct nvl_file_disk {
+	struct nvl_bdev base;
+	int fd;
+	bool is_device, direct;
+	bool flush_failed; /* the page cache has dropped writes, so no later flush may claim success */
+	struct nvl_workers workers;
+};
+
+static inline struct nvl_file_disk *nvl_file_of(struct nvl_bdev *bdev)
+{
+	return nvl_container_of(bdev, struct nvl_file_disk, base);
+}
+
+int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err);
+int nvl_file_close(struct nvl_bdev *bdev);
+int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
+
+/* The size in bytes, or a negative errno value. */
+int64_t nvl_file_size(const struct nvl_file_disk *disk);
+
+/* Does any I/O with blocking calls. */
+uint16_t nvl_file_run(struct nvl_bdev_io *io);
+
+/* Ends a transfer that the reactor tried. A worker repeats one that would have blocked, fell short or failed,
+ * and finds out why. A failed FUA write is not repeated: the kernel reports a failed flush only once. */
+static inline void nvl_file_finish_attempt(struct nvl_bdev_io *io, long result)
+{
+	if (likely(result == (long)io->len))
+		nvl_bdev_complete(io, NVL_SC_SUCCESS);
+	else if (result < 0 && result != -EAGAIN && result != -EOPNOTSUPP && io->flags & NVL_BDEV_FUA)
+		nvl_bdev_complete(io, nvl_bdev_status_of_errno(io->op, (int)-result));
+	else
+		nvl_workers_submit(&nvl_file_of(io->channel->bdev)->workers, io);
+}
+
+/* A UUID that is the same for this file or device after a restart, under whatever name. */
+void nvl_file_identify(const struct statx *about, const char *path, struct nvl_uuid *uuid);
+
+/* clang-format off */
+#define NVL_FILE_PARAMS \
+	NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "Name of the new disk"), \
+	NVL_BDEV_OPT(TEXT, filename, .flags = NVL_REQUIRED, .help = "A file or a block device"), \
+	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_POWER_OF_2, .max = NVL_BDEV_BLOCK_MAX, \
+		     .help = "Block size in bytes; 0 for the device's, or 512 for a file"), \
+	NVL_BDEV_OPT(UUID, uuid, .cli = "-u", .help = "UUID; derived from the file or device if left out"), \
+	NVL_BDEV_OPT(BOOL, readonly, .flags = NVL_SAVE_IF_SET, .cli = "-r", .help = "Refuse writes"), \
+	NVL_BDEV_OPT(BOOL, shared, .flags = NVL_SAVE_IF_SET, \
+		     .help = "Let other disks that also say so, in any daemon, write to the same file")
+/* clang-format on */

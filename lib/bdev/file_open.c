@@ -1,0 +1,206 @@
+/* Opening a file or block device as a disk. */
+#include "bdev/file.h"
+
+#include "util/log.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define SECTOR 512U
+
+/* A saved configuration must work from any directory. Links stay: they are often the stable names. */
+static int make_absolute(char path[PATH_MAX], struct nvl_error *err)
+{
+	char directory[PATH_MAX], joined[PATH_MAX];
+
+	if (path[0] == '/' || !getcwd(directory, sizeof(directory)))
+		return 0;
+	if (snprintf(joined, sizeof(joined), "%s/%s", directory, path) >= (int)sizeof(joined))
+		return nvl_fail(err, ENAMETOOLONG, "filename '%s': %m", path);
+	nvl_text_copy(path, PATH_MAX, joined);
+	return 0;
+}
+
+/* The kernel refuses an exclusive open of a device that is mounted, or part of a RAID, LVM or swap. */
+static int claim_device(const char *path, struct nvl_error *err)
+{
+	int fd = open(path, O_RDONLY | O_EXCL | O_CLOEXEC);
+
+	if (fd >= 0)
+		return fd;
+	if (errno != EBUSY)
+		return nvl_fail(err, errno, "cannot open filename '%s': %m", path);
+	return nvl_fail(err, EBUSY,
+			"filename '%s' is mounted or otherwise in use; unmount or release it first", path);
+}
+
+static int refuse_mounted_image(const char *path, const struct statx *about, struct nvl_error *err)
+{
+	glob_t loops;
+	int rc = 0;
+
+	glob("/sys/block/loop*/loop/backing_file", 0, NULL, &loops);
+	for (size_t i = 0; !rc && i < loops.gl_pathc; i++) {
+		const char *name = loops.gl_pathv[i] + strlen("/sys/block/");
+		char backing[PATH_MAX];
+		struct statx other;
+
+		if (nvl_text_read_file(backing, sizeof(backing), "%s", loops.gl_pathv[i]) &&
+		    !statx(AT_FDCWD, backing, AT_STATX_DONT_SYNC, STATX_INO, &other) &&
+		    other.stx_ino == about->stx_ino && other.stx_dev_major == about->stx_dev_major &&
+		    other.stx_dev_minor == about->stx_dev_minor)
+			rc = nvl_fail(err, EBUSY, "filename '%s' is in use as /dev/%.*s; detach that first",
+				      path, (int)strcspn(name, "/"), name);
+	}
+	globfree(&loops);
+	return rc;
+}
+
+static int open_exclusively(struct nvl_file_disk *disk, struct statx *about, struct nvl_error *err)
+{
+	const struct nvl_bdev_opts *opts = &disk->base.opts;
+	const char *path = opts->filename;
+	bool sole_user = !opts->shared && !opts->readonly;
+
+	if (statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, about))
+		return nvl_fail(err, errno, "cannot open filename '%s': %m", path);
+	disk->is_device = S_ISBLK(about->stx_mode);
+	if (!disk->is_device && !S_ISREG(about->stx_mode))
+		return nvl_fail(err, EINVAL, "filename '%s' is neither a file nor a block device", path);
+
+	int claim = disk->is_device ? claim_device(path, err) : refuse_mounted_image(path, about, err);
+
+	if (claim < 0)
+		return claim;
+	if (disk->is_device)
+		close(claim);
+	disk->fd = open(path, (opts->readonly ? O_RDONLY : O_RDWR) | O_CLOEXEC |
+				      (disk->is_device && sole_user ? O_EXCL : 0));
+	if (disk->fd < 0)
+		return nvl_fail(err, errno, "cannot open filename '%s' for %s: %m", path,
+				opts->readonly ? "reading" : "writing");
+	if (!opts->readonly && flock(disk->fd, (sole_user ? LOCK_EX : LOCK_SH) | LOCK_NB) &&
+	    errno == EWOULDBLOCK)
+		return nvl_fail(
+			err, EBUSY,
+			"filename '%s' is in use by another disk or program; if both must write to it, "
+			"create both with shared: true",
+			path);
+	if (statx(disk->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN, about))
+		return nvl_fail(err, errno, "cannot examine filename '%s': %m", path);
+	return 0;
+}
+
+/* Only trying tells whether direct I/O of this size works: older kernels do not say. */
+static bool enable_direct_io(int fd, uint32_t block_size)
+{
+	void *block = aligned_alloc(4096, NVL_MAX(block_size, 4096));
+	int flags = fcntl(fd, F_GETFL);
+	bool works = block && !fcntl(fd, F_SETFL, flags | O_DIRECT) &&
+		     (pread(fd, block, block_size, 0) >= 0 || errno != EINVAL);
+
+	if (!works)
+		fcntl(fd, F_SETFL, flags);
+	free(block);
+	return works;
+}
+
+static int choose_block_size(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = &disk->base;
+	bool told = about->stx_mask & STATX_DIOALIGN && about->stx_dio_mem_align;
+	uint32_t smallest = SECTOR;
+
+	if (disk->is_device) {
+		ioctl(disk->fd, BLKSSZGET, &smallest);
+		ioctl(disk->fd, BLKPBSZGET, &bdev->physical_block_size);
+	}
+	if (!bdev->block_size)
+		bdev->block_size = bdev->opts.block_size = smallest;
+	if (bdev->block_size < smallest)
+		return nvl_fail(err, EINVAL, "block_size %u is below the %u bytes that '%s' needs",
+				bdev->block_size, smallest, bdev->opts.filename);
+	disk->direct = (!told || about->stx_dio_offset_align <= bdev->block_size) &&
+		       enable_direct_io(disk->fd, bdev->block_size);
+	if (disk->direct)
+		bdev->alignment = told ? NVL_MAX(about->stx_dio_mem_align, SECTOR) : 4096;
+	else
+		nvl_notice("bdev '%s': '%s' allows no direct I/O of %u bytes, so the page cache is used",
+			   bdev->opts.name, bdev->opts.filename, bdev->block_size);
+	return 0;
+}
+
+int64_t nvl_file_size(const struct nvl_file_disk *disk)
+{
+	off_t size = lseek(disk->fd, 0, SEEK_END);
+
+	return size < 0 ? -errno : size;
+}
+
+int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err)
+{
+	int64_t size = nvl_file_size(nvl_file_of(bdev));
+
+	if (size < 0)
+		return nvl_fail(err, (int)-size, "cannot measure filename '%s': %m", bdev->opts.filename);
+	if (size < bdev->block_size)
+		return nvl_fail(err, EINVAL,
+				"filename '%s' holds %" PRId64
+				" bytes, less than a block; size it with truncate",
+				bdev->opts.filename, size);
+	*blocks = (uint64_t)size / bdev->block_size;
+	return 0;
+}
+
+int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	struct nvl_file_disk *disk = nvl_file_of(bdev);
+	struct statx about;
+	int device_read_only = 0;
+	int rc = make_absolute(bdev->opts.filename, err);
+
+	disk->fd = -1;
+	if (!rc)
+		rc = open_exclusively(disk, &about, err);
+	if (!rc)
+		rc = choose_block_size(disk, &about, err);
+	if (!rc)
+		rc = nvl_file_rescan(bdev, &bdev->blocks, err);
+	if (rc) {
+		if (disk->fd >= 0)
+			close(disk->fd);
+		return rc;
+	}
+	if (disk->is_device)
+		ioctl(disk->fd, BLKROGET, &device_read_only);
+	if (nvl_uuid_is_null(&bdev->uuid))
+		nvl_file_identify(&about, bdev->opts.filename, &bdev->uuid);
+	bdev->opts.uuid = bdev->uuid;
+	bdev->read_only = bdev->opts.readonly || device_read_only;
+	bdev->has_cache = !bdev->read_only;
+	bdev->unmapped_reads_zero = !disk->is_device;
+	nvl_workers_init(&disk->workers, nvl_file_run);
+	return 0;
+}
+
+int nvl_file_close(struct nvl_bdev *bdev)
+{
+	struct nvl_file_disk *disk = nvl_file_of(bdev);
+
+	nvl_workers_stop(&disk->workers);
+
+	bool failed = !bdev->read_only && fdatasync(disk->fd);
+
+	if (failed)
+		nvl_log(NVL_LOG_ERROR, "bdev '%s': cannot flush '%s': %m", bdev->opts.name,
+			bdev->opts.filename);
+	close(disk->fd);
+	return failed ? -EIO : 0;
+}

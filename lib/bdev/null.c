@@ -1,0 +1,53 @@
+/* A disk that forgets what is written and reads as zeros. */
+#include "bdev/bdev.h"
+
+#define HINT "No size suits this disk better than another"
+
+/* Never written, so it takes no memory. */
+static uint8_t zeros[NVL_BUF_MAX] __attribute__((aligned(4096)));
+
+static int null_open(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (nvl_uuid_is_null(&bdev->uuid))
+		nvl_uuid_random(&bdev->uuid);
+	bdev->opts.uuid = bdev->uuid;
+	bdev->unmapped_reads_zero = true;
+	return nvl_bdev_check_geometry(&bdev->opts, err);
+}
+
+static void null_submit(struct nvl_bdev_io *io)
+{
+	if (io->op == NVL_BDEV_READ)
+		memset(io->data, 0, io->len);
+	nvl_bdev_complete(io, NVL_SC_SUCCESS);
+}
+
+static const uint8_t *null_lend(NVL_UNUSED struct nvl_bdev *bdev, NVL_UNUSED uint64_t offset,
+				NVL_UNUSED uint32_t len)
+{
+	return zeros;
+}
+
+const struct nvl_param nvl_null_params[] = {
+	NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "Name of the new disk"),
+	NVL_BDEV_GEOMETRY,
+	NVL_BDEV_OPT(UUID, uuid, .cli = "-u", .help = "UUID; random if left out"),
+	NVL_BDEV_NO_METADATA,
+	NVL_IGNORED(UINT, "preferred_write_alignment", .cli = "-a", .help = HINT),
+	NVL_IGNORED(UINT, "preferred_write_granularity", .cli = "-g", .help = HINT),
+	NVL_IGNORED(UINT, "optimal_write_size", .cli = "-s", .help = HINT),
+	NVL_IGNORED(UINT, "preferred_unmap_alignment", .cli = "-c", .help = HINT),
+	NVL_IGNORED(UINT, "preferred_unmap_granularity", .cli = "-r", .help = HINT),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_bdev_driver nvl_null_driver = {
+	.name = "null",
+	.product = "Null disk",
+	.params = nvl_null_params,
+	.size = sizeof(struct nvl_bdev),
+	.channel_size = sizeof(struct nvl_bdev_channel),
+	.open = null_open,
+	.submit = null_submit,
+	.lend = null_lend,
+};

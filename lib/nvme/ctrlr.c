@@ -1,0 +1,211 @@
+/* Bringing a controller up and shutting it down, whatever its transport. */
+#include "nvme/transport.h"
+
+#include "env/memory.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+
+#define ADMIN_ENTRIES 32U
+#define IO_ENTRIES 512U
+#define ADMIN_TIMEOUT (30 * SEC)
+#define SHUTDOWN_TIMEOUT (30 * SEC)
+#define GONE UINT32_MAX /* what a removed device's registers read as */
+
+static uint32_t read_status(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return ctrlr->transport->read32(ctrlr, NVL_REG_CSTS);
+}
+
+static bool reap_admin(struct nvl_nvme_ctrlr *ctrlr, uint16_t cid, struct nvl_cqe *cqe)
+{
+	while (ctrlr->transport->reap(ctrlr->admin, cqe, 1))
+		if (cqe->cid == cid)
+			return true;
+	return false;
+}
+
+int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
+		   uint32_t *result, struct nvl_error *err)
+{
+	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
+	struct nvl_cqe cqe;
+	bool answered;
+
+	sqe.cid = ctrlr->admin_cid++ % ctrlr->admin->entries;
+	ctrlr->transport->submit(ctrlr->admin, &sqe, ctrlr->admin_data, len);
+	ctrlr->transport->ring(ctrlr->admin);
+	nvl_wait_until((answered = reap_admin(ctrlr, sqe.cid, &cqe)) || read_status(ctrlr) & NVL_CSTS_FATAL,
+		       timeout);
+	if (!answered)
+		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
+				ctrlr->address, what, read_status(ctrlr));
+	if (cqe.status >> 1)
+		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, what,
+				cqe.status >> 1 & NVL_SC_MASK);
+	if (result)
+		*result = (uint32_t)cqe.result;
+	return 0;
+}
+
+static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_error *err)
+{
+	uint64_t timeout = ((ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff) + 1) * 500 * MSEC;
+	uint32_t status;
+
+	nvl_wait_until((status = read_status(ctrlr)) == GONE || (status & NVL_CSTS_READY) == ready ||
+			       (ready && status & NVL_CSTS_FATAL),
+		       timeout);
+	if (status == GONE)
+		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
+				ctrlr->address);
+	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
+		return nvl_fail(err, EIO, "drive %s did not %s (controller status %#x)", ctrlr->address,
+				ready ? "become ready" : "stop", status);
+	return 0;
+}
+
+static int disable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	/* An enabling that someone else began must end first. */
+	if (ctrlr->transport->read32(ctrlr, NVL_REG_CC) & NVL_CC_ENABLE)
+		wait_for_ready(ctrlr, true, NULL);
+	ctrlr->transport->write32(ctrlr, NVL_REG_CC, 0);
+	return wait_for_ready(ctrlr, false, err);
+}
+
+static int enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	int rc = ctrlr->transport->connect_queue(ctrlr->admin, err);
+
+	if (rc)
+		return rc;
+	ctrlr->transport->write32(ctrlr, NVL_REG_CC, NVL_CC_ENTRY_SIZES);
+	ctrlr->transport->write32(ctrlr, NVL_REG_CC, NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE);
+	return wait_for_ready(ctrlr, true, err);
+}
+
+static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	ctrlr->cap = ctrlr->transport->read32(ctrlr, NVL_REG_CAP);
+	ctrlr->cap |= (uint64_t)ctrlr->transport->read32(ctrlr, NVL_REG_CAP + 4) << 32;
+	ctrlr->version = ctrlr->transport->read32(ctrlr, NVL_REG_VS);
+	if (ctrlr->version == GONE)
+		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
+				ctrlr->address);
+	if (!(ctrlr->cap & NVL_CAP_NVM_COMMANDS) || NVL_CAP_MIN_PAGE(ctrlr->cap) != NVL_NVME_PAGE ||
+	    NVL_CAP_MAX_ENTRIES(ctrlr->cap) < 2)
+		return nvl_fail(err, ENOTSUP,
+				"drive %s lacks the NVM command set or 4 KiB pages (CAP %#" PRIx64 ")",
+				ctrlr->address, ctrlr->cap);
+	return 0;
+}
+
+static struct nvl_nvme_queue *alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint32_t entries,
+					  int node)
+{
+	return ctrlr->transport->alloc_queue(
+		ctrlr, qid, (uint16_t)NVL_MIN(entries, NVL_CAP_MAX_ENTRIES(ctrlr->cap)), node);
+}
+
+/* Lowers `*count` to what the drive grants. */
+static int request_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned *count, struct nvl_error *err)
+{
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES, .cdw10 = NVL_FEAT_QUEUES };
+	uint32_t granted = 0;
+
+	sqe.cdw11 = (*count - 1) << 16 | (*count - 1);
+
+	int rc = nvl_nvme_admin(ctrlr, "the request for I/O queues", sqe, 0, &granted, err);
+
+	if (!rc)
+		*count = NVL_MIN(*count, NVL_MIN(granted & 0xffff, granted >> 16) + 1);
+	return rc;
+}
+
+static int create_io_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned count, const int *nodes,
+			    struct nvl_error *err)
+{
+	int rc = request_queues(ctrlr, &count, err);
+
+	for (unsigned i = 0; !rc && i < count; i++) {
+		struct nvl_nvme_queue *queue = alloc_queue(ctrlr, (uint16_t)(i + 1), IO_ENTRIES, nodes[i]);
+
+		if (!queue)
+			return nvl_fail_no_memory(err);
+		ctrlr->queues[ctrlr->queue_count++] = queue;
+		rc = nvl_nvme_queue_init(queue, nodes[i]) ? ctrlr->transport->connect_queue(queue, err)
+							  : nvl_fail_no_memory(err);
+	}
+	return rc;
+}
+
+static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
+{
+	int rc = read_capabilities(ctrlr, err);
+
+	if (rc)
+		return rc;
+	ctrlr->admin = alloc_queue(ctrlr, 0, ADMIN_ENTRIES, ctrlr->node);
+	ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
+	if (!ctrlr->admin || !ctrlr->admin_data)
+		return nvl_fail_no_memory(err);
+	rc = disable(ctrlr, err);
+	if (!rc)
+		rc = enable(ctrlr, err);
+	if (!rc)
+		rc = nvl_nvme_identify(ctrlr, err);
+	if (rc)
+		return rc;
+	if (!(ctrlr->oncs & NVL_ONCS_WRITE_ZEROES)) {
+		ctrlr->zeroes = nvl_dma_alloc(NVL_NVME_MAX_TRANSFER, ctrlr->node);
+		if (!ctrlr->zeroes)
+			return nvl_fail_no_memory(err);
+		memset(ctrlr->zeroes, 0, (size_t)NVL_NVME_MAX_TRANSFER);
+	}
+	return create_io_queues(ctrlr, queues, nodes, err);
+}
+
+/* The transport closes first: only then can the drive no longer write to this memory. */
+static void release(struct nvl_nvme_ctrlr *ctrlr)
+{
+	ctrlr->transport->close(ctrlr);
+	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
+		nvl_nvme_queue_destroy(ctrlr->queues[i]);
+		ctrlr->transport->free_queue(ctrlr->queues[i]);
+	}
+	if (ctrlr->admin)
+		ctrlr->transport->free_queue(ctrlr->admin);
+	nvl_dma_free(ctrlr->admin_data, NVL_IDENTIFY_SIZE);
+	nvl_dma_free(ctrlr->zeroes, (size_t)NVL_NVME_MAX_TRANSFER);
+	free(ctrlr);
+}
+
+int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
+{
+	int rc = bring_up(ctrlr, queues, nodes, err);
+
+	if (rc)
+		release(ctrlr);
+	return rc;
+}
+
+void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr)
+{
+	uint32_t status = read_status(ctrlr);
+
+	if (!(status & NVL_CSTS_FATAL) && status & NVL_CSTS_READY) {
+		for (unsigned i = 0; i < ctrlr->queue_count; i++)
+			ctrlr->transport->disconnect_queue(ctrlr->queues[i]);
+		ctrlr->transport->write32(ctrlr, NVL_REG_CC,
+					  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
+		nvl_wait_until((status = read_status(ctrlr)) & NVL_CSTS_FATAL ||
+				       (status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN,
+			       SHUTDOWN_TIMEOUT);
+		if ((status & NVL_CSTS_SHUTDOWN) != NVL_CSTS_SHUT_DOWN)
+			nvl_warn("drive %s did not finish shutting down (controller status %#x)",
+				 ctrlr->address, status);
+	}
+	release(ctrlr);
+}

@@ -1,0 +1,135 @@
+/* Learning what a controller and its namespaces are. */
+#include "nvme/transport.h"
+
+#include "util/log.h"
+#include "util/text.h"
+
+#define VERSION_1_1 0x10100U
+#define VERSION_1_3 0x10300U
+#define SIZE_SHIFT_MAX 18 /* pages; larger limits are as good as none */
+#define BLOCK_SHIFT_MIN 9
+#define BLOCK_SHIFT_MAX 16
+
+static int identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, struct nvl_error *err)
+{
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_IDENTIFY, .nsid = nsid, .cdw10 = cns };
+
+	memset(ctrlr->admin_data, 0, NVL_IDENTIFY_SIZE);
+	return nvl_nvme_admin(ctrlr, "Identify", sqe, NVL_IDENTIFY_SIZE, NULL, err);
+}
+
+static uint32_t size_limit(uint8_t shift)
+{
+	return NVL_NVME_PAGE << (shift && shift < SIZE_SHIFT_MAX ? shift : SIZE_SHIFT_MAX);
+}
+
+static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, struct nvl_error *err)
+{
+	const struct nvl_id_ctrlr *id = (const void *)ctrlr->admin_data;
+	const struct nvl_id_ctrlr_nvm *limits = (const void *)ctrlr->admin_data;
+	int rc = identify(ctrlr, NVL_CNS_CTRLR, 0, err);
+
+	if (rc)
+		return rc;
+	nvl_text_unpad(ctrlr->serial, id->sn, sizeof(id->sn));
+	nvl_text_unpad(ctrlr->model, id->mn, sizeof(id->mn));
+	nvl_text_unpad(ctrlr->firmware, id->fr, sizeof(id->fr));
+	ctrlr->vendor = id->vid;
+	ctrlr->cntlid = id->cntlid;
+	ctrlr->oncs = id->oncs;
+	ctrlr->has_cache = id->vwc & NVL_VWC_PRESENT;
+	ctrlr->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
+	ctrlr->max_zeroes = size_limit(id->mdts);
+	ctrlr->max_unmap_blocks = UINT32_MAX;
+	*last_nsid = id->nn;
+
+	/* Many drives do not know this one. */
+	rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_SET_CTRLR, 0, err) : -EIO;
+	if (!rc && limits->wzsl)
+		ctrlr->max_zeroes = size_limit(limits->wzsl);
+	if (!rc && limits->dmrsl)
+		ctrlr->max_unmap_blocks = limits->dmrsl;
+	if (!rc && limits->dmsl)
+		ctrlr->max_unmap_blocks = (uint32_t)NVL_MIN(limits->dmsl, ctrlr->max_unmap_blocks);
+	return rc == -EIO ? 0 : rc;
+}
+
+/* Takes the namespace's UUID if it has one. Returns -ENOTSUP for another command set, such as zoned. */
+static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, struct nvl_error *err)
+{
+	int rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_DESCRIPTORS, ns->nsid, err) : -EIO;
+
+	for (size_t at = 0;
+	     !rc && at + sizeof(struct nvl_ns_descriptor) + sizeof(ns->uuid) <= NVL_IDENTIFY_SIZE;) {
+		const struct nvl_ns_descriptor *descriptor = (const void *)(ctrlr->admin_data + at);
+
+		if (!descriptor->length)
+			break;
+		if (descriptor->type == NVL_NID_UUID && !nvl_all_zero(descriptor->id, sizeof(ns->uuid)))
+			memcpy(&ns->uuid, descriptor->id, sizeof(ns->uuid));
+		if (descriptor->type == NVL_NID_COMMAND_SET && descriptor->id[0])
+			return -ENOTSUP;
+		at += sizeof(*descriptor) + descriptor->length;
+	}
+	return rc == -EIO ? 0 : rc;
+}
+
+static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl_error *err)
+{
+	const struct nvl_id_ns *id = (const void *)ctrlr->admin_data;
+	int rc = identify(ctrlr, NVL_CNS_NS, nsid, err);
+
+	if (rc == -EIO)
+		nvl_warn("drive %s: namespace %u is left out: Identify failed", ctrlr->address, nsid);
+	if (rc || !id->nsze)
+		return rc == -EIO ? 0 : rc;
+
+	unsigned format = (id->flbas & 0xf) | (id->nlbaf > 15 ? (id->flbas >> 1) & 0x30 : 0);
+	uint8_t shift = id->lbaf[format].block_shift;
+
+	if (id->lbaf[format].metadata_size || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
+	    1U << shift > ctrlr->max_transfer) {
+		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
+			 ctrlr->address, nsid);
+		return 0;
+	}
+
+	struct nvl_nvme_ns ns = {
+		.nsid = nsid,
+		.block_shift = shift,
+		.read_only = id->nsattr & NVL_NSATTR_WRITE_PROTECTED,
+		.unmapped_reads_zero = (id->dlfeat & NVL_DLFEAT_READ_MASK) == NVL_DLFEAT_READS_ZERO,
+		.physical_block_size = (id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? id->npwg + 1U : 1U)
+				       << shift,
+		.boundary = nvl_is_power_of_2(id->noiob) ? id->noiob : 0,
+		.blocks = id->nsze,
+	};
+
+	memcpy(&ns.uuid, id->nguid, sizeof(ns.uuid));
+	rc = read_descriptors(ctrlr, &ns, err);
+	if (rc == -ENOTSUP)
+		nvl_warn("drive %s: namespace %u is left out: it is not a plain block device", ctrlr->address,
+			 nsid);
+	else if (!rc)
+		ctrlr->ns[ctrlr->ns_count++] = ns;
+	return rc == -ENOTSUP ? 0 : rc;
+}
+
+int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	uint32_t active[NVL_NVME_MAX_NAMESPACES], last_nsid = 0;
+	int rc = identify_ctrlr(ctrlr, &last_nsid, err);
+
+	if (rc)
+		return rc;
+	rc = ctrlr->version >= VERSION_1_1 ? identify(ctrlr, NVL_CNS_ACTIVE_LIST, 0, err) : -EIO;
+	memcpy(active, ctrlr->admin_data, sizeof(active));
+	if (rc == -EIO) { /* without a list, try each */
+		for (uint32_t i = 0; i < NVL_COUNT(active); i++)
+			active[i] = i < last_nsid ? i + 1 : 0;
+		rc = 0;
+	}
+	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i]; i++)
+		rc = add_namespace(ctrlr, active[i], err);
+	return rc;
+}

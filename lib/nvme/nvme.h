@@ -1,0 +1,90 @@
+/* The host driver: a controller, its namespaces and its polled I/O queues.
+ *
+ * Calls on a controller block. A queue belongs to one thread, and its calls never block. */
+#pragma once
+
+#include "nvme/options.h"
+#include "spec/identify.h"
+#include "util/cpus.h"
+#include "util/list.h"
+#include "util/uuid.h"
+
+#define NVL_NVME_MAX_NAMESPACES 1024U
+
+struct nvl_nvme_ns {
+	uint32_t nsid;
+	uint8_t block_shift;
+	bool read_only, unmapped_reads_zero;
+	uint32_t physical_block_size;
+	uint32_t boundary; /* blocks that a command had better not cross, or 0 */
+	uint64_t blocks;
+	struct nvl_uuid uuid; /* the drive's own identifier, or null */
+};
+
+/* A read, write, flush, write zeroes or deallocation of any size. The queue splits it as the drive needs. */
+struct nvl_nvme_io {
+	struct nvl_list link;
+	const struct nvl_nvme_ns *ns;
+	void (*done)(struct nvl_nvme_io *io);
+	uint64_t lba, blocks; /* what is still to be issued */
+	uint8_t *data;	      /* from nvl_dma_alloc, aligned to 4 bytes */
+	uint8_t opcode;
+	uint16_t control; /* NVL_RW_FUA, NVL_RW_DEALLOCATE */
+	uint16_t status, commands;
+};
+
+/* One command that the drive has. */
+struct nvl_nvme_slot {
+	struct nvl_nvme_io *io;
+	void *data;
+	uint32_t len;
+	uint16_t retries, next_free;
+	uint64_t issued_at;
+	struct nvl_sqe sqe;
+};
+
+struct nvl_nvme_queue {
+	struct nvl_nvme_ctrlr *ctrlr;
+	const struct nvl_nvme_transport *transport;
+	uint16_t qid, entries, outstanding, first_free;
+	struct nvl_nvme_slot *slots;
+	struct nvl_dsm_range *ranges; /* one for each slot */
+	struct nvl_list waiting;
+};
+
+struct nvl_nvme_ctrlr {
+	const struct nvl_nvme_transport *transport;
+	struct nvl_nvme_opts opts;
+	char address[64];
+	int node;
+	uint64_t cap;
+	uint32_t version;
+	char serial[21], model[41], firmware[9];
+	uint16_t vendor, cntlid, oncs;
+	bool has_cache;
+	uint32_t max_transfer, max_zeroes; /* bytes in one command */
+	uint32_t max_unmap_blocks;
+	uint8_t *zeroes; /* for a drive without Write Zeroes */
+
+	struct nvl_nvme_queue *admin;
+	uint8_t *admin_data;
+	uint16_t admin_cid;
+
+	unsigned queue_count, ns_count;
+	struct nvl_nvme_queue *queues[NVL_MAX_REACTORS];
+	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
+};
+
+/* Opens the drive at a PCI address and gives it up to `queues` I/O queues, each on its entry of `nodes`. */
+int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,
+			 const int *nodes, struct nvl_nvme_ctrlr **out, struct nvl_error *err);
+
+/* Shuts the drive down in order. No queue may be in use. */
+void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);
+
+/* The drive sees commands only after nvl_nvme_ring. `done` may be called before this returns. */
+void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now);
+void nvl_nvme_ring(struct nvl_nvme_queue *queue);
+
+/* Returns how many commands completed. It may issue more, so ring after it. */
+unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now);

@@ -1,0 +1,228 @@
+/* NVMe over PCIe: registers, rings, doorbells and PRP lists. An I/O address equals its pointer. */
+#include "nvme/pcie.h"
+
+#include "env/memory.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+
+/* Enough for the largest command at any alignment. A power of 2, so that no list crosses a page. */
+#define PRPS_PER_SLOT (NVL_NVME_MAX_TRANSFER / NVL_NVME_PAGE)
+#define QUEUE_CONTIGUOUS 1U
+
+/* Orders ring memory against the device's registers and DMA. x86 keeps both orders by itself. */
+#if defined(__aarch64__)
+#define device_barrier() __asm__ volatile("dmb osh" ::: "memory")
+#elif defined(__x86_64__)
+#define device_barrier() __asm__ volatile("" ::: "memory")
+#else
+#define device_barrier() __sync_synchronize()
+#endif
+
+struct pcie_queue {
+	struct nvl_nvme_queue base;
+	struct nvl_sqe *sq;
+	volatile struct nvl_cqe *cq;
+	uint64_t *prp_lists;
+	volatile uint32_t *sq_doorbell, *cq_doorbell;
+	uint16_t sq_tail, sq_rung, cq_head, phase;
+};
+
+static struct nvl_pci_device *device_of(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return &nvl_container_of(ctrlr, struct nvl_pcie_ctrlr, base)->device;
+}
+
+static struct pcie_queue *pcie_of(struct nvl_nvme_queue *queue)
+{
+	return nvl_container_of(queue, struct pcie_queue, base);
+}
+
+static volatile uint32_t *register_at(struct nvl_nvme_ctrlr *ctrlr, size_t offset)
+{
+	return (volatile uint32_t *)(device_of(ctrlr)->bar0 + offset);
+}
+
+static uint32_t pcie_read32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg)
+{
+	return *register_at(ctrlr, reg);
+}
+
+static void pcie_write32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value)
+{
+	device_barrier();
+	*register_at(ctrlr, reg) = value;
+}
+
+static void write_address(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, const volatile void *memory)
+{
+	pcie_write32(ctrlr, reg, (uint32_t)(uintptr_t)memory);
+	pcie_write32(ctrlr, reg + 4, (uint32_t)((uintptr_t)memory >> 32));
+}
+
+static void pcie_close(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_pci_close(device_of(ctrlr));
+}
+
+static void pcie_free_queue(struct nvl_nvme_queue *base)
+{
+	struct pcie_queue *queue = pcie_of(base);
+
+	nvl_dma_free(queue->sq, base->entries * sizeof(*queue->sq));
+	nvl_dma_free((void *)queue->cq, base->entries * sizeof(*queue->cq));
+	nvl_dma_free(queue->prp_lists, base->entries * sizeof(uint64_t[PRPS_PER_SLOT]));
+	free(queue);
+}
+
+static struct nvl_nvme_queue *pcie_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
+					       int node)
+{
+	size_t stride = NVL_CAP_DOORBELL_STRIDE(ctrlr->cap), doorbell = NVL_REG_DOORBELLS + 2 * stride * qid;
+	struct pcie_queue *queue =
+		doorbell + 2 * stride <= device_of(ctrlr)->bar0_size ? nvl_alloc_lines(sizeof(*queue)) : NULL;
+
+	if (!queue)
+		return NULL;
+	queue->base = (struct nvl_nvme_queue){
+		.ctrlr = ctrlr, .transport = ctrlr->transport, .qid = qid, .entries = entries
+	};
+	queue->sq = nvl_dma_alloc(entries * sizeof(*queue->sq), node);
+	queue->cq = nvl_dma_alloc(entries * sizeof(*queue->cq), node);
+	queue->prp_lists = nvl_dma_alloc(entries * sizeof(uint64_t[PRPS_PER_SLOT]), node);
+	queue->sq_doorbell = register_at(ctrlr, doorbell);
+	queue->cq_doorbell = register_at(ctrlr, doorbell + stride);
+	if (queue->sq && queue->cq && queue->prp_lists)
+		return &queue->base;
+	pcie_free_queue(&queue->base);
+	return NULL;
+}
+
+static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err)
+{
+	struct pcie_queue *queue = pcie_of(base);
+	struct nvl_nvme_ctrlr *ctrlr = base->ctrlr;
+	uint32_t last = base->entries - 1U;
+
+	memset((void *)queue->cq, 0, base->entries * sizeof(*queue->cq));
+	queue->sq_tail = queue->sq_rung = queue->cq_head = 0;
+	queue->phase = 1;
+	if (!base->qid) {
+		nvl_pci_allow_dma(device_of(ctrlr), true);
+		pcie_write32(ctrlr, NVL_REG_AQA, last << 16 | last);
+		write_address(ctrlr, NVL_REG_ASQ, queue->sq);
+		write_address(ctrlr, NVL_REG_ACQ, queue->cq);
+		return 0;
+	}
+
+	struct nvl_sqe create = { .opcode = NVL_OPC_CREATE_CQ,
+				  .prp = { (uintptr_t)queue->cq },
+				  .cdw10 = last << 16 | base->qid,
+				  .cdw11 = QUEUE_CONTIGUOUS };
+	int rc = nvl_nvme_admin(ctrlr, "Create I/O Completion Queue", create, 0, NULL, err);
+
+	create.opcode = NVL_OPC_CREATE_SQ;
+	create.prp[0] = (uintptr_t)queue->sq;
+	create.cdw11 |= (uint32_t)base->qid << 16;
+	return rc ? rc : nvl_nvme_admin(ctrlr, "Create I/O Submission Queue", create, 0, NULL, err);
+}
+
+static void pcie_disconnect_queue(struct nvl_nvme_queue *queue)
+{
+	struct nvl_sqe delete = { .opcode = NVL_OPC_DELETE_SQ, .cdw10 = queue->qid };
+
+	if (nvl_nvme_admin(queue->ctrlr, "Delete I/O Submission Queue", delete, 0, NULL, NULL))
+		return;
+	delete.opcode = NVL_OPC_DELETE_CQ;
+	nvl_nvme_admin(queue->ctrlr, "Delete I/O Completion Queue", delete, 0, NULL, NULL);
+}
+
+static void describe_pages(struct pcie_queue *queue, struct nvl_sqe *sqe, uintptr_t start, uint32_t len)
+{
+	uintptr_t end = start + len, page = (start | (NVL_NVME_PAGE - 1)) + 1;
+
+	sqe->prp[0] = start;
+	if (end <= page + NVL_NVME_PAGE) {
+		sqe->prp[1] = end > page ? page : 0;
+		return;
+	}
+
+	uint64_t *list = queue->prp_lists + (size_t)sqe->cid * PRPS_PER_SLOT;
+
+	sqe->prp[1] = (uintptr_t)list;
+	for (; page < end; page += NVL_NVME_PAGE)
+		*list++ = page;
+}
+
+static void pcie_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sqe, void *data, uint32_t len)
+{
+	struct pcie_queue *queue = pcie_of(base);
+	struct nvl_sqe *entry = &queue->sq[queue->sq_tail];
+
+	*entry = *sqe;
+	if (len)
+		describe_pages(queue, entry, (uintptr_t)data, len);
+	if (++queue->sq_tail == base->entries)
+		queue->sq_tail = 0;
+}
+
+static void pcie_ring(struct nvl_nvme_queue *base)
+{
+	struct pcie_queue *queue = pcie_of(base);
+
+	if (queue->sq_rung == queue->sq_tail)
+		return;
+	device_barrier();
+	*queue->sq_doorbell = queue->sq_rung = queue->sq_tail;
+}
+
+static unsigned pcie_reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, unsigned room)
+{
+	struct pcie_queue *queue = pcie_of(base);
+	unsigned count = 0;
+
+	while (count < room && (queue->cq[queue->cq_head].status & 1) == queue->phase) {
+		device_barrier();
+		cqes[count++] = ((const struct nvl_cqe *)queue->cq)[queue->cq_head];
+		if (++queue->cq_head == base->entries) {
+			queue->cq_head = 0;
+			queue->phase ^= 1;
+		}
+	}
+	if (count) {
+		device_barrier();
+		*queue->cq_doorbell = queue->cq_head;
+	}
+	return count;
+}
+
+const struct nvl_nvme_transport nvl_pcie_transport = {
+	.read32 = pcie_read32,
+	.write32 = pcie_write32,
+	.close = pcie_close,
+	.alloc_queue = pcie_alloc_queue,
+	.connect_queue = pcie_connect_queue,
+	.disconnect_queue = pcie_disconnect_queue,
+	.free_queue = pcie_free_queue,
+	.submit = pcie_submit,
+	.ring = pcie_ring,
+	.reap = pcie_reap,
+};
+
+int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,
+			 const int *nodes, struct nvl_nvme_ctrlr **out, struct nvl_error *err)
+{
+	struct nvl_pcie_ctrlr *pcie = nvl_alloc_lines(sizeof(*pcie));
+	int rc = pcie ? nvl_pci_open_nvme(&pcie->device, address, err) : nvl_fail_no_memory(err);
+
+	if (rc) {
+		free(pcie);
+		return rc;
+	}
+	pcie->base.transport = &nvl_pcie_transport;
+	pcie->base.opts = *opts;
+	pcie->base.node = pcie->device.node;
+	NVL_TEXT_COPY(pcie->base.address, address);
+	*out = &pcie->base;
+	return nvl_nvme_start(&pcie->base, queues, nodes, err);
+}
