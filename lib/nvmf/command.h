@@ -1,0 +1,71 @@
+/* A command is one table row. Its checks, its Identify bits and its entry in the effects log derive from it.
+ */
+#pragma once
+
+#include "nvmf/qpair.h"
+
+enum nvl_command_flag {
+	NVL_CMD_TO_HOST = 1 << 0,
+	NVL_CMD_FROM_HOST = 1 << 1,
+	NVL_CMD_NEEDS_NS = 1 << 2,
+	NVL_CMD_OR_ALL_NS = 1 << 3,
+	NVL_CMD_CHANGES_BLOCKS = 1 << 4,
+	NVL_CMD_MAY_BORROW = 1 << 5,
+	NVL_CMD_DISCOVERY_TOO = 1 << 6,
+};
+
+struct nvl_command {
+	uint16_t flags;
+	uint16_t oncs; /* its bit in Identify, if it is optional */
+	uint16_t mask; /* its bit in masked_oncs */
+	/* Looks at the command alone, and may run more than once. Returns a status. */
+	uint16_t (*check)(struct nvl_req *req);
+	/* Has the data, or a buffer for it, which is zeroed for an admin command. */
+	void (*run)(struct nvl_req *req);
+};
+
+#define NVL_OPCODES 256
+#define NVL_FABRICS_TYPES 5
+
+extern const struct nvl_command nvl_io_commands[NVL_OPCODES], nvl_admin_commands[NVL_OPCODES];
+extern const struct nvl_command nvl_fabrics_commands[NVL_FABRICS_TYPES];
+
+static inline bool nvl_command_is_offered(const struct nvl_command *command, const struct nvl_qpair *qp)
+{
+	return command->run && !(command->mask & qp->transport->opts.masked_oncs) &&
+	       (!qp->subsystem->is_discovery || command->flags & NVL_CMD_DISCOVERY_TOO);
+}
+
+/* For a command that would fail again. */
+static inline void nvl_req_refuse(struct nvl_req *req, uint16_t status)
+{
+	nvl_req_complete(req, status | NVL_SC_DNR);
+}
+
+/* For a command that has either succeeded or would fail again. */
+static inline void nvl_req_conclude(struct nvl_req *req, uint16_t status)
+{
+	nvl_req_complete(req, status ? status | NVL_SC_DNR : NVL_SC_SUCCESS);
+}
+
+void nvl_run_connect(struct nvl_req *req);
+void nvl_run_identify(struct nvl_req *req);
+void nvl_run_get_log(struct nvl_req *req);
+void nvl_run_get_features(struct nvl_req *req);
+void nvl_run_set_features(struct nvl_req *req);
+void nvl_run_event_request(struct nvl_req *req);
+void nvl_run_abort(struct nvl_req *req);
+void nvl_run_flush_all(struct nvl_req *req);
+
+/* The part of a log that a command asks for. */
+struct nvl_log_window {
+	uint8_t *data;
+	uint64_t offset, len;
+	uint64_t size; /* of the log so far */
+};
+
+/* Adds to the log, and copies whatever of that lies in the window. A NULL `part` stands for zeros. */
+void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len);
+
+/* With the nvmf lock held. */
+void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *window);

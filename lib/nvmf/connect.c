@@ -1,0 +1,232 @@
+/* The Connect command. No refusal forbids a retry: a host that comes back while the target is still being
+ * configured must keep trying. */
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+
+/* How long a queue ID may still be taken by a connection whose end its reactor has not seen yet. */
+#define QID_WAIT (1 * SEC)
+#define RESULT_IN_DATA (1U << 16)
+
+struct attempt {
+	struct nvl_req *req;
+	struct nvl_qpair *qp;
+	struct nvl_connect_data data;
+	struct nvl_subsystem *subsystem;
+	uint16_t status;
+	const char *reason;
+	bool wait;
+};
+
+static bool refuse(struct attempt *attempt, uint16_t status, uint32_t result, const char *reason)
+{
+	attempt->status = status;
+	attempt->req->cqe.result = result;
+	attempt->reason = reason;
+	return false;
+}
+
+#define BAD_FIELD(attempt, field, reason)                                                                    \
+	refuse(attempt, NVL_SC_CONNECT_INVALID, offsetof(struct nvl_sqe, connect.field), reason)
+#define BAD_DATA(attempt, field, reason)                                                                     \
+	refuse(attempt, NVL_SC_CONNECT_INVALID, RESULT_IN_DATA | offsetof(struct nvl_connect_data, field),   \
+	       reason)
+
+/* Terminates it in any case, for the log. */
+static bool is_usable_nqn(char *nqn)
+{
+	bool fits = strnlen(nqn, NVL_NQN_SIZE) <= NVL_NQN_MAX;
+
+	nqn[NVL_NQN_MAX] = '\0';
+	return fits && nqn[0] && nvl_text_is_printable(nqn);
+}
+
+static bool check_request(struct attempt *attempt)
+{
+	const struct nvl_sqe *cmd = &attempt->req->cmd;
+	const struct nvl_transport_opts *opts = &attempt->qp->transport->opts;
+	bool good_subnqn = is_usable_nqn(attempt->data.subnqn),
+	     good_hostnqn = is_usable_nqn(attempt->data.hostnqn);
+
+	if (cmd->connect.format)
+		return refuse(attempt, NVL_SC_CONNECT_FORMAT, 0, "its record format is unknown");
+	if (!good_subnqn)
+		return BAD_DATA(attempt, subnqn, "the subsystem NQN is malformed");
+	if (!good_hostnqn)
+		return BAD_DATA(attempt, hostnqn, "the host NQN is malformed");
+	if (!cmd->connect.sqsize ||
+	    cmd->connect.sqsize >= (cmd->connect.qid ? opts->max_queue_depth : opts->max_aq_depth))
+		return BAD_FIELD(attempt, sqsize,
+				 "its queue size is 0, or above max_queue_depth or max_aq_depth");
+	if (cmd->connect.qid > opts->max_io_qpairs_per_ctrlr)
+		return BAD_FIELD(attempt, qid, "its queue ID is above max_io_qpairs_per_ctrlr");
+	return true;
+}
+
+static bool find_subsystem(struct attempt *attempt)
+{
+	struct nvl_subsystem *subsystem =
+		nvl_subsystem_find(attempt->qp->transport->nvmf, attempt->data.subnqn);
+
+	if (!subsystem)
+		return BAD_DATA(attempt, subnqn, "there is no such subsystem");
+	if (!subsystem->is_discovery && !nvl_subsystem_find_listener(subsystem, attempt->qp->port.id))
+		return BAD_DATA(attempt, subnqn, "the subsystem has no listener on this address");
+	if (!nvl_subsystem_allows(subsystem, attempt->data.hostnqn))
+		return refuse(attempt, NVL_SC_CONNECT_HOST, 0,
+			      "the host is not allowed; see nvmf_subsystem_add_host");
+	attempt->subsystem = subsystem;
+	return true;
+}
+
+/* The newest first: that is the one whose I/O queues are connecting. */
+static struct nvl_ctrlr *find_ctrlr(struct nvl_subsystem *subsystem, uint16_t cntlid)
+{
+	for (struct nvl_list *link = subsystem->ctrlrs.prev; link != &subsystem->ctrlrs; link = link->prev)
+		if (nvl_container_of(link, struct nvl_ctrlr, link)->cntlid == cntlid)
+			return nvl_container_of(link, struct nvl_ctrlr, link);
+	return NULL;
+}
+
+/* IDs go round, so that one is not given out again while a host may remember it. 0 if all are taken. */
+static uint16_t next_cntlid(struct nvl_subsystem *subsystem)
+{
+	const struct nvl_subsystem_opts *opts = &subsystem->opts;
+	uint64_t taken[(NVL_CNTLID_MAX >> 6) + 1];
+
+	if (!subsystem->cntlids_wrapped && subsystem->last_cntlid < opts->max_cntlid)
+		return ++subsystem->last_cntlid;
+	subsystem->cntlids_wrapped = true;
+	memset(taken, 0, sizeof(taken));
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		taken[ctrlr->cntlid >> 6] |= UINT64_C(1) << (ctrlr->cntlid & 63);
+	for (unsigned tries = opts->min_cntlid; tries <= opts->max_cntlid; tries++) {
+		uint16_t id = subsystem->last_cntlid < opts->max_cntlid ? subsystem->last_cntlid + 1
+									: opts->min_cntlid;
+
+		subsystem->last_cntlid = id;
+		if (!(taken[id >> 6] >> (id & 63) & 1))
+			return id;
+	}
+	return 0;
+}
+
+static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
+{
+	attempt->qp->ctrlr = ctrlr;
+	attempt->qp->subsystem = attempt->subsystem;
+	attempt->qp->qid = attempt->req->cmd.connect.qid;
+}
+
+static bool create_ctrlr(struct attempt *attempt)
+{
+	struct nvl_transport *transport = attempt->qp->transport;
+
+	if (attempt->data.cntlid != NVL_CNTLID_ANY)
+		return BAD_DATA(attempt, cntlid, "it asks for a fixed controller ID, and IDs are dynamic");
+	if (transport->controllers >= transport->opts.max_controllers)
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the transport has max_controllers already");
+
+	uint16_t cntlid = next_cntlid(attempt->subsystem);
+
+	if (!cntlid)
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0,
+			      "every ID from min_cntlid to max_cntlid is taken");
+
+	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr));
+
+	if (!ctrlr)
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
+	ctrlr->subsystem = attempt->subsystem;
+	ctrlr->transport = transport;
+	ctrlr->cntlid = cntlid;
+	ctrlr->admin = attempt->qp;
+	ctrlr->admin_alive = true;
+	memcpy(&ctrlr->hostid, attempt->data.hostid, sizeof(ctrlr->hostid));
+	NVL_TEXT_COPY(ctrlr->hostnqn, attempt->data.hostnqn);
+	nvl_list_init(&ctrlr->event_requests);
+	nvl_list_init(&ctrlr->io_queues);
+	nvl_ctrlr_reset_features(ctrlr);
+	nvl_list_append(&attempt->subsystem->ctrlrs, &ctrlr->link);
+	transport->controllers++;
+	attach(attempt, ctrlr);
+	return true;
+}
+
+static bool join_ctrlr(struct attempt *attempt)
+{
+	struct nvl_qpair *qp = attempt->qp;
+	struct nvl_ctrlr *ctrlr = find_ctrlr(attempt->subsystem, attempt->data.cntlid);
+
+	if (attempt->subsystem->is_discovery)
+		return BAD_FIELD(attempt, qid, "a discovery controller has no I/O queues");
+	if (!ctrlr || ctrlr->ended || ctrlr->transport != qp->transport)
+		return BAD_DATA(attempt, cntlid, "there is no such controller");
+	if (strcmp(ctrlr->hostnqn, attempt->data.hostnqn) != 0)
+		return BAD_DATA(attempt, hostnqn, "the controller belongs to another host");
+	if (memcmp(&ctrlr->hostid, attempt->data.hostid, sizeof(ctrlr->hostid)) != 0)
+		return BAD_DATA(attempt, hostid, "the controller belongs to another host ID");
+	if (!ctrlr->takes_io_queues)
+		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "the controller is not enabled");
+	if (nvl_ctrlr_find_queue(ctrlr, attempt->req->cmd.connect.qid)) {
+		if (!qp->qid_wait_ends)
+			qp->qid_wait_ends = attempt->req->reactor->now + QID_WAIT;
+		attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
+		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "that queue is connected already");
+	}
+	nvl_list_append(&ctrlr->io_queues, &qp->ctrlr_link);
+	ctrlr->io_queue_count++;
+	ctrlr->io_queues_alive++;
+	attach(attempt, ctrlr);
+	return true;
+}
+
+static void start_queue(struct nvl_qpair *qp, const struct nvl_sqe *cmd)
+{
+	qp->sq_last = cmd->connect.sqsize;
+	qp->sq_head = 1; /* this command was its first entry */
+	qp->flow_control = !(cmd->connect.attributes & NVL_CONNECT_NO_FLOW_CONTROL);
+	qp->host_hash = nvl_text_hash(qp->ctrlr->hostnqn);
+	nvl_qpair_count(qp, 1);
+	if (qp->qid) {
+		qp->io_commands = nvl_io_commands;
+		nvl_qpair_expire_in(qp, 0);
+		nvl_count(qp->group->io_qpairs_ever, 1);
+	} else {
+		nvl_ctrlr_set_kato(qp, cmd->connect.kato);
+		nvl_count(qp->group->admin_qpairs_ever, 1);
+		nvl_log_limited(NVL_LOG_INFO, "%s: host %s is controller %u of %s", qp->name,
+				qp->ctrlr->hostnqn, qp->ctrlr->cntlid, qp->subsystem->opts.nqn);
+	}
+}
+
+void nvl_run_connect(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	struct attempt attempt = { .req = req, .qp = qp };
+
+	memcpy(&attempt.data, req->data, sizeof(attempt.data));
+	pthread_mutex_lock(&qp->transport->nvmf->lock);
+
+	bool connected = check_request(&attempt) && find_subsystem(&attempt) &&
+			 (req->cmd.connect.qid ? join_ctrlr(&attempt) : create_ctrlr(&attempt));
+
+	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	if (attempt.wait) {
+		nvl_req_delay(req);
+		return;
+	}
+	if (connected) {
+		start_queue(qp, &req->cmd);
+		req->cqe.result = qp->ctrlr->cntlid;
+	} else {
+		nvl_warn_limited("%s: refused Connect of host '%s' to '%s', queue %u: %s", qp->name,
+				 attempt.data.hostnqn, attempt.data.subnqn, req->cmd.connect.qid,
+				 attempt.reason);
+	}
+	nvl_req_complete(req, attempt.status);
+}

@@ -1,0 +1,158 @@
+/* A controller's queue pairs, and its end. */
+#include "nvmf/ctrlr.h"
+
+#include "util/text.h"
+
+#include <stdlib.h>
+
+/* A discovery controller that asks for no Keep Alive is not kept for ever. */
+#define DISCOVERY_KATO_MS 120000U
+#define KAS_UNIT_MS 100U
+
+struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
+{
+	if (!qid)
+		return ctrlr->admin;
+	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
+		if (qp->qid == qid)
+			return qp;
+	return NULL;
+}
+
+void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr)
+{
+	ctrlr->takes_io_queues = false;
+	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
+		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
+}
+
+void nvl_ctrlr_disconnect(struct nvl_ctrlr *ctrlr, uint32_t port_id)
+{
+	if (ctrlr->admin && (!port_id || ctrlr->admin->port.id == port_id)) {
+		ctrlr->ended = true;
+		nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_CLOSE);
+	}
+	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
+		if (ctrlr->ended || qp->port.id == port_id)
+			nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
+}
+
+void nvl_ctrlr_detach(struct nvl_qpair *qp)
+{
+	struct nvl_ctrlr *ctrlr = qp->ctrlr;
+
+	nvl_ctrlr_lock(ctrlr);
+	if (qp->qid) {
+		nvl_list_remove(&qp->ctrlr_link);
+		ctrlr->io_queue_count--;
+		nvl_ctrlr_answer_aborts(ctrlr, qp->qid);
+		/* A finishing admin queue waits for this. */
+		if (!ctrlr->io_queue_count && ctrlr->admin)
+			nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
+	} else {
+		ctrlr->admin = NULL;
+		ctrlr->ended = true;
+		ctrlr->transport->controllers--;
+		memset(ctrlr->aborts, 0, sizeof(ctrlr->aborts));
+		nvl_ctrlr_close_io_queues(ctrlr);
+	}
+	nvl_ctrlr_unlock(ctrlr);
+}
+
+void nvl_ctrlr_release(struct nvl_qpair *qp)
+{
+	struct nvl_ctrlr *ctrlr = qp->ctrlr;
+	pthread_mutex_t *lock = &qp->transport->nvmf->lock;
+
+	pthread_mutex_lock(lock);
+	if (qp->qid)
+		ctrlr->io_queues_alive--;
+	else
+		ctrlr->admin_alive = false;
+	if (!ctrlr->admin_alive && !ctrlr->io_queues_alive) {
+		nvl_list_remove(&ctrlr->link);
+		free(ctrlr);
+	}
+	pthread_mutex_unlock(lock);
+}
+
+bool nvl_ctrlr_has_io_queues(struct nvl_ctrlr *ctrlr)
+{
+	nvl_ctrlr_lock(ctrlr);
+
+	bool any = ctrlr->io_queue_count;
+
+	nvl_ctrlr_unlock(ctrlr);
+	return any;
+}
+
+void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)
+{
+	const struct nvl_transport_opts *opts = &admin->transport->opts;
+	uint64_t kato = milliseconds;
+
+	if (!kato && admin->subsystem->is_discovery)
+		kato = DISCOVERY_KATO_MS;
+	if (kato)
+		kato = kato <= opts->min_kato ? opts->min_kato
+					      : NVL_ROUND_UP(kato, (uint64_t)opts->kas * KAS_UNIT_MS);
+	admin->ctrlr->kato = (uint32_t)NVL_MIN(kato, UINT32_MAX);
+	nvl_qpair_expire_in(admin, admin->ctrlr->kato * MSEC);
+}
+
+void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uint16_t status)
+{
+	bool names_blocks =
+		req->qp->qid && req->cmd.opcode != NVL_OPC_FABRICS && req->cmd.opcode != NVL_OPC_DSM;
+
+	nvl_ctrlr_lock(ctrlr);
+	ctrlr->error_count++;
+	ctrlr->errors[ctrlr->error_count % NVL_ERROR_LOG_ENTRIES] = (struct nvl_error_entry){
+		.count = ctrlr->error_count,
+		.sqid = req->qp->qid,
+		.cid = req->cmd.cid,
+		.status = (uint16_t)(status << 1),
+		.parameter = UINT16_MAX,
+		.lba = names_blocks ? req->cmd.rw.lba : 0,
+		.nsid = req->cmd.opcode == NVL_OPC_FABRICS ? 0 : req->cmd.nsid,
+		.trtype = req->qp->ops->wire_type,
+	};
+	nvl_ctrlr_unlock(ctrlr);
+}
+
+static void report(const struct nvl_qpair *qp, struct nvl_qpair_report *to)
+{
+	*to = (struct nvl_qpair_report){
+		.cntlid = qp->ctrlr->cntlid,
+		.qid = qp->qid,
+		.io_queue_count = qp->ctrlr->io_queue_count,
+		.core = nvl_load(qp->destination)->core.id,
+		.napi_id = qp->ops->napi_id(qp),
+		.hostid = qp->ctrlr->hostid,
+		.port = qp->port,
+		.peer = qp->peer,
+	};
+	NVL_TEXT_COPY(to->hostnqn, qp->ctrlr->hostnqn);
+}
+
+struct nvl_qpair_report *nvl_subsystem_report_qpairs(struct nvl_subsystem *subsystem, size_t *count)
+{
+	size_t most = 1;
+
+	*count = 0;
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		most += 1 + ctrlr->io_queue_count;
+
+	struct nvl_qpair_report *reports = malloc(most * sizeof(*reports));
+
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
+		if (!reports || ctrlr->ended)
+			continue;
+		report(ctrlr->admin, &reports[(*count)++]);
+		nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
+			report(qp, &reports[(*count)++]);
+	}
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return reports;
+}

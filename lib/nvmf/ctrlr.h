@@ -1,0 +1,100 @@
+/* A controller: one host's association with a subsystem. It lives until its last queue pair is freed. */
+#pragma once
+
+#include "nvmf/qpair.h"
+#include "spec/log_pages.h"
+
+#define NVL_EVENT_REQUESTS_MAX 4
+#define NVL_ABORTS_MAX 4
+#define NVL_ERROR_LOG_ENTRIES 16
+
+/* Written by the admin queue. I/O queues read the last two. */
+struct nvl_features {
+	uint32_t arbitration, power, error_recovery, write_atomicity;
+	uint16_t temperature[2]; /* the upper and the lower threshold */
+	bool write_cache, retry_delays;
+};
+
+struct nvl_abort {
+	struct nvl_req *req; /* NULL if unused */
+	uint16_t sqid, cid;
+	bool answered, aborted;
+};
+
+struct nvl_ctrlr {
+	struct nvl_subsystem *subsystem;
+	struct nvl_transport *transport;
+	uint16_t cntlid;
+	struct nvl_uuid hostid;
+	struct nvl_features features;
+	char hostnqn[NVL_NQN_SIZE];
+
+	/* The admin queue's own. */
+	uint32_t cc, csts, kato;
+	bool flushing;
+	struct nvl_list event_requests;
+
+	/* Under the nvmf lock. */
+	struct nvl_list link, io_queues;
+	struct nvl_qpair *admin;
+	unsigned io_queue_count;
+	unsigned io_queues_alive; /* with those that are closed but still have commands on a disk */
+	bool admin_alive, takes_io_queues, ended;
+	uint32_t events_enabled, events_pending, events_masked;
+	struct nvl_abort aborts[NVL_ABORTS_MAX];
+	uint64_t error_count;
+	struct nvl_error_entry errors[NVL_ERROR_LOG_ENTRIES];
+	unsigned changed_count; /* above NVL_CHANGED_NS_MAX when too many have changed */
+	uint32_t changed[NVL_CHANGED_NS_MAX];
+};
+
+static inline void nvl_ctrlr_lock(struct nvl_ctrlr *ctrlr)
+{
+	pthread_mutex_lock(&ctrlr->subsystem->nvmf->lock);
+}
+
+static inline void nvl_ctrlr_unlock(struct nvl_ctrlr *ctrlr)
+{
+	pthread_mutex_unlock(&ctrlr->subsystem->nvmf->lock);
+}
+
+static inline bool nvl_ctrlr_is_enabled(const struct nvl_ctrlr *ctrlr)
+{
+	return ctrlr->cc & NVL_CC_ENABLE && ctrlr->csts & NVL_CSTS_READY;
+}
+
+/* With the lock held. */
+struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid);
+void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_disconnect(struct nvl_ctrlr *ctrlr, uint32_t port_id);
+void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event);
+void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid);
+void nvl_ctrlr_answer_aborts(struct nvl_ctrlr *ctrlr, uint16_t sqid);
+void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr);
+
+/* Without it. */
+void nvl_ctrlr_detach(struct nvl_qpair *qp);
+void nvl_ctrlr_release(struct nvl_qpair *qp);
+bool nvl_ctrlr_has_io_queues(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uint16_t status);
+void nvl_ctrlr_serve_aborts(struct nvl_qpair *qp);
+
+/* On the admin queue's reactor. */
+void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds);
+void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_flushed(struct nvl_ctrlr *ctrlr, uint16_t status);
+
+/* A copy of one queue pair's facts, for the RPCs. */
+struct nvl_qpair_report {
+	uint16_t cntlid, qid;
+	unsigned io_queue_count, core;
+	uint32_t napi_id;
+	struct nvl_uuid hostid;
+	struct nvl_port port;
+	struct nvl_address peer;
+	char hostnqn[NVL_NQN_SIZE];
+};
+
+/* From any thread. The caller frees the result; NULL if there is no memory. */
+struct nvl_qpair_report *nvl_subsystem_report_qpairs(struct nvl_subsystem *subsystem, size_t *count);

@@ -1,0 +1,154 @@
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+#include "spec/identify.h"
+#include "util/text.h"
+
+#define CAPSULE_UNIT 16U
+#define ONE_READ_ONLY_FIRMWARE_SLOT 0x03
+#define DSM_RANGES_ADVISED 255
+
+static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
+{
+	id->cmic = NVL_CMIC_MANY_PORTS | NVL_CMIC_MANY_CTRLRS;
+	id->oaes = NVL_EVENT_NS_CHANGED;
+	id->ctratt = NVL_CTRATT_LONG_HOST_ID;
+	id->cntrltype = NVL_CTRLR_TYPE_IO;
+	memcpy(id->crdt, qp->subsystem->nvmf->retry_delays, sizeof(id->crdt));
+	id->acl = NVL_ABORTS_MAX - 1;
+	id->frmw = ONE_READ_ONLY_FIRMWARE_SLOT;
+	id->lpa |= NVL_LPA_NS_HEALTH | NVL_LPA_EFFECTS;
+	id->elpe = NVL_ERROR_LOG_ENTRIES - 1;
+	id->sqes = 0x66;
+	id->cqes = 0x44;
+	id->maxcmd = (uint16_t)qp->transport->opts.max_queue_depth;
+	id->nn = qp->subsystem->opts.max_namespaces;
+	id->oncs = NVL_ONCS_FEATURE_SELECT;
+	for (unsigned opcode = 0; opcode < NVL_OPCODES; opcode++)
+		if (nvl_command_is_offered(&nvl_io_commands[opcode], qp))
+			id->oncs |= nvl_io_commands[opcode].oncs;
+	/* Always, since a namespace with a cache can be added at any time. */
+	id->vwc = NVL_VWC_PRESENT | NVL_VWC_FLUSH_ALL;
+	id->ioccsz =
+		(uint32_t)(sizeof(struct nvl_sqe) + qp->transport->opts.in_capsule_data_size) / CAPSULE_UNIT;
+	id->iorcsz = sizeof(struct nvl_cqe) / CAPSULE_UNIT;
+}
+
+static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
+{
+	const struct nvl_subsystem_opts *subsystem = &qp->subsystem->opts;
+	const struct nvl_transport_opts *transport = &qp->transport->opts;
+
+	nvl_text_pad(id->sn, sizeof(id->sn), subsystem->serial_number);
+	nvl_text_pad(id->mn, sizeof(id->mn), subsystem->model_number);
+	nvl_text_pad(id->fr, sizeof(id->fr), NVL_VERSION);
+	NVL_TEXT_COPY(id->subnqn, subsystem->nqn);
+	id->mdts = (uint8_t)nvl_log2(transport->max_io_size / NVL_NVME_PAGE);
+	id->cntlid = qp->ctrlr->cntlid;
+	id->ver = NVL_NVME_VERSION;
+	id->oaes = NVL_EVENT_DISCOVERY;
+	id->cntrltype = NVL_CTRLR_TYPE_DISCOVERY;
+	id->aerl = NVL_EVENT_REQUESTS_MAX - 1;
+	id->lpa = NVL_LPA_OFFSETS;
+	id->kas = (uint16_t)transport->kas;
+	id->maxcmd = (uint16_t)transport->max_aq_depth;
+	id->sgls = NVL_SGLS_SUPPORTED | NVL_SGLS_OFFSETS | NVL_SGLS_TRANSPORT;
+	id->msdbd = 1;
+	if (!qp->subsystem->is_discovery)
+		describe_nvm_ctrlr(qp, id);
+}
+
+static void describe_limits(const struct nvl_subsystem_opts *opts, struct nvl_id_ctrlr_nvm *id)
+{
+	id->wzsl = opts->wzsl;
+	id->dmrl = opts->dmrsl ? DSM_RANGES_ADVISED : 0;
+	id->dmrsl = opts->dmrsl;
+	id->dmsl = (uint64_t)id->dmrl * opts->dmrsl;
+}
+
+static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
+{
+	const struct nvl_bdev *bdev = ns->bdev;
+	uint32_t blocks_per_physical = bdev->physical_block_size >> ns->block_shift;
+
+	id->nsze = id->ncap = id->nuse = nvl_load(bdev->blocks);
+	id->nvmcap[0] = id->nsze << ns->block_shift;
+	id->nmic = NVL_NMIC_SHARED;
+	id->dlfeat = bdev->unmapped_reads_zero ? NVL_DLFEAT_READS_ZERO | NVL_DLFEAT_ZEROES_DEALLOCATE : 0;
+	id->nsattr = bdev->read_only ? NVL_NSATTR_WRITE_PROTECTED : 0;
+	if (blocks_per_physical > 1) {
+		id->nsfeat = NVL_NSFEAT_PREFERRED_SIZES;
+		id->npwg = id->npwa = id->npdg = id->npda = id->nows = (uint16_t)(blocks_per_physical - 1);
+	}
+	memcpy(id->nguid, ns->nguid, sizeof(id->nguid));
+	memcpy(id->eui64, ns->opts.eui64, sizeof(id->eui64));
+	id->lbaf[0].block_shift = ns->block_shift;
+}
+
+static uint8_t *add_descriptor(uint8_t *at, enum nvl_ns_id_type type, const uint8_t *id, uint8_t length)
+{
+	if (nvl_all_zero(id, length))
+		return at;
+	*(struct nvl_ns_descriptor *)at = (struct nvl_ns_descriptor){ .type = type, .length = length };
+	return mempcpy(at + sizeof(struct nvl_ns_descriptor), id, length);
+}
+
+static void list_descriptors(const struct nvl_ns *ns, uint8_t *at)
+{
+	at = add_descriptor(at, NVL_NID_EUI64, ns->opts.eui64, sizeof(ns->opts.eui64));
+	at = add_descriptor(at, NVL_NID_NGUID, ns->nguid, sizeof(ns->nguid));
+	add_descriptor(at, NVL_NID_UUID, ns->uuid.bytes, sizeof(ns->uuid));
+}
+
+static uint16_t list_active(const struct nvl_subsystem *subsystem, uint32_t after, uint32_t *list)
+{
+	const uint32_t *end = list + NVL_IDENTIFY_SIZE / sizeof(*list);
+
+	if (after >= NVL_NSID_ALL - 1)
+		return NVL_SC_INVALID_NS;
+	for (uint32_t nsid = after + 1; nsid <= subsystem->opts.max_namespaces && list < end; nsid++)
+		if (nvl_ns_find(subsystem, nsid))
+			*list++ = nsid;
+	return NVL_SC_SUCCESS;
+}
+
+static uint16_t identify(const struct nvl_req *req, void *data)
+{
+	const struct nvl_subsystem *subsystem = req->qp->subsystem;
+	const struct nvl_ns *ns = nvl_ns_find(subsystem, req->cmd.nsid);
+	uint8_t cns = (uint8_t)req->cmd.cdw10, command_set = (uint8_t)(req->cmd.cdw11 >> 24);
+	/* An ID that is valid but not in use gives zeros. */
+	uint16_t nsid_status =
+		req->cmd.nsid - 1 < subsystem->opts.max_namespaces ? NVL_SC_SUCCESS : NVL_SC_INVALID_NS;
+
+	if ((subsystem->is_discovery && cns != NVL_CNS_CTRLR) || (cns >= NVL_CNS_SET_NS && command_set))
+		return NVL_SC_INVALID_FIELD;
+	switch (cns) {
+	case NVL_CNS_CTRLR:
+		describe_ctrlr(req->qp, data);
+		return NVL_SC_SUCCESS;
+	case NVL_CNS_SET_CTRLR:
+		describe_limits(&subsystem->opts, data);
+		return NVL_SC_SUCCESS;
+	case NVL_CNS_NS:
+		if (ns)
+			describe_ns(ns, data);
+		return nsid_status;
+	case NVL_CNS_SET_NS:
+		return nsid_status;
+	case NVL_CNS_DESCRIPTORS:
+		if (ns)
+			list_descriptors(ns, data);
+		return ns ? NVL_SC_SUCCESS : NVL_SC_INVALID_NS;
+	case NVL_CNS_ACTIVE_LIST:
+	case NVL_CNS_SET_ACTIVE_LIST:
+		return list_active(subsystem, req->cmd.nsid, data);
+	default:
+		return NVL_SC_INVALID_FIELD;
+	}
+}
+
+void nvl_run_identify(struct nvl_req *req)
+{
+	nvl_req_conclude(req, identify(req, req->data));
+}

@@ -1,0 +1,251 @@
+/* The NVM command set. A command's later steps run on the reactor that began it. */
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+#include "spec/identify.h"
+
+static struct nvl_req *req_of(struct nvl_bdev_io *io)
+{
+	return nvl_container_of(io, struct nvl_req, io);
+}
+
+static void finish(struct nvl_bdev_io *io)
+{
+	nvl_req_finish(req_of(io), io->status);
+}
+
+static void submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
+		   void (*done)(struct nvl_bdev_io *))
+{
+	req->io.op = op;
+	req->io.flags = flags;
+	req->io.done = done;
+	nvl_bdev_submit(req->ns->bdev->channel[req->reactor->index], &req->io);
+}
+
+/* Only the queue pair's own reactor may write the state, so later steps leave it alone. */
+static void start(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags, void (*done)(struct nvl_bdev_io *))
+{
+	req->state = NVL_REQ_RUNNING;
+	submit(req, op, flags, done);
+}
+
+static bool in_range(const struct nvl_ns *ns, uint64_t lba, uint64_t count)
+{
+	uint64_t blocks = nvl_load(ns->bdev->blocks);
+
+	return lba <= blocks && count <= blocks - lba;
+}
+
+static void set_range(struct nvl_req *req, uint64_t lba, uint64_t count)
+{
+	req->io.offset = lba << req->ns->block_shift;
+	req->io.len = count << req->ns->block_shift;
+}
+
+static void set_command_range(struct nvl_req *req)
+{
+	set_range(req, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U);
+}
+
+static uint16_t check_range(struct nvl_req *req)
+{
+	set_command_range(req);
+	return in_range(req->ns, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U) ? NVL_SC_SUCCESS
+										   : NVL_SC_LBA_OUT_OF_RANGE;
+}
+
+static uint16_t check_transfer(struct nvl_req *req)
+{
+	uint16_t status = check_range(req);
+
+	if (likely(status || req->io.len == req->len))
+		return status;
+	return req->io.len > req->qp->transport->opts.max_io_size ? NVL_SC_INVALID_FIELD : NVL_SC_SGL_LENGTH;
+}
+
+static uint8_t durability(const struct nvl_req *req)
+{
+	return req->ns->bdev->has_cache && (req->cmd.rw.control & NVL_RW_FUA ||
+					    !nvl_load(req->qp->ctrlr->features.write_cache))
+		       ? NVL_BDEV_FUA
+		       : 0;
+}
+
+static void compare(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = req_of(io);
+	bool differs = !io->status && memcmp(io->data, req->data, req->len) != 0;
+
+	nvl_req_finish(req, differs ? NVL_SC_COMPARE_FAILURE | NVL_SC_DNR : io->status);
+}
+
+static void read_after_flush(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = req_of(io);
+
+	set_command_range(req);
+	if (io->status)
+		finish(io);
+	else
+		submit(req, NVL_BDEV_READ, 0, req->spare ? compare : finish);
+}
+
+/* FUA on a read means that cached data goes to the media first. */
+static void start_read(struct nvl_req *req, uint8_t *to, void (*done)(struct nvl_bdev_io *))
+{
+	req->io.data = to;
+	if (likely(!(req->cmd.rw.control & NVL_RW_FUA) || !req->ns->bdev->has_cache)) {
+		start(req, NVL_BDEV_READ, 0, done);
+		return;
+	}
+	set_range(req, 0, 0);
+	start(req, NVL_BDEV_FLUSH, 0, read_after_flush);
+}
+
+static void run_read(struct nvl_req *req)
+{
+	start_read(req, req->data, finish);
+}
+
+static void run_compare(struct nvl_req *req)
+{
+	req->spare = nvl_buf_get(&req->reactor->pool, req->len);
+	if (req->spare)
+		start_read(req, req->spare->data, compare);
+	else
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+}
+
+static void run_write(struct nvl_req *req)
+{
+	if (unlikely((uintptr_t)req->data & (req->ns->bdev->alignment - 1)) && !nvl_req_own_buffer(req)) {
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+		return;
+	}
+	req->io.data = req->data;
+	start(req, NVL_BDEV_WRITE, durability(req), finish);
+}
+
+static void run_write_zeroes(struct nvl_req *req)
+{
+	start(req, NVL_BDEV_ZERO,
+	      durability(req) | (req->cmd.rw.control & NVL_RW_DEALLOCATE ? NVL_BDEV_DEALLOCATE : 0), finish);
+}
+
+/* Tries every namespace, and reports the first failure. `step` is the last one tried. */
+static void flush_next(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = req_of(io);
+	const struct nvl_subsystem *subsystem = req->qp->subsystem;
+
+	if (!req->cqe.result)
+		req->cqe.result = io->status;
+	while (req->step < subsystem->opts.max_namespaces) {
+		req->ns = nvl_ns_find(subsystem, ++req->step);
+		if (req->ns && req->ns->bdev->has_cache) {
+			submit(req, NVL_BDEV_FLUSH, 0, flush_next);
+			return;
+		}
+	}
+	io->status = (uint16_t)req->cqe.result;
+	req->cqe.result = 0;
+	finish(io);
+}
+
+void nvl_run_flush_all(struct nvl_req *req)
+{
+	req->state = NVL_REQ_RUNNING;
+	req->io = (struct nvl_bdev_io){ .status = NVL_SC_SUCCESS };
+	flush_next(&req->io);
+}
+
+static void run_flush(struct nvl_req *req)
+{
+	if (!req->ns) {
+		nvl_run_flush_all(req);
+	} else if (req->ns->bdev->has_cache) {
+		set_range(req, 0, 0);
+		start(req, NVL_BDEV_FLUSH, 0, finish);
+	} else {
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+	}
+}
+
+static uint32_t range_count(const struct nvl_req *req)
+{
+	return (req->cmd.cdw10 & (NVL_DSM_MAX_RANGES - 1)) + 1;
+}
+
+static struct nvl_dsm_range range_at(const struct nvl_req *req, uint32_t index)
+{
+	struct nvl_dsm_range range;
+
+	memcpy(&range, req->data + index * sizeof(range), sizeof(range));
+	return range;
+}
+
+/* Linux always sends room for 256 ranges. */
+static uint16_t check_dsm(struct nvl_req *req)
+{
+	return req->len < range_count(req) * sizeof(struct nvl_dsm_range) ? NVL_SC_SGL_LENGTH
+									  : NVL_SC_SUCCESS;
+}
+
+static void unmap_next(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = req_of(io);
+
+	while (!io->status && req->step < range_count(req)) {
+		struct nvl_dsm_range range = range_at(req, req->step++);
+
+		if (range.blocks) {
+			set_range(req, range.lba, range.blocks);
+			submit(req, NVL_BDEV_UNMAP, 0, unmap_next);
+			return;
+		}
+	}
+	finish(io);
+}
+
+static void run_dsm(struct nvl_req *req)
+{
+	for (uint32_t i = 0; i < range_count(req); i++) {
+		if (!in_range(req->ns, range_at(req, i).lba, range_at(req, i).blocks)) {
+			nvl_req_refuse(req, NVL_SC_LBA_OUT_OF_RANGE);
+			return;
+		}
+	}
+	if (!(req->cmd.cdw11 & NVL_DSM_DEALLOCATE)) { /* the other attributes are hints */
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+		return;
+	}
+	req->state = NVL_REQ_RUNNING;
+	req->io.status = NVL_SC_SUCCESS;
+	unmap_next(&req->io);
+}
+
+const struct nvl_command nvl_io_commands[NVL_OPCODES] = {
+	[NVL_OPC_FLUSH] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_OR_ALL_NS, .run = run_flush },
+	[NVL_OPC_WRITE] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST | NVL_CMD_CHANGES_BLOCKS,
+			    .check = check_transfer,
+			    .run = run_write },
+	[NVL_OPC_READ] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_TO_HOST | NVL_CMD_MAY_BORROW,
+			   .check = check_transfer,
+			   .run = run_read },
+	[NVL_OPC_COMPARE] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST,
+			      .oncs = NVL_ONCS_COMPARE,
+			      .mask = NVL_MASK_COMPARE,
+			      .check = check_transfer,
+			      .run = run_compare },
+	[NVL_OPC_WRITE_ZEROES] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_CHANGES_BLOCKS,
+				   .oncs = NVL_ONCS_WRITE_ZEROES,
+				   .mask = NVL_MASK_WRITE_ZEROES,
+				   .check = check_range,
+				   .run = run_write_zeroes },
+	[NVL_OPC_DSM] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST | NVL_CMD_CHANGES_BLOCKS,
+			  .oncs = NVL_ONCS_DSM,
+			  .mask = NVL_MASK_DSM,
+			  .check = check_dsm,
+			  .run = run_dsm },
+};

@@ -1,0 +1,168 @@
+/* Get Log Page. Each log is built whole, under the nvmf lock, and only the part asked for is kept. */
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+#include "util/text.h"
+
+#define HEALTH_UNIT (UINT64_C(1000) * 512)
+#define HOUR (3600 * SEC)
+
+void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len)
+{
+	uint64_t start = NVL_MAX(window->size, window->offset);
+	uint64_t end = NVL_MIN(window->size + len, window->offset + window->len);
+
+	if (start < end && part)
+		memcpy(window->data + (start - window->offset),
+		       (const uint8_t *)part + (start - window->size), end - start);
+	window->size += len;
+}
+
+static void build_errors(const struct nvl_ctrlr *ctrlr, struct nvl_log_window *window)
+{
+	for (uint64_t age = 0; age < NVL_ERROR_LOG_ENTRIES; age++)
+		nvl_log_append(window, &ctrlr->errors[(ctrlr->error_count - age) % NVL_ERROR_LOG_ENTRIES],
+			       sizeof(ctrlr->errors[0]));
+}
+
+/* There is no sensor, so the temperature is 0. */
+static uint16_t build_health(const struct nvl_req *req, struct nvl_log_window *window)
+{
+	const struct nvl_subsystem *subsystem = req->qp->subsystem;
+	bool all = !req->cmd.nsid || req->cmd.nsid == NVL_NSID_ALL;
+	struct nvl_usage usage = all ? subsystem->past_usage : (struct nvl_usage){ 0 };
+
+	if (!all && !nvl_ns_find(subsystem, req->cmd.nsid))
+		return NVL_SC_INVALID_NS;
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+		if (ns && (all || nsid == req->cmd.nsid))
+			nvl_ns_add_usage(ns, &usage);
+	}
+
+	struct nvl_health_page page = {
+		.spare = 100,
+		.units_read = { (usage.bytes_read + HEALTH_UNIT - 1) / HEALTH_UNIT },
+		.units_written = { (usage.bytes_written + HEALTH_UNIT - 1) / HEALTH_UNIT },
+		.reads = { usage.reads },
+		.writes = { usage.writes },
+		.power_on_hours = { (req->reactor->now - subsystem->nvmf->started_at) / HOUR },
+		.media_errors = { usage.media_errors },
+		.error_entries = { req->qp->ctrlr->error_count },
+	};
+
+	nvl_log_append(window, &page, sizeof(page));
+	return NVL_SC_SUCCESS;
+}
+
+static void build_firmware(struct nvl_log_window *window)
+{
+	struct nvl_firmware_page page = { .active_slot = 1 };
+
+	nvl_text_pad(page.revision[0], sizeof(page.revision[0]), NVL_VERSION);
+	nvl_log_append(window, &page, sizeof(page));
+}
+
+static void build_changed(const struct nvl_ctrlr *ctrlr, struct nvl_log_window *window)
+{
+	if (ctrlr->changed_count > NVL_CHANGED_NS_MAX)
+		nvl_log_append(window, &(uint32_t){ NVL_NSID_ALL }, sizeof(uint32_t));
+	else
+		nvl_log_append(window, ctrlr->changed, ctrlr->changed_count * sizeof(uint32_t));
+	nvl_log_append(window, NULL, sizeof(ctrlr->changed) - window->size);
+}
+
+static uint32_t effects_of(const struct nvl_command *command, const struct nvl_qpair *qp)
+{
+	if (!nvl_command_is_offered(command, qp))
+		return 0;
+	return NVL_EFFECT_SUPPORTED |
+	       (command->flags & NVL_CMD_CHANGES_BLOCKS ? NVL_EFFECT_CHANGES_BLOCKS : 0);
+}
+
+static void build_effects(const struct nvl_qpair *qp, struct nvl_log_window *window)
+{
+	struct nvl_effects_page page = { 0 };
+
+	for (unsigned opcode = 0; opcode < NVL_OPCODES; opcode++) {
+		page.admin[opcode] = effects_of(&nvl_admin_commands[opcode], qp);
+		page.io[opcode] = effects_of(&nvl_io_commands[opcode], qp);
+	}
+	nvl_log_append(window, &page, sizeof(page));
+}
+
+static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
+{
+	if (req->qp->subsystem->is_discovery != (req->cmd.log.id == NVL_PAGE_DISCOVERY))
+		return NVL_SC_INVALID_LOG;
+	switch (req->cmd.log.id) {
+	case NVL_PAGE_ERRORS:
+		build_errors(req->qp->ctrlr, window);
+		break;
+	case NVL_PAGE_HEALTH:
+		return build_health(req, window);
+	case NVL_PAGE_FIRMWARE:
+		build_firmware(window);
+		break;
+	case NVL_PAGE_CHANGED_NS:
+		build_changed(req->qp->ctrlr, window);
+		break;
+	case NVL_PAGE_EFFECTS:
+		build_effects(req->qp, window);
+		break;
+	case NVL_PAGE_DISCOVERY:
+		nvl_build_discovery_log(req->qp, window);
+		break;
+	default:
+		return NVL_SC_INVALID_LOG;
+	}
+	return NVL_SC_SUCCESS;
+}
+
+/* A change that came while the notice was masked is in the list just read. The discovery log is read in
+ * pieces, so there it stays pending unless this piece has the generation counter. */
+static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
+{
+	uint32_t event = 0;
+
+	if (cmd->log.id == NVL_PAGE_CHANGED_NS) {
+		event = NVL_EVENT_NS_CHANGED;
+		ctrlr->changed_count = 0;
+	} else if (cmd->log.id == NVL_PAGE_DISCOVERY) {
+		event = NVL_EVENT_DISCOVERY;
+	}
+	ctrlr->events_masked &= ~event;
+	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.offset)
+		ctrlr->events_pending &= ~event;
+}
+
+void nvl_run_get_log(struct nvl_req *req)
+{
+	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
+	uint64_t dwords = ((uint64_t)req->cmd.log.dwords_high << 16 | req->cmd.log.dwords_low) + 1;
+	struct nvl_log_window window = { .data = req->data,
+					 .offset = req->cmd.log.offset,
+					 .len = dwords * 4 };
+
+	if (window.offset % 4 || window.offset > INT64_MAX ||
+	    window.len > req->qp->transport->opts.max_io_size) {
+		nvl_req_refuse(req, NVL_SC_INVALID_FIELD);
+		return;
+	}
+	if (window.len > req->len) {
+		nvl_req_refuse(req, NVL_SC_SGL_LENGTH);
+		return;
+	}
+	nvl_ctrlr_lock(ctrlr);
+
+	uint16_t status = build(req, &window);
+
+	if (!status && window.offset > window.size)
+		status = NVL_SC_INVALID_FIELD;
+	if (!status && !(req->cmd.log.flags & NVL_LOG_RETAIN_EVENT))
+		acknowledge(ctrlr, &req->cmd);
+	nvl_ctrlr_unlock(ctrlr);
+	nvl_req_conclude(req, status);
+	nvl_ctrlr_report_events(ctrlr);
+}

@@ -1,0 +1,64 @@
+#include "nvmf/qpair.h"
+
+#include "util/clock.h"
+
+#include <stdlib.h>
+
+const char *const nvl_adrfam_names[] = { "", "IPv4", "IPv6", NULL };
+
+struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
+{
+	static const struct nvl_subsystem_opts discovery = {
+		.nqn = NVL_DISCOVERY_NQN,
+		.serial_number = "00000000000000000000",
+		.model_number = "nvlane discovery",
+		.min_cntlid = 1,
+		.max_cntlid = NVL_CNTLID_MAX,
+		.allow_any_host = true,
+	};
+	struct nvl_nvmf *nvmf = nvl_alloc_lines(sizeof(*nvmf));
+
+	if (!nvmf)
+		return NULL;
+	nvmf->reactors = reactors;
+	nvmf->started_at = nvl_clock_now();
+	pthread_mutex_init(&nvmf->lock, NULL);
+	nvl_list_init(&nvmf->subsystems);
+	for (unsigned i = 0; i < NVL_NQN_BUCKETS; i++)
+		nvl_list_init(&nvmf->buckets[i]);
+	for (unsigned i = 0; i < reactors->count; i++)
+		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
+	if (nvl_subsystem_create(nvmf, &discovery, NULL)) {
+		free(nvmf);
+		return NULL;
+	}
+	return nvmf;
+}
+
+void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
+{
+	nvl_reactors_sync(nvmf->reactors);
+	nvl_subsystem_free(nvmf->discovery);
+	free(nvmf);
+}
+
+static void finish_qpairs(struct nvl_reactor *reactor, void *arg)
+{
+	struct nvl_poll_group *group = &((struct nvl_nvmf *)arg)->groups[reactor->index];
+
+	group->stopping = true;
+	nvl_list_for_each(qp, &group->qpairs, struct nvl_qpair, link)
+		nvl_qpair_finish(qp);
+}
+
+static void close_qpairs(struct nvl_reactor *reactor, void *arg)
+{
+	nvl_list_for_each(qp, &((struct nvl_nvmf *)arg)->groups[reactor->index].qpairs, struct nvl_qpair,
+			  link)
+		nvl_qpair_close(qp);
+}
+
+void nvl_nvmf_stop(struct nvl_nvmf *nvmf, bool now)
+{
+	nvl_reactors_call(nvmf->reactors, now ? close_qpairs : finish_qpairs, nvmf);
+}

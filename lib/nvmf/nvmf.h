@@ -1,0 +1,156 @@
+/* The NVMe side of the target: subsystems, their namespaces, hosts and listeners.
+ *
+ * Only the control thread changes these. One lock guards the lists and the controllers; it is never held
+ * across anything slow, and no I/O takes it. I/O reads only a subsystem's table of namespaces, whose entries
+ * are immutable and are freed after every reactor has been between two turns. */
+#pragma once
+
+#include "bdev/bdev.h"
+#include "nvmf/transport.h"
+
+#define NVL_SERIAL_MAX 20
+#define NVL_MODEL_MAX 40
+#define NVL_NAMESPACES_MAX 16384U
+#define NVL_HOSTS_MAX 16384U
+#define NVL_LISTENERS_MAX 256U
+#define NVL_NQN_BUCKETS 1024U
+
+/* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
+enum { NVL_MATCH_TRANSPORT = 1 << 0, NVL_MATCH_ADDRESS = 1 << 1, NVL_MATCH_SERVICE = 1 << 2 };
+
+struct nvl_ns_opts {
+	char bdev_name[NVL_BDEV_NAME_SIZE];
+	uint32_t nsid;
+	struct nvl_uuid uuid;
+	uint8_t nguid[16], eui64[8];
+};
+
+struct nvl_ns {
+	struct nvl_bdev *bdev;
+	uint32_t serial; /* tells it from an earlier namespace with the same ID */
+	uint8_t block_shift;
+	struct nvl_uuid uuid;
+	uint8_t nguid[16];
+	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
+	struct nvl_bdev_stats stats_at_start;
+	struct nvl_list link; /* while it drains */
+};
+
+struct nvl_host {
+	struct nvl_list link;
+	char nqn[NVL_NQN_SIZE];
+};
+
+struct nvl_listener {
+	struct nvl_list link;
+	struct nvl_port port;
+};
+
+/* What the health log counts. */
+struct nvl_usage {
+	uint64_t reads, writes, bytes_read, bytes_written, media_errors;
+};
+
+struct nvl_subsystem_opts {
+	char nqn[NVL_NQN_SIZE], serial_number[NVL_SERIAL_MAX + 1], model_number[NVL_MODEL_MAX + 1];
+	uint32_t max_namespaces, dmrsl;
+	uint16_t min_cntlid, max_cntlid;
+	uint8_t wzsl;
+	bool allow_any_host;
+};
+
+struct nvl_subsystem {
+	struct nvl_nvmf *nvmf;
+	struct nvl_subsystem_opts opts;
+	bool is_discovery;
+	struct nvl_ns **namespaces; /* entry N - 1 is namespace N, or NULL */
+	struct nvl_list draining;   /* namespaces that hosts no longer see; the control thread's */
+	unsigned orphan_count;	    /* I/O reads it without the lock */
+
+	struct nvl_list link, bucket_link, hosts, listeners, ctrlrs;
+	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
+	unsigned host_count, listener_count;
+	uint16_t last_cntlid;
+	bool cntlids_wrapped;
+	struct nvl_usage past_usage; /* of namespaces that have been removed */
+};
+
+/* One reactor's queue pairs. Other threads may read the counters. */
+struct nvl_poll_group {
+	struct nvl_reactor *reactor;
+	struct nvl_list qpairs;
+	struct nvl_list starved; /* queue pairs with a request that waits for buffer space */
+	struct nvl_task feed;
+	bool stopping;
+	unsigned connections, admin_qpairs, io_qpairs;
+	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;
+} NVL_OWN_LINE;
+
+struct nvl_nvmf {
+	struct nvl_reactors *reactors;
+	unsigned discovery_filter;
+	uint16_t retry_delays[3];
+	uint64_t started_at;
+	uint32_t last_ns_serial;
+
+	pthread_mutex_t lock NVL_OWN_LINE;
+	struct nvl_subsystem *discovery;
+	struct nvl_list subsystems; /* in the order of their creation, discovery first */
+	struct nvl_list buckets[NVL_NQN_BUCKETS];
+	unsigned subsystem_count;
+	uint64_t generation; /* of the discovery log */
+
+	struct nvl_poll_group groups[NVL_MAX_REACTORS];
+};
+
+struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors);
+
+/* No queue pair or subsystem may be left. */
+void nvl_nvmf_destroy(struct nvl_nvmf *nvmf);
+
+/* Asks every queue pair to finish its commands and close; or, if `now`, to close. */
+void nvl_nvmf_stop(struct nvl_nvmf *nvmf, bool now);
+
+int nvl_nqn_check(const char *parameter, const char *nqn, struct nvl_error *err);
+
+/* The control thread may call these four as they are; others hold the lock. */
+struct nvl_subsystem *nvl_subsystem_find(struct nvl_nvmf *nvmf, const char *nqn);
+bool nvl_subsystem_allows(struct nvl_subsystem *subsystem, const char *hostnqn);
+struct nvl_listener *nvl_subsystem_find_listener(struct nvl_subsystem *subsystem, uint32_t port_id);
+struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn);
+
+int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err);
+
+/* Hosts can no longer find it, and its connections close. Free it when it has no controller or namespace. */
+void nvl_subsystem_hide(struct nvl_subsystem *subsystem);
+void nvl_subsystem_free(struct nvl_subsystem *subsystem);
+
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err);
+void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host);
+void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow);
+int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
+			       struct nvl_error *err);
+void nvl_subsystem_remove_listener(struct nvl_subsystem *subsystem, struct nvl_listener *listener);
+
+/* Close the queue pairs of a host, or of a port. NULL and 0 match any. */
+void nvl_subsystem_disconnect(struct nvl_subsystem *subsystem, const char *hostnqn, uint32_t port_id);
+
+/* Whether a closed controller of this host (NULL for any) still has I/O on a disk, or is not closed yet. */
+bool nvl_subsystem_is_closing(struct nvl_subsystem *subsystem, const char *hostnqn);
+
+int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
+	       uint32_t *nsid, struct nvl_error *err);
+
+/* Moves it to the `draining` list. Free it after a reactor sync, once its bdev has nothing in flight. */
+void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
+void nvl_ns_free(struct nvl_ns *ns);
+struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t nsid);
+
+/* Tells the hosts that a namespace has come, gone or changed its size. */
+void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid);
+void nvl_ns_add_usage(const struct nvl_ns *ns, struct nvl_usage *sum);
+
+static inline struct nvl_ns *nvl_ns_find(const struct nvl_subsystem *subsystem, uint32_t nsid)
+{
+	return nsid - 1 < subsystem->opts.max_namespaces ? nvl_load(subsystem->namespaces[nsid - 1]) : NULL;
+}

@@ -1,0 +1,157 @@
+/* A queue pair and its requests. Both belong to one reactor at a time.
+ *
+ * Other threads reach a queue pair only through its controller, under the nvmf lock, by signalling it.
+ * Closing only marks; it is freed in one place, once no request or signal holds it. */
+#pragma once
+
+#include "nvmf/nvmf.h"
+
+enum nvl_req_state {
+	NVL_REQ_FREE,
+	NVL_REQ_RECEIVING, /* the transport is getting its capsule or its data */
+	NVL_REQ_STARVED,   /* waits for buffer space */
+	NVL_REQ_DELAYED,   /* is tried again shortly */
+	NVL_REQ_HELD,	   /* its controller keeps it: an event request, or an Abort */
+	NVL_REQ_RUNNING,   /* a disk has it; the only state that cannot be cancelled */
+	NVL_REQ_REPLYING,
+};
+
+struct nvl_req {
+	struct nvl_sqe cmd;
+	struct nvl_cqe cqe;
+	struct nvl_list link; /* on whichever one list it waits in */
+	struct nvl_qpair *qp;
+	struct nvl_reactor *reactor; /* where it runs; its queue pair may move on meanwhile */
+	struct nvl_ns *ns;	     /* valid for one turn, and while it is running */
+	uint8_t *data;
+	struct nvl_buf *buf;   /* holds `data`, unless that is on loan */
+	struct nvl_buf *spare; /* what Compare reads */
+	uint32_t len;	       /* of the data, as the host's SGL gives it */
+	uint32_t charge, ns_serial, step;
+	uint8_t state, account;
+	bool to_host;
+	bool borrows; /* its data is borrowed from the disk at the moment of sending */
+	bool no_borrowing, is_orphan, is_internal;
+	struct nvl_bdev_io io;
+};
+
+enum nvl_signal {
+	NVL_SIGNAL_CLOSE = 1 << 0,
+	NVL_SIGNAL_EVENT = 1 << 1,
+	NVL_SIGNAL_ABORT = 1 << 2,
+};
+
+struct nvl_qpair {
+	const struct nvl_transport_ops *ops;
+	struct nvl_transport *transport;
+	struct nvl_poll_group *group;
+	struct nvl_reactor *owner; /* NULL while it moves */
+	struct nvl_subsystem *subsystem;
+	struct nvl_ctrlr *ctrlr;
+	const struct nvl_command *io_commands; /* NULL unless it is a connected I/O queue */
+	uint16_t qid, sq_head, sq_last;
+	bool flow_control;
+	bool finishing, closing, closed;
+	uint32_t host_hash;
+
+	struct nvl_list free_slots;
+	char *slots;
+	uint32_t slot_count, slots_made, slots_busy;
+	uint32_t slots_held, charged_reqs;
+	struct nvl_list starved, delayed, starved_link;
+	struct nvl_timer retry, expiry;
+	uint64_t expires_at; /* for its Connect, and then for Keep Alive; 0 for never */
+	uint64_t qid_wait_ends;
+
+	struct nvl_list link, ctrlr_link;
+	struct nvl_task teardown;
+	struct nvl_port port;
+	struct nvl_address local, peer;
+	char name[80]; /* the peer, for the log */
+
+	unsigned signals NVL_OWN_LINE;
+	struct nvl_reactor *destination; /* its reactor, or the one that it is moving to */
+	struct nvl_msg signal_msg;
+};
+
+/* For transports. */
+
+/* On any thread. Fill in `local`, `peer` and `name`, and then launch it: `arrive` follows on that reactor. */
+bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port);
+void nvl_qpair_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor);
+
+/* Hands it to another reactor, with its commands in whatever state they are. The transport must have left the
+ * old reactor, and must not touch the queue pair after a true result. */
+bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to);
+
+void nvl_qpair_close(struct nvl_qpair *qp);
+
+/* Takes no new command, and closes after those that it has. */
+void nvl_qpair_finish(struct nvl_qpair *qp);
+
+static inline struct nvl_pool *nvl_qpair_pool(const struct nvl_qpair *qp)
+{
+	return &qp->group->reactor->pool;
+}
+
+static inline struct nvl_req *nvl_qpair_slot(const struct nvl_qpair *qp, uint32_t index)
+{
+	return (struct nvl_req *)(qp->slots + index * qp->ops->req_size);
+}
+
+/* Takes a slot for a new command. NULL if the host has overrun the queue. */
+struct nvl_req *nvl_req_begin(struct nvl_qpair *qp, const void *sqe);
+
+/* Takes the command as far as it can go. Call it when the capsule is whole, with `len` set, and `data` too if
+ * that came along; and again when fetched data has arrived. */
+void nvl_req_advance(struct nvl_req *req);
+
+/* The one way that a request ends. */
+void nvl_req_complete(struct nvl_req *req, uint16_t status);
+void nvl_req_release(struct nvl_req *req);
+
+/* Gives it a buffer of its own for `len` bytes. If it has data, that is copied there. */
+bool nvl_req_own_buffer(struct nvl_req *req);
+
+/* For a request that `borrows`. On failure, take it off the send queue and call nvl_req_advance. */
+bool nvl_req_borrow(struct nvl_req *req);
+
+enum nvl_loan_outcome { NVL_LOAN_UNUSED, NVL_LOAN_PARTLY_SENT, NVL_LOAN_SENT };
+
+/* Ends the loan, in the turn that it began. Partly sent data is copied; false if there is no memory for that.
+ */
+bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome);
+
+/* For the rest of lib/nvmf. */
+
+void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *reactor);
+
+/* With the nvmf lock held. */
+void nvl_qpair_signal(struct nvl_qpair *qp, enum nvl_signal signal);
+void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time);
+void nvl_qpair_count(struct nvl_qpair *qp, int sign);
+
+/* Called as a closing or finishing queue pair's requests end. */
+void nvl_qpair_wind_down(struct nvl_qpair *qp);
+
+struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp);
+
+/* Ends a request that has been on a disk, on whichever reactor now has its queue pair. */
+void nvl_req_finish(struct nvl_req *req, uint16_t status);
+
+/* Waiting, in waiting.c. */
+bool nvl_req_charge(struct nvl_req *req);
+void nvl_req_refund(struct nvl_req *req);
+void nvl_req_delay(struct nvl_req *req);
+void nvl_req_hold(struct nvl_req *req);
+void nvl_poll_group_feed(struct nvl_task *task);
+void nvl_qpair_retry(struct nvl_timer *timer);
+void nvl_qpair_resume_waiting(struct nvl_qpair *qp);
+
+/* Completes a request that no disk or transport has yet. False if it is past that. */
+bool nvl_req_cancel(struct nvl_req *req, uint16_t status);
+
+/* Writes that outlive their queue, in orphans.c. */
+void nvl_req_orphan(struct nvl_req *req);
+void nvl_req_forget_orphan(struct nvl_req *req);
+bool nvl_req_overlaps_orphan(struct nvl_req *req);

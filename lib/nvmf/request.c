@@ -1,0 +1,287 @@
+/* A command's way from its capsule to its completion. */
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+
+/* Smaller transfers need no charge: the queue's depth bounds them. */
+#define UNCHARGED_MAX (8 * KIB)
+
+struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
+{
+	struct nvl_list *link = qp->free_slots.prev; /* the one last used is the likeliest to be cached */
+	struct nvl_req *req = nvl_container_of(link, struct nvl_req, link);
+
+	if (likely(link != &qp->free_slots)) {
+		nvl_list_remove(link);
+	} else if (qp->slots_made < qp->slot_count) {
+		req = nvl_qpair_slot(qp, qp->slots_made++);
+		memset(req, 0, qp->ops->req_size);
+		req->qp = qp;
+	} else {
+		return NULL;
+	}
+	qp->slots_busy++;
+	req->state = NVL_REQ_RECEIVING;
+	req->cqe.result = 0;
+	req->data = NULL;
+	req->len = req->ns_serial = req->step = 0;
+	req->to_host = req->borrows = req->no_borrowing = req->is_internal = false;
+	return req;
+}
+
+struct nvl_req *nvl_req_begin(struct nvl_qpair *qp, const void *sqe)
+{
+	struct nvl_req *req = nvl_req_take_slot(qp);
+
+	if (likely(req))
+		memcpy(&req->cmd, sqe, sizeof(req->cmd));
+	qp->sq_head = qp->sq_head == qp->sq_last ? 0 : qp->sq_head + 1;
+	return req;
+}
+
+static void drop_buffer(struct nvl_pool *pool, struct nvl_buf **buf)
+{
+	if (*buf) {
+		nvl_buf_put(pool, *buf);
+		*buf = NULL;
+	}
+}
+
+void nvl_req_release(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	drop_buffer(nvl_qpair_pool(qp), &req->buf);
+	if (req->charge)
+		nvl_req_refund(req);
+	nvl_count(qp->group->completed, qp->qid && req->cmd.opcode != NVL_OPC_FABRICS);
+	req->state = NVL_REQ_FREE;
+	nvl_list_append(&qp->free_slots, &req->link);
+	qp->slots_busy--;
+	if (unlikely(qp->closing || qp->finishing))
+		nvl_qpair_wind_down(qp);
+}
+
+bool nvl_req_own_buffer(struct nvl_req *req)
+{
+	struct nvl_pool *pool = nvl_qpair_pool(req->qp);
+	struct nvl_buf *buf = nvl_buf_get(pool, req->len);
+
+	if (unlikely(!buf))
+		return false;
+	if (req->data)
+		memcpy(buf->data, req->data, req->len);
+	drop_buffer(pool, &req->buf);
+	req->buf = buf;
+	req->data = buf->data;
+	return true;
+}
+
+static NVL_COLD uint16_t note_failure(struct nvl_req *req, uint16_t status)
+{
+	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
+
+	req->to_host = req->borrows = false;
+	if (!ctrlr || req->qp->closing)
+		return status;
+	if (!(status & NVL_SC_DNR) && nvl_load(ctrlr->features.retry_delays) &&
+	    ctrlr->subsystem->nvmf->retry_delays[0])
+		status |= NVL_SC_RETRY_DELAY_1;
+	nvl_ctrlr_log_error(ctrlr, req, status);
+	return status;
+}
+
+void nvl_req_complete(struct nvl_req *req, uint16_t status)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	if (unlikely(status))
+		status = note_failure(req, status);
+	if (!req->to_host)
+		drop_buffer(nvl_qpair_pool(qp), &req->buf);
+	if (unlikely(qp->closing || req->is_internal)) {
+		if (req->is_orphan)
+			nvl_req_forget_orphan(req);
+		if (!qp->closing)
+			nvl_ctrlr_flushed(qp->ctrlr, status);
+		nvl_req_release(req);
+		return;
+	}
+	req->cqe.sq_head = qp->flow_control ? qp->sq_head : NVL_SQ_HEAD_UNUSED;
+	req->cqe.sqid = qp->qid;
+	req->cqe.cid = req->cmd.cid;
+	req->cqe.status = (uint16_t)(status << 1);
+	req->state = NVL_REQ_REPLYING;
+	qp->ops->reply(req);
+}
+
+static void complete_at_owner(struct nvl_msg *msg)
+{
+	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, io.msg);
+
+	if (likely(nvl_load(req->qp->owner) == req->reactor)) {
+		nvl_req_complete(req, req->io.status);
+		return;
+	}
+	req->reactor = nvl_load(req->qp->destination);
+	nvl_post(req->reactor, msg, complete_at_owner);
+}
+
+void nvl_req_finish(struct nvl_req *req, uint16_t status)
+{
+	/* A write's data may be part of a receive buffer, which only this reactor may touch. */
+	if (!req->to_host) {
+		drop_buffer(&req->reactor->pool, &req->buf);
+		drop_buffer(&req->reactor->pool, &req->spare);
+	}
+	req->io.status = status;
+	complete_at_owner(&req->io.msg);
+}
+
+/* Everything but I/O. Returns NULL with `*status` set if the command cannot run here or now. */
+static NVL_COLD const struct nvl_command *look_up_other(const struct nvl_req *req, uint16_t *status)
+{
+	const struct nvl_qpair *qp = req->qp;
+
+	*status = NVL_SC_SEQUENCE_ERROR;
+	if (req->cmd.opcode != NVL_OPC_FABRICS) {
+		if (!qp->ctrlr || !nvl_ctrlr_is_enabled(qp->ctrlr))
+			return NULL;
+		*status = NVL_SC_INVALID_OPCODE;
+		return nvl_command_is_offered(&nvl_admin_commands[req->cmd.opcode], qp)
+			       ? &nvl_admin_commands[req->cmd.opcode]
+			       : NULL;
+	}
+	if (req->cmd.fctype == NVL_FC_CONNECT)
+		return qp->ctrlr ? NULL : &nvl_fabrics_commands[NVL_FC_CONNECT];
+	if (!qp->ctrlr)
+		return NULL;
+	*status = NVL_SC_INVALID_OPCODE;
+	if (qp->qid || req->cmd.fctype >= NVL_FABRICS_TYPES || !nvl_fabrics_commands[req->cmd.fctype].run)
+		return NULL;
+	return &nvl_fabrics_commands[req->cmd.fctype];
+}
+
+static const struct nvl_command *look_up(const struct nvl_req *req, uint16_t *status)
+{
+	const struct nvl_qpair *qp = req->qp;
+
+	if (unlikely(!qp->io_commands || req->cmd.opcode == NVL_OPC_FABRICS))
+		return look_up_other(req, status);
+
+	const struct nvl_command *command = &qp->io_commands[req->cmd.opcode];
+
+	*status = NVL_SC_INVALID_OPCODE;
+	return likely(nvl_command_is_offered(command, qp)) ? command : NULL;
+}
+
+/* A request that has waited must find the namespace that it was sent to, not a later one with that ID. */
+static bool find_namespace(struct nvl_req *req)
+{
+	req->ns = nvl_ns_find(req->qp->subsystem, req->cmd.nsid);
+	if (unlikely(!req->ns || (req->ns_serial && req->ns_serial != req->ns->serial)))
+		return false;
+	req->ns_serial = req->ns->serial;
+	return true;
+}
+
+static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
+{
+	if (unlikely(req->cmd.flags & NVL_SQE_FUSED))
+		return NVL_SC_INVALID_FIELD;
+	if (unlikely(req->data && !(command->flags & NVL_CMD_FROM_HOST)))
+		return NVL_SC_SGL_TYPE;
+	if (!(command->flags & (NVL_CMD_TO_HOST | NVL_CMD_FROM_HOST)))
+		req->len = 0;
+	if (unlikely(req->len > req->qp->transport->opts.max_io_size))
+		return NVL_SC_INVALID_FIELD;
+	if (command->flags & NVL_CMD_NEEDS_NS && unlikely(!find_namespace(req)))
+		return command->flags & NVL_CMD_OR_ALL_NS && req->cmd.nsid == NVL_NSID_ALL
+			       ? NVL_SC_SUCCESS
+			       : NVL_SC_INVALID_NS;
+	if (command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(req->ns->bdev->read_only))
+		return NVL_SC_WRITE_PROTECTED;
+	return command->check ? command->check(req) : NVL_SC_SUCCESS;
+}
+
+/* False if the request has been parked, handed to the transport or completed. */
+static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
+{
+	if (command->flags & NVL_CMD_MAY_BORROW && req->ns->bdev->driver->lend &&
+	    likely(!req->no_borrowing)) {
+		req->to_host = req->borrows = true;
+		req->io.started_at = req->reactor->now;
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+		return false;
+	}
+	if (req->len > UNCHARGED_MAX && !req->charge && !nvl_req_charge(req))
+		return false;
+	if (command->flags & NVL_CMD_FROM_HOST) {
+		req->state = NVL_REQ_RECEIVING;
+		req->qp->ops->fetch(req);
+		return false;
+	}
+	if (unlikely(!nvl_req_own_buffer(req))) {
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+		return false;
+	}
+	req->to_host = true;
+	if (unlikely(!req->qp->qid))
+		memset(req->data, 0, req->len);
+	return true;
+}
+
+void nvl_req_advance(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	uint16_t status;
+	const struct nvl_command *command = look_up(req, &status);
+
+	req->reactor = qp->group->reactor;
+	if (likely(command))
+		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);
+	if (unlikely(status)) {
+		nvl_req_refuse(req, status);
+		return;
+	}
+	if (req->len && !req->data && !provide_data(req, command))
+		return;
+	if (command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(nvl_load(qp->subsystem->orphan_count)) &&
+	    nvl_req_overlaps_orphan(req)) {
+		nvl_req_delay(req);
+		return;
+	}
+	command->run(req);
+}
+
+bool nvl_req_borrow(struct nvl_req *req)
+{
+	if (likely(find_namespace(req))) {
+		struct nvl_bdev *bdev = req->ns->bdev;
+
+		if (likely(req->io.offset + req->len <= nvl_load(bdev->blocks) << req->ns->block_shift))
+			req->data = (uint8_t *)bdev->driver->lend(bdev, req->io.offset, req->len);
+	}
+	if (likely(req->data))
+		return true;
+	req->to_host = req->borrows = false;
+	req->no_borrowing = true;
+	return false;
+}
+
+bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome)
+{
+	struct nvl_bdev *bdev = req->ns->bdev;
+	bool kept = outcome != NVL_LOAN_PARTLY_SENT || !bdev->driver->take_back || nvl_req_own_buffer(req);
+
+	if (bdev->driver->take_back)
+		bdev->driver->take_back(bdev, req->io.offset, req->len);
+	if (unlikely(outcome == NVL_LOAN_UNUSED || !kept)) {
+		req->data = NULL;
+		return kept;
+	}
+	req->borrows = false;
+	req->io.op = NVL_BDEV_READ;
+	nvl_bdev_count(bdev->channel[req->qp->group->reactor->index], &req->io);
+	return true;
+}

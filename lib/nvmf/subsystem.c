@@ -1,0 +1,237 @@
+/* Subsystems, their hosts and their listeners. */
+#include "nvmf/ctrlr.h"
+
+#include "util/text.h"
+
+#include <stdlib.h>
+
+static struct nvl_list *bucket_of(struct nvl_nvmf *nvmf, const char *nqn)
+{
+	return &nvmf->buckets[nvl_text_hash(nqn) % NVL_NQN_BUCKETS];
+}
+
+struct nvl_subsystem *nvl_subsystem_find(struct nvl_nvmf *nvmf, const char *nqn)
+{
+	struct nvl_list *bucket = bucket_of(nvmf, nqn);
+
+	nvl_list_for_each(subsystem, bucket, struct nvl_subsystem, bucket_link)
+		if (!strcmp(subsystem->opts.nqn, nqn))
+			return subsystem;
+	return NULL;
+}
+
+struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	nvl_list_for_each(host, &subsystem->hosts, struct nvl_host, link)
+		if (!strcmp(host->nqn, hostnqn))
+			return host;
+	return NULL;
+}
+
+bool nvl_subsystem_allows(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	return subsystem->opts.allow_any_host || nvl_subsystem_find_host(subsystem, hostnqn);
+}
+
+struct nvl_listener *nvl_subsystem_find_listener(struct nvl_subsystem *subsystem, uint32_t port_id)
+{
+	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link)
+		if (listener->port.id == port_id)
+			return listener;
+	return NULL;
+}
+
+static void begin_change(struct nvl_subsystem *subsystem)
+{
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+}
+
+/* Only a subsystem with a listener is in the discovery log. `hostnqn` is the one host concerned, or NULL. */
+static void end_change(struct nvl_subsystem *subsystem, bool in_discovery_log, const char *hostnqn)
+{
+	struct nvl_nvmf *nvmf = subsystem->nvmf;
+
+	if (in_discovery_log) {
+		nvmf->generation++;
+		nvl_list_for_each(ctrlr, &nvmf->discovery->ctrlrs, struct nvl_ctrlr, link)
+			if (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn))
+				nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_DISCOVERY);
+	}
+	pthread_mutex_unlock(&nvmf->lock);
+}
+
+static int check_label(const char *parameter, const char *text, struct nvl_error *err)
+{
+	for (const char *at = text; *at; at++)
+		if (*at < ' ' || *at > '~')
+			return nvl_fail(err, EINVAL, "%s '%s' may hold only printable ASCII characters",
+					parameter, text);
+	return 0;
+}
+
+static int check_opts(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err)
+{
+	if (nvl_nqn_check("nqn", opts->nqn, err) || check_label("serial_number", opts->serial_number, err) ||
+	    check_label("model_number", opts->model_number, err))
+		return -EINVAL;
+	if (!opts->min_cntlid || opts->min_cntlid > opts->max_cntlid || opts->max_cntlid > NVL_CNTLID_MAX)
+		return nvl_fail(err, EINVAL,
+				"Invalid cntlid range [%u-%u]: min_cntlid to max_cntlid must lie in 1 to %u",
+				opts->min_cntlid, opts->max_cntlid, NVL_CNTLID_MAX);
+	if (nvl_subsystem_find(nvmf, opts->nqn))
+		return nvl_fail(err, EEXIST, "Unable to create subsystem %s: it already exists", opts->nqn);
+	return 0;
+}
+
+int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err)
+{
+	int rc = check_opts(nvmf, opts, err);
+
+	if (rc)
+		return rc;
+
+	struct nvl_subsystem *subsystem = nvl_alloc_lines(sizeof(*subsystem));
+	struct nvl_ns **namespaces = nvl_alloc_lines((opts->max_namespaces + 1) * sizeof(struct nvl_ns *));
+
+	if (!subsystem || !namespaces) {
+		free(subsystem);
+		free(namespaces);
+		return nvl_fail_no_memory(err);
+	}
+	subsystem->nvmf = nvmf;
+	subsystem->opts = *opts;
+	subsystem->namespaces = namespaces;
+	subsystem->is_discovery = !nvmf->discovery;
+	subsystem->last_cntlid = opts->min_cntlid - 1;
+	nvl_list_init(&subsystem->draining);
+	nvl_list_init(&subsystem->hosts);
+	nvl_list_init(&subsystem->listeners);
+	nvl_list_init(&subsystem->ctrlrs);
+	nvl_list_init(&subsystem->orphans);
+	begin_change(subsystem);
+	if (subsystem->is_discovery)
+		nvmf->discovery = subsystem;
+	nvl_list_append(&nvmf->subsystems, &subsystem->link);
+	nvl_list_append(bucket_of(nvmf, opts->nqn), &subsystem->bucket_link);
+	nvmf->subsystem_count++;
+	end_change(subsystem, false, NULL);
+	return 0;
+}
+
+static void disconnect(struct nvl_subsystem *subsystem, const char *hostnqn, uint32_t port_id)
+{
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		if (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn))
+			nvl_ctrlr_disconnect(ctrlr, port_id);
+}
+
+void nvl_subsystem_disconnect(struct nvl_subsystem *subsystem, const char *hostnqn, uint32_t port_id)
+{
+	begin_change(subsystem);
+	disconnect(subsystem, hostnqn, port_id);
+	end_change(subsystem, false, NULL);
+}
+
+bool nvl_subsystem_is_closing(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		found |= ctrlr->ended && (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn));
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return found;
+}
+
+void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
+{
+	begin_change(subsystem);
+	nvl_list_remove(&subsystem->link);
+	nvl_list_remove(&subsystem->bucket_link);
+	subsystem->nvmf->subsystem_count--;
+	disconnect(subsystem, NULL, 0);
+	end_change(subsystem, subsystem->listener_count, NULL);
+}
+
+void nvl_subsystem_free(struct nvl_subsystem *subsystem)
+{
+	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link)
+		free(host);
+	nvl_list_drain(listener, &subsystem->listeners, struct nvl_listener, link)
+		free(listener);
+	free(subsystem->namespaces);
+	free(subsystem);
+}
+
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
+{
+	if (nvl_nqn_check("host", hostnqn, err))
+		return -EINVAL;
+	if (nvl_subsystem_find_host(subsystem, hostnqn))
+		return nvl_fail(err, EEXIST, "host '%s' already exists in %s", hostnqn, subsystem->opts.nqn);
+	if (subsystem->host_count == NVL_HOSTS_MAX)
+		return nvl_fail(err, ENOSPC, "%s has %u hosts, the most there can be", subsystem->opts.nqn,
+				NVL_HOSTS_MAX);
+
+	struct nvl_host *host = malloc(sizeof(*host));
+
+	if (!host)
+		return nvl_fail_no_memory(err);
+	NVL_TEXT_COPY(host->nqn, hostnqn);
+	begin_change(subsystem);
+	nvl_list_append(&subsystem->hosts, &host->link);
+	subsystem->host_count++;
+	end_change(subsystem, subsystem->listener_count, hostnqn);
+	return 0;
+}
+
+void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host)
+{
+	begin_change(subsystem);
+	nvl_list_remove(&host->link);
+	subsystem->host_count--;
+	disconnect(subsystem, host->nqn, 0);
+	end_change(subsystem, subsystem->listener_count, host->nqn);
+	free(host);
+}
+
+void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow)
+{
+	bool changed = allow != subsystem->opts.allow_any_host;
+
+	begin_change(subsystem);
+	subsystem->opts.allow_any_host = allow;
+	end_change(subsystem, changed && subsystem->listener_count, NULL);
+}
+
+int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
+			       struct nvl_error *err)
+{
+	if (nvl_subsystem_find_listener(subsystem, port->id))
+		return nvl_fail(err, EEXIST, "a listener of %s on traddr %s, trsvcid %s already exists",
+				subsystem->opts.nqn, port->address.traddr, port->address.trsvcid);
+	if (subsystem->listener_count == NVL_LISTENERS_MAX)
+		return nvl_fail(err, ENOSPC, "%s has %u listeners, the most there can be",
+				subsystem->opts.nqn, NVL_LISTENERS_MAX);
+
+	struct nvl_listener *listener = malloc(sizeof(*listener));
+
+	if (!listener)
+		return nvl_fail_no_memory(err);
+	listener->port = *port;
+	begin_change(subsystem);
+	nvl_list_append(&subsystem->listeners, &listener->link);
+	subsystem->listener_count++;
+	end_change(subsystem, true, NULL);
+	return 0;
+}
+
+void nvl_subsystem_remove_listener(struct nvl_subsystem *subsystem, struct nvl_listener *listener)
+{
+	begin_change(subsystem);
+	nvl_list_remove(&listener->link);
+	subsystem->listener_count--;
+	disconnect(subsystem, NULL, listener->port.id);
+	end_change(subsystem, true, NULL);
+	free(listener);
+}

@@ -1,0 +1,84 @@
+/* One NVMe/TCP connection. Private to lib/nvmf_tcp. */
+#pragma once
+
+#include "nvmf/qpair.h"
+#include "nvmf_tcp/tcp.h"
+#include "pdu/reader.h"
+#include "pdu/writer.h"
+
+struct nvl_tcp_req {
+	struct nvl_req base;
+	uint32_t wire_bytes; /* of its PDUs, as last gathered */
+	uint32_t received;   /* of the data that an R2T asked for */
+	uint32_t digest;     /* of the data to send */
+	uint16_t failure;    /* a status to complete with once its data has passed */
+	bool awaits_data;    /* its R2T is out */
+	bool has_digest;
+} NVL_OWN_LINE;
+
+enum nvl_tcp_phase {
+	NVL_TCP_HANDSHAKE,
+	NVL_TCP_OPEN,
+	NVL_TCP_ENDING, /* input is dropped; the last bytes go out, and then the host should close */
+};
+
+struct nvl_tcp_conn {
+	struct nvl_qpair qp;
+	struct nvl_sock sock;
+	enum nvl_tcp_phase phase;
+	struct nvl_pdu_format format;
+	bool c2h_success;
+
+	struct nvl_pdu_reader reader;
+	struct nvl_tcp_req *receiving; /* whose data the reader is in */
+	uint32_t awaited_reqs;
+	uint64_t awaited_bytes;
+
+	struct nvl_list to_send; /* requests with a reply or an R2T */
+	uint32_t first_sent;	 /* bytes of the first of them that are out already */
+	uint32_t gathered;	 /* requests in the send that is under way */
+	uint32_t control_len;
+	uint8_t control[sizeof(struct nvl_pdu_handshake) + sizeof(struct nvl_pdu_term) + NVL_TERM_DATA_MAX];
+
+	struct nvl_timer watchdog;
+	uint64_t received_at, data_at,
+		sent_at; /* the last progress: of any input, of asked-for data, of output */
+	uint64_t ending_since;
+};
+
+extern const struct nvl_transport_ops nvl_tcp_ops;
+
+static inline struct nvl_tcp_transport *nvl_tcp_of(struct nvl_transport *transport)
+{
+	return nvl_container_of(transport, struct nvl_tcp_transport, base);
+}
+
+static inline struct nvl_tcp_conn *nvl_conn_of(const struct nvl_qpair *qp)
+{
+	return nvl_container_of(qp, struct nvl_tcp_conn, qp);
+}
+
+static inline struct nvl_tcp_req *nvl_tcp_req_of(struct nvl_req *req)
+{
+	return nvl_container_of(req, struct nvl_tcp_req, base);
+}
+
+static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
+{
+	return conn->qp.group->reactor->now;
+}
+
+void nvl_tcp_describe(const union nvl_endpoint *at, struct nvl_address *address);
+
+/* Makes sure that a host which owes something is checked on. */
+void nvl_tcp_watch(struct nvl_tcp_conn *conn);
+
+/* Drops further input, and ends the connection once `control`, if set, has gone out. */
+void nvl_tcp_end(struct nvl_tcp_conn *conn);
+
+void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes);
+void nvl_tcp_plan_reads(struct nvl_tcp_conn *conn);
+
+void nvl_tcp_queue(struct nvl_req *req);
+void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather);
+bool nvl_tcp_sent(struct nvl_sock *sock, size_t bytes);

@@ -1,0 +1,163 @@
+/* Replies and R2Ts. A request keeps no bytes to send: its PDUs are laid out anew for each send, and the part
+ * that is out already is skipped. */
+#include "nvmf_tcp/conn.h"
+
+void nvl_tcp_queue(struct nvl_req *req)
+{
+	struct nvl_tcp_conn *conn = nvl_conn_of(req->qp);
+
+	if (nvl_list_empty(&conn->to_send))
+		conn->sent_at = nvl_conn_now(conn);
+	nvl_list_append(&conn->to_send, &req->link);
+	nvl_sock_want_send(&conn->sock);
+}
+
+static void *add_pdu(const struct nvl_tcp_conn *conn, struct nvl_gather *gather, uint32_t hlen, bool has_data)
+{
+	return nvl_gather_scratch(gather, nvl_pdu_head_size(conn->format, hlen, has_data));
+}
+
+static void gather_r2t(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req)
+{
+	struct nvl_pdu_transfer *pdu = add_pdu(conn, gather, sizeof(*pdu), false);
+	uint16_t tag = (uint16_t)(req - nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, 0)));
+
+	*pdu = (struct nvl_pdu_transfer){ .cid = req->base.cmd.cid, .tag = tag, .length = req->base.len };
+	nvl_pdu_seal(conn->format, pdu, NVL_PDU_R2T, 0, sizeof(*pdu), 0);
+}
+
+static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req,
+			uint8_t flags)
+{
+	struct nvl_pdu_transfer *pdu = add_pdu(conn, gather, sizeof(*pdu), true);
+
+	*pdu = (struct nvl_pdu_transfer){ .cid = req->base.cmd.cid, .length = req->base.len };
+	nvl_pdu_seal(conn->format, pdu, NVL_PDU_C2H_DATA, flags, sizeof(*pdu), req->base.len);
+	nvl_gather_data(gather, req->base.data, req->base.len);
+	if (conn->format.digests & NVL_PDU_DDGST) {
+		if (!req->has_digest)
+			req->digest = nvl_digest(req->base.data, req->base.len);
+		req->has_digest = true;
+		memcpy(nvl_gather_scratch(gather, NVL_DIGEST_SIZE), &req->digest, NVL_DIGEST_SIZE);
+	}
+}
+
+static void gather_reply(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req)
+{
+	if (req->base.to_host) {
+		/* Without a response the host learns neither the queue's head nor a result. */
+		bool ends_it = conn->c2h_success && !conn->qp.flow_control && !req->base.cqe.result;
+
+		gather_data(conn, gather, req, NVL_PDU_LAST | (ends_it ? NVL_PDU_SUCCESS : 0));
+		if (ends_it)
+			return;
+	}
+
+	struct nvl_pdu_response *pdu = add_pdu(conn, gather, sizeof(*pdu), false);
+
+	pdu->cqe = req->base.cqe;
+	nvl_pdu_seal(conn->format, pdu, NVL_PDU_RESPONSE, 0, sizeof(*pdu), 0);
+}
+
+static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather, uint32_t most)
+{
+	for (struct nvl_list *last = &conn->to_send;
+	     last->next != &conn->to_send && conn->gathered < most && nvl_gather_has_room(gather);) {
+		struct nvl_tcp_req *req = nvl_container_of(last->next, struct nvl_tcp_req, base.link);
+		size_t before = gather->bytes;
+
+		if (req->base.borrows && unlikely(!nvl_req_borrow(&req->base))) {
+			nvl_list_remove(&req->base.link);
+			nvl_req_advance(&req->base);
+			continue;
+		}
+		if (req->base.state == NVL_REQ_REPLYING)
+			gather_reply(conn, gather, req);
+		else
+			gather_r2t(conn, gather, req);
+		req->wire_bytes = (uint32_t)(gather->bytes - before);
+		conn->gathered++;
+		last = &req->base.link;
+	}
+	if (unlikely(conn->first_sent))
+		nvl_gather_skip(gather, conn->first_sent);
+}
+
+void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
+{
+	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
+
+	if (likely(conn->phase == NVL_TCP_OPEN && !conn->control_len))
+		gather_requests(conn, gather, UINT32_MAX);
+	else if (conn->first_sent) /* a termination cannot begin in the middle of a PDU */
+		gather_requests(conn, gather, 1);
+	else if (conn->control_len)
+		memcpy(nvl_gather_scratch(gather, conn->control_len), conn->control, conn->control_len);
+	else if (conn->phase == NVL_TCP_ENDING)
+		nvl_sock_finish_sending(sock);
+}
+
+static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)
+{
+	if (!conn->awaited_reqs++)
+		conn->data_at = nvl_conn_now(conn);
+	conn->awaited_bytes += req->base.len;
+	req->awaits_data = true;
+	nvl_tcp_plan_reads(conn);
+	nvl_tcp_watch(conn);
+}
+
+/* `bytes` of the first request are out, and none of the others that were gathered. */
+static NVL_COLD void keep_unsent(struct nvl_tcp_conn *conn, size_t bytes)
+{
+	conn->first_sent = (uint32_t)bytes;
+	for (struct nvl_list *link = conn->to_send.next; conn->gathered;
+	     conn->gathered--, link = link->next, bytes = 0) {
+		struct nvl_tcp_req *req = nvl_container_of(link, struct nvl_tcp_req, base.link);
+
+		if (!req->base.borrows)
+			continue;
+		req->has_digest &= bytes > 0; /* a later loan may bring other data */
+		if (!nvl_req_end_loan(&req->base, bytes ? NVL_LOAN_PARTLY_SENT : NVL_LOAN_UNUSED))
+			nvl_sock_end(&conn->sock, ENOMEM);
+	}
+	nvl_tcp_watch(conn);
+}
+
+static void retire_requests(struct nvl_tcp_conn *conn, size_t bytes)
+{
+	bytes += conn->first_sent;
+	conn->first_sent = 0;
+	for (; conn->gathered; conn->gathered--) {
+		struct nvl_tcp_req *req = nvl_container_of(conn->to_send.next, struct nvl_tcp_req, base.link);
+
+		if (unlikely(bytes < req->wire_bytes)) {
+			keep_unsent(conn, bytes);
+			return;
+		}
+		bytes -= req->wire_bytes;
+		nvl_list_remove(&req->base.link);
+		req->has_digest = false;
+		if (req->base.borrows)
+			nvl_req_end_loan(&req->base, NVL_LOAN_SENT);
+		if (req->base.state == NVL_REQ_REPLYING)
+			nvl_req_release(&req->base);
+		else
+			await_data(conn, req);
+	}
+}
+
+bool nvl_tcp_sent(struct nvl_sock *sock, size_t bytes)
+{
+	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
+
+	if (bytes)
+		conn->sent_at = nvl_conn_now(conn);
+	if (likely(conn->gathered)) {
+		retire_requests(conn, bytes);
+	} else {
+		conn->control_len -= (uint32_t)bytes;
+		memmove(conn->control, conn->control + bytes, conn->control_len);
+	}
+	return !nvl_list_empty(&conn->to_send) || conn->control_len || conn->phase == NVL_TCP_ENDING;
+}
