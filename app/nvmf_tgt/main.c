@@ -1,0 +1,64 @@
+/* The daemon. It uses only the public API. */
+#include "options.h"
+#include "output.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+static void allow_many_connections(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
+{
+	int rc = options->config
+			 ? nvl_target_load_config(target, options->config, options->ignore_config_errors, err)
+			 : 0;
+
+	if (!rc && !options->wait_for_rpc)
+		rc = nvl_target_start(target, err);
+	if (!rc && options->export.path)
+		rc = nvl_target_export(target, &options->export, err);
+	if (!rc && options->target.rpc_socket)
+		rc = nvl_target_serve_rpc(target, err);
+	return rc;
+}
+
+static int report(const struct nvl_error *err)
+{
+	fprintf(stderr, "nvmf_tgt: %s\n", err->message);
+	return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+	static struct options options;
+	struct nvl_target *target;
+	struct nvl_error err;
+	sigset_t stop;
+
+	parse_options(argc, argv, &options);
+	nvl_log_set_handler(write_log_line, NULL);
+	allow_many_connections();
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGINT);
+	sigaddset(&stop, SIGTERM);
+	pthread_sigmask(SIG_BLOCK, &stop, NULL);
+	if (nvl_target_create(&options.target, &target, &err))
+		return report(&err);
+
+	int status = start(target, &options, &err) ? report(&err) : EXIT_SUCCESS;
+
+	if (status == EXIT_SUCCESS)
+		sigwait(&stop, &(int){ 0 });
+	return nvl_target_destroy(target, &err) ? report(&err) : status;
+}

@@ -1,0 +1,6 @@
+#pragma once
+
+#include <nvlane/log.h>
+
+/* The log handler: one timed line on stderr. */
+void write_log_line(void *context, enum nvl_log_level level, const char *line);

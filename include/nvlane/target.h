@@ -1,0 +1,68 @@
+/* An NVMe-over-Fabrics target. A process runs one at a time.
+ *
+ * Create it, optionally load a configuration, start it, optionally export a disk, and destroy it. Make these
+ * calls from one thread. Each returns 0 or a negative errno value, and fills in `err` unless that is NULL. */
+#ifndef NVLANE_TARGET_H
+#define NVLANE_TARGET_H
+
+#include <nvlane/error.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct nvl_target;
+
+/* Set `size` to the struct's sizeof. Zero or NULL gives the default for every other field. */
+struct nvl_target_opts {
+	size_t size;
+	const char *core_mask; /* "0x3" or "[0,2-3]"; the default is the first CPU that the process may use */
+	const char *core_map;  /* "0@2,1@3", instead of a mask */
+	const char *rpc_socket;	  /* a path; the default is no RPC server */
+	const char *rpcs_allowed; /* comma-separated methods */
+	const char *huge_dir;
+	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
+	const char *vfio_vf_token;
+	unsigned mem_size_mib; /* hugepage memory to take at once */
+	bool no_huge, no_pci;
+};
+
+struct nvl_export_opts {
+	size_t size;
+	const char *path;   /* a file or a block device */
+	const char *listen; /* "ADDRESS:PORT" or "[IPV6]:PORT"; the default is 127.0.0.1:4420 */
+	const char *nqn;    /* the default is nqn.2016-06.io.spdk:cnode1 */
+	/* Off the loopback interface, one of these two is needed. */
+	const char *const *allowed_hosts; /* NQNs, and then NULL */
+	bool allow_any_host;
+};
+
+const char *nvl_version(void);
+
+/* Starts the reactors and takes the RPC socket. */
+int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **target, struct nvl_error *err);
+
+/* Reads a file in SPDK's format, once, before nvl_target_start. Its start-up methods run now, the others
+ * then. */
+int nvl_target_load_config(struct nvl_target *target, const char *path, bool ignore_errors,
+			   struct nvl_error *err);
+
+/* Ends the start-up phase, as the RPC framework_start_init does. */
+int nvl_target_start(struct nvl_target *target, struct nvl_error *err);
+
+/* Serves one disk as namespace 1 of a new subsystem. */
+int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *opts, struct nvl_error *err);
+
+/* Begins to answer RPC clients, before or after the start. */
+int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err);
+
+/* Finishes the I/O in flight and flushes every disk. It fails if that could not be done; the target is gone
+ * either way. */
+int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

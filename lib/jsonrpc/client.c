@@ -1,0 +1,178 @@
+#include "jsonrpc/client.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+void nvl_client_read(struct nvl_rpc_client *client)
+{
+	size_t room = sizeof(client->input) - client->input_len;
+	ssize_t got = room ? recv(client->fd, client->input + client->input_len, room, 0) : 0;
+
+	if (got > 0)
+		client->input_len += (size_t)got;
+	else if (room && (!got || (errno != EAGAIN && errno != EINTR)))
+		client->input_ended = true;
+}
+
+void nvl_client_write(struct nvl_rpc_client *client)
+{
+	if (!client->output)
+		return;
+
+	ssize_t sent = send(client->fd, client->output + client->output_sent,
+			    client->output_len - client->output_sent, MSG_NOSIGNAL);
+
+	if (sent < 0 && (errno == EAGAIN || errno == EINTR))
+		return;
+	client->output_sent = sent < 0 ? client->output_len : client->output_sent + (size_t)sent;
+	if (client->output_sent == client->output_len) {
+		free(client->output);
+		client->output = NULL;
+	}
+}
+
+/* Takes the value. */
+static void send_value(struct nvl_rpc_client *client, struct json_object *value)
+{
+	int len = asprintf(&client->output, "%s\n", nvl_json_text(value));
+
+	json_object_put(value);
+	if (len < 0) {
+		client->output = NULL;
+		client->broken = true;
+		return;
+	}
+	client->output_len = (size_t)len;
+	client->output_sent = 0;
+	nvl_client_write(client);
+}
+
+static void reply(struct nvl_rpc_client *client, int code)
+{
+	struct json_object *answer = json_object_new_object();
+
+	nvl_put_text(answer, "jsonrpc", "2.0");
+	nvl_put(answer, "id", json_object_get(client->id));
+	if (code) {
+		struct json_object *error = nvl_put_object(answer, "error");
+
+		nvl_put_int(error, "code", code);
+		nvl_put_text(error, "message", client->request.err.message);
+	} else {
+		nvl_put(answer, "result", json_object_get(client->request.result));
+	}
+	if (client->replies)
+		nvl_put(client->replies, NULL, answer);
+	else
+		send_value(client, answer);
+}
+
+void nvl_client_answer(struct nvl_rpc_client *client)
+{
+	if (client->id)
+		reply(client, client->code);
+	json_object_put(client->request.result);
+	client->request.result = NULL;
+}
+
+static bool take_message(struct nvl_rpc_client *client)
+{
+	size_t len = nvl_json_frame(&client->framer, client->input, client->input_len), fault_at;
+	struct nvl_error *err = &client->request.err;
+
+	if (!len && client->input_ended && client->framer.depth)
+		len = client->input_len;
+	if (!len && client->input_len < sizeof(client->input))
+		return false;
+	if (len)
+		client->message = nvl_json_parse(client->input, len, &fault_at, err);
+	else
+		nvl_error_set(err, E2BIG, "the request is too long: it may have %u KiB",
+			      NVL_RPC_REQUEST_MAX / KIB);
+	if (!client->message) { /* nothing tells where the next request would start */
+		nvl_error_prefix(err, "Parse error: ");
+		client->id = NULL;
+		reply(client, NVL_RPC_PARSE_ERROR);
+		client->broken = true;
+		return false;
+	}
+	client->input_len -= len;
+	memmove(client->input, client->input + len, client->input_len);
+	client->framer = (struct nvl_json_framer){ 0 };
+	client->next_in_batch = 0;
+	if (json_object_is_type(client->message, json_type_array) &&
+	    json_object_array_length(client->message))
+		client->replies = json_object_new_array();
+	return true;
+}
+
+static void finish_message(struct nvl_rpc_client *client)
+{
+	if (client->replies && json_object_array_length(client->replies))
+		send_value(client, client->replies);
+	else
+		json_object_put(client->replies);
+	json_object_put(client->message);
+	client->message = client->replies = NULL;
+}
+
+static const char *read_envelope(struct nvl_rpc_client *client, struct json_object *envelope)
+{
+	struct json_object *id = json_object_object_get(envelope, "id");
+	struct json_object *version = json_object_object_get(envelope, "jsonrpc");
+	struct json_object *method = json_object_object_get(envelope, "method");
+
+	client->id = NULL;
+	if (!json_object_is_type(envelope, json_type_object))
+		return "it must be an object";
+	if (json_object_is_type(id, json_type_object) || json_object_is_type(id, json_type_array) ||
+	    json_object_is_type(id, json_type_boolean))
+		return "id must be a string, a number or null";
+	client->id = id;
+	if (version && (!json_object_is_type(version, json_type_string) ||
+			strcmp(json_object_get_string(version), "2.0") != 0))
+		return "jsonrpc must be \"2.0\"";
+	if (!json_object_is_type(method, json_type_string) ||
+	    strlen(json_object_get_string(method)) != (size_t)json_object_get_string_len(method))
+		return "method must be a string";
+	client->request.method = json_object_get_string(method);
+	client->request.params = json_object_object_get(envelope, "params");
+	if (client->request.params && !json_object_is_type(client->request.params, json_type_object) &&
+	    !json_object_is_type(client->request.params, json_type_array))
+		return "params must be an object";
+	return NULL;
+}
+
+bool nvl_client_next_request(struct nvl_rpc_client *client)
+{
+	while (!client->output && !client->broken && (client->message || take_message(client))) {
+		size_t index = client->next_in_batch++;
+
+		if (index == (client->replies ? json_object_array_length(client->message) : 1)) {
+			finish_message(client);
+			continue;
+		}
+
+		const char *fault = read_envelope(
+			client, client->replies ? json_object_array_get_idx(client->message, index)
+						: client->message);
+
+		if (!fault)
+			return true;
+		nvl_error_set(&client->request.err, EINVAL, "Invalid request: %s", fault);
+		reply(client, NVL_RPC_INVALID_REQUEST);
+	}
+	return false;
+}
+
+void nvl_client_free(struct nvl_rpc_client *client)
+{
+	close(client->fd);
+	json_object_put(client->request.result);
+	json_object_put(client->replies);
+	json_object_put(client->message);
+	free(client->output);
+	free(client);
+}

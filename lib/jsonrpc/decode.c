@@ -1,0 +1,236 @@
+#include "jsonrpc/params.h"
+
+#include "util/log.h"
+#include "util/text.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#define SHOWN "%.300s"
+#define NAME_MAX_LEN 48
+
+struct field {
+	struct nvl_decoder *decoder;
+	const struct nvl_param *param;
+	struct json_object *value;
+	void *owner;
+	bool is_default;
+};
+
+static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *table,
+			 struct json_object *params, void *owner, unsigned depth);
+
+#define refuse(field, format, ...)                                                                           \
+	nvl_fail((field)->decoder->err, EINVAL, "%s " SHOWN " " format, (field)->param->name,                \
+		 nvl_json_text((field)->value), ##__VA_ARGS__)
+
+static int store_number(struct field *field, uint64_t number)
+{
+	nvl_param_set(field->param, field->owner, number);
+	field->is_default = number == (uint64_t)field->param->dflt;
+	return 0;
+}
+
+static int decode_integer(struct field *field)
+{
+	const struct nvl_param *param = field->param;
+	bool is_signed = param->type == NVL_PARAM_INT;
+	int64_t number = json_object_get_int64(field->value), min = is_signed ? -1 : (int64_t)param->min;
+	bool whole = json_object_is_type(field->value, json_type_int) ||
+		     (json_object_is_type(field->value, json_type_double) &&
+		      json_object_get_double(field->value) == (double)number) ||
+		     (json_object_is_type(field->value, json_type_boolean) && param->flags & NVL_BOOL_TOO);
+
+	if (!whole)
+		return refuse(field, "must be an integer%s",
+			      json_object_is_type(field->value, json_type_string) ? ", without quotes" : "");
+	if (number < min || number == INT64_MAX || number > (int64_t)nvl_param_max(param))
+		return refuse(field, "is outside its range, %" PRId64 " to %" PRIu64, min,
+			      nvl_param_max(param));
+	if (param->flags & NVL_POWER_OF_2 && number && !nvl_is_power_of_2((uint64_t)number))
+		return refuse(field, "is not a power of 2");
+	return store_number(field, (uint64_t)number);
+}
+
+static int find_choice(const struct field *field, struct json_object *value)
+{
+	char names[256];
+
+	for (int i = 0; json_object_is_type(value, json_type_string) && field->param->choices[i]; i++)
+		if (!strcasecmp(field->param->choices[i], json_object_get_string(value)))
+			return i;
+	return refuse(field, "is not among %s", nvl_text_join(names, sizeof(names), field->param->choices));
+}
+
+static int decode_array(struct field *field)
+{
+	uint64_t bits = 0;
+
+	if (!json_object_is_type(field->value, json_type_array))
+		return refuse(field, "must be an array of strings");
+	for (size_t i = 0; i < json_object_array_length(field->value); i++) {
+		struct json_object *element = json_object_array_get_idx(field->value, i);
+		int choice = field->param->choices ? find_choice(field, element) : 0;
+
+		if (choice < 0)
+			return choice;
+		if (!json_object_is_type(element, json_type_string))
+			return refuse(field, "must be an array of strings");
+		bits |= UINT64_C(1) << choice;
+	}
+	return store_number(field, bits);
+}
+
+static int decode_string(struct field *field)
+{
+	const struct nvl_param *param = field->param;
+	const char *text = json_object_get_string(field->value);
+	bool is_string = json_object_is_type(field->value, json_type_string);
+	uint8_t *to = param->size ? (uint8_t *)field->owner + param->offset : NULL;
+
+	if (!is_string &&
+	    !(param->flags & NVL_NUMBER_TOO && json_object_is_type(field->value, json_type_int)))
+		return refuse(field, "must be a string");
+	if (!nvl_text_is_printable(text) ||
+	    (is_string && strlen(text) != (size_t)json_object_get_string_len(field->value)))
+		return refuse(field, "holds a control character or is not UTF-8");
+	if (!*text && param->flags & NVL_REQUIRED)
+		return refuse(field, "must not be empty");
+	field->is_default = !strcmp(text, param->dflt_text ? param->dflt_text : "");
+	if (!to || (!*text && param->type != NVL_PARAM_TEXT))
+		return 0;
+	if (param->type == NVL_PARAM_UUID && !nvl_uuid_parse(text, (struct nvl_uuid *)to))
+		return refuse(field, "is not a UUID such as 01234567-89ab-cdef-0123-456789abcdef");
+	if (param->type == NVL_PARAM_HEX && !nvl_hex_parse(text, to, param->size))
+		return refuse(field, "is not %zu hexadecimal digits", 2 * param->size);
+	if (param->type == NVL_PARAM_TEXT && !nvl_text_copy((char *)to, param->size, text))
+		return refuse(field, "is longer than %zu bytes", param->size - 1);
+	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables */
+static int decode_value(struct field *field, unsigned depth)
+{
+	const struct nvl_param *param = field->param;
+	int choice;
+
+	switch (param->type) {
+	case NVL_PARAM_BOOL:
+		if (!json_object_is_type(field->value, json_type_boolean))
+			return refuse(field, "must be true or false");
+		return store_number(field, (uint64_t)json_object_get_boolean(field->value));
+	case NVL_PARAM_UINT:
+	case NVL_PARAM_INT:
+		return decode_integer(field);
+	case NVL_PARAM_CHOICE:
+		choice = find_choice(field, field->value);
+		return choice < 0 ? choice : store_number(field, (uint64_t)choice);
+	case NVL_PARAM_SET:
+	case NVL_PARAM_LIST:
+		return decode_array(field);
+	case NVL_PARAM_OBJECT:
+		if (!json_object_is_type(field->value, json_type_object))
+			return refuse(field, "must be an object");
+		field->is_default = true;
+		return decode_object(field->decoder, param->members, field->value,
+				     (char *)field->owner + param->offset, depth + 1);
+	default:
+		return decode_string(field);
+	}
+}
+
+static unsigned edit_distance(const char *a, const char *b)
+{
+	unsigned row[NAME_MAX_LEN + 1];
+	size_t len = strnlen(b, NAME_MAX_LEN);
+
+	for (unsigned j = 0; j <= len; j++)
+		row[j] = j;
+	for (unsigned i = 0; a[i] && i < NAME_MAX_LEN; i++) {
+		unsigned diagonal = row[0]++;
+
+		for (size_t j = 1; j <= len; j++) {
+			unsigned replace = diagonal + ((a[i] | 0x20) != (b[j - 1] | 0x20));
+
+			diagonal = row[j];
+			row[j] = NVL_MIN(replace, NVL_MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[len];
+}
+
+static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *table, const char *key,
+		       bool lenient)
+{
+	char hint[NAME_MAX_LEN + 32] = "";
+	unsigned nearest = 3;
+
+	for (const struct nvl_param *param = table; param && param->name; param++) {
+		unsigned distance = edit_distance(key, param->name);
+
+		if (distance < nearest)
+			snprintf(hint, sizeof(hint), "; did you mean %s?", param->name);
+		nearest = NVL_MIN(nearest, distance);
+	}
+	if (!lenient)
+		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key, hint);
+	if (decoder->method)
+		nvl_warn("%s: the unknown parameter '" SHOWN "' has no effect%s", decoder->method, key, hint);
+	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int decode_member(struct field *field, const struct nvl_param *table, const char *key, unsigned depth)
+{
+	struct nvl_decoder *decoder = field->decoder;
+	const struct nvl_param *param = table;
+
+	while (param && param->name && strcmp(param->name, key) != 0)
+		param++;
+	if (!param || !param->name)
+		return unknown_key(decoder, table, key, decoder->lenient && !depth);
+	if (!field->value) /* null means absent */
+		return 0;
+	field->param = param;
+
+	int rc = decode_value(field, depth);
+
+	if (rc || field->is_default)
+		return rc;
+	if (param->flags & NVL_UNSUPPORTED)
+		return refuse(field, "is not supported; leave it out (%s)", param->help);
+	if (param->flags & NVL_NO_EFFECT && decoder->method)
+		nvl_notice("%s: %s " SHOWN " has no effect (%s)", decoder->method, key,
+			   nvl_json_text(field->value), param->help);
+	return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *table,
+			 struct json_object *params, void *owner, unsigned depth)
+{
+	for (struct lh_entry *entry = params ? lh_table_head(json_object_get_object(params)) : NULL; entry;
+	     entry = lh_entry_next(entry)) {
+		struct field field = { .decoder = decoder, .value = lh_entry_v(entry), .owner = owner };
+		int rc = decode_member(&field, table, lh_entry_k(entry), depth);
+
+		if (rc) {
+			decoder->fault[depth] = lh_entry_k(entry);
+			return rc;
+		}
+	}
+	for (const struct nvl_param *param = table; param && param->name; param++)
+		if (param->flags & NVL_REQUIRED && !json_object_object_get(params, param->name))
+			return nvl_fail(decoder->err, EINVAL, "the required parameter %s is missing (%s)",
+					param->name, param->help);
+	return 0;
+}
+
+int nvl_params_decode(struct nvl_decoder *decoder, const struct nvl_param *table, struct json_object *params,
+		      void *owner)
+{
+	if (params && !json_object_is_type(params, json_type_object))
+		return nvl_fail(decoder->err, EINVAL, "params " SHOWN " must be an object",
+				nvl_json_text(params));
+	return decode_object(decoder, table, params, owner, 0);
+}

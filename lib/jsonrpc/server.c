@@ -1,0 +1,209 @@
+#include "jsonrpc/client.h"
+
+#include "env/env.h"
+#include "jsonrpc/socket.h"
+#include "util/clock.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define ASK_AGAIN_MS 10
+
+struct nvl_rpc_server {
+	struct nvl_rpc_service service;
+	struct nvl_rpc_socket socket;
+	int wake_fd;
+	unsigned threads, client_count;
+	pthread_t thread[2];
+	struct nvl_rpc_client *clients[NVL_RPC_CLIENTS_MAX];
+
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct nvl_list slow;
+	bool stopping;
+};
+
+static void *run_slow_methods(void *arg)
+{
+	struct nvl_rpc_server *server = arg;
+
+	pthread_mutex_lock(&server->lock);
+	while (!server->stopping) {
+		struct nvl_rpc_client *client = nvl_list_first(&server->slow, struct nvl_rpc_client, link);
+
+		if (!client) {
+			pthread_cond_wait(&server->changed, &server->lock);
+			continue;
+		}
+		nvl_list_remove(&client->link);
+		pthread_mutex_unlock(&server->lock);
+		client->code = server->service.call(server->service.context, &client->request);
+		nvl_store(client->state, NVL_CLIENT_SLOW_DONE);
+		eventfd_write(server->wake_fd, 1);
+		pthread_mutex_lock(&server->lock);
+	}
+	pthread_mutex_unlock(&server->lock);
+	return NULL;
+}
+
+static void call_quick_method(struct nvl_rpc_server *server, struct nvl_rpc_client *client)
+{
+	client->request.waited = nvl_clock_now() - client->asked_at;
+	client->code = server->service.call(server->service.context, &client->request);
+	client->state = client->code == NVL_RPC_NOT_YET ? NVL_CLIENT_WAITING : NVL_CLIENT_READY;
+	if (client->state == NVL_CLIENT_READY)
+		nvl_client_answer(client);
+}
+
+static void collect_slow_answer(struct nvl_rpc_client *client)
+{
+	if (nvl_load(client->state) == NVL_CLIENT_SLOW_DONE) {
+		client->state = NVL_CLIENT_READY;
+		nvl_client_answer(client);
+	}
+}
+
+/* False when the client is finished. */
+static bool serve(struct nvl_rpc_server *server, struct nvl_rpc_client *client, int events)
+{
+	if (events & ~POLLOUT)
+		nvl_client_read(client);
+	nvl_client_write(client);
+	collect_slow_answer(client);
+	if (nvl_load(client->state) == NVL_CLIENT_WAITING) {
+		if (events & POLLHUP)
+			return false;
+		call_quick_method(server, client);
+	}
+	while (nvl_load(client->state) == NVL_CLIENT_READY && nvl_client_next_request(client)) {
+		client->asked_at = nvl_clock_now();
+		if (!server->service.is_slow(server->service.context, client->request.method)) {
+			call_quick_method(server, client);
+			continue;
+		}
+		client->state = NVL_CLIENT_SLOW;
+		pthread_mutex_lock(&server->lock);
+		nvl_list_append(&server->slow, &client->link);
+		pthread_cond_signal(&server->changed);
+		pthread_mutex_unlock(&server->lock);
+	}
+	return nvl_load(client->state) != NVL_CLIENT_READY || client->output ||
+	       !(client->input_ended || client->broken);
+}
+
+static void accept_client(struct nvl_rpc_server *server)
+{
+	int fd = accept4(server->socket.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	struct nvl_rpc_client *client = fd >= 0 ? malloc(sizeof(*client)) : NULL;
+
+	if (!client) {
+		if (fd >= 0)
+			close(fd);
+		nvl_clock_sleep(ASK_AGAIN_MS * MSEC);
+		return;
+	}
+	memset(client, 0, offsetof(struct nvl_rpc_client, input));
+	client->fd = fd;
+	server->clients[server->client_count++] = client;
+}
+
+static struct pollfd interest_of(const struct nvl_rpc_client *client)
+{
+	enum nvl_client_state state = nvl_load(client->state);
+
+	if (state >= NVL_CLIENT_SLOW)
+		return (struct pollfd){ .fd = -1 };
+	if (state == NVL_CLIENT_WAITING)
+		return (struct pollfd){ .fd = client->fd };
+	return (struct pollfd){ .fd = client->fd, .events = client->output ? POLLOUT : POLLIN };
+}
+
+static void *serve_clients(void *arg)
+{
+	struct nvl_rpc_server *server = arg;
+
+	while (!nvl_load(server->stopping)) {
+		struct pollfd fds[NVL_RPC_CLIENTS_MAX + 2];
+		unsigned count = server->client_count;
+		int timeout = -1;
+
+		for (unsigned i = 0; i < count; i++) {
+			fds[i] = interest_of(server->clients[i]);
+			if (nvl_load(server->clients[i]->state) == NVL_CLIENT_WAITING)
+				timeout = ASK_AGAIN_MS;
+		}
+		fds[count] = (struct pollfd){ .fd = server->wake_fd, .events = POLLIN };
+		fds[count + 1] = (struct pollfd){ .fd = count < NVL_RPC_CLIENTS_MAX ? server->socket.fd : -1,
+						  .events = POLLIN };
+		poll(fds, count + 2, timeout);
+		if (fds[count].revents)
+			eventfd_read(server->wake_fd, &(eventfd_t){ 0 });
+		for (unsigned i = count; i--;) {
+			if (serve(server, server->clients[i], fds[i].revents))
+				continue;
+			nvl_client_free(server->clients[i]);
+			server->clients[i] = server->clients[--server->client_count];
+		}
+		if (fds[count + 1].revents)
+			accept_client(server);
+	}
+	return NULL;
+}
+
+int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service, struct nvl_rpc_server **out,
+			struct nvl_error *err)
+{
+	struct nvl_rpc_server *server = malloc(sizeof(*server));
+
+	if (!server)
+		return nvl_fail_no_memory(err);
+	*server = (struct nvl_rpc_server){ .service = *service,
+					   .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .changed = PTHREAD_COND_INITIALIZER };
+	nvl_list_init(&server->slow);
+
+	int rc = server->wake_fd < 0 ? nvl_fail(err, errno, "cannot create an eventfd: %m")
+				     : nvl_rpc_socket_open(&server->socket, path, err);
+
+	if (rc) {
+		if (server->wake_fd >= 0)
+			close(server->wake_fd);
+		free(server);
+		return rc;
+	}
+	*out = server;
+	return 0;
+}
+
+int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err)
+{
+	int rc = nvl_env_start_thread(&server->thread[0], "nvl-control", run_slow_methods, server);
+
+	server->threads += !rc;
+	if (!rc)
+		rc = nvl_env_start_thread(&server->thread[1], "nvl-rpc", serve_clients, server);
+	server->threads += !rc;
+	return rc ? nvl_fail(err, -rc, "cannot start the RPC server: %m") : 0;
+}
+
+void nvl_rpc_server_close(struct nvl_rpc_server *server)
+{
+	pthread_mutex_lock(&server->lock);
+	nvl_store(server->stopping, true);
+	pthread_cond_signal(&server->changed);
+	pthread_mutex_unlock(&server->lock);
+	eventfd_write(server->wake_fd, 1);
+	for (unsigned i = 0; i < server->threads; i++)
+		pthread_join(server->thread[i], NULL);
+	for (unsigned i = 0; i < server->client_count; i++) {
+		collect_slow_answer(server->clients[i]);
+		nvl_client_free(server->clients[i]);
+	}
+	nvl_rpc_socket_close(&server->socket);
+	close(server->wake_fd);
+	free(server);
+}

@@ -1,0 +1,45 @@
+/* A JSON-RPC 2.0 server. One thread serves the clients and answers quick methods; another runs the slow ones,
+ * one at a time. Each client's requests are answered in order. */
+#pragma once
+
+#include "jsonrpc/build.h"
+#include "util/error.h"
+
+#define NVL_RPC_CLIENTS_MAX 64U
+#define NVL_RPC_REQUEST_MAX (256 * KIB)
+
+enum nvl_rpc_code {
+	NVL_RPC_NOT_YET = 1, /* ask again shortly; only a quick method may say so */
+	NVL_RPC_WRONG_STATE = -1,
+	NVL_RPC_PARSE_ERROR = -32700,
+	NVL_RPC_INVALID_REQUEST = -32600,
+	NVL_RPC_NO_METHOD = -32601,
+	NVL_RPC_INVALID_PARAMS = -32602,
+	NVL_RPC_INTERNAL_ERROR = -32603,
+};
+
+struct nvl_rpc_request {
+	const char *method;
+	struct json_object *params;
+	uint64_t waited;
+
+	struct json_object *result;
+	struct nvl_error err;
+};
+
+struct nvl_rpc_service {
+	bool (*is_slow)(void *context, const char *method);
+	/* Returns 0 with `result` set, or the error's code with `err` set. */
+	int (*call)(void *context, struct nvl_rpc_request *request);
+	void *context;
+};
+
+struct nvl_rpc_server;
+
+/* Takes the socket. Clients can connect, but get no answer before nvl_rpc_server_start. */
+int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service, struct nvl_rpc_server **out,
+			struct nvl_error *err);
+int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err);
+
+/* Waits for the method that is running. */
+void nvl_rpc_server_close(struct nvl_rpc_server *server);

@@ -1,0 +1,120 @@
+#include "jsonrpc/socket.h"
+
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BACKLOG 512
+#define LOCK_TRIES 10
+
+static int in_use(const struct nvl_rpc_socket *sock, struct nvl_error *err)
+{
+	return nvl_fail(err, EADDRINUSE,
+			"the RPC socket %s is in use by another process; choose another with -r",
+			sock->address.sun_path);
+}
+
+/* An owner that leaves removes the file, so a lock counts only if the name still leads to it. */
+static int take_lock(struct nvl_rpc_socket *sock, struct nvl_error *err)
+{
+	for (unsigned tries = 0; tries < LOCK_TRIES; tries++) {
+		struct stat held, named;
+		int fd =
+			open(sock->lock_path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+
+		if (fd < 0)
+			return nvl_fail(err, errno, "cannot open %s: %m; choose another RPC socket with -r",
+					sock->lock_path);
+
+		bool locked = !flock(fd, LOCK_EX | LOCK_NB);
+
+		if (locked && !fstat(fd, &held) && !stat(sock->lock_path, &named) &&
+		    held.st_ino == named.st_ino) {
+			sock->lock_fd = fd;
+			return 0;
+		}
+		close(fd);
+		if (!locked)
+			break;
+	}
+	return in_use(sock, err);
+}
+
+static int remove_stale(const struct nvl_rpc_socket *sock, struct nvl_error *err)
+{
+	const char *path = sock->address.sun_path;
+	struct stat about;
+
+	if (lstat(path, &about))
+		return 0;
+	if (!S_ISSOCK(about.st_mode))
+		return nvl_fail(err, EEXIST,
+				"%s exists and is not a socket; choose another RPC socket with -r", path);
+
+	int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	bool alive =
+		probe >= 0 && !connect(probe, (const struct sockaddr *)&sock->address, sizeof(sock->address));
+
+	if (probe >= 0)
+		close(probe);
+	if (alive)
+		return in_use(sock, err);
+	return unlink(path) ? nvl_fail(err, errno, "cannot replace %s: %m; choose another RPC socket with -r",
+				       path)
+			    : 0;
+}
+
+static int listen_privately(struct nvl_rpc_socket *sock, struct nvl_error *err)
+{
+	sock->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	/* The file takes its mode from the socket, so it is never open to others. */
+	if (sock->fd >= 0 && !fchmod(sock->fd, 0600) &&
+	    !bind(sock->fd, (const struct sockaddr *)&sock->address, sizeof(sock->address)) &&
+	    !listen(sock->fd, BACKLOG))
+		return 0;
+
+	int rc = nvl_fail(err, errno, "cannot listen on the RPC socket %s: %m", sock->address.sun_path);
+
+	if (sock->fd >= 0)
+		close(sock->fd);
+	return rc;
+}
+
+static void drop_lock(struct nvl_rpc_socket *sock)
+{
+	unlink(sock->lock_path);
+	close(sock->lock_fd);
+}
+
+int nvl_rpc_socket_open(struct nvl_rpc_socket *sock, const char *path, struct nvl_error *err)
+{
+	sock->address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	if (!*path || !NVL_TEXT_COPY(sock->address.sun_path, path))
+		return nvl_fail(err, EINVAL,
+				"the RPC socket '%s' is empty or too long: it may have %zu bytes", path,
+				sizeof(sock->address.sun_path) - 1);
+	snprintf(sock->lock_path, sizeof(sock->lock_path), "%s.lock", path);
+
+	int rc = take_lock(sock, err);
+
+	if (rc)
+		return rc;
+	rc = remove_stale(sock, err);
+	if (!rc)
+		rc = listen_privately(sock, err);
+	if (rc)
+		drop_lock(sock);
+	return rc;
+}
+
+void nvl_rpc_socket_close(struct nvl_rpc_socket *sock)
+{
+	unlink(sock->address.sun_path);
+	close(sock->fd);
+	drop_lock(sock);
+}

@@ -1,0 +1,291 @@
+#include "jsonrpc/text.h"
+
+#include <stdlib.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define SHOWN_MAX 40
+
+enum kind { END, CUT, OPEN, CLOSE, COLON, COMMA, STRING, WORD, COMMENT, BROKEN };
+
+struct token {
+	enum kind kind;
+	size_t start, end;
+};
+
+static bool starts_with(const char *text, size_t len, size_t at, const char *prefix)
+{
+	return len - at >= strlen(prefix) && !memcmp(text + at, prefix, strlen(prefix));
+}
+
+static struct token scan_string(const char *text, size_t len, size_t start)
+{
+	for (size_t at = start + 1; at < len; at += 1 + (text[at] == '\\')) {
+		if (text[at] == '"')
+			return (struct token){ STRING, start, at + 1 };
+		if ((uint8_t)text[at] < ' ')
+			return (struct token){ BROKEN, start, at + 1 };
+	}
+	return (struct token){ CUT, start, len };
+}
+
+static struct token scan_comment(const char *text, size_t len, size_t start, const char *closing)
+{
+	const char *end = memmem(text + start + 2, len - start - 2, closing, strlen(closing));
+
+	return end ? (struct token){ COMMENT, start, (size_t)(end - text) + strlen(closing) }
+		   : (struct token){ CUT, start, len };
+}
+
+static bool is_literal(const char *word, size_t len)
+{
+	size_t numeric = 0;
+
+	while (numeric < len && word[numeric] && strchr("0123456789+-.eE", word[numeric]))
+		numeric++;
+	return numeric == len || (len == 4 && (!memcmp(word, "true", 4) || !memcmp(word, "null", 4))) ||
+	       (len == 5 && !memcmp(word, "false", 5));
+}
+
+static struct token scan_word(const char *text, size_t len, size_t start)
+{
+	size_t end = start + 1;
+
+	while (end < len && !strchr("{}[]:,\"/ \t\r\n", text[end]))
+		end++;
+	if (end == len && len - start <= SHOWN_MAX)
+		return (struct token){ CUT, start, len };
+	return (struct token){ is_literal(text + start, end - start) ? WORD : BROKEN, start, end };
+}
+
+static struct token scan(const char *text, size_t len, size_t at)
+{
+	static const char marks[] = "{[}]:,";
+	static const enum kind kinds[] = { OPEN, OPEN, CLOSE, CLOSE, COLON, COMMA };
+
+	while (at < len && text[at] && strchr(" \t\r\n", text[at]))
+		at++;
+	if (at == len)
+		return (struct token){ END, len, len };
+
+	const char *mark = memchr(marks, text[at], NVL_COUNT(kinds));
+
+	if (mark)
+		return (struct token){ kinds[mark - marks], at, at + 1 };
+	if (text[at] == '"')
+		return scan_string(text, len, at);
+	if (starts_with(text, len, at, "//") || starts_with(text, len, at, "/*"))
+		return scan_comment(text, len, at, text[at + 1] == '/' ? "\n" : "*/");
+	if (starts_with(text, len, at, BYTE_ORDER_MARK))
+		return (struct token){ COMMENT, at, at + strlen(BYTE_ORDER_MARK) };
+	return scan_word(text, len, at);
+}
+
+static struct token next(const char *text, size_t len, size_t at)
+{
+	struct token token = scan(text, len, at);
+
+	while (token.kind == COMMENT)
+		token = scan(text, len, token.end);
+	return token;
+}
+
+size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t len)
+{
+	for (;;) {
+		struct token token = next(text, len, framer->at);
+		bool stray = !framer->depth && token.kind == CUT && !strchr("/\xef", text[token.start]);
+
+		if ((token.kind == END || token.kind == CUT) && !stray)
+			return 0;
+		framer->at = token.end;
+		framer->depth += token.kind == OPEN;
+		if (token.kind == BROKEN || !framer->depth || framer->depth > NVL_JSON_MAX_DEPTH)
+			return len;
+		if (token.kind == CLOSE && !--framer->depth)
+			return token.end;
+	}
+}
+
+struct checker {
+	char *text;
+	size_t len, fault_at;
+	unsigned depth;
+	struct json_object *keys[NVL_JSON_MAX_DEPTH + 1]; /* seen so far in each open object */
+	struct nvl_error *err;
+};
+
+static int check_key(struct checker *checker, struct token key)
+{
+	struct json_object **seen = &checker->keys[checker->depth];
+	char *name = checker->text + key.start + 1;
+	int rc = 0;
+
+	if (!*seen)
+		*seen = json_object_new_object();
+	checker->fault_at = key.start;
+	checker->text[key.end - 1] = '\0';
+	if (!*seen || json_object_object_get_ex(*seen, name, NULL) ||
+	    json_object_object_add(*seen, name, NULL))
+		rc = nvl_fail(checker->err, EINVAL, "duplicate key \"%.*s\"; keep one of the two",
+			      SHOWN_MAX * 2, name);
+	checker->text[key.end - 1] = '"';
+	return rc;
+}
+
+static int check_token(struct checker *checker, struct token token, struct token previous)
+{
+	const char *start = checker->text + token.start;
+	int shown = (int)NVL_MIN(token.end - token.start - (*start == '"'), SHOWN_MAX);
+
+	if (token.kind == BROKEN || token.kind == CUT)
+		return nvl_fail(
+			checker->err, EINVAL,
+			*start == '"'
+				? "the string %.*s does not end on its line, or holds a control character"
+				: "'%.*s' is not JSON; text needs straight double quotes",
+			shown, start);
+	if (!checker->depth && (token.kind != OPEN || previous.kind != END))
+		return nvl_fail(checker->err, EINVAL, "expected one JSON object, and nothing outside it");
+	if (token.kind == WORD && strspn(start + (*start == '-'), "0123456789") > 19)
+		return nvl_fail(checker->err, EINVAL, "the number %.*s is too large", shown, start);
+	if (token.kind == OPEN && ++checker->depth > NVL_JSON_MAX_DEPTH)
+		return nvl_fail(checker->err, EINVAL, "nested deeper than %u levels", NVL_JSON_MAX_DEPTH);
+	if (token.kind == CLOSE && previous.kind == COMMA) {
+		checker->fault_at = previous.start;
+		return nvl_fail(checker->err, EINVAL, "a comma before '%c'; remove it", *start);
+	}
+	if (token.kind == CLOSE) {
+		json_object_put(checker->keys[checker->depth]);
+		checker->keys[checker->depth--] = NULL;
+	}
+	return token.kind == COLON && previous.kind == STRING ? check_key(checker, previous) : 0;
+}
+
+/* Also turns comments into spaces, since json-c takes them only along with much else. */
+static int check_text(struct checker *checker)
+{
+	struct token previous = { END, 0, 0 };
+	int rc = 0;
+
+	for (struct token token = scan(checker->text, checker->len, 0); !rc && token.kind != END;
+	     token = scan(checker->text, checker->len, token.end)) {
+		checker->fault_at = token.start;
+		if (token.kind == COMMENT) {
+			memset(checker->text + token.start, ' ', token.end - token.start);
+			continue;
+		}
+		rc = check_token(checker, token, previous);
+		previous = token;
+	}
+	for (unsigned i = 0; i <= NVL_JSON_MAX_DEPTH; i++)
+		json_object_put(checker->keys[i]);
+	if (rc || (previous.kind == CLOSE && !checker->depth))
+		return rc;
+	return nvl_fail(checker->err, EINVAL,
+			previous.kind == END ? "there is no JSON in it: it is empty"
+					     : "the text ends before its last '}' or ']'");
+}
+
+static struct json_object *parse_checked(struct checker *checker)
+{
+	struct json_tokener *tokener = json_tokener_new_ex(NVL_JSON_MAX_DEPTH + 2);
+
+	if (!tokener) {
+		nvl_error_set(checker->err, ENOMEM, "out of memory");
+		return NULL;
+	}
+	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+
+	struct json_object *value = json_tokener_parse_ex(tokener, checker->text, (int)checker->len);
+
+	checker->fault_at = json_tokener_get_parse_end(tokener);
+	if (!value)
+		nvl_error_set(checker->err, EINVAL, "not valid JSON: %s",
+			      json_tokener_error_desc(json_tokener_get_error(tokener)));
+	json_tokener_free(tokener);
+	return value;
+}
+
+/* Whatever the parser made of them, these are the likelier cause. */
+static void blame_editor(const char *text, size_t len, size_t at, struct nvl_error *err)
+{
+	const char *start = memrchr(text, '\n', at), *end = memchr(text + at, '\n', len - at);
+
+	start = start ? start : text;
+	end = end ? end : text + len;
+	if (len >= 2 && (!text[0] || !text[1] || starts_with(text, len, 0, "\xff\xfe") ||
+			 starts_with(text, len, 0, "\xfe\xff"))) {
+		nvl_error_set(err, EINVAL, "the text is UTF-16 or binary; save it as UTF-8");
+		return;
+	}
+	for (const uint8_t *c = (const uint8_t *)start; c + 2 < (const uint8_t *)end; c++)
+		if (c[0] == 0xe2 && c[1] == 0x80 && c[2] >= 0x98 && c[2] <= 0x9f) {
+			nvl_error_set(
+				err, EINVAL,
+				"curly quotes (%.3s) are not JSON; replace them with straight ones (\")", c);
+			return;
+		}
+	if (starts_with(text, len, at, "\xc2\xa0"))
+		nvl_error_set(err, EINVAL, "a no-break space is not JSON; replace it with a plain space");
+}
+
+struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err)
+{
+	struct checker checker = { .text = malloc(len + 2), .len = len + 1, .err = err };
+	struct json_object *value = NULL;
+
+	*fault_at = 0;
+	if (!checker.text) {
+		nvl_error_set(err, ENOMEM, "out of memory");
+		return NULL;
+	}
+	memcpy(mempcpy(checker.text, text, len), "\n", 2); /* ends a last comment */
+	if (!check_text(&checker))
+		value = parse_checked(&checker);
+	free(checker.text);
+	if (!value) {
+		*fault_at = NVL_MIN(checker.fault_at, len);
+		blame_editor(text, len, *fault_at, err);
+	}
+	return value;
+}
+
+/* With no key, finds the element at `index`. */
+static size_t find_value(const char *text, size_t len, size_t container, const char *key, size_t index)
+{
+	unsigned depth = 0;
+	struct token previous = { END, 0, 0 };
+
+	for (struct token token = next(text, len, NVL_MIN(container, len));
+	     token.kind != END && token.kind != CUT; previous = token, token = next(text, len, token.end)) {
+		depth += token.kind == OPEN;
+		if (!depth || (token.kind == CLOSE && !--depth))
+			break;
+		if (depth != 1)
+			continue;
+		if (key ? token.kind == COLON && previous.end - previous.start == strlen(key) + 2 &&
+				    !memcmp(text + previous.start + 1, key, strlen(key))
+			: (token.kind == OPEN || token.kind == COMMA) && !index--)
+			return next(text, len, token.end).start;
+	}
+	return NVL_JSON_NOWHERE;
+}
+
+size_t nvl_json_member_at(const char *text, size_t len, size_t object, const char *key)
+{
+	return find_value(text, len, object, key, 0);
+}
+
+size_t nvl_json_element_at(const char *text, size_t len, size_t array, size_t index)
+{
+	return find_value(text, len, array, NULL, index);
+}
+
+unsigned nvl_json_line_of(const char *text, size_t offset)
+{
+	unsigned line = 1;
+
+	for (size_t at = 0; at < offset; at++)
+		line += text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n');
+	return line;
+}

@@ -1,0 +1,96 @@
+/* Methods that create, change and delete disks. A row's `data` is its back end. */
+#include "rpc/method.h"
+
+struct bdev_args {
+	char name[NVL_BDEV_NAME_SIZE];
+	uint64_t new_size;
+};
+
+static int create(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev *bdev;
+	int rc = nvl_target_create_bdev(call->target, call->method->data, args, &bdev, call->err);
+
+	if (!rc)
+		nvl_call_result(call, json_object_new_string(bdev->opts.name));
+	return rc;
+}
+
+/* Only a disk of the method's own kind. */
+static struct nvl_bdev *find(struct nvl_call *call, const struct bdev_args *args)
+{
+	const struct nvl_bdev_driver *driver = call->method->data;
+	struct nvl_bdev *bdev = nvl_target_find_bdev(call->target, args->name, call->err);
+
+	if (!bdev || bdev->driver == driver)
+		return bdev;
+	nvl_error_set(call->err, ENODEV, "No such device: bdev '%s' is of the kind %s, not %s", args->name,
+		      bdev->driver->name, driver->name);
+	return NULL;
+}
+
+static int delete_bdev(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev *bdev = find(call, args);
+
+	return bdev ? nvl_target_delete_bdev(call->target, bdev, call->err) : -ENODEV;
+}
+
+static int rescan(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev *bdev = find(call, args);
+
+	return bdev ? nvl_target_rescan_bdev(call->target, bdev, call->err) : -ENODEV;
+}
+
+static int resize(struct nvl_call *call, const void *arguments)
+{
+	const struct bdev_args *args = arguments;
+	struct nvl_bdev *bdev = find(call, args);
+
+	if (!bdev)
+		return -ENODEV;
+
+	uint64_t blocks = args->new_size * MIB / bdev->block_size;
+
+	if (blocks < bdev->blocks)
+		return nvl_fail(call->err, EINVAL, "new_size %" PRIu64 " MiB would make '%s' smaller",
+				args->new_size, args->name);
+	return nvl_target_resize_bdev(call->target, bdev, blocks);
+}
+
+/* Disks are ready as soon as they are created. */
+static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	return 0;
+}
+
+#define NAME NVL_PARAM(TEXT, struct bdev_args, name, .flags = NVL_REQUIRED, .help = "The disk")
+#define CREATE(kind)                                                                                         \
+	NVL_AT_RUNTIME, nvl_##kind##_params, sizeof(struct nvl_bdev_opts), .run = create,                    \
+									   .data = &nvl_##kind##_driver
+#define ON_DISK(kind, action)                                                                                \
+	NVL_AT_RUNTIME, NVL_ARGS(struct bdev_args, NAME), .positional = "name", .run = (action),             \
+							  .data = &nvl_##kind##_driver
+
+const struct nvl_method nvl_bdev_methods[] = {
+	{ "bdev_malloc_create", "construct_malloc_bdev", "Create a RAM disk", CREATE(malloc),
+	  .positional = "total_size block_size" },
+	{ "bdev_malloc_delete", "delete_malloc_bdev", "Delete a RAM disk", ON_DISK(malloc, delete_bdev) },
+	{ "bdev_null_create", "construct_null_bdev", "Create a disk that forgets writes and reads as zeros",
+	  CREATE(null), .positional = "name total_size block_size" },
+	{ "bdev_null_delete", "delete_null_bdev", "Delete a null disk", ON_DISK(null, delete_bdev) },
+	{ "bdev_null_resize", NULL, "Make a null disk larger", NVL_AT_RUNTIME,
+	  NVL_ARGS(struct bdev_args, NAME,
+		   NVL_PARAM(UINT, struct bdev_args, new_size, .flags = NVL_REQUIRED, .min = 1,
+			     .max = INT64_MAX / MIB, .help = "Size in MiB")),
+	  .positional = "name new_size", .run = resize, .data = &nvl_null_driver },
+	{ "bdev_aio_create", "construct_aio_bdev", "Use a file or block device as a disk, through Linux AIO",
+	  CREATE(aio), .positional = "filename name block_size?" },
+	{ "bdev_aio_delete", "delete_aio_bdev", "Flush and close an aio disk; its file stays",
+	  ON_DISK(aio, delete_bdev) },
+	{ "bdev_aio_rescan", NULL, "Take an aio disk's new size, and tell the hosts", ON_DISK(aio, rescan) },
+	{ "bdev_wait_for_examine", NULL, "Answer once every disk is ready", NVL_AT_RUNTIME,
+	  .run = wait_for_examine },
+	NVL_METHODS_END,
+};

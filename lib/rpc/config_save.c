@@ -1,0 +1,154 @@
+/* The running configuration, as the calls that would make it again. */
+#include "rpc/method.h"
+
+#include <stdio.h>
+
+static const struct section {
+	const char *name;
+	const char *depends_on[3];
+	void (*save)(struct nvl_rpc *rpc, struct json_object *section);
+} sections[] = {
+	{ .name = "iobuf" },	 { .name = "sock", .save = nvl_save_sockets },
+	{ .name = "accel" },	 { .name = "bdev", .depends_on = { "sock" }, .save = nvl_save_bdevs },
+	{ .name = "scheduler" }, { .name = "nvmf", .depends_on = { "bdev", "sock" }, .save = nvl_save_nvmf },
+};
+
+/* Returns the new call's parameters. */
+struct json_object *nvl_config_add(struct json_object *section, const char *method)
+{
+	struct json_object *entry = nvl_put_object(section, NULL);
+
+	nvl_put_text(entry, "method", method);
+	return nvl_put_object(entry, "params");
+}
+
+static void save_settings(struct nvl_rpc *rpc, const char *name, struct json_object *section)
+{
+	json_object_object_foreach(rpc->settings, method, params) {
+		struct json_object *entry, *copy = NULL;
+
+		if (strcmp(nvl_method_find(method)->saved_in, name) != 0 ||
+		    json_object_deep_copy(params, &copy, NULL))
+			continue;
+		entry = nvl_put_object(section, NULL);
+		nvl_put_text(entry, "method", method);
+		nvl_put(entry, "params", copy);
+	}
+}
+
+struct json_object *nvl_config_section(struct nvl_rpc *rpc, const char *name)
+{
+	for (const struct section *section = sections; section < sections + NVL_COUNT(sections); section++) {
+		if (strcmp(section->name, name) != 0)
+			continue;
+
+		struct json_object *calls = json_object_new_array();
+
+		save_settings(rpc, name, calls);
+		if (section->save)
+			section->save(rpc, calls);
+		return calls;
+	}
+	return NULL;
+}
+
+struct json_object *nvl_config_section_names(void)
+{
+	struct json_object *names = json_object_new_array();
+
+	for (const struct section *section = sections; section < sections + NVL_COUNT(sections); section++) {
+		struct json_object *row = nvl_put_object(names, NULL);
+
+		nvl_put_text(row, "subsystem", section->name);
+
+		struct json_object *needs = nvl_put_array(row, "depends_on");
+
+		for (const char *const *need = section->depends_on; *need; need++)
+			nvl_put_text(needs, NULL, *need);
+	}
+	return names;
+}
+
+/* Only what was changed, so that a saved configuration follows the defaults of the release that loads it. */
+void nvl_save_sockets(struct nvl_rpc *rpc, struct json_object *section)
+{
+	const struct nvl_sock_config *config = &rpc->target->settings.sockets;
+
+	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++)
+		if (config->changed[kind])
+			nvl_params_encode(nvl_config_add(section, "sock_impl_set_options"), nvl_sock_params,
+					  &config->opts[kind]);
+}
+
+void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section)
+{
+	nvl_list_for_each(drive, &rpc->target->drives, struct nvl_drive, link)
+		nvl_params_encode(nvl_config_add(section, "bdev_nvme_attach_controller"), nvl_drive_params,
+				  &drive->opts);
+	nvl_list_for_each(bdev, &rpc->target->bdevs, struct nvl_bdev, link) {
+		char method[64];
+
+		snprintf(method, sizeof(method), "bdev_%s_create", bdev->driver->name);
+		if (bdev->driver->params)
+			nvl_params_encode(nvl_config_add(section, method), bdev->driver->params, &bdev->opts);
+	}
+}
+
+static struct json_object *add_for(struct json_object *section, const char *method,
+				   const struct nvl_subsystem *subsystem)
+{
+	struct json_object *params = nvl_config_add(section, method);
+
+	nvl_put_text(params, "nqn", subsystem->opts.nqn);
+	return params;
+}
+
+static void save_subsystem(struct nvl_subsystem *subsystem, struct json_object *section)
+{
+	if (!subsystem->is_discovery)
+		nvl_params_encode(nvl_config_add(section, "nvmf_create_subsystem"), nvl_subsystem_params,
+				  &subsystem->opts);
+	else if (!subsystem->opts.allow_any_host)
+		nvl_put_bool(add_for(section, "nvmf_subsystem_allow_any_host", subsystem), "allow_any_host",
+			     false);
+	nvl_list_for_each(host, &subsystem->hosts, struct nvl_host, link)
+		nvl_put_text(add_for(section, "nvmf_subsystem_add_host", subsystem), "host", host->nqn);
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+		if (ns)
+			nvl_params_encode(nvl_put_object(add_for(section, "nvmf_subsystem_add_ns", subsystem),
+							 "namespace"),
+					  nvl_ns_params, &ns->opts);
+	}
+}
+
+static void save_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			   struct json_object *section)
+{
+	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link) {
+		struct json_object *params = add_for(section, "nvmf_subsystem_add_listener", subsystem);
+		enum nvl_sock_kind kind = nvl_target_port_sock_kind(target, listener->port.id);
+
+		nvl_put_address(nvl_put_object(params, "listen_address"), &listener->port,
+				&listener->port.address);
+		if (kind != NVL_SOCK_KINDS)
+			nvl_put_text(params, "sock_impl", nvl_sock_kind_names[kind]);
+	}
+}
+
+/* Listeners come last, so that no host finds a subsystem without its namespaces. */
+void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section)
+{
+	struct nvl_target *target = rpc->target;
+
+	if (!target->started)
+		return;
+	if (target->tcp)
+		nvl_params_encode(nvl_config_add(section, "nvmf_create_transport"), nvl_tcp_params,
+				  &target->tcp->opts);
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
+		save_subsystem(subsystem, section);
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
+		save_listeners(target, subsystem, section);
+}

@@ -1,0 +1,232 @@
+/* Methods about the daemon itself. */
+#include "rpc/method.h"
+
+#include "util/clock.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* Clients choose their calls by this, so it is the release of SPDK whose interface we have. */
+#define INTERFACE_MAJOR 26
+#define INTERFACE_MINOR 5
+
+struct list_args {
+	bool current, include_aliases;
+};
+
+struct name_args {
+	char name[64];
+};
+
+struct signal_args {
+	uint32_t sig_name;
+};
+
+static int get_methods(struct nvl_call *call, const void *arguments)
+{
+	const struct list_args *args = arguments;
+	struct json_object *names = nvl_call_result(call, json_object_new_array());
+
+	for (const struct nvl_method *method = NULL; (method = nvl_method_next(method));) {
+		if (!nvl_method_is_allowed(method, call->rpc) ||
+		    (args->current && !nvl_method_is_current(method, call->target)))
+			continue;
+		nvl_put_text(names, NULL, method->name);
+		if (args->include_aliases && method->old_name)
+			nvl_put_text(names, NULL, method->old_name);
+	}
+	return 0;
+}
+
+static void describe_method(struct json_object *row, const struct nvl_method *method)
+{
+	static const char *const states[] = {
+		[NVL_AT_STARTUP] = "startup", [NVL_AT_RUNTIME] = "runtime", [NVL_ANY_TIME] = "any"
+	};
+
+	nvl_put_text(row, "name", method->name);
+	if (method->old_name)
+		nvl_put_text(row, "old_name", method->old_name);
+	nvl_put_text(row, "help", method->help);
+	nvl_put_text(row, "state", states[method->flags & NVL_ANY_TIME]);
+	if (!method->run)
+		nvl_put_text(row, "status", "no effect");
+	if (method->positional)
+		nvl_put_text(row, "positional", method->positional);
+
+	struct json_object *params = nvl_put_array(row, "params");
+
+	nvl_params_describe(params, method->params);
+	if (method->target_flag)
+		nvl_params_describe(
+			params, NVL_PARAMS(NVL_UNSTORED(TEXT, "tgt_name", .cli = method->target_flag,
+							.dflt_text = "nvmf_tgt", .help = "The only target")));
+}
+
+static int get_schema(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	struct json_object *rows = nvl_call_result(call, json_object_new_array());
+
+	for (const struct nvl_method *method = NULL; (method = nvl_method_next(method));)
+		describe_method(nvl_put_object(rows, NULL), method);
+	return 0;
+}
+
+static int get_version(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	struct json_object *result = nvl_call_result(call, json_object_new_object());
+
+	nvl_put_text(result, "version", "nvlane " NVL_VERSION ", with the interface of SPDK v26.05");
+
+	struct json_object *fields = nvl_put_object(result, "fields");
+
+	nvl_put_uint(fields, "major", INTERFACE_MAJOR);
+	nvl_put_uint(fields, "minor", INTERFACE_MINOR);
+	nvl_put_uint(fields, "patch", 0);
+	nvl_put_text(fields, "suffix", "-nvlane-" NVL_VERSION);
+	nvl_put_text(fields, "commit", "");
+	return 0;
+}
+
+static int start_init(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	return nvl_rpc_start_target(call->rpc, call->err);
+}
+
+static int wait_init(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	return call->target->started && !call->rpc->file ? 0 : NVL_RPC_NOT_YET;
+}
+
+static int kill_instance(NVL_UNUSED struct nvl_call *call, const void *args)
+{
+	static const int signals[] = { SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGKILL, SIGUSR1 };
+
+	kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
+	return 0;
+}
+
+static int get_sections(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	nvl_call_result(call, nvl_config_section_names());
+	return 0;
+}
+
+static int get_config(struct nvl_call *call, const void *args)
+{
+	const char *name = ((const struct name_args *)args)->name;
+
+	if (!nvl_call_result(call, nvl_config_section(call->rpc, name)))
+		return nvl_fail(call->err, EINVAL,
+				"name '%s' is not among those that framework_get_subsystems lists", name);
+	return 0;
+}
+
+static void put_times(struct json_object *row, const struct nvl_reactor *reactor)
+{
+	uint64_t busy = nvl_load(reactor->busy_time);
+
+	nvl_put_uint(row, "busy", busy);
+	nvl_put_uint(row, "idle", nvl_clock_now() - reactor->started_at - busy);
+}
+
+void nvl_put_group_name(struct json_object *object, const char *key, unsigned core)
+{
+	char name[40];
+
+	snprintf(name, sizeof(name), "nvmf_tgt_poll_group_%03u", core);
+	nvl_put_text(object, key, name);
+}
+
+static void put_thread(struct json_object *row, const struct nvl_reactor *reactor)
+{
+	char mask[CPU_SETSIZE / 4 + 2] = "";
+
+	mask[0] = "1248"[reactor->core.id % 4];
+	memset(mask + 1, '0', reactor->core.id / 4);
+	nvl_put_group_name(row, "name", reactor->core.id);
+	nvl_put_uint(row, "id", reactor->index + 1);
+	nvl_put_text(row, "cpumask", mask);
+}
+
+static struct json_object *begin_timed_list(struct nvl_call *call, const char *key)
+{
+	struct json_object *result = nvl_call_result(call, json_object_new_object());
+
+	nvl_put_uint(result, "tick_rate", SEC);
+	nvl_put_uint(result, "pid", (uint64_t)getpid());
+	return nvl_put_array(result, key);
+}
+
+static int get_reactors(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	struct json_object *rows = begin_timed_list(call, "reactors");
+
+	for (unsigned i = 0; i < call->target->reactors.count; i++) {
+		const struct nvl_reactor *reactor = call->target->reactors.at[i];
+		struct json_object *row = nvl_put_object(rows, NULL);
+
+		nvl_put_uint(row, "lcore", reactor->core.id);
+		nvl_put_int(row, "numa_id", reactor->node);
+		nvl_put_int(row, "tid", nvl_load(reactor->tid));
+		put_times(row, reactor);
+		nvl_put_bool(row, "in_interrupt", nvl_load(reactor->mailbox.asleep));
+
+		struct json_object *thread = nvl_put_object(nvl_put_array(row, "lw_threads"), NULL);
+
+		put_thread(thread, reactor);
+		nvl_put_uint(thread, "elapsed", nvl_clock_now() - reactor->started_at);
+	}
+	return 0;
+}
+
+static int get_thread_stats(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	struct json_object *rows = begin_timed_list(call, "threads");
+
+	for (unsigned i = 0; i < call->target->reactors.count; i++) {
+		struct json_object *row = nvl_put_object(rows, NULL);
+
+		put_thread(row, call->target->reactors.at[i]);
+		put_times(row, call->target->reactors.at[i]);
+	}
+	return 0;
+}
+
+const struct nvl_method nvl_framework_methods[] = {
+	{ "rpc_get_methods", "get_rpc_methods", "List the methods", NVL_ANY_TIME | NVL_READ_ONLY,
+	  NVL_ARGS(struct list_args,
+		   NVL_PARAM(BOOL, struct list_args, current, .cli = "-c",
+			     .help = "Only those that may be called now"),
+		   NVL_PARAM(BOOL, struct list_args, include_aliases, .cli = "-i",
+			     .help = "Their old names too")),
+	  .run = get_methods },
+	{ "rpc_get_schema", NULL, "Describe every method and parameter", NVL_ANY_TIME | NVL_READ_ONLY,
+	  .run = get_schema },
+	{ "spdk_get_version", "get_spdk_version",
+	  "Show nvlane's version, and that of the SPDK interface it has", NVL_ANY_TIME | NVL_READ_ONLY,
+	  .run = get_version },
+	{ "spdk_kill_instance", "kill_instance", "Send the daemon a signal", NVL_QUERY,
+	  NVL_ARGS(struct signal_args, NVL_PARAM(CHOICE, struct signal_args, sig_name, .flags = NVL_REQUIRED,
+						 .help = "The signal",
+						 .choices = NVL_CHOICES("SIGINT", "SIGTERM", "SIGQUIT",
+									"SIGHUP", "SIGKILL", "SIGUSR1"))),
+	  .positional = "sig_name", .run = kill_instance },
+	{ "framework_start_init", "start_subsystem_init", "End the start-up phase that --wait-for-rpc began",
+	  NVL_AT_STARTUP, .run = start_init },
+	{ "framework_wait_init", "wait_subsystem_init", "Answer once the start-up phase has ended",
+	  NVL_ANY_TIME | NVL_READ_ONLY, .run = wait_init },
+	{ "framework_get_subsystems", "get_subsystems", "List the sections of the configuration", NVL_QUERY,
+	  .run = get_sections },
+	{ "framework_get_config", "get_subsystem_config", "Show the calls that would make one section again",
+	  NVL_QUERY,
+	  NVL_ARGS(struct name_args,
+		   NVL_PARAM(TEXT, struct name_args, name, .flags = NVL_REQUIRED, .help = "The section"),
+		   NVL_UNSTORED(BOOL, "with_batches", .help = "Allow batches in the result; there are none")),
+	  .positional = "name", .run = get_config },
+	{ "framework_get_reactors", NULL, "Show each reactor's core and busy time", NVL_QUERY,
+	  .run = get_reactors },
+	{ "thread_get_stats", NULL, "Show each poll group's busy time", NVL_QUERY, .run = get_thread_stats },
+	NVL_METHODS_END,
+};

@@ -1,0 +1,80 @@
+/* A method is one table row. Private to lib/rpc. */
+#pragma once
+
+#include "rpc/rpc.h"
+
+enum nvl_method_flag {
+	NVL_AT_STARTUP = 1 << 0,
+	NVL_AT_RUNTIME = 1 << 1,
+	NVL_ANY_TIME = NVL_AT_STARTUP | NVL_AT_RUNTIME,
+	NVL_READ_ONLY = 1 << 2, /* it does not wait for the control thread, and must not block */
+	NVL_LENIENT = 1 << 3,	/* unknown keys are logged, not refused */
+	NVL_QUERY = NVL_AT_RUNTIME | NVL_READ_ONLY,
+};
+
+struct nvl_call {
+	struct nvl_rpc *rpc;
+	struct nvl_target *target;
+	const struct nvl_method *method;
+	struct nvl_rpc_request *request;
+	struct nvl_error *err;
+	struct nvl_decoder decoder;
+};
+
+/* A table ends with a row that has no name. */
+struct nvl_method {
+	const char *name, *old_name, *help;
+	unsigned flags;
+	const struct nvl_param *params;
+	size_t size;		 /* of the struct that `params` describes */
+	const char *positional;	 /* rpc.py's arguments; an optional one ends in "?" */
+	const char *target_flag; /* rpc.py's flag for tgt_name, if the method takes that */
+	const char *saved_in;	 /* the section of a saved configuration that repeats what it was given */
+	int failure_code;	 /* instead of the errno value; EINVAL always gives NVL_RPC_INVALID_PARAMS */
+	/* Returns 0, NVL_RPC_NOT_YET or a negative errno value. The result is true unless it sets another.
+	 * A method without one has no effect, and `help` says why. */
+	int (*run)(struct nvl_call *call, const void *args);
+	const void *data;
+};
+
+extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
+	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
+	nvl_inert_methods[];
+
+/* Every method, in turn: start with NULL. */
+const struct nvl_method *nvl_method_next(const struct nvl_method *method);
+const struct nvl_method *nvl_method_find(const char *name);
+bool nvl_method_is_current(const struct nvl_method *method, const struct nvl_target *target);
+bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc *rpc);
+
+/* With the locks that the method needs. Returns 0 or the error's code. */
+int nvl_call_run(struct nvl_call *call);
+
+/* Applies the parameters that were given, and only those, to a struct of the method's table. */
+void nvl_call_overlay(struct nvl_call *call, void *settings);
+
+static inline struct json_object *nvl_call_result(struct nvl_call *call, struct json_object *result)
+{
+	return call->request->result = result;
+}
+
+/* Saving. Each adds its calls to a section's array. */
+struct json_object *nvl_config_add(struct json_object *section, const char *method);
+void nvl_save_sockets(struct nvl_rpc *rpc, struct json_object *section);
+void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section);
+void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section);
+
+/* NULL for an unknown section. */
+struct json_object *nvl_config_section(struct nvl_rpc *rpc, const char *name);
+struct json_object *nvl_config_section_names(void);
+
+void nvl_config_file_free(struct nvl_config_file *file);
+void nvl_put_group_name(struct json_object *object, const char *key, unsigned core);
+void nvl_put_address(struct json_object *object, const struct nvl_port *port,
+		     const struct nvl_address *address);
+void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);
+
+/* clang-format off */
+#define NVL_ARGS(type, ...) .size = sizeof(type), .params = NVL_PARAMS(__VA_ARGS__)
+#define NVL_METHODS_END { .name = NULL }
+/* clang-format on */

@@ -1,0 +1,192 @@
+/* Creating and removing bdevs and drives. */
+#include "target/target.h"
+
+#include "env/pci.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err)
+{
+	struct nvl_uuid uuid;
+	bool is_uuid = nvl_uuid_parse(name, &uuid);
+
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		if (!strcmp(bdev->opts.name, name) || (is_uuid && nvl_uuid_equal(&bdev->uuid, &uuid)))
+			return bdev;
+	nvl_error_set(err, ENODEV, "No such device: there is no bdev '%s'; bdev_get_bdevs lists them", name);
+	return NULL;
+}
+
+struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err)
+{
+	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
+		if (!strcmp(drive->opts.name, name))
+			return drive;
+	nvl_error_set(err, ENODEV,
+		      "No such device: there is no controller '%s'; bdev_nvme_get_controllers lists them",
+		      name);
+	return NULL;
+}
+
+static int check_name(struct nvl_target *target, const char *name, struct nvl_error *err)
+{
+	if (nvl_target_find_bdev(target, name, NULL))
+		return nvl_fail(err, EEXIST, "File exists: a bdev with the name '%s' already exists", name);
+	if (target->bdev_count == NVL_BDEVS_MAX)
+		return nvl_fail(err, ENOSPC, "No space left: there are %u bdevs, the most there can be",
+				NVL_BDEVS_MAX);
+	return 0;
+}
+
+/* Lists a new bdev, or destroys it. */
+static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	char uuid[NVL_UUID_TEXT_SIZE];
+	const struct nvl_bdev *twin = nvl_target_find_bdev(target, nvl_uuid_format(&bdev->uuid, uuid), NULL);
+	int rc = check_name(target, bdev->opts.name, err);
+
+	if (!rc && twin)
+		rc = nvl_fail(err, EEXIST, "uuid %s of '%s' already exists: bdev '%s' has it", uuid,
+			      bdev->opts.name, twin->opts.name);
+	if (rc) {
+		nvl_unlocked(target, nvl_bdev_destroy(bdev));
+		return rc;
+	}
+	nvl_list_append(&target->bdevs, &bdev->link);
+	target->bdev_count++;
+	nvl_debug(NVL_DEBUG_BDEV, "bdev '%s' has %" PRIu64 " blocks of %u bytes, and UUID %s",
+		  bdev->opts.name, bdev->blocks, bdev->block_size, uuid);
+	return 0;
+}
+
+int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
+			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err)
+{
+	struct nvl_bdev_opts named = *opts;
+
+	for (unsigned n = 0; !opts->name[0] && (!n || nvl_target_find_bdev(target, named.name, NULL)); n++)
+		snprintf(named.name, sizeof(named.name), "Malloc%u", n);
+
+	int rc = check_name(target, named.name, err);
+
+	if (!rc)
+		rc = nvl_unlocked(target, nvl_bdev_create(driver, &named, NULL, &target->reactors, out, err));
+	return rc ? rc : adopt(target, *out, err);
+}
+
+static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (bdev->owner)
+		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
+				bdev->owner);
+	return 0;
+}
+
+int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	char name[NVL_BDEV_NAME_SIZE];
+	int rc = check_unused(bdev, err);
+
+	if (rc)
+		return rc;
+	NVL_TEXT_COPY(name, bdev->opts.name);
+	nvl_list_remove(&bdev->link);
+	target->bdev_count--;
+	if (nvl_unlocked(target, nvl_bdev_destroy(bdev)))
+		return nvl_fail(err, EIO,
+				"bdev '%s' is closed, but its last writes may be lost: flushing failed",
+				name);
+	return 0;
+}
+
+int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
+{
+	struct nvl_subsystem *subsystem = bdev->owner ? nvl_subsystem_find(target->nvmf, bdev->owner) : NULL;
+
+	if (blocks == bdev->blocks)
+		return 0;
+	nvl_notice("bdev '%s' goes from %" PRIu64 " to %" PRIu64 " blocks", bdev->opts.name, bdev->blocks,
+		   blocks);
+	nvl_store(bdev->blocks, blocks);
+	bdev->opts.num_blocks = blocks;
+	for (uint32_t nsid = 1; subsystem && nsid <= subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+		if (ns && ns->bdev == bdev)
+			nvl_ns_announce(subsystem, nsid);
+	}
+	return 0;
+}
+
+int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	uint64_t blocks = 0;
+	int rc = nvl_unlocked(target, bdev->driver->rescan(bdev, &blocks, err));
+
+	return rc ? rc : nvl_target_resize_bdev(target, bdev, blocks);
+}
+
+static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opts, struct nvl_error *err)
+{
+	char address[NVL_PCI_ADDRESS_SIZE];
+
+	if (strcasecmp(opts->trtype, "pcie") != 0)
+		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie", opts->trtype);
+	if (nvl_pci_parse_address(opts->traddr, address, err)) {
+		nvl_error_prefix(err, "traddr ");
+		return -EINVAL;
+	}
+	NVL_TEXT_COPY(opts->trtype, "PCIe");
+	NVL_TEXT_COPY(opts->traddr, address);
+	nvl_list_for_each(other, &target->drives, struct nvl_drive, link)
+		if (!strcmp(other->opts.name, opts->name) || !strcmp(other->opts.traddr, address))
+			return nvl_fail(err, EEXIST,
+					"a controller with the name '%s' and traddr %s already exists",
+					other->opts.name, other->opts.traddr);
+	return 0;
+}
+
+int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
+			    struct nvl_drive **out, struct nvl_error *err)
+{
+	struct nvl_drive_opts plain = *opts;
+	struct nvl_drive *drive = NULL;
+	int rc = check_new_drive(target, &plain, err);
+
+	if (!rc)
+		rc = nvl_unlocked(
+			target, nvl_drive_attach(&plain, &target->nvme_opts, &target->reactors, &drive, err));
+	if (rc)
+		return rc;
+	nvl_list_append(&target->drives, &drive->link);
+	for (unsigned i = 0; !rc && i < drive->ctrlr->ns_count; i++) {
+		struct nvl_bdev *bdev;
+
+		rc = nvl_drive_create_bdev(drive, &drive->ctrlr->ns[i], &bdev, err);
+		if (!rc)
+			rc = adopt(target, bdev, err);
+	}
+	if (rc) {
+		nvl_target_detach_drive(target, drive, NULL);
+		return rc;
+	}
+	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", plain.traddr, plain.name,
+		   drive->ctrlr->model, drive->ctrlr->serial, drive->ctrlr->ns_count);
+	*out = drive;
+	return 0;
+}
+
+int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err)
+{
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		if (nvl_drive_of(bdev) == drive && check_unused(bdev, err))
+			return -EBUSY;
+	nvl_list_remove(&drive->link);
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		if (nvl_drive_of(bdev) == drive)
+			nvl_target_delete_bdev(target, bdev, NULL);
+	return nvl_unlocked(target, (nvl_drive_detach(drive), 0));
+}

@@ -1,0 +1,189 @@
+/* Transports, and the ports that subsystems share. */
+#include "target/target.h"
+
+#include "util/log.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+struct shared_port {
+	struct nvl_list link;
+	struct nvl_tcp_port tcp;
+	enum nvl_sock_kind asked_kind;
+	unsigned listeners;
+	bool listening;
+};
+
+static int check_trtype(const char *trtype, struct nvl_error *err)
+{
+	if (strcasecmp(trtype, "tcp") != 0)
+		return nvl_fail(err, EINVAL, "trtype '%s' is not a transport of this target; use tcp",
+				trtype);
+	return 0;
+}
+
+int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tcp_opts *opts,
+				struct nvl_error *err)
+{
+	if (check_trtype(opts->trtype, err))
+		return -EINVAL;
+	if (target->tcp)
+		return nvl_fail(err, EEXIST, "Transport type '%s' already exists", opts->trtype);
+
+	struct nvl_tcp_transport *tcp = nvl_alloc_lines(sizeof(*tcp));
+	int rc = tcp ? nvl_tcp_init(tcp, opts, target->nvmf, &target->sockets, &target->acceptor, err)
+		     : nvl_fail_no_memory(err);
+
+	if (rc)
+		free(tcp);
+	else
+		target->tcp = tcp;
+	return rc;
+}
+
+static int resolve(struct nvl_target *target, const struct nvl_listen_address *address,
+		   struct nvl_tcp_port *port, struct nvl_error *err)
+{
+	if (check_trtype(address->trtype, err))
+		return -EINVAL;
+	if (!target->tcp)
+		return nvl_fail(err, EINVAL,
+				"trtype '%s' has no transport yet; call nvmf_create_transport first",
+				address->trtype);
+	return nvl_unlocked(target, nvl_tcp_resolve(target->tcp, address->adrfam, address->traddr,
+						    address->trsvcid, port, err));
+}
+
+static struct shared_port *find_by_address(struct nvl_target *target, const struct nvl_address *address)
+{
+	nvl_list_for_each(port, &target->ports, struct shared_port, link)
+		if (!strcmp(port->tcp.port.address.traddr, address->traddr) &&
+		    !strcmp(port->tcp.port.address.trsvcid, address->trsvcid))
+			return port;
+	return NULL;
+}
+
+static struct shared_port *find_by_id(struct nvl_target *target, uint32_t id)
+{
+	nvl_list_for_each(port, &target->ports, struct shared_port, link)
+		if (port->tcp.port.id == id)
+			return port;
+	return NULL;
+}
+
+enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t port_id)
+{
+	return find_by_id(target, port_id)->asked_kind;
+}
+
+static void stop_listening(struct shared_port *port)
+{
+	if (port->listening)
+		nvl_tcp_unlisten(&port->tcp);
+	port->listening = false;
+}
+
+static void release_port(struct nvl_target *target, struct shared_port *port)
+{
+	if (--port->listeners)
+		return;
+	stop_listening(port);
+	nvl_subsystem_disconnect(target->nvmf->discovery, NULL, port->tcp.port.id);
+	nvl_list_remove(&port->link);
+	free(port);
+}
+
+static int open_port(struct nvl_target *target, const struct nvl_tcp_port *wanted, enum nvl_sock_kind kind,
+		     struct shared_port **out, struct nvl_error *err)
+{
+	struct shared_port *port = malloc(sizeof(*port));
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+
+	if (!port)
+		return nvl_fail_no_memory(err);
+	*port = (struct shared_port){ .tcp = *wanted, .asked_kind = kind, .listening = true };
+	port->tcp.port.id = ++target->last_port_id;
+
+	int rc = nvl_tcp_listen(&port->tcp, err);
+
+	if (rc) {
+		free(port);
+		return rc;
+	}
+	nvl_notice("listening on %s", nvl_endpoint_format(&wanted->listening.at, name));
+	nvl_list_append(&target->ports, &port->link);
+	*out = port;
+	return 0;
+}
+
+int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			    const struct nvl_listen_address *address, enum nvl_sock_kind sock_kind,
+			    struct nvl_error *err)
+{
+	struct nvl_tcp_port wanted;
+	int rc = resolve(target, address, &wanted, err);
+
+	if (rc)
+		return rc;
+
+	struct shared_port *port = find_by_address(target, &wanted.port.address);
+
+	if (sock_kind != NVL_SOCK_KINDS) {
+		if (nvl_sock_check_available(sock_kind, err))
+			return -EINVAL;
+		if (port && port->tcp.sock_kind != sock_kind)
+			return nvl_fail(err, EINVAL, "sock_impl '%s': that address already listens with %s",
+					nvl_sock_kind_names[sock_kind],
+					nvl_sock_kind_names[port->tcp.sock_kind]);
+		wanted.sock_kind = sock_kind;
+	}
+	rc = port ? 0 : open_port(target, &wanted, sock_kind, &port, err);
+	if (rc)
+		return rc;
+	port->listeners++;
+	rc = nvl_subsystem_add_listener(subsystem, &port->tcp.port, err);
+	if (rc)
+		release_port(target, port);
+	return rc;
+}
+
+static void drop_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			  struct nvl_listener *listener)
+{
+	struct shared_port *port = find_by_id(target, listener->port.id);
+
+	nvl_subsystem_remove_listener(subsystem, listener);
+	release_port(target, port);
+}
+
+int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			       const struct nvl_listen_address *address, struct nvl_error *err)
+{
+	struct nvl_tcp_port wanted;
+	int rc = resolve(target, address, &wanted, err);
+
+	if (rc)
+		return rc;
+
+	struct shared_port *port = find_by_address(target, &wanted.port.address);
+	struct nvl_listener *listener =
+		port ? nvl_subsystem_find_listener(subsystem, port->tcp.port.id) : NULL;
+
+	if (!listener)
+		return nvl_fail(err, ENOENT, "%s has no listener on traddr %s, trsvcid %s",
+				subsystem->opts.nqn, address->traddr, address->trsvcid);
+	drop_listener(target, subsystem, listener);
+	return 0;
+}
+
+void nvl_target_drop_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem)
+{
+	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link)
+		drop_listener(target, subsystem, listener);
+}
+
+void nvl_target_stop_listening(struct nvl_target *target)
+{
+	nvl_list_for_each(port, &target->ports, struct shared_port, link)
+		stop_listening(port);
+}

@@ -1,0 +1,174 @@
+/* Changes to subsystems. Only removal waits, and only for the I/O of what is removed. */
+#include "target/target.h"
+
+#include "util/clock.h"
+
+#define DEFAULT_MAX_NAMESPACES 32
+
+#define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_subsystem_opts, field, __VA_ARGS__)
+#define NS_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_ns_opts, field, __VA_ARGS__)
+
+const struct nvl_param nvl_subsystem_params[] = {
+	OPT(TEXT, nqn, .flags = NVL_REQUIRED, .help = "NQN of the new subsystem"),
+	OPT(BOOL, allow_any_host, .cli = "-a", .help = "Let every host connect"),
+	OPT(TEXT, serial_number, .cli = "-s", .dflt_text = "00000000000000000000",
+	    .help = "Serial number, in ASCII"),
+	OPT(TEXT, model_number, .cli = "-d", .dflt_text = "SPDK bdev Controller",
+	    .help = "Model number, in ASCII"),
+	OPT(UINT, max_namespaces, .cli = "-m", .dflt = DEFAULT_MAX_NAMESPACES, .max = NVL_NAMESPACES_MAX,
+	    .help = "The highest namespace ID; 0 for the default"),
+	OPT(UINT, min_cntlid, .cli = "-i", .dflt = 1, .help = "The lowest controller ID"),
+	OPT(UINT, max_cntlid, .cli = "-I", .dflt = NVL_CNTLID_MAX, .help = "The highest controller ID"),
+	OPT(UINT, dmrsl, .dflt = 2097152,
+	    .help = "Blocks that hosts should discard in one range at most; 0 for any"),
+	OPT(UINT, wzsl, .dflt = 12, .max = 20,
+	    .help = "Hosts should zero at most 4 KiB times 2 to this power at once; 0 for any"),
+	NVL_IGNORED(UINT, "max_discard_size_kib", .cli = "--max-discard-size", .help = "See dmrsl"),
+	NVL_IGNORED(UINT, "max_write_zeroes_size_kib", .cli = "--max-write-zeroes-size", .help = "See wzsl"),
+	NVL_IGNORED(TEXT, "admin_label", .help = "Discovery has no extended entries"),
+	NVL_REFUSED(BOOL, "ana_reporting", .cli = "-r", .help = "There is no ANA"),
+	NVL_REFUSED(BOOL, "passthrough", .cli = "-p", .help = "No command is passed through"),
+	NVL_REFUSED(BOOL, "enable_nssr", .cli = "-n", .help = "There is no subsystem reset"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_ns_params[] = {
+	NS_OPT(UINT, nsid, .cli = "-n", .help = "Namespace ID; 0 for the lowest free one"),
+	NS_OPT(TEXT, bdev_name, .flags = NVL_REQUIRED, .help = "The disk"),
+	NS_OPT(HEX, nguid, .flags = NVL_SAVE_IF_SET, .cli = "-g",
+	       .help = "NGUID; the UUID's bytes if left out"),
+	NS_OPT(HEX, eui64, .flags = NVL_SAVE_IF_SET, .cli = "-e", .help = "EUI-64; none if left out"),
+	NS_OPT(UUID, uuid, .flags = NVL_SAVE_IF_SET, .cli = "-u", .help = "UUID; the disk's if left out"),
+	NVL_IGNORED(UINT, "anagrpid", .cli = "-a", .help = "There is no ANA"),
+	NVL_IGNORED(BOOL, "hide_metadata", .cli = "-N", .help = "Blocks have no metadata"),
+	NVL_REFUSED(TEXT, "ptpl_file", .cli = "-p", .help = "There are no reservations"),
+	NVL_REFUSED(BOOL, "no_auto_visible", .cli = "-i", .help = "Every allowed host sees every namespace"),
+	NVL_PARAMS_END,
+};
+
+/* A stop does not wait for a removal. */
+#define drains_within(target, timeout, drained)                                                              \
+	nvl_unlocked(target, (nvl_wait_until((drained) || nvl_load((target)->stopping), timeout), (drained)))
+
+struct nvl_subsystem *nvl_target_find_subsystem(struct nvl_target *target, const char *nqn,
+						struct nvl_error *err)
+{
+	struct nvl_subsystem *subsystem = nvl_subsystem_find(target->nvmf, nqn);
+
+	if (!subsystem)
+		nvl_error_set(
+			err, ENODEV,
+			"No such device: there is no subsystem with nqn '%s'; nvmf_get_subsystems lists them",
+			nqn);
+	return subsystem;
+}
+
+static struct nvl_subsystem *find_draining(struct nvl_target *target, const char *nqn)
+{
+	nvl_list_for_each(subsystem, &target->draining, struct nvl_subsystem, link)
+		if (!strcmp(subsystem->opts.nqn, nqn))
+			return subsystem;
+	return NULL;
+}
+
+int nvl_target_create_subsystem(struct nvl_target *target, const struct nvl_subsystem_opts *opts,
+				struct nvl_error *err)
+{
+	struct nvl_subsystem_opts full = *opts;
+
+	if (find_draining(target, opts->nqn))
+		return nvl_fail(err, EBUSY, "nqn '%s' is still draining; repeat nvmf_delete_subsystem",
+				opts->nqn);
+	if (target->nvmf->subsystem_count > target->settings.max_subsystems) /* discovery is not counted */
+		return nvl_fail(err, ENOSPC,
+				"Unable to create subsystem %s: there are max_subsystems, %u, already; see "
+				"nvmf_set_max_subsystems",
+				opts->nqn, target->settings.max_subsystems);
+	if (!full.max_namespaces)
+		full.max_namespaces = DEFAULT_MAX_NAMESPACES;
+	return nvl_subsystem_create(target->nvmf, &full, err);
+}
+
+int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, struct nvl_error *err)
+{
+	struct nvl_subsystem *subsystem = find_draining(target, nqn);
+
+	if (!subsystem) {
+		subsystem = nvl_target_find_subsystem(target, nqn, err);
+		if (!subsystem)
+			return -ENODEV;
+		if (subsystem->is_discovery)
+			return nvl_fail(err, EINVAL,
+					"nqn '%s' is the discovery subsystem, which cannot be deleted", nqn);
+		nvl_subsystem_hide(subsystem);
+		nvl_target_drop_listeners(target, subsystem);
+		nvl_list_append(&target->draining, &subsystem->link);
+	}
+	if (!drains_within(target, NVL_DRAIN_TIMEOUT, !nvl_subsystem_is_closing(subsystem, NULL)))
+		return nvl_fail(
+			err, ETIMEDOUT,
+			"%s is hidden from hosts and still draining: a disk has I/O of it; repeat this call",
+			nqn);
+	nvl_reactors_sync(&target->reactors);
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++)
+		if (nvl_ns_find(subsystem, nsid))
+			nvl_ns_hide(subsystem, nvl_ns_find(subsystem, nsid));
+	nvl_list_for_each(ns, &subsystem->draining, struct nvl_ns, link)
+		nvl_ns_free(ns);
+	nvl_list_remove(&subsystem->link);
+	nvl_subsystem_free(subsystem);
+	return 0;
+}
+
+int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
+		      const struct nvl_ns_opts *opts, uint32_t *nsid, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = nvl_target_find_bdev(target, opts->bdev_name, err);
+	struct nvl_ns_opts named = *opts;
+
+	if (!bdev)
+		return -ENODEV;
+	memcpy(named.bdev_name, bdev->opts.name,
+	       sizeof(named.bdev_name)); /* it may have been found by its UUID */
+	return nvl_ns_add(subsystem, bdev, &named, nsid, err);
+}
+
+int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,
+			 struct nvl_error *err)
+{
+	struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+	if (ns)
+		nvl_ns_hide(subsystem, ns);
+	else
+		ns = nvl_ns_find_draining(subsystem, nsid);
+	if (!ns)
+		return nvl_fail(err, ENOENT, "%s has no namespace with nsid %u", subsystem->opts.nqn, nsid);
+	nvl_reactors_sync(&target->reactors);
+	if (!drains_within(target, NVL_DRAIN_TIMEOUT, !nvl_bdev_in_flight(ns->bdev)))
+		return nvl_fail(err, ETIMEDOUT,
+				"nsid %u of %s is hidden from hosts and still draining: bdev '%s' has I/O of "
+				"it; repeat this call",
+				nsid, subsystem->opts.nqn, ns->bdev->opts.name);
+	nvl_ns_free(ns);
+	return 0;
+}
+
+int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
+			   uint64_t timeout, struct nvl_error *err)
+{
+	struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn);
+
+	if (host)
+		nvl_subsystem_remove_host(subsystem, host);
+	else if (!nvl_subsystem_is_closing(subsystem, hostnqn))
+		return nvl_fail(err, ENOENT, "host '%s' is not on the list of %s", hostnqn,
+				subsystem->opts.nqn);
+	if (!drains_within(target, timeout ? timeout : NVL_DRAIN_TIMEOUT,
+			   !nvl_subsystem_is_closing(subsystem, hostnqn)))
+		return nvl_fail(
+			err, ETIMEDOUT,
+			"host '%s' is shut out and still draining: a disk has I/O of it; repeat this call",
+			hostnqn);
+	return 0;
+}

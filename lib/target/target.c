@@ -1,0 +1,158 @@
+/* Starting and stopping. */
+#include "target/target.h"
+
+#include "util/clock.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_MAX_SUBSYSTEMS 1024
+/* For hosts to send the data that they owe and to read their replies. */
+#define GRACE_FOR_HOSTS (5 * SEC)
+
+static void set_defaults(struct nvl_target *target)
+{
+	pthread_mutex_init(&target->control, NULL);
+	pthread_mutex_init(&target->lock, NULL);
+	nvl_list_init(&target->bdevs);
+	nvl_list_init(&target->drives);
+	nvl_list_init(&target->ports);
+	nvl_list_init(&target->draining);
+	nvl_sock_config_init(&target->settings.sockets);
+	nvl_params_set_defaults(nvl_nvme_params, &target->nvme_opts);
+	memset(&target->settings.poll_group_cores, 0xff, sizeof(cpu_set_t));
+	target->settings.max_subsystems = DEFAULT_MAX_SUBSYSTEMS;
+}
+
+static int start_threads(struct nvl_target *target, struct nvl_error *err)
+{
+	int rc = nvl_acceptor_start(&target->acceptor, err);
+
+	if (rc)
+		return rc;
+	rc = nvl_reactors_start(&target->reactors, err);
+	if (rc)
+		nvl_acceptor_stop(&target->acceptor);
+	return rc;
+}
+
+int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struct nvl_error *err)
+{
+	struct nvl_target *target = nvl_alloc_lines(sizeof(*target));
+
+	if (!target)
+		return nvl_fail_no_memory(err);
+	set_defaults(target);
+	nvl_env_reserve_cores(cores);
+
+	int rc = nvl_reactors_create(&target->reactors, cores, err);
+
+	if (!rc)
+		rc = start_threads(target, err);
+	if (rc) {
+		nvl_reactors_destroy(&target->reactors);
+		free(target);
+		return rc;
+	}
+	*out = target;
+	return 0;
+}
+
+void nvl_target_begin(struct nvl_target *target)
+{
+	pthread_mutex_lock(&target->control);
+	pthread_mutex_lock(&target->lock);
+}
+
+void nvl_target_end(struct nvl_target *target)
+{
+	pthread_mutex_unlock(&target->lock);
+	pthread_mutex_unlock(&target->control);
+}
+
+int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
+{
+	const struct nvl_settings *settings = &target->settings;
+
+	target->nvmf = nvl_nvmf_create(&target->reactors);
+	if (!target->nvmf)
+		return nvl_fail_no_memory(err);
+	target->nvmf->discovery_filter = settings->discovery_filter;
+	memcpy(target->nvmf->retry_delays, settings->retry_delays, sizeof(settings->retry_delays));
+	nvl_sock_layer_init(&target->sockets, &target->reactors, &settings->sockets,
+			    &settings->poll_group_cores);
+	nvl_store(target->started, true);
+	return 0;
+}
+
+static bool close_all(struct nvl_target *target)
+{
+	nvl_nvmf_stop(target->nvmf, true);
+	return !nvl_load(target->tcp->connections);
+}
+
+static bool end_connections(struct nvl_target *target)
+{
+	nvl_target_stop_listening(target);
+	nvl_nvmf_stop(target->nvmf, false);
+	return nvl_wait_until(!nvl_load(target->tcp->connections), GRACE_FOR_HOSTS) ||
+	       nvl_wait_until(close_all(target), NVL_DRAIN_TIMEOUT);
+}
+
+static void delete_subsystems(struct nvl_target *target)
+{
+	nvl_list_for_each(subsystem, &target->draining, struct nvl_subsystem, link)
+		nvl_target_delete_subsystem(target, subsystem->opts.nqn, NULL);
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
+		if (!subsystem->is_discovery)
+			nvl_target_delete_subsystem(target, subsystem->opts.nqn, NULL);
+	nvl_target_drop_listeners(target, target->nvmf->discovery);
+}
+
+/* The newest first, since it may be built on an older one. A disk that is still busy is left open. */
+static int close_disks(struct nvl_target *target, struct nvl_error *err)
+{
+	int rc = 0;
+
+	for (struct nvl_list *link = target->bdevs.prev, *older; link != &target->bdevs; link = older) {
+		struct nvl_bdev *bdev = nvl_container_of(link, struct nvl_bdev, link);
+
+		older = link->prev;
+		if (nvl_bdev_in_flight(bdev)) {
+			rc = nvl_fail(err, ETIMEDOUT, "bdev '%s' has not finished its I/O", bdev->opts.name);
+			continue;
+		}
+		bdev->owner = NULL;
+		if (!nvl_drive_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
+			rc = -EIO;
+	}
+	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
+		nvl_target_detach_drive(target, drive, NULL);
+	return rc;
+}
+
+int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
+{
+	nvl_target_begin(target);
+
+	bool quiet = !target->tcp || end_connections(target);
+
+	if (quiet && target->started)
+		delete_subsystems(target);
+
+	int rc = close_disks(target, err);
+
+	nvl_target_end(target);
+	if (!quiet)
+		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
+	nvl_acceptor_stop(&target->acceptor);
+	if (target->started) {
+		nvl_sock_layer_destroy(&target->sockets);
+		nvl_nvmf_destroy(target->nvmf);
+	}
+	nvl_reactors_stop(&target->reactors);
+	nvl_reactors_destroy(&target->reactors);
+	free(target->tcp);
+	free(target);
+	return rc;
+}

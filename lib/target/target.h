@@ -1,0 +1,113 @@
+/* The target: the only place that wires the parts together.
+ *
+ * Changes are linear, blocking code, made by one thread at a time: the control thread of the moment. It holds
+ * `lock` too, but lets go of it around everything slow, so that a reader never waits for a disk. */
+#pragma once
+
+#include "bdev/drive.h"
+#include "env/env.h"
+#include "nvmf/nvmf.h"
+#include "nvmf_tcp/tcp.h"
+
+/* How long a removal waits for I/O that a disk still has. */
+#define NVL_DRAIN_TIMEOUT (30 * SEC)
+#define NVL_BDEVS_MAX 16384U
+
+/* What must be chosen before the target starts. */
+struct nvl_settings {
+	struct nvl_sock_config sockets;
+	cpu_set_t poll_group_cores;
+	uint32_t max_subsystems;
+	unsigned discovery_filter;
+	uint16_t retry_delays[3];
+};
+
+struct nvl_target {
+	pthread_mutex_t control, lock;
+	bool started, stopping;
+	struct nvl_settings settings;
+	struct nvl_nvme_opts nvme_opts;
+	struct nvl_reactors reactors;
+	struct nvl_acceptor acceptor;
+	struct nvl_sock_layer sockets;
+	struct nvl_nvmf *nvmf;
+	struct nvl_tcp_transport *tcp;
+
+	struct nvl_list bdevs, drives, ports;
+	struct nvl_list draining; /* subsystems whose deletion has not ended */
+	unsigned bdev_count;
+	uint32_t last_port_id;
+	struct nvl_rpc *rpc; /* for lib/api */
+};
+
+/* A listening address as an admin writes it. */
+struct nvl_listen_address {
+	char trtype[16];
+	uint32_t adrfam; /* an enum nvl_adrfam */
+	char traddr[256], trsvcid[32];
+};
+
+int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struct nvl_error *err);
+
+/* Finishes the I/O in flight, flushes, and frees everything. If a disk never answers, the target is left as
+ * it is, since freeing would be unsafe. */
+int nvl_target_free(struct nvl_target *target, struct nvl_error *err);
+
+/* Makes the calling thread the control thread. Every call below needs that. */
+void nvl_target_begin(struct nvl_target *target);
+void nvl_target_end(struct nvl_target *target);
+
+/* Ends the start-up phase. */
+int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err);
+
+/* Gives the value of `slow`, without the lock while that runs. */
+#define nvl_unlocked(target, slow)                                                                           \
+	({                                                                                                   \
+		pthread_mutex_unlock(&(target)->lock);                                                       \
+		__auto_type nvl_outcome = (slow);                                                            \
+		pthread_mutex_lock(&(target)->lock);                                                         \
+		nvl_outcome;                                                                                 \
+	})
+
+/* Disks. Readers may call the look-ups. */
+struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err);
+struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err);
+int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
+			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
+int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
+int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
+int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
+int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
+			    struct nvl_drive **out, struct nvl_error *err);
+int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
+
+/* Transports and listeners. */
+int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tcp_opts *opts,
+				struct nvl_error *err);
+
+/* `sock_kind` may be NVL_SOCK_KINDS, for the default. */
+int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			    const struct nvl_listen_address *address, enum nvl_sock_kind sock_kind,
+			    struct nvl_error *err);
+int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			       const struct nvl_listen_address *address, struct nvl_error *err);
+void nvl_target_drop_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem);
+void nvl_target_stop_listening(struct nvl_target *target);
+
+/* The socket implementation that was asked for on a port, or NVL_SOCK_KINDS. */
+enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t port_id);
+
+/* Subsystems. A removal that meets its deadline fails with ETIMEDOUT, and can be repeated. */
+struct nvl_subsystem *nvl_target_find_subsystem(struct nvl_target *target, const char *nqn,
+						struct nvl_error *err);
+int nvl_target_create_subsystem(struct nvl_target *target, const struct nvl_subsystem_opts *opts,
+				struct nvl_error *err);
+int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, struct nvl_error *err);
+int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
+		      const struct nvl_ns_opts *opts, uint32_t *nsid, struct nvl_error *err);
+int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,
+			 struct nvl_error *err);
+int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
+			   uint64_t timeout, struct nvl_error *err);
+
+extern const struct nvl_param nvl_subsystem_params[], nvl_ns_params[];

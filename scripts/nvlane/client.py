@@ -1,0 +1,102 @@
+"""A JSON-RPC client for the daemon's Unix socket."""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+import time
+from typing import Any
+
+DEFAULT_SOCKET = "/var/tmp/spdk.sock"
+RETRY_PAUSE = 0.2
+REPLY_MAX = 256 << 20
+
+Params = dict[str, Any]
+
+
+class Failure(Exception):
+    """Something the user should be told, without a traceback."""
+
+
+class RpcError(Failure):
+    def __init__(self, method: str, code: int, message: str) -> None:
+        super().__init__(f"{method}: {message} (code {code})")
+        self.code = code
+
+
+class Client:
+    def __init__(self, path: str, timeout: float = 60, retries: int = 0, verbose: bool = False) -> None:
+        self.path, self.timeout, self.retries, self.verbose = path, timeout, retries, verbose
+        self.sock: socket.socket | None = None
+        self.last_id = 0
+
+    def request(self, method: str, params: Params | None) -> Params:
+        self.last_id += 1
+        return {
+            "jsonrpc": "2.0",
+            "method": method,
+            "id": self.last_id,
+            **({"params": params} if params else {}),
+        }
+
+    def call(self, method: str, params: Params | None = None) -> Any:
+        text = json.dumps(self.request(method, params))
+        if self.verbose:
+            print("request:", text, file=sys.stderr)
+        try:
+            self.sock = self.sock or self._connect()
+            self.sock.sendall(text.encode())
+            reply = json.loads(self._read_line(self.sock))
+        except TimeoutError:
+            raise Failure(
+                f"{method}: no answer within {self.timeout:g} s; it may still complete. Wait longer with -t"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise Failure(f"{method}: the connection to {self.path} failed: {error}") from None
+        if self.verbose:
+            print("response:", json.dumps(reply), file=sys.stderr)
+        if "error" in reply:
+            raise RpcError(method, reply["error"]["code"], reply["error"]["message"])
+        return reply["result"]
+
+    def _connect(self) -> socket.socket:
+        tries_left = self.retries
+        while True:
+            sock = socket.socket(socket.AF_UNIX)
+            sock.settimeout(self.timeout)
+            try:
+                sock.connect(self.path)
+            except OSError as error:
+                sock.close()
+                if tries_left <= 0:
+                    denied = isinstance(error, PermissionError)
+                    remedy = (
+                        "Run as the daemon's user" if denied else "Is nvmf_tgt running? -s names its socket"
+                    )
+                    raise Failure(
+                        f"cannot connect to {self.path}: {error.strerror or error}. {remedy}"
+                    ) from None
+                tries_left -= 1
+                time.sleep(RETRY_PAUSE)
+            else:
+                return sock
+
+    @staticmethod
+    def _read_line(sock: socket.socket) -> bytes:
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            part = sock.recv(1 << 20)
+            if not part:
+                raise ConnectionError("the daemon closed it")
+            line += part
+            if len(line) > REPLY_MAX:
+                raise ValueError(f"the reply is longer than {REPLY_MAX >> 20} MiB")
+        return bytes(line)
+
+
+class DryRunClient(Client):
+    """Prints each request, and sends nothing."""
+
+    def call(self, method: str, params: Params | None = None) -> Any:
+        print("Request:\n" + json.dumps(self.request(method, params), indent=2))
