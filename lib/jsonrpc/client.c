@@ -79,7 +79,7 @@ void nvl_client_answer(struct nvl_rpc_client *client)
 
 static bool take_message(struct nvl_rpc_client *client)
 {
-	size_t len = nvl_json_frame(&client->framer, client->input, client->input_len), fault_at;
+	size_t len = nvl_json_frame(&client->framer, client->input, client->input_len), fault_at = 0;
 	struct nvl_error *err = &client->request.err;
 
 	if (!len && client->input_ended && client->framer.depth)
@@ -98,6 +98,9 @@ static bool take_message(struct nvl_rpc_client *client)
 		client->broken = true;
 		return false;
 	}
+	client->ambiguous = fault_at != NVL_JSON_NOWHERE;
+	if (client->ambiguous)
+		nvl_error_prefix(err, "Invalid parameters: ");
 	client->input_len -= len;
 	memmove(client->input, client->input + len, client->input_len);
 	client->framer = (struct nvl_json_framer){ 0 };
@@ -159,10 +162,14 @@ bool nvl_client_next_request(struct nvl_rpc_client *client)
 			client, client->replies ? json_object_array_get_idx(client->message, index)
 						: client->message);
 
-		if (!fault)
+		if (client->ambiguous) {
+			reply(client, NVL_RPC_INVALID_PARAMS);
+		} else if (fault) {
+			nvl_error_set(&client->request.err, EINVAL, "Invalid request: %s", fault);
+			reply(client, NVL_RPC_INVALID_REQUEST);
+		} else {
 			return true;
-		nvl_error_set(&client->request.err, EINVAL, "Invalid request: %s", fault);
-		reply(client, NVL_RPC_INVALID_REQUEST);
+		}
 	}
 	return false;
 }

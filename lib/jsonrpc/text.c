@@ -108,7 +108,7 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
 
 struct checker {
 	char *text;
-	size_t len, fault_at;
+	size_t len, fault_at, duplicate_at;
 	unsigned depth;
 	struct json_object *keys[NVL_JSON_MAX_DEPTH + 1]; /* seen so far in each open object */
 	struct nvl_error *err;
@@ -122,12 +122,14 @@ static int check_key(struct checker *checker, struct token key)
 
 	if (!*seen)
 		*seen = json_object_new_object();
-	checker->fault_at = key.start;
 	checker->text[key.end - 1] = '\0';
-	if (!*seen || json_object_object_get_ex(*seen, name, NULL) ||
-	    json_object_object_add(*seen, name, NULL))
-		rc = nvl_fail(checker->err, EINVAL, "duplicate key \"%.*s\"; keep one of the two",
+	if (json_object_object_get_ex(*seen, name, NULL) && checker->duplicate_at == NVL_JSON_NOWHERE) {
+		checker->duplicate_at = key.start;
+		nvl_error_set(checker->err, EINVAL, "duplicate key \"%.*s\"; keep one of the two",
 			      SHOWN_MAX * 2, name);
+	}
+	if (!*seen || json_object_object_add(*seen, name, NULL))
+		rc = nvl_fail_no_memory(checker->err);
 	checker->text[key.end - 1] = '"';
 	return rc;
 }
@@ -231,7 +233,9 @@ static void blame_editor(const char *text, size_t len, size_t at, struct nvl_err
 
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err)
 {
-	struct checker checker = { .text = malloc(len + 2), .len = len + 1, .err = err };
+	struct checker checker = {
+		.text = malloc(len + 2), .len = len + 1, .duplicate_at = NVL_JSON_NOWHERE, .err = err
+	};
 	struct json_object *value = NULL;
 
 	*fault_at = 0;
@@ -243,6 +247,7 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 	if (!check_text(&checker))
 		value = parse_checked(&checker);
 	free(checker.text);
+	*fault_at = checker.duplicate_at;
 	if (!value) {
 		*fault_at = NVL_MIN(checker.fault_at, len);
 		blame_editor(text, len, *fault_at, err);

@@ -18,7 +18,8 @@ struct nvl_json_framer {
 /* The length of the first value, or 0 if more is needed. Text that is broken ends at its fault. */
 size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t len);
 
-/* The text must be one object or array. On failure `*fault_at` is an offset into it. */
+/* The text must be one object or array. On failure `*fault_at` is an offset into it. Text whose only fault is
+ * a duplicate key gives both a value and a fault; with none, `*fault_at` is NVL_JSON_NOWHERE. */
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err);
 
 /* In text that has parsed: from where an object or array starts, to where one of its values does. */

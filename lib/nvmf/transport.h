@@ -93,13 +93,13 @@ struct nvl_transport {
 	NVL_TRANSPORT_OPT(SET, masked_oncs, .flags = NVL_SAVE_IF_SET, \
 			  .choices = NVL_CHOICES("nvmcmps", "nvmdsmsv", "nvmwzsv", "reservs", "nvmcpys"), \
 			  .help = "Optional commands to withhold from hosts"), \
-	NVL_TRANSPORT_OPT(UINT, max_connections, .flags = NVL_SAVE_IF_SET, .dflt = 16384, .min = 1, \
+	NVL_TRANSPORT_OPT(UINT, max_connections, .dflt = 16384, .min = 1, \
 			  .help = "Connections at one time"), \
-	NVL_TRANSPORT_OPT(UINT, max_controllers, .flags = NVL_SAVE_IF_SET, .dflt = 8192, .min = 1, \
+	NVL_TRANSPORT_OPT(UINT, max_controllers, .dflt = 8192, .min = 1, \
 			  .help = "Controllers at one time"), \
-	NVL_TRANSPORT_OPT(UINT, handshake_timeout_sec, .flags = NVL_SAVE_IF_SET, .dflt = 10, .min = 1, .max = 3600, \
+	NVL_TRANSPORT_OPT(UINT, handshake_timeout_sec, .dflt = 10, .min = 1, .max = 3600, \
 			  .help = "Time from a new connection to its Connect"), \
-	NVL_TRANSPORT_OPT(UINT, data_timeout_sec, .flags = NVL_SAVE_IF_SET, .dflt = 30, .min = 1, .max = 3600, \
+	NVL_TRANSPORT_OPT(UINT, data_timeout_sec, .dflt = 30, .min = 1, .max = 3600, \
 			  .help = "How long a host may withhold data that it owes, or leave replies unread"), \
 	NVL_TRANSPORT_OPT(BOOL, dif_insert_or_strip, .flags = NVL_NO_EFFECT, .cli = "-f", \
 			  .help = "Blocks have no protection information"), \

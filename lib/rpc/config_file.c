@@ -236,7 +236,7 @@ int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors,
 	if (rc)
 		return rc;
 	file->root = nvl_json_parse(file->text, file->len, &fault_at, err);
-	rc = file->root ? walk_file(rpc, CHECK, err) : blame(file, fault_at, err);
+	rc = fault_at == NVL_JSON_NOWHERE ? walk_file(rpc, CHECK, err) : blame(file, fault_at, err);
 	return rc ? rc : walk_file(rpc, STARTUP, err);
 }
 

@@ -77,7 +77,7 @@ def read(path: str) -> Any:
 def calls_of(sections: Any) -> list[Params]:
     if not isinstance(sections, list) or not all(isinstance(section, dict) for section in sections):
         raise Failure('the file must be an object with an array "subsystems", as save_config writes it')
-    calls = []
+    calls: list[Any] = []
     for section in sections:
         entries = section.get("config") or []
         for entry in entries if isinstance(entries, list) else [None]:

@@ -129,7 +129,8 @@ def test_the_tag_of_a_finished_write_is_unknown(subsystem, io):
 
 def test_more_commands_than_the_queue_holds_end_the_connection(controller):
     io = controller.io_queue(entries=4)
-    io.submit_all([nvme.write(0, bytes(512))] * 8, withhold=True)
+    # A host may go beyond the queue's size as the head moves on, but never beyond MAXCMD.
+    io.submit_all([nvme.write(0, bytes(512))] * 140, withhold=True)
     with pytest.raises(Terminated):
         while True:
             io.step()

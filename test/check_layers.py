@@ -1,0 +1,32 @@
+#!/usr/bin/env python3
+"""Checks the direction of includes: a folder of lib uses only itself and the layers below it."""
+
+import re
+import sys
+from pathlib import Path
+
+LAYERS = "util, spec, env, reactor, sock, pdu, nvme, bdev, nvmf, nvmf_tcp, target, jsonrpc, rpc, api".split(
+    ", "
+)
+ALSO_FORBIDDEN = {
+    "nvmf": {"sock", "pdu", "nvme"},
+    "pdu": {"env", "reactor", "sock"},
+    "jsonrpc": {"target", "nvmf"},
+}
+LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "rpc"}}
+
+
+def faults(path):
+    folder = path.parent.name
+    allowed = set(LAYERS[: LAYERS.index(folder) + 1]) - ALSO_FORBIDDEN.get(folder, set())
+    text = path.read_text()
+    for used in re.findall(r'#include "(\w+)/', text):
+        if used not in allowed:
+            yield f"{path}: lib/{folder} may not use lib/{used}"
+    for prefix, users in LIBRARY_USERS.items():
+        if f"#include <{prefix}" in text and folder not in users:
+            yield f"{path}: only {', '.join(sorted(users))} may include <{prefix}...>"
+
+
+found = [fault for path in sorted(Path(__file__).parents[1].glob("lib/*/*.[ch]")) for fault in faults(path)]
+sys.exit("\n".join(found) or 0)

@@ -1,0 +1,20 @@
+#!/bin/bash
+# The static checks. test/run.sh lint builds first and provides the tools.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+mapfile -t sources < <(find app lib test -name '*.c')
+mapfile -t headers < <(find app include lib test -name '*.h')
+mapfile -t scripts < <(find configure .ci/run scripts test -name '*.sh' -o -name 'vm-*' -o -name run -o -name configure)
+read -ra flags < <(make --silent lint-flags)
+
+clang-format --dry-run --Werror "${sources[@]}" "${headers[@]}"
+shellcheck --external-sources "${scripts[@]}"
+ruff check --quiet --no-cache .
+ruff format --quiet --no-cache --check .
+mypy --cache-dir build/mypy
+test/check_layers.py
+scripts/generate.py --check
+printf '%s\0' "${sources[@]}" |
+    xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}" 2>&1 | sed '/warnings\? generated/d'
+echo "lint: ${#sources[@]} C files and ${#scripts[@]} scripts are clean"

@@ -1,0 +1,96 @@
+#!/bin/bash
+# Builds nvlane and runs its tests. It installs what they need.
+#
+# Usage: test/run.sh [SUITE...]
+#   lint       warnings, formatting, static analysis, layering and generated files
+#   unit       CUnit tests, plain and under ASan and UBSan
+#   loopback   the real daemon against a host of its own, and SPDK's client; needs no root
+#   asan       the same under ASan and UBSan
+#   tsan       the same under TSan
+#   guest      the Linux host and emulated drives, in QEMU
+# With no suite, all of them run. With CI set, a test that cannot run fails instead of being skipped.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+all=(lint unit loopback asan tsan guest)
+tools=$PWD/build/tools
+python=/usr/bin/python3
+
+cannot() { # REASON
+    echo "test/run.sh: $1" >&2
+    [[ -z ${CI-} ]] || exit 1
+}
+
+install_tools() {
+    cmp -s test/requirements.txt "$tools/requirements.txt" && return
+    "$python" -m venv "$tools" && "$tools/bin/pip" install --quiet -r test/requirements.txt &&
+        cp test/requirements.txt "$tools"
+}
+
+build() { # [VARIANT]
+    make --silent --no-print-directory -j"$(nproc)" say=@: WERROR=y VARIANT="${1-}" all tests
+}
+
+run_pytest() { # FOLDER...
+    NVL_SPDK_RPC=$tools/bin/spdk-rpc "$python" -m pytest -q -rs -p no:cacheprovider "$@"
+}
+
+suite_lint() {
+    [[ -x $tools/bin/ruff ]] || { cannot "skipping lint: ruff and mypy are not installed"; return; }
+    build
+    PATH=$tools/bin:$PATH test/lint.sh
+}
+
+suite_unit() {
+    build
+    build/test/unit
+    build asan
+    build/asan/test/unit
+}
+
+suite_loopback() {
+    build
+    run_pytest test/loopback
+}
+
+sanitized() { # VARIANT
+    build "$1"
+    NVL_BUILD=build/$1 NVL_SANITIZED=1 run_pytest test/loopback
+}
+
+suite_asan() { sanitized asan; }
+suite_tsan() { sanitized tsan; }
+
+suite_guest() {
+    build
+    run_pytest test/guest
+}
+
+(($#)) || set -- "${all[@]}"
+for suite; do
+    [[ $(type -t "suite_$suite") == function ]] && continue
+    sed -n '2,/^set /s/^# \?//p' "$0"
+    [[ $suite == -h || $suite == --help ]] && exit
+    echo "test/run.sh: there is no suite '$suite'" >&2
+    exit 2
+done
+
+scripts/pkgdep.sh test || cannot "some packages are missing; tests that need them will be skipped"
+install_tools || cannot "cannot install the Python tools; tests that need them will be skipped"
+[[ -e mk/config.mk ]] || ./configure
+
+failed=()
+for suite; do
+    echo "== $suite"
+    began=$SECONDS
+    # Not inside a condition, which would switch off set -e for the whole suite.
+    set +e
+    (set -e; "suite_$suite")
+    status=$?
+    set -e
+    ((status == 0)) || failed+=("$suite")
+    echo "== $suite took $((SECONDS - began)) s"
+done
+((${#failed[@]} == 0)) || echo "Failed suites: ${failed[*]}"
+echo "suites: $(($# - ${#failed[@]})) passed, ${#failed[@]} failed"
+((${#failed[@]} == 0))
