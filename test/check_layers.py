@@ -5,9 +5,22 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = "util, spec, env, reactor, sock, pdu, nvme, bdev, nvmf, nvmf_tcp, target, jsonrpc, rpc, api".split(
-    ", "
-)
+LAYERS = [
+    "util",
+    "spec",
+    "env",
+    "reactor",
+    "sock",
+    "pdu",
+    "nvme",
+    "bdev",
+    "nvmf",
+    "nvmf_tcp",
+    "target",
+    "jsonrpc",
+    "rpc",
+    "api",
+]
 ALSO_FORBIDDEN = {
     "nvmf": {"sock", "pdu", "nvme"},
     "pdu": {"env", "reactor", "sock"},

@@ -5,14 +5,16 @@
 #   lint       warnings, formatting, static analysis, layering and generated files
 #   unit       CUnit tests, plain and under ASan and UBSan
 #   loopback   the real daemon against a host of its own, and SPDK's client; needs no root
-#   asan       the same under ASan and UBSan
-#   tsan       the same under TSan
+#   network    placement and busy polling over a veth pair, in a network namespace of its own
+#   tools      adq.py against models of NICs
+#   asan       the loopback and network tests under ASan and UBSan
+#   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
 # With no suite, all of them run. With CI set, a test that cannot run fails instead of being skipped.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback asan tsan guest)
+all=(lint unit loopback network tools asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -31,8 +33,19 @@ build() { # [VARIANT]
     make --silent --no-print-directory -j"$(nproc)" say=@: WERROR=y VARIANT="${1-}" all tests
 }
 
-run_pytest() { # FOLDER...
-    NVL_SPDK_RPC=$tools/bin/spdk-rpc "$python" -m pytest -q -rs -p no:cacheprovider "$@"
+pytest=("$python" -m pytest -q -rs -p no:cacheprovider)
+export NVL_SPDK_RPC=$tools/bin/spdk-rpc
+
+on_both_sockets() { # COMMAND...
+    NVL_SOCK_IMPL=posix "$@"
+    NVL_SOCK_IMPL=uring "$@"
+}
+
+network_tests() { # [PYTEST_OPTION...]
+    local private=(unshare --net)
+    ((EUID == 0)) || private+=(--map-root-user)
+    "${private[@]}" true || { cannot "skipping the network tests: cannot make a network namespace"; return; }
+    PATH=$PATH:/usr/sbin:/sbin NVL_PRIVATE_NETWORK=1 on_both_sockets "${private[@]}" "${pytest[@]}" test/network "$@"
 }
 
 suite_lint() {
@@ -50,12 +63,24 @@ suite_unit() {
 
 suite_loopback() {
     build
-    run_pytest test/loopback
+    on_both_sockets "${pytest[@]}" test/loopback
+}
+
+suite_network() {
+    build
+    network_tests
+}
+
+suite_tools() {
+    build
+    "${pytest[@]}" test/tools
 }
 
 sanitized() { # VARIANT
     build "$1"
-    NVL_BUILD=build/$1 NVL_SANITIZED=1 run_pytest test/loopback
+    export NVL_BUILD=build/$1 NVL_SANITIZED=1
+    on_both_sockets "${pytest[@]}" test/loopback
+    network_tests -k follow
 }
 
 suite_asan() { sanitized asan; }
@@ -63,7 +88,7 @@ suite_tsan() { sanitized tsan; }
 
 suite_guest() {
     build
-    run_pytest test/guest
+    "${pytest[@]}" test/guest
 }
 
 (($#)) || set -- "${all[@]}"

@@ -125,6 +125,7 @@ void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
 		nvl_count(channel->stats.errors, 1);
 		nvl_count(channel->stats.media_errors, (status & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA);
 	}
+	channel->reactor->disk_ios--;
 	io->done(io);
 	/* Only now: `done` may submit the next step, and the disk must not look idle in between. */
 	nvl_count(channel->in_flight, -1);

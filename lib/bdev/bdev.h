@@ -101,8 +101,8 @@ struct nvl_bdev_driver {
 	void (*take_back)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
 };
 
-extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver;
-extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[];
+extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver;
+extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[], nvl_uring_params[];
 
 struct nvl_bdev {
 	const struct nvl_bdev_driver *driver;
@@ -146,6 +146,7 @@ static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_
 	io->channel = channel;
 	io->started_at = channel->reactor->now;
 	nvl_count(channel->in_flight, 1);
+	channel->reactor->disk_ios++;
 	channel->bdev->driver->submit(io);
 }
 

@@ -15,6 +15,8 @@ const struct nvl_param nvl_drive_params[] = {
 	OPT(TEXT, traddr, .flags = NVL_REQUIRED, .cli = "-a", .help = "PCI address"),
 	OPT(UINT, num_io_queues, .flags = NVL_SAVE_IF_SET,
 	    .help = "The most I/O queues to use; 0 for one a reactor"),
+	OPT(BOOL, avoid_write_zeroes, .flags = NVL_SAVE_IF_SET,
+	    .help = "Zero blocks with plain writes, for a drive whose Write Zeroes is faulty"),
 	NVL_REFUSED(BOOL, "prchk_reftag", .cli = "-r", .help = "Blocks have no protection information"),
 	NVL_REFUSED(BOOL, "prchk_guard", .cli = "-g", .help = "Blocks have no protection information"),
 	NVL_IGNORED(BOOL, "allow_unrecognized_csi", .cli = "-U",
@@ -160,10 +162,9 @@ static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->has_cache = ctrlr->has_cache;
 	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->oncs & NVL_ONCS_DSM;
 	bdev->node = ctrlr->node;
-	bdev->uuid = ns->uuid;
-	if (nvl_uuid_is_null(&bdev->uuid)) /* hosts store the result: this text is fixed */
-		nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u", ctrlr->vendor, ctrlr->model,
-				ctrlr->serial, ns->nsid);
+	/* Some models give every drive the same identifier. Hosts store the result, so this text is fixed. */
+	nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->vendor, ctrlr->model,
+			ctrlr->serial, ns->nsid, nvl_uuid_format(&ns->uuid, (char[NVL_UUID_TEXT_SIZE]){ 0 }));
 	return 0;
 }
 
@@ -211,12 +212,15 @@ int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_nvme_op
 	struct nvl_drive *drive = nvl_alloc_lines(sizeof(*drive));
 	unsigned queues =
 		opts->num_io_queues ? NVL_MIN(opts->num_io_queues, reactors->count) : reactors->count;
+	struct nvl_nvme_opts driver_opts = *nvme_opts;
 	int nodes[NVL_MAX_REACTORS];
+
+	driver_opts.avoid_write_zeroes = opts->avoid_write_zeroes;
 
 	for (unsigned i = 0; i < queues; i++)
 		nodes[i] = reactors->at[i]->node;
 
-	int rc = drive ? nvl_nvme_attach_pcie(opts->traddr, nvme_opts, queues, nodes, &drive->ctrlr, err)
+	int rc = drive ? nvl_nvme_attach_pcie(opts->traddr, &driver_opts, queues, nodes, &drive->ctrlr, err)
 		       : nvl_fail_no_memory(err);
 
 	if (rc) {

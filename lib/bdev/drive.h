@@ -8,6 +8,7 @@ struct nvl_drive_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
 	char trtype[16], traddr[256];
 	uint32_t num_io_queues;
+	bool avoid_write_zeroes;
 };
 extern const struct nvl_param nvl_drive_params[];
 

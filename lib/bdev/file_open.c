@@ -9,7 +9,6 @@
 #include <linux/fs.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -86,8 +85,10 @@ static int open_exclusively(struct nvl_file_disk *disk, struct statx *about, str
 	if (disk->fd < 0)
 		return nvl_fail(err, errno, "cannot open filename '%s' for %s: %m", path,
 				opts->readonly ? "reading" : "writing");
-	if (!opts->readonly && flock(disk->fd, (sole_user ? LOCK_EX : LOCK_SH) | LOCK_NB) &&
-	    errno == EWOULDBLOCK)
+	/* Not flock, which udev takes while it probes a disk. This kind also meets the locks of QEMU. */
+	if (!opts->readonly &&
+	    fcntl(disk->fd, F_OFD_SETLK, &(struct flock){ .l_type = sole_user ? F_WRLCK : F_RDLCK }) &&
+	    (errno == EAGAIN || errno == EACCES))
 		return nvl_fail(
 			err, EBUSY,
 			"filename '%s' is in use by another disk or program; if both must write to it, "

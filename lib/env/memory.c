@@ -4,15 +4,20 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <linux/capability.h>
 #include <numaif.h>
 #include <rte_malloc.h>
 #include <rte_vfio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Low, because many IOMMUs translate only 39 bits. */
 #define ARENA_ADDRESS (UINT64_C(4) << 30)
 #define ARENA_SIZE (UINT64_C(60) << 30)
+#define NARROW_IOMMU_END (UINT64_C(1) << 39)
 #define PAGE 4096U
 #define MAX_NODES 64
 
@@ -84,11 +89,25 @@ static bool map_for_devices(size_t end)
 	return true;
 }
 
+static char *map_hugepages(void *at, size_t size)
+{
+	char *memory =
+		mmap(at, size, PROT_READ | PROT_WRITE,
+		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT | (at ? MAP_FIXED : 0),
+		     -1, 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
 static char *grow_arena(size_t size, int node)
 {
 	char *start = arena.base + arena.used;
 
-	if (size > ARENA_SIZE - arena.used || mprotect(start, size, PROT_READ | PROT_WRITE))
+	if (size > ARENA_SIZE - arena.used)
+		return NULL;
+	if (!(nvl_env_has_hugepages() && map_hugepages(start, size)) &&
+	    mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+		    MAP_FAILED)
 		return NULL;
 	madvise(start, size, MADV_HUGEPAGE);
 	madvise(start, size, MADV_DONTFORK);
@@ -125,15 +144,38 @@ static void *take_from_arena(size_t size, int node)
 	return open->next - size;
 }
 
+static bool may_lock_any_amount(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct rlimit limit;
+
+	return (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == RLIM_INFINITY) ||
+	       (!syscall(SYS_capget, &header, data) && data[0].effective & 1U << CAP_IPC_LOCK);
+}
+
+/* When its heap grows, DPDK ignores an IOMMU that refuses the new pages, and a drive would then miss them
+ * without an error. So the heap is used only where a refusal is not to be expected. */
+static void *take_from_heap(size_t size, int node)
+{
+	char *memory = nvl_env_has_hugepages() && may_lock_any_amount()
+			       ? rte_malloc_socket(NULL, size, PAGE, node)
+			       : NULL;
+
+	if ((uintptr_t)memory + size <= NARROW_IOMMU_END)
+		return memory;
+	rte_free(memory);
+	return NULL;
+}
+
 void *nvl_dma_alloc(size_t size, int node)
 {
-	void *memory = NULL;
 
 	size = NVL_ROUND_UP(size, PAGE);
 	if (node < 0 || node >= MAX_NODES)
 		node = NVL_ANY_NODE;
-	if (nvl_env_has_hugepages())
-		memory = rte_malloc_socket(NULL, size, PAGE, node);
+	void *memory = take_from_heap(size, node);
+
 	if (memory)
 		return memory;
 	pthread_mutex_lock(&arena.lock);
@@ -194,19 +236,11 @@ static uint64_t available_memory(void)
 	return line ? strtoull(strchr(line, ':') + 1, NULL, 10) * KIB : UINT64_MAX;
 }
 
-static char *map_hugepages(size_t size)
-{
-	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT, -1, 0);
-
-	return memory == MAP_FAILED ? NULL : memory;
-}
-
 void *nvl_bulk_alloc(size_t size, int node, struct nvl_error *err)
 {
 	size = NVL_ROUND_UP(size, NVL_HUGE_PAGE);
 
-	char *memory = nvl_env_has_hugepages() ? map_hugepages(size) : NULL;
+	char *memory = nvl_env_has_hugepages() ? map_hugepages(NULL, size) : NULL;
 	uint64_t available = available_memory();
 
 	if (!memory && size <= available) {

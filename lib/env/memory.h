@@ -6,7 +6,7 @@
 #define NVL_HUGE_PAGE ((size_t)2 * MIB)
 
 /* Page-aligned memory that attached drives can reach, at an I/O address equal to its pointer. It comes from
- * DPDK's hugepage heap while that lasts, and then from an arena of ordinary pages that is mapped through
+ * DPDK's hugepage heap while that lasts, and then from an arena that is mapped through
  * DPDK's VFIO container. Its contents are undefined. Any thread may call these. */
 void *nvl_dma_alloc(size_t size, int node);
 void nvl_dma_free(void *memory, size_t size);

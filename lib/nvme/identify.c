@@ -36,7 +36,7 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, str
 	nvl_text_unpad(ctrlr->firmware, id->fr, sizeof(id->fr));
 	ctrlr->vendor = id->vid;
 	ctrlr->cntlid = id->cntlid;
-	ctrlr->oncs = id->oncs;
+	ctrlr->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
 	ctrlr->has_cache = id->vwc & NVL_VWC_PRESENT;
 	ctrlr->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
 	ctrlr->max_zeroes = size_limit(id->mdts);

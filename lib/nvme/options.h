@@ -10,6 +10,7 @@ struct nvl_nvme_opts {
 	uint64_t timeout_us, timeout_admin_us;
 	int32_t bdev_retry_count;
 	bool delay_cmd_submit;
+	bool avoid_write_zeroes; /* set for each drive */
 };
 extern const struct nvl_param nvl_nvme_params[];
 extern const struct nvl_param nvl_multipath_params[];

@@ -10,11 +10,17 @@
 #define RW_MAX_BLOCKS 65536U
 #define RETRIES_MAX 1000
 
+/* Some drives fetch a whole page of ranges, however many the command has. */
+static size_t ranges_size(const struct nvl_nvme_queue *queue)
+{
+	return queue->entries * sizeof(queue->ranges[0]) + NVL_NVME_PAGE;
+}
+
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node)
 {
 	nvl_list_init(&queue->waiting);
 	queue->slots = nvl_alloc_lines(queue->entries * sizeof(queue->slots[0]));
-	queue->ranges = nvl_dma_alloc(queue->entries * sizeof(queue->ranges[0]), node);
+	queue->ranges = nvl_dma_alloc(ranges_size(queue), node);
 	for (uint16_t cid = 0; queue->slots && cid < queue->entries; cid++)
 		queue->slots[cid].next_free = cid + 1;
 	return queue->slots && queue->ranges;
@@ -23,7 +29,7 @@ bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node)
 void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue)
 {
 	free(queue->slots);
-	nvl_dma_free(queue->ranges, queue->entries * sizeof(queue->ranges[0]));
+	nvl_dma_free(queue->ranges, ranges_size(queue));
 }
 
 /* A ring holds one entry fewer than its size. */
@@ -41,7 +47,7 @@ static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slo
 								     queue->ctrlr->max_unmap_blocks) };
 	slot->sqe.cdw11 = NVL_DSM_DEALLOCATE;
 	slot->data = range;
-	slot->len = sizeof(*range);
+	slot->len = NVL_NVME_PAGE;
 	return range->blocks;
 }
 

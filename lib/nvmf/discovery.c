@@ -34,7 +34,8 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 		.trtype = port->transport->ops->wire_type,
 		.adrfam = port->address.adrfam,
 		.subtype = subsystem->is_discovery ? NVL_SUBTYPE_THIS_DISCOVERY : NVL_SUBTYPE_NVM,
-		.treq = NVL_TREQ_NO_SECURE_CHANNEL_NEEDED | NVL_TREQ_FLOW_CONTROL_OPTIONAL,
+		/* Silent on secure channels: libnvme 1.3 takes "not required" as a reason to use TLS. */
+		.treq = NVL_TREQ_FLOW_CONTROL_OPTIONAL,
 		.portid = (uint16_t)port->id,
 		.cntlid = NVL_CNTLID_ANY,
 		.asqsz = (uint16_t)port->transport->opts.max_aq_depth,

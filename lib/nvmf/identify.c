@@ -7,6 +7,8 @@
 #define CAPSULE_UNIT 16U
 #define ONE_READ_ONLY_FIRMWARE_SLOT 0x03
 #define DSM_RANGES_ADVISED 255
+/* 65,536 of the smallest blocks. Offered more, Linux lets the count in its command overflow. */
+#define WZSL_MAX 13
 
 static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 {
@@ -58,12 +60,18 @@ static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 		describe_nvm_ctrlr(qp, id);
 }
 
-static void describe_limits(const struct nvl_subsystem_opts *opts, struct nvl_id_ctrlr_nvm *id)
+/* Linux takes a limit as a promise of the command, whatever ONCS says. */
+static void describe_limits(const struct nvl_qpair *qp, struct nvl_id_ctrlr_nvm *id)
 {
-	id->wzsl = opts->wzsl;
-	id->dmrl = opts->dmrsl ? DSM_RANGES_ADVISED : 0;
-	id->dmrsl = opts->dmrsl;
-	id->dmsl = (uint64_t)id->dmrl * opts->dmrsl;
+	const struct nvl_subsystem_opts *opts = &qp->subsystem->opts;
+
+	if (nvl_command_is_offered(&nvl_io_commands[NVL_OPC_WRITE_ZEROES], qp))
+		id->wzsl = NVL_MIN(opts->wzsl, WZSL_MAX);
+	if (nvl_command_is_offered(&nvl_io_commands[NVL_OPC_DSM], qp) && opts->dmrsl) {
+		id->dmrl = DSM_RANGES_ADVISED;
+		id->dmrsl = opts->dmrsl;
+		id->dmsl = (uint64_t)id->dmrl * opts->dmrsl;
+	}
 }
 
 static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
@@ -128,7 +136,7 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 		describe_ctrlr(req->qp, data);
 		return NVL_SC_SUCCESS;
 	case NVL_CNS_SET_CTRLR:
-		describe_limits(&subsystem->opts, data);
+		describe_limits(req->qp, data);
 		return NVL_SC_SUCCESS;
 	case NVL_CNS_NS:
 		if (ns)

@@ -116,6 +116,11 @@ bool nvl_req_own_buffer(struct nvl_req *req);
 /* For a request that `borrows`. On failure, take it off the send queue and call nvl_req_advance. */
 bool nvl_req_borrow(struct nvl_req *req);
 
+static inline bool nvl_req_loan_may_change(const struct nvl_req *req)
+{
+	return req->ns->bdev->driver->take_back != NULL;
+}
+
 enum nvl_loan_outcome { NVL_LOAN_UNUSED, NVL_LOAN_PARTLY_SENT, NVL_LOAN_SENT };
 
 /* Ends the loan, in the turn that it began. Partly sent data is copied; false if there is no memory for that.

@@ -272,7 +272,8 @@ bool nvl_req_borrow(struct nvl_req *req)
 bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome)
 {
 	struct nvl_bdev *bdev = req->ns->bdev;
-	bool kept = outcome != NVL_LOAN_PARTLY_SENT || !bdev->driver->take_back || nvl_req_own_buffer(req);
+	bool kept =
+		outcome != NVL_LOAN_PARTLY_SENT || !nvl_req_loan_may_change(req) || nvl_req_own_buffer(req);
 
 	if (bdev->driver->take_back)
 		bdev->driver->take_back(bdev, req->io.offset, req->len);

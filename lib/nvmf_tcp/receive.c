@@ -89,9 +89,11 @@ static uint16_t check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule)
 		return likely(!in_capsule) ? NVL_SC_SUCCESS : NVL_SC_SGL_TYPE;
 	if (sgl->type != NVL_SGL_IN_CAPSULE)
 		return sgl->length || in_capsule ? NVL_SC_SGL_TYPE : NVL_SC_SUCCESS;
-	if (unlikely(sgl->address))
+	if (unlikely(sgl->address > in_capsule))
 		return NVL_SC_SGL_OFFSET;
-	return likely(sgl->length == in_capsule) ? NVL_SC_SUCCESS : NVL_SC_SGL_LENGTH;
+	return likely(sgl->length <= in_capsule - sgl->address && (sgl->length || !in_capsule))
+		       ? NVL_SC_SUCCESS
+		       : NVL_SC_SGL_LENGTH;
 }
 
 static bool fits_capsule(const struct nvl_qpair *qp, const struct nvl_pdu_command *pdu, uint32_t len)
@@ -123,7 +125,7 @@ static void take_command(struct nvl_tcp_conn *conn, const struct nvl_pdu_command
 
 	struct nvl_tcp_req *req = nvl_tcp_req_of(base);
 
-	base->len = base->cmd.sgl.length;
+	base->len = in_capsule ? in_capsule : base->cmd.sgl.length;
 	req->received = 0;
 	req->failure = check_sgl(&base->cmd.sgl, in_capsule);
 	if (unlikely(req->failure))
@@ -192,6 +194,9 @@ static void finish_data(struct nvl_tcp_conn *conn)
 			return;
 		req->awaits_data = false;
 		conn->awaited_reqs--;
+	} else if (likely(!req->failure)) { /* the command may use only a part of its capsule's data */
+		req->base.data += req->base.cmd.sgl.address;
+		req->base.len = req->base.cmd.sgl.length;
 	}
 	end_of_data(req);
 }

@@ -33,7 +33,8 @@ static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, st
 
 	*pdu = (struct nvl_pdu_transfer){ .cid = req->base.cmd.cid, .length = req->base.len };
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_C2H_DATA, flags, sizeof(*pdu), req->base.len);
-	nvl_gather_data(gather, req->base.data, req->base.len);
+	nvl_gather_data(gather, req->base.data, req->base.len, req->base.buf);
+	gather->may_change |= req->base.borrows && nvl_req_loan_may_change(&req->base);
 	if (conn->format.digests & NVL_PDU_DDGST) {
 		if (!req->has_digest)
 			req->digest = nvl_digest(req->base.data, req->base.len);

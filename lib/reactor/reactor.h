@@ -44,6 +44,7 @@ struct nvl_reactor {
 	struct nvl_timers timers;
 	unsigned index;
 	bool stopping;
+	unsigned disk_ios;  /* begun here and not ended */
 	uint64_t busy_time; /* any thread may read it */
 	struct nvl_pool pool;
 

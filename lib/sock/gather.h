@@ -11,9 +11,24 @@
 
 struct nvl_gather {
 	struct iovec *parts, *next, *parts_end;
-	uint8_t *scratch, *scratch_end;
+	uint8_t *scratch_start, *scratch, *scratch_end;
 	size_t bytes, budget;
+
+	/* For a send without a copy. */
+	struct nvl_buf **bufs, **next_buf;
+	size_t largest_part;
+	bool may_change; /* some data is steady only for this turn */
 };
+
+/* Begins another send in the space that is left. */
+static inline void nvl_gather_restart(struct nvl_gather *gather)
+{
+	gather->parts = gather->next;
+	gather->scratch_start = gather->scratch;
+	gather->next_buf = gather->bufs;
+	gather->bytes = gather->largest_part = 0;
+	gather->may_change = false;
+}
 
 static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
 {
@@ -21,10 +36,15 @@ static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
 	       gather->scratch + NVL_GATHER_STEP_BYTES <= gather->scratch_end;
 }
 
-static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, size_t len)
+/* `buf` holds the data, unless it is memory that is never freed. */
+static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, size_t len,
+				   struct nvl_buf *buf)
 {
 	*gather->next++ = (struct iovec){ (void *)data, len };
 	gather->bytes += len;
+	gather->largest_part = NVL_MAX(gather->largest_part, len);
+	if (buf)
+		*gather->next_buf++ = buf;
 }
 
 /* Adds `len` bytes of scratch space, for the caller to fill. */
@@ -34,12 +54,11 @@ static inline void *nvl_gather_scratch(struct nvl_gather *gather, size_t len)
 
 	gather->scratch += len;
 	if (gather->next > gather->parts &&
-	    (uint8_t *)gather->next[-1].iov_base + gather->next[-1].iov_len == at) {
+	    (uint8_t *)gather->next[-1].iov_base + gather->next[-1].iov_len == at)
 		gather->next[-1].iov_len += len;
-		gather->bytes += len;
-	} else {
-		nvl_gather_data(gather, at, len);
-	}
+	else
+		*gather->next++ = (struct iovec){ at, len };
+	gather->bytes += len;
 	return at;
 }
 

@@ -5,7 +5,6 @@
 
 #include <netinet/tcp.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static enum nvl_progress poll_group(struct nvl_source *source)
 {
@@ -15,7 +14,9 @@ static enum nvl_progress poll_group(struct nvl_source *source)
 		return NVL_IDLE;
 	nvl_list_drain(sock, &group->to_send_next_turn, struct nvl_sock, send_link)
 		nvl_sock_want_send(sock);
-	return group->impl->poll(group) ? NVL_WORKED : NVL_IDLE;
+	return (group->busy.queue_count ? nvl_busy_poll_turn(group) : group->impl->poll(group, false))
+		       ? NVL_WORKED
+		       : NVL_IDLE;
 }
 
 static unsigned watch_group(struct nvl_source *source, struct pollfd *fds, unsigned room)
@@ -49,8 +50,11 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 	sock->handler->receive(sock, bytes);
 }
 
-bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered)
+bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered, int flags)
 {
+	if (flags & MSG_ZEROCOPY)
+		nvl_zerocopy_report(sock, result);
+
 	bool more = sock->handler->sent(sock, (size_t)NVL_MAX(result, 0));
 
 	if (unlikely(result < 0 && result != -EAGAIN && result != -EINTR && result != -ENOBUFS &&
@@ -80,9 +84,19 @@ void nvl_sock_end(struct nvl_sock *sock, int error)
 	sock->handler->ended(sock, error);
 }
 
+void nvl_sock_hung_up(struct nvl_sock *sock)
+{
+	int error = 0;
+
+	getsockopt(sock->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	nvl_sock_end(sock, error);
+}
+
 static void leave_group(struct nvl_sock *sock)
 {
 	sock->group->impl->remove(sock);
+	nvl_busy_poll_untrack(sock);
+	nvl_list_remove(&sock->zerocopy.link);
 	nvl_list_remove(&sock->send_link);
 	nvl_list_remove(&sock->active_link);
 	nvl_list_remove(&sock->link);
@@ -116,6 +130,8 @@ static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 		nvl_list_append(&group->active, &sock->active_link);
 	if (to != group->reactor->index)
 		move_socket(sock, to);
+	else
+		nvl_busy_poll_track(sock);
 }
 
 /* Idle sockets are looked at only after something has changed, so that they cost nothing. */
@@ -161,6 +177,8 @@ static int create_group(struct nvl_sock_layer *layer, enum nvl_sock_kind kind, s
 		free(group);
 		return rc;
 	}
+	nvl_busy_poll_init(group);
+	nvl_zerocopy_init_group(group);
 	nvl_list_append(&reactor->sources, &group->source.link);
 	nvl_store(layer->group[reactor->index][kind], group);
 	return 0;
@@ -184,16 +202,34 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
 	nvl_list_append(&sock->group->active, &sock->active_link);
 	if (!nvl_timer_armed(&sock->group->review))
 		nvl_after(reactor, &sock->group->review, NVL_PLACE_PERIOD);
+	nvl_busy_poll_track(sock);
+	nvl_zerocopy_attach(sock);
 	nvl_sock_want_send(sock);
 }
 
 void nvl_sock_close(struct nvl_sock *sock)
 {
-	if (sock->group)
+	struct nvl_sock_group *group = sock->group;
+
+	sock->ended = true;
+	if (group)
 		leave_group(sock);
 	nvl_place_remove(&sock->layer->placement, &sock->place);
-	sock->ended = true;
-	close(sock->fd);
+	nvl_zerocopy_close(sock, group);
+}
+
+/* A failure here shows when the first socket comes. */
+static void create_default_group(struct nvl_reactor *reactor, void *arg)
+{
+	struct nvl_sock_layer *layer = arg;
+
+	if (layer->placement.reactor[reactor->index].usable)
+		create_group(layer, layer->config.default_kind, reactor);
+}
+
+void nvl_sock_layer_start(struct nvl_sock_layer *layer)
+{
+	nvl_reactors_call(layer->reactors, create_default_group, layer);
 }
 
 static void destroy_groups(struct nvl_reactor *reactor, void *arg)
@@ -206,6 +242,7 @@ static void destroy_groups(struct nvl_reactor *reactor, void *arg)
 		if (!group)
 			continue;
 		group->impl->destroy(group);
+		nvl_zerocopy_destroy_group(group);
 		nvl_timer_cancel(&reactor->timers, &group->review);
 		nvl_list_remove(&group->source.link);
 		nvl_list_remove(&group->flush.link);

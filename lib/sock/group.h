@@ -1,7 +1,7 @@
 /* What the socket implementations share. Private to lib/sock. */
 #pragma once
 
-#include "sock/sock.h"
+#include "sock/busy_poll.h"
 
 /* One connection's share of a turn, in each direction. */
 #define NVL_TURN_RECEIVE_BYTES (256 * KIB)
@@ -14,16 +14,22 @@ struct nvl_sock_impl {
 	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
 	int (*create)(struct nvl_sock_group *group);
 	void (*destroy)(struct nvl_sock_group *group);
+	/* Prepares the kernel to spin on the NIC queues inside `poll`. Returns how, or NVL_POLLING_OFF. */
+	enum nvl_polling (*enable_spin)(struct nvl_sock_group *group);
 	int (*add)(struct nvl_sock *sock);
+	/* Delivers any input that it has taken from the kernel, unless the socket has ended. */
 	void (*remove)(struct nvl_sock *sock);
 	/* Receives on every socket that is ready. Returns whether there was any. */
-	bool (*poll)(struct nvl_sock_group *group);
+	bool (*poll)(struct nvl_sock_group *group, bool spin);
 	unsigned (*watch)(struct nvl_sock_group *group, struct pollfd *fds, unsigned room);
 	/* Sends once on each socket of `to_send`. */
 	void (*flush)(struct nvl_sock_group *group);
 };
 
-extern const struct nvl_sock_impl nvl_posix_sockets;
+extern const struct nvl_sock_impl nvl_posix_sockets, nvl_uring_sockets;
+
+/* 0 if this process can use the uring implementation, or a negative errno value. */
+int nvl_uring_probe(void);
 
 struct nvl_sock_group {
 	const struct nvl_sock_impl *impl;
@@ -36,6 +42,9 @@ struct nvl_sock_group {
 	struct nvl_placement *placement;
 	struct nvl_timer review;
 	unsigned reviewed_epoch;
+	struct nvl_busy_poll busy;
+	struct nvl_zerocopy_group zerocopy;
+	struct nvl_buf *bufs[NVL_GROUP_PARTS];
 	struct iovec parts[NVL_GROUP_PARTS];
 	uint8_t scratch[NVL_GROUP_SCRATCH];
 };
@@ -45,6 +54,9 @@ static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
 	return (struct nvl_gather){ .parts = group->parts,
 				    .next = group->parts,
 				    .parts_end = group->parts + NVL_GROUP_PARTS,
+				    .bufs = group->bufs,
+				    .next_buf = group->bufs,
+				    .scratch_start = group->scratch,
 				    .scratch = group->scratch,
 				    .scratch_end = group->scratch + NVL_GROUP_SCRATCH,
 				    .budget = NVL_TURN_SEND_BYTES };
@@ -53,8 +65,12 @@ static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
 
 /* Reports a send's result, a count or a negative errno value. Returns whether the socket is now blocked. */
-bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered);
+bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered, int flags);
 void nvl_sock_unblock(struct nvl_sock *sock);
+
+/* Ends the socket with its input unread. The peer has given up on those commands and may have sent their
+ * successors on another connection, so running them now could overwrite newer data. */
+void nvl_sock_hung_up(struct nvl_sock *sock);
 
 /* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */
 uint32_t nvl_sock_read_id(struct nvl_sock *sock);

@@ -1,4 +1,6 @@
-#include "sock/options.h"
+#include "sock/group.h"
+
+#include "util/log.h"
 
 const char *const nvl_sock_kind_names[] = { "posix", "uring", "ssl", NULL };
 
@@ -17,9 +19,9 @@ const struct nvl_param nvl_sock_params[] = {
 	OPT(UINT, enable_placement_id, .flags = NVL_BOOL_TOO, .max = NVL_PLACE_BY_MARK,
 	    .cli = "-p !--disable-placement-id",
 	    .help = "Group connections by: 0 nothing, 1 NIC queue (NAPI ID), 2 incoming CPU; 3 acts as 1"),
-	OPT(BOOL, enable_zerocopy_send_server, .flags = NVL_NO_EFFECT, .dflt = true,
+	OPT(BOOL, enable_zerocopy_send_server, .dflt = true,
 	    .cli = "--zerocopy-send-server !--no-zerocopy-send-server !--disable-zerocopy-send-server",
-	    .help = "Send large replies without a copy"),
+	    .help = "Send large replies without a copy, on connections where the kernel can"),
 	OPT(BOOL, enable_zerocopy_send_client, .flags = NVL_NO_EFFECT,
 	    .cli = "--zerocopy-send-client !--no-zerocopy-send-client !--disable-zerocopy-send-client",
 	    .help = "Concerns outgoing connections"),
@@ -31,8 +33,18 @@ const struct nvl_param nvl_sock_params[] = {
 	  .size = sizeof(bool),
 	  .cli = "!--disable-zerocopy-send",
 	  .help = "The old name of enable_zerocopy_send_server" },
-	OPT(UINT, zerocopy_threshold, .flags = NVL_NO_EFFECT,
-	    .help = "The smallest send without a copy, in bytes"),
+	OPT(UINT, zerocopy_threshold,
+	    .help = "The smallest send without a copy, in bytes; 0 for those with a transfer of 32 KiB or "
+		    "more"),
+	OPT(BOOL, zerocopy_force, .flags = NVL_SAVE_IF_SET,
+	    .help = "Keep to that even where the kernel copies anyway; for tests"),
+	OPT(UINT, busy_poll_usecs, .dflt = 25, .max = 1000,
+	    .help = "In placement mode 1, how long the kernel may spin on the NIC queues; 0 turns busy "
+		    "polling off"),
+	OPT(UINT, busy_poll_budget, .help = "Packets in one pass over a NIC queue; 0 for the kernel's 8"),
+	OPT(BOOL, prefer_busy_poll,
+	    .help = "Keep a polled queue's interrupt off; needs the NIC's napi_defer_hard_irqs and "
+		    "gro_flush_timeout"),
 	OPT(UINT, tls_version, .flags = NVL_NO_EFFECT, .help = "Concerns TLS"),
 	OPT(BOOL, enable_ktls, .flags = NVL_NO_EFFECT, .cli = "--ktls !--no-ktls !--disable-ktls",
 	    .help = "Concerns TLS"),
@@ -50,8 +62,32 @@ void nvl_sock_config_init(struct nvl_sock_config *config)
 
 int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err)
 {
-	if (kind != NVL_SOCK_POSIX)
-		return nvl_fail(err, EINVAL, "the socket implementation '%s' is not available; use posix",
-				nvl_sock_kind_names[kind]);
+	int rc = kind == NVL_SOCK_URING ? nvl_uring_probe() : 0;
+
+	if (rc)
+		return nvl_fail(err, ENOTSUP,
+				"the socket implementation 'uring' is not available: io_uring is forbidden "
+				"here, or Linux is older than 6.1 (%s)",
+				strerrordesc_np(-rc));
+	if (kind == NVL_SOCK_SSL)
+		return nvl_fail(err, EINVAL,
+				"the socket implementation 'ssl' is not available; use posix or uring");
 	return 0;
+}
+
+void nvl_sock_config_settle(struct nvl_sock_config *config)
+{
+	struct nvl_error err;
+
+	if (nvl_sock_check_available(config->default_kind, &err)) {
+		nvl_warn("%s; using posix", err.message);
+		if (config->changed[config->default_kind])
+			config->opts[NVL_SOCK_POSIX] = config->opts[config->default_kind];
+		config->default_kind = config->opts[NVL_SOCK_POSIX].impl_name = NVL_SOCK_POSIX;
+	}
+	/* Published recipes set posix's options, whichever implementation runs. */
+	if (!config->changed[NVL_SOCK_URING]) {
+		config->opts[NVL_SOCK_URING] = config->opts[NVL_SOCK_POSIX];
+		config->opts[NVL_SOCK_URING].impl_name = NVL_SOCK_URING;
+	}
 }

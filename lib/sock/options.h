@@ -16,7 +16,10 @@ struct nvl_sock_opts {
 	uint32_t enable_placement_id;
 	bool enable_zerocopy_send_server, enable_zerocopy_send_client;
 	uint32_t zerocopy_threshold, tls_version;
-	bool enable_ktls;
+	bool enable_ktls, zerocopy_force;
+	uint32_t busy_poll_usecs;
+	uint16_t busy_poll_budget;
+	bool prefer_busy_poll;
 };
 extern const struct nvl_param nvl_sock_params[];
 #define NVL_SOCK_KIND_PARAM                                                                                  \
@@ -30,4 +33,6 @@ struct nvl_sock_config {
 };
 
 void nvl_sock_config_init(struct nvl_sock_config *config);
+/* Decides what will really be used: posix where io_uring is forbidden, and no options that would be lost. */
+void nvl_sock_config_settle(struct nvl_sock_config *config);
 int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err);

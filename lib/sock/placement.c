@@ -91,6 +91,7 @@ static struct nvl_place_unit *find_unit(struct nvl_placement *placement, uint32_
 /* `reactor` is where the connection is now, or NVL_MAX_REACTORS for a new one. */
 static void join(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, unsigned reactor)
 {
+	place->id = id;
 	place->unit = id ? find_unit(placement, id) : NULL;
 	if (!place->unit) {
 		struct nvl_place_unit *shared = id ? malloc(sizeof(*shared)) : NULL;
@@ -136,7 +137,7 @@ void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place)
 
 static void follow_id(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, uint64_t now)
 {
-	if (id == place->unit->id) {
+	if (id == place->id) {
 		place->sightings = 0;
 		return;
 	}

@@ -33,6 +33,7 @@ struct nvl_place_unit {
 /* One connection's part. */
 struct nvl_place {
 	struct nvl_place_unit *unit, alone;
+	uint32_t id;		 /* its unit's */
 	uint32_t new_id;	 /* seen, but not yet often enough to act on */
 	unsigned sightings;	 /* of new_id, in a row */
 	unsigned recent_changes; /* each makes the next one need more sightings */

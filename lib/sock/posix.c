@@ -2,6 +2,7 @@
 #include "sock/group.h"
 
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define EVENTS_PER_TURN 64
@@ -9,6 +10,14 @@
 #define CHUNK_MIN_ROOM (32 * KIB)
 /* One small write to a slow disk can keep a whole chunk. Past this many, writes are copied out. */
 #define CHUNKS_HELD_MAX 64
+
+/* Linux 6.9; Debian 12's headers lack it. */
+struct spin_settings {
+	uint32_t usecs;
+	uint16_t budget;
+	uint8_t prefer, reserved;
+};
+#define EPOLL_SET_SPIN _IOW(0x8a, 0x01, struct spin_settings) /* EPIOCSPARAMS */
 
 struct posix_group {
 	struct nvl_sock_group base;
@@ -40,9 +49,19 @@ static void posix_destroy(struct nvl_sock_group *base)
 	close(group->epoll_fd);
 }
 
+static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
+{
+	struct spin_settings settings = { group->opts->busy_poll_usecs, group->opts->busy_poll_budget,
+					  group->opts->prefer_busy_poll, 0 };
+
+	return ioctl(posix_of(group)->epoll_fd, EPOLL_SET_SPIN, &settings) ? NVL_POLLING_OFF
+									   : NVL_POLLING_EPOLL;
+}
+
 static int set_events(struct nvl_sock *sock, int operation)
 {
-	struct epoll_event event = { .events = EPOLLIN | (sock->blocked ? EPOLLOUT : 0), .data.ptr = sock };
+	struct epoll_event event = { .events = EPOLLIN | EPOLLRDHUP | (sock->blocked ? EPOLLOUT : 0),
+				     .data.ptr = sock };
 
 	return epoll_ctl(posix_of(sock->group)->epoll_fd, operation, sock->fd, &event) ? -errno : 0;
 }
@@ -120,13 +139,14 @@ static void send_once(struct nvl_sock_group *group, struct nvl_sock *sock)
 	if (!gather.bytes)
 		return;
 
+	int flags = sock->zerocopy.enabled ? nvl_zerocopy_prepare(sock, &gather) : 0;
 	struct msghdr message = { .msg_iov = gather.parts,
 				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
 	ssize_t sent = message.msg_iovlen == 1
-			       ? send(sock->fd, gather.parts->iov_base, gather.bytes, MSG_NOSIGNAL)
-			       : sendmsg(sock->fd, &message, MSG_NOSIGNAL);
+			       ? send(sock->fd, gather.parts->iov_base, gather.bytes, MSG_NOSIGNAL | flags)
+			       : sendmsg(sock->fd, &message, MSG_NOSIGNAL | flags);
 
-	if (unlikely(nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes)))
+	if (unlikely(nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags)))
 		set_events(sock, EPOLL_CTL_MOD);
 }
 
@@ -136,19 +156,28 @@ static void posix_flush(struct nvl_sock_group *group)
 		send_once(group, sock);
 }
 
-static bool posix_poll(struct nvl_sock_group *base)
+static bool posix_poll(struct nvl_sock_group *base, bool spin)
 {
 	struct posix_group *group = posix_of(base);
 	struct epoll_event events[EVENTS_PER_TURN];
-	int count = epoll_wait(group->epoll_fd, events, EVENTS_PER_TURN, 0);
+	/* The kernel spins only in a call that may wait. This wait is over before the spin is. */
+	int count = spin ? epoll_pwait2(group->epoll_fd, events, EVENTS_PER_TURN,
+					&(struct timespec){ .tv_nsec = 1 }, NULL)
+			 : epoll_wait(group->epoll_fd, events, EVENTS_PER_TURN, 0);
 
 	for (int i = 0; i < count; i++) {
 		struct nvl_sock *sock = events[i].data.ptr;
 
+		if (unlikely(events[i].events & (EPOLLRDHUP | EPOLLHUP))) {
+			nvl_sock_hung_up(sock);
+			continue;
+		}
 		if (unlikely(events[i].events & EPOLLOUT)) {
 			nvl_sock_unblock(sock);
 			set_events(sock, EPOLL_CTL_MOD);
 		}
+		if (unlikely(events[i].events & EPOLLERR))
+			nvl_zerocopy_reap(base, &sock->zerocopy);
 		if (likely(events[i].events & ~EPOLLOUT))
 			receive(group, sock);
 		/* Answer now, so that this host works while the next one is served. */
@@ -171,6 +200,7 @@ const struct nvl_sock_impl nvl_posix_sockets = {
 	.group_size = sizeof(struct posix_group),
 	.create = posix_create,
 	.destroy = posix_destroy,
+	.enable_spin = posix_enable_spin,
 	.add = posix_add,
 	.remove = posix_remove,
 	.poll = posix_poll,

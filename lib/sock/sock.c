@@ -8,6 +8,8 @@ void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reac
 	layer->reactors = reactors;
 	layer->config = *config;
 	layer->impl[NVL_SOCK_POSIX] = &nvl_posix_sockets;
+	layer->impl[NVL_SOCK_URING] = &nvl_uring_sockets;
+	nvl_sock_config_settle(&layer->config);
 	nvl_placement_init(&layer->placement);
 	for (unsigned i = 0; i < reactors->count; i++) {
 		const struct nvl_reactor *reactor = reactors->at[i];
@@ -53,6 +55,7 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	getsockname(fd, &sock->local.any, &(socklen_t){ sizeof(sock->local) });
 	getpeername(fd, &sock->peer.any, &(socklen_t){ sizeof(sock->peer) });
 	sock->id = nvl_sock_read_id(sock);
+	nvl_zerocopy_open(sock);
 
 	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;
 

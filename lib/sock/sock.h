@@ -8,6 +8,7 @@
 #include "sock/gather.h"
 #include "sock/options.h"
 #include "sock/placement.h"
+#include "sock/zerocopy.h"
 
 struct nvl_sock;
 
@@ -48,6 +49,9 @@ struct nvl_sock {
 
 	struct nvl_list send_link, active_link, link;
 	void *impl_state;
+	struct nvl_zerocopy zerocopy;
+	struct nvl_nic_queue *nic_queue; /* that its reactor polls for it */
+	struct nvl_list queue_link;
 	struct nvl_sock_layer *layer;
 	enum nvl_sock_kind kind;
 	uint32_t id;	  /* of its placement */
@@ -67,6 +71,35 @@ struct nvl_sock_layer {
 /* Connections go only to reactors whose core is in `usable`. */
 void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
 			 const struct nvl_sock_config *config, const cpu_set_t *usable);
+
+/* Sets up each reactor's group, so that the way it polls is known before the first host comes. */
+void nvl_sock_layer_start(struct nvl_sock_layer *layer);
+
+#define NVL_REPORT_QUEUES 256U
+
+enum nvl_polling {
+	NVL_POLLING_OFF,
+	NVL_POLLING_EPOLL,
+	NVL_POLLING_URING,
+	NVL_POLLING_SOCKET,
+	NVL_POLLING_SYSCTL,
+	NVL_POLLING_UNAVAILABLE,
+};
+extern const char *const nvl_polling_names[];
+
+struct nvl_sock_report {
+	bool usable;
+	enum nvl_polling polling;
+	unsigned connections, busy_connections, queue_count;
+	uint64_t moves_in, moves_out, zerocopy_sends;
+	struct {
+		uint32_t napi_id;
+		unsigned connections;
+	} queues[NVL_REPORT_QUEUES];
+};
+
+/* Fills in one report for each reactor. From any thread that is not a reactor. */
+void nvl_sock_layer_report(struct nvl_sock_layer *layer, struct nvl_sock_report *reports);
 
 /* Every socket must be closed, and the reactors still running. */
 void nvl_sock_layer_destroy(struct nvl_sock_layer *layer);

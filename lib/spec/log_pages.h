@@ -54,7 +54,7 @@ struct nvl_discovery_header {
 NVL_WIRE_SIZE(struct nvl_discovery_header, 1024);
 
 enum { NVL_SUBTYPE_NVM = 2, NVL_SUBTYPE_THIS_DISCOVERY = 3 };
-enum { NVL_TREQ_NO_SECURE_CHANNEL_NEEDED = 2, NVL_TREQ_FLOW_CONTROL_OPTIONAL = 4 };
+enum { NVL_TREQ_FLOW_CONTROL_OPTIONAL = 4 };
 enum { NVL_EFLAGS_SAME_RECORDS = 1 << 0, NVL_EFLAGS_PERSISTENT = 1 << 1 };
 
 struct nvl_discovery_entry {

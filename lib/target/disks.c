@@ -48,7 +48,7 @@ static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_er
 	const struct nvl_bdev *twin = nvl_target_find_bdev(target, nvl_uuid_format(&bdev->uuid, uuid), NULL);
 	int rc = check_name(target, bdev->opts.name, err);
 
-	if (!rc && twin)
+	if (!rc && twin && !(twin->opts.shared && bdev->opts.shared))
 		rc = nvl_fail(err, EEXIST, "uuid %s of '%s' already exists: bdev '%s' has it", uuid,
 			      bdev->opts.name, twin->opts.name);
 	if (rc) {

@@ -81,6 +81,7 @@ int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
 	memcpy(target->nvmf->retry_delays, settings->retry_delays, sizeof(settings->retry_delays));
 	nvl_sock_layer_init(&target->sockets, &target->reactors, &settings->sockets,
 			    &settings->poll_group_cores);
+	nvl_sock_layer_start(&target->sockets);
 	nvl_store(target->started, true);
 	return 0;
 }

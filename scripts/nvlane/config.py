@@ -7,13 +7,20 @@ import re
 import sys
 from typing import Any
 
-from .client import Client, Failure, Params
+from .client import Client, Failure, Params, RpcError
 
 FILE_MAX = 64 << 20
 LISTENER = "nvmf_subsystem_add_listener"
 START = "framework_start_init"
 STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+METHOD_KEY = re.compile(r'"method"\s*:')
 CURLY_QUOTE = re.compile("[\u2018-\u201f]")
+
+
+class Call(dict[str, Any]):
+    """An object with a "method", and where its file has that."""
+
+    place = ""
 
 
 def save(client: Client, only: list[str] | None) -> Params:
@@ -32,7 +39,7 @@ def save_section(client: Client, name: str) -> Params:
 
 
 def without_duplicates(pairs: list[tuple[str, Any]]) -> Params:
-    result: Params = {}
+    result: Params = Call() if any(key == "method" for key, _ in pairs) else {}
     for key, value in pairs:
         if key in result:
             raise ValueError(f'duplicate key "{key}"; keep one of the two')
@@ -49,7 +56,15 @@ def parse(data: bytes, name: str) -> Any:
         raise Failure(f"{name}: too large: a configuration may have {FILE_MAX >> 20} MiB")
     try:
         text = STRING_OR_COMMENT.sub(blank_comment, data.decode(json.detect_encoding(data)))
-        return json.loads(text, object_pairs_hook=without_duplicates)
+        lines = (number for number, line in enumerate(text.split("\n"), 1) for _ in METHOD_KEY.findall(line))
+
+        def build(pairs: list[tuple[str, Any]]) -> Params:
+            built = without_duplicates(pairs)
+            if isinstance(built, Call):  # calls do not nest, so they end in the order that they begin
+                built.place = f"{name}:{next(lines, 0)}: "
+            return built
+
+        return json.loads(text, object_pairs_hook=build)
     except json.JSONDecodeError as error:
         curly = CURLY_QUOTE.search(error.doc.split("\n")[error.lineno - 1])
         reason = (
@@ -74,7 +89,7 @@ def read(path: str) -> Any:
         raise Failure(f"cannot read {path}: {error.strerror}") from None
 
 
-def calls_of(sections: Any) -> list[Params]:
+def calls_of(sections: Any) -> list[Call]:
     if not isinstance(sections, list) or not all(isinstance(section, dict) for section in sections):
         raise Failure('the file must be an object with an array "subsystems", as save_config writes it')
     calls: list[Any] = []
@@ -94,19 +109,26 @@ def calls_of(sections: Any) -> list[Params]:
     return [call for call in calls if call["method"] != START]
 
 
+def make(client: Client, call: Call) -> None:
+    try:
+        client.call(call["method"], call.get("params"))
+    except RpcError as error:
+        raise Failure(f"{call.place}{error}") from None
+
+
 def load(client: Client, sections: Any, start: bool) -> None:
     """Listeners go last, so that no host finds a subsystem without its namespaces."""
     calls = sorted(calls_of(sections), key=lambda call: call["method"] == LISTENER)
     known = client.call("rpc_get_methods", {"include_aliases": True})
-    unknown = sorted({call["method"] for call in calls} - set(known or []))
-    if known and unknown:
-        raise Failure(f"the target has no method {', '.join(unknown)}; nothing was loaded")
+    for call in calls:
+        if known and call["method"] not in known:
+            raise Failure(f"{call.place}the target has no method {call['method']}; nothing was loaded")
     for _ in range(2):
         current = client.call("rpc_get_methods", {"current": True, "include_aliases": True})
         later = []
         for call in calls:
             if current is None or call["method"] in current:
-                client.call(call["method"], call.get("params"))
+                make(client, call)
             else:
                 later.append(call)
         calls = later

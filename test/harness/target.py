@@ -19,6 +19,7 @@ from .rpc import RpcConnection, RpcError
 from .util import MIB, PATIENCE, REPO, free_port, require, wait_until
 
 BINARY = Path(os.environ.get("NVL_BUILD") or REPO / "build").resolve() / "bin" / "nvmf_tgt"
+SOCK_IMPL = os.environ.get("NVL_SOCK_IMPL") or "posix"
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|: runtime error: ")
 
 # With one of these, the test itself decides how the daemon gets past start-up.
@@ -34,6 +35,11 @@ def listen_address(address):
         "traddr": host,
         "trsvcid": str(port),
     }
+
+
+def sock_options(**options):
+    """A Target's `startup` that sets options of the implementation under test."""
+    return [("sock_impl_set_options", {"impl_name": SOCK_IMPL, **options})]
 
 
 def nvlane_client():
@@ -95,15 +101,18 @@ class Target:
     transport:  parameters for the TCP transport, which the first export() creates
     rpc_socket: a path in place of the private one; False passes no -r
     user:       the uid to run as
+    prepare:    a function to call in the new process before it starts the daemon
     """
 
-    def __init__(self, *flags, reactors=2, startup=(), transport=None, rpc_socket=None, user=None):
+    def __init__(
+        self, *flags, reactors=2, startup=(), transport=None, rpc_socket=None, user=None, prepare=None
+    ):
         # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="nvl", dir="/tmp"))
         self.socket_path = Path(rpc_socket or self.directory / "rpc.sock")
         self.process = None
         self._flags = [str(flag) for flag in flags]
-        self._transport, self._user = transport or {}, user
+        self._transport, self._user, self._prepare = transport or {}, user, prepare
         self._serves_rpc = rpc_socket is not False and "--no-rpc-server" not in flags
         self._startup = list(startup)
         self._numbers = itertools.count(1)
@@ -134,11 +143,11 @@ class Target:
     def spawn(self):
         """Start the process and wait for nothing."""
         with open(self.directory / "log", "wb") as log, open(BINARY, "rb") as binary:
-            identity = {}
+            identity = {"preexec_fn": self._prepare}
             if self._user is not None:
                 os.chown(self.directory, self._user, self._user)
                 # By descriptor, because that user may not be allowed into the build directory.
-                identity = {"executable": f"/proc/self/fd/{binary.fileno()}", "pass_fds": [binary.fileno()]}
+                identity |= {"executable": f"/proc/self/fd/{binary.fileno()}", "pass_fds": [binary.fileno()]}
                 identity |= {"user": self._user, "group": self._user, "extra_groups": []}
             self.process = subprocess.Popen(
                 self.argv, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **identity
@@ -266,6 +275,9 @@ class Target:
     def aio(self, path, block_size=512, **params):
         return self._bdev("aio", filename=str(path), block_size=block_size, **params)
 
+    def uring(self, path, block_size=512, **params):
+        return self._bdev("uring", filename=str(path), block_size=block_size, **params)
+
     def export(self, *bdevs, address=None, nqn=None, allow_any_host=True, **params):
         """A listening subsystem with these bdevs as namespaces 1, 2 and so on."""
         if not self.rpc("nvmf_get_transports"):
@@ -331,7 +343,10 @@ class Target:
 
     def descriptor_for(self, connection):
         """The daemon's descriptor for its end of an IPv4 connection."""
-        port = f":{connection.sock.getsockname()[1]:04X}"
+        return self.descriptor_for_port(connection.sock.getsockname()[1])
+
+    def descriptor_for_port(self, peer_port):
+        port = f":{peer_port:04X}"
         (inode,) = (row[9] for row in self._own_sockets("tcp", 9) if row[2].endswith(port))
         return next(fd for fd, name in self.open_files().items() if name == f"socket:[{inode}]")
 

@@ -123,3 +123,22 @@ def test_what_cannot_be_a_disk_is_refused_by_name(target, tmp_path, kind):
         (os.mkdir if kind == "directory" else os.mkfifo)(path)
     assert str(path) in target.rpc_error("bdev_aio_create", name="bad", filename=str(path)).message
     assert target.rpc("bdev_get_bdevs") == []
+
+
+def test_two_writers_need_shared_on_both(start_target, disk_file):
+    first, second = start_target(), start_target()
+    create = {"name": "disk", "filename": str(disk_file)}
+    first.rpc("bdev_aio_create", **create)
+    for shared in (False, True):
+        assert "shared: true" in second.rpc_error("bdev_aio_create", shared=shared, **create).message
+    first.rpc("bdev_aio_delete", name="disk")
+    assert [target.rpc("bdev_aio_create", shared=True, **create) for target in (first, second)] == ["disk"] * 2
+
+
+def test_another_programs_write_lock_counts_and_a_probes_flock_does_not(target, disk_file):
+    with disk_file.open("r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, 1, 100)
+        assert "in use" in target.rpc_error("bdev_aio_create", name="disk", filename=str(disk_file)).message
+    with disk_file.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert target.aio(disk_file)

@@ -97,3 +97,18 @@ def test_identify_into_a_short_buffer_does_not_overrun_it(controller):
         Status.SGL_LENGTH_INVALID,
         Status.INVALID_FIELD,
     )
+
+
+def nvm_limits(controller):
+    """WZSL, DMRL and DMRSL."""
+    data = controller.fetch(nvme.identify(6))
+    return data[1], data[3], int.from_bytes(data[4:8], "little")
+
+
+def test_write_zeroes_is_never_offered_above_what_one_command_can_count(target):
+    assert nvm_limits(target.export(target.malloc(), wzsl=20, dmrsl=64).connect()) == (13, 255, 64)
+
+
+def test_a_masked_command_has_no_limits_either(start_target):
+    target = start_target(transport={"masked_oncs": ["nvmdsmsv", "nvmwzsv"]})
+    assert nvm_limits(target.export(target.malloc()).connect()) == (0, 0, 0)

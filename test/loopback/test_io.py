@@ -11,24 +11,24 @@ from harness.workload import Model
 BLOCKS = 4 * MIB // 512
 
 
-@pytest.fixture(params=["malloc", "aio"])
+@pytest.fixture(params=["malloc", "aio", "uring"])
 def io(request, target, disk_file):
     """An I/O queue to each kind of disk that keeps its data."""
-    bdev = target.aio(disk_file) if request.param == "aio" else target.malloc()
+    bdev = target.malloc() if request.param == "malloc" else getattr(target, request.param)(disk_file)
     return target.export(bdev).connect().io_queue()
 
 
 @pytest.mark.parametrize("block_size", [512, 4096])
-@pytest.mark.parametrize("kind", ["null", "malloc", "aio"])
+@pytest.mark.parametrize("kind", ["null", "malloc", "aio", "uring"])
 def test_random_commands_agree_with_a_model(target, disk_file, rng, kind, block_size):
-    bdev = getattr(target, kind)(disk_file if kind == "aio" else 4 * MIB, block_size)
+    bdev = getattr(target, kind)(disk_file if kind in ("aio", "uring") else 4 * MIB, block_size)
     controller = target.export(bdev).connect()
     queues = [controller.io_queue(), controller.io_queue(hpda=7), controller.io_queue(digests=pdu.HDGST)]
     model = Model(rng.random(), 4 * MIB, block_size=block_size, keeps_data=kind != "null")
     for _ in range(120):
         model.run_batch(*queues)
     model.verify(queues[0])
-    if kind == "aio":
+    if kind in ("aio", "uring"):
         queues[0].run(nvme.flush())
         assert disk_file.read_bytes() == model.image
 
@@ -129,3 +129,8 @@ def test_blocks_past_32_bit_addresses_are_told_apart(target, tmp_path):
     io.write(1 << 32, b"h" * 512)
     assert (io.read(0, 1), io.read(1 << 32, 1)) == (bytes(512), b"h" * 512)
     path.unlink()
+
+
+def test_data_may_lie_anywhere_in_its_capsule(io):
+    io.run(replace(WRITE, data=b"a" * 12 + b"b" * 1024 + b"c" * 20, sgl=(12, 1024, nvme.SGL_IN_CAPSULE)))
+    assert io.read(0, 2) == b"b" * 1024

@@ -119,3 +119,10 @@ def test_load_config_refuses_an_unknown_method_before_changing_anything(target):
     done = target.cli(nvlane_client(), "load_config", stdin=text, status=1)
     assert "bdev_unheard_of_create" in done.stdout + done.stderr
     assert target.rpc("bdev_get_bdevs") == []
+
+
+def test_load_config_names_the_line_of_a_call_that_fails(target):
+    text = '{"subsystems": [{"subsystem": "bdev", "config": [\n{"method": "bdev_wait_for_examine"},\n'
+    text += '// "method": not this one\n{"method": "bdev_null_create", "params": {"name": "n"}}]}]}'
+    done = target.cli(nvlane_client(), "load_config", stdin=text, status=1)
+    assert "standard input:4: bdev_null_create" in done.stderr and "num_blocks" in done.stderr

@@ -94,6 +94,7 @@ static void execute(const struct nvl_sqe *sqe)
 		const struct nvl_dsm_range *range = memory_at(sqe->prp[0]);
 
 		CHECK(range->blocks <= pcie.base.max_unmap_blocks && sqe->cdw11 == NVL_DSM_DEALLOCATE);
+		CHECK(sqe->prp[1] || !(sqe->prp[0] % NVL_NVME_PAGE)); /* a whole page can be fetched */
 		memset(media + range->lba * BLOCK, 0, (size_t)range->blocks * BLOCK);
 	} else if (sqe->opcode == NVL_OPC_WRITE_ZEROES) {
 		CHECK(pcie.base.oncs & NVL_ONCS_WRITE_ZEROES && len <= pcie.base.max_zeroes);

@@ -44,7 +44,7 @@ expect_match "$(nvme ns-descs "$ram")" "^uuid +: $uuid" '^nguid +: 0*[1-9a-f]'
 step "features"
 queues=$(feature 7)
 (((queues & 0xffff) >= 1 && queues >> 16 >= 1)) || fail "Number of Queues is $queues, for two I/O queues"
-expect_equal "the Keep Alive timeout" "$(feature 15)" 15000
+expect_equal "the Keep Alive timeout, rounded up to 10 s" "$(feature 15)" 20000
 (($(feature 11) & 0x100)) || fail "namespace notices are off"
 for id in 1 2 4 5 6 10; do feature "$id" >/dev/null; done
 
@@ -111,6 +111,11 @@ expect_json "$(nvme error-log "$controller" -o json)" '.errors[0].error_count > 
 expect_file_at "$ram" 4096 expected
 disconnect
 forget_kernel_log
+
+step "connect-all"
+fabrics connect-all
+expect_file_at "$(remote_disk 1)" 4096 expected
+nvme disconnect -n "$NQN"
 
 step "IPv6"
 address=::1

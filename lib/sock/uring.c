@@ -1,0 +1,455 @@
+/* Sockets on io_uring: multishot receives into provided buffers, and one system call for all of a turn's
+ * sends.
+ *
+ * Reaping a completion only makes a note on its socket. Sends never wait in the kernel, so their results are
+ * known before the turn ends, as lent data needs. */
+#include "sock/group.h"
+
+#include "util/clock.h"
+
+#include <liburing.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RING_ENTRIES 256U
+#define COMPLETIONS 4096U
+#define SENDS_PER_CALL 64U
+#define BUFFERS 256U
+#define BUFFER_SIZE (16 * KIB)
+#define BUFFERS_HELD_MAX 1024U /* by writes on their way to a disk; past this, writes are copied out */
+#define NO_BUFFER UINT16_MAX
+
+/* Linux 6.9; Debian 12's headers lack it. */
+#define REGISTER_NAPI 27
+struct napi_settings {
+	uint32_t usecs;
+	uint8_t prefer, reserved[11];
+};
+
+/* The low bits of a request's user data; the rest is its struct link. */
+enum operation { RECEIVE, SEND, AWAIT_ROOM, AWAIT_HANGUP, CANCEL, OPERATION_MASK = 7 };
+
+struct link {
+	struct nvl_sock *sock;
+	struct nvl_list ready_link;
+	uint16_t first, last; /* its received buffers, oldest first */
+	bool receiving, awaiting_room, awaiting_hangup;
+	bool has_room, input_ended;
+	int error;
+	struct msghdr message;
+	size_t offered;
+	int send_flags, send_result;
+};
+
+struct provided {
+	struct nvl_buf *buf;
+	uint32_t len;
+	uint16_t next;
+};
+
+struct uring_group {
+	struct nvl_sock_group base;
+	struct io_uring ring;
+	struct io_uring_buf_ring *buffer_ring;
+	int wake_fd;
+	bool watched;
+	unsigned sends_out;
+	struct nvl_list ready;
+	struct provided provided[BUFFERS];
+};
+
+static struct uring_group *uring_of(struct nvl_sock_group *group)
+{
+	return nvl_container_of(group, struct uring_group, base);
+}
+
+static int open_ring(struct io_uring *ring)
+{
+	struct io_uring_params params = { .cq_entries = COMPLETIONS,
+					  .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL |
+						   IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+						   IORING_SETUP_TASKRUN_FLAG };
+
+	return io_uring_queue_init_params(RING_ENTRIES, ring, &params);
+}
+
+/* A kernel that knows these flags, 6.1 or later, has everything else that is used here. */
+int nvl_uring_probe(void)
+{
+	struct io_uring ring;
+	int rc = open_ring(&ring);
+
+	if (!rc)
+		io_uring_queue_exit(&ring);
+	return rc;
+}
+
+static void provide(struct uring_group *group, uint16_t id)
+{
+	io_uring_buf_ring_add(group->buffer_ring, group->provided[id].buf->data, BUFFER_SIZE, id, BUFFERS - 1,
+			      0);
+	io_uring_buf_ring_advance(group->buffer_ring, 1);
+}
+
+static void uring_destroy(struct nvl_sock_group *base)
+{
+	struct uring_group *group = uring_of(base);
+
+	io_uring_queue_exit(&group->ring);
+	for (unsigned id = 0; id < BUFFERS && group->provided[id].buf; id++)
+		nvl_buf_put(&base->reactor->pool, group->provided[id].buf);
+	if (group->buffer_ring != MAP_FAILED)
+		munmap(group->buffer_ring, BUFFERS * sizeof(struct io_uring_buf));
+	if (group->wake_fd >= 0)
+		close(group->wake_fd);
+}
+
+static int uring_create(struct nvl_sock_group *base)
+{
+	struct uring_group *group = uring_of(base);
+	int rc = open_ring(&group->ring);
+
+	if (rc)
+		return rc;
+	nvl_list_init(&group->ready);
+	group->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	group->buffer_ring = mmap(NULL, BUFFERS * sizeof(struct io_uring_buf), PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	rc = group->wake_fd < 0 || group->buffer_ring == MAP_FAILED
+		     ? -errno
+		     : io_uring_register_eventfd(&group->ring, group->wake_fd);
+	if (!rc)
+		rc = io_uring_register_buf_ring(
+			&group->ring,
+			&(struct io_uring_buf_reg){ .ring_addr = (uintptr_t)group->buffer_ring,
+						    .ring_entries = BUFFERS },
+			0);
+	for (uint16_t id = 0; !rc && id < BUFFERS; id++) {
+		group->provided[id].buf = nvl_buf_get(&base->reactor->pool, BUFFER_SIZE);
+		if (group->provided[id].buf)
+			provide(group, id);
+		else
+			rc = -ENOMEM;
+	}
+	if (rc)
+		uring_destroy(base);
+	else
+		io_uring_cq_eventfd_toggle(&group->ring, false);
+	return rc;
+}
+
+static enum nvl_polling uring_enable_spin(struct nvl_sock_group *base)
+{
+	struct napi_settings settings = { .usecs = base->opts->busy_poll_usecs,
+					  .prefer = base->opts->prefer_busy_poll };
+
+	return io_uring_register((unsigned)uring_of(base)->ring.ring_fd, REGISTER_NAPI, &settings, 1)
+		       ? NVL_POLLING_OFF
+		       : NVL_POLLING_URING;
+}
+
+static void note_input(struct uring_group *group, struct link *link, const struct io_uring_cqe *cqe)
+{
+	uint16_t id = (uint16_t)(cqe->flags >> IORING_CQE_BUFFER_SHIFT);
+
+	link->receiving = cqe->flags & IORING_CQE_F_MORE;
+	if (likely(cqe->res > 0)) {
+		group->provided[id].len = (uint32_t)cqe->res;
+		group->provided[id].next = NO_BUFFER;
+		*(link->first == NO_BUFFER ? &link->first : &group->provided[link->last].next) = id;
+		link->last = id;
+		return;
+	}
+	if (cqe->flags & IORING_CQE_F_BUFFER)
+		provide(group, id);
+	if (cqe->res != -ENOBUFS && cqe->res != -ECANCELED && cqe->res != -EINTR && cqe->res != -EAGAIN) {
+		link->input_ended = true;
+		link->error = -cqe->res;
+	}
+}
+
+static void reap(struct uring_group *group)
+{
+	struct io_uring_cqe *cqe;
+	unsigned head, count = 0;
+
+	io_uring_for_each_cqe(&group->ring, head, cqe) {
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): user data is a tagged pointer */
+		struct link *link = (struct link *)(uintptr_t)(cqe->user_data & ~(uint64_t)OPERATION_MASK);
+		enum operation operation = cqe->user_data & OPERATION_MASK;
+
+		count++;
+		if (operation == SEND) {
+			link->send_result = cqe->res;
+			group->sends_out--;
+		} else if (operation == RECEIVE) {
+			note_input(group, link, cqe);
+		} else if (operation == AWAIT_ROOM) {
+			link->awaiting_room = false;
+			link->has_room = true;
+		} else if (operation == AWAIT_HANGUP) {
+			link->awaiting_hangup = false;
+			link->input_ended |= cqe->res > 0 && cqe->res & (POLLRDHUP | POLLHUP);
+		}
+		if (operation != SEND && operation != CANCEL)
+			nvl_list_append_once(&group->ready, &link->ready_link);
+	}
+	io_uring_cq_advance(&group->ring, count);
+}
+
+static void enter(struct uring_group *group)
+{
+	io_uring_submit_and_get_events(&group->ring);
+	reap(group);
+}
+
+static struct io_uring_sqe *new_request(struct uring_group *group)
+{
+	struct io_uring_sqe *sqe;
+
+	while (unlikely(!(sqe = io_uring_get_sqe(&group->ring))))
+		enter(group);
+	return sqe;
+}
+
+static uint64_t tag(const struct link *link, enum operation operation)
+{
+	return (uintptr_t)link | operation;
+}
+
+static void start_receiving(struct uring_group *group, struct link *link)
+{
+	struct io_uring_sqe *sqe = new_request(group);
+
+	io_uring_prep_recv_multishot(sqe, link->sock->fd, NULL, 0, 0);
+	sqe->flags = IOSQE_BUFFER_SELECT;
+	sqe->buf_group = 0;
+	sqe->user_data = tag(link, RECEIVE);
+	link->receiving = true;
+}
+
+static void start_waiting(struct uring_group *group, struct link *link, enum operation operation)
+{
+	struct io_uring_sqe *sqe = new_request(group);
+
+	io_uring_prep_poll_add(sqe, link->sock->fd, operation == AWAIT_ROOM ? POLLOUT : POLLRDHUP);
+	sqe->user_data = tag(link, operation);
+	*(operation == AWAIT_ROOM ? &link->awaiting_room : &link->awaiting_hangup) = true;
+}
+
+static int uring_add(struct nvl_sock *sock)
+{
+	struct link *link = sock->impl_state = malloc(sizeof(*link));
+
+	if (!link)
+		return -ENOMEM;
+	*link = (struct link){ .sock = sock, .first = NO_BUFFER };
+	nvl_list_append(&uring_of(sock->group)->ready, &link->ready_link);
+	return 0;
+}
+
+/* A write may keep the buffer; a fresh one then takes its place in the ring. */
+static void deliver_first(struct uring_group *group, struct link *link)
+{
+	struct nvl_pool *pool = &group->base.reactor->pool;
+	uint16_t id = link->first;
+	struct provided *slot = &group->provided[id];
+	struct nvl_buf *fresh = pool->in_use[nvl_buf_class(BUFFER_SIZE)] < BUFFERS + BUFFERS_HELD_MAX
+					? nvl_buf_get(pool, BUFFER_SIZE)
+					: NULL;
+
+	link->first = slot->next;
+	if (likely(!link->sock->ended))
+		nvl_sock_deliver(link->sock, &(struct nvl_received){ 0, slot->buf->data, slot->len,
+								     fresh ? slot->buf : NULL });
+	if (fresh && slot->buf->holders > 1) {
+		nvl_buf_put(pool, slot->buf);
+		slot->buf = fresh;
+	} else if (fresh) {
+		nvl_buf_put(pool, fresh);
+	}
+	provide(group, id);
+}
+
+static void serve(struct uring_group *group, struct link *link)
+{
+	struct nvl_sock *sock = link->sock;
+
+	if (unlikely(link->input_ended) && link->error)
+		nvl_sock_end(sock, link->error);
+	else if (unlikely(link->input_ended))
+		nvl_sock_hung_up(sock);
+	if (unlikely(link->has_room)) {
+		link->has_room = false;
+		nvl_sock_unblock(sock);
+	}
+	for (unsigned n = 0; link->first != NO_BUFFER && n < NVL_TURN_RECEIVE_BYTES / BUFFER_SIZE; n++)
+		deliver_first(group, link);
+	if (link->first != NO_BUFFER) {
+		nvl_list_append_once(&group->ready, &link->ready_link);
+		return;
+	}
+	if (unlikely(!link->awaiting_hangup) && !sock->ended) {
+		nvl_zerocopy_reap(&group->base, &sock->zerocopy); /* its reports end that wait too */
+		start_waiting(group, link, AWAIT_HANGUP);
+	}
+	if (unlikely(!link->receiving) && !sock->ended)
+		start_receiving(group, link);
+}
+
+static void cancel(struct uring_group *group, struct link *link, enum operation operation)
+{
+	struct io_uring_sqe *sqe = new_request(group);
+
+	io_uring_prep_cancel64(sqe, tag(link, operation), 0);
+	sqe->user_data = tag(NULL, CANCEL);
+}
+
+/* Its requests only wait for the socket, so they end at once. What has been received is delivered first. */
+static void uring_remove(struct nvl_sock *sock)
+{
+	struct uring_group *group = uring_of(sock->group);
+	struct link *link = sock->impl_state;
+
+	while (link->receiving || link->awaiting_room || link->awaiting_hangup) {
+		if (link->receiving)
+			cancel(group, link, RECEIVE);
+		if (link->awaiting_room)
+			cancel(group, link, AWAIT_ROOM);
+		if (link->awaiting_hangup)
+			cancel(group, link, AWAIT_HANGUP);
+		enter(group);
+	}
+	if (link->input_ended)
+		nvl_sock_hung_up(sock);
+	while (link->first != NO_BUFFER)
+		deliver_first(group, link);
+	nvl_list_remove(&link->ready_link);
+	free(link);
+	nvl_defer(group->base.reactor,
+		  &group->base.flush); /* others may have become ready: no sleeping yet */
+}
+
+static bool kernel_has_work(const struct uring_group *group)
+{
+	return io_uring_sq_ready(&group->ring) || io_uring_cq_ready(&group->ring) ||
+	       IO_URING_READ_ONCE(*group->ring.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
+}
+
+static bool uring_poll(struct nvl_sock_group *base, bool spin)
+{
+	struct uring_group *group = uring_of(base);
+	struct nvl_list due;
+
+	if (unlikely(group->watched)) {
+		io_uring_cq_eventfd_toggle(&group->ring, false);
+		group->watched = false;
+	}
+	/* The last turn's sends have usually brought this turn's input along. */
+	if (nvl_list_empty(&group->ready) && kernel_has_work(group)) {
+		enter(group);
+	} else if (nvl_list_empty(&group->ready) && spin) {
+		io_uring_wait_cqe_timeout(
+			&group->ring, &(struct io_uring_cqe *){ NULL },
+			&(struct __kernel_timespec){
+				.tv_nsec = (long long)(base->opts->busy_poll_usecs * USEC) });
+		reap(group);
+	}
+	if (nvl_list_empty(&group->ready))
+		return false;
+	nvl_list_take_all(&due, &group->ready);
+	nvl_list_drain(link, &due, struct link, ready_link)
+		serve(group, link);
+	nvl_defer(base->reactor, &base->flush);
+	return true;
+}
+
+static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, unsigned room)
+{
+	struct uring_group *group = uring_of(base);
+
+	eventfd_read(group->wake_fd, &(eventfd_t){ 0 });
+	io_uring_cq_eventfd_toggle(&group->ring, true);
+	/* A full barrier too: the kernel must see the toggle before we look for work. */
+	(void)__atomic_exchange_n(&group->watched, true, __ATOMIC_SEQ_CST);
+	if (room) /* an eventfd can always be written, so asking for that ends the sleep at once */
+		fds[0] = (struct pollfd){ group->wake_fd,
+					  kernel_has_work(group) || !nvl_list_empty(&group->ready) ? POLLOUT
+												   : POLLIN };
+	return room > 0;
+}
+
+static bool prepare_send(struct uring_group *group, struct link *link, struct nvl_gather *gather)
+{
+	nvl_gather_restart(gather);
+	link->sock->handler->gather(link->sock, gather);
+	if (!gather->bytes)
+		return false;
+	link->send_flags = link->sock->zerocopy.enabled ? nvl_zerocopy_prepare(link->sock, gather) : 0;
+	link->offered = gather->bytes;
+	link->message = (struct msghdr){ .msg_iov = gather->parts,
+					 .msg_iovlen = (size_t)(gather->next - gather->parts) };
+
+	struct io_uring_sqe *sqe = new_request(group);
+
+	io_uring_prep_sendmsg(sqe, link->sock->fd, &link->message,
+			      MSG_DONTWAIT | MSG_NOSIGNAL | (unsigned)link->send_flags);
+	sqe->user_data = tag(link, SEND);
+	group->sends_out++;
+	return true;
+}
+
+static void finish_send(struct uring_group *group, struct link *link)
+{
+	if (unlikely(nvl_sock_report_send(link->sock, link->send_result, link->offered, link->send_flags)))
+		start_waiting(group, link, AWAIT_ROOM);
+}
+
+static void send_batch(struct uring_group *group)
+{
+	struct nvl_gather gather = nvl_group_gather(&group->base);
+	struct link *batch[SENDS_PER_CALL];
+	unsigned count = 0;
+
+	while (count < SENDS_PER_CALL && !nvl_list_empty(&group->base.to_send) &&
+	       gather.next < group->base.parts + NVL_GROUP_PARTS / 2 &&
+	       gather.scratch < group->base.scratch + NVL_GROUP_SCRATCH / 2) {
+		struct nvl_sock *sock =
+			nvl_container_of(group->base.to_send.next, struct nvl_sock, send_link);
+
+		/* It stays listed while it gathers, or a reply queued meanwhile would put it in this batch
+		 * twice. */
+		batch[count] = sock->impl_state;
+		count += prepare_send(group, batch[count], &gather);
+		nvl_list_remove(&sock->send_link);
+	}
+	do
+		enter(group);
+	while (group->sends_out);
+	for (unsigned i = 0; i < count; i++)
+		finish_send(group, batch[i]);
+}
+
+static void uring_flush(struct nvl_sock_group *base)
+{
+	struct uring_group *group = uring_of(base);
+
+	if (nvl_list_empty(&base->to_send) && kernel_has_work(group))
+		enter(group);
+	while (!nvl_list_empty(&base->to_send))
+		send_batch(group);
+}
+
+const struct nvl_sock_impl nvl_uring_sockets = {
+	.group_size = sizeof(struct uring_group),
+	.create = uring_create,
+	.destroy = uring_destroy,
+	.enable_spin = uring_enable_spin,
+	.add = uring_add,
+	.remove = uring_remove,
+	.poll = uring_poll,
+	.watch = uring_watch,
+	.flush = uring_flush,
+};

@@ -1,0 +1,142 @@
+"""Placement and busy polling over real NIC queues, judged by the kernel's own IDs and counters."""
+
+import socket
+import time
+from pathlib import Path
+
+import pytest
+from harness import kernel
+from harness.generator import Generator
+from harness.target import SOCK_IMPL, sock_options
+from harness.util import MIB, free_port, require, wait_until
+from harness.veth import TARGET_ADDRESS, Veth, busy_polled_packets
+
+VERIFIED = "-V -y -g -c 16 -q 4 -r 50"
+
+
+@pytest.fixture
+def veth():
+    with Veth() as pair:
+        yield pair
+
+
+def serve(start_target, disk=None, mode=1, options=None, **more):
+    target = start_target(startup=sock_options(enable_placement_id=mode, **options or {}), **more)
+    bdev = target.aio(disk) if disk else target.malloc(16 * MIB)
+    return target, target.export(bdev, address=(TARGET_ADDRESS, free_port()))
+
+
+def kernels_view(target, subsystem):
+    """For each I/O queue: its socket's NAPI ID as the kernel has it, and its row in the target's list."""
+    view = []
+    for row in subsystem.qpairs():
+        if row["qid"]:
+            descriptor = target.descriptor_for_port(int(row["peer_address"]["trsvcid"]))
+            with kernel.copy_of_socket(target, descriptor) as sock:
+                view.append((sock.getsockopt(socket.SOL_SOCKET, kernel.SO_INCOMING_NAPI_ID), row))
+    return view
+
+
+def assert_no_queue_is_shared(target, subsystem, most_queues):
+    view = kernels_view(target, subsystem)
+    ids = {napi_id for napi_id, _ in view}
+    assert len(view) == 16 and 0 not in ids and len(ids) <= most_queues
+    assert len({(napi_id, row["core"]) for napi_id, row in view}) == len(ids), view
+    assert all(napi_id == row["napi_id"] for napi_id, row in view)
+    assert len({row["core"] for _, row in view}) == min(len(ids), 2)
+
+
+def moves(target):
+    reactors = target.rpc("sock_get_placement")["reactors"]
+    assert sum(row["moves_in"] for row in reactors) == sum(row["moves_out"] for row in reactors)
+    return sum(row["moves_in"] for row in reactors)
+
+
+@pytest.mark.parametrize("size", [4096, 32768])
+@pytest.mark.parametrize("on_file", [False, True], ids=["malloc", "aio"])
+def test_queue_pairs_follow_their_nic_queues_under_verified_io(veth, start_target, disk_file, on_file, size):
+    target, subsystem = serve(start_target, disk_file if on_file else None)
+    with Generator(subsystem, f"{VERIFIED} -s {size}", veth.on_host) as load:
+        time.sleep(2)
+        assert_no_queue_is_shared(target, subsystem, 4)
+        before = moves(target)
+        for queues in (3, 2):
+            veth.use_queues(queues)
+            time.sleep(2)  # the promise
+            assert_no_queue_is_shared(target, subsystem, queues)
+        settled = moves(target)
+        time.sleep(1)
+        assert before < settled == moves(target)
+    assert load.result["verified"] > 1000
+
+
+def test_reactors_without_a_queue_are_reported(veth, start_target):
+    veth.use_queues(1)
+    target, subsystem = serve(start_target, mode=True, reactors=3)
+    with Generator(subsystem, "-y -c 4 -q 1", veth.on_host):
+        wait_until(
+            lambda: len(target.rpc("sock_get_placement")["idle_reactors"]) == 2, "one reactor has it all"
+        )
+        report = target.rpc("sock_get_placement")
+        ((napi_id, row), *_) = kernels_view(target, subsystem)
+    owner = report["reactors"][row["core"]]
+    assert report["placement_mode"] == 1 and report["impl_name"] == SOCK_IMPL
+    assert owner["queues"] == [{"napi_id": napi_id, "connections": 5}] and owner["connections"] == 5
+    assert sorted([row["core"], *report["idle_reactors"]]) == [0, 1, 2]
+
+
+def polled_during_load(veth, subsystem):
+    before = busy_polled_packets()
+    Generator(subsystem, "-V -y -c 16 -q 2 -r 50 -t 1", veth.on_host).wait()
+    return busy_polled_packets() - before
+
+
+@pytest.mark.parametrize("queues", [1, 4])
+@pytest.mark.parametrize("old_kernel", [False, True], ids=["new", "before 6.9"])
+def test_busy_polling_needs_no_sysctl_and_ends_when_idle(veth, start_target, queues, old_kernel):
+    for sysctl in Path("/proc/sys/net/core").glob("busy_*"):
+        require(sysctl.read_text() == "0\n", f"{sysctl} must be 0")
+    veth.use_queues(queues)
+    target, subsystem = serve(
+        start_target, reactors=1, prepare=kernel.refusing(kernel.BEFORE_6_9) if old_kernel else None
+    )
+    (reactor,) = target.rpc("sock_get_placement")["reactors"]
+    assert reactor["polling"] in (["socket"] if old_kernel else ["socket", "epoll", "io_uring"])
+    assert f"busy-polls its NIC queues through {reactor['polling']}" in target.log()
+    assert polled_during_load(veth, subsystem) > 0
+
+    with Generator(subsystem, "-y -c 4 -q 1", veth.on_host) as load, load.paused():
+        time.sleep(0.2)
+        before = target.cpu_seconds()
+        time.sleep(1)
+        assert target.cpu_seconds() - before <= 0.01
+
+
+@pytest.mark.parametrize("mode, usecs", [(0, 25), (2, 25), (1, 0)])
+def test_only_mode_1_polls(veth, start_target, mode, usecs):
+    target, subsystem = serve(start_target, mode=mode, options={"busy_poll_usecs": usecs})
+    assert polled_during_load(veth, subsystem) == 0
+    assert {row["polling"] for row in target.rpc("sock_get_placement")["reactors"]} == {"off"}
+
+
+def test_time_and_preference_reach_the_sockets(veth, start_target):
+    so_prefer_busy_poll = 69
+    options = {"busy_poll_usecs": 7, "busy_poll_budget": 32, "prefer_busy_poll": True}
+    target, subsystem = serve(start_target, options=options, reactors=1)
+    with Generator(subsystem, "-V -y -c 1 -r 50", veth.on_host):
+        time.sleep(1)
+        port = int(subsystem.qpairs()[-1]["peer_address"]["trsvcid"])
+        with kernel.copy_of_socket(target, target.descriptor_for_port(port)) as sock:
+            assert sock.getsockopt(socket.SOL_SOCKET, kernel.SO_BUSY_POLL) == 7
+            assert sock.getsockopt(socket.SOL_SOCKET, so_prefer_busy_poll) == (
+                "no effect" not in target.log()
+            )
+
+
+def test_a_kernel_that_allows_no_polling_is_named_with_the_remedy(veth, start_target):
+    target, subsystem = serve(
+        start_target, prepare=kernel.refusing(kernel.BEFORE_6_9 + kernel.NO_SO_BUSY_POLL)
+    )
+    assert {row["polling"] for row in target.rpc("sock_get_placement")["reactors"]} == {"unavailable"}
+    assert "net.core.busy_read" in target.log()
+    assert polled_during_load(veth, subsystem) == 0
