@@ -1,6 +1,7 @@
 /* A RAM disk. */
 #include "bdev/bdev.h"
 
+#include "bdev/copy.h"
 #include "bdev/stripes.h"
 #include "env/memory.h"
 
@@ -62,7 +63,7 @@ static enum nvl_progress step(struct nvl_bdev_io *io)
 	if (io->op == NVL_BDEV_READ)
 		memcpy(io->data, disk->memory + offset, len);
 	else if (io->op == NVL_BDEV_WRITE)
-		memcpy(disk->memory + offset, io->data, len);
+		nvl_copy_past_cache(disk->memory + offset, io->data, len);
 	else
 		memset(disk->memory + offset, 0, len);
 	if (disk->needs_locks)

@@ -94,8 +94,8 @@ void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 		gather_requests(conn, gather, 1);
 	else if (conn->control_len)
 		memcpy(nvl_gather_scratch(gather, conn->control_len), conn->control, conn->control_len);
-	else if (conn->phase == NVL_TCP_ENDING)
-		nvl_sock_finish_sending(sock);
+	else if (conn->phase == NVL_TCP_ENDING && nvl_sock_finish_sending(sock) && conn->qp.finishing)
+		nvl_qpair_close(&conn->qp);
 }
 
 static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)

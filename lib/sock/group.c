@@ -47,6 +47,8 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 		nvl_list_append_once(&sock->group->active, &sock->active_link);
 	if (unlikely(sock->group->opts->enable_quickack))
 		setsockopt(sock->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
+	if (!sock->read_ahead)
+		sock->group->small_input_at = sock->group->reactor->now;
 	sock->handler->receive(sock, bytes);
 }
 
@@ -243,6 +245,8 @@ static void destroy_groups(struct nvl_reactor *reactor, void *arg)
 			continue;
 		group->impl->destroy(group);
 		nvl_zerocopy_destroy_group(group);
+		if (group->chunk)
+			nvl_buf_put(&reactor->pool, group->chunk);
 		nvl_timer_cancel(&reactor->timers, &group->review);
 		nvl_list_remove(&group->source.link);
 		nvl_list_remove(&group->flush.link);

@@ -42,6 +42,10 @@ struct nvl_sock_group {
 	struct nvl_placement *placement;
 	struct nvl_timer review;
 	unsigned reviewed_epoch;
+	/* All sockets read into one chunk. It is used again from its start when nobody holds a part of it. */
+	struct nvl_buf *chunk;
+	size_t chunk_used;
+	uint64_t small_input_at; /* when a socket that awaits no large payload last had input */
 	struct nvl_busy_poll busy;
 	struct nvl_zerocopy_group zerocopy;
 	struct nvl_buf *bufs[NVL_GROUP_PARTS];
@@ -62,6 +66,8 @@ static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
 				    .budget = NVL_TURN_SEND_BYTES };
 }
 
+/* Reads and delivers one turn's share. Returns whether more may be waiting. */
+bool nvl_sock_read(struct nvl_sock *sock);
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
 
 /* Reports a send's result, a count or a negative errno value. Returns whether the socket is now blocked. */

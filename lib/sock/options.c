@@ -53,7 +53,7 @@ const struct nvl_param nvl_sock_params[] = {
 
 void nvl_sock_config_init(struct nvl_sock_config *config)
 {
-	config->default_kind = NVL_SOCK_POSIX;
+	config->default_kind = NVL_SOCK_URING;
 	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
 		nvl_params_set_defaults(nvl_sock_params, &config->opts[kind]);
 		config->opts[kind].impl_name = kind;
@@ -67,7 +67,7 @@ int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err)
 	if (rc)
 		return nvl_fail(err, ENOTSUP,
 				"the socket implementation 'uring' is not available: io_uring is forbidden "
-				"here, or Linux is older than 6.1 (%s)",
+				"here, or Linux is older than 6.0 (%s)",
 				strerrordesc_np(-rc));
 	if (kind == NVL_SOCK_SSL)
 		return nvl_fail(err, EINVAL,
@@ -80,7 +80,7 @@ void nvl_sock_config_settle(struct nvl_sock_config *config)
 	struct nvl_error err;
 
 	if (nvl_sock_check_available(config->default_kind, &err)) {
-		nvl_warn("%s; using posix", err.message);
+		nvl_notice("%s; using posix", err.message);
 		if (config->changed[config->default_kind])
 			config->opts[NVL_SOCK_POSIX] = config->opts[config->default_kind];
 		config->default_kind = config->opts[NVL_SOCK_POSIX].impl_name = NVL_SOCK_POSIX;

@@ -6,10 +6,6 @@
 #include <unistd.h>
 
 #define EVENTS_PER_TURN 64
-#define CHUNK_SIZE (256 * KIB)
-#define CHUNK_MIN_ROOM (32 * KIB)
-/* One small write to a slow disk can keep a whole chunk. Past this many, writes are copied out. */
-#define CHUNKS_HELD_MAX 64
 
 /* Linux 6.9; Debian 12's headers lack it. */
 struct spin_settings {
@@ -22,9 +18,6 @@ struct spin_settings {
 struct posix_group {
 	struct nvl_sock_group base;
 	int epoll_fd;
-	/* All sockets read into one chunk. It is used again from its start when nobody holds a part of it. */
-	struct nvl_buf *chunk;
-	size_t chunk_used;
 };
 
 static struct posix_group *posix_of(struct nvl_sock_group *group)
@@ -42,11 +35,7 @@ static int posix_create(struct nvl_sock_group *base)
 
 static void posix_destroy(struct nvl_sock_group *base)
 {
-	struct posix_group *group = posix_of(base);
-
-	if (group->chunk)
-		nvl_buf_put(&base->reactor->pool, group->chunk);
-	close(group->epoll_fd);
+	close(posix_of(base)->epoll_fd);
 }
 
 static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
@@ -74,61 +63,6 @@ static int posix_add(struct nvl_sock *sock)
 static void posix_remove(struct nvl_sock *sock)
 {
 	set_events(sock, EPOLL_CTL_DEL);
-}
-
-static bool prepare_chunk(struct posix_group *group)
-{
-	struct nvl_pool *pool = &group->base.reactor->pool;
-
-	if (likely(group->chunk && group->chunk->holders == 1)) {
-		group->chunk_used = 0;
-	} else if (!group->chunk || group->chunk_used > CHUNK_SIZE - CHUNK_MIN_ROOM) {
-		if (group->chunk)
-			nvl_buf_put(pool, group->chunk);
-		group->chunk = nvl_buf_get(pool, CHUNK_SIZE);
-		group->chunk_used = 0;
-	}
-	return group->chunk != NULL;
-}
-
-/* Returns the bytes read if more may be waiting, and otherwise 0. */
-static size_t receive_once(struct posix_group *group, struct nvl_sock *sock)
-{
-	if (unlikely(!prepare_chunk(group))) {
-		nvl_sock_end(sock, ENOMEM);
-		return 0;
-	}
-
-	size_t room = CHUNK_SIZE - group->chunk_used, direct = sock->direct_len;
-	struct iovec parts[] = {
-		{ sock->direct, direct },
-		{ group->chunk->data + group->chunk_used, sock->read_ahead ? sock->read_ahead : room },
-	};
-	ssize_t got = direct ? recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0)
-			     : recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
-
-	if (unlikely(got <= 0)) {
-		if (!got || (errno != EAGAIN && errno != EINTR))
-			nvl_sock_end(sock, got ? errno : 0);
-		return 0;
-	}
-
-	size_t landed = NVL_MIN((size_t)got, direct);
-	bool may_hold = group->base.reactor->pool.in_use[nvl_buf_class(CHUNK_SIZE)] <= CHUNKS_HELD_MAX;
-	struct nvl_received bytes = { landed, parts[1].iov_base, (size_t)got - landed,
-				      may_hold ? group->chunk : NULL };
-	unsigned holders = group->chunk->holders;
-
-	nvl_sock_deliver(sock, &bytes);
-	if (group->chunk->holders > holders)
-		group->chunk_used += NVL_ROUND_UP(bytes.len, NVL_CACHE_LINE);
-	return bytes.len == parts[1].iov_len ? (size_t)got : 0;
-}
-
-static void receive(struct posix_group *group, struct nvl_sock *sock)
-{
-	for (size_t total = 0, got = 1; got && total < NVL_TURN_RECEIVE_BYTES && !sock->ended; total += got)
-		got = receive_once(group, sock);
 }
 
 static void send_once(struct nvl_sock_group *group, struct nvl_sock *sock)
@@ -179,7 +113,7 @@ static bool posix_poll(struct nvl_sock_group *base, bool spin)
 		if (unlikely(events[i].events & EPOLLERR))
 			nvl_zerocopy_reap(base, &sock->zerocopy);
 		if (likely(events[i].events & ~EPOLLOUT))
-			receive(group, sock);
+			nvl_sock_read(sock);
 		/* Answer now, so that this host works while the next one is served. */
 		if (nvl_list_linked(&sock->send_link)) {
 			nvl_list_remove(&sock->send_link);

@@ -1,6 +1,9 @@
 /* Taking in a connection, and asking the kernel where its packets arrive. */
 #include "sock/group.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
 			 const struct nvl_sock_config *config, const cpu_set_t *usable)
 {
@@ -62,7 +65,11 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node)];
 }
 
-void nvl_sock_finish_sending(struct nvl_sock *sock)
+bool nvl_sock_finish_sending(struct nvl_sock *sock)
 {
+	int unacknowledged = 1;
+
+	ioctl(sock->fd, SIOCOUTQ, &unacknowledged);
 	shutdown(sock->fd, SHUT_WR);
+	return !unacknowledged;
 }

@@ -114,8 +114,8 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor);
 /* Asks for a `gather` call: in this turn, unless the socket is blocked. */
 void nvl_sock_want_send(struct nvl_sock *sock);
 
-/* Tells the peer that nothing more will be sent. */
-void nvl_sock_finish_sending(struct nvl_sock *sock);
+/* Tells the peer that nothing more will be sent. Returns whether it has everything already. */
+bool nvl_sock_finish_sending(struct nvl_sock *sock);
 
 /* Stops all I/O, and reports that through `ended`. */
 void nvl_sock_end(struct nvl_sock *sock, int error);

@@ -9,16 +9,14 @@
 
 #include <liburing.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define RING_ENTRIES 256U
 #define COMPLETIONS 4096U
 #define SENDS_PER_CALL 64U
 #define BUFFERS 256U
-#define BUFFER_SIZE (16 * KIB)
-#define BUFFERS_HELD_MAX 1024U /* by writes on their way to a disk; past this, writes are copied out */
+#define BUFFER_SIZE (32 * KIB)
+#define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
 #define NO_BUFFER UINT16_MAX
 
 /* Linux 6.9; Debian 12's headers lack it. */
@@ -29,13 +27,14 @@ struct napi_settings {
 };
 
 /* The low bits of a request's user data; the rest is its struct link. */
-enum operation { RECEIVE, SEND, AWAIT_ROOM, AWAIT_HANGUP, CANCEL, OPERATION_MASK = 7 };
+enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
+#define BIT(operation) (1U << (operation))
 
 struct link {
 	struct nvl_sock *sock;
 	struct nvl_list ready_link;
-	uint16_t first, last; /* its received buffers, oldest first */
-	bool receiving, awaiting_room, awaiting_hangup;
+	uint16_t first, last;	     /* its received buffers, oldest first */
+	unsigned waiting, cancelled; /* a bit for each operation that waits in the kernel */
 	bool has_room, input_ended;
 	int error;
 	struct msghdr message;
@@ -53,8 +52,6 @@ struct uring_group {
 	struct nvl_sock_group base;
 	struct io_uring ring;
 	struct io_uring_buf_ring *buffer_ring;
-	int wake_fd;
-	bool watched;
 	unsigned sends_out;
 	struct nvl_list ready;
 	struct provided provided[BUFFERS];
@@ -65,17 +62,18 @@ static struct uring_group *uring_of(struct nvl_sock_group *group)
 	return nvl_container_of(group, struct uring_group, base);
 }
 
+/* Not DEFER_TASKRUN: with that, input would not wake a reactor that sleeps outside the ring. */
 static int open_ring(struct io_uring *ring)
 {
 	struct io_uring_params params = { .cq_entries = COMPLETIONS,
 					  .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL |
-						   IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+						   IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_COOP_TASKRUN |
 						   IORING_SETUP_TASKRUN_FLAG };
 
 	return io_uring_queue_init_params(RING_ENTRIES, ring, &params);
 }
 
-/* A kernel that knows these flags, 6.1 or later, has everything else that is used here. */
+/* A kernel that knows these flags, 6.0 or later, has everything else that is used here. */
 int nvl_uring_probe(void)
 {
 	struct io_uring ring;
@@ -102,8 +100,6 @@ static void uring_destroy(struct nvl_sock_group *base)
 		nvl_buf_put(&base->reactor->pool, group->provided[id].buf);
 	if (group->buffer_ring != MAP_FAILED)
 		munmap(group->buffer_ring, BUFFERS * sizeof(struct io_uring_buf));
-	if (group->wake_fd >= 0)
-		close(group->wake_fd);
 }
 
 static int uring_create(struct nvl_sock_group *base)
@@ -114,12 +110,9 @@ static int uring_create(struct nvl_sock_group *base)
 	if (rc)
 		return rc;
 	nvl_list_init(&group->ready);
-	group->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	group->buffer_ring = mmap(NULL, BUFFERS * sizeof(struct io_uring_buf), PROT_READ | PROT_WRITE,
 				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	rc = group->wake_fd < 0 || group->buffer_ring == MAP_FAILED
-		     ? -errno
-		     : io_uring_register_eventfd(&group->ring, group->wake_fd);
+	rc = group->buffer_ring == MAP_FAILED ? -errno : 0;
 	if (!rc)
 		rc = io_uring_register_buf_ring(
 			&group->ring,
@@ -135,8 +128,6 @@ static int uring_create(struct nvl_sock_group *base)
 	}
 	if (rc)
 		uring_destroy(base);
-	else
-		io_uring_cq_eventfd_toggle(&group->ring, false);
 	return rc;
 }
 
@@ -154,7 +145,6 @@ static void note_input(struct uring_group *group, struct link *link, const struc
 {
 	uint16_t id = (uint16_t)(cqe->flags >> IORING_CQE_BUFFER_SHIFT);
 
-	link->receiving = cqe->flags & IORING_CQE_F_MORE;
 	if (likely(cqe->res > 0)) {
 		group->provided[id].len = (uint32_t)cqe->res;
 		group->provided[id].next = NO_BUFFER;
@@ -168,6 +158,21 @@ static void note_input(struct uring_group *group, struct link *link, const struc
 		link->input_ended = true;
 		link->error = -cqe->res;
 	}
+}
+
+static void note_wait_result(struct uring_group *group, struct link *link, enum operation operation,
+			     const struct io_uring_cqe *cqe)
+{
+	if (!(cqe->flags & IORING_CQE_F_MORE)) {
+		link->waiting &= ~BIT(operation);
+		link->cancelled &= ~BIT(operation);
+	}
+	if (likely(operation == RECEIVE))
+		note_input(group, link, cqe);
+	else if (cqe->res > 0 && cqe->res & (POLLRDHUP | POLLHUP))
+		link->input_ended = true;
+	link->has_room |= operation == AWAIT_ROOM;
+	nvl_list_append_once(&group->ready, &link->ready_link);
 }
 
 static void reap(struct uring_group *group)
@@ -184,17 +189,9 @@ static void reap(struct uring_group *group)
 		if (operation == SEND) {
 			link->send_result = cqe->res;
 			group->sends_out--;
-		} else if (operation == RECEIVE) {
-			note_input(group, link, cqe);
-		} else if (operation == AWAIT_ROOM) {
-			link->awaiting_room = false;
-			link->has_room = true;
-		} else if (operation == AWAIT_HANGUP) {
-			link->awaiting_hangup = false;
-			link->input_ended |= cqe->res > 0 && cqe->res & (POLLRDHUP | POLLHUP);
+		} else if (operation != CANCEL) {
+			note_wait_result(group, link, operation, cqe);
 		}
-		if (operation != SEND && operation != CANCEL)
-			nvl_list_append_once(&group->ready, &link->ready_link);
 	}
 	io_uring_cq_advance(&group->ring, count);
 }
@@ -219,24 +216,47 @@ static uint64_t tag(const struct link *link, enum operation operation)
 	return (uintptr_t)link | operation;
 }
 
-static void start_receiving(struct uring_group *group, struct link *link)
-{
-	struct io_uring_sqe *sqe = new_request(group);
-
-	io_uring_prep_recv_multishot(sqe, link->sock->fd, NULL, 0, 0);
-	sqe->flags = IOSQE_BUFFER_SELECT;
-	sqe->buf_group = 0;
-	sqe->user_data = tag(link, RECEIVE);
-	link->receiving = true;
-}
-
 static void start_waiting(struct uring_group *group, struct link *link, enum operation operation)
 {
+	static const unsigned events[] = {
+		[AWAIT_INPUT] = POLLIN, [AWAIT_ROOM] = POLLOUT, [AWAIT_HANGUP] = POLLRDHUP
+	};
 	struct io_uring_sqe *sqe = new_request(group);
 
-	io_uring_prep_poll_add(sqe, link->sock->fd, operation == AWAIT_ROOM ? POLLOUT : POLLRDHUP);
+	if (operation == RECEIVE) {
+		io_uring_prep_recv_multishot(sqe, link->sock->fd, NULL, 0, 0);
+		sqe->flags = IOSQE_BUFFER_SELECT;
+		sqe->buf_group = 0;
+	} else {
+		io_uring_prep_poll_add(sqe, link->sock->fd, events[operation]);
+	}
 	sqe->user_data = tag(link, operation);
-	*(operation == AWAIT_ROOM ? &link->awaiting_room : &link->awaiting_hangup) = true;
+	link->waiting |= BIT(operation);
+}
+
+static void cancel(struct uring_group *group, struct link *link, enum operation operation)
+{
+	struct io_uring_sqe *sqe = new_request(group);
+
+	io_uring_prep_cancel64(sqe, tag(link, operation), 0);
+	sqe->user_data = tag(NULL, CANCEL);
+	link->cancelled |= link->waiting & BIT(operation);
+}
+
+/* Provided buffers would cost large payloads a second copy. While those are due, the socket is read plainly.
+ */
+static void keep_reading(struct uring_group *group, struct link *link)
+{
+	bool plainly = link->sock->read_ahead;
+
+	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)))) {
+		if (unlikely(plainly) && link->waiting & ~link->cancelled & BIT(RECEIVE))
+			cancel(group, link, RECEIVE);
+	} else if (plainly && nvl_sock_read(link->sock)) {
+		nvl_list_append_once(&group->ready, &link->ready_link);
+	} else if (!link->sock->ended) {
+		start_waiting(group, link, plainly && link->sock->read_ahead ? AWAIT_INPUT : RECEIVE);
+	}
 }
 
 static int uring_add(struct nvl_sock *sock)
@@ -287,24 +307,14 @@ static void serve(struct uring_group *group, struct link *link)
 	}
 	for (unsigned n = 0; link->first != NO_BUFFER && n < NVL_TURN_RECEIVE_BYTES / BUFFER_SIZE; n++)
 		deliver_first(group, link);
-	if (link->first != NO_BUFFER) {
+	if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
-		return;
-	}
-	if (unlikely(!link->awaiting_hangup) && !sock->ended) {
+	else if (likely(!sock->ended))
+		keep_reading(group, link);
+	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended) {
 		nvl_zerocopy_reap(&group->base, &sock->zerocopy); /* its reports end that wait too */
 		start_waiting(group, link, AWAIT_HANGUP);
 	}
-	if (unlikely(!link->receiving) && !sock->ended)
-		start_receiving(group, link);
-}
-
-static void cancel(struct uring_group *group, struct link *link, enum operation operation)
-{
-	struct io_uring_sqe *sqe = new_request(group);
-
-	io_uring_prep_cancel64(sqe, tag(link, operation), 0);
-	sqe->user_data = tag(NULL, CANCEL);
 }
 
 /* Its requests only wait for the socket, so they end at once. What has been received is delivered first. */
@@ -313,13 +323,10 @@ static void uring_remove(struct nvl_sock *sock)
 	struct uring_group *group = uring_of(sock->group);
 	struct link *link = sock->impl_state;
 
-	while (link->receiving || link->awaiting_room || link->awaiting_hangup) {
-		if (link->receiving)
-			cancel(group, link, RECEIVE);
-		if (link->awaiting_room)
-			cancel(group, link, AWAIT_ROOM);
-		if (link->awaiting_hangup)
-			cancel(group, link, AWAIT_HANGUP);
+	while (link->waiting) {
+		for (enum operation operation = RECEIVE; operation < SEND; operation++)
+			if (link->waiting & BIT(operation))
+				cancel(group, link, operation);
 		enter(group);
 	}
 	if (link->input_ended)
@@ -343,10 +350,6 @@ static bool uring_poll(struct nvl_sock_group *base, bool spin)
 	struct uring_group *group = uring_of(base);
 	struct nvl_list due;
 
-	if (unlikely(group->watched)) {
-		io_uring_cq_eventfd_toggle(&group->ring, false);
-		group->watched = false;
-	}
 	/* The last turn's sends have usually brought this turn's input along. */
 	if (nvl_list_empty(&group->ready) && kernel_has_work(group)) {
 		enter(group);
@@ -368,16 +371,8 @@ static bool uring_poll(struct nvl_sock_group *base, bool spin)
 
 static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, unsigned room)
 {
-	struct uring_group *group = uring_of(base);
-
-	eventfd_read(group->wake_fd, &(eventfd_t){ 0 });
-	io_uring_cq_eventfd_toggle(&group->ring, true);
-	/* A full barrier too: the kernel must see the toggle before we look for work. */
-	(void)__atomic_exchange_n(&group->watched, true, __ATOMIC_SEQ_CST);
-	if (room) /* an eventfd can always be written, so asking for that ends the sleep at once */
-		fds[0] = (struct pollfd){ group->wake_fd,
-					  kernel_has_work(group) || !nvl_list_empty(&group->ready) ? POLLOUT
-												   : POLLIN };
+	if (room)
+		fds[0] = (struct pollfd){ .fd = uring_of(base)->ring.ring_fd, .events = POLLIN };
 	return room > 0;
 }
 
@@ -405,6 +400,9 @@ static void finish_send(struct uring_group *group, struct link *link)
 {
 	if (unlikely(nvl_sock_report_send(link->sock, link->send_result, link->offered, link->send_flags)))
 		start_waiting(group, link, AWAIT_ROOM);
+	if (unlikely(link->sock->read_ahead) &&
+	    link->waiting & ~link->cancelled & BIT(RECEIVE)) /* it has asked for data */
+		nvl_list_append_once(&group->ready, &link->ready_link);
 }
 
 static void send_batch(struct uring_group *group)

@@ -19,7 +19,7 @@ from .rpc import RpcConnection, RpcError
 from .util import MIB, PATIENCE, REPO, free_port, require, wait_until
 
 BINARY = Path(os.environ.get("NVL_BUILD") or REPO / "build").resolve() / "bin" / "nvmf_tgt"
-SOCK_IMPL = os.environ.get("NVL_SOCK_IMPL") or "posix"
+SOCK_IMPL = os.environ.get("NVL_SOCK_IMPL") or "uring"
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|: runtime error: ")
 
 # With one of these, the test itself decides how the daemon gets past start-up.

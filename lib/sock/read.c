@@ -1,0 +1,72 @@
+/* Reading with plain system calls: large payloads straight into their buffers, the rest into a shared chunk.
+ */
+#include "sock/group.h"
+
+/* While others bring small commands, a connection with large writes gets only this much of a turn. */
+#define BULK_SHARE (64 * KIB)
+#define CONTENTION_LASTS (1 * MSEC)
+#define CHUNK_SIZE (256 * KIB)
+#define CHUNK_MIN_ROOM (32 * KIB)
+/* One small write to a slow disk can keep a whole chunk. Past this many, writes are copied out. */
+#define CHUNKS_HELD_MAX 64
+
+static bool prepare_chunk(struct nvl_sock_group *group)
+{
+	struct nvl_pool *pool = &group->reactor->pool;
+
+	if (likely(group->chunk && group->chunk->holders == 1)) {
+		group->chunk_used = 0;
+	} else if (!group->chunk || group->chunk_used > CHUNK_SIZE - CHUNK_MIN_ROOM) {
+		if (group->chunk)
+			nvl_buf_put(pool, group->chunk);
+		group->chunk = nvl_buf_get(pool, CHUNK_SIZE);
+		group->chunk_used = 0;
+	}
+	return group->chunk != NULL;
+}
+
+/* Returns the bytes read if more may be waiting, and otherwise 0. */
+static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, size_t budget)
+{
+	if (unlikely(!prepare_chunk(group))) {
+		nvl_sock_end(sock, ENOMEM);
+		return 0;
+	}
+
+	size_t room = CHUNK_SIZE - group->chunk_used, direct = NVL_MIN(sock->direct_len, budget);
+	size_t beyond = sock->read_ahead ? sock->read_ahead : room;
+	struct iovec parts[] = {
+		{ sock->direct, direct },
+		{ group->chunk->data + group->chunk_used, direct < sock->direct_len ? 0 : beyond },
+	};
+	ssize_t got = direct ? recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0)
+			     : recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
+
+	if (unlikely(got <= 0)) {
+		if (!got || (errno != EAGAIN && errno != EINTR))
+			nvl_sock_end(sock, got ? errno : 0);
+		return 0;
+	}
+
+	size_t landed = NVL_MIN((size_t)got, direct);
+	bool may_hold = group->reactor->pool.in_use[nvl_buf_class(CHUNK_SIZE)] <= CHUNKS_HELD_MAX;
+	struct nvl_received bytes = { landed, parts[1].iov_base, (size_t)got - landed,
+				      may_hold ? group->chunk : NULL };
+	unsigned holders = group->chunk->holders;
+
+	nvl_sock_deliver(sock, &bytes);
+	if (group->chunk->holders > holders)
+		group->chunk_used += NVL_ROUND_UP(bytes.len, NVL_CACHE_LINE);
+	return (size_t)got == direct + parts[1].iov_len ? (size_t)got : 0;
+}
+
+bool nvl_sock_read(struct nvl_sock *sock)
+{
+	struct nvl_sock_group *group = sock->group;
+	bool contended = group->reactor->now < group->small_input_at + CONTENTION_LASTS;
+	size_t got = 1, budget = sock->read_ahead && contended ? BULK_SHARE : NVL_TURN_RECEIVE_BYTES;
+
+	for (size_t total = 0; got && total < budget && !sock->ended; total += got)
+		got = receive_once(group, sock, budget - total);
+	return got && !sock->ended;
+}
