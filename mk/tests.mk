@@ -1,7 +1,7 @@
 # The test programs.
 
 .PHONY: tests lint-flags
-tests: $(BUILD)/test/unit $(BUILD)/test/load
+tests: $(BUILD)/test/unit $(BUILD)/test/load $(BUILD)/test/pcie
 
 $(BUILD)/test/unit: ALL_LIBS += -lcunit
 $(BUILD)/test/unit: $(call objects,test/unit/*.c) $(LIBRARY)
@@ -12,3 +12,6 @@ $(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
 
 lint-flags:
 	@echo -std=gnu11 -D_GNU_SOURCE $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
+
+$(BUILD)/test/pcie: $(call objects,test/bench/pcie.c) $(LIBRARY)
+	$(link)

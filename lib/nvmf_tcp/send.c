@@ -2,6 +2,8 @@
  * that is out already is skipped. */
 #include "nvmf_tcp/conn.h"
 
+#define REPLY_HOLD_MAX (25 * USEC)
+
 void nvl_tcp_queue(struct nvl_req *req)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(req->qp);
@@ -84,11 +86,20 @@ static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather
 		nvl_gather_skip(gather, conn->first_sent);
 }
 
+/* In the middle of a capsule, more commands are on the wire. One send for all is cheaper for both ends. */
+static bool is_worth_waiting(const struct nvl_tcp_conn *conn)
+{
+	return conn->receiving && !conn->receiving->awaits_data && conn->phase == NVL_TCP_OPEN &&
+	       !nvl_list_empty(&conn->to_send) && nvl_conn_now(conn) < conn->sent_at + REPLY_HOLD_MAX;
+}
+
 void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
 	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
 
-	if (likely(conn->phase == NVL_TCP_OPEN && !conn->control_len))
+	if (unlikely(is_worth_waiting(conn)))
+		nvl_sock_send_later(sock);
+	else if (likely(conn->phase == NVL_TCP_OPEN && !conn->control_len))
 		gather_requests(conn, gather, UINT32_MAX);
 	else if (conn->first_sent) /* a termination cannot begin in the middle of a PDU */
 		gather_requests(conn, gather, 1);

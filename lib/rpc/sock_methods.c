@@ -35,7 +35,7 @@ static int get_options(struct nvl_call *call, const void *args)
 static int set_default(struct nvl_call *call, const void *args)
 {
 	/* One that only this machine lacks falls back to posix at the start. */
-	if (nvl_sock_check_available(kind_of(args), call->err) == -EINVAL)
+	if (nvl_sock_check_available(kind_of(args), call->err))
 		return -EINVAL;
 	config_of(call)->default_kind = kind_of(args);
 	return 0;

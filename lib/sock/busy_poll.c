@@ -10,7 +10,7 @@
 /* The kernel spins only this soon after input: an idle reactor must get to sleep. */
 #define SPIN_WINDOW (500 * USEC)
 
-const char *const nvl_polling_names[] = { "off", "epoll", "io_uring", "socket", "sysctl", "unavailable" };
+const char *const nvl_polling_names[] = { "off", "epoll", "socket", "sysctl", "unavailable" };
 
 struct nvl_nic_queue {
 	struct nvl_list link, sockets;
@@ -39,9 +39,7 @@ static void announce(const struct nvl_sock_group *group, bool tuned)
 {
 	static const char *const how[] = {
 		[NVL_POLLING_EPOLL] = "epoll; no sysctl is needed",
-		[NVL_POLLING_URING] = "io_uring; no sysctl is needed",
-		[NVL_POLLING_SOCKET] =
-			"socket options, since the kernel is older than 6.9 or refused the budget",
+		[NVL_POLLING_SOCKET] = "socket options; no sysctl is needed",
 		[NVL_POLLING_SYSCTL] = "the sysctl net.core.busy_read",
 	};
 	unsigned core = group->reactor->core.id;
@@ -70,7 +68,8 @@ void nvl_busy_poll_init(struct nvl_sock_group *group)
 
 	int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	enum nvl_polling by_socket = enable_on_socket(probe, opts, &tuned),
-			 by_spinning = group->impl->enable_spin(group);
+			 by_spinning =
+				 group->impl->enable_spin ? group->impl->enable_spin(group) : NVL_POLLING_OFF;
 
 	close(probe);
 	group->busy.mode = by_spinning ? by_spinning : by_socket;
@@ -90,8 +89,6 @@ void nvl_busy_poll_untrack(struct nvl_sock *sock)
 	nvl_list_remove(&queue->link);
 	free(queue);
 	sock->group->busy.queue_count--;
-	if (sock->group->busy.mode == NVL_POLLING_URING) /* it would go on polling what is now another's */
-		sock->group->impl->enable_spin(sock->group);
 }
 
 static struct nvl_nic_queue *find_or_add_queue(struct nvl_busy_poll *busy, uint32_t napi_id)
@@ -133,9 +130,14 @@ static void pass_over_queues(struct nvl_busy_poll *busy)
 	for (unsigned left = NVL_MIN(busy->queue_count, QUEUES_PER_TURN); left; left--) {
 		struct nvl_nic_queue *queue =
 			nvl_container_of(nvl_list_pop(&busy->queues), struct nvl_nic_queue, link);
-		struct nvl_sock *sock = nvl_container_of(queue->sockets.next, struct nvl_sock, queue_link);
+		struct nvl_sock *sock =
+			nvl_container_of(nvl_list_pop(&queue->sockets), struct nvl_sock, queue_link);
 
 		nvl_list_append(&busy->queues, &queue->link);
+		/* Its sockets take turns: one with input waiting does not poll, and an idle one's ID needs a
+		 * review. */
+		nvl_list_append(&queue->sockets, &sock->queue_link);
+		nvl_list_append_once(&sock->group->active, &sock->active_link);
 		/* Reading takes a pending error off the socket. */
 		if (recv(sock->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno != EAGAIN &&
 		    errno != EINTR)
@@ -143,13 +145,12 @@ static void pass_over_queues(struct nvl_busy_poll *busy)
 	}
 }
 
-/* The kernel's spin sees only this group's sockets; an epoll descriptor, only one queue of them. */
+/* The kernel's spin sees only this group's sockets, and only one queue. */
 static bool may_spin(const struct nvl_sock_group *group)
 {
 	const struct nvl_reactor *reactor = group->reactor;
 
-	return (group->busy.mode == NVL_POLLING_URING ||
-		(group->busy.mode == NVL_POLLING_EPOLL && group->busy.queue_count == 1)) &&
+	return group->busy.mode == NVL_POLLING_EPOLL && group->busy.queue_count == 1 &&
 	       reactor->now < group->busy.last_input + SPIN_WINDOW && !reactor->disk_ios &&
 	       nvl_list_empty(&reactor->pollers) && nvl_list_empty(&reactor->tasks) &&
 	       reactor->sources.next == reactor->sources.prev;

@@ -41,6 +41,12 @@ void nvl_sock_want_send(struct nvl_sock *sock)
 	nvl_defer(sock->group->reactor, &sock->group->flush);
 }
 
+void nvl_sock_send_later(struct nvl_sock *sock)
+{
+	nvl_list_remove(&sock->send_link);
+	nvl_list_append(&sock->group->to_send_next_turn, &sock->send_link);
+}
+
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 {
 	if (!sock->receives++)
@@ -50,6 +56,17 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 	if (!sock->read_ahead)
 		sock->group->small_input_at = sock->group->reactor->now;
 	sock->handler->receive(sock, bytes);
+}
+
+int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
+{
+	sock->handler->gather(sock, gather);
+	if (!gather->bytes)
+		return 0;
+	if (gather->largest_part < NVL_LARGE_TRANSFER)
+		sock->group->small_output_at = sock->group->reactor->now;
+	return MSG_DONTWAIT | MSG_NOSIGNAL |
+	       (sock->zerocopy.enabled ? nvl_zerocopy_prepare(sock, gather) : 0);
 }
 
 bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered, int flags)
@@ -121,7 +138,7 @@ static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 {
 	if (sock->ended)
 		return;
-	if (sock->receives)
+	if (sock->receives || sock->nic_queue)
 		sock->id = nvl_sock_read_id(sock);
 
 	unsigned to = nvl_place_review(group->placement, &sock->place, sock->id, sock->receives,
@@ -220,18 +237,34 @@ void nvl_sock_close(struct nvl_sock *sock)
 	nvl_zerocopy_close(sock, group);
 }
 
-/* A failure here shows when the first socket comes. */
+struct start {
+	struct nvl_sock_layer *layer;
+	int error;
+};
+
 static void create_default_group(struct nvl_reactor *reactor, void *arg)
 {
-	struct nvl_sock_layer *layer = arg;
+	struct start *start = arg;
+	int rc = start->layer->placement.reactor[reactor->index].usable
+			 ? create_group(start->layer, start->layer->config.default_kind, reactor)
+			 : 0;
 
-	if (layer->placement.reactor[reactor->index].usable)
-		create_group(layer, layer->config.default_kind, reactor);
+	if (rc)
+		nvl_store(start->error, -rc);
 }
 
 void nvl_sock_layer_start(struct nvl_sock_layer *layer)
 {
-	nvl_reactors_call(layer->reactors, create_default_group, layer);
+	struct start start = { layer, 0 };
+
+	nvl_reactors_call(layer->reactors, create_default_group, &start);
+	if (!start.error || layer->config.default_kind == NVL_SOCK_POSIX)
+		return;
+	nvl_notice("the uring sockets cannot start: %s; io_uring is forbidden here, Linux is older than 6.0, "
+		   "or ulimit -l is too low. Using posix",
+		   strerrordesc_np(start.error));
+	nvl_sock_config_fall_back(&layer->config);
+	nvl_reactors_call(layer->reactors, create_default_group, &start);
 }
 
 static void destroy_groups(struct nvl_reactor *reactor, void *arg)

@@ -3,9 +3,14 @@
 
 #include "sock/busy_poll.h"
 
-/* One connection's share of a turn, in each direction. */
+/* One connection's share of a turn, in each direction. Large transfers get less while others bring small
+ * ones. */
 #define NVL_TURN_RECEIVE_BYTES (256 * KIB)
-#define NVL_TURN_SEND_BYTES (512 * KIB)
+#define NVL_TURN_SEND_BYTES (2 * MIB)
+#define NVL_CONTENDED_RECEIVE_BYTES (64 * KIB)
+#define NVL_CONTENDED_SEND_BYTES (256 * KIB)
+#define NVL_CONTENTION_LASTS (1 * MSEC)
+#define NVL_LARGE_TRANSFER (32 * KIB)
 
 #define NVL_GROUP_PARTS 1024
 #define NVL_GROUP_SCRATCH (32 * KIB)
@@ -14,7 +19,8 @@ struct nvl_sock_impl {
 	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
 	int (*create)(struct nvl_sock_group *group);
 	void (*destroy)(struct nvl_sock_group *group);
-	/* Prepares the kernel to spin on the NIC queues inside `poll`. Returns how, or NVL_POLLING_OFF. */
+	/* Optional. Prepares the kernel to spin on the NIC queues inside `poll`. Returns how, or
+	 * NVL_POLLING_OFF. */
 	enum nvl_polling (*enable_spin)(struct nvl_sock_group *group);
 	int (*add)(struct nvl_sock *sock);
 	/* Delivers any input that it has taken from the kernel, unless the socket has ended. */
@@ -27,9 +33,6 @@ struct nvl_sock_impl {
 };
 
 extern const struct nvl_sock_impl nvl_posix_sockets, nvl_uring_sockets;
-
-/* 0 if this process can use the uring implementation, or a negative errno value. */
-int nvl_uring_probe(void);
 
 struct nvl_sock_group {
 	const struct nvl_sock_impl *impl;
@@ -46,6 +49,7 @@ struct nvl_sock_group {
 	struct nvl_buf *chunk;
 	size_t chunk_used;
 	uint64_t small_input_at; /* when a socket that awaits no large payload last had input */
+	uint64_t small_output_at;
 	struct nvl_busy_poll busy;
 	struct nvl_zerocopy_group zerocopy;
 	struct nvl_buf *bufs[NVL_GROUP_PARTS];
@@ -63,11 +67,19 @@ static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
 				    .scratch_start = group->scratch,
 				    .scratch = group->scratch,
 				    .scratch_end = group->scratch + NVL_GROUP_SCRATCH,
-				    .budget = NVL_TURN_SEND_BYTES };
+				    .budget = group->reactor->now <
+							      group->small_output_at + NVL_CONTENTION_LASTS
+						      ? NVL_CONTENDED_SEND_BYTES
+						      : NVL_TURN_SEND_BYTES };
 }
+
+/* Has the owner fill in `gather`. Returns the flags for the send, or 0 if there is nothing to send. */
+int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather);
 
 /* Reads and delivers one turn's share. Returns whether more may be waiting. */
 bool nvl_sock_read(struct nvl_sock *sock);
+/* Gathers and sends once. Returns whether the socket is now blocked. */
+bool nvl_sock_write(struct nvl_sock *sock);
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
 
 /* Reports a send's result, a count or a negative errno value. Returns whether the socket is now blocked. */

@@ -1,6 +1,4 @@
-#include "sock/group.h"
-
-#include "util/log.h"
+#include "sock/options.h"
 
 const char *const nvl_sock_kind_names[] = { "posix", "uring", "ssl", NULL };
 
@@ -62,32 +60,27 @@ void nvl_sock_config_init(struct nvl_sock_config *config)
 
 int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err)
 {
-	int rc = kind == NVL_SOCK_URING ? nvl_uring_probe() : 0;
-
-	if (rc)
-		return nvl_fail(err, ENOTSUP,
-				"the socket implementation 'uring' is not available: io_uring is forbidden "
-				"here, or Linux is older than 6.0 (%s)",
-				strerrordesc_np(-rc));
 	if (kind == NVL_SOCK_SSL)
 		return nvl_fail(err, EINVAL,
 				"the socket implementation 'ssl' is not available; use posix or uring");
 	return 0;
 }
 
+/* Takes from the other implementation what was left at its default. */
+static void inherit(struct nvl_sock_opts *heir, const struct nvl_sock_opts *from)
+{
+	for (const struct nvl_param *param = nvl_sock_params; param->name; param++)
+		if (!(param->flags & NVL_REQUIRED) && nvl_param_is_default(param, heir))
+			nvl_param_set(param, heir, nvl_param_get(param, from));
+}
+
 void nvl_sock_config_settle(struct nvl_sock_config *config)
 {
-	struct nvl_error err;
+	inherit(&config->opts[NVL_SOCK_URING], &config->opts[NVL_SOCK_POSIX]);
+}
 
-	if (nvl_sock_check_available(config->default_kind, &err)) {
-		nvl_notice("%s; using posix", err.message);
-		if (config->changed[config->default_kind])
-			config->opts[NVL_SOCK_POSIX] = config->opts[config->default_kind];
-		config->default_kind = config->opts[NVL_SOCK_POSIX].impl_name = NVL_SOCK_POSIX;
-	}
-	/* Published recipes set posix's options, whichever implementation runs. */
-	if (!config->changed[NVL_SOCK_URING]) {
-		config->opts[NVL_SOCK_URING] = config->opts[NVL_SOCK_POSIX];
-		config->opts[NVL_SOCK_URING].impl_name = NVL_SOCK_URING;
-	}
+void nvl_sock_config_fall_back(struct nvl_sock_config *config)
+{
+	inherit(&config->opts[NVL_SOCK_POSIX], &config->opts[NVL_SOCK_URING]);
+	config->default_kind = NVL_SOCK_POSIX;
 }

@@ -33,6 +33,9 @@ struct nvl_sock_config {
 };
 
 void nvl_sock_config_init(struct nvl_sock_config *config);
-/* Decides what will really be used: posix where io_uring is forbidden, and no options that would be lost. */
+/* Published recipes set posix's options whichever implementation runs, so uring takes them over. */
 void nvl_sock_config_settle(struct nvl_sock_config *config);
+
+/* Makes posix the default, with uring's options. */
+void nvl_sock_config_fall_back(struct nvl_sock_config *config);
 int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err);

@@ -65,29 +65,16 @@ static void posix_remove(struct nvl_sock *sock)
 	set_events(sock, EPOLL_CTL_DEL);
 }
 
-static void send_once(struct nvl_sock_group *group, struct nvl_sock *sock)
+static void send_once(struct nvl_sock *sock)
 {
-	struct nvl_gather gather = nvl_group_gather(group);
-
-	sock->handler->gather(sock, &gather);
-	if (!gather.bytes)
-		return;
-
-	int flags = sock->zerocopy.enabled ? nvl_zerocopy_prepare(sock, &gather) : 0;
-	struct msghdr message = { .msg_iov = gather.parts,
-				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
-	ssize_t sent = message.msg_iovlen == 1
-			       ? send(sock->fd, gather.parts->iov_base, gather.bytes, MSG_NOSIGNAL | flags)
-			       : sendmsg(sock->fd, &message, MSG_NOSIGNAL | flags);
-
-	if (unlikely(nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags)))
+	if (unlikely(nvl_sock_write(sock)))
 		set_events(sock, EPOLL_CTL_MOD);
 }
 
 static void posix_flush(struct nvl_sock_group *group)
 {
 	nvl_list_drain(sock, &group->to_send, struct nvl_sock, send_link)
-		send_once(group, sock);
+		send_once(sock);
 }
 
 static bool posix_poll(struct nvl_sock_group *base, bool spin)
@@ -117,7 +104,7 @@ static bool posix_poll(struct nvl_sock_group *base, bool spin)
 		/* Answer now, so that this host works while the next one is served. */
 		if (nvl_list_linked(&sock->send_link)) {
 			nvl_list_remove(&sock->send_link);
-			send_once(base, sock);
+			send_once(sock);
 		}
 	}
 	return count > 0;

@@ -80,7 +80,6 @@ void nvl_sock_layer_start(struct nvl_sock_layer *layer);
 enum nvl_polling {
 	NVL_POLLING_OFF,
 	NVL_POLLING_EPOLL,
-	NVL_POLLING_URING,
 	NVL_POLLING_SOCKET,
 	NVL_POLLING_SYSCTL,
 	NVL_POLLING_UNAVAILABLE,
@@ -113,6 +112,9 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor);
 
 /* Asks for a `gather` call: in this turn, unless the socket is blocked. */
 void nvl_sock_want_send(struct nvl_sock *sock);
+
+/* From a `gather` call that adds nothing: asks for another in the next turn. */
+void nvl_sock_send_later(struct nvl_sock *sock);
 
 /* Tells the peer that nothing more will be sent. Returns whether it has everything already. */
 bool nvl_sock_finish_sending(struct nvl_sock *sock);

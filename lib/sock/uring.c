@@ -2,10 +2,11 @@
  * sends.
  *
  * Reaping a completion only makes a note on its socket. Sends never wait in the kernel, so their results are
- * known before the turn ends, as lent data needs. */
+ * known before the turn ends, as lent data needs.
+ *
+ * NIC queues are polled by busy_poll.c. The ring's own NAPI list would keep a queue for a minute after its
+ * connections have moved, and has no budget. */
 #include "sock/group.h"
-
-#include "util/clock.h"
 
 #include <liburing.h>
 #include <stdlib.h>
@@ -18,13 +19,6 @@
 #define BUFFER_SIZE (32 * KIB)
 #define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
 #define NO_BUFFER UINT16_MAX
-
-/* Linux 6.9; Debian 12's headers lack it. */
-#define REGISTER_NAPI 27
-struct napi_settings {
-	uint32_t usecs;
-	uint8_t prefer, reserved[11];
-};
 
 /* The low bits of a request's user data; the rest is its struct link. */
 enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
@@ -62,7 +56,8 @@ static struct uring_group *uring_of(struct nvl_sock_group *group)
 	return nvl_container_of(group, struct uring_group, base);
 }
 
-/* Not DEFER_TASKRUN: with that, input would not wake a reactor that sleeps outside the ring. */
+/* A kernel that knows these flags, 6.0 or later, has everything else that is used here. Not DEFER_TASKRUN:
+ * with that, input would not wake a reactor that sleeps outside the ring. */
 static int open_ring(struct io_uring *ring)
 {
 	struct io_uring_params params = { .cq_entries = COMPLETIONS,
@@ -71,17 +66,6 @@ static int open_ring(struct io_uring *ring)
 						   IORING_SETUP_TASKRUN_FLAG };
 
 	return io_uring_queue_init_params(RING_ENTRIES, ring, &params);
-}
-
-/* A kernel that knows these flags, 6.0 or later, has everything else that is used here. */
-int nvl_uring_probe(void)
-{
-	struct io_uring ring;
-	int rc = open_ring(&ring);
-
-	if (!rc)
-		io_uring_queue_exit(&ring);
-	return rc;
 }
 
 static void provide(struct uring_group *group, uint16_t id)
@@ -129,16 +113,6 @@ static int uring_create(struct nvl_sock_group *base)
 	if (rc)
 		uring_destroy(base);
 	return rc;
-}
-
-static enum nvl_polling uring_enable_spin(struct nvl_sock_group *base)
-{
-	struct napi_settings settings = { .usecs = base->opts->busy_poll_usecs,
-					  .prefer = base->opts->prefer_busy_poll };
-
-	return io_uring_register((unsigned)uring_of(base)->ring.ring_fd, REGISTER_NAPI, &settings, 1)
-		       ? NVL_POLLING_OFF
-		       : NVL_POLLING_URING;
 }
 
 static void note_input(struct uring_group *group, struct link *link, const struct io_uring_cqe *cqe)
@@ -252,7 +226,7 @@ static void keep_reading(struct uring_group *group, struct link *link)
 	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)))) {
 		if (unlikely(plainly) && link->waiting & ~link->cancelled & BIT(RECEIVE))
 			cancel(group, link, RECEIVE);
-	} else if (plainly && nvl_sock_read(link->sock)) {
+	} else if (plainly && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock)) {
 		nvl_list_append_once(&group->ready, &link->ready_link);
 	} else if (!link->sock->ended) {
 		start_waiting(group, link, plainly && link->sock->read_ahead ? AWAIT_INPUT : RECEIVE);
@@ -341,28 +315,32 @@ static void uring_remove(struct nvl_sock *sock)
 
 static bool kernel_has_work(const struct uring_group *group)
 {
-	return io_uring_sq_ready(&group->ring) || io_uring_cq_ready(&group->ring) ||
+	return io_uring_sq_ready(&group->ring) ||
 	       IO_URING_READ_ONCE(*group->ring.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
 }
 
-static bool uring_poll(struct nvl_sock_group *base, bool spin)
+static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 {
 	struct uring_group *group = uring_of(base);
 	struct nvl_list due;
 
 	/* The last turn's sends have usually brought this turn's input along. */
-	if (nvl_list_empty(&group->ready) && kernel_has_work(group)) {
+	if (kernel_has_work(group))
 		enter(group);
-	} else if (nvl_list_empty(&group->ready) && spin) {
-		io_uring_wait_cqe_timeout(
-			&group->ring, &(struct io_uring_cqe *){ NULL },
-			&(struct __kernel_timespec){
-				.tv_nsec = (long long)(base->opts->busy_poll_usecs * USEC) });
+	else
 		reap(group);
-	}
 	if (nvl_list_empty(&group->ready))
 		return false;
 	nvl_list_take_all(&due, &group->ready);
+	/* Small commands are answered before any large payload is copied. */
+	nvl_list_for_each(link, &due, struct link, ready_link) {
+		if (unlikely(link->sock->read_ahead))
+			continue;
+		nvl_list_remove(&link->ready_link);
+		serve(group, link);
+	}
+	if (unlikely(!nvl_list_empty(&due)))
+		base->impl->flush(base);
 	nvl_list_drain(link, &due, struct link, ready_link)
 		serve(group, link);
 	nvl_defer(base->reactor, &base->flush);
@@ -379,26 +357,24 @@ static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, uns
 static bool prepare_send(struct uring_group *group, struct link *link, struct nvl_gather *gather)
 {
 	nvl_gather_restart(gather);
-	link->sock->handler->gather(link->sock, gather);
-	if (!gather->bytes)
+	link->send_flags = nvl_sock_gather(link->sock, gather);
+	if (!link->send_flags)
 		return false;
-	link->send_flags = link->sock->zerocopy.enabled ? nvl_zerocopy_prepare(link->sock, gather) : 0;
 	link->offered = gather->bytes;
 	link->message = (struct msghdr){ .msg_iov = gather->parts,
 					 .msg_iovlen = (size_t)(gather->next - gather->parts) };
 
 	struct io_uring_sqe *sqe = new_request(group);
 
-	io_uring_prep_sendmsg(sqe, link->sock->fd, &link->message,
-			      MSG_DONTWAIT | MSG_NOSIGNAL | (unsigned)link->send_flags);
+	io_uring_prep_sendmsg(sqe, link->sock->fd, &link->message, (unsigned)link->send_flags);
 	sqe->user_data = tag(link, SEND);
 	group->sends_out++;
 	return true;
 }
 
-static void finish_send(struct uring_group *group, struct link *link)
+static void after_send(struct uring_group *group, struct link *link, bool blocked)
 {
-	if (unlikely(nvl_sock_report_send(link->sock, link->send_result, link->offered, link->send_flags)))
+	if (unlikely(blocked))
 		start_waiting(group, link, AWAIT_ROOM);
 	if (unlikely(link->sock->read_ahead) &&
 	    link->waiting & ~link->cancelled & BIT(RECEIVE)) /* it has asked for data */
@@ -417,34 +393,37 @@ static void send_batch(struct uring_group *group)
 		struct nvl_sock *sock =
 			nvl_container_of(group->base.to_send.next, struct nvl_sock, send_link);
 
-		/* It stays listed while it gathers, or a reply queued meanwhile would put it in this batch
-		 * twice. */
 		batch[count] = sock->impl_state;
 		count += prepare_send(group, batch[count], &gather);
-		nvl_list_remove(&sock->send_link);
+		/* It stayed listed while it gathered, or a reply queued meanwhile would put it in this batch
+		 * twice. */
+		if (group->base.to_send.next == &sock->send_link)
+			nvl_list_remove(&sock->send_link);
 	}
 	do
 		enter(group);
 	while (group->sends_out);
 	for (unsigned i = 0; i < count; i++)
-		finish_send(group, batch[i]);
+		after_send(group, batch[i],
+			   nvl_sock_report_send(batch[i]->sock, batch[i]->send_result, batch[i]->offered,
+						batch[i]->send_flags));
 }
 
 static void uring_flush(struct nvl_sock_group *base)
 {
 	struct uring_group *group = uring_of(base);
 
-	if (nvl_list_empty(&base->to_send) && kernel_has_work(group))
-		enter(group);
-	while (!nvl_list_empty(&base->to_send))
+	while (base->to_send.next != base->to_send.prev)
 		send_batch(group);
+	/* For one socket, a plain call is the cheaper one. */
+	nvl_list_drain(sock, &base->to_send, struct nvl_sock, send_link)
+		after_send(group, sock->impl_state, nvl_sock_write(sock));
 }
 
 const struct nvl_sock_impl nvl_uring_sockets = {
 	.group_size = sizeof(struct uring_group),
 	.create = uring_create,
 	.destroy = uring_destroy,
-	.enable_spin = uring_enable_spin,
 	.add = uring_add,
 	.remove = uring_remove,
 	.poll = uring_poll,

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Pinning pages and reading the report cost more than copying a small transfer does. */
-#define WORTHWHILE_PART (32 * KIB)
 #define SENDS_MAX 256U
 #define REAP_PERIOD (2 * MSEC)
 #define REAP_PERIOD_WHEN_CLOSED (100 * MSEC)
@@ -144,7 +142,8 @@ static bool is_worthwhile(const struct nvl_sock *sock, const struct nvl_gather *
 
 	if (gather->may_change || sock->zerocopy.count >= SENDS_MAX || !gather->largest_part)
 		return false;
-	return threshold ? gather->bytes >= threshold : gather->largest_part >= WORTHWHILE_PART;
+	/* Pinning pages and reading the report cost more than copying a small transfer does. */
+	return threshold ? gather->bytes >= threshold : gather->largest_part >= NVL_LARGE_TRANSFER;
 }
 
 int nvl_zerocopy_prepare(struct nvl_sock *sock, struct nvl_gather *gather)

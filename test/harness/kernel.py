@@ -14,7 +14,7 @@ SO_BUSY_POLL, SO_INCOMING_NAPI_ID = 46, 56
 
 # (system call on x86-64, index of an argument or None, its value, the error to give)
 NO_IO_URING = [(425, None, 0, errno.EPERM)]
-BEFORE_6_9 = [(16, 1, 0x40088A01, errno.ENOTTY), (427, 1, 27, errno.EINVAL)]  # EPIOCSPARAMS, io_uring's NAPI
+BEFORE_6_9 = [(16, 1, 0x40088A01, errno.ENOTTY)]  # EPIOCSPARAMS
 NO_SO_BUSY_POLL = [(54, 2, SO_BUSY_POLL, errno.EPERM)]
 
 

@@ -132,7 +132,9 @@ def test_two_writers_need_shared_on_both(start_target, disk_file):
     for shared in (False, True):
         assert "shared: true" in second.rpc_error("bdev_aio_create", shared=shared, **create).message
     first.rpc("bdev_aio_delete", name="disk")
-    assert [target.rpc("bdev_aio_create", shared=True, **create) for target in (first, second)] == ["disk"] * 2
+    assert [target.rpc("bdev_aio_create", shared=True, **create) for target in (first, second)] == [
+        "disk"
+    ] * 2
 
 
 def test_another_programs_write_lock_counts_and_a_probes_flock_does_not(target, disk_file):

@@ -14,7 +14,9 @@ def test_commands_of_a_connection_that_the_host_gave_up_are_not_run(start_target
     new_path, old_path = subsystem.connect().io_queue(), subsystem.connect().io_queue()
     target.process.send_signal(signal.SIGSTOP)  # a reactor that has fallen behind
     try:
-        wait_until(lambda: all(" T " in path.read_text() for path in target.proc("task").glob("*/stat")), "it stops")
+        wait_until(
+            lambda: all(" T " in path.read_text() for path in target.proc("task").glob("*/stat")), "it stops"
+        )
         new_path.submit(nvme.flush())  # puts this path first in the reactor's next turn
         old_path.submit(nvme.write(0, b"O" * 512))
         getattr(old_path, ending)()

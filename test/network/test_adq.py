@@ -101,7 +101,7 @@ def test_busy_polling_needs_no_sysctl_and_ends_when_idle(veth, start_target, que
         start_target, reactors=1, prepare=kernel.refusing(kernel.BEFORE_6_9) if old_kernel else None
     )
     (reactor,) = target.rpc("sock_get_placement")["reactors"]
-    assert reactor["polling"] in (["socket"] if old_kernel else ["socket", "epoll", "io_uring"])
+    assert reactor["polling"] in (["socket"] if old_kernel else ["socket", "epoll"])
     assert f"busy-polls its NIC queues through {reactor['polling']}" in target.log()
     assert polled_during_load(veth, subsystem) > 0
 

@@ -1,10 +1,7 @@
-/* Reading with plain system calls: large payloads straight into their buffers, the rest into a shared chunk.
- */
+/* Reading and writing with plain system calls. Large payloads go straight into their buffers, the rest into a
+ * shared chunk. */
 #include "sock/group.h"
 
-/* While others bring small commands, a connection with large writes gets only this much of a turn. */
-#define BULK_SHARE (64 * KIB)
-#define CONTENTION_LASTS (1 * MSEC)
 #define CHUNK_SIZE (256 * KIB)
 #define CHUNK_MIN_ROOM (32 * KIB)
 /* One small write to a slow disk can keep a whole chunk. Past this many, writes are copied out. */
@@ -63,10 +60,27 @@ static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, 
 bool nvl_sock_read(struct nvl_sock *sock)
 {
 	struct nvl_sock_group *group = sock->group;
-	bool contended = group->reactor->now < group->small_input_at + CONTENTION_LASTS;
-	size_t got = 1, budget = sock->read_ahead && contended ? BULK_SHARE : NVL_TURN_RECEIVE_BYTES;
+	bool contended = group->reactor->now < group->small_input_at + NVL_CONTENTION_LASTS;
+	size_t got = 1,
+	       budget = sock->read_ahead && contended ? NVL_CONTENDED_RECEIVE_BYTES : NVL_TURN_RECEIVE_BYTES;
 
 	for (size_t total = 0; got && total < budget && !sock->ended; total += got)
 		got = receive_once(group, sock, budget - total);
 	return got && !sock->ended;
+}
+
+bool nvl_sock_write(struct nvl_sock *sock)
+{
+	struct nvl_gather gather = nvl_group_gather(sock->group);
+	int flags = nvl_sock_gather(sock, &gather);
+
+	if (!flags)
+		return false;
+
+	struct msghdr message = { .msg_iov = gather.parts,
+				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
+	ssize_t sent = message.msg_iovlen == 1 ? send(sock->fd, gather.parts->iov_base, gather.bytes, flags)
+					       : sendmsg(sock->fd, &message, flags);
+
+	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags);
 }
