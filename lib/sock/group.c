@@ -210,9 +210,9 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
 
 	sock->group = *group;
 	sock->blocked = false;
-	if (!rc)
+	if (sock->group)
 		rc = sock->group->impl->add(sock);
-	if (rc) {
+	if (rc || !sock->group) {
 		sock->group = NULL;
 		nvl_sock_end(sock, -rc);
 		return;

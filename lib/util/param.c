@@ -26,6 +26,7 @@ uint64_t nvl_param_max(const struct nvl_param *param)
 							     : INT64_MAX;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables */
 void nvl_params_set_defaults(const struct nvl_param *table, void *owner)
 {
 	for (const struct nvl_param *param = table; param && param->name; param++) {
@@ -44,6 +45,7 @@ void nvl_params_set_defaults(const struct nvl_param *table, void *owner)
 	}
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
 bool nvl_param_is_default(const struct nvl_param *param, const void *owner)
 {
 	const char *field = (const char *)owner + param->offset;

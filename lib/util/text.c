@@ -72,7 +72,8 @@ bool nvl_text_copy(char *to, size_t size, const char *text)
 void nvl_text_pad(char *field, size_t width, const char *text)
 {
 	memset(field, ' ', width);
-	memcpy(field, text, NVL_MIN(strlen(text), width));
+	for (size_t i = 0; i < width && text[i]; i++)
+		field[i] = text[i];
 }
 
 void nvl_text_unpad(char *to, const char *field, size_t width)

@@ -139,7 +139,7 @@ static uint64_t run(struct queue **queues)
 	int epoll_fd = epoll_create1(0);
 	uint64_t began = now = nvl_clock_now(), ended = began;
 
-	for (unsigned i = 0; i < load.connections; i++) {
+	for (unsigned i = 0; queues[i]; i++) {
 		epoll_ctl(epoll_fd, EPOLL_CTL_ADD, queues[i]->fd,
 			  &(struct epoll_event){ EPOLLIN, { queues[i] } });
 		for (unsigned cid = 0; cid < load.depth; cid++)
@@ -219,7 +219,7 @@ int main(int argc, char **argv)
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 	signal(SIGTERM, stop);
 
-	struct queue **queues = calloc(load.connections, sizeof(struct queue *));
+	struct queue **queues = calloc(load.connections + 1, sizeof(struct queue *));
 
 	for (unsigned i = 0; queues && i < load.connections; i++)
 		give_slots(queues[i] = add_queue(&options, load.depth), i);
