@@ -10,7 +10,8 @@
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
-# With no suite, all of them run. With CI set, a test that cannot run fails instead of being skipped.
+#   long       the guest's kill -9 test with all 20 rounds
+# With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -89,6 +90,11 @@ suite_tsan() { sanitized tsan; }
 suite_guest() {
     build
     "${pytest[@]}" test/guest
+}
+
+suite_long() {
+    build
+    NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
 }
 
 (($#)) || set -- "${all[@]}"

@@ -19,10 +19,14 @@ static void allow_many_connections(void)
 
 static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
 {
-	int rc = options->config
-			 ? nvl_target_load_config(target, options->config, options->ignore_config_errors, err)
-			 : 0;
+	bool restored = false;
+	int rc = options->state_file ? nvl_target_use_state_file(target, options->state_file, &restored, err)
+				     : 0;
 
+	if (!rc && options->config && restored)
+		write_log_line(NULL, NVL_LOG_NOTICE, "-c has no effect, since the state file exists");
+	else if (!rc && options->config)
+		rc = nvl_target_load_config(target, options->config, options->ignore_config_errors, err);
 	if (!rc && !options->wait_for_rpc)
 		rc = nvl_target_start(target, err);
 	if (!rc && options->export.path)

@@ -43,6 +43,8 @@ static const struct flag {
 	{ "json", 0, "FILE", TEXT, AT(config), NULL },
 	{ "json-ignore-init-errors", 0, NULL, SWITCH, AT(ignore_config_errors),
 	  "go on past a call in it that fails" },
+	{ "state-file", 0, "PATH", TEXT, AT(state_file),
+	  "keep every change here, and restore it; -c then only seeds it" },
 	{ "rpc-socket", 'r', "PATH", TEXT, AT(target.rpc_socket),
 	  "the RPC socket (default " DEFAULT_RPC_SOCKET ")" },
 	{ "wait-for-rpc", 0, NULL, SWITCH, AT(wait_for_rpc), "stay in start-up until framework_start_init" },
@@ -211,6 +213,8 @@ static void complete(struct options *options)
 		refuse("--listen, --nqn, --allow-host and --allow-any-host need --export");
 	if (options->wait_for_rpc && (export->path || options->no_rpc_server))
 		refuse("--wait-for-rpc cannot go with %s", export->path ? "--export" : "--no-rpc-server");
+	if (export->path && options->state_file)
+		refuse("--export cannot go with --state-file");
 	if (options->no_rpc_server)
 		options->target.rpc_socket = NULL;
 	else if (!options->target.rpc_socket && !export->path)

@@ -44,6 +44,12 @@ const char *nvl_version(void);
 /* Starts the reactors and takes the RPC socket. */
 int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **target, struct nvl_error *err);
 
+/* Keeps the configuration in a file, and restores it from there: start-up methods now, the others at the
+ * start. Call it once, before anything else. If `*found` is false there was no file, and a configuration may
+ * seed it. */
+int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found,
+			      struct nvl_error *err);
+
 /* Reads a file in SPDK's format, once, before nvl_target_start. Its start-up methods run now, the others
  * then. */
 int nvl_target_load_config(struct nvl_target *target, const char *path, bool ignore_errors,

@@ -127,6 +127,8 @@ int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *t
 	opts.nqn = opts.nqn ? opts.nqn : DEFAULT_NQN;
 	if (opts.allowed_hosts && !*opts.allowed_hosts)
 		opts.allowed_hosts = NULL;
+	if (target->rpc->state)
+		return nvl_fail(err, EINVAL, "--export and --state-file exclude each other");
 	if (!opts.path)
 		return nvl_fail(err, EINVAL, "there is no path to export");
 	if (opts.allowed_hosts && opts.allow_any_host)

@@ -90,6 +90,20 @@ int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_targe
 	return rc;
 }
 
+int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found, struct nvl_error *err)
+{
+	struct nvl_error unread;
+
+	nvl_target_begin(target);
+
+	int rc = target->started || target->rpc->file || target->rpc->state
+			 ? nvl_fail(err, EPERM, "a state file must be named once, before anything else")
+			 : nvl_rpc_use_state_file(target->rpc, path, found, err ? err : &unread);
+
+	nvl_target_end(target);
+	return rc;
+}
+
 int nvl_target_load_config(struct nvl_target *target, const char *path, bool ignore_errors,
 			   struct nvl_error *err)
 {

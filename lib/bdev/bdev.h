@@ -67,6 +67,9 @@ struct nvl_bdev_channel {
 	struct nvl_bdev_stats at_reset; /* the control thread's */
 };
 
+enum nvl_latency { NVL_AVG_READ, NVL_AVG_WRITE, NVL_P99_READ, NVL_P99_WRITE, NVL_LATENCIES };
+#define NVL_LATENCY_MAX_US UINT64_C(3600000000)
+
 /* The parameters of the bdev_*_create methods. Each back end's table names those that it takes. */
 struct nvl_bdev_opts {
 	char name[NVL_BDEV_NAME_SIZE];
@@ -76,6 +79,8 @@ struct nvl_bdev_opts {
 	int32_t numa_id;
 	char filename[PATH_MAX];
 	bool readonly, shared;
+	char base_bdev_name[NVL_BDEV_NAME_SIZE];
+	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
 };
 #define NVL_BDEV_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_bdev_opts, field, __VA_ARGS__)
 
@@ -101,8 +106,10 @@ struct nvl_bdev_driver {
 	void (*take_back)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
 };
 
-extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver;
-extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[], nvl_uring_params[];
+extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver,
+	nvl_delay_driver, nvl_error_driver;
+extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[], nvl_uring_params[],
+	nvl_delay_params[], nvl_error_params[];
 
 struct nvl_bdev {
 	const struct nvl_bdev_driver *driver;
@@ -115,7 +122,8 @@ struct nvl_bdev {
 	struct nvl_reactors *reactors;
 	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
 
-	void *context;	   /* from nvl_bdev_create, for the back end */
+	void *context; /* from nvl_bdev_create, for the back end; the disk below, if it has `base_bdev_name`
+			*/
 	const char *owner; /* who uses it, if anyone */
 	struct nvl_list link;
 	struct nvl_bdev_opts opts;

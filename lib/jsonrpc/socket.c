@@ -1,48 +1,20 @@
 #include "jsonrpc/socket.h"
 
+#include "util/file.h"
 #include "util/text.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define BACKLOG 512
-#define LOCK_TRIES 10
 
 static int in_use(const struct nvl_rpc_socket *sock, struct nvl_error *err)
 {
 	return nvl_fail(err, EADDRINUSE,
 			"the RPC socket %s is in use by another process; choose another with -r",
 			sock->address.sun_path);
-}
-
-/* An owner that leaves removes the file, so a lock counts only if the name still leads to it. */
-static int take_lock(struct nvl_rpc_socket *sock, struct nvl_error *err)
-{
-	for (unsigned tries = 0; tries < LOCK_TRIES; tries++) {
-		struct stat held, named;
-		int fd =
-			open(sock->lock_path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-
-		if (fd < 0)
-			return nvl_fail(err, errno, "cannot open %s: %m; choose another RPC socket with -r",
-					sock->lock_path);
-
-		bool locked = !flock(fd, LOCK_EX | LOCK_NB);
-
-		if (locked && !fstat(fd, &held) && !stat(sock->lock_path, &named) &&
-		    held.st_ino == named.st_ino) {
-			sock->lock_fd = fd;
-			return 0;
-		}
-		close(fd);
-		if (!locked)
-			break;
-	}
-	return in_use(sock, err);
 }
 
 static int remove_stale(const struct nvl_rpc_socket *sock, struct nvl_error *err)
@@ -85,12 +57,6 @@ static int listen_privately(struct nvl_rpc_socket *sock, struct nvl_error *err)
 	return rc;
 }
 
-static void drop_lock(struct nvl_rpc_socket *sock)
-{
-	unlink(sock->lock_path);
-	close(sock->lock_fd);
-}
-
 int nvl_rpc_socket_open(struct nvl_rpc_socket *sock, const char *path, struct nvl_error *err)
 {
 	sock->address = (struct sockaddr_un){ .sun_family = AF_UNIX };
@@ -99,16 +65,20 @@ int nvl_rpc_socket_open(struct nvl_rpc_socket *sock, const char *path, struct nv
 				"the RPC socket '%s' is empty or too long: it may have %zu bytes", path,
 				sizeof(sock->address.sun_path) - 1);
 	snprintf(sock->lock_path, sizeof(sock->lock_path), "%s.lock", path);
+	sock->lock_fd = nvl_lock_file_take(sock->lock_path, err);
+	if (sock->lock_fd == -EWOULDBLOCK)
+		return in_use(sock, err);
+	if (sock->lock_fd < 0) {
+		nvl_error_prefix(err, "choose another RPC socket with -r: ");
+		return sock->lock_fd;
+	}
 
-	int rc = take_lock(sock, err);
+	int rc = remove_stale(sock, err);
 
-	if (rc)
-		return rc;
-	rc = remove_stale(sock, err);
 	if (!rc)
 		rc = listen_privately(sock, err);
 	if (rc)
-		drop_lock(sock);
+		nvl_lock_file_drop(sock->lock_path, sock->lock_fd);
 	return rc;
 }
 
@@ -116,5 +86,5 @@ void nvl_rpc_socket_close(struct nvl_rpc_socket *sock)
 {
 	unlink(sock->address.sun_path);
 	close(sock->fd);
-	drop_lock(sock);
+	nvl_lock_file_drop(sock->lock_path, sock->lock_fd);
 }

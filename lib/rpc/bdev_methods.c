@@ -1,9 +1,12 @@
 /* Methods that create, change and delete disks. A row's `data` is its back end. */
 #include "rpc/method.h"
 
+#include "bdev/faults.h"
+
 struct bdev_args {
 	char name[NVL_BDEV_NAME_SIZE];
-	uint64_t new_size;
+	uint64_t new_size, latency_us;
+	uint32_t latency_type;
 };
 
 static int create(struct nvl_call *call, const void *args)
@@ -17,28 +20,28 @@ static int create(struct nvl_call *call, const void *args)
 }
 
 /* Only a disk of the method's own kind. */
-static struct nvl_bdev *find(struct nvl_call *call, const struct bdev_args *args)
+static struct nvl_bdev *find(struct nvl_call *call, const char *name)
 {
 	const struct nvl_bdev_driver *driver = call->method->data;
-	struct nvl_bdev *bdev = nvl_target_find_bdev(call->target, args->name, call->err);
+	struct nvl_bdev *bdev = nvl_target_find_bdev(call->target, name, call->err);
 
 	if (!bdev || bdev->driver == driver)
 		return bdev;
-	nvl_error_set(call->err, ENODEV, "No such device: bdev '%s' is of the kind %s, not %s", args->name,
+	nvl_error_set(call->err, ENODEV, "No such device: bdev '%s' is of the kind %s, not %s", name,
 		      bdev->driver->name, driver->name);
 	return NULL;
 }
 
 static int delete_bdev(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, args);
+	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
 
 	return bdev ? nvl_target_delete_bdev(call->target, bdev, call->err) : -ENODEV;
 }
 
 static int rescan(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, args);
+	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
 
 	return bdev ? nvl_target_rescan_bdev(call->target, bdev, call->err) : -ENODEV;
 }
@@ -46,7 +49,7 @@ static int rescan(struct nvl_call *call, const void *args)
 static int resize(struct nvl_call *call, const void *arguments)
 {
 	const struct bdev_args *args = arguments;
-	struct nvl_bdev *bdev = find(call, args);
+	struct nvl_bdev *bdev = find(call, args->name);
 
 	if (!bdev)
 		return -ENODEV;
@@ -57,6 +60,24 @@ static int resize(struct nvl_call *call, const void *arguments)
 		return nvl_fail(call->err, EINVAL, "new_size %" PRIu64 " MiB would make '%s' smaller",
 				args->new_size, args->name);
 	return nvl_target_resize_bdev(call->target, bdev, blocks);
+}
+
+static int update_latency(struct nvl_call *call, const void *arguments)
+{
+	const struct bdev_args *args = arguments;
+	struct nvl_bdev *bdev = find(call, args->name);
+
+	if (!bdev)
+		return -ENODEV;
+	nvl_store(bdev->opts.latency_us[args->latency_type], args->latency_us);
+	return 0;
+}
+
+static int inject_error(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev *bdev = find(call, ((const struct nvl_fault *)args)->name);
+
+	return bdev ? nvl_fault_inject(bdev, args, call->err) : -ENODEV;
 }
 
 /* Disks are ready as soon as they are created. */
@@ -72,6 +93,21 @@ static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const v
 #define ON_DISK(kind, action)                                                                                \
 	NVL_AT_RUNTIME, NVL_ARGS(struct bdev_args, NAME), .positional = "name", .run = (action),             \
 							  .data = &nvl_##kind##_driver
+
+static const struct nvl_param latency_params[] = {
+	{ .name = "delay_bdev_name",
+	  .type = NVL_PARAM_TEXT,
+	  .flags = NVL_REQUIRED,
+	  .offset = offsetof(struct bdev_args, name),
+	  .size = NVL_BDEV_NAME_SIZE,
+	  .help = "The delay disk" },
+	NVL_PARAM(CHOICE, struct bdev_args, latency_type, .flags = NVL_REQUIRED,
+		  .choices = NVL_CHOICES("avg_read", "avg_write", "p99_read", "p99_write"),
+		  .help = "Which latency"),
+	NVL_PARAM(UINT, struct bdev_args, latency_us, .flags = NVL_REQUIRED, .max = NVL_LATENCY_MAX_US,
+		  .help = "Microseconds, for I/O that begins from now on"),
+	NVL_PARAMS_END,
+};
 
 const struct nvl_method nvl_bdev_methods[] = {
 	{ "bdev_malloc_create", "construct_malloc_bdev", "Create a RAM disk", CREATE(malloc),
@@ -96,6 +132,20 @@ const struct nvl_method nvl_bdev_methods[] = {
 	  ON_DISK(uring, delete_bdev) },
 	{ "bdev_uring_rescan", NULL, "Take a uring disk's new size, and tell the hosts",
 	  ON_DISK(uring, rescan) },
+	{ "bdev_delay_create", NULL, "Put a slow disk on top of another", CREATE(delay) },
+	{ "bdev_delay_delete", NULL, "Delete a delay disk; the one below stays",
+	  ON_DISK(delay, delete_bdev) },
+	{ "bdev_delay_update_latency", NULL, "Change one of a delay disk's latencies", NVL_AT_RUNTIME,
+	  latency_params, sizeof(struct bdev_args), .positional = "delay_bdev_name latency_type latency_us",
+	  .run = update_latency, .data = &nvl_delay_driver },
+	{ "bdev_error_create", "construct_error_bdev",
+	  "Put a disk that can be made to fail on top of another", CREATE(error), .positional = "base_name" },
+	{ "bdev_error_delete", "delete_error_bdev", "Delete an error disk; the one below stays",
+	  ON_DISK(error, delete_bdev) },
+	/* It must get through while a removal waits for the I/O that it holds. */
+	{ "bdev_error_inject_error", "bdev_inject_error", "Plan faults on an error disk; they are not saved",
+	  NVL_QUERY, nvl_fault_params, sizeof(struct nvl_fault), .positional = "name io_type error_type",
+	  .run = inject_error, .data = &nvl_error_driver },
 	{ "bdev_wait_for_examine", NULL, "Answer once every disk is ready", NVL_AT_RUNTIME,
 	  .run = wait_for_examine },
 	NVL_METHODS_END,

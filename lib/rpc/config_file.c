@@ -2,11 +2,10 @@
 #include "rpc/method.h"
 
 #include "jsonrpc/text.h"
+#include "util/file.h"
 #include "util/text.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define NOT_IN_BATCH SIZE_MAX
 
@@ -191,27 +190,6 @@ static int walk_file(struct nvl_rpc *rpc, enum pass pass, struct nvl_error *err)
 	return rc;
 }
 
-/* It may be a pipe, so its size is not known beforehand. Pages that are never touched cost nothing. */
-static int read_file(struct nvl_config_file *file, struct nvl_error *err)
-{
-	int fd = open(file->path, O_RDONLY | O_CLOEXEC), rc = 0;
-	ssize_t got = fd < 0 ? -1 : 1;
-
-	file->text = fd < 0 ? NULL : calloc(1, NVL_CONFIG_FILE_MAX + 2);
-	while (file->text && got > 0 && file->len <= (size_t)NVL_CONFIG_FILE_MAX) {
-		got = read(fd, file->text + file->len, NVL_CONFIG_FILE_MAX + 1 - file->len);
-		file->len += (size_t)NVL_MAX(got, 0);
-	}
-	if (got < 0 || !file->text)
-		rc = nvl_fail(err, errno, "%s: cannot read the configuration: %m", file->path);
-	else if (file->len > (size_t)NVL_CONFIG_FILE_MAX)
-		rc = nvl_fail(err, EFBIG, "%s: too large: a configuration may have %u MiB", file->path,
-			      NVL_CONFIG_FILE_MAX / MIB);
-	if (fd >= 0)
-		close(fd);
-	return rc;
-}
-
 void nvl_config_file_free(struct nvl_config_file *file)
 {
 	if (!file)
@@ -231,7 +209,7 @@ int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors,
 	NVL_TEXT_COPY(file->path, path);
 	file->ignore_errors = ignore_errors;
 
-	int rc = read_file(file, err);
+	int rc = nvl_file_read_all(path, NVL_CONFIG_FILE_MAX, &file->text, &file->len, err);
 
 	if (rc)
 		return rc;
@@ -244,15 +222,21 @@ int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	int rc = nvl_target_start_serving(rpc->target, err);
 
-	if (!rc && rpc->file) {
-		/* Subsystems share ports, so one listener would open the way to others that have none yet. */
-		nvl_acceptor_hold(&rpc->target->acceptor, true);
+	/* Subsystems share ports, so one listener would open the way to others that have none yet. */
+	nvl_acceptor_hold(&rpc->target->acceptor, true);
+	if (!rc && rpc->file)
 		rc = walk_file(rpc, RUNTIME, err);
-		if (!rc)
-			rc = walk_file(rpc, LISTENERS, err);
-		nvl_acceptor_hold(&rpc->target->acceptor, false);
-	}
+	if (!rc && rpc->file)
+		rc = walk_file(rpc, LISTENERS, err);
+	if (!rc && rpc->state)
+		rc = nvl_state_restore(rpc, err);
+	nvl_acceptor_hold(&rpc->target->acceptor, false);
 	nvl_config_file_free(rpc->file);
 	rpc->file = NULL;
+	if (!rc)
+		return nvl_state_save(rpc, err);
+	/* What runs now is only a part of the file, and must not replace it. */
+	nvl_state_free(rpc->state);
+	rpc->state = NULL;
 	return rc;
 }

@@ -36,20 +36,30 @@ static void save_settings(struct nvl_rpc *rpc, const char *name, struct json_obj
 	}
 }
 
+static struct json_object *save_section(struct nvl_rpc *rpc, const struct section *section,
+					struct json_object *calls)
+{
+	save_settings(rpc, section->name, calls);
+	if (section->save)
+		section->save(rpc, calls);
+	return calls;
+}
+
 struct json_object *nvl_config_section(struct nvl_rpc *rpc, const char *name)
 {
-	for (const struct section *section = sections; section < sections + NVL_COUNT(sections); section++) {
-		if (strcmp(section->name, name) != 0)
-			continue;
-
-		struct json_object *calls = json_object_new_array();
-
-		save_settings(rpc, name, calls);
-		if (section->save)
-			section->save(rpc, calls);
-		return calls;
-	}
+	for (const struct section *section = sections; section < sections + NVL_COUNT(sections); section++)
+		if (!strcmp(section->name, name))
+			return save_section(rpc, section, json_object_new_array());
 	return NULL;
+}
+
+struct json_object *nvl_config_all_calls(struct nvl_rpc *rpc)
+{
+	struct json_object *calls = json_object_new_array();
+
+	for (const struct section *section = sections; section < sections + NVL_COUNT(sections); section++)
+		save_section(rpc, section, calls);
+	return calls;
 }
 
 struct json_object *nvl_config_section_names(void)

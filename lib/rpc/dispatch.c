@@ -201,7 +201,7 @@ static int serve_call(void *context, struct nvl_rpc_request *request)
 		pthread_mutex_unlock(&target->lock);
 	} else {
 		nvl_target_begin(target);
-		code = nvl_call_run(&call);
+		code = call.rpc->state ? nvl_state_run_and_save(&call) : nvl_call_run(&call);
 		nvl_target_end(target);
 	}
 	if (code != NVL_RPC_NOT_YET)
@@ -237,6 +237,7 @@ void nvl_rpc_destroy(struct nvl_rpc *rpc)
 	if (rpc->server)
 		nvl_rpc_server_close(rpc->server);
 	nvl_config_file_free(rpc->file);
+	nvl_state_free(rpc->state);
 	json_object_put(rpc->settings);
 	free(rpc->allowed);
 	free(rpc);

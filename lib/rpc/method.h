@@ -68,6 +68,15 @@ void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section);
 struct json_object *nvl_config_section(struct nvl_rpc *rpc, const char *name);
 struct json_object *nvl_config_section_names(void);
 
+/* The calls of all sections, in one array. */
+struct json_object *nvl_config_all_calls(struct nvl_rpc *rpc);
+
+/* The state file. The first stands in for nvl_call_run, for a client's call that changes something. */
+int nvl_state_run_and_save(struct nvl_call *call);
+int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err);
+int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err);
+void nvl_state_free(struct nvl_state *state);
+
 void nvl_config_file_free(struct nvl_config_file *file);
 void nvl_put_group_name(struct json_object *object, const char *key, unsigned core);
 void nvl_put_address(struct json_object *object, const struct nvl_port *port,

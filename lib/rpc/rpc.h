@@ -14,6 +14,7 @@ struct nvl_rpc {
 	char *allowed;		      /* comma-separated methods that clients may call; NULL for all */
 	struct json_object *settings; /* for each method that sets options, all that it was given */
 	struct nvl_config_file *file; /* whose second half waits for framework_start_init */
+	struct nvl_state *state;      /* NULL without a state file */
 	enum nvl_log_level levels[2]; /* as log_set_level and log_set_print_level last set them */
 };
 
@@ -24,4 +25,5 @@ int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, s
 /* As the control thread. Loading runs the file's start-up methods; the rest follows when the target starts.
  */
 int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors, struct nvl_error *err);
+int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err);
 int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err);

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define STACK_HEIGHT_MAX 8U
+
 struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err)
 {
 	struct nvl_uuid uuid;
@@ -62,27 +64,63 @@ static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_er
 	return 0;
 }
 
-int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
-			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err)
-{
-	struct nvl_bdev_opts named = *opts;
-
-	for (unsigned n = 0; !opts->name[0] && (!n || nvl_target_find_bdev(target, named.name, NULL)); n++)
-		snprintf(named.name, sizeof(named.name), "Malloc%u", n);
-
-	int rc = check_name(target, named.name, err);
-
-	if (!rc)
-		rc = nvl_unlocked(target, nvl_bdev_create(driver, &named, NULL, &target->reactors, out, err));
-	return rc ? rc : adopt(target, *out, err);
-}
-
 static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	if (bdev->owner)
 		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
 				bdev->owner);
 	return 0;
+}
+
+/* For the two kinds of disk that may come without a name. */
+static void make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts)
+{
+	if (opts->base_bdev_name[0]) {
+		snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name);
+		return;
+	}
+	for (unsigned n = 0; !n || nvl_target_find_bdev(target, opts->name, NULL); n++)
+		snprintf(opts->name, sizeof(opts->name), "Malloc%u", n);
+}
+
+static int find_lower(struct nvl_target *target, const char *name, struct nvl_bdev **lower,
+		      struct nvl_error *err)
+{
+	unsigned height = 1;
+
+	*lower = nvl_target_find_bdev(target, name, err);
+	if (!*lower)
+		return -ENODEV;
+	for (const struct nvl_bdev *below = *lower; below->opts.base_bdev_name[0]; below = below->context)
+		height++;
+	if (height >= STACK_HEIGHT_MAX)
+		return nvl_fail(err, EINVAL,
+				"bdev '%s' is the top of %u stacked disks, the most there can be", name,
+				height);
+	return check_unused(*lower, err);
+}
+
+int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
+			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err)
+{
+	struct nvl_bdev_opts named = *opts;
+	struct nvl_bdev *lower = NULL;
+
+	if (!named.name[0])
+		make_up_name(target, &named);
+
+	int rc = check_name(target, named.name, err);
+
+	if (!rc && opts->base_bdev_name[0])
+		rc = find_lower(target, opts->base_bdev_name, &lower, err);
+	if (!rc)
+		rc = nvl_unlocked(target,
+				  nvl_bdev_create(driver, &named, lower, &target->reactors, out, err));
+	if (!rc)
+		rc = adopt(target, *out, err);
+	if (!rc && lower)
+		lower->owner = (*out)->opts.name;
+	return rc;
 }
 
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
@@ -93,6 +131,8 @@ int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	if (rc)
 		return rc;
 	NVL_TEXT_COPY(name, bdev->opts.name);
+	if (bdev->opts.base_bdev_name[0])
+		((struct nvl_bdev *)bdev->context)->owner = NULL;
 	nvl_list_remove(&bdev->link);
 	target->bdev_count--;
 	if (nvl_unlocked(target, nvl_bdev_destroy(bdev)))

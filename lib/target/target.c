@@ -123,6 +123,9 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 			rc = nvl_fail(err, ETIMEDOUT, "bdev '%s' has not finished its I/O", bdev->opts.name);
 			continue;
 		}
+		if (bdev->owner &&
+		    nvl_target_find_bdev(target, bdev->owner, NULL)) /* the disk on top of it is busy */
+			continue;
 		bdev->owner = NULL;
 		if (!nvl_drive_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
 			rc = -EIO;

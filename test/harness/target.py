@@ -24,6 +24,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|: ru
 
 # With one of these, the test itself decides how the daemon gets past start-up.
 OWN_START_UP = {"--wait-for-rpc", "-c", "--config", "--json", "--export", "--no-rpc-server", "--rpcs-allowed"}
+OWN_START_UP |= {"--state-file"}
 
 
 def listen_address(address):
@@ -278,6 +279,17 @@ class Target:
     def uring(self, path, block_size=512, **params):
         return self._bdev("uring", filename=str(path), block_size=block_size, **params)
 
+    def delay(self, lower, read_us=0, write_us=0):
+        latencies = {"avg_read_latency": read_us, "p99_read_latency": read_us}
+        latencies |= {"avg_write_latency": write_us, "p99_write_latency": write_us}
+        return self._bdev("delay", base_bdev_name=lower, **latencies)
+
+    def faulty(self, lower):
+        return self.rpc("bdev_error_create", base_name=lower)
+
+    def inject(self, bdev, io_type, error_type="pending", **params):
+        self.rpc("bdev_error_inject_error", name=bdev, io_type=io_type, error_type=error_type, **params)
+
     def export(self, *bdevs, address=None, nqn=None, allow_any_host=True, **params):
         """A listening subsystem with these bdevs as namespaces 1, 2 and so on."""
         if not self.rpc("nvmf_get_transports"):
@@ -305,7 +317,7 @@ class Target:
         for subsystem in self.rpc("nvmf_get_subsystems"):
             if subsystem["subtype"] == "NVMe":
                 self.rpc("nvmf_delete_subsystem", nqn=subsystem["nqn"])
-        for bdev in self.rpc("bdev_get_bdevs"):
+        for bdev in reversed(self.rpc("bdev_get_bdevs")):  # stacked disks first
             self.rpc(f"bdev_{bdev['product_name'].split()[0].lower()}_delete", name=bdev["name"])
         wait_until(lambda: self.connection_count() == 0, "the target has freed every connection")
 

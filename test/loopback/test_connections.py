@@ -177,3 +177,15 @@ def test_a_controller_takes_127_io_queues(controller):
     for io, request in zip(queues, requests, strict=True):
         io.finish(request)
     assert queues[0].read(1, 127) == b"".join(bytes([qid]) * 512 for qid in range(1, 128))
+
+
+def test_forty_full_queues_of_unanswered_writes_starve_no_other_host(target, subsystem, rng):
+    greedy = subsystem.connect(hostnqn="nqn.2026-01.org.example:greedy")
+    write = nvme.write(0, bytes(128 * KIB))
+    for _ in range(40):
+        queue = greedy.io_queue()
+        queue.wait_r2t(queue.submit_all([write] * 127, withhold=True)[0])
+    io, data = subsystem.connect().io_queue(), rng.randbytes(128 * KIB)
+    for request in io.submit_all([nvme.write(256 * (n % 32), data) for n in range(64)]):
+        io.finish(request)
+    assert io.read(256, 256) == data

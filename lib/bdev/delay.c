@@ -1,0 +1,53 @@
+/* A disk that holds each I/O for a time before the disk below gets it. */
+#include "bdev/stack.h"
+
+#define SLOW_ONE_IN 100
+
+struct delay_channel {
+	struct nvl_stack_channel stack;
+	unsigned count[2];
+};
+
+static void delay_submit(struct nvl_bdev_io *upper)
+{
+	struct delay_channel *channel = nvl_container_of(upper->channel, struct delay_channel, stack.base);
+	bool writes = upper->op != NVL_BDEV_READ, slow = ++channel->count[writes] % SLOW_ONE_IN == 0;
+	const uint64_t *latency = upper->channel->bdev->opts.latency_us;
+	struct nvl_stack_io *io = nvl_stack_begin(upper);
+
+	if (io)
+		nvl_stack_pass_down_after(
+			io, USEC * NVL_MAX(nvl_load(latency[writes]),
+					   slow ? nvl_load(latency[NVL_P99_READ + writes]) : 0));
+}
+
+#define LATENCY(key, index, flags_, text)                                                                    \
+	{                                                                                                    \
+		.name = (key), .type = NVL_PARAM_UINT, .flags = NVL_REQUIRED, .cli = (flags_),               \
+		.max = NVL_LATENCY_MAX_US, .offset = offsetof(struct nvl_bdev_opts, latency_us[index]),      \
+		.size = sizeof(uint64_t), .help = (text)                                                     \
+	}
+
+const struct nvl_param nvl_delay_params[] = {
+	NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-d", .help = "Name of the new disk"),
+	NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED, .cli = "-b", .help = "The disk below it"),
+	NVL_STACK_UUID,
+	LATENCY("avg_read_latency", NVL_AVG_READ, "-r", "Microseconds that a read waits"),
+	LATENCY("p99_read_latency", NVL_P99_READ, "-t --nine-nine-read-latency",
+		"The same for every hundredth, if that is more"),
+	LATENCY("avg_write_latency", NVL_AVG_WRITE, "-w", "Microseconds that any other I/O waits"),
+	LATENCY("p99_write_latency", NVL_P99_WRITE, "-n --nine-nine-write-latency",
+		"The same for every hundredth, if that is more"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_bdev_driver nvl_delay_driver = {
+	.name = "delay",
+	.product = "delay",
+	.params = nvl_delay_params,
+	.size = sizeof(struct nvl_bdev),
+	.channel_size = sizeof(struct delay_channel),
+	.open = nvl_stack_open,
+	.close_channel = nvl_stack_close_channel,
+	.submit = delay_submit,
+};

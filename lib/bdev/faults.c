@@ -1,0 +1,160 @@
+#include "bdev/faults.h"
+
+#include "bdev/stack.h"
+
+#define RECHECK (10 * MSEC)
+
+struct faulty_disk {
+	struct nvl_bdev base;
+	pthread_mutex_t lock;
+	struct nvl_fault planned[NVL_BDEV_OPS];
+	unsigned clearings;
+};
+
+static struct faulty_disk *disk_of(const struct nvl_stack_io *io)
+{
+	return nvl_container_of(io->upper->channel->bdev, struct faulty_disk, base);
+}
+
+static int faulty_open(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	pthread_mutex_init(&nvl_container_of(bdev, struct faulty_disk, base)->lock, NULL);
+	return nvl_stack_open(bdev, err);
+}
+
+int nvl_fault_inject(struct nvl_bdev *bdev, const struct nvl_fault *fault, struct nvl_error *err)
+{
+	struct faulty_disk *disk = nvl_container_of(bdev, struct faulty_disk, base);
+	bool clears = fault->io_type == NVL_FAULT_CLEAR;
+
+	if (!clears && fault->error_type == NVL_FAULT_CORRUPT && !fault->corrupt_value)
+		return nvl_fail(err, EINVAL, "corrupt_value 0 would change nothing; give one from 1 to 255");
+	if (!clears && fault->error_type == NVL_FAULT_STATUS && !fault->nvme_sct && !fault->nvme_sc)
+		return nvl_fail(err, EINVAL,
+				"nvme_sct 0 with nvme_sc 0 is success; give the status to fail with");
+	pthread_mutex_lock(&disk->lock);
+	for (unsigned op = 0; op < NVL_BDEV_OPS; op++) {
+		if (op == fault->io_type || fault->io_type >= NVL_FAULT_ALL)
+			disk->planned[op] = *fault;
+		if (clears)
+			disk->planned[op].num = 0;
+	}
+	nvl_count(disk->clearings, clears);
+	pthread_mutex_unlock(&disk->lock);
+	return 0;
+}
+
+static void check_hold(struct nvl_timer *timer)
+{
+	struct nvl_stack_io *io = nvl_container_of(timer, struct nvl_stack_io, timer);
+
+	if (nvl_load(disk_of(io)->clearings) != io->note)
+		nvl_stack_pass_down(io);
+	else
+		nvl_after(io->upper->channel->reactor, timer, RECHECK);
+}
+
+static void corrupt(const struct nvl_stack_io *io)
+{
+	if (io->lower.op <= NVL_BDEV_WRITE && io->note >> 8 < io->lower.len)
+		io->lower.data[io->note >> 8] ^= (uint8_t)io->note;
+}
+
+static void corrupt_after_read(struct nvl_bdev_io *lower)
+{
+	struct nvl_stack_io *io = nvl_container_of(lower, struct nvl_stack_io, lower);
+
+	corrupt(io);
+	nvl_stack_end(io, lower->status);
+}
+
+static void apply(struct nvl_stack_io *io, const struct nvl_fault *fault)
+{
+	switch (fault->error_type) {
+	case NVL_FAULT_FAIL:
+		nvl_stack_end(io, NVL_SC_INTERNAL);
+		break;
+	case NVL_FAULT_STATUS:
+		nvl_stack_end(io, (uint16_t)(fault->nvme_sct << 8 | fault->nvme_sc));
+		break;
+	case NVL_FAULT_HOLD:
+		io->timer.fire = check_hold;
+		check_hold(&io->timer);
+		break;
+	case NVL_FAULT_CORRUPT:
+		io->note = (uint64_t)fault->corrupt_offset << 8 | fault->corrupt_value;
+		if (io->lower.op == NVL_BDEV_READ)
+			io->lower.done = corrupt_after_read;
+		else
+			corrupt(io);
+		nvl_stack_pass_down(io);
+		break;
+	default: /* shortage means waiting */
+		nvl_stack_pass_down_after(io, RECHECK);
+	}
+}
+
+static void faulty_submit(struct nvl_bdev_io *upper)
+{
+	struct nvl_stack_io *io = nvl_stack_begin(upper);
+
+	if (!io)
+		return;
+
+	struct faulty_disk *disk = disk_of(io);
+
+	pthread_mutex_lock(&disk->lock);
+
+	struct nvl_fault fault = disk->planned[upper->op];
+	bool strikes = fault.num && upper->channel->in_flight > fault.queue_depth;
+
+	disk->planned[upper->op].num -= strikes;
+	io->note = disk->clearings;
+	pthread_mutex_unlock(&disk->lock);
+	if (strikes)
+		apply(io, &fault);
+	else
+		nvl_stack_pass_down(io);
+}
+
+#define FAULT(kind, field, ...) NVL_PARAM(kind, struct nvl_fault, field, __VA_ARGS__)
+
+const struct nvl_param nvl_fault_params[] = {
+	FAULT(TEXT, name, .flags = NVL_REQUIRED, .help = "The error disk"),
+	FAULT(CHOICE, io_type, .flags = NVL_REQUIRED,
+	      .choices = NVL_CHOICES("read", "write", "unmap", "write_zeroes", "flush", "all", "clear"),
+	      .help = "What to strike; clear ends all faults and lets held I/O go on"),
+	FAULT(CHOICE, error_type, .flags = NVL_REQUIRED,
+	      .choices = NVL_CHOICES("failure", "nvme_failure", "pending", "corrupt_data", "nomem"),
+	      .help = "Internal Error, the given status, hold it, change a byte, or delay it by 10 ms"),
+	FAULT(UINT, num, .cli = "-n", .dflt = 1, .help = "How many I/Os of each kind to strike"),
+	FAULT(UINT, queue_depth, .cli = "-q",
+	      .help = "Strike only with this many other I/Os in flight on the reactor"),
+	FAULT(UINT, nvme_sct, .max = 7, .help = "Status code type"),
+	FAULT(UINT, nvme_sc, .help = "Status code"),
+	FAULT(UINT, corrupt_offset, .cli = "-o", .help = "The byte to change"),
+	FAULT(UINT, corrupt_value, .cli = "-v", .help = "The bits to flip in it"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_error_params[] = {
+	{ .name = "base_name",
+	  .type = NVL_PARAM_TEXT,
+	  .flags = NVL_REQUIRED,
+	  .offset = offsetof(struct nvl_bdev_opts, base_bdev_name),
+	  .size = NVL_BDEV_NAME_SIZE - 3,
+	  .help = "The disk below it; the new one is EE_ and that name" },
+	NVL_STACK_UUID,
+	NVL_PARAMS_END,
+};
+
+const struct nvl_bdev_driver nvl_error_driver = {
+	.name = "error",
+	.product = "Error Injection Disk",
+	.params = nvl_error_params,
+	.size = sizeof(struct faulty_disk),
+	.channel_size = sizeof(struct nvl_stack_channel),
+	.open = faulty_open,
+	.close_channel = nvl_stack_close_channel,
+	.submit = faulty_submit,
+};

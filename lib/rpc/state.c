@@ -1,0 +1,283 @@
+/* Keeping the configuration across restarts.
+ *
+ * A call of the state file that cannot be made, because its disk or its address is missing, waits: it stays
+ * in the file, and is made when its disk comes or at the next start. Only the control thread is here. */
+#include "rpc/method.h"
+
+#include "rpc/state_file.h"
+
+#include <stdlib.h>
+
+#define ADD_NS "nvmf_subsystem_add_ns"
+#define ADD_LISTENER "nvmf_subsystem_add_listener"
+#define ATTACH "bdev_nvme_attach_controller"
+
+struct nvl_state {
+	struct nvl_state_file file;
+	struct json_object *waiting;
+};
+
+static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
+{
+	struct json_object *value = json_object_object_get(object, key);
+
+	return inner_key ? json_object_object_get(value, inner_key) : value;
+}
+
+static const char *text_of(struct json_object *object, const char *key, const char *inner_key)
+{
+	struct json_object *value = member(object, key, inner_key);
+
+	return value ? json_object_get_string(value) : "";
+}
+
+static bool is(struct json_object *call, const char *method)
+{
+	return !strcmp(text_of(call, "method", NULL), method);
+}
+
+static bool makes_disk(struct json_object *call)
+{
+	const char *method = text_of(call, "method", NULL);
+
+	return is(call, ATTACH) || (!strncmp(method, "bdev_", 5) && strstr(method, "_create"));
+}
+
+/* Whether `call` would make the disk or drive of this name. An error disk is named after the one below it. */
+static bool makes(struct json_object *call, const char *name)
+{
+	const char *lower = text_of(call, "params", "base_name");
+
+	return makes_disk(call) && (*lower ? !strncmp(name, "EE_", 3) && !strcmp(name + 3, lower)
+					   : !strcmp(name, text_of(call, "params", "name")));
+}
+
+/* The disk that a call builds on, or "". */
+static const char *disk_needed_by(struct json_object *call)
+{
+	struct json_object *params = member(call, "params", NULL);
+
+	if (is(call, ADD_NS))
+		return text_of(params, "namespace", "bdev_name");
+	return text_of(params, member(params, "base_name", NULL) ? "base_name" : "base_bdev_name", NULL);
+}
+
+static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error *err)
+{
+	struct nvl_rpc_request request = { .method = text_of(entry, "method", NULL),
+					   .params = member(entry, "params", NULL),
+					   .waited = UINT64_MAX };
+	struct nvl_call call = { .rpc = rpc, .method = nvl_method_find(request.method), .request = &request };
+
+	if (!call.method)
+		return nvl_fail(err, EINVAL, "%s: there is no method '%.100s'", rpc->state->file.path,
+				request.method);
+
+	int code = nvl_call_run(&call);
+
+	json_object_put(request.result);
+	return code ? nvl_fail(err, EINVAL, "%s: %s: %s", rpc->state->file.path, request.method,
+			       request.err.message)
+		    : 0;
+}
+
+/* Makes the waiting calls that `due` chooses. One that fails waits on, if it may; otherwise it is the result.
+ */
+static int make_waiting(struct nvl_rpc *rpc, bool (*due)(struct nvl_rpc *, struct json_object *),
+			struct nvl_error *err)
+{
+	struct json_object *calls = rpc->state->waiting, *left = json_object_new_array();
+	int rc = left ? 0 : nvl_fail_no_memory(err);
+
+	for (size_t i = 0; !rc && i < json_object_array_length(calls); i++) {
+		struct json_object *call = json_object_array_get_idx(calls, i);
+		bool tried = due(rpc, call);
+
+		if (tried && !make(rpc, call, err))
+			continue;
+		if (tried && !makes_disk(call) && !is(call, ADD_NS) && !is(call, ADD_LISTENER))
+			rc = -EINVAL;
+		else if (tried)
+			nvl_warn("%s; the call stays in the state file", err->message);
+		nvl_put(left, NULL, json_object_get(call));
+	}
+	if (!rc)
+		rpc->state->waiting = left;
+	json_object_put(rc ? left : calls);
+	return rc;
+}
+
+static bool is_for_startup(NVL_UNUSED struct nvl_rpc *rpc, struct json_object *call)
+{
+	const struct nvl_method *method = nvl_method_find(text_of(call, "method", NULL));
+
+	return !method || method->flags & NVL_AT_STARTUP;
+}
+
+static bool is_listener(NVL_UNUSED struct nvl_rpc *rpc, struct json_object *call)
+{
+	return is(call, ADD_LISTENER);
+}
+
+static bool is_not_listener(struct nvl_rpc *rpc, struct json_object *call)
+{
+	return !is_listener(rpc, call);
+}
+
+static bool has_its_disk(struct nvl_rpc *rpc, struct json_object *call)
+{
+	return nvl_target_find_bdev(rpc->target, disk_needed_by(call), NULL);
+}
+
+static bool same(struct json_object *a, struct json_object *b, const char *key, const char *inner_key)
+{
+	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
+}
+
+/* Whether a call from a client makes, or removes, the very thing that a waiting call would make. */
+static bool supersedes(const char *method, struct json_object *params, struct json_object *waiting)
+{
+	struct json_object *its = member(waiting, "params", NULL);
+	bool same_subsystem = member(its, "nqn", NULL) && same(params, its, "nqn", NULL);
+
+	if (!strcmp(method, "nvmf_delete_subsystem"))
+		return same_subsystem;
+	if (!strcmp(method, "nvmf_subsystem_remove_ns"))
+		return same_subsystem && is(waiting, ADD_NS) &&
+		       !strcmp(text_of(params, "nsid", NULL), text_of(its, "namespace", "nsid"));
+	if (!strcmp(method, ADD_NS))
+		return same_subsystem && is(waiting, ADD_NS) && same(params, its, "namespace", "nsid");
+	if (!strcmp(method, ADD_LISTENER) || !strcmp(method, "nvmf_subsystem_remove_listener"))
+		return same_subsystem && is(waiting, ADD_LISTENER) &&
+		       same(params, its, "listen_address", "traddr") &&
+		       same(params, its, "listen_address", "trsvcid");
+	return !strncmp(method, "bdev_", 5) &&
+	       (strstr(method, "_create") || strstr(method, "_delete") ||
+		strstr(method, "tach_controller")) &&
+	       makes(waiting, text_of(params, "name", NULL));
+}
+
+static bool forget_superseded(struct nvl_state *state, const char *method, struct json_object *params)
+{
+	size_t before = json_object_array_length(state->waiting);
+
+	for (size_t i = before; i--;)
+		if (supersedes(method, params, json_object_array_get_idx(state->waiting, i)))
+			json_object_array_del_idx(state->waiting, i, 1);
+	return json_object_array_length(state->waiting) < before;
+}
+
+static bool nsid_is_awaited(struct nvl_state *state, struct json_object *params)
+{
+	for (size_t i = 0; i < json_object_array_length(state->waiting); i++)
+		if (supersedes(ADD_NS, params, json_object_array_get_idx(state->waiting, i)))
+			return true;
+	return false;
+}
+
+/* A namespace that is given no ID must not take that of one whose disk is missing. */
+static void choose_nsid(struct nvl_rpc *rpc, struct json_object *params)
+{
+	struct json_object *ns = member(params, "namespace", NULL);
+	struct nvl_subsystem *subsystem = nvl_subsystem_find(rpc->target->nvmf, text_of(params, "nqn", NULL));
+
+	if (!subsystem || !json_object_array_length(rpc->state->waiting) ||
+	    !json_object_is_type(ns, json_type_object) ||
+	    (member(ns, "nsid", NULL) && strcmp(text_of(ns, "nsid", NULL), "0") != 0))
+		return;
+	for (uint32_t nsid = 1;; nsid++) {
+		nvl_put_uint(ns, "nsid", nsid);
+		if (!nvl_ns_find(subsystem, nsid) && !nvl_ns_find_draining(subsystem, nsid) &&
+		    !nsid_is_awaited(rpc->state, params))
+			return;
+	}
+}
+
+int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err)
+{
+	if (!rpc->state || rpc->file) /* half of a configuration file must not become the state */
+		return 0;
+
+	struct json_object *calls = nvl_config_all_calls(rpc);
+
+	for (size_t i = 0; i < json_object_array_length(rpc->state->waiting); i++)
+		nvl_put(calls, NULL, json_object_get(json_object_array_get_idx(rpc->state->waiting, i)));
+
+	int rc = nvl_unlocked(rpc->target, nvl_state_file_write(&rpc->state->file, calls, err));
+
+	json_object_put(calls);
+	return rc;
+}
+
+static bool only_removes(const char *method)
+{
+	return strstr(method, "_delete") || strstr(method, "_remove_") || strstr(method, "_detach_");
+}
+
+int nvl_state_run_and_save(struct nvl_call *call)
+{
+	struct nvl_rpc *rpc = call->rpc;
+	struct nvl_rpc_request *request = call->request;
+	const char *method = call->method->name;
+	struct nvl_error err;
+	int rc = nvl_unlocked(rpc->target, nvl_state_file_prepare(&rpc->state->file, &request->err));
+
+	if (rc) {
+		nvl_error_prefix(&request->err, "nothing was changed: ");
+		return rc;
+	}
+	if (rpc->target->started && !strcmp(method, ADD_NS))
+		choose_nsid(rpc, request->params);
+
+	int code = nvl_call_run(call);
+	bool was_missing =
+		only_removes(method) && (request->err.code == ENODEV || request->err.code == ENOENT);
+
+	if (!rpc->state) /* the start failed, and gave it up */
+		return code;
+	if (rpc->target->started && (!code || code == -ETIMEDOUT || was_missing) &&
+	    forget_superseded(rpc->state, method, request->params) && was_missing && code) {
+		request->result = json_object_new_boolean(true);
+		code = 0;
+	}
+	if (!code && rpc->target->started && !strncmp(method, "bdev_", 5))
+		make_waiting(rpc, has_its_disk, &err);
+	rc = nvl_state_save(rpc, &err); /* a removal that is still draining has changed the state too */
+	if (!rc || code)
+		return code;
+	return nvl_fail(&request->err, -rc, "the change is made, but a restart would lose it: %s",
+			err.message);
+}
+
+int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
+{
+	int rc = make_waiting(rpc, is_not_listener, err);
+
+	return rc ? rc : make_waiting(rpc, is_listener, err);
+}
+
+int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)
+{
+	struct nvl_state *state = malloc(sizeof(*state));
+	int rc = state ? nvl_state_file_open(&state->file, path, &state->waiting, err)
+		       : nvl_fail_no_memory(err);
+
+	if (rc) {
+		free(state);
+		return rc;
+	}
+	*found = state->waiting != NULL;
+	if (!*found)
+		state->waiting = json_object_new_array();
+	rpc->state = state;
+	return state->waiting ? make_waiting(rpc, is_for_startup, err) : nvl_fail_no_memory(err);
+}
+
+void nvl_state_free(struct nvl_state *state)
+{
+	if (!state)
+		return;
+	nvl_state_file_close(&state->file);
+	json_object_put(state->waiting);
+	free(state);
+}

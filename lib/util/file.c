@@ -1,0 +1,56 @@
+#include "util/file.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LOCK_TRIES 10
+
+int nvl_file_read_all(const char *path, size_t limit, char **text, size_t *len, struct nvl_error *err)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC), rc = 0;
+	ssize_t got = fd < 0 ? -1 : 1;
+
+	*len = 0;
+	*text = fd < 0 ? NULL : calloc(1, limit + 2); /* pages that are never touched cost nothing */
+	while (*text && got > 0 && *len <= limit) {
+		got = read(fd, *text + *len, limit + 1 - *len);
+		*len += (size_t)NVL_MAX(got, 0);
+	}
+	if (got < 0 || !*text)
+		rc = nvl_fail(err, errno, "%s: cannot read it: %m", path);
+	else if (*len > limit)
+		rc = nvl_fail(err, EFBIG, "%s: too large: it may have %zu MiB", path, limit / MIB);
+	if (fd >= 0)
+		close(fd);
+	return rc;
+}
+
+/* An owner that leaves removes the file, so a lock counts only if the name still leads to it. */
+int nvl_lock_file_take(const char *path, struct nvl_error *err)
+{
+	for (unsigned tries = 0; tries < LOCK_TRIES; tries++) {
+		struct stat held, named;
+		int fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+
+		if (fd < 0)
+			return nvl_fail(err, errno, "cannot open %s: %m", path);
+
+		bool locked = !flock(fd, LOCK_EX | LOCK_NB);
+
+		if (locked && !fstat(fd, &held) && !stat(path, &named) && held.st_ino == named.st_ino)
+			return fd;
+		close(fd);
+		if (!locked)
+			break;
+	}
+	return nvl_fail(err, EWOULDBLOCK, "another process holds %s", path);
+}
+
+void nvl_lock_file_drop(const char *path, int fd)
+{
+	unlink(path);
+	close(fd);
+}

@@ -1,0 +1,155 @@
+"""--state-file: every change survives kill -9, and a file that cannot be trusted is left alone."""
+
+import json
+import shutil
+
+import pytest
+from harness.target import Subsystem, Target, listen_address
+from harness.util import DATA, MIB, free_port
+
+HOST = "nqn.2026-01.org.example:one"
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state.json"
+
+
+@pytest.fixture
+def restart(start_target, state):
+    """Kills the daemon that it last started, and starts another on the state file."""
+    running = []
+
+    def again(*flags):
+        while running:
+            running.pop().kill()
+        running.append(start_target("--state-file", state, *flags))
+        return running[0]
+
+    return again
+
+
+def namespaces(subsystem):
+    return {row["nsid"]: row["bdev_name"] for row in subsystem.describe()["namespaces"]}
+
+
+def test_each_change_is_there_after_a_kill(restart, disk_file):
+    nqn, address = (
+        {"nqn": "nqn.2026-01.org.example:kept"},
+        {"listen_address": listen_address(("127.0.0.1", free_port()))},
+    )
+    target = restart("--wait-for-rpc")
+    target.rpc("nvmf_set_max_subsystems", max_subsystems=7)
+    target = restart()
+    assert "nvmf_set_max_subsystems" in json.dumps(target.configuration())
+    for method, params in [
+        ("nvmf_create_transport", {"trtype": "tcp", "max_queue_depth": 64}),
+        ("bdev_aio_create", {"name": "disk", "filename": str(disk_file)}),
+        ("nvmf_create_subsystem", nqn),
+        ("nvmf_subsystem_add_ns", nqn | {"namespace": {"bdev_name": "disk", "nsid": 5}}),
+        ("nvmf_subsystem_add_host", nqn | {"host": HOST}),
+        ("nvmf_subsystem_add_listener", nqn | address),
+        ("nvmf_subsystem_remove_ns", nqn | {"nsid": 5}),
+        ("nvmf_delete_subsystem", nqn),
+    ]:
+        earlier = target.configuration()
+        target.rpc(method, **params)
+        changed = target.configuration()
+        target = restart()
+        assert earlier != changed == target.configuration(), method
+
+
+def test_waiting_for_rpc_loses_nothing_of_the_file(restart):
+    restart().null()
+    restart("--wait-for-rpc").rpc("nvmf_set_crdt", crdt1=3)
+    assert len(restart().rpc("bdev_get_bdevs")) == 1
+
+
+def test_a_configuration_only_seeds_it(restart, tmp_path):
+    call = {"method": "bdev_null_create", "params": {"name": "seed", "num_blocks": 8, "block_size": 512}}
+    (seed := tmp_path / "seed.json").write_text(
+        json.dumps({"subsystems": [{"subsystem": "bdev", "config": [call]}]})
+    )
+    restart("-c", seed)
+    restart().rpc("bdev_null_delete", name="seed")
+    target = restart("-c", seed)
+    assert target.rpc("bdev_get_bdevs") == [] and "no effect" in target.log()
+
+
+@pytest.fixture
+def with_missing_disk(restart, disk_file):
+    """A subsystem whose namespace 1 had a file, which is now aside."""
+    target = restart()
+    subsystem = target.export(target.aio(disk_file, name="file"), target.malloc(name="ram"))
+    subsystem.connect().io_queue().write(0, b"k" * 512)
+    disk_file.rename(disk_file.with_suffix(".aside"))
+    subsystem.target = restart()
+    return subsystem
+
+
+@pytest.mark.parametrize("by_restart", [True, False])
+def test_a_missing_disk_is_reported_and_kept_and_the_rest_is_served(
+    with_missing_disk, restart, disk_file, by_restart
+):
+    subsystem = with_missing_disk
+    assert str(disk_file) in subsystem.target.log() and subsystem.connect().active_namespaces() == [2]
+    assert subsystem.add_namespace(subsystem.target.null(name="new")) == 3  # 1 is spoken for
+    disk_file.with_suffix(".aside").rename(disk_file)
+    if by_restart:
+        subsystem.target = restart()
+    else:
+        subsystem.target.aio(disk_file, name="file")
+    assert namespaces(subsystem) == {1: "file", 2: "ram", 3: "new"}
+    assert subsystem.connect().io_queue().read(0, 1) == b"k" * 512
+    assert "stays in the state file" not in restart().log()
+
+
+def test_a_missing_disk_can_be_given_up(with_missing_disk, state):
+    assert with_missing_disk.rpc("nvmf_subsystem_remove_ns", nsid=1) is True
+    assert with_missing_disk.target.rpc("bdev_aio_delete", name="file") is True
+    assert '"file"' not in state.read_text()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda text: text[: len(text) // 2], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: text.replace("8192", "8193"), "checksum"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: '{"subsystems": []}', "not a state file"),
+    ],
+    ids=["cut", "empty", "one digit", "newer", "a configuration"],
+)
+def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(start_target, state, spoil, reason):
+    target = start_target("--state-file", state)
+    target.null()
+    target.stop()
+    state.write_text(spoilt := spoil(state.read_text()))
+    refusal = Target("--state-file", state).refusal()
+    assert str(state) in refusal and reason in refusal and state.read_text() == spoilt
+
+
+def test_two_daemons_cannot_share_it(restart, state):
+    restart()
+    (link := state.with_name("link")).symlink_to(state)
+    assert "in use by another daemon" in Target("--state-file", link).refusal()
+
+
+def test_a_change_that_could_not_be_saved_is_not_made(start_target, tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    target = start_target("--state-file", folder / "state.json")
+    shutil.rmtree(folder)
+    error = target.rpc_error("bdev_null_create", name="n", num_blocks=8, block_size=512)
+    assert "nothing was changed" in error.message and target.rpc("bdev_get_bdevs") == []
+
+
+def test_format_version_1_opens(restart, state):
+    shutil.copy(DATA / "state-version-1.json", state)
+    subsystem = Subsystem(restart(), "nqn.2026-01.org.example:stored", None)
+    assert subsystem.describe()["hosts"] == [{"nqn": HOST}] and namespaces(subsystem) == {3: "stored"}
+    (bdev,) = subsystem.target.rpc("bdev_get_bdevs")
+    assert (bdev["num_blocks"] * bdev["block_size"], bdev["uuid"]) == (
+        MIB,
+        "01234567-89ab-4def-8123-456789abcdef",
+    )

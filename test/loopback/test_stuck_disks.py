@@ -1,0 +1,119 @@
+"""A disk that does not answer holds up only the commands that it has."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import nvme
+from harness.nvme import Status
+from harness.util import KIB, wait_until
+
+HOST = "nqn.2026-01.org.example:stuck"
+ETIMEDOUT = -110
+
+
+@pytest.fixture
+def disk(target):
+    name = target.faulty(target.malloc())
+    yield name
+    target.inject(name, "clear")
+
+
+def hold(target, disk, io, io_type, commands):
+    """Submits commands, and returns once the disk has them."""
+    target.inject(disk, io_type, num=len(commands))
+    requests = io.submit_all(commands)
+    io.status(nvme.read(0, 1, nsid=99))  # answered at once, but only after those have been read
+    return requests
+
+
+def test_everything_else_answers_while_a_removal_waits(target, disk):
+    subsystem = target.export(disk, target.malloc())
+    controller = subsystem.connect()
+    io = controller.io_queue()
+    (stuck,) = hold(target, disk, io, "read", [nvme.read(0, 1)])
+    with ThreadPoolExecutor(1) as pool:
+        removal = pool.submit(subsystem.rpc, "nvmf_subsystem_remove_ns", nsid=1)
+        wait_until(lambda: controller.active_namespaces() == [2], "the namespace is hidden")
+        controller.admin.run(nvme.keep_alive())
+        assert subsystem.connect().io_queue().read(0, 1, 2) == io.read(0, 1, 2) == bytes(512)
+        assert len(subsystem.describe()["namespaces"]) == 1 and len(target.rpc("bdev_get_bdevs")) == 3
+        assert io.status(nvme.read(0, 1)) == Status.INVALID_NAMESPACE
+        assert not removal.done()
+        target.inject(disk, "clear")
+        assert removal.result() is True
+    assert io.wait(stuck).status == Status.SUCCESS
+
+
+def test_a_stuck_disk_does_not_take_the_buffers_of_another(target, disk):
+    controller = target.export(disk, target.faulty(target.malloc())).connect()
+    queues = [controller.io_queue() for _ in range(12)]
+    target.inject(disk, "read", num=10_000)
+    stuck = [(io, io.submit_all([nvme.read(0, 256)] * 100)) for io in queues]
+    wait_until(
+        lambda: any(row["pending_bdev_io"] for row in target.rpc("nvmf_get_stats")["poll_groups"]),
+        "some wait",
+    )
+    assert all(io.read(0, 256, 2) == bytes(128 * KIB) for io in queues)
+    target.inject(disk, "clear")
+    assert all(io.wait(request).status == Status.SUCCESS for io, requests in stuck for request in requests)
+
+
+@pytest.mark.parametrize("same_controller", [True, False])
+def test_a_write_waits_for_an_older_one_whose_queue_has_closed(target, disk, same_controller):
+    subsystem = target.export(disk)
+    controller = subsystem.connect()
+    old = controller.io_queue()
+    hold(target, disk, old, "write", [nvme.write(7, b"O" * 1024)])
+    old.reset()
+    wait_until(lambda: len(subsystem.qpairs()) == 1, "the target has seen the reset")
+    new = controller.io_queue(qid=1) if same_controller else subsystem.connect().io_queue()
+    newer = new.submit(nvme.write(8, b"N" * 512))
+    new.write(9, b"e" * 512)  # other blocks do not wait
+    assert newer.status is None and new.is_quiet()
+    target.inject(disk, "clear")
+    new.finish(newer)
+    assert new.read(7, 3) == b"O" * 512 + b"N" * 512 + b"e" * 512
+
+
+def test_a_removal_that_meets_its_deadline_says_so_and_can_be_repeated(target, disk):
+    subsystem = target.export(disk, allow_any_host=False)
+    subsystem.rpc("nvmf_subsystem_add_host", host=HOST)
+    io = subsystem.connect(hostnqn=HOST).io_queue()
+    hold(target, disk, io, "write", [nvme.write(0, bytes(512))])
+    error = target.rpc_error("nvmf_subsystem_remove_host", nqn=subsystem.nqn, host=HOST, timeout_ms=100)
+    assert error.code == ETIMEDOUT and "draining" in error.message
+    io.wait_closed()
+    target.inject(disk, "clear")
+    assert subsystem.rpc("nvmf_subsystem_remove_host", host=HOST) is True
+
+
+def test_flush_completes_only_when_the_disk_has_done_it(target, disk):
+    io = target.export(disk).connect().io_queue()
+    (flush,) = hold(target, disk, io, "flush", [nvme.flush()])
+    assert flush.status is None and io.is_quiet()
+    target.inject(disk, "clear")
+    io.finish(flush)
+
+
+def test_commands_on_a_disk_follow_their_queue_pair_to_another_reactor(target, disk):
+    subsystem = target.export(disk)
+    controller = subsystem.connect()
+    queues = [controller.io_queue() for _ in range(7)]
+    before = {row["qid"]: row["core"] for row in subsystem.qpairs()}
+    stay = [io for io in queues if before[io.qid] != before[0]]
+    work = [
+        (io, hold(target, disk, io, "all", [nvme.write(io.qid, bytes([io.qid]) * 512), nvme.read(99, 64)]))
+        for io in stay
+    ]
+    for io in set(queues) - set(stay):
+        io.close()
+    wait_until(
+        lambda: sum(
+            row["core"] == before[0] for row in subsystem.qpairs() if row["qid"] in {io.qid for io in stay}
+        ),
+        "one has moved",
+    )
+    target.inject(disk, "clear")
+    for io, (write, read) in work:
+        assert (io.wait(write).status, io.wait(read).data) == (Status.SUCCESS, bytes(32 * KIB))
+        assert io.read(io.qid, 1) == bytes([io.qid]) * 512
