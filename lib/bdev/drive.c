@@ -47,13 +47,13 @@ const struct nvl_param nvl_drive_params[] = {
 struct drive_disk {
 	struct nvl_bdev base;
 	struct nvl_drive *drive;
-	const struct nvl_nvme_ns *ns;
+	struct nvl_nvme_ns *ns;
 };
 
 struct drive_channel {
 	struct nvl_bdev_channel base;
 	struct nvl_drive_lane *lane; /* another reactor's, if the drive has too few queues */
-	const struct nvl_nvme_ns *ns;
+	struct nvl_nvme_ns *ns;
 };
 
 _Static_assert(sizeof(struct nvl_nvme_io) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it lives there");
@@ -149,7 +149,7 @@ static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	struct drive_disk *disk = nvl_container_of(bdev, struct drive_disk, base);
 	const struct drive_disk *wanted = bdev->context;
 	const struct nvl_nvme_ctrlr *ctrlr = wanted->drive->ctrlr;
-	const struct nvl_nvme_ns *ns = wanted->ns;
+	struct nvl_nvme_ns *ns = wanted->ns;
 
 	bdev->context = NULL;
 	disk->drive = wanted->drive;
@@ -159,12 +159,13 @@ static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->physical_block_size = ns->physical_block_size;
 	bdev->alignment = 4;
 	bdev->read_only = ns->read_only;
-	bdev->has_cache = ctrlr->has_cache;
-	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->oncs & NVL_ONCS_DSM;
+	bdev->has_cache = ctrlr->id.has_cache;
+	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->id.oncs & NVL_ONCS_DSM;
 	bdev->node = ctrlr->node;
 	/* Some models give every drive the same identifier. Hosts store the result, so this text is fixed. */
-	nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->vendor, ctrlr->model,
-			ctrlr->serial, ns->nsid, nvl_uuid_format(&ns->uuid, (char[NVL_UUID_TEXT_SIZE]){ 0 }));
+	nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->id.vendor, ctrlr->id.model,
+			ctrlr->id.serial, ns->nsid,
+			nvl_uuid_format(&ns->uuid, (char[NVL_UUID_TEXT_SIZE]){ 0 }));
 	return 0;
 }
 
@@ -192,18 +193,43 @@ struct nvl_drive *nvl_drive_of(const struct nvl_bdev *bdev)
 	return bdev->driver == &drive_driver ? nvl_container_of(bdev, struct drive_disk, base)->drive : NULL;
 }
 
-const struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev)
+struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev)
 {
 	return nvl_container_of(bdev, struct drive_disk, base)->ns;
 }
 
-int nvl_drive_create_bdev(struct nvl_drive *drive, const struct nvl_nvme_ns *ns, struct nvl_bdev **out,
+int nvl_drive_create_bdev(struct nvl_drive *drive, struct nvl_nvme_ns *ns, struct nvl_bdev **out,
 			  struct nvl_error *err)
 {
 	struct drive_disk wanted = { .drive = drive, .ns = ns };
 
 	snprintf(wanted.base.opts.name, sizeof(wanted.base.opts.name), "%sn%u", drive->opts.name, ns->nsid);
 	return nvl_bdev_create(&drive_driver, &wanted.base.opts, &wanted, drive->reactors, out, err);
+}
+
+struct visit {
+	struct nvl_drive *drive;
+	nvl_nvme_queue_fn *fn;
+	void *arg;
+};
+
+static void visit_lane(struct nvl_reactor *reactor, void *arg)
+{
+	const struct visit *visit = arg;
+	struct nvl_drive_lane *lane = &visit->drive->lane[reactor->index];
+
+	if (!lane->queue)
+		return;
+	visit->fn(lane->queue, reactor->now, visit->arg);
+	nvl_poller_start(reactor, &lane->poller);
+	nvl_defer(reactor, &lane->doorbell);
+}
+
+static void visit_lanes(void *owner, nvl_nvme_queue_fn *fn, void *arg)
+{
+	struct visit visit = { owner, fn, arg };
+
+	nvl_reactors_call(visit.drive->reactors, visit_lane, &visit);
 }
 
 int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_nvme_opts *nvme_opts,
@@ -234,6 +260,12 @@ int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_nvme_op
 							  .reactor = reactors->at[i],
 							  .poller.poll = poll_lane,
 							  .doorbell.run = ring_doorbell };
+	rc = nvl_nvme_start_keeper(drive->ctrlr, visit_lanes, drive, err);
+	if (rc) {
+		nvl_nvme_detach(drive->ctrlr);
+		free(drive);
+		return rc;
+	}
 	if (drive->ctrlr->queue_count < reactors->count)
 		nvl_notice("drive %s has %u I/O queues for %u reactors, so some reactors hand their I/O to "
 			   "others",
@@ -252,6 +284,7 @@ static void stop_lane(struct nvl_reactor *reactor, void *arg)
 
 void nvl_drive_detach(struct nvl_drive *drive)
 {
+	nvl_nvme_stop_keeper(drive->ctrlr);
 	nvl_reactors_call(drive->reactors, stop_lane, drive);
 	nvl_nvme_detach(drive->ctrlr);
 	free(drive);

@@ -35,9 +35,9 @@ int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_nvme_op
 /* Its bdevs must be gone. */
 void nvl_drive_detach(struct nvl_drive *drive);
 
-int nvl_drive_create_bdev(struct nvl_drive *drive, const struct nvl_nvme_ns *ns, struct nvl_bdev **out,
+int nvl_drive_create_bdev(struct nvl_drive *drive, struct nvl_nvme_ns *ns, struct nvl_bdev **out,
 			  struct nvl_error *err);
 
 /* NULL for a bdev of another kind. */
 struct nvl_drive *nvl_drive_of(const struct nvl_bdev *bdev);
-const struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev);
+struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev);

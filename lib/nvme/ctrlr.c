@@ -11,12 +11,6 @@
 #define IO_ENTRIES 512U
 #define ADMIN_TIMEOUT (30 * SEC)
 #define SHUTDOWN_TIMEOUT (30 * SEC)
-#define GONE UINT32_MAX /* what a removed device's registers read as */
-
-static uint32_t read_status(struct nvl_nvme_ctrlr *ctrlr)
-{
-	return ctrlr->transport->read32(ctrlr, NVL_REG_CSTS);
-}
 
 static bool reap_admin(struct nvl_nvme_ctrlr *ctrlr, uint16_t cid, struct nvl_cqe *cqe)
 {
@@ -36,11 +30,12 @@ int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sq
 	sqe.cid = ctrlr->admin_cid++ % ctrlr->admin->entries;
 	ctrlr->transport->submit(ctrlr->admin, &sqe, ctrlr->admin_data, len);
 	ctrlr->transport->ring(ctrlr->admin);
-	nvl_wait_until((answered = reap_admin(ctrlr, sqe.cid, &cqe)) || read_status(ctrlr) & NVL_CSTS_FATAL,
+	nvl_wait_until((answered = reap_admin(ctrlr, sqe.cid, &cqe)) ||
+			       nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL,
 		       timeout);
 	if (!answered)
 		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
-				ctrlr->address, what, read_status(ctrlr));
+				ctrlr->address, what, nvl_nvme_read_status(ctrlr));
 	if (cqe.status >> 1)
 		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, what,
 				cqe.status >> 1 & NVL_SC_MASK);
@@ -54,10 +49,10 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 	uint64_t timeout = ((ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff) + 1) * 500 * MSEC;
 	uint32_t status;
 
-	nvl_wait_until((status = read_status(ctrlr)) == GONE || (status & NVL_CSTS_READY) == ready ||
-			       (ready && status & NVL_CSTS_FATAL),
+	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) == NVL_NVME_GONE ||
+			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL),
 		       timeout);
-	if (status == GONE)
+	if (status == NVL_NVME_GONE)
 		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
 				ctrlr->address);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
@@ -86,12 +81,32 @@ static int enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	return wait_for_ready(ctrlr, true, err);
 }
 
+static int disable_and_enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	int rc = disable(ctrlr, err);
+
+	return rc ? rc : enable(ctrlr, err);
+}
+
+static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	int rc = disable_and_enable(ctrlr, err);
+
+	return rc == -EIO && ctrlr->transport->hard_reset(ctrlr) ? disable_and_enable(ctrlr, err) : rc;
+}
+
+static uint64_t read_cap(struct nvl_nvme_ctrlr *ctrlr)
+{
+	uint32_t low = ctrlr->transport->read32(ctrlr, NVL_REG_CAP);
+
+	return (uint64_t)ctrlr->transport->read32(ctrlr, NVL_REG_CAP + 4) << 32 | low;
+}
+
 static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	ctrlr->cap = ctrlr->transport->read32(ctrlr, NVL_REG_CAP);
-	ctrlr->cap |= (uint64_t)ctrlr->transport->read32(ctrlr, NVL_REG_CAP + 4) << 32;
+	ctrlr->cap = read_cap(ctrlr);
 	ctrlr->version = ctrlr->transport->read32(ctrlr, NVL_REG_VS);
-	if (ctrlr->version == GONE)
+	if (ctrlr->version == NVL_NVME_GONE)
 		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
 				ctrlr->address);
 	if (!(ctrlr->cap & NVL_CAP_NVM_COMMANDS) || NVL_CAP_MIN_PAGE(ctrlr->cap) != NVL_NVME_PAGE ||
@@ -151,14 +166,12 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 	ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
 	if (!ctrlr->admin || !ctrlr->admin_data)
 		return nvl_fail_no_memory(err);
-	rc = disable(ctrlr, err);
+	rc = reset(ctrlr, err);
 	if (!rc)
-		rc = enable(ctrlr, err);
-	if (!rc)
-		rc = nvl_nvme_identify(ctrlr, err);
+		rc = nvl_nvme_identify(ctrlr, &ctrlr->id, err);
 	if (rc)
 		return rc;
-	if (!(ctrlr->oncs & NVL_ONCS_WRITE_ZEROES)) {
+	if (!(ctrlr->id.oncs & NVL_ONCS_WRITE_ZEROES)) {
 		ctrlr->zeroes = nvl_dma_alloc(NVL_NVME_MAX_TRANSFER, ctrlr->node);
 		if (!ctrlr->zeroes)
 			return nvl_fail_no_memory(err);
@@ -167,10 +180,34 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 	return create_io_queues(ctrlr, queues, nodes, err);
 }
 
+int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	unsigned granted = ctrlr->queue_count;
+	uint64_t cap = read_cap(ctrlr);
+
+	if (cap != UINT64_MAX && cap != ctrlr->cap)
+		return nvl_fail(err, ESTALE, "the drive at %s has capabilities %#" PRIx64 ", not %#" PRIx64,
+				ctrlr->address, cap, ctrlr->cap);
+
+	int rc = reset(ctrlr, err);
+
+	if (!rc)
+		rc = nvl_nvme_check_identity(ctrlr, err);
+	if (!rc)
+		rc = request_queues(ctrlr, &granted, err);
+	if (!rc && granted < ctrlr->queue_count)
+		rc = nvl_fail(err, ESTALE, "drive %s now has %u I/O queues, not %u", ctrlr->address, granted,
+			      ctrlr->queue_count);
+	for (unsigned i = 0; !rc && i < ctrlr->queue_count; i++)
+		rc = ctrlr->transport->connect_queue(ctrlr->queues[i], err);
+	return rc;
+}
+
 /* The transport closes first: only then can the drive no longer write to this memory. */
 static void release(struct nvl_nvme_ctrlr *ctrlr)
 {
-	ctrlr->transport->close(ctrlr);
+	if (ctrlr->state != NVL_NVME_FAILED)
+		ctrlr->transport->close(ctrlr);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		nvl_nvme_queue_destroy(ctrlr->queues[i]);
 		ctrlr->transport->free_queue(ctrlr->queues[i]);
@@ -191,21 +228,29 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 	return rc;
 }
 
+bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
+{
+	uint32_t status = nvl_nvme_read_status(ctrlr);
+
+	if (status & NVL_CSTS_FATAL || !(status & NVL_CSTS_READY))
+		return false;
+	for (unsigned i = 0; i < ctrlr->queue_count; i++)
+		if (ctrlr->transport->disconnect_queue(ctrlr->queues[i]))
+			break;
+	ctrlr->transport->write32(ctrlr, NVL_REG_CC,
+				  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
+	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) & NVL_CSTS_FATAL ||
+			       (status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN,
+		       SHUTDOWN_TIMEOUT);
+	if ((status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN)
+		return true;
+	nvl_warn("drive %s did not finish shutting down (controller status %#x)", ctrlr->address, status);
+	return false;
+}
+
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr)
 {
-	uint32_t status = read_status(ctrlr);
-
-	if (!(status & NVL_CSTS_FATAL) && status & NVL_CSTS_READY) {
-		for (unsigned i = 0; i < ctrlr->queue_count; i++)
-			ctrlr->transport->disconnect_queue(ctrlr->queues[i]);
-		ctrlr->transport->write32(ctrlr, NVL_REG_CC,
-					  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
-		nvl_wait_until((status = read_status(ctrlr)) & NVL_CSTS_FATAL ||
-				       (status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN,
-			       SHUTDOWN_TIMEOUT);
-		if ((status & NVL_CSTS_SHUTDOWN) != NVL_CSTS_SHUT_DOWN)
-			nvl_warn("drive %s did not finish shutting down (controller status %#x)",
-				 ctrlr->address, status);
-	}
+	if (ctrlr->state != NVL_NVME_FAILED)
+		nvl_nvme_shut_down(ctrlr);
 	release(ctrlr);
 }

@@ -4,6 +4,8 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <stdlib.h>
+
 #define VERSION_1_1 0x10100U
 #define VERSION_1_3 0x10300U
 #define SIZE_SHIFT_MAX 18 /* pages; larger limits are as good as none */
@@ -23,7 +25,8 @@ static uint32_t size_limit(uint8_t shift)
 	return NVL_NVME_PAGE << (shift && shift < SIZE_SHIFT_MAX ? shift : SIZE_SHIFT_MAX);
 }
 
-static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, struct nvl_error *err)
+static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t *last_nsid,
+			  struct nvl_error *err)
 {
 	const struct nvl_id_ctrlr *id = (const void *)ctrlr->admin_data;
 	const struct nvl_id_ctrlr_nvm *limits = (const void *)ctrlr->admin_data;
@@ -31,26 +34,26 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, str
 
 	if (rc)
 		return rc;
-	nvl_text_unpad(ctrlr->serial, id->sn, sizeof(id->sn));
-	nvl_text_unpad(ctrlr->model, id->mn, sizeof(id->mn));
-	nvl_text_unpad(ctrlr->firmware, id->fr, sizeof(id->fr));
-	ctrlr->vendor = id->vid;
-	ctrlr->cntlid = id->cntlid;
-	ctrlr->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
-	ctrlr->has_cache = id->vwc & NVL_VWC_PRESENT;
-	ctrlr->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
-	ctrlr->max_zeroes = size_limit(id->mdts);
-	ctrlr->max_unmap_blocks = UINT32_MAX;
+	nvl_text_unpad(out->serial, id->sn, sizeof(id->sn));
+	nvl_text_unpad(out->model, id->mn, sizeof(id->mn));
+	nvl_text_unpad(out->firmware, id->fr, sizeof(id->fr));
+	out->vendor = id->vid;
+	out->cntlid = id->cntlid;
+	out->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
+	out->has_cache = id->vwc & NVL_VWC_PRESENT;
+	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
+	out->max_zeroes = size_limit(id->mdts);
+	out->max_unmap_blocks = UINT32_MAX;
 	*last_nsid = id->nn;
 
 	/* Many drives do not know this one. */
 	rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_SET_CTRLR, 0, err) : -EIO;
 	if (!rc && limits->wzsl)
-		ctrlr->max_zeroes = size_limit(limits->wzsl);
+		out->max_zeroes = size_limit(limits->wzsl);
 	if (!rc && limits->dmrsl)
-		ctrlr->max_unmap_blocks = limits->dmrsl;
+		out->max_unmap_blocks = limits->dmrsl;
 	if (!rc && limits->dmsl)
-		ctrlr->max_unmap_blocks = (uint32_t)NVL_MIN(limits->dmsl, ctrlr->max_unmap_blocks);
+		out->max_unmap_blocks = (uint32_t)NVL_MIN(limits->dmsl, out->max_unmap_blocks);
 	return rc == -EIO ? 0 : rc;
 }
 
@@ -74,7 +77,8 @@ static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 	return rc == -EIO ? 0 : rc;
 }
 
-static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl_error *err)
+static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
+			 struct nvl_error *err)
 {
 	const struct nvl_id_ns *id = (const void *)ctrlr->admin_data;
 	int rc = identify(ctrlr, NVL_CNS_NS, nsid, err);
@@ -88,7 +92,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl
 	uint8_t shift = id->lbaf[format].block_shift;
 
 	if (id->lbaf[format].metadata_size || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
-	    1U << shift > ctrlr->max_transfer) {
+	    1U << shift > out->max_transfer) {
 		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
 			 ctrlr->address, nsid);
 		return 0;
@@ -111,14 +115,14 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl
 		nvl_warn("drive %s: namespace %u is left out: it is not a plain block device", ctrlr->address,
 			 nsid);
 	else if (!rc)
-		ctrlr->ns[ctrlr->ns_count++] = ns;
+		out->ns[out->ns_count++] = ns;
 	return rc == -ENOTSUP ? 0 : rc;
 }
 
-int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, struct nvl_error *err)
 {
 	uint32_t active[NVL_NVME_MAX_NAMESPACES], last_nsid = 0;
-	int rc = identify_ctrlr(ctrlr, &last_nsid, err);
+	int rc = identify_ctrlr(ctrlr, out, &last_nsid, err);
 
 	if (rc)
 		return rc;
@@ -130,6 +134,46 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		rc = 0;
 	}
 	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i]; i++)
-		rc = add_namespace(ctrlr, active[i], err);
+		rc = add_namespace(ctrlr, out, active[i], err);
+	return rc;
+}
+
+static bool still_has(const struct nvl_nvme_identity *now, const struct nvl_nvme_ns *old)
+{
+	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
+		if (ns->nsid == old->nsid)
+			return ns->block_shift == old->block_shift && ns->blocks >= old->blocks &&
+			       nvl_uuid_equal(&ns->uuid, &old->uuid);
+	return false;
+}
+
+static int compare(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_identity *now,
+		   struct nvl_error *err)
+{
+	const struct nvl_nvme_identity *old = &ctrlr->id;
+
+	if (now->vendor != old->vendor || strcmp(now->model, old->model) != 0 ||
+	    strcmp(now->serial, old->serial) != 0)
+		return nvl_fail(err, ESTALE, "the drive at %s is %s with serial %s, not %s with serial %s",
+				ctrlr->address, now->model, now->serial, old->model, old->serial);
+	if (now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
+	    now->max_unmap_blocks < old->max_unmap_blocks || old->oncs & ~now->oncs ||
+	    now->has_cache > old->has_cache)
+		return nvl_fail(err, ESTALE, "drive %s has changed its limits or features", ctrlr->address);
+	for (const struct nvl_nvme_ns *ns = old->ns; ns < old->ns + old->ns_count; ns++)
+		if (!still_has(now, ns))
+			return nvl_fail(err, ESTALE, "namespace %u of drive %s is gone or has been formatted",
+					ns->nsid, ctrlr->address);
+	return 0;
+}
+
+int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	struct nvl_nvme_identity *now = calloc(1, sizeof(*now));
+	int rc = now ? nvl_nvme_identify(ctrlr, now, err) : nvl_fail_no_memory(err);
+
+	if (!rc)
+		rc = compare(ctrlr, now, err);
+	free(now);
 	return rc;
 }

@@ -9,6 +9,8 @@
 #include "util/list.h"
 #include "util/uuid.h"
 
+#include <pthread.h>
+
 #define NVL_NVME_MAX_NAMESPACES 1024U
 
 struct nvl_nvme_ns {
@@ -18,13 +20,14 @@ struct nvl_nvme_ns {
 	uint32_t physical_block_size;
 	uint32_t boundary; /* blocks that a command had better not cross, or 0 */
 	uint64_t blocks;
-	struct nvl_uuid uuid; /* the drive's own identifier, or null */
+	struct nvl_uuid uuid;	  /* the drive's own identifier, or null */
+	unsigned losses_reported; /* of the controller's cache_losses */
 };
 
 /* A read, write, flush, write zeroes or deallocation of any size. The queue splits it as the drive needs. */
 struct nvl_nvme_io {
 	struct nvl_list link;
-	const struct nvl_nvme_ns *ns;
+	struct nvl_nvme_ns *ns;
 	void (*done)(struct nvl_nvme_io *io);
 	uint64_t lba, blocks; /* what is still to be issued */
 	uint8_t *data;	      /* from nvl_dma_alloc, aligned to 4 bytes */
@@ -39,17 +42,51 @@ struct nvl_nvme_slot {
 	void *data;
 	uint32_t len;
 	uint16_t retries, next_free;
-	uint64_t issued_at;
+	bool timed_out;
+	uint64_t issued_at; /* or when it last timed out */
 	struct nvl_sqe sqe;
 };
+
+/* While a controller is being reset, I/O waits. Once it has failed, so does all I/O, until it is reopened. */
+enum nvl_nvme_state { NVL_NVME_ENABLED, NVL_NVME_RESETTING, NVL_NVME_FAILED };
 
 struct nvl_nvme_queue {
 	struct nvl_nvme_ctrlr *ctrlr;
 	const struct nvl_nvme_transport *transport;
 	uint16_t qid, entries, outstanding, first_free;
+	enum nvl_nvme_state state;
+	uint64_t next_check; /* for commands that take long */
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
 	struct nvl_list waiting;
+};
+
+/* What Identify told at the start. */
+struct nvl_nvme_identity {
+	char serial[21], model[41], firmware[9];
+	uint16_t vendor, cntlid, oncs;
+	bool has_cache;
+	uint32_t max_transfer, max_zeroes; /* bytes in one command */
+	uint32_t max_unmap_blocks;
+	unsigned ns_count;
+	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
+};
+
+typedef void nvl_nvme_queue_fn(struct nvl_nvme_queue *queue, uint64_t now, void *arg);
+
+/* Runs `fn` for every I/O queue on that queue's own thread, which must then ring and poll it. Waits for all.
+ */
+typedef void nvl_nvme_visit_fn(void *owner, nvl_nvme_queue_fn *fn, void *arg);
+
+/* The thread that looks after a controller. It sleeps until a command is slow or the device is wanted back.
+ */
+struct nvl_nvme_keeper {
+	pthread_t thread;
+	pthread_mutex_t lock; /* held while the registers or the admin queue are in use */
+	int wake_fd;
+	bool stopping;
+	nvl_nvme_visit_fn *visit;
+	void *owner;
 };
 
 struct nvl_nvme_ctrlr {
@@ -59,25 +96,36 @@ struct nvl_nvme_ctrlr {
 	int node;
 	uint64_t cap;
 	uint32_t version;
-	char serial[21], model[41], firmware[9];
-	uint16_t vendor, cntlid, oncs;
-	bool has_cache;
-	uint32_t max_transfer, max_zeroes; /* bytes in one command */
-	uint32_t max_unmap_blocks;
 	uint8_t *zeroes; /* for a drive without Write Zeroes */
 
 	struct nvl_nvme_queue *admin;
 	uint8_t *admin_data;
 	uint16_t admin_cid;
 
-	unsigned queue_count, ns_count;
+	struct nvl_nvme_keeper keeper;
+	enum nvl_nvme_state state; /* any thread may read it and the counts */
+	uint64_t resets, aborts;
+	unsigned cache_losses; /* times that the drive went away with no shutdown, perhaps with writes in its
+				  cache */
+
+	unsigned queue_count;
 	struct nvl_nvme_queue *queues[NVL_MAX_REACTORS];
-	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
+	struct nvl_nvme_identity id;
 };
 
 /* Opens the drive at a PCI address and gives it up to `queues` I/O queues, each on its entry of `nodes`. */
 int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,
 			 const int *nodes, struct nvl_nvme_ctrlr **out, struct nvl_error *err);
+
+/* Between these two, timeouts, a fatal status and removal are dealt with. The queues may be used only between
+ * them. */
+int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_visit_fn *visit, void *owner,
+			  struct nvl_error *err);
+void nvl_nvme_stop_keeper(struct nvl_nvme_ctrlr *ctrlr);
+
+/* Resets a controller and issues its commands again. One that has failed is opened again, at `address`; it
+ * must be the same drive, or the result is -ESTALE. After any failure the controller has failed. */
+int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 
 /* Shuts the drive down in order. No queue may be in use. */
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);

@@ -6,14 +6,13 @@
 #define WEIGHTS "Concerns weighted arbitration"
 
 const struct nvl_param nvl_nvme_params[] = {
-	OPT(CHOICE, action_on_timeout, .flags = NVL_NO_EFFECT, .cli = "-a",
-	    .choices = NVL_CHOICES("none", "reset", "abort"),
-	    .help = "What to do about a command that times out"),
-	OPT(UINT, timeout_us, .flags = NVL_NO_EFFECT, .cli = "-t", .max = A_DAY_IN_US,
+	OPT(CHOICE, action_on_timeout, .cli = "-a", .choices = NVL_CHOICES("none", "reset", "abort"),
+	    .help = "For a command that times out: only log it, reset the drive, or try Abort first"),
+	OPT(UINT, timeout_us, .cli = "-t", .max = A_DAY_IN_US,
 	    .help = "Timeout of an I/O command; 0 for none"),
 	OPT(UINT, timeout_admin_us, .max = A_DAY_IN_US, .help = "Timeout of an admin command; 0 for 30 s"),
 	OPT(INT, bdev_retry_count, .cli = "-r", .dflt = 3,
-	    .help = "Retries of a command that fails and allows them; -1 for 1,000"),
+	    .help = "Retries of a command that fails and allows them, or meets a reset; -1 for 1,000"),
 	{ .name = "retry_count",
 	  .type = NVL_PARAM_INT,
 	  .flags = NVL_NOT_SAVED,

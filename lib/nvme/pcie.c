@@ -60,6 +60,22 @@ static void write_address(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, c
 	pcie_write32(ctrlr, reg + 4, (uint32_t)((uintptr_t)memory >> 32));
 }
 
+static int pcie_open(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
+{
+	return nvl_pci_open_nvme(device_of(ctrlr), address, err);
+}
+
+static bool pcie_hard_reset(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_pci_allow_dma(device_of(ctrlr), false);
+	return nvl_pci_reset(device_of(ctrlr));
+}
+
+static int pcie_release_fd(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return device_of(ctrlr)->release_fd;
+}
+
 static void pcie_close(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_pci_close(device_of(ctrlr));
@@ -78,9 +94,7 @@ static void pcie_free_queue(struct nvl_nvme_queue *base)
 static struct nvl_nvme_queue *pcie_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
 					       int node)
 {
-	size_t stride = NVL_CAP_DOORBELL_STRIDE(ctrlr->cap), doorbell = NVL_REG_DOORBELLS + 2 * stride * qid;
-	struct pcie_queue *queue =
-		doorbell + 2 * stride <= device_of(ctrlr)->bar0_size ? nvl_alloc_lines(sizeof(*queue)) : NULL;
+	struct pcie_queue *queue = nvl_alloc_lines(sizeof(*queue));
 
 	if (!queue)
 		return NULL;
@@ -90,8 +104,6 @@ static struct nvl_nvme_queue *pcie_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uin
 	queue->sq = nvl_dma_alloc(entries * sizeof(*queue->sq), node);
 	queue->cq = nvl_dma_alloc(entries * sizeof(*queue->cq), node);
 	queue->prp_lists = nvl_dma_alloc(entries * sizeof(uint64_t[PRPS_PER_SLOT]), node);
-	queue->sq_doorbell = register_at(ctrlr, doorbell);
-	queue->cq_doorbell = register_at(ctrlr, doorbell + stride);
 	if (queue->sq && queue->cq && queue->prp_lists)
 		return &queue->base;
 	pcie_free_queue(&queue->base);
@@ -103,7 +115,15 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 	struct pcie_queue *queue = pcie_of(base);
 	struct nvl_nvme_ctrlr *ctrlr = base->ctrlr;
 	uint32_t last = base->entries - 1U;
+	size_t stride = NVL_CAP_DOORBELL_STRIDE(ctrlr->cap),
+	       doorbell = NVL_REG_DOORBELLS + 2 * stride * base->qid;
 
+	if (doorbell + 2 * stride > device_of(ctrlr)->bar0_size)
+		return nvl_fail(err, ENOTSUP,
+				"drive %s has no doorbell for queue %u; set a lower num_io_queues",
+				ctrlr->address, base->qid);
+	queue->sq_doorbell = register_at(ctrlr, doorbell);
+	queue->cq_doorbell = register_at(ctrlr, doorbell + stride);
 	memset((void *)queue->cq, 0, base->entries * sizeof(*queue->cq));
 	queue->sq_tail = queue->sq_rung = queue->cq_head = 0;
 	queue->phase = 1;
@@ -127,14 +147,13 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 	return rc ? rc : nvl_nvme_admin(ctrlr, "Create I/O Submission Queue", create, 0, NULL, err);
 }
 
-static void pcie_disconnect_queue(struct nvl_nvme_queue *queue)
+static int pcie_disconnect_queue(struct nvl_nvme_queue *queue)
 {
 	struct nvl_sqe delete = { .opcode = NVL_OPC_DELETE_SQ, .cdw10 = queue->qid };
+	int rc = nvl_nvme_admin(queue->ctrlr, "Delete I/O Submission Queue", delete, 0, NULL, NULL);
 
-	if (nvl_nvme_admin(queue->ctrlr, "Delete I/O Submission Queue", delete, 0, NULL, NULL))
-		return;
 	delete.opcode = NVL_OPC_DELETE_CQ;
-	nvl_nvme_admin(queue->ctrlr, "Delete I/O Completion Queue", delete, 0, NULL, NULL);
+	return rc ? rc : nvl_nvme_admin(queue->ctrlr, "Delete I/O Completion Queue", delete, 0, NULL, NULL);
 }
 
 static void describe_pages(struct pcie_queue *queue, struct nvl_sqe *sqe, uintptr_t start, uint32_t len)
@@ -199,7 +218,10 @@ static unsigned pcie_reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, uns
 const struct nvl_nvme_transport nvl_pcie_transport = {
 	.read32 = pcie_read32,
 	.write32 = pcie_write32,
+	.open = pcie_open,
 	.close = pcie_close,
+	.hard_reset = pcie_hard_reset,
+	.release_fd = pcie_release_fd,
 	.alloc_queue = pcie_alloc_queue,
 	.connect_queue = pcie_connect_queue,
 	.disconnect_queue = pcie_disconnect_queue,

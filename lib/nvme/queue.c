@@ -9,6 +9,11 @@
 #define COMPLETIONS_PER_POLL 64
 #define RW_MAX_BLOCKS 65536U
 #define RETRIES_MAX 1000
+/* With no timeout set, a command that takes this long has the controller's status looked at. */
+#define SUSPICIOUS (500 * MSEC)
+#define CHECKS_PER_TIMEOUT 4
+#define CHECK_PERIOD_MIN (1 * MSEC)
+#define FAILED_STATUS (NVL_SC_NS_NOT_READY | NVL_SC_DNR)
 
 /* Some drives fetch a whole page of ranges, however many the command has. */
 static size_t ranges_size(const struct nvl_nvme_queue *queue)
@@ -35,7 +40,7 @@ void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue)
 /* A ring holds one entry fewer than its size. */
 static bool has_free_slot(const struct nvl_nvme_queue *queue)
 {
-	return queue->outstanding < queue->entries - 1;
+	return queue->outstanding < queue->entries - 1 && likely(queue->state == NVL_NVME_ENABLED);
 }
 
 static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot)
@@ -44,7 +49,7 @@ static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slo
 
 	*range = (struct nvl_dsm_range){ .lba = slot->io->lba,
 					 .blocks = (uint32_t)NVL_MIN(slot->io->blocks,
-								     queue->ctrlr->max_unmap_blocks) };
+								     queue->ctrlr->id.max_unmap_blocks) };
 	slot->sqe.cdw11 = NVL_DSM_DEALLOCATE;
 	slot->data = range;
 	slot->len = NVL_NVME_PAGE;
@@ -56,8 +61,9 @@ static uint32_t describe_transfer(const struct nvl_nvme_ctrlr *ctrlr, struct nvl
 	struct nvl_nvme_io *io = slot->io;
 	const struct nvl_nvme_ns *ns = io->ns;
 	bool moves_data = io->opcode != NVL_OPC_WRITE_ZEROES || ctrlr->zeroes;
-	uint32_t most = moves_data ? ctrlr->max_transfer >> ns->block_shift
-				   : NVL_MAX(NVL_MIN(ctrlr->max_zeroes >> ns->block_shift, RW_MAX_BLOCKS), 1);
+	uint32_t most = moves_data
+				? ctrlr->id.max_transfer >> ns->block_shift
+				: NVL_MAX(NVL_MIN(ctrlr->id.max_zeroes >> ns->block_shift, RW_MAX_BLOCKS), 1);
 
 	if (unlikely(ns->boundary) && moves_data)
 		most = NVL_MIN(most, ns->boundary - (uint32_t)(io->lba & (ns->boundary - 1)));
@@ -113,12 +119,25 @@ static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 	}
 }
 
+/* A Flush must not vouch for writes that went away with the drive's cache. */
+static bool take_unreported_loss(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns)
+{
+	unsigned losses = nvl_load(ctrlr->cache_losses);
+
+	return nvl_load(ns->losses_reported) != losses &&
+	       __atomic_exchange_n(&ns->losses_reported, losses, __ATOMIC_ACQ_REL) != losses;
+}
+
 void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
 {
 	io->status = NVL_SC_SUCCESS;
 	io->commands = 0;
+	if (unlikely(io->opcode == NVL_OPC_FLUSH) && take_unreported_loss(queue->ctrlr, io->ns))
+		io->status = NVL_SC_WRITE_FAULT | NVL_SC_DNR;
+	if (unlikely(queue->state == NVL_NVME_FAILED))
+		io->status = FAILED_STATUS;
 	/* Deallocation is only advice. */
-	if (unlikely(io->opcode == NVL_OPC_DSM && !(queue->ctrlr->oncs & NVL_ONCS_DSM))) {
+	if (unlikely(io->status || (io->opcode == NVL_OPC_DSM && !(queue->ctrlr->id.oncs & NVL_ONCS_DSM)))) {
 		io->done(io);
 		return;
 	}
@@ -128,7 +147,16 @@ void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint6
 
 void nvl_nvme_ring(struct nvl_nvme_queue *queue)
 {
-	queue->transport->ring(queue);
+	if (likely(queue->state == NVL_NVME_ENABLED))
+		queue->transport->ring(queue);
+}
+
+static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
+{
+	if (!io->status)
+		io->status = status;
+	io->blocks = 0;
+	nvl_list_remove(&io->link);
 }
 
 static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status)
@@ -139,11 +167,8 @@ static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *s
 	slot->next_free = queue->first_free;
 	queue->first_free = slot->sqe.cid;
 	queue->outstanding--;
-	if (unlikely(status) && !io->status) {
-		io->status = status;
-		io->blocks = 0;
-		nvl_list_remove(&io->link);
-	}
+	if (unlikely(status))
+		give_up_rest(io, status);
 	if (!--io->commands && !io->blocks)
 		io->done(io);
 }
@@ -153,9 +178,13 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 {
 	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
 
+	/* The Abort was ours, and may even have hit the next command with that ID: the host can try again. */
+	if ((status & NVL_SC_MASK) == NVL_SC_ABORT_REQUESTED)
+		status = NVL_SC_ABORT_REQUESTED;
 	if (!(status & NVL_SC_DNR) &&
 	    slot->retries++ < (allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX))) {
 		slot->issued_at = now;
+		slot->timed_out = false;
 		queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
 		return;
 	}
@@ -164,9 +193,27 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 	finish_command(queue, slot, status);
 }
 
+static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint64_t now)
+{
+	uint64_t timeout = queue->ctrlr->opts.timeout_us * USEC;
+	uint64_t slow = timeout ? NVL_MIN(timeout, SUSPICIOUS) : SUSPICIOUS;
+
+	queue->next_check = now + NVL_MAX(slow / CHECKS_PER_TIMEOUT, CHECK_PERIOD_MIN);
+	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
+		if (slot->io && slot->issued_at + slow <= now) {
+			nvl_nvme_wake_keeper(queue->ctrlr);
+			return;
+		}
+	}
+}
+
 unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	struct nvl_cqe cqes[COMPLETIONS_PER_POLL];
+
+	if (unlikely(queue->state != NVL_NVME_ENABLED))
+		return 0;
+
 	unsigned count = queue->transport->reap(queue, cqes, COMPLETIONS_PER_POLL);
 
 	for (const struct nvl_cqe *cqe = cqes; cqe < cqes + count; cqe++) {
@@ -179,5 +226,36 @@ unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now)
 			finish_command(queue, &queue->slots[cqe->cid], NVL_SC_SUCCESS);
 	}
 	issue_waiting(queue, now);
+	if (unlikely(now >= queue->next_check))
+		check_for_slow_commands(queue, now);
 	return count;
+}
+
+void nvl_nvme_queue_freeze(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED void *arg)
+{
+	nvl_nvme_poll(queue, now);
+	if (queue->state == NVL_NVME_ENABLED)
+		queue->state = NVL_NVME_RESETTING;
+}
+
+void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED void *arg)
+{
+	/* Still frozen, so that nothing new takes a slot that this loop has yet to reach. */
+	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
+		if (slot->io)
+			handle_failure(queue, slot, NVL_SC_QUEUE_DELETED, now);
+	queue->state = NVL_NVME_ENABLED;
+	issue_waiting(queue, now);
+}
+
+void nvl_nvme_queue_fail(struct nvl_nvme_queue *queue, NVL_UNUSED uint64_t now, NVL_UNUSED void *arg)
+{
+	queue->state = NVL_NVME_FAILED;
+	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
+		if (slot->io)
+			finish_command(queue, slot, FAILED_STATUS);
+	nvl_list_drain(io, &queue->waiting, struct nvl_nvme_io, link) {
+		give_up_rest(io, FAILED_STATUS);
+		io->done(io);
+	}
 }

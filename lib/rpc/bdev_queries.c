@@ -25,12 +25,12 @@ static void put_drive_details(struct json_object *row, const struct nvl_bdev *bd
 
 	struct json_object *data = nvl_put_object(row, "ctrlr_data");
 
-	nvl_put_uint(data, "cntlid", ctrlr->cntlid);
-	snprintf(text, sizeof(text), "0x%04x", ctrlr->vendor);
+	nvl_put_uint(data, "cntlid", ctrlr->id.cntlid);
+	snprintf(text, sizeof(text), "0x%04x", ctrlr->id.vendor);
 	nvl_put_text(data, "vendor_id", text);
-	nvl_put_text(data, "model_number", ctrlr->model);
-	nvl_put_text(data, "serial_number", ctrlr->serial);
-	nvl_put_text(data, "firmware_revision", ctrlr->firmware);
+	nvl_put_text(data, "model_number", ctrlr->id.model);
+	nvl_put_text(data, "serial_number", ctrlr->id.serial);
+	nvl_put_text(data, "firmware_revision", ctrlr->id.firmware);
 	snprintf(text, sizeof(text), "%u.%u", ctrlr->version >> 16, ctrlr->version >> 8 & 0xff);
 	nvl_put_text(nvl_put_object(row, "vs"), "nvme_version", text);
 	nvl_put_uint(nvl_put_object(row, "ns_data"), "id", nvl_drive_ns_of(bdev)->nsid);

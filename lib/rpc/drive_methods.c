@@ -48,6 +48,14 @@ static int detach(struct nvl_call *call, const void *arguments)
 	return nvl_target_detach_drive(call->target, drive, call->err);
 }
 
+static int reset(struct nvl_call *call, const void *arguments)
+{
+	const struct drive_args *args = arguments;
+	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
+
+	return drive ? nvl_target_reset_drive(call->target, drive, drive->opts.traddr, call->err) : -ENODEV;
+}
+
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive)
 {
 	struct json_object *trid = nvl_put_object(object, "trid");
@@ -58,6 +66,9 @@ void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *d
 
 static int get_controllers(struct nvl_call *call, const void *arguments)
 {
+	static const char *const states[] = { [NVL_NVME_ENABLED] = "enabled",
+					      [NVL_NVME_RESETTING] = "resetting",
+					      [NVL_NVME_FAILED] = "failed" };
 	const struct drive_args *args = arguments;
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
 
@@ -73,11 +84,13 @@ static int get_controllers(struct nvl_call *call, const void *arguments)
 
 		struct json_object *path = nvl_put_object(nvl_put_array(row, "ctrlrs"), NULL);
 
-		nvl_put_text(path, "state", "enabled");
+		nvl_put_text(path, "state", states[nvl_load(drive->ctrlr->state)]);
 		nvl_put_drive_address(path, drive);
-		nvl_put_uint(path, "cntlid", drive->ctrlr->cntlid);
+		nvl_put_uint(path, "cntlid", drive->ctrlr->id.cntlid);
 		nvl_put_int(path, "numa_id", drive->ctrlr->node);
 		nvl_put_uint(path, "num_io_queues", drive->ctrlr->queue_count);
+		nvl_put_uint(path, "resets", nvl_load(drive->ctrlr->resets));
+		nvl_put_uint(path, "aborts", nvl_load(drive->ctrlr->aborts));
 	}
 	return 0;
 }
@@ -104,6 +117,11 @@ const struct nvl_method nvl_drive_methods[] = {
 		   NVL_IGNORED(TEXT, "hostaddr", .cli = "-i", .help = ONE_PATH),
 		   NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = ONE_PATH)),
 	  .positional = "name", .run = detach },
+	{ "bdev_nvme_reset_controller", NULL, "Reset a drive; its I/O waits meanwhile", NVL_AT_RUNTIME,
+	  NVL_ARGS(struct drive_args,
+		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
+		   NVL_IGNORED(UINT, "cntlid", .cli = "-c", .help = ONE_PATH)),
+	  .positional = "name", .run = reset },
 	{ "bdev_nvme_get_controllers", "get_nvme_controllers", "List the attached drives", NVL_QUERY,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .cli = "-n", .help = "Only this one")),

@@ -169,7 +169,30 @@ int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	return rc ? rc : nvl_target_resize_bdev(target, bdev, blocks);
 }
 
-static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opts, struct nvl_error *err)
+int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
+			   struct nvl_error *err)
+{
+	struct nvl_error reason;
+	int rc = nvl_unlocked(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
+
+	if (rc == -ESTALE)
+		return nvl_fail(err, ESTALE,
+				"%s; to use it, remove the namespaces of '%s', detach that, and attach anew",
+				reason.message, drive->opts.name);
+	if (rc)
+		return nvl_fail(err, -rc, "%s", reason.message);
+	memmove(drive->opts.traddr, address, strlen(address) + 1);
+	return 0;
+}
+
+static bool has_failed(const struct nvl_drive *drive)
+{
+	return nvl_load(drive->ctrlr->state) == NVL_NVME_FAILED;
+}
+
+/* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
+static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opts, struct nvl_drive **failed,
+			   struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
@@ -181,11 +204,18 @@ static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opt
 	}
 	NVL_TEXT_COPY(opts->trtype, "PCIe");
 	NVL_TEXT_COPY(opts->traddr, address);
-	nvl_list_for_each(other, &target->drives, struct nvl_drive, link)
-		if (!strcmp(other->opts.name, opts->name) || !strcmp(other->opts.traddr, address))
-			return nvl_fail(err, EEXIST,
-					"a controller with the name '%s' and traddr %s already exists",
-					other->opts.name, other->opts.traddr);
+	nvl_list_for_each(other, &target->drives, struct nvl_drive, link) {
+		bool same_name = !strcmp(other->opts.name, opts->name);
+
+		if (same_name && has_failed(other))
+			*failed = other;
+		else if (same_name || !strcmp(other->opts.traddr, address))
+			return nvl_fail(
+				err, EEXIST, "a controller with the name '%s' and traddr %s already exists%s",
+				other->opts.name, other->opts.traddr,
+				has_failed(other) ? "; it has failed: attach it under that name, or detach it"
+						  : "");
+	}
 	return 0;
 }
 
@@ -194,18 +224,21 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 {
 	struct nvl_drive_opts plain = *opts;
 	struct nvl_drive *drive = NULL;
-	int rc = check_new_drive(target, &plain, err);
+	int rc = check_new_drive(target, &plain, &drive, err);
 
+	*out = drive;
+	if (!rc && drive)
+		return nvl_target_reset_drive(target, drive, plain.traddr, err);
 	if (!rc)
 		rc = nvl_unlocked(
 			target, nvl_drive_attach(&plain, &target->nvme_opts, &target->reactors, &drive, err));
 	if (rc)
 		return rc;
 	nvl_list_append(&target->drives, &drive->link);
-	for (unsigned i = 0; !rc && i < drive->ctrlr->ns_count; i++) {
+	for (unsigned i = 0; !rc && i < drive->ctrlr->id.ns_count; i++) {
 		struct nvl_bdev *bdev;
 
-		rc = nvl_drive_create_bdev(drive, &drive->ctrlr->ns[i], &bdev, err);
+		rc = nvl_drive_create_bdev(drive, &drive->ctrlr->id.ns[i], &bdev, err);
 		if (!rc)
 			rc = adopt(target, bdev, err);
 	}
@@ -214,7 +247,7 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 		return rc;
 	}
 	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", plain.traddr, plain.name,
-		   drive->ctrlr->model, drive->ctrlr->serial, drive->ctrlr->ns_count);
+		   drive->ctrlr->id.model, drive->ctrlr->id.serial, drive->ctrlr->id.ns_count);
 	*out = drive;
 	return 0;
 }

@@ -79,6 +79,9 @@ int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uin
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
 			    struct nvl_drive **out, struct nvl_error *err);
+/* `address` counts only for a drive that has failed, and may be back in another slot. */
+int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
+			   struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
 
 /* Transports and listeners. */

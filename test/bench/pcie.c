@@ -20,7 +20,7 @@ static void count_done(NVL_UNUSED struct nvl_nvme_io *io)
 
 __attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queue, uint8_t *data)
 {
-	static const struct nvl_nvme_ns ns = { .nsid = 1, .block_shift = 12 };
+	static struct nvl_nvme_ns ns = { .nsid = 1, .block_shift = 12 };
 
 	for (unsigned i = 0; i < BATCH; i++) {
 		ios[i] = (struct nvl_nvme_io){ .ns = &ns,
@@ -53,7 +53,7 @@ int main(void)
 					       .bar0 = (uint8_t *)registers,
 					       .bar0_size = sizeof(registers) };
 	pcie.base.transport = &nvl_pcie_transport;
-	pcie.base.max_transfer = NVL_NVME_MAX_TRANSFER;
+	pcie.base.id.max_transfer = NVL_NVME_MAX_TRANSFER;
 
 	struct nvl_nvme_queue *queue = nvl_pcie_transport.alloc_queue(&pcie.base, 0, ENTRIES, -1);
 	uint8_t *data = nvl_dma_alloc(NVL_NVME_PAGE, -1);

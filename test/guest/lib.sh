@@ -83,6 +83,13 @@ expect_clean_kernel_log_but() { # REGEX_OF_EXPECTED_LINES
 
 expect_clean_kernel_log() { expect_clean_kernel_log_but '^$'; }
 
+qmp() { # COMMAND ARGUMENTS_IN_JSON
+    printf '{"execute": "%s", "arguments": %s}' "$1" "$2" >"$SHARE/qmp.draft"
+    mv "$SHARE/qmp.draft" "$SHARE/qmp.request"
+    wait_until "QEMU answers $1" not test -e "$SHARE/qmp.request"
+    expect_match "$(<"$SHARE/qmp.reply")" '^\{"return"'
+}
+
 # ---- PCIe drives
 
 drive() { printf '0000:%02x:00.0\n' "$1"; } # NUMBER, from 1
@@ -218,3 +225,24 @@ run_fio() { # OPTION...
     timeout 200 fio --thread --direct=1 --rw=randwrite --verify=crc32c --verify_fatal=1 \
         --verify_state_save=0 --group_reporting --output=fio.log "$@" || fail "fio:"$'\n'"$(<fio.log)"
 }
+
+# Writes and verifies in the background, from 8 to 24 MiB of each disk, until stop_verifying.
+start_verifying() { # DISK...
+    local disk jobs=()
+    for disk; do jobs+=(--name="${disk##*/}" --filename="$disk"); done
+    fio --thread --direct=1 --rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32 \
+        --verify_state_save=0 --ioengine=libaio --iodepth=8 --offset=8m --size=16m --bsrange=4k-64k \
+        --time_based --runtime=1h --exitall_on_error --output-format=json --output=fio.json \
+        "${jobs[@]}" 2>fio.errors &
+    fio_pid=$!
+}
+
+stop_verifying() {
+    kill -INT "$fio_pid" || fail "fio has ended: $(<fio.errors)"
+    wait "$fio_pid" || true
+    expect_json "$(sed -n '/^{/,$p' fio.json)" 'all(.jobs[]; .error == 0 and .read.io_bytes > 0)'
+}
+
+completed_io() { awk '{ print $1 + $5 }' "/sys/block/${1##*/}/stat"; } # DISK
+has_done_more() { (($(completed_io "$1") > $2 + 20)); }                # DISK COUNT
+wait_for_io() { wait_until "$1 does I/O ($(cat fio.errors))" has_done_more "$1" "$(completed_io "$1")"; } # DISK

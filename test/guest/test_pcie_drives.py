@@ -66,3 +66,10 @@ def test_drive_life_cycle_without_hugepages(tmp_path):
     guest.add_drive("max_ioqpairs=1")
     guest.add_drive()  # stays with the kernel
     guest.run("pcie_life_cycle")
+
+
+def test_timeouts_fatal_status_and_hot_removal(tmp_path):
+    guest = Guest(tmp_path)
+    guest.add_drive()
+    guest.add_drive("max_ioqpairs=1")
+    guest.run("pcie_faults")

@@ -6,9 +6,11 @@ The test's temporary folder keeps target.log, console.log (the kernel's) and the
 
 import os
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import qmp
 from harness.util import require
 
 HERE = Path(__file__).resolve().parent
@@ -79,7 +81,7 @@ class Guest:
             require(target.exists(), f"{target} is not built; run ./configure && make")
 
         console = self.folder / "console.log"
-        command = [HERE / "vm-run", "--cpus", cpus, "--mem", memory_mib, "--timeout", seconds]
+        command = ["--cpus", cpus, "--mem", memory_mib, "--timeout", seconds]
         command += ["--share", self.folder, "--console", console]
         if needs_target:
             command += ["--expose", BUILD]
@@ -90,7 +92,10 @@ class Guest:
         command += ["--", "env", f"PATH={GUEST_PATH}", f"NVL_BUILD={BUILD}", f"SHARE={self.folder}"]
         command += ["bash", HERE / "scenarios" / f"{scenario}.sh"]
 
-        status = subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
+        # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
+        with tempfile.TemporaryDirectory(dir="/tmp") as short, qmp.relay(self.folder, f"{short}/qmp"):
+            command = [HERE / "vm-run", "--qmp", f"{short}/qmp", *command]
+            status = subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
         outcome = f"took over {seconds} s" if status == VM_RUN_TIMED_OUT else f"exited with {status}"
         assert status == 0, f"{scenario}.sh {outcome}; its output is below, its logs are in {self.folder}"
 

@@ -47,10 +47,10 @@ static void begin(uint32_t max_transfer, uint16_t oncs)
 					       .bar0_size = sizeof(registers) };
 	pcie.base.transport = &nvl_pcie_transport;
 	pcie.base.opts.bdev_retry_count = 2;
-	pcie.base.oncs = oncs;
+	pcie.base.id.oncs = oncs;
 	pcie.base.zeroes = oncs & NVL_ONCS_WRITE_ZEROES ? NULL : zeroes;
-	pcie.base.max_transfer = pcie.base.max_zeroes = max_transfer;
-	pcie.base.max_unmap_blocks = 100;
+	pcie.base.id.max_transfer = pcie.base.id.max_zeroes = max_transfer;
+	pcie.base.id.max_unmap_blocks = 100;
 	queue = nvl_pcie_transport.alloc_queue(&pcie.base, 0, ENTRIES, -1);
 	if (!queue || !nvl_nvme_queue_init(queue, -1) || nvl_pcie_transport.connect_queue(queue, NULL))
 		abort();
@@ -72,7 +72,7 @@ static void transfer(const struct nvl_sqe *sqe, uint8_t *blocks, size_t len)
 	const uint64_t *next = len - piece > NVL_NVME_PAGE ? memory_at(sqe->prp[1]) : &sqe->prp[1];
 	uint8_t *page = memory_at(sqe->prp[0]);
 
-	CHECK(len <= pcie.base.max_transfer && !(sqe->prp[0] % 4));
+	CHECK(len <= pcie.base.id.max_transfer && !(sqe->prp[0] % 4));
 	for (;;) {
 		memcpy(sqe->opcode == NVL_OPC_READ ? page : blocks,
 		       sqe->opcode == NVL_OPC_READ ? blocks : page, piece);
@@ -93,11 +93,11 @@ static void execute(const struct nvl_sqe *sqe)
 	if (sqe->opcode == NVL_OPC_DSM) {
 		const struct nvl_dsm_range *range = memory_at(sqe->prp[0]);
 
-		CHECK(range->blocks <= pcie.base.max_unmap_blocks && sqe->cdw11 == NVL_DSM_DEALLOCATE);
+		CHECK(range->blocks <= pcie.base.id.max_unmap_blocks && sqe->cdw11 == NVL_DSM_DEALLOCATE);
 		CHECK(sqe->prp[1] || !(sqe->prp[0] % NVL_NVME_PAGE)); /* a whole page can be fetched */
 		memset(media + range->lba * BLOCK, 0, (size_t)range->blocks * BLOCK);
 	} else if (sqe->opcode == NVL_OPC_WRITE_ZEROES) {
-		CHECK(pcie.base.oncs & NVL_ONCS_WRITE_ZEROES && len <= pcie.base.max_zeroes);
+		CHECK(pcie.base.id.oncs & NVL_ONCS_WRITE_ZEROES && len <= pcie.base.id.max_zeroes);
 		memset(media + sqe->rw.lba * BLOCK, 0, len);
 	} else {
 		CHECK(!ns.boundary ||
