@@ -2,6 +2,7 @@
 """The figures of docs/performance.md, apart from its first table. It needs two idle cores.
 
 Usage: costs.py [sockets] [idle] [footprint] [instructions] [disks [OTHER_NVMF_TGT]]
+The file for `disks` is made in $TMPDIR, or /var/tmp.
 """
 
 import os
@@ -22,7 +23,7 @@ from harness.generator import PROGRAM, Generator
 from harness.target import Target
 from harness.util import KIB, MIB
 
-ROUNDS = 15
+ROUNDS = 31
 
 
 def one_reactor(*flags, sockets=None):
@@ -114,7 +115,7 @@ def instructions():
 
 def disks():
     other = sys.argv[-1] if os.access(sys.argv[-1], os.X_OK) else None
-    with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:
+    with tempfile.NamedTemporaryFile(dir=os.environ.get("TMPDIR", "/var/tmp")) as file:
         file.write(os.urandom(MIB) * 256)
         file.flush()
         os.fsync(file.fileno())

@@ -70,6 +70,6 @@ def test_drive_life_cycle_without_hugepages(tmp_path):
 
 def test_timeouts_fatal_status_and_hot_removal(tmp_path):
     guest = Guest(tmp_path)
-    guest.add_drive()
+    guest.add_drive("share-rw=on")  # QEMU keeps the image open after the drive is unplugged
     guest.add_drive("max_ioqpairs=1")
     guest.run("pcie_faults")

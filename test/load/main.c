@@ -232,7 +232,7 @@ int main(int argc, char **argv)
 		die("the size must be whole blocks, and the disk must hold one I/O for each command");
 	fputs("ready\n", stderr);
 
-	double seconds = (double)run(queues) / SEC;
+	double seconds = (double)(run(queues) + 1) / SEC;
 
 	printf("{\"ios\": %" PRIu64 ", \"verified\": %" PRIu64
 	       ", \"iops\": %.0f, \"mean_us\": %.1f, \"p50_us\": %.1f, "

@@ -19,7 +19,8 @@ forbid_dma() { # NUMBER
 }
 
 replug() { # SERIAL
-    qmp device_add '{"driver": "nvme", "id": "nvme0", "bus": "port0", "drive": "disk0", "serial": "'"$1"'"}'
+    qmp device_add \
+        '{"driver": "nvme", "id": "nvme0", "bus": "port0", "drive": "disk0", "share-rw": true, "serial": "'"$1"'"}'
     wait_until "the drive is back" present 1
     PCI_ALLOWED=$(drive 1) HUGEMEM=0 "$SETUP"
 }
@@ -31,7 +32,7 @@ unplug() {
 
 HUGEMEM=0 "$SETUP"
 start_target -m 0x3
-rpc bdev_nvme_set_options --timeout-us 3000000 --action-on-timeout abort --bdev-retry-count 20
+rpc bdev_nvme_set_options --timeout-us 2000000 --action-on-timeout abort --bdev-retry-count 20
 attach Nvme0 "$(drive 1)"
 attach Nvme1 "$(drive 2)"
 export_bdevs Nvme0n1 Nvme1n1
@@ -91,7 +92,7 @@ holds Nvme1 '.state == "failed"' || fail "the state of Nvme1 is not failed"
 rpc nvmf_subsystem_remove_ns "$NQN" 2
 rpc bdev_nvme_detach_controller Nvme1
 expect_file_at "${disks[0]}" 1M data
-! dmesg | grep DMAR.*fault || fail "a drive reached for memory that was not its own"
+! dmesg | grep 'DMAR.*fault' || fail "a drive reached for memory that was not its own"
 
 disconnect
 stop_target
