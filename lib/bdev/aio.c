@@ -8,6 +8,8 @@
 
 #define DEPTH 256
 #define BATCH 64
+/* The disk sees nothing of a call until its end, and should not sit idle through a long one. */
+#define SUBMIT_BATCH 8
 #define RING_MAGIC 0xa10a10a1U
 
 /* The start of the kernel's completion ring, which is mapped at the context's address. */
@@ -48,10 +50,10 @@ static void describe(struct iocb *iocb, struct nvl_bdev_io *io)
 
 static void submit_batch(struct aio_channel *channel)
 {
-	struct iocb iocbs[BATCH], *batch[BATCH];
+	struct iocb iocbs[SUBMIT_BATCH], *batch[SUBMIT_BATCH];
 	int count = 0;
 
-	for (; count < BATCH && channel->in_kernel + (unsigned)count < DEPTH &&
+	for (; count < SUBMIT_BATCH && channel->in_kernel + (unsigned)count < DEPTH &&
 	       !nvl_list_empty(&channel->pending);
 	     count++) {
 		batch[count] = &iocbs[count];
@@ -117,6 +119,8 @@ static void aio_submit(struct nvl_bdev_io *io)
 {
 	struct aio_channel *channel = aio_of(io->channel);
 
+	if (nvl_file_copy_in_place(io))
+		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->usable) {
 		give_to_workers(io);
 		return;

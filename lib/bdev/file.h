@@ -13,6 +13,7 @@ struct nvl_file_disk {
 	bool is_device, direct;
 	bool flush_failed; /* the page cache has dropped writes, so no later flush may claim success */
 	struct nvl_workers workers;
+	bool in_memory; /* on tmpfs */
 };
 
 static inline struct nvl_file_disk *nvl_file_of(struct nvl_bdev *bdev)
@@ -40,6 +41,19 @@ static inline void nvl_file_finish_attempt(struct nvl_bdev_io *io, long result)
 		nvl_bdev_complete(io, nvl_bdev_status_of_errno(io->op, (int)-result));
 	else
 		nvl_workers_submit(&nvl_file_of(io->channel->bdev)->workers, io);
+}
+
+/* A transfer on tmpfs is only a copy, far cheaper than handing it to a thread. It could wait for a worker
+ * that is punching a large hole, though. Returns whether it has completed `io`. */
+static inline bool nvl_file_copy_in_place(struct nvl_bdev_io *io)
+{
+	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
+
+	if (!disk->in_memory || io->op > NVL_BDEV_WRITE || io->flags & NVL_BDEV_FUA ||
+	    nvl_load(disk->workers.unfinished))
+		return false;
+	nvl_bdev_complete(io, nvl_file_run(io));
+	return true;
 }
 
 /* A UUID that is the same for this file or device after a restart, under whatever name. */

@@ -7,9 +7,11 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #define SECTOR 512U
@@ -160,6 +162,13 @@ int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *e
 	return 0;
 }
 
+static bool is_in_memory(const struct nvl_file_disk *disk)
+{
+	struct statfs about;
+
+	return !disk->is_device && !fstatfs(disk->fd, &about) && about.f_type == TMPFS_MAGIC;
+}
+
 int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
@@ -183,6 +192,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		ioctl(disk->fd, BLKROGET, &device_read_only);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_file_identify(&about, bdev->opts.filename, &bdev->uuid);
+	disk->in_memory = is_in_memory(disk);
 	bdev->opts.uuid = bdev->uuid;
 	bdev->read_only = bdev->opts.readonly || device_read_only;
 	bdev->has_cache = !bdev->read_only;

@@ -67,6 +67,8 @@ static void uring_submit(struct nvl_bdev_io *io)
 	struct uring_channel *channel = uring_of(io->channel);
 	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
 
+	if (nvl_file_copy_in_place(io))
+		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->has_ring || (io->op == NVL_BDEV_WRITE && !disk->direct)) {
 		nvl_workers_submit(&disk->workers, io);
 		return;

@@ -41,6 +41,7 @@ static void *work(void *arg)
 	for (struct nvl_bdev_io *io; (io = await_work(workers)); workers->idle++) {
 		pthread_mutex_unlock(&workers->lock);
 		io->status = workers->run(io);
+		nvl_atomic_add(workers->unfinished, -1);
 		nvl_bdev_complete_from_afar(io);
 		pthread_mutex_lock(&workers->lock);
 	}
@@ -67,6 +68,7 @@ void nvl_workers_submit(struct nvl_workers *workers, struct nvl_bdev_io *io)
 	if (staffed) {
 		nvl_list_append(&workers->queue, &io->link);
 		workers->queued++;
+		nvl_atomic_add(workers->unfinished, 1);
 	}
 	pthread_mutex_unlock(&workers->lock);
 	if (staffed)

@@ -11,6 +11,7 @@ struct nvl_workers {
 	pthread_cond_t work_arrived, all_gone;
 	struct nvl_list queue;
 	unsigned queued, threads, idle;
+	unsigned unfinished; /* may be read without the lock */
 	bool stopping;
 	uint16_t (*run)(struct nvl_bdev_io *io); /* returns its status */
 };

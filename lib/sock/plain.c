@@ -57,12 +57,19 @@ static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, 
 	return (size_t)got == direct + parts[1].iov_len ? (size_t)got : 0;
 }
 
+static size_t share_of_turn(const struct nvl_sock_group *group, const struct nvl_sock *sock)
+{
+	size_t share = group->small_input * NVL_CONTENDED_BYTES_PER_SMALL_BYTE;
+
+	if (!sock->read_ahead || group->reactor->now >= group->small_input_at + NVL_CONTENTION_LASTS)
+		return (size_t)NVL_TURN_RECEIVE_BYTES;
+	return NVL_MIN(NVL_MAX(share, (size_t)NVL_CONTENDED_RECEIVE_MIN), (size_t)NVL_CONTENDED_RECEIVE_MAX);
+}
+
 bool nvl_sock_read(struct nvl_sock *sock)
 {
 	struct nvl_sock_group *group = sock->group;
-	bool contended = group->reactor->now < group->small_input_at + NVL_CONTENTION_LASTS;
-	size_t got = 1,
-	       budget = sock->read_ahead && contended ? NVL_CONTENDED_RECEIVE_BYTES : NVL_TURN_RECEIVE_BYTES;
+	size_t got = 1, budget = share_of_turn(group, sock);
 
 	for (size_t total = 0; got && total < budget && !sock->ended; total += got)
 		got = receive_once(group, sock, budget - total);
