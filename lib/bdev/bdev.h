@@ -3,6 +3,7 @@
 
 #include "reactor/reactor.h"
 #include "spec/nvme.h"
+#include "util/index.h"
 #include "util/param.h"
 #include "util/uuid.h"
 
@@ -126,6 +127,7 @@ struct nvl_bdev {
 			*/
 	const char *owner; /* who uses it, if anyone */
 	struct nvl_list link;
+	struct nvl_index_link by_name, by_uuid;
 	struct nvl_bdev_opts opts;
 };
 
