@@ -24,8 +24,6 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	nvmf->started_at = nvl_clock_now();
 	pthread_mutex_init(&nvmf->lock, NULL);
 	nvl_list_init(&nvmf->subsystems);
-	for (unsigned i = 0; i < NVL_NQN_BUCKETS; i++)
-		nvl_list_init(&nvmf->buckets[i]);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
 	if (nvl_subsystem_create(nvmf, &discovery, NULL)) {
@@ -38,6 +36,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
 {
 	nvl_reactors_sync(nvmf->reactors);
+	nvl_subsystem_hide(nvmf->discovery);
 	nvl_subsystem_free(nvmf->discovery);
 	free(nvmf);
 }

@@ -7,13 +7,13 @@
 
 #include "bdev/bdev.h"
 #include "nvmf/transport.h"
+#include "util/index.h"
 
 #define NVL_SERIAL_MAX 20
 #define NVL_MODEL_MAX 40
 #define NVL_NAMESPACES_MAX 16384U
 #define NVL_HOSTS_MAX 16384U
 #define NVL_LISTENERS_MAX 256U
-#define NVL_NQN_BUCKETS 1024U
 
 /* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
 enum { NVL_MATCH_TRANSPORT = 1 << 0, NVL_MATCH_ADDRESS = 1 << 1, NVL_MATCH_SERVICE = 1 << 2 };
@@ -38,6 +38,7 @@ struct nvl_ns {
 
 struct nvl_host {
 	struct nvl_list link;
+	struct nvl_index_link by_nqn;
 	char nqn[NVL_NQN_SIZE];
 };
 
@@ -67,7 +68,9 @@ struct nvl_subsystem {
 	struct nvl_list draining;   /* namespaces that hosts no longer see; the control thread's */
 	unsigned orphan_count;	    /* I/O reads it without the lock */
 
-	struct nvl_list link, bucket_link, hosts, listeners, ctrlrs;
+	struct nvl_list link, hosts, listeners, ctrlrs;
+	struct nvl_index_link by_nqn;
+	struct nvl_index hosts_by_nqn;
 	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
 	unsigned host_count, listener_count;
 	uint16_t last_cntlid;
@@ -96,7 +99,7 @@ struct nvl_nvmf {
 	pthread_mutex_t lock NVL_OWN_LINE;
 	struct nvl_subsystem *discovery;
 	struct nvl_list subsystems; /* in the order of their creation, discovery first */
-	struct nvl_list buckets[NVL_NQN_BUCKETS];
+	struct nvl_index subsystems_by_nqn;
 	unsigned subsystem_count;
 	uint64_t generation; /* of the discovery log */
 

@@ -5,16 +5,11 @@
 
 #include <stdlib.h>
 
-static struct nvl_list *bucket_of(struct nvl_nvmf *nvmf, const char *nqn)
-{
-	return &nvmf->buckets[nvl_text_hash(nqn) % NVL_NQN_BUCKETS];
-}
-
 struct nvl_subsystem *nvl_subsystem_find(struct nvl_nvmf *nvmf, const char *nqn)
 {
-	struct nvl_list *bucket = bucket_of(nvmf, nqn);
+	uint32_t hash = nvl_text_hash(nqn);
 
-	nvl_list_for_each(subsystem, bucket, struct nvl_subsystem, bucket_link)
+	nvl_index_for_each(subsystem, &nvmf->subsystems_by_nqn, hash, struct nvl_subsystem, by_nqn)
 		if (!strcmp(subsystem->opts.nqn, nqn))
 			return subsystem;
 	return NULL;
@@ -22,7 +17,9 @@ struct nvl_subsystem *nvl_subsystem_find(struct nvl_nvmf *nvmf, const char *nqn)
 
 struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn)
 {
-	nvl_list_for_each(host, &subsystem->hosts, struct nvl_host, link)
+	uint32_t hash = nvl_text_hash(hostnqn);
+
+	nvl_index_for_each(host, &subsystem->hosts_by_nqn, hash, struct nvl_host, by_nqn)
 		if (!strcmp(host->nqn, hostnqn))
 			return host;
 	return NULL;
@@ -112,7 +109,7 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	if (subsystem->is_discovery)
 		nvmf->discovery = subsystem;
 	nvl_list_append(&nvmf->subsystems, &subsystem->link);
-	nvl_list_append(bucket_of(nvmf, opts->nqn), &subsystem->bucket_link);
+	nvl_index_add(&nvmf->subsystems_by_nqn, &subsystem->by_nqn, nvl_text_hash(opts->nqn));
 	nvmf->subsystem_count++;
 	end_change(subsystem, false, NULL);
 	return 0;
@@ -147,7 +144,7 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
 {
 	begin_change(subsystem);
 	nvl_list_remove(&subsystem->link);
-	nvl_list_remove(&subsystem->bucket_link);
+	nvl_index_remove(&subsystem->nvmf->subsystems_by_nqn, &subsystem->by_nqn);
 	subsystem->nvmf->subsystem_count--;
 	disconnect(subsystem, NULL, 0);
 	end_change(subsystem, subsystem->listener_count, NULL);
@@ -155,8 +152,10 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
 
 void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 {
-	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link)
+	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link) {
+		nvl_index_remove(&subsystem->hosts_by_nqn, &host->by_nqn);
 		free(host);
+	}
 	nvl_list_drain(listener, &subsystem->listeners, struct nvl_listener, link)
 		free(listener);
 	free(subsystem->namespaces);
@@ -180,6 +179,7 @@ int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn,
 	NVL_TEXT_COPY(host->nqn, hostnqn);
 	begin_change(subsystem);
 	nvl_list_append(&subsystem->hosts, &host->link);
+	nvl_index_add(&subsystem->hosts_by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
 	subsystem->host_count++;
 	end_change(subsystem, subsystem->listener_count, hostnqn);
 	return 0;
@@ -189,6 +189,7 @@ void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host 
 {
 	begin_change(subsystem);
 	nvl_list_remove(&host->link);
+	nvl_index_remove(&subsystem->hosts_by_nqn, &host->by_nqn);
 	subsystem->host_count--;
 	disconnect(subsystem, host->nqn, 0);
 	end_change(subsystem, subsystem->listener_count, host->nqn);

@@ -10,14 +10,44 @@
 
 #define STACK_HEIGHT_MAX 8U
 
+static uint32_t hash_of_uuid(const struct nvl_uuid *uuid)
+{
+	char text[NVL_UUID_TEXT_SIZE];
+
+	return nvl_text_hash(nvl_uuid_format(uuid, text));
+}
+
+static void list_bdev(struct nvl_target *target, struct nvl_bdev *bdev)
+{
+	nvl_list_append(&target->bdevs, &bdev->link);
+	nvl_index_add(&target->bdevs_by_name, &bdev->by_name, nvl_text_hash(bdev->opts.name));
+	nvl_index_add(&target->bdevs_by_uuid, &bdev->by_uuid, hash_of_uuid(&bdev->uuid));
+	target->bdev_count++;
+}
+
+static void unlist_bdev(struct nvl_target *target, struct nvl_bdev *bdev)
+{
+	nvl_list_remove(&bdev->link);
+	nvl_index_remove(&target->bdevs_by_name, &bdev->by_name);
+	nvl_index_remove(&target->bdevs_by_uuid, &bdev->by_uuid);
+	target->bdev_count--;
+	target->malloc_names_taken = 0;
+}
+
 struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err)
 {
 	struct nvl_uuid uuid;
-	bool is_uuid = nvl_uuid_parse(name, &uuid);
+	uint32_t hash = nvl_text_hash(name);
 
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (!strcmp(bdev->opts.name, name) || (is_uuid && nvl_uuid_equal(&bdev->uuid, &uuid)))
+	nvl_index_for_each(bdev, &target->bdevs_by_name, hash, struct nvl_bdev, by_name)
+		if (!strcmp(bdev->opts.name, name))
 			return bdev;
+	if (nvl_uuid_parse(name, &uuid)) {
+		hash = hash_of_uuid(&uuid);
+		nvl_index_for_each(bdev, &target->bdevs_by_uuid, hash, struct nvl_bdev, by_uuid)
+			if (nvl_uuid_equal(&bdev->uuid, &uuid))
+				return bdev;
+	}
 	nvl_error_set(err, ENODEV, "No such device: there is no bdev '%s'; bdev_get_bdevs lists them", name);
 	return NULL;
 }
@@ -57,8 +87,7 @@ static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_er
 		nvl_unlocked(target, nvl_bdev_destroy(bdev));
 		return rc;
 	}
-	nvl_list_append(&target->bdevs, &bdev->link);
-	target->bdev_count++;
+	list_bdev(target, bdev);
 	nvl_debug(NVL_DEBUG_BDEV, "bdev '%s' has %" PRIu64 " blocks of %u bytes, and UUID %s",
 		  bdev->opts.name, bdev->blocks, bdev->block_size, uuid);
 	return 0;
@@ -79,8 +108,11 @@ static void make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts)
 		snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name);
 		return;
 	}
-	for (unsigned n = 0; !n || nvl_target_find_bdev(target, opts->name, NULL); n++)
-		snprintf(opts->name, sizeof(opts->name), "Malloc%u", n);
+	for (;; target->malloc_names_taken++) {
+		snprintf(opts->name, sizeof(opts->name), "Malloc%u", target->malloc_names_taken);
+		if (!nvl_target_find_bdev(target, opts->name, NULL))
+			return;
+	}
 }
 
 static int find_lower(struct nvl_target *target, const char *name, struct nvl_bdev **lower,
@@ -133,8 +165,7 @@ int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	NVL_TEXT_COPY(name, bdev->opts.name);
 	if (bdev->opts.base_bdev_name[0])
 		((struct nvl_bdev *)bdev->context)->owner = NULL;
-	nvl_list_remove(&bdev->link);
-	target->bdev_count--;
+	unlist_bdev(target, bdev);
 	if (nvl_unlocked(target, nvl_bdev_destroy(bdev)))
 		return nvl_fail(err, EIO,
 				"bdev '%s' is closed, but its last writes may be lost: flushing failed",

@@ -2,12 +2,14 @@
 #include "target/target.h"
 
 #include "util/log.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
 struct shared_port {
 	struct nvl_list link;
+	struct nvl_index_link by_address, by_id;
 	struct nvl_tcp_port tcp;
 	enum nvl_sock_kind asked_kind;
 	unsigned listeners;
@@ -54,9 +56,16 @@ static int resolve(struct nvl_target *target, const struct nvl_listen_address *a
 						    address->trsvcid, port, err));
 }
 
+static uint32_t hash_of_address(const struct nvl_address *address)
+{
+	return 31 * nvl_text_hash(address->traddr) + nvl_text_hash(address->trsvcid);
+}
+
 static struct shared_port *find_by_address(struct nvl_target *target, const struct nvl_address *address)
 {
-	nvl_list_for_each(port, &target->ports, struct shared_port, link)
+	uint32_t hash = hash_of_address(address);
+
+	nvl_index_for_each(port, &target->ports_by_address, hash, struct shared_port, by_address)
 		if (!strcmp(port->tcp.port.address.traddr, address->traddr) &&
 		    !strcmp(port->tcp.port.address.trsvcid, address->trsvcid))
 			return port;
@@ -65,10 +74,7 @@ static struct shared_port *find_by_address(struct nvl_target *target, const stru
 
 static struct shared_port *find_by_id(struct nvl_target *target, uint32_t id)
 {
-	nvl_list_for_each(port, &target->ports, struct shared_port, link)
-		if (port->tcp.port.id == id)
-			return port;
-	return NULL;
+	return nvl_index_find(&target->ports_by_id, id, struct shared_port, by_id);
 }
 
 enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t port_id)
@@ -90,6 +96,8 @@ static void release_port(struct nvl_target *target, struct shared_port *port)
 	stop_listening(port);
 	nvl_subsystem_disconnect(target->nvmf->discovery, NULL, port->tcp.port.id);
 	nvl_list_remove(&port->link);
+	nvl_index_remove(&target->ports_by_address, &port->by_address);
+	nvl_index_remove(&target->ports_by_id, &port->by_id);
 	free(port);
 }
 
@@ -112,6 +120,8 @@ static int open_port(struct nvl_target *target, const struct nvl_tcp_port *wante
 	}
 	nvl_notice("listening on %s", nvl_endpoint_format(&wanted->listening.at, name));
 	nvl_list_append(&target->ports, &port->link);
+	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->tcp.port.address));
+	nvl_index_add(&target->ports_by_id, &port->by_id, port->tcp.port.id);
 	*out = port;
 	return 0;
 }

@@ -35,7 +35,9 @@ struct nvl_target {
 
 	struct nvl_list bdevs, drives, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
+	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	unsigned bdev_count;
+	unsigned malloc_names_taken; /* MallocN exists for every N below this */
 	uint32_t last_port_id;
 	struct nvl_rpc *rpc; /* for lib/api */
 };
