@@ -53,6 +53,7 @@ int main(int argc, char **argv)
 	nvl_log_set_handler(write_log_line, NULL);
 	allow_many_connections();
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGINT);
 	sigaddset(&stop, SIGTERM);
