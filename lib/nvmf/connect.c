@@ -120,6 +120,8 @@ static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
 	attempt->qp->ctrlr = ctrlr;
 	attempt->qp->subsystem = attempt->subsystem;
 	attempt->qp->qid = attempt->req->cmd.connect.qid;
+	if (attempt->qp->ops->connected)
+		attempt->qp->ops->connected(attempt->qp);
 }
 
 static bool create_ctrlr(struct attempt *attempt)

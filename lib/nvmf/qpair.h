@@ -1,6 +1,7 @@
 /* A queue pair and its requests. Both belong to one reactor at a time.
  *
- * Other threads reach a queue pair only through its controller, under the nvmf lock, by signalling it.
+ * Other threads reach a queue pair only through its controller, or before it has one through its transport,
+ * under the nvmf lock, by signalling it.
  * Closing only marks; it is freed in one place, once no request or signal holds it. */
 #pragma once
 
@@ -86,6 +87,9 @@ bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to);
 
 void nvl_qpair_close(struct nvl_qpair *qp);
 
+/* From any thread, with the nvmf lock held. */
+void nvl_qpair_signal(struct nvl_qpair *qp, enum nvl_signal signal);
+
 /* Takes no new command, and closes after those that it has. */
 void nvl_qpair_finish(struct nvl_qpair *qp);
 
@@ -131,8 +135,6 @@ bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome);
 
 void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *reactor);
 
-/* With the nvmf lock held. */
-void nvl_qpair_signal(struct nvl_qpair *qp, enum nvl_signal signal);
 void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time);
 void nvl_qpair_count(struct nvl_qpair *qp, int sign);
 

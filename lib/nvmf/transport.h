@@ -55,6 +55,8 @@ struct nvl_transport_ops {
 	void (*fetch)(struct nvl_req *req);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
+	/* Optional. Its Connect has succeeded. The nvmf lock is held. */
+	void (*connected)(struct nvl_qpair *qp);
 	/* The queue pair has come to another reactor. */
 	void (*arrive)(struct nvl_qpair *qp);
 	/* No more replies are due: send those that are left, and then close the queue pair. */
