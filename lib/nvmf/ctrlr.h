@@ -58,6 +58,13 @@ static inline void nvl_ctrlr_unlock(struct nvl_ctrlr *ctrlr)
 	pthread_mutex_unlock(&ctrlr->subsystem->nvmf->lock);
 }
 
+/* With the lock held, whenever a pending event is cleared or the enabled ones change. */
+static inline void nvl_ctrlr_await_events(struct nvl_ctrlr *ctrlr)
+{
+	if (ctrlr->subsystem->is_discovery)
+		ctrlr->subsystem->nvmf->discovery_is_told = false;
+}
+
 static inline bool nvl_ctrlr_is_enabled(const struct nvl_ctrlr *ctrlr)
 {
 	return ctrlr->cc & NVL_CC_ENABLE && ctrlr->csts & NVL_CSTS_READY;

@@ -48,6 +48,8 @@ void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)
 
 		ctrlr->events_pending &= ~due;
 		ctrlr->events_masked |= due;
+		if (due)
+			nvl_ctrlr_await_events(ctrlr);
 		nvl_ctrlr_unlock(ctrlr);
 		if (due) {
 			struct nvl_req *req =

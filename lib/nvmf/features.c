@@ -29,6 +29,7 @@ void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr)
 	nvl_store(features->retry_delays, defaults.retry_delays);
 	ctrlr->events_enabled = events_offered(ctrlr);
 	ctrlr->events_pending = ctrlr->events_masked = ctrlr->changed_count = 0;
+	nvl_ctrlr_await_events(ctrlr);
 }
 
 static bool applies(const struct nvl_ctrlr *ctrlr, uint8_t feature)
@@ -138,6 +139,7 @@ static void set_events(struct nvl_ctrlr *ctrlr, uint32_t value)
 {
 	nvl_ctrlr_lock(ctrlr);
 	ctrlr->events_enabled = value & (events_offered(ctrlr) | NVL_EVENT_HEALTH);
+	nvl_ctrlr_await_events(ctrlr);
 	nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
 	nvl_ctrlr_unlock(ctrlr);
 }

@@ -135,6 +135,7 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 	ctrlr->events_masked &= ~event;
 	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.offset)
 		ctrlr->events_pending &= ~event;
+	nvl_ctrlr_await_events(ctrlr);
 }
 
 void nvl_run_get_log(struct nvl_req *req)

@@ -101,7 +101,8 @@ struct nvl_nvmf {
 	struct nvl_list subsystems; /* in the order of their creation, discovery first */
 	struct nvl_index subsystems_by_nqn;
 	unsigned subsystem_count;
-	uint64_t generation; /* of the discovery log */
+	uint64_t generation;	/* of the discovery log */
+	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
 
 	struct nvl_poll_group groups[NVL_MAX_REACTORS];
 };

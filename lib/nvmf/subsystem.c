@@ -48,8 +48,9 @@ static void end_change(struct nvl_subsystem *subsystem, bool in_discovery_log, c
 {
 	struct nvl_nvmf *nvmf = subsystem->nvmf;
 
-	if (in_discovery_log) {
-		nvmf->generation++;
+	nvmf->generation += in_discovery_log;
+	if (in_discovery_log && !nvmf->discovery_is_told) {
+		nvmf->discovery_is_told = !hostnqn;
 		nvl_list_for_each(ctrlr, &nvmf->discovery->ctrlrs, struct nvl_ctrlr, link)
 			if (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn))
 				nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_DISCOVERY);

@@ -97,6 +97,28 @@ def test_every_change_is_announced_and_counted(target, subsystem):
         assert after.numrec == records and after.genctr > before.genctr
 
 
+@pytest.mark.parametrize("way", ["connects", "turns notices on", "reads the log", "takes a notice"])
+def test_a_change_is_announced_also_after_a_run_of_unread_ones(subsystem, way):
+    """While every controller has a notice pending, changes skip them. Each of these must end that."""
+    discovery = subsystem.discovery()
+    if way == "turns notices on":
+        discovery.set_feature(nvme.Feature.EVENT_CONFIG, 0)
+    subsystem.listen()
+    subsystem.listen()
+    if way == "connects":
+        discovery = subsystem.discovery()
+    elif way == "turns notices on":
+        discovery.set_feature(nvme.Feature.EVENT_CONFIG, NOTICE_DISCOVERY)
+    elif way == "reads the log":
+        discovery.discovery_header()
+    else:
+        discovery.admin.run(nvme.async_event())
+    subsystem.listen()
+    if way == "takes a notice":
+        discovery.log(Log.DISCOVERY, 1024, 1024, 0)  # unmasks, but this piece has no generation counter
+    assert discovery.admin.run(nvme.async_event()).result == EVENT_DISCOVERY
+
+
 def test_commands_for_disks_are_refused(subsystem):
     discovery = subsystem.discovery()
     for command in (nvme.identify(nvme.Cns.NAMESPACE, 1), nvme.get_log(Log.SMART, 512)):
