@@ -8,6 +8,8 @@
 | pdu      | NVMe/TCP PDU builders and CRC32C                              |
 | nvme     | command builders, status codes and data structures            |
 | workload | seeded I/O that is checked against a model of the disk        |
+| fleet    | thousands of subsystems at once                               |
+| trap     | holds or fails the daemon's own system calls                  |
 | util     | prerequisites, polling and free ports                         |
 
 Environment: NVL_BUILD (build directory), NVL_TGT_ARGS (extra daemon flags), NVL_SOCK_IMPL (socket

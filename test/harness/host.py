@@ -15,6 +15,7 @@ from .util import PATIENCE, wait_until
 
 HOST_NQN = "nqn.2025-01.org.example:host"
 ADMIN_CAPSULE_DATA = 8192
+IP_BIND_ADDRESS_NO_PORT = 24
 
 Pdu = namedtuple("Pdu", "kind flags specific data")
 R2t = namedtuple("R2t", "tag offset length")
@@ -41,7 +42,7 @@ class CommandFailed(Exception):
 class Connection:
     """A TCP connection that carries PDUs. It knows nothing of commands."""
 
-    def __init__(self, address, receive_buffer=None):
+    def __init__(self, address, receive_buffer=None, source=None):
         self.sock = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
         self.framer = pdu.Framer()
         self.alignment = 4
@@ -49,6 +50,10 @@ class Connection:
         self._inbox = bytearray()
         self._ended = False
         try:
+            if source:
+                # Leaves the port to connect(), which can reuse those in TIME_WAIT.
+                self.sock.setsockopt(socket.IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1)
+                self.sock.bind((source, 0))
             if receive_buffer:
                 self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
             self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -198,8 +203,8 @@ class Request:
 class Queue(Connection):
     """A connection with commands on it, any number at a time."""
 
-    def __init__(self, address, digests=0, hpda=0, receive_buffer=None, handshake=True):
-        super().__init__(address, receive_buffer)
+    def __init__(self, address, digests=0, hpda=0, receive_buffer=None, handshake=True, source=None):
+        super().__init__(address, receive_buffer, source)
         self.qid = None
         self.entries = None
         self.flow_control = True

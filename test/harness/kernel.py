@@ -18,7 +18,7 @@ BEFORE_6_9 = [(16, 1, 0x40088A01, errno.ENOTTY)]  # EPIOCSPARAMS
 NO_SO_BUSY_POLL = [(54, 2, SO_BUSY_POLL, errno.EPERM)]
 
 
-def copy_of_socket(target, descriptor):
+def copy_of_descriptor(target, descriptor):
     pidfd_getfd = 438
     pidfd = os.pidfd_open(target.process.pid)
     try:
@@ -26,7 +26,11 @@ def copy_of_socket(target, descriptor):
     finally:
         os.close(pidfd)
     require(copy >= 0, f"pidfd_getfd: {os.strerror(ctypes.get_errno())}")
-    return socket.socket(fileno=copy)
+    return copy
+
+
+def copy_of_socket(target, descriptor):
+    return socket.socket(fileno=copy_of_descriptor(target, descriptor))
 
 
 def refusing(rules):

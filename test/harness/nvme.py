@@ -24,6 +24,7 @@ class Status(IntEnum):
     SUCCESS = 0x00
     INVALID_OPCODE = 0x01
     INVALID_FIELD = 0x02
+    INTERNAL_ERROR = 0x06
     ABORT_REQUESTED = 0x07
     INVALID_NAMESPACE = 0x0B
     SEQUENCE_ERROR = 0x0C
@@ -33,6 +34,7 @@ class Status(IntEnum):
     WRITE_PROTECTED = 0x20
     TRANSIENT_TRANSPORT_ERROR = 0x22
     LBA_OUT_OF_RANGE = 0x80
+    CAPACITY_EXCEEDED = 0x81
     EVENT_LIMIT_EXCEEDED = 0x105
     INVALID_LOG_PAGE = 0x109
     NOT_SAVEABLE = 0x10D
@@ -40,6 +42,8 @@ class Status(IntEnum):
     CONNECT_BUSY = 0x181
     CONNECT_BAD_PARAMETER = 0x182
     CONNECT_BAD_HOST = 0x184
+    WRITE_FAULT = 0x280
+    UNRECOVERED_READ_ERROR = 0x281
     COMPARE_FAILURE = 0x285
 
 
@@ -164,8 +168,8 @@ def abort(qid, cid):
     return Command(Admin.ABORT, 0, (qid | cid << 16,))
 
 
-def read(lba, blocks, nsid=1, block_size=512):
-    return Command(Io.READ, nsid, (*_halves(lba), blocks - 1), expect=blocks * block_size)
+def read(lba, blocks, nsid=1, block_size=512, fua=False):
+    return Command(Io.READ, nsid, (*_halves(lba), (blocks - 1) | fua << 30), expect=blocks * block_size)
 
 
 def write(lba, data, nsid=1, block_size=512, fua=False):
@@ -176,8 +180,8 @@ def compare(lba, data, nsid=1, block_size=512):
     return Command(Io.COMPARE, nsid, (*_halves(lba), len(data) // block_size - 1), data)
 
 
-def write_zeroes(lba, blocks, nsid=1, deallocate=False):
-    return Command(Io.WRITE_ZEROES, nsid, (*_halves(lba), (blocks - 1) | deallocate << 25))
+def write_zeroes(lba, blocks, nsid=1, deallocate=False, fua=False):
+    return Command(Io.WRITE_ZEROES, nsid, (*_halves(lba), (blocks - 1) | deallocate << 25 | fua << 30))
 
 
 def dataset_management(ranges, nsid=1, deallocate=True):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from .util import MIB, PATIENCE, REPO, free_port, require, wait_until
 
 BINARY = Path(os.environ.get("NVL_BUILD") or REPO / "build").resolve() / "bin" / "nvmf_tgt"
 SOCK_IMPL = os.environ.get("NVL_SOCK_IMPL") or "uring"
+# A Target's `startup` for flags such as --state-file, with which it does not choose the sockets itself.
+CHOOSE_SOCKETS = [("sock_set_default_impl", {"impl_name": SOCK_IMPL})]
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY|FATAL): \w+Sanitizer|: runtime error: ")
 
 # With one of these, the test itself decides how the daemon gets past start-up.
@@ -310,6 +313,16 @@ class Target:
     def close_hosts(self):
         while self._hosts:
             self._hosts.pop().close()
+
+    @contextmanager
+    def own_hosts(self):
+        """Close the hosts that come within the block at its end, and no others."""
+        earlier, self._hosts = self._hosts, []
+        try:
+            yield
+        finally:
+            self.close_hosts()
+            self._hosts = earlier
 
     def clear(self):
         """Drop all hosts, subsystems and bdevs, so that another test can use the process."""
