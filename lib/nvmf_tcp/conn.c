@@ -1,7 +1,9 @@
 /* A connection's life: its start, its moves between reactors, its timeouts and its end. */
 #include "nvmf_tcp/conn.h"
 
+#include "util/clock.h"
 #include "util/log.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,6 +12,8 @@
 /* Closing with unread input resets the connection, and the host may lose our last bytes. So it closes first.
  */
 #define ENDING_TIME (1 * SEC)
+/* It takes a reactor one turn, unless the machine is overloaded. */
+#define GIVING_WAY_TIME (2 * SEC)
 
 static struct nvl_tcp_conn *conn_of_sock(struct nvl_sock *sock)
 {
@@ -119,10 +123,20 @@ static void finish(struct nvl_qpair *qp)
 		nvl_qpair_close(qp);
 }
 
+static void leave_lobby(struct nvl_qpair *qp)
+{
+	nvl_lobby_leave(&nvl_tcp_of(qp->transport)->lobby, &nvl_conn_of(qp)->seat);
+}
+
 static void close_conn(struct nvl_qpair *qp)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(qp);
 
+	if (!qp->ctrlr) {
+		pthread_mutex_lock(&qp->transport->nvmf->lock);
+		leave_lobby(qp);
+		pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	}
 	nvl_timer_cancel(&qp->group->reactor->timers, &conn->watchdog);
 	nvl_sock_close(&conn->sock);
 	while (nvl_list_pop(&conn->to_send))
@@ -148,6 +162,7 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.req_size = sizeof(struct nvl_tcp_req),
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
+	.connected = leave_lobby,
 	.arrive = arrive,
 	.finish = finish,
 	.close = close_conn,
@@ -155,22 +170,65 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.napi_id = napi_id,
 };
 
+bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *newcomer,
+		       const char *shortage)
+{
+	char address[NVL_HOST_TEXT_SIZE] = "", name[NVL_ENDPOINT_TEXT_SIZE];
+	unsigned before = nvl_load(tcp->connections);
+
+	if (newcomer)
+		nvl_endpoint_host(newcomer, address);
+	pthread_mutex_lock(&tcp->base.nvmf->lock);
+
+	struct nvl_lobby_seat *seat = nvl_lobby_choose(&tcp->lobby, address);
+
+	if (seat) {
+		struct nvl_qpair *qp = &nvl_container_of(seat, struct nvl_tcp_conn, seat)->qp;
+
+		NVL_TEXT_COPY(name, qp->name);
+		leave_lobby(qp);
+		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
+	}
+	pthread_mutex_unlock(&tcp->base.nvmf->lock);
+	if (!seat)
+		return false;
+	nvl_warn_limited("%s: closing to make room: it has not finished its Connect, and %s", name, shortage);
+	return nvl_wait_until(nvl_load(tcp->connections) < before, GIVING_WAY_TIME);
+}
+
+static bool is_full(const struct nvl_tcp_transport *tcp)
+{
+	return nvl_load(tcp->connections) >= tcp->base.opts.max_connections;
+}
+
+/* A connection that has been reset already has no peer. Nobody gives way to it, and it is not worth a line.
+ */
+static bool read_peer(int fd, union nvl_endpoint *peer)
+{
+	*peer = (union nvl_endpoint){ 0 };
+	return !getpeername(fd, &peer->any, &(socklen_t){ sizeof(*peer) });
+}
+
 static void refuse(int fd, const char *reason)
 {
-	union nvl_endpoint peer = { 0 };
+	union nvl_endpoint peer;
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
-	getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) });
-	nvl_warn_limited("%s: refused: %s", nvl_endpoint_format(&peer, name), reason);
+	if (read_peer(fd, &peer))
+		nvl_warn_limited("%s: refused: %s", nvl_endpoint_format(&peer, name), reason);
 	close(fd);
 }
 
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 {
+	static const char full[] = "the transport has max_connections already";
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->port.transport);
+	union nvl_endpoint peer;
 
-	if (nvl_load(tcp->connections) >= tcp->base.opts.max_connections) {
-		refuse(fd, "the transport has max_connections already");
+	if (is_full(tcp) && read_peer(fd, &peer))
+		nvl_tcp_make_room(tcp, &peer, full);
+	if (is_full(tcp)) {
+		refuse(fd, full);
 		return;
 	}
 
@@ -192,5 +250,9 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 	nvl_tcp_describe(&conn->sock.peer, &conn->qp.peer);
 	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
 	nvl_atomic_add(tcp->connections, 1);
+	/* Under one lock, so that it is neither signalled before its launch nor seated after its Connect. */
+	pthread_mutex_lock(&tcp->base.nvmf->lock);
+	nvl_lobby_enter(&tcp->lobby, &conn->seat, conn->qp.peer.traddr);
 	nvl_qpair_launch(&conn->qp, reactor);
+	pthread_mutex_unlock(&tcp->base.nvmf->lock);
 }

@@ -44,6 +44,7 @@ struct nvl_tcp_conn {
 	uint64_t received_at, data_at,
 		sent_at; /* the last progress: of any input, of asked-for data, of output */
 	uint64_t ending_since;
+	struct nvl_lobby_seat seat;
 };
 
 extern const struct nvl_transport_ops nvl_tcp_ops;
@@ -69,6 +70,11 @@ static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
 }
 
 void nvl_tcp_describe(const union nvl_endpoint *at, struct nvl_address *address);
+
+/* Ends one connection that has not finished its Connect, and waits until it is gone. False if there is none.
+ * `newcomer` may be NULL. `shortage` is for the log. */
+bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *newcomer,
+		       const char *shortage);
 
 /* Makes sure that a host which owes something is checked on. */
 void nvl_tcp_watch(struct nvl_tcp_conn *conn);

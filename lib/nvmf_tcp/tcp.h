@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nvmf/transport.h"
+#include "nvmf_tcp/lobby.h"
 #include "sock/acceptor.h"
 #include "sock/sock.h"
 
@@ -20,6 +21,7 @@ struct nvl_tcp_transport {
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
 	unsigned connections; /* with those that are closed but still have commands on a disk */
+	struct nvl_lobby lobby;
 };
 
 struct nvl_tcp_port {
@@ -37,5 +39,5 @@ int nvl_tcp_resolve(struct nvl_tcp_transport *tcp, enum nvl_adrfam adrfam, const
 int nvl_tcp_listen(struct nvl_tcp_port *port, struct nvl_error *err);
 void nvl_tcp_unlisten(struct nvl_tcp_port *port);
 
-/* Serves a connected descriptor, or closes it if a limit is reached. On any thread that may block. */
+/* Serves a connected descriptor, or closes it if no room can be made. On any thread that may block. */
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd);

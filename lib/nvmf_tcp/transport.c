@@ -40,6 +40,7 @@ int nvl_tcp_init(struct nvl_tcp_transport *tcp, const struct nvl_tcp_opts *opts,
 	if (opts->max_qpairs_per_ctrlr)
 		tcp->opts.common.max_io_qpairs_per_ctrlr = opts->max_qpairs_per_ctrlr - 1;
 	tcp->base = (struct nvl_transport){ .ops = &nvl_tcp_ops, .nvmf = nvmf, .opts = tcp->opts.common };
+	nvl_lobby_init(&tcp->lobby);
 	return 0;
 }
 
@@ -53,6 +54,14 @@ void nvl_tcp_describe(const union nvl_endpoint *at, struct nvl_address *address)
 static void accepted(struct nvl_listening *listening, int fd)
 {
 	nvl_tcp_serve(nvl_container_of(listening, struct nvl_tcp_port, listening), fd);
+}
+
+static bool free_descriptor(struct nvl_listening *listening, const union nvl_endpoint *newcomer)
+{
+	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
+
+	return nvl_tcp_make_room(nvl_tcp_of(port->port.transport), newcomer,
+				 "file descriptors are short; raise ulimit -n");
 }
 
 int nvl_tcp_resolve(struct nvl_tcp_transport *tcp, enum nvl_adrfam adrfam, const char *traddr,
@@ -72,7 +81,10 @@ int nvl_tcp_resolve(struct nvl_tcp_transport *tcp, enum nvl_adrfam adrfam, const
 		return rc;
 	*port = (struct nvl_tcp_port){
 		.port = { .transport = &tcp->base, .wildcard = nvl_endpoint_is_wildcard(&at) },
-		.listening = { .at = at, .priority = (int)tcp->opts.sock_priority, .accepted = accepted },
+		.listening = { .at = at,
+			       .priority = (int)tcp->opts.sock_priority,
+			       .accepted = accepted,
+			       .free_descriptor = free_descriptor },
 		.sock_kind = tcp->sockets->config.default_kind,
 	};
 	nvl_tcp_describe(&at, &port->port.address);

@@ -5,6 +5,7 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -13,9 +14,12 @@
 #include <unistd.h>
 
 #define BACKLOG 4096
-#define STOP_KEY 0
-/* Hosts may not take the last descriptors: RPC clients and disks need some. */
-#define RESERVED_DESCRIPTORS 32U
+#define STOP_KEY UINT64_MAX
+/* Hosts may not take the last descriptors: 64 are for RPC clients, and the rest for the state file and for
+ * disks. */
+#define RESERVED_DESCRIPTORS 96U
+/* A descriptor that has been freed may go to another thread first. */
+#define TRIES_FOR_ROOM 4
 #define PAUSE_AFTER_ERROR (20 * MSEC)
 /* A host that lost power has no Keep Alive to miss if it asked for none. */
 #define PROBE_AFTER_SECONDS 120
@@ -73,6 +77,20 @@ static int configure(int fd, const struct nvl_listening *listening, const struct
 	return 0;
 }
 
+/* In a flood the acceptor's thread would take the lock again before a waiter had woken. */
+static void interrupt(struct nvl_acceptor *acceptor)
+{
+	nvl_atomic_add(acceptor->wanted, 1);
+	pthread_mutex_lock(&acceptor->lock);
+	nvl_atomic_add(acceptor->wanted, -1);
+}
+
+static void resume(struct nvl_acceptor *acceptor)
+{
+	pthread_cond_signal(&acceptor->resumed);
+	pthread_mutex_unlock(&acceptor->lock);
+}
+
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
@@ -83,35 +101,57 @@ int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *lis
 
 	int rc = configure(fd, listening, opts, err);
 
-	pthread_mutex_lock(&acceptor->lock);
+	interrupt(acceptor);
 	listening->fd = fd;
-	listening->key = ++acceptor->last_key;
+	acceptor->last_key++;
 	if (!rc && epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, fd,
-			     &(struct epoll_event){ .events = EPOLLIN, .data.u64 = listening->key }))
+			     &(struct epoll_event){ .events = EPOLLIN, .data.u64 = acceptor->last_key }))
 		rc = nvl_fail(err, errno, "cannot watch a listening socket: %m");
 	if (rc)
 		close(fd);
 	else
-		nvl_list_append(&acceptor->listening, &listening->link);
-	pthread_mutex_unlock(&acceptor->lock);
+		nvl_index_add(&acceptor->listening, &listening->by_key, acceptor->last_key);
+	resume(acceptor);
 	return rc;
 }
 
 void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *listening)
 {
-	pthread_mutex_lock(&acceptor->lock);
-	nvl_list_remove(&listening->link);
+	interrupt(acceptor);
+	nvl_index_remove(&acceptor->listening, &listening->by_key);
 	epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_DEL, listening->fd, NULL);
 	close(listening->fd);
-	pthread_mutex_unlock(&acceptor->lock);
+	resume(acceptor);
 }
 
 /* The kernel gives the lowest free descriptor, so a high one means that few are left. */
-static bool descriptors_are_short(int fd)
+static bool is_reserved(int fd)
 {
 	struct rlimit limit;
 
-	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd + RESERVED_DESCRIPTORS >= limit.rlim_cur;
+	return !getrlimit(RLIMIT_NOFILE, &limit) &&
+	       (rlim_t)fd + NVL_MIN(RESERVED_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
+}
+
+/* Gives the connection a descriptor outside the reserve, or closes it and returns -1. */
+static int leave_reserve(struct nvl_listening *listening, int fd, const union nvl_endpoint *peer)
+{
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+
+	for (int tries = 0; is_reserved(fd); tries++) {
+		int lower = tries < TRIES_FOR_ROOM && listening->free_descriptor(listening, peer)
+				    ? fcntl(fd, F_DUPFD_CLOEXEC, 0)
+				    : -1;
+
+		if (lower < 0)
+			nvl_warn_limited("%s: refused: out of file descriptors; raise ulimit -n",
+					 nvl_endpoint_format(peer, name));
+		close(fd);
+		if (lower < 0)
+			return -1;
+		fd = lower;
+	}
+	return fd;
 }
 
 /* False if trying again at once would only spin. */
@@ -119,22 +159,27 @@ static bool accept_one(struct nvl_listening *listening)
 {
 	union nvl_endpoint peer = { 0 };
 	char name[NVL_ENDPOINT_TEXT_SIZE];
-	int fd =
-		accept4(listening->fd, &peer.any, &(socklen_t){ sizeof(peer) }, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int fd = accept4(listening->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (fd < 0) {
-		if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)
+		int error = errno;
+
+		if (error == EAGAIN || error == ECONNABORTED || error == EINTR)
+			return true;
+		if ((error == EMFILE || error == ENFILE) && listening->free_descriptor(listening, NULL))
 			return true;
 		nvl_warn_limited("cannot accept on %s: %s", nvl_endpoint_format(&listening->at, name),
-				 strerrordesc_np(errno));
+				 strerrordesc_np(error));
 		return false;
 	}
-	if (descriptors_are_short(fd)) {
-		nvl_warn_limited("%s: refused: out of file descriptors; raise ulimit -n",
-				 nvl_endpoint_format(&peer, name));
+	/* One that was reset while it waited has lost its peer's name, and needs no room. */
+	if (getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) })) {
 		close(fd);
 		return true;
 	}
+	fd = leave_reserve(listening, fd, &peer);
+	if (fd < 0)
+		return true;
 	if (listening->priority)
 		set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority);
 	listening->accepted(listening, fd);
@@ -147,18 +192,19 @@ static void *run_acceptor(void *arg)
 
 	for (;;) {
 		struct epoll_event event;
-		bool healthy = true;
 
 		if (epoll_wait(acceptor->epoll_fd, &event, 1, -1) < 1)
 			continue;
 		if (event.data.u64 == STOP_KEY)
 			return NULL;
 		pthread_mutex_lock(&acceptor->lock);
-		while (acceptor->held)
+		while (acceptor->held || nvl_load(acceptor->wanted))
 			pthread_cond_wait(&acceptor->resumed, &acceptor->lock);
-		nvl_list_for_each(listening, &acceptor->listening, struct nvl_listening, link)
-			if (listening->key == event.data.u64)
-				healthy = accept_one(listening);
+
+		struct nvl_listening *listening = nvl_index_find(
+			&acceptor->listening, (uint32_t)event.data.u64, struct nvl_listening, by_key);
+		bool healthy = !listening || accept_one(listening);
+
 		pthread_mutex_unlock(&acceptor->lock);
 		if (!healthy)
 			nvl_clock_sleep(PAUSE_AFTER_ERROR);
@@ -167,10 +213,9 @@ static void *run_acceptor(void *arg)
 
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
 {
-	pthread_mutex_lock(&acceptor->lock);
+	interrupt(acceptor);
 	acceptor->held = hold;
-	pthread_cond_signal(&acceptor->resumed);
-	pthread_mutex_unlock(&acceptor->lock);
+	resume(acceptor);
 }
 
 static void close_descriptors(struct nvl_acceptor *acceptor)
@@ -189,7 +234,6 @@ int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err)
 					   .resumed = PTHREAD_COND_INITIALIZER,
 					   .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
 					   .stop_fd = eventfd(0, EFD_CLOEXEC) };
-	nvl_list_init(&acceptor->listening);
 	if (acceptor->epoll_fd < 0 || acceptor->stop_fd < 0 ||
 	    epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, acceptor->stop_fd,
 		      &(struct epoll_event){ .events = EPOLLIN, .data.u64 = STOP_KEY }))

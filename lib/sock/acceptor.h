@@ -3,7 +3,7 @@
 
 #include "sock/address.h"
 #include "sock/options.h"
-#include "util/list.h"
+#include "util/index.h"
 
 #include <pthread.h>
 
@@ -12,10 +12,12 @@ struct nvl_listening {
 	int priority; /* SO_PRIORITY of its connections */
 	/* Called on the acceptor's thread; it takes the descriptor. */
 	void (*accepted)(struct nvl_listening *listening, int fd);
+	/* Also there. Closes a connection that matters less than the newcomer, which is NULL if it could not
+	 * even be accepted. False if there is none. */
+	bool (*free_descriptor)(struct nvl_listening *listening, const union nvl_endpoint *newcomer);
 
 	int fd;
-	uint64_t key;
-	struct nvl_list link;
+	struct nvl_index_link by_key;
 };
 
 struct nvl_acceptor {
@@ -24,8 +26,9 @@ struct nvl_acceptor {
 	pthread_t thread;
 	int epoll_fd, stop_fd;
 	bool held;
-	uint64_t last_key;
-	struct nvl_list listening;
+	unsigned wanted; /* by other threads, which go first */
+	uint32_t last_key;
+	struct nvl_index listening;
 };
 
 int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err);
@@ -37,5 +40,5 @@ void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err);
 
-/* After this, `accepted` is not running and is not called again. */
+/* After this, its callbacks are not running and are not called again. */
 void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *listening);
