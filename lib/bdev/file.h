@@ -11,7 +11,11 @@ struct nvl_file_disk {
 	struct nvl_bdev base;
 	int fd;
 	bool is_device, direct;
-	bool flush_failed; /* the page cache has dropped writes, so no later flush may claim success */
+	/* The kernel reports lost writes once, and to one caller. So syncs take turns, and an error is kept.
+	 */
+	pthread_mutex_t sync_lock;
+	uint64_t syncs_begun;
+	int sync_error;
 	struct nvl_workers workers;
 };
 
@@ -30,6 +34,12 @@ int64_t nvl_file_size(const struct nvl_file_disk *disk);
 /* Does any I/O with blocking calls. */
 uint16_t nvl_file_run(struct nvl_bdev_io *io);
 
+/* Makes every completed write durable. Returns 0 or an errno value; after one failure, always that one. */
+int nvl_file_sync(struct nvl_file_disk *disk);
+
+/* Completes a FUA write that the kernel has failed. */
+void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error);
+
 /* Ends a transfer that the reactor tried. A worker repeats one that would have blocked, fell short or failed,
  * and finds out why. A failed FUA write is not repeated: the kernel reports a failed flush only once. */
 static inline void nvl_file_finish_attempt(struct nvl_bdev_io *io, long result)
@@ -37,7 +47,7 @@ static inline void nvl_file_finish_attempt(struct nvl_bdev_io *io, long result)
 	if (likely(result == (long)io->len))
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
 	else if (result < 0 && result != -EAGAIN && result != -EOPNOTSUPP && io->flags & NVL_BDEV_FUA)
-		nvl_bdev_complete(io, nvl_bdev_status_of_errno(io->op, (int)-result));
+		nvl_file_fail_durable_write(io, (int)-result);
 	else
 		nvl_workers_submit(&nvl_file_of(io->channel->bdev)->workers, io);
 }

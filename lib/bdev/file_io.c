@@ -1,4 +1,4 @@
-/* A file disk's blocking calls. They run on its workers, and return 0 or an errno value. */
+/* A file disk's blocking calls, which run on its workers and return 0 or an errno value; and its failures. */
 #include "bdev/file.h"
 
 #include "util/log.h"
@@ -29,13 +29,29 @@ static int transfer(int fd, bool write, uint8_t *data, uint64_t offset, uint64_t
 	return 0;
 }
 
-static int flush(struct nvl_file_disk *disk)
+static void note_lost_writes(struct nvl_file_disk *disk, int error)
 {
-	int error = fdatasync(disk->fd) ? errno : 0;
+	if (__atomic_compare_exchange_n(&disk->sync_error, &(int){ 0 }, error, false, __ATOMIC_ACQ_REL,
+					__ATOMIC_RELAXED))
+		nvl_log(NVL_LOG_ERROR,
+			"bdev '%s': writes to '%s' may be lost: %s. Every flush fails until the bdev is "
+			"deleted and created again",
+			disk->base.opts.name, disk->base.opts.filename, strerrordesc_np(error));
+}
 
-	if (error && !disk->direct)
-		nvl_store(disk->flush_failed, true);
-	return !error && nvl_load(disk->flush_failed) ? EIO : error;
+int nvl_file_sync(struct nvl_file_disk *disk)
+{
+	uint64_t begun = nvl_load(disk->syncs_begun);
+
+	pthread_mutex_lock(&disk->sync_lock);
+	/* A sync that began during the wait for the lock has covered this caller's writes too. */
+	if (disk->syncs_begun == begun) {
+		nvl_atomic_add(disk->syncs_begun, 1);
+		if (TEMP_FAILURE_RETRY(fdatasync(disk->fd)))
+			note_lost_writes(disk, errno);
+	}
+	pthread_mutex_unlock(&disk->sync_lock);
+	return nvl_load(disk->sync_error);
 }
 
 static int allocate(int fd, int mode, const struct nvl_bdev_io *io)
@@ -76,7 +92,7 @@ static int unmap(const struct nvl_file_disk *disk, const struct nvl_bdev_io *io)
 static int run(struct nvl_file_disk *disk, struct nvl_bdev_io *io)
 {
 	if (io->op == NVL_BDEV_FLUSH)
-		return flush(disk);
+		return nvl_file_sync(disk);
 	if (io->op == NVL_BDEV_READ)
 		return transfer(disk->fd, false, io->data, io->offset, io->len);
 
@@ -92,14 +108,13 @@ static int run(struct nvl_file_disk *disk, struct nvl_bdev_io *io)
 		error = unmap(disk, io);
 	else
 		error = write_zeros(disk->fd, io, io->flags & NVL_BDEV_DEALLOCATE);
-	return !error && io->flags & NVL_BDEV_FUA ? flush(disk) : error;
+	return !error && io->flags & NVL_BDEV_FUA ? nvl_file_sync(disk) : error;
 }
 
-uint16_t nvl_file_run(struct nvl_bdev_io *io)
+static uint16_t report(const struct nvl_bdev_io *io, int error)
 {
 	static const char *const verbs[] = { "read", "write", "discard", "zero", "flush" };
-	struct nvl_bdev *bdev = io->channel->bdev;
-	int error = run(nvl_file_of(bdev), io);
+	const struct nvl_bdev *bdev = io->channel->bdev;
 
 	if (error)
 		nvl_warn_limited("bdev '%s': cannot %s '%s' at byte %" PRIu64 ": %s", bdev->opts.name,
@@ -107,4 +122,19 @@ uint16_t nvl_file_run(struct nvl_bdev_io *io)
 				 error == ERANGE ? "it has shrunk; restore it, or rescan the bdev"
 						 : strerrordesc_np(error));
 	return nvl_bdev_status_of_errno(io->op, error);
+}
+
+uint16_t nvl_file_run(struct nvl_bdev_io *io)
+{
+	return report(io, run(nvl_file_of(io->channel->bdev), io));
+}
+
+NVL_COLD void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error)
+{
+	uint16_t status = report(io, error);
+
+	/* Nothing tells whether the write failed or the sync behind it, which covered other writes too. */
+	if (status == NVL_SC_WRITE_FAULT)
+		note_lost_writes(nvl_file_of(io->channel->bdev), error);
+	nvl_bdev_complete(io, status);
 }

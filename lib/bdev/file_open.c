@@ -187,6 +187,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->read_only = bdev->opts.readonly || device_read_only;
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;
+	pthread_mutex_init(&disk->sync_lock, NULL);
 	nvl_workers_init(&disk->workers, nvl_file_run);
 	return 0;
 }
@@ -197,11 +198,11 @@ int nvl_file_close(struct nvl_bdev *bdev)
 
 	nvl_workers_stop(&disk->workers);
 
-	bool failed = !bdev->read_only && fdatasync(disk->fd);
+	int error = bdev->read_only ? 0 : nvl_file_sync(disk);
 
-	if (failed)
-		nvl_log(NVL_LOG_ERROR, "bdev '%s': cannot flush '%s': %m", bdev->opts.name,
-			bdev->opts.filename);
+	if (error)
+		nvl_log(NVL_LOG_ERROR, "bdev '%s': cannot flush '%s': %s", bdev->opts.name,
+			bdev->opts.filename, strerrordesc_np(error));
 	close(disk->fd);
-	return failed ? -EIO : 0;
+	return error ? -EIO : 0;
 }
