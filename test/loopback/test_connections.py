@@ -80,6 +80,58 @@ def test_a_connection_that_ends_in_any_state_is_freed(target, subsystem, state, 
     assert not any(subsystem.connect().io_queue().read(0, 256))
 
 
+def test_a_reset_at_any_byte_frees_everything_and_writes_no_part(own_target):
+    target = own_target(reactors=1)
+    subsystem = target.export(target.malloc())
+    controller = subsystem.connect()
+    witness, framer, data = controller.io_queue(), pdu.Framer(), b"r" * 512
+    connect = controller.connect_command(qid=2)
+    # PDUs and their header sizes. One command at a time always takes the first slot, so the tag is 0.
+    steps = [
+        (pdu.icreq(), 128),
+        (framer.capsule(connect.encode(1, True), connect.data), 72),
+        (framer.capsule(nvme.write(1, data).encode(2, True), data), 72),
+        (framer.capsule(nvme.write(2, data).encode(3)), 72),
+        (framer.h2c_data(3, 0, 0, data), 24),
+    ]
+
+    def buffers():
+        return target.rpc("nvmf_get_stats")["poll_groups"][0]["buffers_in_use"]
+
+    witness.write(0, bytes(16 * KIB))
+    sockets, idle = len(target.open_files()), buffers()
+    for done, (raw, header) in enumerate(steps):
+        for cut in [*range(header), *range(header, len(raw), 61), len(raw) - 1]:
+            connection = subsystem.queue(handshake=False)
+            for earlier, _ in steps[:done]:
+                connection.send(earlier)
+                connection.receive()
+            connection.send(raw[:cut])
+            witness.run(nvme.flush())  # a turn of the reactor, which so reads those bytes before the reset
+            connection.reset()
+            assert witness.read(1, 2) == (data if done > 2 else bytes(512)) + bytes(512)
+    wait_until(lambda: target.connection_count() == 2, "the queues are gone")
+    wait_until(lambda: len(target.open_files()) <= sockets and buffers() <= idle, "all has come back")
+    again = subsystem.queue(handshake=False)
+    for raw, _ in steps:
+        again.send(raw)
+        again.receive()
+    assert witness.read(1, 2) == data * 2
+
+
+def test_a_handshake_that_trickles_in_times_out_all_the_same(own_target):
+    target = own_target(transport={"handshake_timeout_sec": 1})
+    queue = fresh(target.export())
+    for byte in pdu.icreq()[:-1]:
+        queue.send(bytes([byte]))
+        if not queue.is_quiet(0.1):
+            break
+    else:
+        raise AssertionError("each byte has started the time again")
+    with pytest.raises(Closed):
+        queue.receive()
+
+
 def test_buffers_of_reset_connections_are_used_again(target, subsystem):
     def churn(rounds):
         for _ in range(rounds):

@@ -72,3 +72,16 @@ def test_only_a_ram_disks_identifiers_change_when_the_configuration_is_loaded(
     subsystem.target.stop()
     subsystem.target = start_target("-c", saved)
     check_after_restart(subsystem, before)
+
+
+def test_a_file_keeps_its_identifiers_on_either_back_end(target, disk_file):
+    first = target.export(target.aio(disk_file))
+    before = identifiers(first)
+    target.clear()
+    assert identifiers(target.export(target.uring(disk_file))) == before
+
+
+def test_a_file_has_the_blocks_and_nguid_that_esxi_needs_by_default(target, disk_file):
+    subsystem = target.export(target.rpc("bdev_aio_create", name="plain", filename=str(disk_file)))
+    namespace = subsystem.connect(hostnqn="nqn.2014-08.local:nvme:esxi-1").namespace()
+    assert namespace.lbads == 9 and any(namespace.nguid)

@@ -33,6 +33,27 @@ def test_random_commands_agree_with_a_model(target, disk_file, rng, kind, block_
         assert disk_file.read_bytes() == model.image
 
 
+@pytest.mark.parametrize("kind", ["null", "malloc", "aio", "uring", "stacked"])
+def test_what_identify_advertises_works(target, disk_file, kind):
+    if kind == "stacked":
+        bdev = target.faulty(target.delay(target.aio(disk_file)))
+    else:
+        bdev = getattr(target, kind)(disk_file if kind in ("aio", "uring") else 4 * MIB)
+    controller = target.export(bdev).connect()
+    io, identity, dlfeat = controller.io_queue(), controller.identify(), controller.namespace().dlfeat
+    compare, discard, write_zeroes, feature_select = 1, 4, 8, 16
+    assert identity.oncs & ~feature_select == compare | discard | write_zeroes and not identity.fuses
+    assert dlfeat & 7 == 1, "discarded blocks read as zeros"
+    largest = 4096 << identity.mdts
+    blocks = largest // 512
+    zeroing = [nvme.write_zeroes(0, blocks, deallocate=deallocate) for deallocate in (False, True)]
+    for command in (*zeroing, nvme.dataset_management([(0, blocks)])):
+        io.write(0, b"a" * largest)
+        io.run(command)
+        io.run(nvme.compare(0, bytes(largest)))
+    io.run(nvme.flush())
+
+
 def test_namespaces_and_subsystems_keep_their_data_apart(target, rng):
     first = target.export(target.malloc(), target.malloc(block_size=4096))
     second = target.export(target.malloc(), address=first.address)

@@ -6,7 +6,7 @@ import pytest
 from harness import nvme
 from harness.host import HOST_NQN
 from harness.target import listen_address
-from harness.util import KIB, MIB, free_port
+from harness.util import KIB, MIB, free_port, wait_until
 
 
 def subset(found, expected):
@@ -97,6 +97,9 @@ def test_statistics_count_queues_and_commands(target, subsystem):
     for io in (controller.io_queue(), controller.io_queue()):
         for _ in range(10):
             io.read(0, 1)
+    wait_until(
+        lambda: totals()[-1] >= before[-1] + 20, "the last command, whose reply came first, is counted"
+    )
     *queues, commands = (now - then for now, then in zip(totals(), before, strict=True))
     assert queues == [1, 2, 1, 2] and 20 <= commands <= 22  # the Connects may count
 
@@ -121,6 +124,27 @@ def test_ram_disks_without_a_name_are_numbered(target):
         "Malloc0",
         "Malloc1",
     ]
+
+
+def test_the_lowest_free_number_is_used_again(target):
+    def create():
+        return target.rpc("bdev_malloc_create", num_blocks=8, block_size=512)
+
+    target.null(name="Malloc1")
+    assert [create() for _ in range(3)] == ["Malloc0", "Malloc2", "Malloc3"]
+    target.rpc("bdev_malloc_delete", name="Malloc2")
+    assert [create(), create()] == ["Malloc2", "Malloc4"]
+
+
+def test_a_disk_is_found_by_its_uuid_until_it_is_deleted(target):
+    uuids = {
+        name: target.rpc("bdev_get_bdevs", name=name)[0]["uuid"]
+        for name in [target.null() for _ in range(20)]
+    }
+    for name, text in uuids.items():
+        assert [row["name"] for row in target.rpc("bdev_get_bdevs", name=text.upper())] == [name]
+        target.rpc("bdev_null_delete", name=name)
+        assert text in target.rpc_error("bdev_get_bdevs", name=text).message
 
 
 def test_io_statistics_add_up_over_reactors_and_can_be_reset(target, subsystem, controller):

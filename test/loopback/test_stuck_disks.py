@@ -44,6 +44,33 @@ def test_everything_else_answers_while_a_removal_waits(target, disk):
     assert io.wait(stuck).status == Status.SUCCESS
 
 
+def test_everything_else_answers_while_a_subsystems_deletion_waits(target, disk):
+    doomed = target.export(disk)
+    other = target.export(target.malloc(), address=doomed.address)
+    controller, io = other.connect(), doomed.connect().io_queue()
+    hold(target, disk, io, "read", [nvme.read(0, 1)])
+    with ThreadPoolExecutor(1) as pool:
+        deletion = pool.submit(doomed.rpc, "nvmf_delete_subsystem")
+        io.wait_closed()
+        controller.admin.run(nvme.keep_alive())
+        assert other.connect().io_queue().read(0, 1) == bytes(512)
+        assert [entry.subnqn for entry in other.discovery().discover()] == [other.nqn]
+        assert doomed.nqn not in [row["nqn"] for row in target.rpc("nvmf_get_subsystems")]
+        assert not deletion.done()
+        target.inject(disk, "clear")
+        assert deletion.result() is True
+
+
+def test_abort_answers_at_once_that_the_disk_has_the_command(target, disk):
+    controller = target.export(disk).connect()
+    io = controller.io_queue()
+    (write,) = hold(target, disk, io, "write", [nvme.write(0, b"a" * 512)])
+    assert controller.admin.run(nvme.abort(io.qid, write.cid)).result & 1
+    target.inject(disk, "clear")
+    io.finish(write)
+    assert io.read(0, 1) == b"a" * 512
+
+
 def test_a_stuck_disk_does_not_take_the_buffers_of_another(target, disk):
     controller = target.export(disk, target.faulty(target.malloc())).connect()
     queues = [controller.io_queue() for _ in range(12)]
