@@ -1,18 +1,30 @@
-/* An attached NVMe drive. Each of its namespaces is a bdev. */
+/* An attached NVMe controller, local or remote. Each of its namespaces is a bdev. */
 #pragma once
 
 #include "bdev/bdev.h"
-#include "nvme/nvme.h"
+#include "nvme/remote.h"
 
 struct nvl_drive_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
-	char trtype[16], traddr[256];
-	uint32_t num_io_queues;
-	bool avoid_write_zeroes;
+	char trtype[16];
+	struct nvl_nvme_remote at; /* for PCIe only its `traddr` counts */
+	uint32_t num_io_queues, queues_per_core, io_queue_size;
+	bool separate_write_queues, avoid_write_zeroes;
+	/* 0 leaves what bdev_nvme_set_options has set. */
+	int32_t ctrlr_loss_timeout_sec;
+	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 };
 extern const struct nvl_param nvl_drive_params[];
 
-/* One I/O queue and the reactor that runs it. */
+/* Checks the options, and spells `trtype` and a PCI address in the one usual way. */
+int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err);
+
+static inline bool nvl_drive_is_remote(const struct nvl_drive_opts *opts)
+{
+	return strcmp(opts->trtype, "PCIe") != 0;
+}
+
+/* One I/O queue on the reactor that runs it. */
 struct nvl_drive_lane {
 	struct nvl_nvme_queue *queue;
 	struct nvl_reactor *reactor;
@@ -20,17 +32,36 @@ struct nvl_drive_lane {
 	struct nvl_task doorbell;
 } NVL_OWN_LINE;
 
+struct nvl_drive;
+
+/* What all drives of a program share. It must outlive them. */
+struct nvl_drive_env {
+	struct nvl_reactors *reactors;
+	struct nvl_sock_layer *sockets;
+	const struct nvl_nvme_opts *nvme_opts;
+	/* Optional. Reactors that will not use a drive get no queues of it. */
+	bool (*is_used_on)(const char *name, unsigned reactor);
+	/* Optional; see struct nvl_nvme_user. */
+	bool (*namespaces_changed)(struct nvl_drive *drive);
+};
+
+/* Lane i is on reactor users[i % user_count]. */
 struct nvl_drive {
 	struct nvl_drive_opts opts;
 	struct nvl_nvme_ctrlr *ctrlr;
-	struct nvl_reactors *reactors;
+	const struct nvl_drive_env *env;
+	struct nvl_nvme_user user;
 	struct nvl_list link;
-	struct nvl_drive_lane lane[NVL_MAX_REACTORS];
+	unsigned user_count;
+	struct nvl_reactor *users[NVL_MAX_REACTORS];
+	struct nvl_drive_lane lane[];
 };
 
-/* `opts->traddr` is a PCI address as sysfs writes it. */
-int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_nvme_opts *nvme_opts,
-		     struct nvl_reactors *reactors, struct nvl_drive **out, struct nvl_error *err);
+/* `opts` must be settled. Create the first bdevs, from ctrlr->id, between these two: after the second the
+ * namespaces may change, and I/O may begin. */
+int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_drive_env *env,
+		     struct nvl_drive **out, struct nvl_error *err);
+int nvl_drive_start(struct nvl_drive *drive, struct nvl_error *err);
 
 /* Its bdevs must be gone. */
 void nvl_drive_detach(struct nvl_drive *drive);

@@ -7,41 +7,15 @@
 
 #include <stdlib.h>
 
-#define ADMIN_ENTRIES 32U
 #define IO_ENTRIES 512U
-#define ADMIN_TIMEOUT (30 * SEC)
 #define SHUTDOWN_TIMEOUT (30 * SEC)
 
-static bool reap_admin(struct nvl_nvme_ctrlr *ctrlr, uint16_t cid, struct nvl_cqe *cqe)
+static int fail_for_silence(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	while (ctrlr->transport->reap(ctrlr->admin, cqe, 1))
-		if (cqe->cid == cid)
-			return true;
-	return false;
-}
+	const char *trouble = nvl_load(ctrlr->link.trouble);
 
-int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
-		   uint32_t *result, struct nvl_error *err)
-{
-	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
-	struct nvl_cqe cqe;
-	bool answered;
-
-	sqe.cid = ctrlr->admin_cid++ % ctrlr->admin->entries;
-	ctrlr->transport->submit(ctrlr->admin, &sqe, ctrlr->admin_data, len);
-	ctrlr->transport->ring(ctrlr->admin);
-	nvl_wait_until((answered = reap_admin(ctrlr, sqe.cid, &cqe)) ||
-			       nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL,
-		       timeout);
-	if (!answered)
-		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
-				ctrlr->address, what, nvl_nvme_read_status(ctrlr));
-	if (cqe.status >> 1)
-		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, what,
-				cqe.status >> 1 & NVL_SC_MASK);
-	if (result)
-		*result = (uint32_t)cqe.result;
-	return 0;
+	return nvl_fail(err, ENODEV, "drive %s does not respond: %s", ctrlr->address,
+			trouble ? trouble : "it may have been removed");
 }
 
 static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_error *err)
@@ -53,8 +27,7 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL),
 		       timeout);
 	if (status == NVL_NVME_GONE)
-		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
-				ctrlr->address);
+		return fail_for_silence(ctrlr, err);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
 		return nvl_fail(err, EIO, "drive %s did not %s (controller status %#x)", ctrlr->address,
 				ready ? "become ready" : "stop", status);
@@ -72,7 +45,7 @@ static int disable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 static int enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	int rc = ctrlr->transport->connect_queue(ctrlr->admin, err);
+	int rc = ctrlr->transport->is_fabric ? 0 : ctrlr->transport->connect_queue(ctrlr->admin, err);
 
 	if (rc)
 		return rc;
@@ -88,8 +61,27 @@ static int disable_and_enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *er
 	return rc ? rc : enable(ctrlr, err);
 }
 
+/* Notices are switched on before Identify, so that no change falls in between. A controller may refuse them.
+ */
+static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES,
+			       .cdw10 = NVL_FEAT_EVENTS,
+			       .cdw11 = NVL_EVENT_NS_CHANGED };
+	int rc = enable(ctrlr, err);
+
+	ctrlr->link.event_arrived = false;
+	if (!rc && strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN) != 0 &&
+	    !nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL))
+		nvl_nvme_request_event(ctrlr);
+	return rc;
+}
+
 static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
+	if (ctrlr->transport->is_fabric)
+		return enable_remote(ctrlr, err);
+
 	int rc = disable_and_enable(ctrlr, err);
 
 	return rc == -EIO && ctrlr->transport->hard_reset(ctrlr) ? disable_and_enable(ctrlr, err) : rc;
@@ -107,8 +99,7 @@ static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 	ctrlr->cap = read_cap(ctrlr);
 	ctrlr->version = ctrlr->transport->read32(ctrlr, NVL_REG_VS);
 	if (ctrlr->version == NVL_NVME_GONE)
-		return nvl_fail(err, ENODEV, "drive %s does not respond; it may have been removed",
-				ctrlr->address);
+		return fail_for_silence(ctrlr, err);
 	if (!(ctrlr->cap & NVL_CAP_NVM_COMMANDS) || NVL_CAP_MIN_PAGE(ctrlr->cap) != NVL_NVME_PAGE ||
 	    NVL_CAP_MAX_ENTRIES(ctrlr->cap) < 2)
 		return nvl_fail(err, ENOTSUP,
@@ -142,10 +133,13 @@ static int request_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned *count, struct 
 static int create_io_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned count, const int *nodes,
 			    struct nvl_error *err)
 {
+	uint32_t entries = ctrlr->opts.io_queue_size ? ctrlr->opts.io_queue_size : IO_ENTRIES;
 	int rc = request_queues(ctrlr, &count, err);
 
+	if (ctrlr->transport->is_fabric && ctrlr->id.max_commands)
+		entries = NVL_MIN(entries, ctrlr->id.max_commands + 1U);
 	for (unsigned i = 0; !rc && i < count; i++) {
-		struct nvl_nvme_queue *queue = alloc_queue(ctrlr, (uint16_t)(i + 1), IO_ENTRIES, nodes[i]);
+		struct nvl_nvme_queue *queue = alloc_queue(ctrlr, (uint16_t)(i + 1), entries, nodes[i]);
 
 		if (!queue)
 			return nvl_fail_no_memory(err);
@@ -162,14 +156,15 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 
 	if (rc)
 		return rc;
-	ctrlr->admin = alloc_queue(ctrlr, 0, ADMIN_ENTRIES, ctrlr->node);
+	if (!ctrlr->admin)
+		ctrlr->admin = alloc_queue(ctrlr, 0, NVL_NVME_ADMIN_ENTRIES, ctrlr->node);
 	ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
 	if (!ctrlr->admin || !ctrlr->admin_data)
 		return nvl_fail_no_memory(err);
 	rc = reset(ctrlr, err);
-	if (!rc)
+	if (!rc && strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN) != 0)
 		rc = nvl_nvme_identify(ctrlr, &ctrlr->id, err);
-	if (rc)
+	if (rc || !queues)
 		return rc;
 	if (!(ctrlr->id.oncs & NVL_ONCS_WRITE_ZEROES)) {
 		ctrlr->zeroes = nvl_dma_alloc(NVL_NVME_MAX_TRANSFER, ctrlr->node);
@@ -185,7 +180,7 @@ int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	unsigned granted = ctrlr->queue_count;
 	uint64_t cap = read_cap(ctrlr);
 
-	if (cap != UINT64_MAX && cap != ctrlr->cap)
+	if (cap != UINT64_MAX && cap != ctrlr->cap && !ctrlr->transport->is_fabric)
 		return nvl_fail(err, ESTALE, "the drive at %s has capabilities %#" PRIx64 ", not %#" PRIx64,
 				ctrlr->address, cap, ctrlr->cap);
 
@@ -203,11 +198,17 @@ int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	return rc;
 }
 
+void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr)
+{
+	if (ctrlr->is_open)
+		ctrlr->transport->close(ctrlr);
+	ctrlr->is_open = false;
+}
+
 /* The transport closes first: only then can the drive no longer write to this memory. */
 static void release(struct nvl_nvme_ctrlr *ctrlr)
 {
-	if (ctrlr->state != NVL_NVME_FAILED)
-		ctrlr->transport->close(ctrlr);
+	nvl_nvme_close(ctrlr);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		nvl_nvme_queue_destroy(ctrlr->queues[i]);
 		ctrlr->transport->free_queue(ctrlr->queues[i]);
@@ -221,6 +222,9 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
 {
+	pthread_mutex_init(&ctrlr->keeper.lock, NULL);
+	ctrlr->is_open = true;
+
 	int rc = bring_up(ctrlr, queues, nodes, err);
 
 	if (rc)
@@ -250,7 +254,7 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr)
 {
-	if (ctrlr->state != NVL_NVME_FAILED)
+	if (ctrlr->is_open)
 		nvl_nvme_shut_down(ctrlr);
 	release(ctrlr);
 }

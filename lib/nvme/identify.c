@@ -4,8 +4,6 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#include <stdlib.h>
-
 #define VERSION_1_1 0x10100U
 #define VERSION_1_3 0x10300U
 #define SIZE_SHIFT_MAX 18 /* pages; larger limits are as good as none */
@@ -18,6 +16,29 @@ static int identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsi
 
 	memset(ctrlr->admin_data, 0, NVL_IDENTIFY_SIZE);
 	return nvl_nvme_admin(ctrlr, "Identify", sqe, NVL_IDENTIFY_SIZE, NULL, err);
+}
+
+int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
+			   struct nvl_error *err)
+{
+	pthread_mutex_lock(&ctrlr->keeper.lock);
+
+	int rc = ctrlr->is_open ? identify(ctrlr, cns, nsid, err)
+				: nvl_fail(err, ENOTCONN, "drive %s is away", ctrlr->address);
+
+	memcpy(data, ctrlr->admin_data, NVL_IDENTIFY_SIZE);
+	pthread_mutex_unlock(&ctrlr->keeper.lock);
+	nvl_nvme_wake_keeper(ctrlr);
+	return rc;
+}
+
+static uint32_t capsule_data(const struct nvl_id_ctrlr *id)
+{
+	uint64_t size = (uint64_t)id->ioccsz * 16;
+
+	return id->icdoff || size < sizeof(struct nvl_sqe)
+		       ? 0
+		       : (uint32_t)NVL_MIN(size - sizeof(struct nvl_sqe), (uint64_t)NVL_NVME_MAX_TRANSFER);
 }
 
 static uint32_t size_limit(uint8_t shift)
@@ -39,6 +60,8 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	nvl_text_unpad(out->firmware, id->fr, sizeof(id->fr));
 	out->vendor = id->vid;
 	out->cntlid = id->cntlid;
+	out->max_commands = id->maxcmd;
+	ctrlr->link.capsule_data = capsule_data(id);
 	out->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
 	out->has_cache = id->vwc & NVL_VWC_PRESENT;
 	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
@@ -92,7 +115,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	uint8_t shift = id->lbaf[format].block_shift;
 
 	if (id->lbaf[format].metadata_size || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
-	    1U << shift > out->max_transfer) {
+	    1U << shift > out->max_transfer || id->nsze > (uint64_t)INT64_MAX >> shift) {
 		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
 			 ctrlr->address, nsid);
 		return 0;
@@ -133,47 +156,7 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *ou
 			active[i] = i < last_nsid ? i + 1 : 0;
 		rc = 0;
 	}
-	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i]; i++)
+	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i] > (i ? active[i - 1] : 0); i++)
 		rc = add_namespace(ctrlr, out, active[i], err);
-	return rc;
-}
-
-static bool still_has(const struct nvl_nvme_identity *now, const struct nvl_nvme_ns *old)
-{
-	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
-		if (ns->nsid == old->nsid)
-			return ns->block_shift == old->block_shift && ns->blocks >= old->blocks &&
-			       nvl_uuid_equal(&ns->uuid, &old->uuid);
-	return false;
-}
-
-static int compare(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_identity *now,
-		   struct nvl_error *err)
-{
-	const struct nvl_nvme_identity *old = &ctrlr->id;
-
-	if (now->vendor != old->vendor || strcmp(now->model, old->model) != 0 ||
-	    strcmp(now->serial, old->serial) != 0)
-		return nvl_fail(err, ESTALE, "the drive at %s is %s with serial %s, not %s with serial %s",
-				ctrlr->address, now->model, now->serial, old->model, old->serial);
-	if (now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
-	    now->max_unmap_blocks < old->max_unmap_blocks || old->oncs & ~now->oncs ||
-	    now->has_cache > old->has_cache)
-		return nvl_fail(err, ESTALE, "drive %s has changed its limits or features", ctrlr->address);
-	for (const struct nvl_nvme_ns *ns = old->ns; ns < old->ns + old->ns_count; ns++)
-		if (!still_has(now, ns))
-			return nvl_fail(err, ESTALE, "namespace %u of drive %s is gone or has been formatted",
-					ns->nsid, ctrlr->address);
-	return 0;
-}
-
-int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
-{
-	struct nvl_nvme_identity *now = calloc(1, sizeof(*now));
-	int rc = now ? nvl_nvme_identify(ctrlr, now, err) : nvl_fail_no_memory(err);
-
-	if (!rc)
-		rc = compare(ctrlr, now, err);
-	free(now);
 	return rc;
 }

@@ -2,6 +2,7 @@
 #include "nvme/transport.h"
 
 #include "env/env.h"
+#include "util/clock.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -9,7 +10,7 @@
 
 void nvl_nvme_wake_keeper(struct nvl_nvme_ctrlr *ctrlr)
 {
-	if (ctrlr->keeper.visit)
+	if (ctrlr->keeper.user)
 		eventfd_write(ctrlr->keeper.wake_fd, 1);
 }
 
@@ -20,41 +21,69 @@ static void *keep(void *arg)
 	struct pollfd fds[] = { { .fd = keeper->wake_fd, .events = POLLIN }, { .events = POLLIN } };
 
 	while (!nvl_load(keeper->stopping)) {
+		uint64_t due = NVL_NVME_NEVER;
+
 		pthread_mutex_lock(&keeper->lock);
-		nvl_nvme_examine(ctrlr);
+		if (ctrlr->transport->is_fabric)
+			due = nvl_nvme_examine_remote(ctrlr);
+		else
+			nvl_nvme_examine(ctrlr);
 		/* Whoever else changes this descriptor wakes us. */
-		fds[1].fd = ctrlr->state == NVL_NVME_FAILED ? -1 : ctrlr->transport->release_fd(ctrlr);
+		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
 		pthread_mutex_unlock(&keeper->lock);
-		poll(fds, NVL_COUNT(fds), -1);
+
+		uint64_t now = nvl_clock_now();
+		struct timespec left = nvl_timespec(due - NVL_MIN(due, now));
+
+		ppoll(fds, NVL_COUNT(fds), due == NVL_NVME_NEVER ? NULL : &left, NULL);
 		eventfd_read(keeper->wake_fd, &(eventfd_t){ 0 });
 	}
 	return NULL;
 }
 
-int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_visit_fn *visit, void *owner,
-			  struct nvl_error *err)
+int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
+{
+	pthread_mutex_lock(&ctrlr->keeper.lock);
+
+	int rc = ctrlr->transport->is_fabric ? nvl_nvme_reset_remote(ctrlr, err)
+					     : nvl_nvme_reset_drive(ctrlr, address, err);
+
+	pthread_mutex_unlock(&ctrlr->keeper.lock);
+	nvl_nvme_wake_keeper(ctrlr);
+	return rc;
+}
+
+static void take_queues_back(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_nvme_visit(ctrlr, nvl_nvme_queue_freeze, NULL);
+	ctrlr->keeper.user = NULL;
+	close(ctrlr->keeper.wake_fd);
+}
+
+int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err)
 {
 	struct nvl_nvme_keeper *keeper = &ctrlr->keeper;
 
-	*keeper = (struct nvl_nvme_keeper){ .lock = PTHREAD_MUTEX_INITIALIZER,
-					    .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-					    .visit = visit,
-					    .owner = owner };
+	keeper->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (keeper->wake_fd < 0)
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
+	keeper->user = user;
+	nvl_nvme_visit(ctrlr, nvl_nvme_queue_thaw, NULL);
 
 	int rc = nvl_env_start_thread(&keeper->thread, "nvl-drive", keep, ctrlr);
 
 	if (!rc)
 		return 0;
-	close(keeper->wake_fd);
+	take_queues_back(ctrlr);
 	return nvl_fail(err, -rc, "cannot start a thread for drive %s: %m", ctrlr->address);
 }
 
 void nvl_nvme_stop_keeper(struct nvl_nvme_ctrlr *ctrlr)
 {
+	if (!ctrlr->keeper.user)
+		return;
 	nvl_store(ctrlr->keeper.stopping, true);
 	nvl_nvme_wake_keeper(ctrlr);
 	pthread_join(ctrlr->keeper.thread, NULL);
-	close(ctrlr->keeper.wake_fd);
+	take_queues_back(ctrlr);
 }

@@ -4,23 +4,27 @@
 #pragma once
 
 #include "nvme/options.h"
+#include "spec/fabrics.h"
 #include "spec/identify.h"
-#include "util/cpus.h"
+#include "util/error.h"
 #include "util/list.h"
 #include "util/uuid.h"
 
 #include <pthread.h>
 
 #define NVL_NVME_MAX_NAMESPACES 1024U
+#define NVL_NVME_MAX_QUEUES 1024U
 
 struct nvl_nvme_ns {
 	uint32_t nsid;
 	uint8_t block_shift;
 	bool read_only, unmapped_reads_zero;
+	bool gone; /* a remote controller has lost it, or has other data under its ID. Its I/O fails. */
 	uint32_t physical_block_size;
 	uint32_t boundary; /* blocks that a command had better not cross, or 0 */
 	uint64_t blocks;
-	struct nvl_uuid uuid;	  /* the drive's own identifier, or null */
+	struct nvl_uuid uuid; /* the drive's own identifier, or null */
+	void *user;
 	unsigned losses_reported; /* of the controller's cache_losses */
 };
 
@@ -59,12 +63,14 @@ struct nvl_nvme_queue {
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
 	struct nvl_list waiting;
+	struct nvl_reactor *reactor; /* its user sets this before the keeper starts */
 };
 
-/* What Identify told at the start. */
+/* What Identify told at the start. The keeper keeps a remote controller's namespaces current; an entry with
+ * no ID is free. */
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
-	uint16_t vendor, cntlid, oncs;
+	uint16_t vendor, cntlid, oncs, max_commands;
 	bool has_cache;
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
 	uint32_t max_unmap_blocks;
@@ -74,25 +80,39 @@ struct nvl_nvme_identity {
 
 typedef void nvl_nvme_queue_fn(struct nvl_nvme_queue *queue, uint64_t now, void *arg);
 
-/* Runs `fn` for every I/O queue on that queue's own thread, which must then ring and poll it. Waits for all.
- */
-typedef void nvl_nvme_visit_fn(void *owner, nvl_nvme_queue_fn *fn, void *arg);
+/* What the keeper asks of the controller's user. */
+struct nvl_nvme_user {
+	/* Runs `fn` for every I/O queue on that queue's own thread, which must then ring and poll it. Waits
+	 * for all. */
+	void (*visit)(struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg);
+	/* Optional. It may free entries of namespaces that are gone. If it returns false it is called again
+	 * soon. */
+	bool (*namespaces_changed)(struct nvl_nvme_user *user);
+};
 
-/* The thread that looks after a controller. It sleeps until a command is slow or the device is wanted back.
- */
+/* The thread that looks after a controller. It sleeps unless something is wrong or a Keep Alive is due. */
 struct nvl_nvme_keeper {
 	pthread_t thread;
 	pthread_mutex_t lock; /* held while the registers or the admin queue are in use */
 	int wake_fd;
 	bool stopping;
-	nvl_nvme_visit_fn *visit;
-	void *owner;
+	struct nvl_nvme_user *user; /* while it runs */
+};
+
+/* The keeper's notes on a remote controller. */
+struct nvl_nvme_link {
+	const char *trouble;   /* why the connections are no good; any thread may set it */
+	uint32_t capsule_data; /* bytes that an I/O command may carry */
+	bool event_arrived, namespaces_changed, failing_fast;
+	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 };
 
 struct nvl_nvme_ctrlr {
 	const struct nvl_nvme_transport *transport;
 	struct nvl_nvme_opts opts;
-	char address[64];
+	char address[320];	   /* for messages */
+	char subnqn[NVL_NQN_SIZE]; /* of a remote one */
+	bool is_open;
 	int node;
 	uint64_t cap;
 	uint32_t version;
@@ -103,13 +123,14 @@ struct nvl_nvme_ctrlr {
 	uint16_t admin_cid;
 
 	struct nvl_nvme_keeper keeper;
+	struct nvl_nvme_link link;
 	enum nvl_nvme_state state; /* any thread may read it and the counts */
 	uint64_t resets, aborts;
 	unsigned cache_losses; /* times that the drive went away with no shutdown, perhaps with writes in its
 				  cache */
 
 	unsigned queue_count;
-	struct nvl_nvme_queue *queues[NVL_MAX_REACTORS];
+	struct nvl_nvme_queue *queues[NVL_NVME_MAX_QUEUES];
 	struct nvl_nvme_identity id;
 };
 
@@ -119,13 +140,17 @@ int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, 
 
 /* Between these two, timeouts, a fatal status and removal are dealt with. The queues may be used only between
  * them. */
-int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_visit_fn *visit, void *owner,
-			  struct nvl_error *err);
+int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err);
 void nvl_nvme_stop_keeper(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Resets a controller and issues its commands again. One that has failed is opened again, at `address`; it
- * must be the same drive, or the result is -ESTALE. After any failure the controller has failed. */
+ * must be the same drive, or the result is -ESTALE. After any failure a drive has failed; a remote
+ * controller, which keeps its own address, goes on trying if it was. */
 int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
+
+/* Copies Identify data of NVL_IDENTIFY_SIZE bytes. */
+int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
+			   struct nvl_error *err);
 
 /* Shuts the drive down in order. No queue may be in use. */
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);

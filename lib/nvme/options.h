@@ -10,7 +10,26 @@ struct nvl_nvme_opts {
 	uint64_t timeout_us, timeout_admin_us;
 	int32_t bdev_retry_count;
 	bool delay_cmd_submit;
-	bool avoid_write_zeroes; /* set for each drive */
+
+	/* For remote controllers. */
+	uint32_t keep_alive_timeout_ms, tcp_connect_timeout_ms;
+	int32_t ctrlr_loss_timeout_sec;
+	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
+
+	/* Set for each drive. */
+	bool avoid_write_zeroes;
+	uint32_t io_queue_size;
 };
 extern const struct nvl_param nvl_nvme_params[];
+
+/* clang-format off */
+#define NVL_RECONNECT_PARAMS(owner, flags_) \
+	NVL_PARAM(INT, owner, ctrlr_loss_timeout_sec, .flags = (flags_), .cli = "-l", \
+		  .help = "Give a remote controller up after so long; 0 for 60 s, -1 for never"), \
+	NVL_PARAM(UINT, owner, reconnect_delay_sec, .flags = (flags_), .cli = "-o", \
+		  .help = "Between attempts to reconnect; 0 to grow from 0.1 to 1 s"), \
+	NVL_PARAM(UINT, owner, fast_io_fail_timeout_sec, .flags = (flags_), .cli = "-u", \
+		  .help = "Fail I/O after so long, and go on reconnecting; 0 to hold it")
+/* clang-format on */
+
 extern const struct nvl_param nvl_multipath_params[];

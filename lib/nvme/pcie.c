@@ -71,7 +71,7 @@ static bool pcie_hard_reset(struct nvl_nvme_ctrlr *ctrlr)
 	return nvl_pci_reset(device_of(ctrlr));
 }
 
-static int pcie_release_fd(struct nvl_nvme_ctrlr *ctrlr)
+static int pcie_watched_fd(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return device_of(ctrlr)->release_fd;
 }
@@ -221,7 +221,7 @@ const struct nvl_nvme_transport nvl_pcie_transport = {
 	.open = pcie_open,
 	.close = pcie_close,
 	.hard_reset = pcie_hard_reset,
-	.release_fd = pcie_release_fd,
+	.watched_fd = pcie_watched_fd,
 	.alloc_queue = pcie_alloc_queue,
 	.connect_queue = pcie_connect_queue,
 	.disconnect_queue = pcie_disconnect_queue,

@@ -52,7 +52,7 @@ static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slo
 								     queue->ctrlr->id.max_unmap_blocks) };
 	slot->sqe.cdw11 = NVL_DSM_DEALLOCATE;
 	slot->data = range;
-	slot->len = NVL_NVME_PAGE;
+	slot->len = queue->transport->is_fabric ? sizeof(*range) : NVL_NVME_PAGE;
 	return range->blocks;
 }
 
@@ -106,6 +106,14 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 	queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
 }
 
+static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
+{
+	if (!io->status)
+		io->status = status;
+	io->blocks = 0;
+	nvl_list_remove(&io->link);
+}
+
 /* Waiting I/Os take a command each in turn, so that a huge one does not hold up the rest. */
 static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 {
@@ -113,6 +121,12 @@ static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 		struct nvl_nvme_io *io =
 			nvl_container_of(nvl_list_pop(&queue->waiting), struct nvl_nvme_io, link);
 
+		if (unlikely(nvl_load(io->ns->gone))) {
+			give_up_rest(io, FAILED_STATUS);
+			if (!io->commands)
+				io->done(io);
+			continue;
+		}
 		issue_command(queue, io, now);
 		if (io->blocks)
 			nvl_list_append(&queue->waiting, &io->link);
@@ -151,14 +165,6 @@ void nvl_nvme_ring(struct nvl_nvme_queue *queue)
 		queue->transport->ring(queue);
 }
 
-static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
-{
-	if (!io->status)
-		io->status = status;
-	io->blocks = 0;
-	nvl_list_remove(&io->link);
-}
-
 static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status)
 {
 	struct nvl_nvme_io *io = slot->io;
@@ -181,6 +187,8 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 	/* The Abort was ours, and may even have hit the next command with that ID: the host can try again. */
 	if ((status & NVL_SC_MASK) == NVL_SC_ABORT_REQUESTED)
 		status = NVL_SC_ABORT_REQUESTED;
+	if (nvl_load(slot->io->ns->gone))
+		status = FAILED_STATUS;
 	if (!(status & NVL_SC_DNR) &&
 	    slot->retries++ < (allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX))) {
 		slot->issued_at = now;
@@ -191,6 +199,23 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 	nvl_warn_limited("drive %s failed opcode %#x on namespace %u with status %#x", queue->ctrlr->address,
 			 slot->sqe.opcode, slot->sqe.nsid, status & NVL_SC_MASK);
 	finish_command(queue, slot, status);
+}
+
+static void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
+{
+	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io))
+		nvl_warn_limited("drive %s completed command %u, which it did not have",
+				 queue->ctrlr->address, cqe->cid);
+	else if (unlikely(cqe->status >> 1))
+		handle_failure(queue, &queue->slots[cqe->cid], cqe->status >> 1, now);
+	else
+		finish_command(queue, &queue->slots[cqe->cid], NVL_SC_SUCCESS);
+}
+
+void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
+{
+	take_completion(queue, cqe, now);
+	issue_waiting(queue, now);
 }
 
 static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint64_t now)
@@ -216,15 +241,8 @@ unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now)
 
 	unsigned count = queue->transport->reap(queue, cqes, COMPLETIONS_PER_POLL);
 
-	for (const struct nvl_cqe *cqe = cqes; cqe < cqes + count; cqe++) {
-		if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io))
-			nvl_warn_limited("drive %s completed command %u, which it did not have",
-					 queue->ctrlr->address, cqe->cid);
-		else if (unlikely(cqe->status >> 1))
-			handle_failure(queue, &queue->slots[cqe->cid], cqe->status >> 1, now);
-		else
-			finish_command(queue, &queue->slots[cqe->cid], NVL_SC_SUCCESS);
-	}
+	for (unsigned i = 0; i < count; i++)
+		take_completion(queue, &cqes[i], now);
 	issue_waiting(queue, now);
 	if (unlikely(now >= queue->next_check))
 		check_for_slow_commands(queue, now);
@@ -236,10 +254,14 @@ void nvl_nvme_queue_freeze(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSE
 	nvl_nvme_poll(queue, now);
 	if (queue->state == NVL_NVME_ENABLED)
 		queue->state = NVL_NVME_RESETTING;
+	if (queue->transport->leave)
+		queue->transport->leave(queue);
 }
 
 void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED void *arg)
 {
+	if (queue->transport->enter)
+		queue->transport->enter(queue);
 	/* Still frozen, so that nothing new takes a slot that this loop has yet to reach. */
 	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
 		if (slot->io)

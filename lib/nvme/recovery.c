@@ -18,60 +18,60 @@ struct overdue {
 	uint32_t commands[ABORTS_MAX]; /* as Abort names them */
 };
 
-static void visit_queues(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
-{
-	ctrlr->keeper.visit(ctrlr->keeper.owner, fn, arg);
-}
-
-static void freeze(struct nvl_nvme_ctrlr *ctrlr)
+void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_store(ctrlr->state, NVL_NVME_RESETTING);
-	visit_queues(ctrlr, nvl_nvme_queue_freeze, NULL);
+	nvl_nvme_visit(ctrlr, nvl_nvme_queue_freeze, NULL);
+}
+
+void nvl_nvme_thaw(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_nvme_visit(ctrlr, nvl_nvme_queue_thaw, NULL);
+	nvl_count(ctrlr->resets, 1);
+	nvl_store(ctrlr->state, NVL_NVME_ENABLED);
+	nvl_log_limited(NVL_LOG_NOTICE, "drive %s works again", ctrlr->address);
+}
+
+void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
+{
+	nvl_log(NVL_LOG_ERROR, "%s; its I/O fails until bdev_nvme_attach_controller is repeated", reason);
+	nvl_nvme_close(ctrlr);
+	nvl_store(ctrlr->state, NVL_NVME_FAILED);
+	nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
 }
 
 static void let_go(struct nvl_nvme_ctrlr *ctrlr, bool cache_is_safe, const char *reason)
 {
 	nvl_count(ctrlr->cache_losses, ctrlr->id.has_cache && !cache_is_safe);
-	nvl_log(NVL_LOG_ERROR, "%s; its I/O fails until bdev_nvme_attach_controller is repeated", reason);
-	ctrlr->transport->close(ctrlr);
-	nvl_store(ctrlr->state, NVL_NVME_FAILED);
-	visit_queues(ctrlr, nvl_nvme_queue_fail, NULL);
+	nvl_nvme_give_up(ctrlr, reason);
 }
 
 static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	bool had_failed = ctrlr->state == NVL_NVME_FAILED;
 
-	freeze(ctrlr);
+	nvl_nvme_freeze(ctrlr);
 
 	int rc = nvl_nvme_restart(ctrlr, err);
 
-	if (rc) {
+	if (rc)
 		let_go(ctrlr, had_failed, err->message);
-		return rc;
-	}
-	visit_queues(ctrlr, nvl_nvme_queue_thaw, NULL);
-	nvl_count(ctrlr->resets, 1);
-	nvl_store(ctrlr->state, NVL_NVME_ENABLED);
-	nvl_log_limited(NVL_LOG_NOTICE, "drive %s has been reset and works", ctrlr->address);
-	return 0;
+	else
+		nvl_nvme_thaw(ctrlr);
+	return rc;
 }
 
-int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
+int nvl_nvme_reset_drive(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
 {
-	int rc = 0;
+	if (!ctrlr->is_open) {
+		int rc = ctrlr->transport->open(ctrlr, address, err);
 
-	pthread_mutex_lock(&ctrlr->keeper.lock);
-	if (ctrlr->state == NVL_NVME_FAILED) {
-		rc = ctrlr->transport->open(ctrlr, address, err);
-		if (!rc)
-			NVL_TEXT_COPY(ctrlr->address, address);
+		if (rc)
+			return rc;
+		ctrlr->is_open = true;
+		NVL_TEXT_COPY(ctrlr->address, address);
 	}
-	if (!rc)
-		rc = reset(ctrlr, err);
-	pthread_mutex_unlock(&ctrlr->keeper.lock);
-	nvl_nvme_wake_keeper(ctrlr);
-	return rc;
+	return reset(ctrlr, err);
 }
 
 /* Several queues' threads run this at once. */
@@ -112,13 +112,12 @@ static bool send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct overdue *over
 	return true;
 }
 
-/* Returns whether only a reset can help. */
-static bool handle_timeouts(struct nvl_nvme_ctrlr *ctrlr)
+bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct overdue overdue = { 0 };
 
 	if (ctrlr->opts.timeout_us)
-		visit_queues(ctrlr, find_overdue, &overdue);
+		nvl_nvme_visit(ctrlr, find_overdue, &overdue);
 	if (!overdue.count || ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_NONE)
 		return false;
 	return ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_RESET || overdue.abort_failed ||
@@ -127,7 +126,7 @@ static bool handle_timeouts(struct nvl_nvme_ctrlr *ctrlr)
 
 static bool is_wanted_back(struct nvl_nvme_ctrlr *ctrlr)
 {
-	return poll(&(struct pollfd){ .fd = ctrlr->transport->release_fd(ctrlr), .events = POLLIN }, 1, 0) >
+	return poll(&(struct pollfd){ .fd = ctrlr->transport->watched_fd(ctrlr), .events = POLLIN }, 1, 0) >
 	       0;
 }
 
@@ -141,7 +140,7 @@ void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr)
 	uint32_t status = nvl_nvme_read_status(ctrlr);
 
 	if (status == NVL_NVME_GONE || is_wanted_back(ctrlr)) {
-		freeze(ctrlr);
+		nvl_nvme_freeze(ctrlr);
 		nvl_error_set(&err, ENODEV, "drive %s %s", ctrlr->address,
 			      status == NVL_NVME_GONE ? "has been removed" : "is being removed or unbound");
 		let_go(ctrlr, nvl_nvme_shut_down(ctrlr), err.message);
@@ -149,7 +148,7 @@ void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr)
 		nvl_warn_limited("drive %s has stopped (controller status %#x); resetting it", ctrlr->address,
 				 status);
 		reset(ctrlr, &err);
-	} else if (handle_timeouts(ctrlr)) {
+	} else if (nvl_nvme_handle_timeouts(ctrlr)) {
 		nvl_warn_limited("drive %s has commands overdue; resetting it", ctrlr->address);
 		reset(ctrlr, &err);
 	}

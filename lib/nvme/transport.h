@@ -2,11 +2,17 @@
 #pragma once
 
 #include "nvme/nvme.h"
+#include "spec/log_pages.h"
 
 /* No command moves more, whatever the drive allows. */
 #define NVL_NVME_MAX_TRANSFER (256 * KIB)
 
+#define NVL_NVME_ADMIN_ENTRIES 32U
+#define NVL_NVME_NEVER UINT64_MAX
+
 struct nvl_nvme_transport {
+	/* A fabric's `open` makes and connects the admin queue, and its only reset is to close and open. */
+	bool is_fabric;
 	uint32_t (*read32)(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg);
 	void (*write32)(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value);
 	int (*open)(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
@@ -14,8 +20,8 @@ struct nvl_nvme_transport {
 	void (*close)(struct nvl_nvme_ctrlr *ctrlr);
 	/* For a controller that ignores its registers. False if there is no such means, or it failed. */
 	bool (*hard_reset)(struct nvl_nvme_ctrlr *ctrlr);
-	/* Becomes readable when the system wants the device back. */
-	int (*release_fd)(struct nvl_nvme_ctrlr *ctrlr);
+	/* Becomes readable when the system wants the device back, or a fabric's admin queue has input. */
+	int (*watched_fd)(struct nvl_nvme_ctrlr *ctrlr);
 
 	struct nvl_nvme_queue *(*alloc_queue)(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
 					      int node);
@@ -23,6 +29,9 @@ struct nvl_nvme_transport {
 	int (*connect_queue)(struct nvl_nvme_queue *queue, struct nvl_error *err);
 	int (*disconnect_queue)(struct nvl_nvme_queue *queue);
 	void (*free_queue)(struct nvl_nvme_queue *queue);
+	/* Optional, and on the queue's own thread: it has been connected, and it is being frozen. */
+	void (*enter)(struct nvl_nvme_queue *queue);
+	void (*leave)(struct nvl_nvme_queue *queue);
 
 	/* Fills in the data pointer. The command's ID is below the queue's number of entries. */
 	void (*submit)(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, void *data, uint32_t len);
@@ -48,20 +57,62 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr);
 
 /* From any thread; it never blocks. */
 void nvl_nvme_wake_keeper(struct nvl_nvme_ctrlr *ctrlr);
-/* Finds out whether anything is wrong with the controller, and deals with it. With the keeper's lock. */
-void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
+/* For a fabric whose connection has ended. `reason` is never freed. From any thread. */
+void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
 
-/* Runs one admin command. Its data, if any, is `len` bytes at ctrlr->admin_data. A status other than success
- * gives -EIO, and no answer -ETIMEDOUT. */
+/* With the keeper's lock. The first two find out whether anything is wrong with a controller, and deal with
+ * it; the second returns when it wants its next call. */
+void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
+uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr);
+int nvl_nvme_reset_drive(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
+int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
+
+/* Steps that those share. */
+void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_thaw(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
+/* Returns whether only a reset can help. */
+bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr);
+
+static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
+{
+	ctrlr->keeper.user->visit(ctrlr->keeper.user, fn, arg);
+}
+
+/* Asks to be told of one event; and looks for the answer, which sets link.event_arrived. */
+void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr);
+
+struct nvl_nvme_command {
+	const char *what;
+	struct nvl_sqe sqe;
+	void *data;
+	uint32_t len;
+	uint64_t timeout;   /* 0 for the admin timeout */
+	struct nvl_cqe cqe; /* the answer */
+};
+
+/* Runs a command on a queue that no other thread uses, and waits. A status other than success gives -EIO. */
+int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err);
+
+/* The same on the admin queue. The data, if any, is `len` bytes at ctrlr->admin_data. */
 int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
 		   uint32_t *result, struct nvl_error *err);
 
+int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint64_t offset, uint32_t len,
+		      struct nvl_error *err);
+
 int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, struct nvl_error *err);
-/* Gives -ESTALE unless this is the drive of ctrlr->id, and can do all that it could. */
+/* Gives -ESTALE unless this is the drive of ctrlr->id, and can do all that it could. A remote controller's
+ * namespaces may differ, and are brought up to date. */
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node);
 void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue);
+
+/* For a transport that learns of a completion outside `reap`. */
+void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now);
 
 /* A frozen queue leaves the device alone. It thaws once the controller has forgotten its commands, and issues
  * them again; or it fails, once the controller is closed. */

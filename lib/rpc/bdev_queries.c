@@ -20,12 +20,13 @@ static void put_drive_details(struct json_object *row, const struct nvl_bdev *bd
 	const struct nvl_nvme_ctrlr *ctrlr = drive->ctrlr;
 	char text[32];
 
-	nvl_put_text(row, "pci_address", drive->opts.traddr);
+	if (!nvl_drive_is_remote(&drive->opts))
+		nvl_put_text(row, "pci_address", drive->opts.at.traddr);
 	nvl_put_drive_address(row, drive);
 
 	struct json_object *data = nvl_put_object(row, "ctrlr_data");
 
-	nvl_put_uint(data, "cntlid", ctrlr->id.cntlid);
+	nvl_put_uint(data, "cntlid", nvl_load(ctrlr->id.cntlid));
 	snprintf(text, sizeof(text), "0x%04x", ctrlr->id.vendor);
 	nvl_put_text(data, "vendor_id", text);
 	nvl_put_text(data, "model_number", ctrlr->id.model);

@@ -3,6 +3,8 @@
 
 #include "env/pci.h"
 
+#include <strings.h>
+
 struct drive_args {
 	char name[NVL_BDEV_NAME_SIZE], traddr[256];
 };
@@ -41,10 +43,11 @@ static int detach(struct nvl_call *call, const void *arguments)
 
 	if (!drive)
 		return -ENODEV;
-	if (args->traddr[0] &&
-	    (nvl_pci_parse_address(args->traddr, address, NULL) || strcmp(address, drive->opts.traddr) != 0))
+	if (args->traddr[0] && strcmp(args->traddr, drive->opts.at.traddr) != 0 &&
+	    (nvl_pci_parse_address(args->traddr, address, NULL) ||
+	     strcmp(address, drive->opts.at.traddr) != 0))
 		return nvl_fail(call->err, ENODEV, "No such device: controller '%s' has traddr %s, not '%s'",
-				args->name, drive->opts.traddr, args->traddr);
+				args->name, drive->opts.at.traddr, args->traddr);
 	return nvl_target_detach_drive(call->target, drive, call->err);
 }
 
@@ -53,7 +56,8 @@ static int reset(struct nvl_call *call, const void *arguments)
 	const struct drive_args *args = arguments;
 	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
 
-	return drive ? nvl_target_reset_drive(call->target, drive, drive->opts.traddr, call->err) : -ENODEV;
+	return drive ? nvl_target_reset_drive(call->target, drive, drive->opts.at.traddr, call->err)
+		     : -ENODEV;
 }
 
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive)
@@ -61,7 +65,15 @@ void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *d
 	struct json_object *trid = nvl_put_object(object, "trid");
 
 	nvl_put_text(trid, "trtype", drive->opts.trtype);
-	nvl_put_text(trid, "traddr", drive->opts.traddr);
+	nvl_put_text(trid, "traddr", drive->opts.at.traddr);
+	if (!nvl_drive_is_remote(&drive->opts))
+		return;
+	nvl_put_text(trid, "adrfam",
+		     strchr(drive->opts.at.traddr, ':') || !strcasecmp(drive->opts.at.adrfam, "ipv6")
+			     ? "IPv6"
+			     : "IPv4");
+	nvl_put_text(trid, "trsvcid", drive->opts.at.trsvcid[0] ? drive->opts.at.trsvcid : NVL_DEFAULT_PORT);
+	nvl_put_text(trid, "subnqn", drive->opts.at.subnqn);
 }
 
 static int get_controllers(struct nvl_call *call, const void *arguments)
@@ -86,7 +98,7 @@ static int get_controllers(struct nvl_call *call, const void *arguments)
 
 		nvl_put_text(path, "state", states[nvl_load(drive->ctrlr->state)]);
 		nvl_put_drive_address(path, drive);
-		nvl_put_uint(path, "cntlid", drive->ctrlr->id.cntlid);
+		nvl_put_uint(path, "cntlid", nvl_load(drive->ctrlr->id.cntlid));
 		nvl_put_int(path, "numa_id", drive->ctrlr->node);
 		nvl_put_uint(path, "num_io_queues", drive->ctrlr->queue_count);
 		nvl_put_uint(path, "resets", nvl_load(drive->ctrlr->resets));
@@ -102,14 +114,13 @@ const struct nvl_method nvl_drive_methods[] = {
 	  "Set the driver's options, before any drive is attached", NVL_ANY_TIME, nvl_nvme_params,
 	  sizeof(struct nvl_nvme_opts), .saved_in = "bdev", .run = set_options },
 	{ "bdev_nvme_attach_controller", "construct_nvme_bdev",
-	  "Take a PCIe drive; each namespace becomes a disk", NVL_AT_RUNTIME, nvl_drive_params,
-	  sizeof(struct nvl_drive_opts), .run = attach },
+	  "Take a PCIe drive, or connect to a remote controller; each namespace becomes a disk",
+	  NVL_AT_RUNTIME, nvl_drive_params, sizeof(struct nvl_drive_opts), .run = attach },
 	{ "bdev_nvme_detach_controller", "delete_nvme_controller", "Shut a drive down and let go of it",
 	  NVL_AT_RUNTIME,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
-		   NVL_PARAM(TEXT, struct drive_args, traddr, .cli = "-a",
-			     .help = "Its PCI address, as a check"),
+		   NVL_PARAM(TEXT, struct drive_args, traddr, .cli = "-a", .help = "Its address, as a check"),
 		   NVL_IGNORED(TEXT, "trtype", .cli = "-t", .help = ONE_PATH),
 		   NVL_IGNORED(TEXT, "adrfam", .cli = "-f", .help = ONE_PATH),
 		   NVL_IGNORED(TEXT, "trsvcid", .cli = "-s", .help = ONE_PATH),

@@ -1,6 +1,7 @@
 #include "sock/acceptor.h"
 
 #include "env/env.h"
+#include "sock/connect.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -24,22 +25,6 @@
 /* A host that lost power has no Keep Alive to miss if it asked for none. */
 #define PROBE_AFTER_SECONDS 120
 
-static int set_option(int fd, int level, int name, int value)
-{
-	return setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-/* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
-static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
-{
-	char limit[32];
-
-	if (size && set_option(fd, SOL_SOCKET, forced, (int)size) &&
-	    nvl_text_read_file(limit, sizeof(limit), "/proc/sys/net/core/%s", limit_name) &&
-	    strtoul(limit, NULL, 10) >= size)
-		set_option(fd, SOL_SOCKET, plain, (int)size);
-}
-
 static const char *bind_remedy(int error)
 {
 	switch (error) {
@@ -60,15 +45,12 @@ static int configure(int fd, const struct nvl_listening *listening, const struct
 {
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
-	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
+	nvl_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	nvl_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	nvl_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
 	if (listening->at.any.sa_family == AF_INET6)
-		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-	set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, "rmem_max", opts->recv_buf_size);
-	set_buffer(fd, SO_SNDBUFFORCE, SO_SNDBUF, "wmem_max", opts->send_buf_size);
-	if (set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority))
+		nvl_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+	if (!nvl_sock_tune(fd, opts, listening->priority))
 		return nvl_fail(err, errno, "cannot set sock_priority %d: %m; above 6 it needs CAP_NET_ADMIN",
 				listening->priority);
 	nvl_endpoint_format(&listening->at, name);
@@ -181,7 +163,7 @@ static bool accept_one(struct nvl_listening *listening)
 	if (fd < 0)
 		return true;
 	if (listening->priority)
-		set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority);
+		nvl_set_option(fd, SOL_SOCKET, SO_PRIORITY, listening->priority);
 	listening->accepted(listening, fd);
 	return true;
 }

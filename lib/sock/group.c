@@ -1,6 +1,7 @@
 /* A reactor's sockets: whose turn it is to send, and which should be on another reactor. */
 #include "sock/group.h"
 
+#include "sock/connect.h"
 #include "util/log.h"
 
 #include <netinet/tcp.h>
@@ -140,12 +141,31 @@ static void move_socket(struct nvl_sock *sock, unsigned to)
 		nvl_sock_attach(sock, from);
 }
 
+/* A host cannot follow its packets to another core. Its mark asks the NIC to bring them to the queue that
+ * this reactor polls. */
+static void review_outgoing(struct nvl_sock_group *group, struct nvl_sock *sock)
+{
+	sock->receives = 0;
+	sock->place.id = sock->id;
+	if (!group->mark && group->opts->enable_placement_id == NVL_PLACE_BY_MARK)
+		group->mark = sock->id;
+	if (sock->mark != group->mark && nvl_set_option(sock->fd, SOL_SOCKET, SO_MARK, (int)group->mark))
+		nvl_warn_limited(
+			"placement mode 3 cannot mark sockets, which needs CAP_NET_ADMIN; it acts as mode 1");
+	sock->mark = group->mark;
+	nvl_busy_poll_track(sock);
+}
+
 static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 {
 	if (sock->ended)
 		return;
 	if (sock->receives || sock->nic_queue)
 		sock->id = nvl_sock_read_id(sock);
+	if (sock->outgoing) {
+		review_outgoing(group, sock);
+		return;
+	}
 
 	unsigned to = nvl_place_review(group->placement, &sock->place, sock->id, sock->receives,
 				       group->reactor->now);
@@ -239,7 +259,8 @@ void nvl_sock_close(struct nvl_sock *sock)
 	sock->ended = true;
 	if (group)
 		leave_group(sock);
-	nvl_place_remove(&sock->layer->placement, &sock->place);
+	if (!sock->outgoing)
+		nvl_place_remove(&sock->layer->placement, &sock->place);
 	nvl_zerocopy_close(sock, group);
 }
 

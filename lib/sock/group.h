@@ -47,6 +47,7 @@ struct nvl_sock_group {
 	struct nvl_placement *placement;
 	struct nvl_timer review;
 	unsigned reviewed_epoch;
+	uint32_t mark; /* for outgoing sockets: the first NIC queue that one of them was on */
 	/* All sockets read into one chunk. It is used again from its start when nobody holds a part of it. */
 	struct nvl_buf *chunk;
 	size_t chunk_used;

@@ -65,6 +65,18 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node)];
 }
 
+void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd,
+			    const struct nvl_sock_handler *handler)
+{
+	*sock = (struct nvl_sock){ .handler = handler,
+				   .fd = fd,
+				   .layer = layer,
+				   .kind = layer->config.default_kind,
+				   .outgoing = true };
+	nvl_list_init(&sock->zerocopy.sends);
+	sock->place.id = sock->id = nvl_sock_read_id(sock);
+}
+
 bool nvl_sock_finish_sending(struct nvl_sock *sock)
 {
 	int unacknowledged = 1;

@@ -39,6 +39,7 @@ struct nvl_sock {
 	struct nvl_sock_group *group;
 	int fd;
 	bool ended;
+	bool outgoing;	   /* it stays on its reactor, and is not counted in placement */
 	bool blocked;	   /* until the kernel has room to send again */
 	unsigned receives; /* since the last review of its placement */
 
@@ -56,6 +57,7 @@ struct nvl_sock {
 	enum nvl_sock_kind kind;
 	uint32_t id;	  /* of its placement */
 	uint32_t napi_id; /* any thread may read it */
+	uint32_t mark;
 	struct nvl_place place;
 	union nvl_endpoint local, peer;
 };
@@ -106,6 +108,10 @@ void nvl_sock_layer_destroy(struct nvl_sock_layer *layer);
 /* Takes a connected descriptor, on any thread that may block. Returns the reactor that must attach it. */
 struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler);
+
+/* Takes a descriptor from nvl_sock_connect, for whichever reactor attaches it. */
+void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd,
+			    const struct nvl_sock_handler *handler);
 
 /* A failure arrives through `ended`. */
 void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor);

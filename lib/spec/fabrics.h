@@ -13,6 +13,7 @@
 
 enum nvl_fabrics_type { NVL_FC_PROPERTY_SET = 0x00, NVL_FC_CONNECT = 0x01, NVL_FC_PROPERTY_GET = 0x04 };
 enum { NVL_CONNECT_NO_FLOW_CONTROL = 1 << 2 };
+enum { NVL_CONNECT_NEEDS_AUTHENTICATION = 3 << 17 }; /* in the result */
 enum { NVL_WIRE_TRTYPE_TCP = 3 };
 enum { NVL_WIRE_ADRFAM_IPV4 = 1, NVL_WIRE_ADRFAM_IPV6 = 2 };
 

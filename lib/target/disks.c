@@ -1,12 +1,10 @@
-/* Creating and removing bdevs and drives. */
+/* Creating and removing bdevs. */
 #include "target/target.h"
 
-#include "env/pci.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #include <stdio.h>
-#include <strings.h>
 
 #define STACK_HEIGHT_MAX 8U
 
@@ -52,17 +50,6 @@ struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *nam
 	return NULL;
 }
 
-struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err)
-{
-	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
-		if (!strcmp(drive->opts.name, name))
-			return drive;
-	nvl_error_set(err, ENODEV,
-		      "No such device: there is no controller '%s'; bdev_nvme_get_controllers lists them",
-		      name);
-	return NULL;
-}
-
 static int check_name(struct nvl_target *target, const char *name, struct nvl_error *err)
 {
 	if (nvl_target_find_bdev(target, name, NULL))
@@ -73,8 +60,7 @@ static int check_name(struct nvl_target *target, const char *name, struct nvl_er
 	return 0;
 }
 
-/* Lists a new bdev, or destroys it. */
-static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
+int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char uuid[NVL_UUID_TEXT_SIZE];
 	const struct nvl_bdev *twin = nvl_target_find_bdev(target, nvl_uuid_format(&bdev->uuid, uuid), NULL);
@@ -93,7 +79,7 @@ static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_er
 	return 0;
 }
 
-static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
+int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	if (bdev->owner)
 		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
@@ -129,7 +115,7 @@ static int find_lower(struct nvl_target *target, const char *name, struct nvl_bd
 		return nvl_fail(err, EINVAL,
 				"bdev '%s' is the top of %u stacked disks, the most there can be", name,
 				height);
-	return check_unused(*lower, err);
+	return nvl_target_check_unused(*lower, err);
 }
 
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
@@ -149,7 +135,7 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 		rc = nvl_unlocked(target,
 				  nvl_bdev_create(driver, &named, lower, &target->reactors, out, err));
 	if (!rc)
-		rc = adopt(target, *out, err);
+		rc = nvl_target_adopt_bdev(target, *out, err);
 	if (!rc && lower)
 		lower->owner = (*out)->opts.name;
 	return rc;
@@ -158,7 +144,7 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char name[NVL_BDEV_NAME_SIZE];
-	int rc = check_unused(bdev, err);
+	int rc = nvl_target_check_unused(bdev, err);
 
 	if (rc)
 		return rc;
@@ -198,99 +184,4 @@ int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	int rc = nvl_unlocked(target, bdev->driver->rescan(bdev, &blocks, err));
 
 	return rc ? rc : nvl_target_resize_bdev(target, bdev, blocks);
-}
-
-int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
-			   struct nvl_error *err)
-{
-	struct nvl_error reason;
-	int rc = nvl_unlocked(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
-
-	if (rc == -ESTALE)
-		return nvl_fail(err, ESTALE,
-				"%s; to use it, remove the namespaces of '%s', detach that, and attach anew",
-				reason.message, drive->opts.name);
-	if (rc)
-		return nvl_fail(err, -rc, "%s", reason.message);
-	memmove(drive->opts.traddr, address, strlen(address) + 1);
-	return 0;
-}
-
-static bool has_failed(const struct nvl_drive *drive)
-{
-	return nvl_load(drive->ctrlr->state) == NVL_NVME_FAILED;
-}
-
-/* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
-static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opts, struct nvl_drive **failed,
-			   struct nvl_error *err)
-{
-	char address[NVL_PCI_ADDRESS_SIZE];
-
-	if (strcasecmp(opts->trtype, "pcie") != 0)
-		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie", opts->trtype);
-	if (nvl_pci_parse_address(opts->traddr, address, err)) {
-		nvl_error_prefix(err, "traddr ");
-		return -EINVAL;
-	}
-	NVL_TEXT_COPY(opts->trtype, "PCIe");
-	NVL_TEXT_COPY(opts->traddr, address);
-	nvl_list_for_each(other, &target->drives, struct nvl_drive, link) {
-		bool same_name = !strcmp(other->opts.name, opts->name);
-
-		if (same_name && has_failed(other))
-			*failed = other;
-		else if (same_name || !strcmp(other->opts.traddr, address))
-			return nvl_fail(
-				err, EEXIST, "a controller with the name '%s' and traddr %s already exists%s",
-				other->opts.name, other->opts.traddr,
-				has_failed(other) ? "; it has failed: attach it under that name, or detach it"
-						  : "");
-	}
-	return 0;
-}
-
-int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
-			    struct nvl_drive **out, struct nvl_error *err)
-{
-	struct nvl_drive_opts plain = *opts;
-	struct nvl_drive *drive = NULL;
-	int rc = check_new_drive(target, &plain, &drive, err);
-
-	*out = drive;
-	if (!rc && drive)
-		return nvl_target_reset_drive(target, drive, plain.traddr, err);
-	if (!rc)
-		rc = nvl_unlocked(
-			target, nvl_drive_attach(&plain, &target->nvme_opts, &target->reactors, &drive, err));
-	if (rc)
-		return rc;
-	nvl_list_append(&target->drives, &drive->link);
-	for (unsigned i = 0; !rc && i < drive->ctrlr->id.ns_count; i++) {
-		struct nvl_bdev *bdev;
-
-		rc = nvl_drive_create_bdev(drive, &drive->ctrlr->id.ns[i], &bdev, err);
-		if (!rc)
-			rc = adopt(target, bdev, err);
-	}
-	if (rc) {
-		nvl_target_detach_drive(target, drive, NULL);
-		return rc;
-	}
-	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", plain.traddr, plain.name,
-		   drive->ctrlr->id.model, drive->ctrlr->id.serial, drive->ctrlr->id.ns_count);
-	*out = drive;
-	return 0;
-}
-
-int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err)
-{
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive && check_unused(bdev, err))
-			return -EBUSY;
-	nvl_list_remove(&drive->link);
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive)
-			nvl_target_delete_bdev(target, bdev, NULL);
-	return nvl_unlocked(target, (nvl_drive_detach(drive), 0));
 }

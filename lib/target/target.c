@@ -20,6 +20,10 @@ static void set_defaults(struct nvl_target *target)
 	nvl_list_init(&target->draining);
 	nvl_sock_config_init(&target->settings.sockets);
 	nvl_params_set_defaults(nvl_nvme_params, &target->nvme_opts);
+	target->drive_env = (struct nvl_drive_env){ .reactors = &target->reactors,
+						    .sockets = &target->sockets,
+						    .nvme_opts = &target->nvme_opts,
+						    .namespaces_changed = nvl_target_follow_drive };
 	memset(&target->settings.poll_group_cores, 0xff, sizeof(cpu_set_t));
 	target->settings.max_subsystems = DEFAULT_MAX_SUBSYSTEMS;
 }

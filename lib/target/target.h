@@ -27,6 +27,7 @@ struct nvl_target {
 	bool started, stopping;
 	struct nvl_settings settings;
 	struct nvl_nvme_opts nvme_opts;
+	struct nvl_drive_env drive_env;
 	struct nvl_reactors reactors;
 	struct nvl_acceptor acceptor;
 	struct nvl_sock_layer sockets;
@@ -76,6 +77,9 @@ struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *nam
 struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err);
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
 			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
+/* Lists a new bdev, or destroys it. */
+int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
+int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
@@ -85,6 +89,7 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
 			   struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
+bool nvl_target_follow_drive(struct nvl_drive *drive);
 
 /* Transports and listeners. */
 int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tcp_opts *opts,

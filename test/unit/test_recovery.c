@@ -83,7 +83,7 @@ static bool model_hard_reset(NVL_UNUSED struct nvl_nvme_ctrlr *unused)
 	return drive.has_hard_reset;
 }
 
-static int model_release_fd(NVL_UNUSED struct nvl_nvme_ctrlr *unused)
+static int model_watched_fd(NVL_UNUSED struct nvl_nvme_ctrlr *unused)
 {
 	return drive.release_fd;
 }
@@ -179,7 +179,7 @@ static const struct nvl_nvme_transport model = {
 	.open = model_open,
 	.close = model_close,
 	.hard_reset = model_hard_reset,
-	.release_fd = model_release_fd,
+	.watched_fd = model_watched_fd,
 	.alloc_queue = model_alloc_queue,
 	.connect_queue = model_connect_queue,
 	.disconnect_queue = model_disconnect_queue,
@@ -189,7 +189,7 @@ static const struct nvl_nvme_transport model = {
 	.reap = model_reap,
 };
 
-static void visit(NVL_UNUSED void *owner, nvl_nvme_queue_fn *fn, void *arg)
+static void visit(NVL_UNUSED struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg)
 {
 	fn(ctrlr->queues[0], now, arg);
 }
@@ -197,15 +197,16 @@ static void visit(NVL_UNUSED void *owner, nvl_nvme_queue_fn *fn, void *arg)
 /* The test's own thread plays the keeper. */
 static void begin(enum nvl_timeout_action action, uint64_t timeout)
 {
+	static struct nvl_nvme_user user = { .visit = visit };
+
 	drive = (typeof(drive)){ .serial = "first", .blocks = 1000 };
 	ctrlr = nvl_alloc_lines(sizeof(*ctrlr));
 	ctrlr->transport = &model;
 	ctrlr->opts = (struct nvl_nvme_opts){ .action_on_timeout = action,
 					      .timeout_us = timeout / USEC,
 					      .bdev_retry_count = 2 };
-	ctrlr->keeper = (struct nvl_nvme_keeper){ .lock = PTHREAD_MUTEX_INITIALIZER,
-						  .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-						  .visit = visit };
+	ctrlr->keeper =
+		(struct nvl_nvme_keeper){ .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .user = &user };
 	if (model_open(ctrlr, "", NULL) || nvl_nvme_start(ctrlr, 1, &(int){ -1 }, NULL))
 		abort();
 }

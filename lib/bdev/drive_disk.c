@@ -1,0 +1,181 @@
+/* A controller's namespace as a bdev. */
+#include "bdev/drive.h"
+
+#include <stdio.h>
+
+struct drive_disk {
+	struct nvl_bdev base;
+	struct nvl_drive *drive;
+	struct nvl_nvme_ns *ns;
+};
+
+struct drive_channel {
+	struct nvl_bdev_channel base;
+	struct nvl_reactor *runner; /* another reactor, if this one has no queue */
+	struct route {
+		struct nvl_drive_lane *first;
+		unsigned count, stride, turn;
+	} routes[2]; /* for reads, and for the rest */
+	struct nvl_nvme_ns *ns;
+};
+
+_Static_assert(sizeof(struct nvl_nvme_io) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it lives there");
+
+static struct drive_channel *channel_of(const struct nvl_bdev_io *io)
+{
+	return nvl_container_of(io->channel, struct drive_channel, base);
+}
+
+/* Only a status about the data means anything to our host: the rest is between the drive and us. */
+static uint16_t status_for_host(uint16_t status)
+{
+	uint16_t code = status & NVL_SC_MASK;
+
+	if (!code || (code & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA || code == NVL_SC_WRITE_PROTECTED ||
+	    (code >= NVL_SC_LBA_OUT_OF_RANGE && code <= NVL_SC_NS_NOT_READY))
+		return status & (NVL_SC_MASK | NVL_SC_DNR);
+	return NVL_SC_INTERNAL | (status & NVL_SC_DNR);
+}
+
+static void finish(struct nvl_nvme_io *nvme_io)
+{
+	struct nvl_bdev_io *io = nvl_container_of(nvme_io, struct nvl_bdev_io, scratch);
+
+	io->status = status_for_host(nvme_io->status);
+	if (likely(channel_of(io)->runner == io->channel->reactor))
+		nvl_bdev_complete(io, io->status);
+	else
+		nvl_bdev_complete_from_afar(io);
+}
+
+static struct nvl_drive_lane *next_lane(struct route *route)
+{
+	return likely(route->count == 1)
+		       ? route->first
+		       : route->first + (size_t)(route->turn++ % route->count) * route->stride;
+}
+
+static void start_on_lane(struct nvl_bdev_io *io)
+{
+	static const uint8_t opcodes[] = { [NVL_BDEV_READ] = NVL_OPC_READ,
+					   [NVL_BDEV_WRITE] = NVL_OPC_WRITE,
+					   [NVL_BDEV_UNMAP] = NVL_OPC_DSM,
+					   [NVL_BDEV_ZERO] = NVL_OPC_WRITE_ZEROES,
+					   [NVL_BDEV_FLUSH] = NVL_OPC_FLUSH };
+	struct drive_channel *channel = channel_of(io);
+	struct nvl_drive_lane *lane = next_lane(&channel->routes[io->op != NVL_BDEV_READ]);
+	struct nvl_nvme_io *nvme_io = (struct nvl_nvme_io *)io->scratch;
+
+	*nvme_io = (struct nvl_nvme_io){
+		.ns = channel->ns,
+		.done = finish,
+		.lba = io->offset >> channel->ns->block_shift,
+		.blocks = io->len >> channel->ns->block_shift,
+		.data = io->data,
+		.opcode = opcodes[io->op],
+		.control = (io->flags & NVL_BDEV_FUA ? NVL_RW_FUA : 0) |
+			   (io->flags & NVL_BDEV_DEALLOCATE ? NVL_RW_DEALLOCATE : 0),
+	};
+	nvl_nvme_submit(lane->queue, nvme_io, lane->reactor->now);
+	nvl_poller_start(lane->reactor, &lane->poller);
+	if (likely(lane->queue->ctrlr->opts.delay_cmd_submit))
+		nvl_defer(lane->reactor, &lane->doorbell);
+	else
+		nvl_nvme_ring(lane->queue);
+}
+
+static void start_for_another_reactor(struct nvl_msg *msg)
+{
+	start_on_lane(nvl_container_of(msg, struct nvl_bdev_io, msg));
+}
+
+static void drive_submit(struct nvl_bdev_io *io)
+{
+	struct nvl_reactor *runner = channel_of(io)->runner;
+
+	if (likely(runner == io->channel->reactor))
+		start_on_lane(io);
+	else
+		nvl_post(runner, &io->msg, start_for_another_reactor);
+}
+
+static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+{
+	struct drive_disk *disk = nvl_container_of(bdev, struct drive_disk, base);
+	const struct drive_disk *wanted = bdev->context;
+	const struct nvl_nvme_ctrlr *ctrlr = wanted->drive->ctrlr;
+	struct nvl_nvme_ns *ns = wanted->ns;
+	char uuid[NVL_UUID_TEXT_SIZE];
+
+	bdev->context = NULL;
+	disk->drive = wanted->drive;
+	disk->ns = ns;
+	bdev->blocks = ns->blocks;
+	bdev->block_size = 1U << ns->block_shift;
+	bdev->physical_block_size = ns->physical_block_size;
+	bdev->alignment = 4;
+	bdev->read_only = ns->read_only;
+	bdev->has_cache = ctrlr->id.has_cache;
+	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->id.oncs & NVL_ONCS_DSM;
+	bdev->node = ctrlr->node;
+	nvl_uuid_format(&ns->uuid, uuid);
+	/* Some models give every drive the same identifier. Hosts store the result: these texts are fixed. */
+	if (ctrlr->subnqn[0])
+		nvl_uuid_derive(&bdev->uuid, "nvlane remote %s %u %s", ctrlr->subnqn, ns->nsid, uuid);
+	else
+		nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->id.vendor,
+				ctrlr->id.model, ctrlr->id.serial, ns->nsid, uuid);
+	return 0;
+}
+
+static void drive_open_channel(struct nvl_bdev_channel *base)
+{
+	struct drive_channel *channel = nvl_container_of(base, struct drive_channel, base);
+	struct nvl_drive *drive = nvl_drive_of(base->bdev);
+	unsigned queues = drive->ctrlr->queue_count, stride = drive->user_count, first = 0;
+
+	while (first < stride && drive->users[first] != base->reactor)
+		first++;
+	if (first >= NVL_MIN(stride, queues))
+		first = base->reactor->index % NVL_MIN(stride, queues);
+
+	unsigned own = (queues - first + stride - 1) / stride;
+	unsigned for_writes = drive->opts.separate_write_queues ? own / 2 : 0;
+
+	channel->routes[0] = channel->routes[1] =
+		(struct route){ &drive->lane[first], own - for_writes, stride };
+	if (for_writes)
+		channel->routes[1] = (struct route){ &drive->lane[first + (own - for_writes) * stride],
+						     for_writes, stride };
+	channel->runner = drive->lane[first].reactor;
+	channel->ns = nvl_drive_ns_of(base->bdev);
+}
+
+static const struct nvl_bdev_driver drive_driver = {
+	.name = "nvme",
+	.product = "NVMe disk",
+	.size = sizeof(struct drive_disk),
+	.channel_size = sizeof(struct drive_channel),
+	.open = drive_open,
+	.open_channel = drive_open_channel,
+	.submit = drive_submit,
+};
+
+struct nvl_drive *nvl_drive_of(const struct nvl_bdev *bdev)
+{
+	return bdev->driver == &drive_driver ? nvl_container_of(bdev, struct drive_disk, base)->drive : NULL;
+}
+
+struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev)
+{
+	return nvl_container_of(bdev, struct drive_disk, base)->ns;
+}
+
+int nvl_drive_create_bdev(struct nvl_drive *drive, struct nvl_nvme_ns *ns, struct nvl_bdev **out,
+			  struct nvl_error *err)
+{
+	struct drive_disk wanted = { .drive = drive, .ns = ns };
+
+	snprintf(wanted.base.opts.name, sizeof(wanted.base.opts.name), "%sn%u", drive->opts.name, ns->nsid);
+	return nvl_bdev_create(&drive_driver, &wanted.base.opts, &wanted, drive->env->reactors, out, err);
+}

@@ -1,0 +1,99 @@
+/* What bdev_nvme_attach_controller takes. */
+#include "bdev/drive.h"
+
+#include "env/pci.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <strings.h>
+
+#define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_drive_opts, field, __VA_ARGS__)
+/* clang-format off */
+#define AT(kind, field, flags_, ...) \
+	{ .name = #field, .type = NVL_PARAM_##kind, .offset = offsetof(struct nvl_drive_opts, at.field), \
+	  .size = sizeof(((struct nvl_drive_opts *)0)->at.field), .flags = (flags_), __VA_ARGS__ }
+/* clang-format on */
+#define REMOTE(kind, field, ...) AT(kind, field, NVL_SAVE_IF_SET, __VA_ARGS__)
+#define ONE_PATH "A controller has one path"
+
+const struct nvl_param nvl_drive_params[] = {
+	OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-b",
+	    .help = "Its name; namespace N becomes the bdev NAMEnN"),
+	OPT(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: pcie or tcp"),
+	AT(TEXT, traddr, NVL_REQUIRED, .cli = "-a", .help = "PCI address, IP address or host name"),
+	OPT(UINT, num_io_queues, .flags = NVL_SAVE_IF_SET,
+	    .help = "The most I/O queues to use; 0 for no limit"),
+	OPT(UINT, queues_per_core, .flags = NVL_SAVE_IF_SET, .dflt = 1, .min = 1, .max = NVL_NVME_MAX_QUEUES,
+	    .help = "I/O queues of each reactor, used in turn"),
+	OPT(BOOL, separate_write_queues, .flags = NVL_SAVE_IF_SET,
+	    .help = "As many again for all but reads, so that no read waits behind a write"),
+	OPT(UINT, io_queue_size, .flags = NVL_SAVE_IF_SET, .max = 4095,
+	    .help = "Commands in an I/O queue, if the controller allows so many; 0 for 511"),
+	OPT(BOOL, avoid_write_zeroes, .flags = NVL_SAVE_IF_SET,
+	    .help = "Zero blocks with plain writes, for a drive whose Write Zeroes is faulty"),
+	REMOTE(TEXT, adrfam, .cli = "-f", .help = "ipv4 or ipv6; either if left out"),
+	AT(TEXT, trsvcid, NVL_SAVE_IF_SET | NVL_NUMBER_TOO, .cli = "-s",
+	   .help = "TCP port; 4420 if left out"),
+	REMOTE(TEXT, subnqn, .cli = "-n", .help = "The remote subsystem"),
+	REMOTE(TEXT, hostnqn, .cli = "-q",
+	       .help = "This host's NQN; a random one for each process if left out"),
+	REMOTE(TEXT, hostaddr, .cli = "-i", .help = "The local address to connect from"),
+	AT(TEXT, priority, NVL_SAVE_IF_SET | NVL_NUMBER_TOO, .cli = "-p",
+	   .help = "SO_PRIORITY of the connections"),
+	REMOTE(BOOL, hdgst, .cli = "-e", .help = "Use header digests"),
+	REMOTE(BOOL, ddgst, .cli = "-d", .help = "Use data digests"),
+	REMOTE(BOOL, disable_sq_flow_control,
+	       .help = "Let the target end a read with its data, and no response"),
+	REMOTE(UINT, fabrics_connect_timeout_us, .cli = "--fabrics-timeout", .max = 3600 * SEC / USEC,
+	       .help = "Timeout of each step of connecting; 0 for 10 s"),
+	NVL_RECONNECT_PARAMS(struct nvl_drive_opts, NVL_SAVE_IF_SET),
+	NVL_REFUSED(BOOL, "prchk_reftag", .cli = "-r", .help = "Blocks have no protection information"),
+	NVL_REFUSED(BOOL, "prchk_guard", .cli = "-g", .help = "Blocks have no protection information"),
+	NVL_IGNORED(BOOL, "allow_unrecognized_csi", .cli = "-U",
+		    .help = "Only plain block namespaces are used"),
+	NVL_IGNORED(UINT, "max_bdevs", .cli = "-m", .help = "Every namespace, up to 1,024, becomes a bdev"),
+	NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = "Each connection needs a port of its own"),
+	NVL_IGNORED(TEXT, "multipath", .cli = "-x", .help = ONE_PATH),
+	NVL_REFUSED(TEXT, "psk", .cli = "-k", .help = "There is no TLS"),
+	NVL_REFUSED(TEXT, "dhchap_key", .help = "There is no authentication"),
+	NVL_REFUSED(TEXT, "dhchap_ctrlr_key", .help = "There is no authentication"),
+	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = ONE_PATH),
+	NVL_PARAMS_END,
+};
+
+/* The table has them in one run, from adrfam on. */
+static void report_remote_options(const struct nvl_drive_opts *opts)
+{
+	const struct nvl_param *param = nvl_drive_params;
+
+	while (strcmp(param->name, "adrfam") != 0)
+		param++;
+	for (; param->size; param++)
+		if (!nvl_param_is_default(param, opts))
+			nvl_notice("%s has no effect on PCIe drive '%s'", param->name, opts->name);
+}
+
+int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
+{
+	char address[NVL_PCI_ADDRESS_SIZE];
+
+	if (!strcasecmp(opts->trtype, "tcp")) {
+		NVL_TEXT_COPY(opts->trtype, "TCP");
+		if (!strcmp(opts->at.subnqn, NVL_DISCOVERY_NQN))
+			return nvl_fail(
+				err, EINVAL,
+				"subnqn '%s' has no namespaces; nvme_perf --discover lists the others",
+				opts->at.subnqn);
+		return 0;
+	}
+	if (strcasecmp(opts->trtype, "pcie") != 0)
+		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie or tcp", opts->trtype);
+	if (nvl_pci_parse_address(opts->at.traddr, address, err)) {
+		nvl_error_prefix(err, "traddr ");
+		return -EINVAL;
+	}
+	NVL_TEXT_COPY(opts->trtype, "PCIe");
+	NVL_TEXT_COPY(opts->at.traddr, address);
+	report_remote_options(opts);
+	return 0;
+}

@@ -1,0 +1,100 @@
+/* Commands that their caller waits for. */
+#include "nvme/transport.h"
+
+#include "util/clock.h"
+
+#define ADMIN_TIMEOUT (30 * SEC)
+
+/* The last command ID is kept for the event request. */
+static uint16_t event_cid(const struct nvl_nvme_queue *queue)
+{
+	return queue->entries - 1;
+}
+
+static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe)
+{
+	for (unsigned left = queue->entries; left && queue->transport->reap(queue, cqe, 1); left--) {
+		if (cqe->cid == cid)
+			return true;
+		if (cqe->cid == event_cid(queue) && !(cqe->status >> 1))
+			queue->ctrlr->link.event_arrived = true;
+	}
+	return false;
+}
+
+void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr)
+{
+	reap_until(ctrlr->admin, UINT16_MAX, &(struct nvl_cqe){ 0 });
+}
+
+void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_ASYNC_EVENT, .cid = event_cid(ctrlr->admin) };
+
+	ctrlr->link.event_arrived = false;
+	ctrlr->transport->submit(ctrlr->admin, &sqe, NULL, 0);
+	nvl_nvme_poll_admin(ctrlr);
+}
+
+static bool is_hopeless(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.trouble) != NULL
+					   : nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL;
+}
+
+static int explain_silence(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_error *err)
+{
+	if (!ctrlr->transport->is_fabric)
+		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
+				ctrlr->address, what, nvl_nvme_read_status(ctrlr));
+	nvl_nvme_report_trouble(ctrlr, "a command timed out");
+	return nvl_fail(err, ENOTCONN, "drive %s did not answer %s: %s", ctrlr->address, what,
+			nvl_load(ctrlr->link.trouble));
+}
+
+int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
+{
+	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
+	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
+	bool answered = false;
+
+	if (!nvl_load(ctrlr->link.trouble)) {
+		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
+		queue->transport->submit(queue, &command->sqe, command->data, command->len);
+		queue->transport->ring(queue);
+		nvl_wait_until((answered = reap_until(queue, command->sqe.cid, &command->cqe)) ||
+				       is_hopeless(ctrlr),
+			       command->timeout ? command->timeout : timeout);
+	}
+	if (!answered) {
+		command->cqe = (struct nvl_cqe){ 0 };
+		return explain_silence(ctrlr, command->what, err);
+	}
+	if (command->cqe.status >> 1)
+		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, command->what,
+				command->cqe.status >> 1 & NVL_SC_MASK);
+	return 0;
+}
+
+int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
+		   uint32_t *result, struct nvl_error *err)
+{
+	struct nvl_nvme_command command = { .what = what, .sqe = sqe, .data = ctrlr->admin_data, .len = len };
+	int rc = nvl_nvme_execute(ctrlr->admin, &command, err);
+
+	if (!rc && result)
+		*result = (uint32_t)command.cqe.result;
+	return rc;
+}
+
+int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint64_t offset, uint32_t len,
+		      struct nvl_error *err)
+{
+	struct nvl_sqe sqe = {
+		.opcode = NVL_OPC_GET_LOG,
+		.nsid = page == NVL_PAGE_DISCOVERY ? 0 : NVL_NSID_ALL,
+		.log = { .id = page, .dwords_low = (uint16_t)(len / 4 - 1), .offset = offset }
+	};
+
+	return nvl_nvme_admin(ctrlr, "Get Log Page", sqe, len, NULL, err);
+}

@@ -1,0 +1,97 @@
+/* Whether a controller is still what it was. Writing to another disk's blocks is worse than any error. */
+#include "nvme/transport.h"
+
+#include "util/log.h"
+
+#include <stdlib.h>
+
+static struct nvl_nvme_ns *find_same(struct nvl_nvme_identity *in, const struct nvl_nvme_ns *wanted)
+{
+	for (struct nvl_nvme_ns *ns = in->ns; ns < in->ns + in->ns_count; ns++)
+		if (ns->nsid == wanted->nsid && ns->block_shift == wanted->block_shift &&
+		    nvl_uuid_equal(&ns->uuid, &wanted->uuid))
+			return ns;
+	return NULL;
+}
+
+static int check_same_drive(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *now,
+			    struct nvl_error *err)
+{
+	const struct nvl_nvme_identity *old = &ctrlr->id;
+
+	if (now->vendor != old->vendor || strcmp(now->model, old->model) != 0 ||
+	    strcmp(now->serial, old->serial) != 0)
+		return nvl_fail(err, ESTALE, "the drive at %s is %s with serial %s, not %s with serial %s",
+				ctrlr->address, now->model, now->serial, old->model, old->serial);
+	for (const struct nvl_nvme_ns *ns = old->ns; ns < old->ns + old->ns_count; ns++) {
+		const struct nvl_nvme_ns *same = find_same(now, ns);
+
+		if (!same || same->blocks < ns->blocks)
+			return nvl_fail(err, ESTALE, "namespace %u of drive %s is gone or has been formatted",
+					ns->nsid, ctrlr->address);
+	}
+	return 0;
+}
+
+static int check_limits(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_identity *now,
+			struct nvl_error *err)
+{
+	const struct nvl_nvme_identity *old = &ctrlr->id;
+
+	if (now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
+	    now->max_unmap_blocks < old->max_unmap_blocks || now->has_cache > old->has_cache ||
+	    old->oncs & ~now->oncs & (NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES))
+		return nvl_fail(err, ESTALE, "drive %s has changed its limits or features", ctrlr->address);
+	return 0;
+}
+
+static void add_entry(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns)
+{
+	struct nvl_nvme_identity *table = &ctrlr->id;
+	unsigned at = 0;
+
+	while (at < table->ns_count && table->ns[at].nsid)
+		at++;
+	if (at == NVL_NVME_MAX_NAMESPACES) {
+		nvl_warn_limited("drive %s: namespace %u is left out: there are too many", ctrlr->address,
+				 ns->nsid);
+		return;
+	}
+	table->ns[at] = *ns;
+	table->ns_count += at == table->ns_count;
+}
+
+static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *now)
+{
+	for (struct nvl_nvme_ns *ns = ctrlr->id.ns; ns < ctrlr->id.ns + ctrlr->id.ns_count; ns++) {
+		const struct nvl_nvme_ns *same = find_same(now, ns);
+
+		if (!same && ns->nsid && !ns->gone)
+			nvl_warn_limited(
+				"drive %s: namespace %u is gone, or has other identifiers; its I/O fails",
+				ctrlr->address, ns->nsid);
+		if (same)
+			ns->blocks = same->blocks;
+		nvl_store(ns->gone, !same);
+	}
+	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
+		if (!find_same(&ctrlr->id, ns))
+			add_entry(ctrlr, ns);
+	nvl_store(ctrlr->id.cntlid, now->cntlid);
+	ctrlr->link.namespaces_changed = true;
+}
+
+int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	struct nvl_nvme_identity *now = calloc(1, sizeof(*now));
+	int rc = now ? nvl_nvme_identify(ctrlr, now, err) : nvl_fail_no_memory(err);
+
+	if (!rc && !ctrlr->transport->is_fabric)
+		rc = check_same_drive(ctrlr, now, err);
+	if (!rc)
+		rc = check_limits(ctrlr, now, err);
+	if (!rc && ctrlr->transport->is_fabric)
+		follow_namespaces(ctrlr, now);
+	free(now);
+	return rc;
+}

@@ -1,0 +1,134 @@
+/* Keeping a remote controller: Keep Alive, namespace notices, and connecting again. */
+#include "nvme/transport.h"
+
+#include "util/clock.h"
+#include "util/log.h"
+
+#define DEFAULT_LOSS_TIMEOUT (60 * SEC)
+#define PAUSE_MIN (100 * MSEC)
+#define PAUSE_MAX (1 * SEC)
+#define KEEP_ALIVES_PER_TIMEOUT 3
+
+void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
+{
+	if (__atomic_compare_exchange_n(&ctrlr->link.trouble, &(const char *){ NULL }, reason, false,
+					__ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+		nvl_nvme_wake_keeper(ctrlr);
+}
+
+static void keep_alive(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
+{
+	uint64_t timeout = ctrlr->opts.keep_alive_timeout_ms * MSEC;
+	struct nvl_nvme_command command = { .what = "Keep Alive",
+					    .sqe.opcode = NVL_OPC_KEEP_ALIVE,
+					    .timeout = timeout };
+
+	ctrlr->link.next_keep_alive = timeout ? now + timeout / KEEP_ALIVES_PER_TIMEOUT : NVL_NVME_NEVER;
+	if (timeout && nvl_nvme_execute(ctrlr->admin, &command, NULL))
+		nvl_nvme_report_trouble(ctrlr, "Keep Alive failed");
+}
+
+/* Reading the log lets the next notice come. Identify tells more than the log does. */
+static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
+{
+	ctrlr->link.next_event = now + PAUSE_MIN;
+	nvl_nvme_read_log(ctrlr, NVL_PAGE_CHANGED_NS, 0, NVL_CHANGED_NS_MAX * sizeof(uint32_t), NULL);
+	nvl_nvme_request_event(ctrlr);
+	if (nvl_nvme_check_identity(ctrlr, NULL))
+		nvl_nvme_report_trouble(ctrlr, "it has changed");
+}
+
+static void begin_outage(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_warn_limited("drive %s is away: %s; reconnecting", ctrlr->address, nvl_load(ctrlr->link.trouble));
+	nvl_nvme_freeze(ctrlr);
+	nvl_nvme_close(ctrlr);
+	ctrlr->link.lost_at = nvl_clock_now();
+	ctrlr->link.failing_fast = false;
+}
+
+static uint64_t tend_connection(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_link *link = &ctrlr->link;
+	uint64_t now = nvl_clock_now();
+
+	nvl_nvme_poll_admin(ctrlr);
+	if (now >= link->next_keep_alive)
+		keep_alive(ctrlr, now);
+	if (link->event_arrived && now >= link->next_event && !nvl_load(link->trouble))
+		handle_event(ctrlr, now);
+	if (!nvl_load(link->trouble) && nvl_nvme_handle_timeouts(ctrlr))
+		nvl_nvme_report_trouble(ctrlr, "commands are overdue");
+	if (nvl_load(link->trouble))
+		begin_outage(ctrlr);
+	return NVL_MIN(link->next_keep_alive, link->event_arrived ? link->next_event : NVL_NVME_NEVER);
+}
+
+static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	uint64_t pause = ctrlr->opts.reconnect_delay_sec * SEC;
+	uint64_t away = nvl_clock_now() - ctrlr->link.lost_at;
+	int rc = ctrlr->transport->open(ctrlr, NULL, err);
+
+	ctrlr->is_open = !rc;
+	if (!rc)
+		rc = nvl_nvme_restart(ctrlr, err);
+	if (rc)
+		nvl_nvme_close(ctrlr);
+	else
+		nvl_nvme_thaw(ctrlr);
+	ctrlr->link.next_attempt =
+		nvl_clock_now() + (rc && pause ? pause : NVL_MIN(NVL_MAX(away / 4, PAUSE_MIN), PAUSE_MAX));
+	ctrlr->link.next_keep_alive = 0;
+	return rc;
+}
+
+static uint64_t tend_outage(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_link *link = &ctrlr->link;
+	int32_t patience = ctrlr->opts.ctrlr_loss_timeout_sec;
+	uint64_t give_up = patience < 0 ? NVL_NVME_NEVER
+					: link->lost_at + (patience ? patience * SEC : DEFAULT_LOSS_TIMEOUT);
+	uint64_t fail_fast = ctrlr->opts.fast_io_fail_timeout_sec && !link->failing_fast
+				     ? link->lost_at + ctrlr->opts.fast_io_fail_timeout_sec * SEC
+				     : NVL_NVME_NEVER;
+	uint64_t now = nvl_clock_now();
+	struct nvl_error err;
+
+	if (now >= fail_fast) {
+		link->failing_fast = true;
+		nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
+	}
+	if (now >= NVL_MIN(link->next_attempt, give_up) && reconnect(ctrlr, &err)) {
+		if (nvl_clock_now() >= give_up)
+			nvl_nvme_give_up(ctrlr, err.message);
+		else
+			nvl_debug(NVL_DEBUG_NVME, "%s", err.message);
+	}
+	return ctrlr->state == NVL_NVME_RESETTING ? NVL_MIN(link->next_attempt, NVL_MIN(give_up, fail_fast))
+						  : 0;
+}
+
+uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_user *user = ctrlr->keeper.user;
+	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? tend_connection(ctrlr) : NVL_NVME_NEVER;
+
+	if (ctrlr->state == NVL_NVME_RESETTING)
+		due = tend_outage(ctrlr);
+	if (ctrlr->link.namespaces_changed && (!user->namespaces_changed || user->namespaces_changed(user)))
+		ctrlr->link.namespaces_changed = false;
+
+	uint64_t soon = nvl_clock_now() + PAUSE_MIN;
+
+	return ctrlr->link.namespaces_changed ? NVL_MIN(due, soon) : due;
+}
+
+int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	if (ctrlr->is_open) {
+		nvl_nvme_report_trouble(ctrlr, "a reset was asked for");
+		begin_outage(ctrlr);
+	}
+	return reconnect(ctrlr, err);
+}

@@ -1,0 +1,83 @@
+/* The host's side of an NVMe/TCP connection. Private to lib/nvme.
+ *
+ * The admin queue, and an I/O queue until it is connected, is pumped by whoever waits for it. After that an
+ * I/O queue's socket is in its reactor's group. Both ways drive the same three functions. */
+#pragma once
+
+#include "nvme/remote.h"
+#include "nvme/transport.h"
+#include "pdu/reader.h"
+#include "pdu/writer.h"
+
+/* One command that the target has, or is about to get. */
+struct nvl_host_req {
+	struct nvl_list link; /* while it has a PDU to send */
+	struct nvl_sqe sqe;
+	uint8_t *data;
+	uint32_t len;
+	uint32_t moved;	  /* bytes of the data that have been sent or received */
+	uint32_t granted; /* where the latest R2T ends */
+	uint32_t wire_bytes, digest;
+	uint16_t tag;
+	bool active, announced, has_digest, damaged;
+};
+
+struct nvl_host_conn {
+	struct nvl_nvme_queue base;
+	enum { NVL_HOST_CLOSED, NVL_HOST_HANDSHAKE, NVL_HOST_OPEN, NVL_HOST_BROKEN } phase;
+	bool in_group;
+	struct nvl_pdu_format format;
+	uint32_t capsule_data, h2c_data_max;
+
+	struct nvl_list to_send;
+	uint32_t first_sent, gathered;
+
+	struct nvl_pdu_reader reader;
+	struct nvl_host_req *receiving;
+	bool ends_command; /* the C2HData that is arriving stands for the response */
+	uint32_t reads;	   /* outstanding, and their bytes */
+	uint64_t read_bytes;
+
+	struct nvl_sock sock;
+	struct nvl_task closer;
+	unsigned answer_count;
+	struct nvl_cqe answers[NVL_NVME_ADMIN_ENTRIES]; /* while it is pumped */
+	struct nvl_host_req reqs[];
+};
+
+static inline struct nvl_host_conn *nvl_host_conn_of(struct nvl_nvme_queue *queue)
+{
+	return nvl_container_of(queue, struct nvl_host_conn, base);
+}
+
+static inline struct nvl_host_conn *nvl_host_on(struct nvl_sock *sock)
+{
+	return nvl_container_of(sock, struct nvl_host_conn, sock);
+}
+
+static inline bool nvl_host_req_reads(const struct nvl_host_req *req)
+{
+	return req->len && req->sqe.opcode != NVL_OPC_FABRICS && !(req->sqe.opcode & 1);
+}
+
+/* Nothing more is sent or received, and the keeper is told. `reason` is never freed. */
+void nvl_host_break(struct nvl_host_conn *conn, const char *reason);
+
+void nvl_host_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, void *data, uint32_t len);
+void nvl_host_queue_pdu(struct nvl_host_conn *conn, struct nvl_host_req *req);
+void nvl_host_plan_reads(struct nvl_host_conn *conn);
+
+void nvl_host_gather(struct nvl_sock *sock, struct nvl_gather *gather);
+bool nvl_host_sent(struct nvl_sock *sock, size_t bytes);
+void nvl_host_receive(struct nvl_sock *sock, const struct nvl_received *bytes);
+
+/* The transport's functions for queues; see struct nvl_nvme_transport. */
+struct nvl_nvme_queue *nvl_host_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
+					    int node);
+unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsigned room);
+void nvl_host_leave(struct nvl_nvme_queue *queue);
+void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets);
+
+/* Takes a connected descriptor, forgets all commands, and shakes hands. */
+int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, uint64_t timeout,
+			 struct nvl_error *err);

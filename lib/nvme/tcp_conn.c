@@ -1,0 +1,163 @@
+/* A connection's life, and pumping it by hand. */
+#include "nvme/tcp.h"
+
+#include "util/clock.h"
+
+#include <unistd.h>
+
+#define PUMP_BYTES (8 * KIB)
+#define PUMP_PDUS 4
+
+void nvl_host_break(struct nvl_host_conn *conn, const char *reason)
+{
+	if (conn->phase == NVL_HOST_BROKEN || conn->phase == NVL_HOST_CLOSED)
+		return;
+	conn->phase = NVL_HOST_BROKEN;
+	if (conn->in_group) {
+		nvl_sock_end(&conn->sock, ECONNABORTED);
+		nvl_defer(conn->base.reactor, &conn->closer);
+	}
+	nvl_nvme_report_trouble(conn->base.ctrlr, reason);
+}
+
+static void ended(struct nvl_sock *sock, int error)
+{
+	nvl_host_break(nvl_host_on(sock), error ? strerrordesc_np(error) : "it closed the connection");
+}
+
+void nvl_host_leave(struct nvl_nvme_queue *queue)
+{
+	struct nvl_host_conn *conn = nvl_host_conn_of(queue);
+
+	if (conn->phase == NVL_HOST_CLOSED)
+		return;
+	conn->phase = NVL_HOST_CLOSED;
+	nvl_list_remove(&conn->closer.link);
+	/* A write that is still in this socket must not arrive after its repetition. */
+	if (nvl_load(queue->ctrlr->link.trouble))
+		setsockopt(conn->sock.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+			   sizeof(struct linger));
+	if (conn->in_group)
+		nvl_sock_close(&conn->sock);
+	else
+		close(conn->sock.fd);
+	conn->in_group = false;
+}
+
+static void close_broken(struct nvl_task *task)
+{
+	nvl_host_leave(&nvl_container_of(task, struct nvl_host_conn, closer)->base);
+}
+
+void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets)
+{
+	static const struct nvl_sock_handler handler = {
+		.receive = nvl_host_receive, .gather = nvl_host_gather, .sent = nvl_host_sent, .ended = ended
+	};
+
+	if (conn->phase != NVL_HOST_OPEN)
+		return;
+	nvl_sock_open_outgoing(&conn->sock, sockets, conn->sock.fd, &handler);
+	conn->in_group = true;
+	nvl_sock_attach(&conn->sock, conn->base.reactor);
+}
+
+struct nvl_nvme_queue *nvl_host_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
+					    NVL_UNUSED int node)
+{
+	struct nvl_host_conn *conn = nvl_alloc_lines(sizeof(*conn) + entries * sizeof(conn->reqs[0]));
+
+	if (!conn)
+		return NULL;
+	conn->base = (struct nvl_nvme_queue){
+		.ctrlr = ctrlr, .transport = ctrlr->transport, .qid = qid, .entries = entries
+	};
+	return &conn->base;
+}
+
+static void check_result(struct nvl_host_conn *conn, ssize_t result)
+{
+	if (!result || (result < 0 && errno != EAGAIN && errno != EINTR))
+		ended(&conn->sock, result ? errno : 0);
+}
+
+static void pump_out(struct nvl_host_conn *conn)
+{
+	struct iovec parts[PUMP_PDUS * NVL_GATHER_STEP_PARTS];
+	uint8_t scratch[PUMP_PDUS * NVL_GATHER_STEP_BYTES];
+	struct nvl_gather gather = { .parts = parts,
+				     .next = parts,
+				     .parts_end = parts + NVL_COUNT(parts),
+				     .scratch_start = scratch,
+				     .scratch = scratch,
+				     .scratch_end = scratch + sizeof(scratch),
+				     .budget = SIZE_MAX };
+
+	nvl_host_gather(&conn->sock, &gather);
+	if (!gather.bytes)
+		return;
+
+	struct msghdr message = { .msg_iov = gather.parts,
+				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
+	ssize_t sent = sendmsg(conn->sock.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	check_result(conn, sent);
+	nvl_host_sent(&conn->sock, (size_t)NVL_MAX(sent, 0));
+}
+
+static void pump(struct nvl_host_conn *conn)
+{
+	uint8_t input[PUMP_BYTES];
+
+	if (conn->phase != NVL_HOST_HANDSHAKE && conn->phase != NVL_HOST_OPEN)
+		return;
+	pump_out(conn);
+
+	ssize_t got = recv(conn->sock.fd, input, sizeof(input), MSG_DONTWAIT);
+
+	check_result(conn, got);
+	if (got > 0)
+		nvl_host_receive(&conn->sock, &(struct nvl_received){ .data = input, .len = (size_t)got });
+}
+
+/* A connection in a group completes its commands as their answers arrive. */
+unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsigned room)
+{
+	struct nvl_host_conn *conn = nvl_host_conn_of(queue);
+	unsigned count = 0;
+
+	if (likely(conn->in_group))
+		return 0;
+	if (!conn->answer_count)
+		pump(conn);
+	while (count < room && conn->answer_count)
+		cqes[count++] = conn->answers[--conn->answer_count];
+	return count;
+}
+
+int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, uint64_t timeout,
+			 struct nvl_error *err)
+{
+	struct nvl_nvme_ctrlr *ctrlr = conn->base.ctrlr;
+	struct nvl_pdu_handshake request = {
+		.header = { .type = NVL_PDU_IC_REQ, .hlen = sizeof(request), .plen = sizeof(request) },
+		.digests = digests,
+	};
+
+	/* Not `base`: its reactor goes on queueing I/O there. */
+	memset(&conn->base + 1, 0,
+	       sizeof(*conn) - sizeof(conn->base) + conn->base.entries * sizeof(conn->reqs[0]));
+	conn->phase = NVL_HOST_HANDSHAKE;
+	conn->format.digests = digests;
+	conn->capsule_data = conn->base.qid ? ctrlr->link.capsule_data : NVL_ADMIN_CAPSULE_DATA;
+	conn->sock.fd = fd;
+	conn->closer.run = close_broken;
+	nvl_list_init(&conn->to_send);
+	check_result(conn, send(fd, &request, sizeof(request), MSG_NOSIGNAL));
+	if (!nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE), timeout))
+		nvl_host_break(conn, "it does not answer");
+	if (conn->phase != NVL_HOST_OPEN)
+		return nvl_fail(err, ECONNABORTED, "the handshake with %s failed: %s", ctrlr->address,
+				nvl_load(ctrlr->link.trouble));
+	return 0;
+}

@@ -1,0 +1,82 @@
+#include "sock/connect.h"
+
+#include "util/clock.h"
+#include "util/text.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
+static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
+{
+	char limit[32];
+
+	if (size && nvl_set_option(fd, SOL_SOCKET, forced, (int)size) &&
+	    nvl_text_read_file(limit, sizeof(limit), "/proc/sys/net/core/%s", limit_name) &&
+	    strtoul(limit, NULL, 10) >= size)
+		nvl_set_option(fd, SOL_SOCKET, plain, (int)size);
+}
+
+bool nvl_sock_tune(int fd, const struct nvl_sock_opts *opts, int priority)
+{
+	nvl_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, "rmem_max", opts->recv_buf_size);
+	set_buffer(fd, SO_SNDBUFFORCE, SO_SNDBUF, "wmem_max", opts->send_buf_size);
+	return !nvl_set_option(fd, SOL_SOCKET, SO_PRIORITY, priority);
+}
+
+/* Returns 0 or an errno value. */
+static int await_connection(int fd, uint64_t timeout)
+{
+	uint64_t deadline = nvl_clock_now() + timeout;
+	int error = ETIMEDOUT;
+
+	for (uint64_t now; (now = nvl_clock_now()) < deadline;) {
+		struct timespec left = nvl_timespec(deadline - now);
+
+		if (ppoll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, &left, NULL) > 0)
+			return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) })
+				       ? errno
+				       : error;
+	}
+	return error;
+}
+
+static int set_up(int fd, const struct nvl_connecting *how, const struct nvl_sock_opts *opts,
+		  struct nvl_error *err)
+{
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+
+	if (!nvl_sock_tune(fd, opts, how->priority))
+		return nvl_fail(err, errno, "cannot set priority %d: %m; above 6 it needs CAP_NET_ADMIN",
+				how->priority);
+	if (how->from.any.sa_family && bind(fd, &how->from.any, nvl_endpoint_size(&how->from)))
+		return nvl_fail(err, errno, "cannot connect from hostaddr %s: %m",
+				nvl_endpoint_format(&how->from, name));
+
+	int error = connect(fd, &how->to.any, nvl_endpoint_size(&how->to)) ? errno : 0;
+
+	if (error == EINPROGRESS)
+		error = await_connection(fd, how->timeout);
+	if (error)
+		return nvl_fail(err, error, "cannot connect to %s: %m; is a target listening there?",
+				nvl_endpoint_format(&how->to, name));
+	return 0;
+}
+
+int nvl_sock_connect(const struct nvl_connecting *how, const struct nvl_sock_opts *opts,
+		     struct nvl_error *err)
+{
+	int fd = socket(how->to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return nvl_fail(err, errno, "cannot create a socket: %m");
+
+	int rc = set_up(fd, how, opts, err);
+
+	if (rc)
+		close(fd);
+	return rc ? rc : fd;
+}
