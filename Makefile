@@ -35,4 +35,5 @@ clean:
 	rm -rf build
 
 include mk/tests.mk
+include mk/sim.mk
 -include $(wildcard $(BUILD)/obj/*/*/*.d)

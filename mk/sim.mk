@@ -1,0 +1,13 @@
+# The seeded simulator; see docs/simulator.md.
+
+SIM_OBJECTS := $(call objects,test/sim/*.c)
+SIM_WRAPPED := $(shell sed -n 's/.* SIM_WRAPS(\([a-z0-9_]*\));$$/\1/p' test/sim/*.c)
+# The simulator comes first, so its clock, threads, memory and acceptor win over those of the library.
+SIM_LIBS := -Wl,--allow-multiple-definition $(SIM_WRAPPED:%=-Wl,--wrap=%)
+
+.PHONY: sim
+tests sim: $(BUILD)/test/sim
+
+$(BUILD)/test/sim $(BUILD)/planted/%/sim: private ALL_LIBS += $(SIM_LIBS)
+$(BUILD)/test/sim: $(SIM_OBJECTS) $(LIBRARY)
+	$(link)

@@ -1,0 +1,208 @@
+#include "audit.h"
+
+#include "host.h"
+#include "kernel.h"
+#include "machine.h"
+#include "nvmf/qpair.h"
+#include "trace.h"
+#include "util/clock.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Longer than a stuck disk and any timeout together. */
+#define HANG_LIMIT (90 * SEC)
+/* Shorter than any timeout, which would hide a leak by closing its connection. */
+#define RETURN_LIMIT (500 * MSEC)
+#define PAUSE_MAX (100 * MSEC)
+
+static char complaint[200];
+static bool sends_abandoned;
+
+static bool complain(const char *format, ...) NVL_PRINTF(1);
+
+static bool complain(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(complaint, sizeof(complaint), format, args);
+	va_end(args);
+	return false;
+}
+
+static void insist(bool (*holds)(void), uint64_t limit)
+{
+	uint64_t deadline = sim_now + limit;
+
+	for (uint64_t pause = 200 * USEC; !holds(); pause = NVL_MIN(2 * pause, PAUSE_MAX)) {
+		sim_require(sim_now < deadline, "%s", complaint);
+		nvl_clock_sleep(pause);
+	}
+}
+
+static bool queue_is_idle(const struct sim_queue *queue)
+{
+	if (queue->phase == SIM_HANDSHAKE || queue->sent_bad_header ||
+	    (queue->at_fault && sim_now < queue->paused_until))
+		return complain("connection %u hangs", queue->wire->serial);
+	for (unsigned slot = 0; slot < SIM_QUEUE_SIZE; slot++) {
+		const struct sim_command *command = queue->commands[slot];
+
+		if (command && (queue->qid || command->sqe.opcode != NVL_OPC_ASYNC_EVENT))
+			return complain("command %#x, opcode %#x, on connection %u hangs", command->sqe.cid,
+					command->sqe.opcode, queue->wire->serial);
+	}
+	return true;
+}
+
+static bool host_is_idle(const struct sim_host *host)
+{
+	for (unsigned qid = 0; qid < SIM_QUEUES; qid++)
+		if (!queue_is_idle(&host->queues[qid]))
+			return false;
+	if (host->phase == SIM_DOWN)
+		return true;
+	if (host->phase != SIM_READY)
+		return complain("the reset or shutdown of host %u hangs", host->index);
+	for (unsigned i = 0; i < sim_config.volume_count; i++)
+		if (sim_config.volumes[i].subsystem == host->subsystem &&
+		    sim_config.volumes[i].announced_at > host->log_read_at)
+			return complain("host %u is never told that volume %u has changed", host->index, i);
+	return true;
+}
+
+static unsigned count_connections(void)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		for (unsigned qid = 0; qid < SIM_QUEUES; qid++)
+			count += sim_hosts[i].queues[qid].wire != NULL;
+	return count;
+}
+
+static bool hosts_are_idle(void)
+{
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		if (!host_is_idle(&sim_hosts[i]))
+			return false;
+	if (sim_wire_count() != count_connections())
+		return complain("the target never closes a connection that its host has left");
+	if (sim_config.target->tcp->connections != count_connections())
+		return complain("a closed queue pair is never freed");
+	return sim_mishaps_are_over() || complain("a host's pause does not end");
+}
+
+static unsigned length_of(const struct nvl_list *head)
+{
+	unsigned length = 0;
+
+	for (const struct nvl_list *link = head->next; link != head; link = link->next)
+		length++;
+	return length;
+}
+
+static bool pool_is_whole(const struct nvl_reactor *reactor, unsigned kept)
+{
+	if (nvl_pool_buffers_in_use(&reactor->pool) != kept)
+		return complain("reactor %u has %u buffers out, not %u", reactor->index,
+				nvl_pool_buffers_in_use(&reactor->pool), kept);
+	if (reactor->pool.charged || !nvl_all_zero(reactor->pool.account, sizeof(reactor->pool.account)))
+		return complain("reactor %u has buffer space charged to nobody", reactor->index);
+	return !reactor->disk_ios || complain("reactor %u counts I/O that no disk has", reactor->index);
+}
+
+static unsigned receive_chunks(unsigned reactor)
+{
+	unsigned count = 0;
+
+	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
+		const struct nvl_sock_group *group = sim_config.target->sockets.group[reactor][kind];
+
+		count += group && group->chunk;
+	}
+	return count;
+}
+
+static bool all_is_back(void)
+{
+	struct nvl_target *target = sim_config.target;
+	unsigned slots = 0, event_requests = 0, controllers = 0;
+
+	for (unsigned i = 0; i < target->reactors.count; i++) {
+		if (!pool_is_whole(target->reactors.at[i], receive_chunks(i)))
+			return false;
+		nvl_list_for_each(qp, &target->nvmf->groups[i].qpairs, struct nvl_qpair, link) {
+			if (qp->slots_busy != qp->slots_held || qp->charged_reqs ||
+			    length_of(&qp->free_slots) + qp->slots_busy != qp->slots_made)
+				return complain("%s: a slot has not come back", qp->name);
+			slots += qp->slots_busy;
+		}
+	}
+	for (unsigned i = 0; i < sim_config.host_count; i++) {
+		event_requests += sim_hosts[i].event_requests;
+		controllers += sim_hosts[i].phase != SIM_DOWN;
+	}
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link) {
+		if (subsystem->orphan_count)
+			return complain("%s still lists an old write", subsystem->opts.nqn);
+		controllers -= length_of(&subsystem->ctrlrs);
+	}
+	if (controllers)
+		return complain("the target's controllers are not those of the hosts");
+	return slots == event_requests ||
+	       complain("%u slots are held for %u event requests", slots, event_requests);
+}
+
+static bool is_settled(void)
+{
+	return hosts_are_idle() && all_is_back();
+}
+
+void sim_audit_idle(void)
+{
+	insist(hosts_are_idle, HANG_LIMIT);
+	insist(is_settled, RETURN_LIMIT);
+	sim_note(SIM_IDLE_CHECK, count_connections(), 0);
+}
+
+void sim_audit_reset(void)
+{
+	sends_abandoned = false;
+}
+
+void sim_audit_abandoned_send(uint32_t wire)
+{
+	sim_require(sim_config.stopping,
+		    "connection %u is closed while the kernel still sends from its buffers", wire);
+	sends_abandoned = true;
+}
+
+/* A stopping target keeps the buffers of an unfinished send out on purpose. */
+void sim_audit_stopped(const struct nvl_reactors *reactors)
+{
+	for (unsigned i = 0; i < reactors->count; i++) {
+		const struct nvl_reactor *reactor = reactors->at[i];
+
+		sim_require(
+			pool_is_whole(reactor, sends_abandoned ? nvl_pool_buffers_in_use(&reactor->pool) : 0),
+			"after the stop, %s", complaint);
+		sim_require(!reactor->timers.first && nvl_list_empty(&reactor->pollers) &&
+				    !reactor->mailbox.newest,
+			    "after the stop, reactor %u has a timer, a poller or a message", i);
+	}
+}
+
+static bool wires_are_gone(void)
+{
+	return (!sim_wire_count() && sim_mishaps_are_over()) || complain("a connection outlives the target");
+}
+
+void sim_audit_freed(void)
+{
+	sim_require(!sim_open_descriptors(), "%u descriptors outlive the target", sim_open_descriptors());
+	sim_require(!sim_memory.taken, "%zu bytes of buffers and RAM disks outlive the target",
+		    sim_memory.taken);
+	insist(wires_are_gone, HANG_LIMIT);
+}

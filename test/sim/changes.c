@@ -1,0 +1,184 @@
+/* Changes to the configuration while hosts are at work. */
+#include "config.h"
+
+#include "disk.h"
+#include "random.h"
+#include "trace.h"
+#include "util/text.h"
+
+#include <stdio.h>
+
+/* A removal may time out only while a disk is stuck, and must end when it is repeated. */
+#define must_drain(call)                                                                                     \
+	for (bool done = false; !done;) {                                                                    \
+		struct nvl_error err;                                                                        \
+		uint64_t began = sim_now;                                                                    \
+		done = has_drained((call), began, &err);                                                     \
+	}
+
+static bool has_drained(int rc, uint64_t began, const struct nvl_error *err)
+{
+	bool stuck = false;
+
+	if (!rc)
+		return true;
+	for (unsigned i = 0; i < sim_config.volume_count; i++)
+		stuck |= sim_disks[i].stuck_until > began + NVL_DRAIN_TIMEOUT / 2;
+	sim_require(rc == -ETIMEDOUT && stuck, "a removal failed: %s", err->message);
+	sim_note(SIM_REMOVAL_TIMES_OUT, 0, 0);
+	return false;
+}
+
+static struct nvl_subsystem *real(const struct sim_subsystem *subsystem)
+{
+	return nvl_target_find_subsystem(sim_config.target, subsystem->nqn, NULL);
+}
+
+/* Returns whether it is being turned on. */
+static bool begin_toggle(struct sim_switch *which, enum sim_event on, enum sim_event off, unsigned subject)
+{
+	bool turns_on = which->position == SIM_OFF;
+
+	sim_note(turns_on ? on : off, subject, 0);
+	sim_turn(which, SIM_CHANGING);
+	return turns_on;
+}
+
+static void toggle_namespace(struct sim_volume *volume)
+{
+	struct nvl_subsystem *subsystem = real(&sim_config.subsystems[volume->subsystem]);
+	struct nvl_ns_opts opts = { .nsid = volume->index + 1 };
+
+	if (volume->attached.position == SIM_OFF && sim_one_in(8))
+		sim_volume_replace_disks(volume);
+
+	bool adds = begin_toggle(&volume->attached, SIM_ADD_NAMESPACE, SIM_REMOVE_NAMESPACE, volume->index);
+
+	NVL_TEXT_COPY(opts.bdev_name, volume->top->opts.name);
+	volume->announced_at = sim_moment();
+	if (adds) {
+		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &(uint32_t){ 0 }, &err));
+	} else {
+		must_drain(nvl_target_remove_ns(sim_config.target, subsystem, opts.nsid, &err));
+		sim_require(!nvl_bdev_in_flight(volume->top),
+			    "a removed namespace still has I/O on its disk");
+	}
+	sim_turn(&volume->attached, adds ? SIM_ON : SIM_OFF);
+}
+
+static void remove_host(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	uint64_t timeout = sim_skewed(100) * MSEC;
+
+	if (!nvl_target_remove_host(sim_config.target, subsystem, hostnqn, timeout, NULL))
+		return;
+	sim_note(SIM_REMOVAL_TIMES_OUT, 0, timeout);
+	/* The host may drain between two calls, and is then unknown. */
+	must_drain(({
+		int rc = nvl_target_remove_host(sim_config.target, subsystem, hostnqn, 0, &err);
+		rc == -ENOENT ? 0 : rc;
+	}));
+}
+
+static void toggle_host(struct sim_subsystem *subsystem, unsigned host)
+{
+	bool adds = begin_toggle(&subsystem->allows[host], SIM_ADD_HOST, SIM_REMOVE_HOST, host);
+
+	if (adds)
+		sim_must(nvl_subsystem_add_host(real(subsystem), sim_config.hostnqn[host], &err));
+	else
+		remove_host(real(subsystem), sim_config.hostnqn[host]);
+	sim_turn(&subsystem->allows[host], adds ? SIM_ON : SIM_OFF);
+}
+
+static void toggle_listener(struct sim_subsystem *subsystem, unsigned port)
+{
+	struct nvl_listen_address address = { "tcp", NVL_ADRFAM_IPV4, "127.0.0.1" };
+	bool adds = begin_toggle(&subsystem->listens[port], SIM_ADD_LISTENER, SIM_REMOVE_LISTENER, port);
+
+	snprintf(address.trsvcid, sizeof(address.trsvcid), "%u", SIM_FIRST_PORT + port);
+	if (adds) {
+		sim_must(nvl_target_add_listener(sim_config.target, real(subsystem), &address,
+						 port ? NVL_SOCK_URING : NVL_SOCK_POSIX, &err));
+	} else {
+		sim_config.port_closed_at = SIM_ONGOING;
+		sim_must(nvl_target_remove_listener(sim_config.target, real(subsystem), &address, &err));
+		sim_config.port_closed_at = sim_moment();
+	}
+	sim_turn(&subsystem->listens[port], adds ? SIM_ON : SIM_OFF);
+}
+
+/* Turns on all that is off in the subsystem, in the order that the documentation advises. */
+static void complete_subsystem(unsigned index)
+{
+	struct sim_subsystem *subsystem = &sim_config.subsystems[index];
+
+	for (unsigned i = 0; i < sim_config.volume_count; i++)
+		if (sim_config.volumes[i].subsystem == index &&
+		    sim_config.volumes[i].attached.position == SIM_OFF)
+			toggle_namespace(&sim_config.volumes[i]);
+	for (unsigned host = 0; host < sim_config.host_count; host++)
+		if (subsystem->allows[host].position == SIM_OFF)
+			toggle_host(subsystem, host);
+	for (unsigned port = 0; port < SIM_PORTS; port++)
+		if (subsystem->listens[port].position == SIM_OFF)
+			toggle_listener(subsystem, port);
+}
+
+void sim_create_subsystem(unsigned index)
+{
+	struct sim_subsystem *subsystem = &sim_config.subsystems[index];
+	struct nvl_subsystem_opts opts = { 0 };
+
+	nvl_params_set_defaults(nvl_subsystem_params, &opts);
+	NVL_TEXT_COPY(opts.nqn, subsystem->nqn);
+	sim_note(SIM_CREATE_SUBSYSTEM, index, 0);
+	sim_must(nvl_target_create_subsystem(sim_config.target, &opts, &err));
+	sim_turn(&subsystem->exists, SIM_ON);
+	complete_subsystem(index);
+}
+
+static void turn_everything(unsigned index, enum sim_position position)
+{
+	struct sim_subsystem *subsystem = &sim_config.subsystems[index];
+
+	sim_turn(&subsystem->exists, position);
+	for (unsigned host = 0; host < SIM_HOSTS; host++)
+		sim_turn(&subsystem->allows[host], position);
+	for (unsigned port = 0; port < SIM_PORTS; port++)
+		sim_turn(&subsystem->listens[port], position);
+	for (unsigned i = 0; i < sim_config.volume_count; i++)
+		if (sim_config.volumes[i].subsystem == index)
+			sim_turn(&sim_config.volumes[i].attached, position);
+	sim_config.port_closed_at = position == SIM_CHANGING ? SIM_ONGOING : sim_moment();
+}
+
+static void delete_subsystem(unsigned index)
+{
+	sim_note(SIM_DELETE_SUBSYSTEM, index, 0);
+	turn_everything(index, SIM_CHANGING);
+	must_drain(nvl_target_delete_subsystem(sim_config.target, sim_config.subsystems[index].nqn, &err));
+	turn_everything(index, SIM_OFF);
+}
+
+void sim_change_something(void)
+{
+	struct sim_volume *volume = &sim_config.volumes[sim_below(sim_config.volume_count)];
+	struct sim_subsystem *subsystem = &sim_config.subsystems[volume->subsystem];
+	uint64_t choice = sim_below(20);
+
+	if (subsystem->exists.position == SIM_OFF)
+		sim_create_subsystem(volume->subsystem);
+	else if (choice < 9)
+		complete_subsystem(volume->subsystem);
+	else if (choice < 13)
+		toggle_namespace(volume);
+	else if (choice < 16)
+		sim_volume_resize(volume);
+	else if (choice < 18)
+		toggle_host(subsystem, (unsigned)sim_below(sim_config.host_count));
+	else if (choice < 19)
+		toggle_listener(subsystem, (unsigned)sim_below(SIM_PORTS));
+	else
+		delete_subsystem(volume->subsystem);
+}

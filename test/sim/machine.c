@@ -1,0 +1,125 @@
+#include "machine.h"
+
+#include "audit.h"
+#include "env/env.h"
+#include "env/memory.h"
+#include "kernel.h"
+#include "random.h"
+#include "scheduler.h"
+#include "trace.h"
+
+#include <stdlib.h>
+
+#define NAP_MIN (5 * USEC)
+#define NAP_MAX (2 * MSEC)
+
+struct core {
+	struct sim_actor actor;
+	struct nvl_reactor *reactor;
+	uint64_t worked_at, sleeps_until, stalled_until;
+};
+
+static struct core cores[SIM_REACTORS_MAX];
+struct sim_memory sim_memory;
+
+static bool has_input(struct nvl_reactor *reactor)
+{
+	nvl_list_for_each(source, &reactor->sources, struct nvl_source, link) {
+		struct pollfd watched;
+
+		if (source->watch(source, &watched, 1) && sim_epoll_is_ready(watched.fd))
+			return true;
+	}
+	return reactor->mailbox.newest;
+}
+
+/* A reactor sleeps whenever a real one may, and wakes only for what wakes a real one. */
+static void review(struct sim_actor *actor)
+{
+	struct core *core = nvl_container_of(actor, struct core, actor);
+	const struct nvl_timer *timer = core->reactor->timers.first;
+
+	if (core->sleeps_until > sim_now && has_input(core->reactor))
+		core->sleeps_until = sim_now;
+	actor->due = NVL_MIN(core->sleeps_until, timer ? timer->due : SIM_NEVER);
+	actor->due = NVL_MAX(actor->due, core->stalled_until);
+}
+
+static void take_turn(struct sim_actor *actor)
+{
+	struct core *core = nvl_container_of(actor, struct core, actor);
+	enum nvl_progress progress = nvl_reactor_turn(core->reactor);
+
+	sim_note(SIM_TURN, core->reactor->index, progress);
+	if (progress == NVL_WORKED)
+		core->sleeps_until = core->worked_at = sim_now;
+	else if (progress == NVL_WAITING)
+		core->sleeps_until = sim_now + NVL_MIN(NAP_MIN + sim_now - core->worked_at, NAP_MAX);
+	else
+		core->sleeps_until = SIM_NEVER;
+	sim_observe_turn(core->reactor);
+}
+
+void sim_stall_reactor(unsigned index, uint64_t duration)
+{
+	cores[index].stalled_until = sim_now + duration;
+	sim_note(SIM_REACTOR_STALL, index, duration);
+}
+
+int nvl_reactors_start(struct nvl_reactors *reactors, NVL_UNUSED struct nvl_error *err)
+{
+	for (unsigned i = 0; i < reactors->count; i++) {
+		cores[i] = (struct core){ .reactor = reactors->at[i], .worked_at = sim_now };
+		sim_actor_start(&cores[i].actor, take_turn);
+		cores[i].actor.review = review;
+		cores[i].actor.preemptible = true;
+	}
+	return 0;
+}
+
+void nvl_reactors_stop(struct nvl_reactors *reactors)
+{
+	nvl_reactors_sync(reactors);
+	for (unsigned i = 0; i < reactors->count; i++)
+		sim_actor_stop(&cores[i].actor);
+	sim_audit_stopped(reactors);
+}
+
+int nvl_env_node_of_cpu(NVL_UNUSED int cpu)
+{
+	return 0;
+}
+
+static void *allocate(size_t size)
+{
+	void *memory = aligned_alloc(4 * KIB, NVL_ROUND_UP(size, 4 * KIB));
+
+	sim_require(memory, "the simulator is out of memory");
+	sim_memory.taken += size;
+	return memory;
+}
+
+void *nvl_dma_alloc(size_t size, NVL_UNUSED int node)
+{
+	if (!sim_one_in(sim_memory.failure_odds))
+		return allocate(size);
+	sim_memory.failed_at = sim_moment();
+	sim_note(SIM_OUT_OF_MEMORY, size, 0);
+	return NULL;
+}
+
+void nvl_dma_free(void *memory, size_t size)
+{
+	sim_memory.taken -= size;
+	free(memory);
+}
+
+void *nvl_bulk_alloc(size_t size, NVL_UNUSED int node, NVL_UNUSED struct nvl_error *err)
+{
+	return memset(allocate(size), 0, size);
+}
+
+void nvl_bulk_free(void *memory, size_t size)
+{
+	nvl_dma_free(memory, size);
+}

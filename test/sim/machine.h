@@ -1,0 +1,16 @@
+/* Cores and memory: what takes the place of lib/reactor/thread.c and lib/env. */
+#pragma once
+
+#include "util/base.h"
+
+#define SIM_REACTORS_MAX 4
+
+struct sim_memory {
+	unsigned failure_odds; /* of an allocation for buffers */
+	uint32_t failed_at;    /* a moment */
+	size_t taken;
+};
+extern struct sim_memory sim_memory;
+
+/* Keeps a reactor off its core, as another program would. */
+void sim_stall_reactor(unsigned index, uint64_t duration);

@@ -1,0 +1,79 @@
+#include "audit.h"
+
+#include "host.h"
+#include "nvmf_tcp/conn.h"
+#include "trace.h"
+
+static bool waits_for_range_lock(const struct nvl_reactor *reactor)
+{
+	for (unsigned i = 0; !sim_config.stopping && i < sim_config.volume_count; i++) {
+		const struct sim_volume *volume = &sim_config.volumes[i];
+
+		if (volume->attached.position != SIM_ON || volume->top->driver != &nvl_malloc_driver)
+			continue;
+		/* A RAM disk ends a read or a write within the turn, unless its range is locked. */
+		nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs,
+				  struct nvl_qpair, link) {
+			for (uint32_t slot = 0;
+			     volume->top->channel[reactor->index]->in_flight && slot < qp->slots_made;
+			     slot++) {
+				const struct nvl_req *req = nvl_qpair_slot(qp, slot);
+
+				if (req->state == NVL_REQ_RUNNING && req->io.op <= NVL_BDEV_WRITE &&
+				    req->io.channel == volume->top->channel[reactor->index])
+					return true;
+			}
+		}
+	}
+	return false;
+}
+
+void sim_observe_turn(const struct nvl_reactor *reactor)
+{
+	if (sim_config.stopping || !sim_config.target->started)
+		return;
+	nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs, struct nvl_qpair,
+			  link) {
+		if (!nvl_list_empty(&qp->starved))
+			sim_note(SIM_WAIT_FOR_BUFFER, reactor->index, qp->qid);
+		if (!nvl_list_empty(&qp->delayed))
+			sim_note(qp->ctrlr ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_OLD_QUEUE, reactor->index,
+				 qp->qid);
+	}
+	if (waits_for_range_lock(reactor))
+		sim_note(SIM_WAIT_FOR_RANGE_LOCK, reactor->index, 0);
+}
+
+void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
+{
+	const struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
+	const struct nvl_qpair *qp = &conn->qp;
+	unsigned at_disk = 0;
+
+	for (uint32_t slot = 0; slot < qp->slots_made; slot++)
+		at_disk += nvl_qpair_slot(qp, slot)->state == NVL_REQ_RUNNING;
+	sim_note(SIM_MOVE, wire, qp->group->reactor->index);
+	if (at_disk)
+		sim_note(SIM_MOVE_WITH_IO_AT_DISK, wire, at_disk);
+	if (!nvl_list_empty(&qp->starved) || !nvl_list_empty(&qp->delayed))
+		sim_note(SIM_MOVE_WITH_WAITING_IO, wire, 0);
+	if (conn->receiving || conn->first_sent)
+		sim_note(SIM_MOVE_INSIDE_PDU, wire, 0);
+}
+
+void sim_observe_close(const struct sim_wire *wire)
+{
+	const struct sim_queue *queue = wire->queue;
+	enum sim_event event = SIM_TARGET_CLOSES;
+
+	if (queue && queue->at_fault && sim_now >= queue->paused_at + SIM_DATA_TIMEOUT &&
+	    !sim_config.stopping) {
+		if (sim_now < queue->withholds_until)
+			event = SIM_CLOSED_FOR_WITHHOLDING;
+		else if (sim_now < wire->to_host.paused_until)
+			event = SIM_CLOSED_FOR_NOT_READING;
+	} else if (wire->host_vanished && !sim_config.stopping) {
+		event = SIM_CLOSED_FOR_SILENCE;
+	}
+	sim_note(event, wire->serial, 0);
+}

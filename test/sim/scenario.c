@@ -1,0 +1,133 @@
+/* A run: storms of work and trouble, each followed by a calm in which everything must come to rest. */
+#include "scenario.h"
+
+#include "audit.h"
+#include "disk.h"
+#include "host.h"
+#include "kernel.h"
+#include "machine.h"
+#include "random.h"
+#include "trace.h"
+#include "util/clock.h"
+
+#define STORMS_MAX 3
+#define GUSTS_MAX 40
+#define CREDIT_MAX 12
+#define STALL_MAX (3 * MSEC)
+#define STUCK_DISK_ODDS 200
+
+/* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
+struct weather {
+	unsigned mishap, change, disk, move, stall;
+	uint64_t gust_max;
+};
+
+static void move_some_queue(void)
+{
+	struct sim_host *host = &sim_hosts[sim_below(sim_config.host_count)];
+	struct sim_wire *wire = host->queues[sim_below(SIM_QUEUES)].wire;
+
+	if (wire)
+		wire->cpu = (int)sim_below(sim_config.reactor_count);
+}
+
+/* Placement is reviewed five times a second, and a storm is shorter than that. */
+static void hurry_placement(void)
+{
+	for (unsigned i = 0; i < sim_config.reactor_count; i++) {
+		for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
+			struct nvl_sock_group *group = sim_config.target->sockets.group[i][kind];
+
+			if (group && nvl_timer_armed(&group->review))
+				nvl_timer_arm(
+					&group->reactor->timers, &group->review,
+					NVL_MIN(group->review.due, sim_now + sim_below(200 * USEC + 1)));
+		}
+	}
+}
+
+static void blow_gust(const struct weather *weather)
+{
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		sim_host_grant(&sim_hosts[i], (unsigned)sim_between(1, CREDIT_MAX));
+	if (sim_one_in(weather->disk))
+		sim_volume_disturb(&sim_config.volumes[sim_below(sim_config.volume_count)]);
+	if (sim_one_in(weather->move))
+		move_some_queue();
+	if (weather->move)
+		hurry_placement();
+	nvl_clock_sleep(sim_between(1, weather->gust_max));
+	if (sim_one_in(weather->stall)) {
+		unsigned reactor = (unsigned)sim_below(sim_config.reactor_count);
+
+		sim_stall_reactor(reactor, sim_skewed(STALL_MAX / USEC) * USEC);
+	}
+	if (sim_one_in(weather->mishap))
+		sim_cause_mishap();
+	if (sim_one_in(weather->change))
+		sim_change_something();
+}
+
+static void blow_storm(bool may_stick)
+{
+	struct weather weather;
+
+	weather.mishap = (unsigned)SIM_PICK(0, 1, 2, 5);
+	weather.change = (unsigned)SIM_PICK(0, 0, 2, 6);
+	weather.disk = (unsigned)SIM_PICK(0, 3, 10);
+	weather.move = (unsigned)SIM_PICK(0, 1, 1);
+	weather.stall = (unsigned)SIM_PICK(0, 4);
+	weather.gust_max = SIM_PICK(200 * USEC, 1 * MSEC, 3 * MSEC);
+	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
+		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))
+			sim_disks[sim_below(sim_config.volume_count)].stuck_until =
+				sim_now + NVL_DRAIN_TIMEOUT + SEC;
+		blow_gust(&weather);
+	}
+}
+
+static void withdraw_credit(void)
+{
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		sim_hosts[i].credit = 0;
+}
+
+static void calm_down(void)
+{
+	withdraw_credit();
+	sim_audit_idle();
+}
+
+static void leave_or_stay(void)
+{
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		if (sim_one_in(2))
+			sim_host_drop(&sim_hosts[i], false);
+}
+
+uint64_t sim_run(uint64_t seed, bool print_trace)
+{
+	sim_random_state = sim_scramble(seed + UINT64_C(0x5851f42d4c957f2d));
+	sim_scheduler_reset();
+	sim_trace_begin(seed, print_trace);
+	sim_model_reset();
+	sim_wires_reset();
+	sim_audit_reset();
+	sim_memory = (struct sim_memory){ .failure_odds = sim_one_in(10) ? 2 : 0 };
+	sim_start_target();
+	sim_hosts_start();
+	for (uint64_t storms = sim_between(1, STORMS_MAX); storms; storms--) {
+		bool stops_under_load = storms == 1 && sim_one_in(4);
+
+		blow_storm(!stops_under_load);
+		if (stops_under_load)
+			sim_note(SIM_STOP_UNDER_LOAD, 0, 0);
+		else
+			calm_down();
+	}
+	leave_or_stay();
+	sim_stop_target();
+	withdraw_credit();
+	sim_audit_freed();
+	return sim_trace_end();
+}

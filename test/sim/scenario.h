@@ -1,0 +1,7 @@
+#pragma once
+
+#include "util/base.h"
+
+/* Runs one seed, from the target's start to its end, and returns the hash of its trace. A failure ends the
+ * process. */
+uint64_t sim_run(uint64_t seed, bool print_trace);

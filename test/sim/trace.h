@@ -1,0 +1,45 @@
+/* What happened in a run: counted for coverage, hashed for replay, and printed on request. */
+#pragma once
+
+#include "util/base.h"
+
+/* clang-format off */
+#define SIM_EVENTS(X) \
+	X(TURN) X(PREEMPTION) X(REACTOR_STALL) X(OUT_OF_MEMORY) \
+	X(CONNECTION) X(BATCHED_SEND) X(RECEIVE) X(DIRECT_RECEIVE) X(SHORT_READ) X(SEND) X(SHORT_WRITE) \
+	X(ZEROCOPY_SEND) X(ZEROCOPY_REFUSED) X(ZEROCOPY_OUTLIVES_SOCKET) X(TARGET_CLOSES) \
+	X(MOVE) X(MOVE_WITH_IO_AT_DISK) X(MOVE_WITH_WAITING_IO) X(MOVE_INSIDE_PDU) \
+	X(WAIT_FOR_BUFFER) X(WAIT_FOR_OLD_WRITE) X(WAIT_FOR_OLD_QUEUE) X(WAIT_FOR_RANGE_LOCK) \
+	X(SUBMIT) X(PDU) X(COMPLETE) X(QUEUE_WITH_DIGESTS) X(QUEUE_WITHOUT_DIGESTS) X(SUCCESS_FLAG) \
+	X(DATA_IN_CAPSULE) X(R2T) X(SPLIT_H2C_DATA) X(BAD_DATA_DIGEST) X(BAD_HEADER_DIGEST) \
+	X(READ) X(WRITE) X(WRITE_ZEROES) X(DEALLOCATE) X(COMPARE_EQUAL) X(COMPARE_UNEQUAL) X(FLUSH) X(FLUSH_ALL) \
+	X(DURABLE_BY_FLUSH) X(DURABLE_BY_FUA) X(DURABLE_WITH_CACHE_OFF) X(DURABLE_BY_SHUTDOWN) \
+	X(IO_ON_RAM_DISK) X(IO_ON_DELAY_DISK) X(IO_ON_ERROR_DISK) X(DISK_IO) X(DISK_SLOW) X(DISK_FAILS) \
+	X(FAULT_INJECTED) X(STATUS_DISK_ERROR) X(STATUS_NO_NAMESPACE) X(STATUS_OUT_OF_RANGE) \
+	X(ABORT_HITS) X(ABORT_MISSES) X(KEEP_ALIVE) X(NOTICE) X(DISCOVERY_LOG) \
+	X(CONNECT_REFUSED) X(QUEUE_RECONNECTS) X(CONTROLLER_RESET) X(SHUTDOWN) \
+	X(RESET) X(RESET_INSIDE_SEND) X(RESET_INSIDE_REPLY) X(HOST_VANISHES) X(HOST_PAUSES) \
+	X(CLOSED_FOR_WITHHOLDING) X(CLOSED_FOR_NOT_READING) X(CLOSED_FOR_SILENCE) \
+	X(ADD_NAMESPACE) X(REMOVE_NAMESPACE) X(REPLACE_DISK) X(RESIZE) X(ADD_HOST) X(REMOVE_HOST) \
+	X(ADD_LISTENER) X(REMOVE_LISTENER) X(CREATE_SUBSYSTEM) X(DELETE_SUBSYSTEM) X(REMOVAL_TIMES_OUT) \
+	X(IDLE_CHECK) X(STOP_UNDER_LOAD)
+#define SIM_EVENT_CONSTANT(name) SIM_##name,
+enum sim_event { SIM_EVENTS(SIM_EVENT_CONSTANT) SIM_EVENT_KINDS };
+/* clang-format on */
+
+void sim_trace_begin(uint64_t seed, bool print);
+
+/* Returns the run's hash. */
+uint64_t sim_trace_end(void);
+
+void sim_note(enum sim_event event, uint64_t subject, uint64_t detail);
+
+/* Returns how many kinds of event never happened. */
+unsigned sim_print_counters(void);
+
+/* Names the seed of a run that a signal or a sanitizer ends. */
+void sim_report_crashes(void);
+
+_Noreturn void sim_fail(const char *format, ...) NVL_PRINTF(1);
+
+#define sim_require(condition, ...) (likely(condition) ? (void)0 : sim_fail(__VA_ARGS__))
