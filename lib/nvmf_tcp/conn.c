@@ -85,6 +85,12 @@ static void socket_ended(struct nvl_sock *sock, int error)
 	nvl_qpair_close(&conn->qp);
 }
 
+/* At once: a move can be tried more often than the watchdog looks, and must not put that off for ever. */
+static void resume_watching(struct nvl_tcp_conn *conn)
+{
+	nvl_after(conn->qp.group->reactor, &conn->watchdog, 0);
+}
+
 static bool move(struct nvl_sock *sock, struct nvl_reactor *to)
 {
 	struct nvl_tcp_conn *conn = conn_of_sock(sock);
@@ -92,7 +98,7 @@ static bool move(struct nvl_sock *sock, struct nvl_reactor *to)
 	nvl_timer_cancel(&conn->qp.group->reactor->timers, &conn->watchdog);
 	if (nvl_qpair_move(&conn->qp, to))
 		return true;
-	nvl_tcp_watch(conn);
+	resume_watching(conn);
 	return false;
 }
 
@@ -107,7 +113,7 @@ static const struct nvl_sock_handler handler = {
 static void arrive(struct nvl_qpair *qp)
 {
 	nvl_debug(NVL_DEBUG_NVMF_TCP, "%s: now on core %u", qp->name, qp->group->reactor->core.id);
-	nvl_tcp_watch(nvl_conn_of(qp));
+	resume_watching(nvl_conn_of(qp));
 	nvl_sock_attach(&nvl_conn_of(qp)->sock, qp->group->reactor);
 }
 
