@@ -41,6 +41,9 @@ static void update_status(struct nvl_qpair *admin)
 {
 	struct nvl_ctrlr *ctrlr = admin->ctrlr;
 
+	/* A host sends no Keep Alive during a reset or a shutdown. Its polling shows that it lives. */
+	if (!(ctrlr->cc & NVL_CC_ENABLE) || ctrlr->cc & NVL_CC_SHUTDOWN)
+		nvl_qpair_expire_in(admin, ctrlr->kato * MSEC);
 	nvl_ctrlr_lock(ctrlr);
 
 	bool drained = !ctrlr->io_queues_alive && !ctrlr->flushing;
