@@ -11,3 +11,10 @@ tests sim: $(BUILD)/test/sim
 $(BUILD)/test/sim $(BUILD)/planted/%/sim: private ALL_LIBS += $(SIM_LIBS)
 $(BUILD)/test/sim: $(SIM_OBJECTS) $(LIBRARY)
 	$(link)
+
+# plant_bugs.py writes bug.c, a changed copy of one file of the library.
+$(BUILD)/planted/%/sim: $(BUILD)/planted/%/bug.o $(SIM_OBJECTS) $(LIBRARY)
+	$(link)
+
+$(BUILD)/planted/%/bug.o: $(BUILD)/planted/%/bug.c
+	$(Q)$(CC) $(ALL_CFLAGS) -iquote lib -w -c -o $@ $<

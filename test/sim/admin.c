@@ -143,10 +143,8 @@ void sim_admin_disable(struct sim_host *host, enum sim_host_phase phase)
 
 static void kept_alive(struct sim_queue *queue, struct sim_command *command)
 {
-	if (!has_succeeded(queue, command))
-		return;
-	queue->host->kept_alive_at = command->sent_at;
-	sim_note(SIM_KEEP_ALIVE, queue->host->index, 0);
+	if (has_succeeded(queue, command))
+		sim_note(SIM_KEEP_ALIVE, queue->host->index, 0);
 }
 
 static void event_reported(struct sim_queue *queue, struct sim_command *command)

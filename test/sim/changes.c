@@ -60,6 +60,7 @@ static void toggle_namespace(struct sim_volume *volume)
 		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &(uint32_t){ 0 }, &err));
 	} else {
 		must_drain(nvl_target_remove_ns(sim_config.target, subsystem, opts.nsid, &err));
+		volume->removed_from = volume->attached.since;
 		sim_require(!nvl_bdev_in_flight(volume->top),
 			    "a removed namespace still has I/O on its disk");
 	}

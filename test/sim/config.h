@@ -26,6 +26,7 @@ struct sim_volume {
 	struct nvl_bdev *top, *faulty;
 	struct sim_switch attached;
 	uint32_t resized_at, faulty_at, announced_at; /* moments */
+	uint32_t removed_from;			      /* the moment when its last finished removal began */
 };
 
 struct sim_config {

@@ -44,8 +44,7 @@ bool sim_host_is_shut_out(const struct sim_host *host, uint32_t since)
 
 static bool may_lose_controller(const struct sim_host *host)
 {
-	if (sim_config.stopping || sim_memory.failed_at > host->began ||
-	    (host->kato && sim_now >= host->kept_alive_at + host->kato))
+	if (sim_config.stopping || sim_memory.failed_at > host->began)
 		return true;
 	if (host->subsystem == SIM_DISCOVERY)
 		return sim_config.port_closed_at > host->began;
@@ -125,7 +124,6 @@ static void associate(struct sim_host *host)
 	host->port = (unsigned)sim_below(SIM_PORTS);
 	host->queue_count = discovers ? 1 : (unsigned)sim_between(2, SIM_QUEUES);
 	host->kato = discovers || !sim_one_in(4) ? sim_between(1, 3) * SEC : 0;
-	host->kept_alive_at = sim_now;
 	host->keep_alive_due = sim_now + host->kato / 2;
 	host->began = sim_moment();
 	for (unsigned qid = 0; qid < SIM_QUEUES; qid++)

@@ -23,6 +23,8 @@ struct sim_command {
 	uint64_t sent_at, asked_at; /* the second, by its R2T */
 
 	bool to_host, in_capsule, has_r2t, damaged, abort_sent;
+	bool outlived_namespace; /* that was removed between its R2T and its last data */
+	uint32_t asked;		 /* the moment of its R2T */
 	uint16_t tag;
 	uint32_t len, moved;
 
@@ -65,7 +67,7 @@ struct sim_host {
 	unsigned subsystem, port, queue_count;
 	uint32_t began, log_read_at, phase_began; /* moments */
 	uint16_t cntlid;
-	uint64_t kato, kept_alive_at, keep_alive_due, poll_due, poll_pause;
+	uint64_t kato, keep_alive_due, poll_due, poll_pause;
 	unsigned event_requests;
 	bool must_read_log;
 	struct sim_switch cache_off;

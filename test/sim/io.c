@@ -63,9 +63,9 @@ static bool status_has_cause(const struct sim_command *command)
 
 	switch (command->status) {
 	case NVL_SC_SUCCESS:
-		return flushes_all(command) ||
-		       (!command->damaged && !sim_stayed(attached, SIM_OFF, command->began) &&
-			(fits_volume(command) || was_resized(command)));
+		return flushes_all(command) || (!command->damaged && !command->outlived_namespace &&
+						!sim_stayed(attached, SIM_OFF, command->began) &&
+						(fits_volume(command) || was_resized(command)));
 	case NVL_SC_INVALID_NS:
 		return !flushes_all(command) && !sim_stayed(attached, SIM_ON, command->began) &&
 		       noted(SIM_STATUS_NO_NAMESPACE, command);

@@ -148,6 +148,8 @@ static void send_piece(struct sim_queue *queue, struct sim_command *command)
 		sim_note(SIM_SPLIT_H2C_DATA, queue->wire->serial, len);
 		sim_host_wake(queue->host);
 	}
+	command->outlived_namespace =
+		sim_config.volumes[command->extent.volume].removed_from > command->asked;
 	send_pdu(queue, command, &pdu.header, len);
 }
 

@@ -66,6 +66,7 @@ static void take_r2t(struct sim_queue *queue, const struct nvl_pdu_transfer *pdu
 	command->has_r2t = true;
 	command->tag = pdu->tag;
 	command->asked_at = sim_now;
+	command->asked = sim_moment();
 	sim_note(SIM_R2T, queue->wire->serial, pdu->cid);
 	sim_host_wake(queue->host);
 }

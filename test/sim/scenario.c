@@ -14,7 +14,7 @@
 #define GUSTS_MAX 40
 #define CREDIT_MAX 12
 #define STALL_MAX (3 * MSEC)
-#define STUCK_DISK_ODDS 200
+#define STUCK_DISK_ODDS 40
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
@@ -68,6 +68,15 @@ static void blow_gust(const struct weather *weather)
 		sim_change_something();
 }
 
+/* For longer than any Keep Alive timeout, or even than a removal waits. */
+static void stick_some_disk(void)
+{
+	unsigned volume = (unsigned)sim_below(sim_config.volume_count);
+
+	sim_disks[volume].stuck_until = sim_now + (sim_one_in(6) ? NVL_DRAIN_TIMEOUT + SEC : 4 * SEC);
+	sim_note(SIM_DISK_STUCK, volume, sim_disks[volume].stuck_until - sim_now);
+}
+
 static void blow_storm(bool may_stick)
 {
 	struct weather weather;
@@ -80,8 +89,7 @@ static void blow_storm(bool may_stick)
 	weather.gust_max = SIM_PICK(200 * USEC, 1 * MSEC, 3 * MSEC);
 	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
 		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))
-			sim_disks[sim_below(sim_config.volume_count)].stuck_until =
-				sim_now + NVL_DRAIN_TIMEOUT + SEC;
+			stick_some_disk();
 		blow_gust(&weather);
 	}
 }

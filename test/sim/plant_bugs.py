@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Shows that the simulator can fail: links it with a faulty copy of one file, for each of three bugs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path("build/asan")
+SEEDS = 300
+
+
+class Bug(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    symptom: str
+
+
+BUGS = [
+    Bug(
+        "old-write-overtakes",
+        "lib/nvmf/orphans.c",
+        right="a->cmd.rw.lba <= b->cmd.rw.lba + b->cmd.rw.blocks_minus_1",
+        wrong="a->cmd.rw.lba < b->cmd.rw.lba + b->cmd.rw.blocks_minus_1",
+        symptom="stale",
+    ),
+    Bug(
+        "move-forgets-waiting-commands",
+        "lib/nvmf/qpair.c",
+        right="nvl_qpair_resume_waiting(qp);",
+        wrong="",
+        symptom="hangs",
+    ),
+    Bug(
+        "moved-buffer-never-returns",
+        "lib/reactor/pool.c",
+        right="nvl_buf_put(buf->pool, nvl_buf_hold(buf));",
+        wrong="",
+        symptom="buffers out",
+    ),
+]
+
+
+def plant(bug):
+    source = (ROOT / bug.file).read_text()
+    if source.count(bug.right) != 1:
+        sys.exit(f"{bug.name}: {bug.file} no longer has '{bug.right}' exactly once; update {__file__}")
+    folder = BUILD / "planted" / bug.name
+    (ROOT / folder).mkdir(parents=True, exist_ok=True)
+    (ROOT / folder / "bug.c").write_text(source.replace(bug.right, bug.wrong))
+    subprocess.run(["make", "--silent", "say=@:", "VARIANT=asan", folder / "sim"], cwd=ROOT, check=True)
+    return ROOT / folder / "sim"
+
+
+def first_failure(program, seed, count):
+    """Returns the failing seed and the simulator's line about it, or None."""
+    run = subprocess.run([program, str(seed), str(count)], capture_output=True, text=True, check=False)
+    found = re.search(r"^seed (\d+) failed.*", run.stderr, re.MULTILINE)
+    return (int(found[1]), found[0]) if run.returncode and found else None
+
+
+def prove(bug):
+    program = plant(bug)
+    failure = first_failure(program, 1, SEEDS)
+    if not failure:
+        sys.exit(f"{bug.name}: none of {SEEDS} seeds found it")
+    seed, line = failure
+    print(f"{bug.name}: {line}")
+    if bug.symptom not in line:
+        sys.exit(f"{bug.name}: that failure does not say '{bug.symptom}'")
+    if first_failure(program, seed, 1) != failure:
+        sys.exit(f"{bug.name}: seed {seed} alone does not fail in the same way")
+    if first_failure(ROOT / BUILD / "test/sim", seed, 1):
+        sys.exit(f"{bug.name}: seed {seed} fails without the bug too")
+
+
+if __name__ == "__main__":
+    for planted in BUGS:
+        prove(planted)
+    print(f"all {len(BUGS)} planted bugs were found")
