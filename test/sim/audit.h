@@ -20,4 +20,5 @@ void sim_audit_abandoned_send(uint32_t wire);
 /* In observe.c. */
 void sim_observe_turn(const struct nvl_reactor *reactor);
 void sim_observe_move(struct nvl_sock *sock, uint32_t wire);
+bool sim_observe_partial_pdu(const struct sim_wire *wire);
 void sim_observe_close(const struct sim_wire *wire);

@@ -67,6 +67,13 @@ static void toggle_namespace(struct sim_volume *volume)
 	sim_turn(&volume->attached, adds ? SIM_ON : SIM_OFF);
 }
 
+/* So that commands wait through the end of one namespace and find another with its ID. */
+static void toggle_namespace_twice(struct sim_volume *volume)
+{
+	toggle_namespace(volume);
+	toggle_namespace(volume);
+}
+
 static void remove_host(struct nvl_subsystem *subsystem, const char *hostnqn)
 {
 	uint64_t timeout = sim_skewed(100) * MSEC;
@@ -109,7 +116,7 @@ static void toggle_listener(struct sim_subsystem *subsystem, unsigned port)
 	sim_turn(&subsystem->listens[port], adds ? SIM_ON : SIM_OFF);
 }
 
-/* Turns on all that is off in the subsystem, in the order that the documentation advises. */
+/* Turns on all that is off in the subsystem. Listeners come last, as they do at a start. */
 static void complete_subsystem(unsigned index)
 {
 	struct sim_subsystem *subsystem = &sim_config.subsystems[index];
@@ -172,8 +179,10 @@ void sim_change_something(void)
 		sim_create_subsystem(volume->subsystem);
 	else if (choice < 9)
 		complete_subsystem(volume->subsystem);
-	else if (choice < 13)
+	else if (choice < 11)
 		toggle_namespace(volume);
+	else if (choice < 14)
+		toggle_namespace_twice(volume);
 	else if (choice < 16)
 		sim_volume_resize(volume);
 	else if (choice < 18)

@@ -107,12 +107,14 @@ static size_t room_to_send(const struct sim_wire *wire)
 	return wire->window - sim_stream_under_way(&wire->to_host);
 }
 
-static void copy_out(struct sim_wire *wire, const struct iovec *part, size_t len)
+static void copy_out(struct sim_wire *wire, const struct msghdr *message, size_t len)
 {
-	for (uint8_t *to = sim_wire_append(wire, &wire->to_host, len); len; part++) {
-		size_t piece = NVL_MIN(part->iov_len, len);
+	uint8_t *to = sim_wire_append(wire, &wire->to_host, len);
 
-		to = mempcpy(to, part->iov_base, piece);
+	for (size_t i = 0; len && i < message->msg_iovlen; i++) {
+		size_t piece = NVL_MIN(message->msg_iov[i].iov_len, len);
+
+		to = mempcpy(to, message->msg_iov[i].iov_base, piece);
 		len -= piece;
 	}
 }
@@ -142,7 +144,7 @@ ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
 		wire->blocked_since = len < offered ? sim_now : 0;
 	if (!len)
 		return fail_with(EAGAIN);
-	copy_out(wire, message->msg_iov, len);
+	copy_out(wire, message, len);
 	if (flags & MSG_ZEROCOPY)
 		sim_pin(wire, message, len);
 	sim_yield();

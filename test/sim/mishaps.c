@@ -1,6 +1,7 @@
 /* What hosts and their connections do wrong. */
 #include "host.h"
 
+#include "audit.h"
 #include "random.h"
 #include "trace.h"
 
@@ -22,6 +23,7 @@ struct inspector {
 	uint64_t began;
 };
 
+static const char *const debts[] = { "withheld data", "not read", "left a PDU unfinished" };
 static unsigned inspectors;
 
 bool sim_mishaps_are_over(void)
@@ -34,6 +36,8 @@ static uint64_t in_debt_since(const struct sim_queue *queue, enum pause_kind kin
 {
 	uint64_t since = SIM_NEVER;
 
+	if (kind == STOPS_SENDING)
+		return sim_observe_partial_pdu(queue->wire) ? queue->wire->to_target.moved_at : SIM_NEVER;
 	if (kind == STOPS_READING)
 		return queue->wire->blocked_since ? queue->wire->blocked_since : SIM_NEVER;
 	for (unsigned slot = 0; slot < SIM_QUEUE_SIZE; slot++) {
@@ -54,7 +58,7 @@ static void inspect(struct sim_actor *actor)
 		sim_require(NVL_MAX(in_debt_since(queue, inspector->kind), inspector->began) >
 				    sim_now - SIM_DATA_TIMEOUT - GRACE,
 			    "connection %u is still open though its host has %s for too long",
-			    inspector->wire, inspector->kind == STOPS_READING ? "not read" : "withheld data");
+			    inspector->wire, debts[inspector->kind]);
 	sim_actor_stop(actor);
 	free(inspector);
 	inspectors--;
@@ -73,6 +77,12 @@ static void send_inspector(struct sim_queue *queue, enum pause_kind kind)
 	inspectors++;
 }
 
+static void stop_sending_soon(struct sim_stream *stream, uint64_t until)
+{
+	stream->paused_until = until;
+	stream->pause_at = stream->arrived + sim_skewed(4 * KIB);
+}
+
 static void pause_queue(struct sim_queue *queue)
 {
 	enum pause_kind kind = sim_below(PAUSE_KINDS);
@@ -89,8 +99,8 @@ static void pause_queue(struct sim_queue *queue)
 	else if (kind == STOPS_READING)
 		queue->wire->to_host.paused_until = queue->paused_until;
 	else
-		queue->wire->to_target.paused_until = queue->paused_until;
-	if (is_long && kind != STOPS_SENDING)
+		stop_sending_soon(&queue->wire->to_target, queue->paused_until);
+	if (is_long)
 		send_inspector(queue, kind);
 }
 

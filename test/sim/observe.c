@@ -4,26 +4,20 @@
 #include "nvmf_tcp/conn.h"
 #include "trace.h"
 
-static bool waits_for_range_lock(const struct nvl_reactor *reactor)
+/* A RAM disk ends a write within the turn, unless its range is locked. */
+static bool waits_for_range_lock(const struct nvl_qpair *qp)
 {
-	for (unsigned i = 0; !sim_config.stopping && i < sim_config.volume_count; i++) {
-		const struct sim_volume *volume = &sim_config.volumes[i];
+	for (uint32_t slot = 0; qp->qid && slot < qp->slots_made; slot++) {
+		const struct nvl_req *req = nvl_qpair_slot(qp, slot);
 
-		if (volume->attached.position != SIM_ON || volume->top->driver != &nvl_malloc_driver)
+		if (req->state != NVL_REQ_RUNNING || req->cmd.opcode != NVL_OPC_WRITE)
 			continue;
-		/* A RAM disk ends a read or a write within the turn, unless its range is locked. */
-		nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs,
-				  struct nvl_qpair, link) {
-			for (uint32_t slot = 0;
-			     volume->top->channel[reactor->index]->in_flight && slot < qp->slots_made;
-			     slot++) {
-				const struct nvl_req *req = nvl_qpair_slot(qp, slot);
 
-				if (req->state == NVL_REQ_RUNNING && req->io.op <= NVL_BDEV_WRITE &&
-				    req->io.channel == volume->top->channel[reactor->index])
-					return true;
-			}
-		}
+		const struct sim_volume *volume = &sim_config.volumes[req->cmd.nsid - 1];
+
+		if (volume->is_ram && !volume->has_delay && !volume->has_faults &&
+		    req->io.progress < req->io.len)
+			return true;
 	}
 	return false;
 }
@@ -39,9 +33,9 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 		if (!nvl_list_empty(&qp->delayed))
 			sim_note(qp->ctrlr ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_OLD_QUEUE, reactor->index,
 				 qp->qid);
+		if (!nvl_list_empty(&reactor->pollers) && waits_for_range_lock(qp))
+			sim_note(SIM_WAIT_FOR_RANGE_LOCK, reactor->index, qp->qid);
 	}
-	if (waits_for_range_lock(reactor))
-		sim_note(SIM_WAIT_FOR_RANGE_LOCK, reactor->index, 0);
 }
 
 void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
@@ -50,8 +44,14 @@ void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
 	const struct nvl_qpair *qp = &conn->qp;
 	unsigned at_disk = 0;
 
-	for (uint32_t slot = 0; slot < qp->slots_made; slot++)
-		at_disk += nvl_qpair_slot(qp, slot)->state == NVL_REQ_RUNNING;
+	for (uint32_t slot = 0; slot < qp->slots_made; slot++) {
+		const struct nvl_req *req = nvl_qpair_slot(qp, slot);
+
+		at_disk += req->state == NVL_REQ_RUNNING;
+		sim_require(req->state == NVL_REQ_RUNNING || req->to_host || !req->buf ||
+				    req->buf->holders == 1,
+			    "connection %u has moved with a buffer that its old reactor shares", wire);
+	}
 	sim_note(SIM_MOVE, wire, qp->group->reactor->index);
 	if (at_disk)
 		sim_note(SIM_MOVE_WITH_IO_AT_DISK, wire, at_disk);
@@ -59,6 +59,14 @@ void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
 		sim_note(SIM_MOVE_WITH_WAITING_IO, wire, 0);
 	if (conn->receiving || conn->first_sent)
 		sim_note(SIM_MOVE_INSIDE_PDU, wire, 0);
+}
+
+bool sim_observe_partial_pdu(const struct sim_wire *wire)
+{
+	const struct nvl_tcp_conn *conn =
+		nvl_container_of(wire->interest.data.ptr, struct nvl_tcp_conn, sock);
+
+	return conn->reader.stage != NVL_READ_HEADER || conn->reader.have;
 }
 
 void sim_observe_close(const struct sim_wire *wire)

@@ -3,10 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-seeds=500
+seeds=600
 replayed=50
 sim=build/asan/test/sim
-# Without these, UBSan would end the process without naming the seed.
+# Without this, UBSan would end the process without naming the seed.
 export UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1
 
 [[ -e mk/config.mk ]] || ./configure

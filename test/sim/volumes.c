@@ -115,7 +115,7 @@ static void inject_fault(struct sim_volume *volume)
 		(uint32_t)SIM_PICK(NVL_FAULT_FAIL, NVL_FAULT_STATUS, NVL_FAULT_HOLD, NVL_FAULT_NO_MEMORY);
 	fault.num = (uint32_t)sim_skewed(16);
 	sim_note(SIM_FAULT_INJECTED, volume->index, fault.error_type);
-	volume->repair.due = SIM_NEVER;
+	volume->repair.due = SIM_NEVER; /* or it could come before the fault is in place */
 	volume->faulty_at = SIM_ONGOING;
 	sim_must(nvl_fault_inject(volume->faulty, &fault, &err));
 }

@@ -50,13 +50,17 @@ static bool carry(struct sim_wire *wire, struct sim_stream *stream)
 
 	if (sim_now < stream->paused_until) {
 		sim_wake_by(&wire->actor, stream->paused_until);
-		return false;
+		if (stream->arrived >= stream->pause_at)
+			return false;
+		len = NVL_MIN(len, stream->pause_at - stream->arrived);
 	}
 	if (len && sim_one_in(wire->splitting_odds))
 		len = sim_one_in(2) ? sim_skewed(len) : sim_between(1, len);
 	if (stream->cut_at)
 		len = NVL_MIN(len, stream->cut_at - stream->arrived);
 	stream->arrived += len;
+	if (len)
+		stream->moved_at = sim_now;
 	if (sim_stream_under_way(stream))
 		sim_wake_by(&wire->actor, sim_now + sim_skewed(wire->latency));
 	return stream->cut_at && stream->arrived == stream->cut_at;

@@ -12,8 +12,9 @@ struct sim_stream {
 	uint8_t *bytes;
 	size_t room;
 	uint64_t base, taken, arrived, end;
-	uint64_t paused_until;
-	uint64_t cut_at; /* the host resets the connection when this much has arrived; 0 for never */
+	uint64_t paused_until, moved_at;
+	uint64_t pause_at; /* a pause lets the bytes before this position through */
+	uint64_t cut_at;   /* the host resets the connection when this much has arrived; 0 for never */
 };
 
 struct sim_wire {
