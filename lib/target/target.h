@@ -35,7 +35,9 @@ struct nvl_target {
 
 	struct nvl_list bdevs, drives, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
+	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	unsigned bdev_count;
+	unsigned malloc_names_taken; /* MallocN exists for every N below this */
 	uint32_t last_port_id;
 	struct nvl_rpc *rpc; /* for lib/api */
 };
@@ -79,6 +81,9 @@ int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uin
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
 			    struct nvl_drive **out, struct nvl_error *err);
+/* `address` counts only for a drive that has failed, and may be back in another slot. */
+int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
+			   struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
 
 /* Transports and listeners. */
