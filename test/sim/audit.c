@@ -65,6 +65,8 @@ static bool host_is_idle(const struct sim_host *host)
 		return true;
 	if (host->phase != SIM_READY)
 		return complain("the reset or shutdown of host %u hangs", host->index);
+	if (host->subsystem == SIM_DISCOVERY && sim_config.listeners_changed_at > host->log_read_at)
+		return complain("host %u is never told that the discovery log has changed", host->index);
 	for (unsigned i = 0; i < sim_config.volume_count; i++)
 		if (sim_config.volumes[i].subsystem == host->subsystem &&
 		    sim_config.volumes[i].announced_at > host->log_read_at)

@@ -105,6 +105,7 @@ static void toggle_listener(struct sim_subsystem *subsystem, unsigned port)
 	bool adds = begin_toggle(&subsystem->listens[port], SIM_ADD_LISTENER, SIM_REMOVE_LISTENER, port);
 
 	snprintf(address.trsvcid, sizeof(address.trsvcid), "%u", SIM_FIRST_PORT + port);
+	sim_config.listeners_changed_at = sim_moment();
 	if (adds) {
 		sim_must(nvl_target_add_listener(sim_config.target, real(subsystem), &address,
 						 port ? NVL_SOCK_URING : NVL_SOCK_POSIX, &err));

@@ -36,7 +36,7 @@ struct sim_config {
 	struct sim_subsystem subsystems[SIM_SUBSYSTEMS];
 	struct sim_volume volumes[SIM_VOLUMES];
 	char hostnqn[SIM_HOSTS][NVL_NQN_SIZE];
-	uint32_t port_closed_at; /* a moment */
+	uint32_t port_closed_at, listeners_changed_at; /* moments */
 	bool stopping;
 };
 extern struct sim_config sim_config;
