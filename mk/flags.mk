@@ -11,8 +11,14 @@ else ifeq ($(VARIANT),asan)
 CODEGEN := -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 else ifeq ($(VARIANT),tsan)
 CODEGEN := -O1 -fsanitize=thread
+else ifeq ($(VARIANT),fuzz)
+CC := clang
+CODEGEN := -O2 -fno-omit-frame-pointer -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+else ifeq ($(VARIANT),fuzz-coverage)
+CC := clang
+CODEGEN := -O1 -fprofile-instr-generate -fcoverage-mapping
 else
-$(error VARIANT=$(VARIANT) is unknown; use asan or tsan)
+$(error VARIANT=$(VARIANT) is unknown; use asan, tsan, fuzz or fuzz-coverage)
 endif
 
 ifneq ($(findstring clang,$(shell $(CC) --version)),)

@@ -15,3 +15,5 @@ lint-flags:
 
 $(BUILD)/test/pcie: $(call objects,test/bench/pcie.c) $(LIBRARY)
 	$(link)
+
+include mk/fuzz.mk

@@ -1,0 +1,176 @@
+/* The ways by which an input could reach something real. Each is replaced, or ends the run. */
+#include "fuzz.h"
+
+#include "env/memory.h"
+#include "env/pci.h"
+#include "sock/group.h"
+#include "util/file.h"
+
+#include <fcntl.h>
+#include <netdb.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RAM_DISK_MAX ((size_t)1 * MIB)
+#define FILE_SIZE ((uint64_t)16 * MIB)
+
+static char scratch[PATH_MAX];
+
+static void remove_scratch(void)
+{
+	rmdir(scratch);
+}
+
+const char *scratch_directory(void)
+{
+	char pattern[PATH_MAX];
+
+	if (scratch[0])
+		return scratch;
+	snprintf(pattern, sizeof(pattern), "%s/nvlane-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+	REQUIRE(mkdtemp(pattern) && realpath(pattern, scratch), "cannot create %s: %m", pattern);
+	atexit(remove_scratch);
+	return scratch;
+}
+
+/* The target creates files with one mode only. */
+REPLACE(open);
+int fake_open(const char *path, int flags, ...)
+{
+	REQUIRE(scratch[0] && !strncmp(path, scratch, strlen(scratch)) && !strstr(path, ".."),
+		"the target opens %s", path);
+	return openat(AT_FDCWD, path, flags, 0600);
+}
+
+/* A buffer of the file's own size is quick to get, and lets ASan see a read past its end. */
+REPLACE(nvl_file_read_all);
+KEEP_REAL(nvl_file_read_all);
+int fake_nvl_file_read_all(const char *path, size_t limit, char **text, size_t *len, struct nvl_error *err)
+{
+	struct stat about;
+
+	return real_nvl_file_read_all(path, stat(path, &about) ? 0 : NVL_MIN(limit, (size_t)about.st_size),
+				      text, len, err);
+}
+
+/* Scratch files need not be durable. */
+REPLACE(fsync);
+int fake_fsync(NVL_UNUSED int fd)
+{
+	return 0;
+}
+
+REPLACE(fallocate);
+int fake_fallocate(NVL_UNUSED int fd, NVL_UNUSED int mode, NVL_UNUSED off_t offset, NVL_UNUSED off_t len)
+{
+	errno = EOPNOTSUPP;
+	return -1;
+}
+
+static int measure_file(struct nvl_bdev *bdev, uint64_t *blocks, NVL_UNUSED struct nvl_error *err)
+{
+	*blocks = FILE_SIZE / bdev->block_size;
+	return 0;
+}
+
+/* Every file whose name ends in .img exists, and no other. */
+static int open_file(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (strcmp(strrchr(bdev->opts.filename, '.') ?: "", ".img") != 0)
+		return nvl_fail(err, ENOENT, "cannot open filename '%s': %m", bdev->opts.filename);
+	if (!bdev->block_size)
+		bdev->block_size = bdev->opts.block_size = 512;
+	if (nvl_uuid_is_null(&bdev->uuid))
+		nvl_uuid_derive(&bdev->uuid, "%s", bdev->opts.filename);
+	bdev->opts.uuid = bdev->uuid;
+	bdev->read_only = bdev->opts.readonly;
+	return measure_file(bdev, &bdev->blocks, err);
+}
+
+#define FILE_DRIVER(kind)                                                                                    \
+	{                                                                                                    \
+		.name = #kind, .product = #kind, .params = nvl_##kind##_params,                              \
+		.size = sizeof(struct nvl_bdev), .channel_size = sizeof(struct nvl_bdev_channel),            \
+		.open = open_file, .rescan = measure_file                                                    \
+	}
+
+REPLACE(nvl_aio_driver);
+const struct nvl_bdev_driver fake_nvl_aio_driver = FILE_DRIVER(aio);
+
+REPLACE(nvl_uring_driver);
+const struct nvl_bdev_driver fake_nvl_uring_driver = FILE_DRIVER(uring);
+
+REPLACE(nvl_pci_open_nvme);
+int fake_nvl_pci_open_nvme(NVL_UNUSED struct nvl_pci_device *device, const char *address,
+			   struct nvl_error *err)
+{
+	return nvl_fail(err, ENODEV, "there is no PCI device %s", address);
+}
+
+REPLACE(nvl_bulk_alloc);
+void *fake_nvl_bulk_alloc(size_t size, NVL_UNUSED int node, struct nvl_error *err)
+{
+	if (size <= RAM_DISK_MAX)
+		return memset(aligned_alloc(NVL_CACHE_LINE, size), 0, size);
+	nvl_error_set(err, ENOMEM, "%zu bytes are more than this machine has", size);
+	return NULL;
+}
+
+REPLACE(nvl_bulk_free);
+void fake_nvl_bulk_free(void *memory, NVL_UNUSED size_t size)
+{
+	free(memory);
+}
+
+static int refuse_uring(NVL_UNUSED struct nvl_sock_group *group)
+{
+	return -ENOSYS;
+}
+
+REPLACE(nvl_sock_layer_init);
+KEEP_REAL(nvl_sock_layer_init);
+void fake_nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
+			      const struct nvl_sock_config *config, const cpu_set_t *usable)
+{
+	static const struct nvl_sock_impl no_uring = { .group_size = sizeof(struct nvl_sock_group),
+						       .create = refuse_uring };
+
+	real_nvl_sock_layer_init(layer, reactors, config, usable);
+	layer->impl[NVL_SOCK_URING] = &no_uring;
+}
+
+REPLACE(socket);
+int fake_socket(NVL_UNUSED int family, NVL_UNUSED int type, NVL_UNUSED int protocol)
+{
+	errno = EPERM;
+	return -1;
+}
+
+/* A name would go to a name server, and a zone to this machine's interfaces. */
+REPLACE(getaddrinfo);
+KEEP_REAL(getaddrinfo);
+int fake_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
+		     struct addrinfo **found)
+{
+	struct addrinfo numeric = *hints;
+
+	numeric.ai_flags |= AI_NUMERICHOST;
+	return strchr(host, '%') ? EAI_NONAME : real_getaddrinfo(host, service, &numeric, found);
+}
+
+REPLACE(kill);
+int fake_kill(pid_t pid, NVL_UNUSED int number)
+{
+	REQUIRE(pid == getpid(), "the target signals process %d", pid);
+	return 0;
+}
+
+REPLACE(nvl_env_start_thread);
+int fake_nvl_env_start_thread(NVL_UNUSED pthread_t *thread, const char *name, NVL_UNUSED void *(*run)(void *),
+			      NVL_UNUSED void *arg)
+{
+	fail("the target starts the thread %s", name);
+}

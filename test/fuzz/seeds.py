@@ -1,0 +1,260 @@
+#!/usr/bin/python3
+"""Writes the fuzz targets' first inputs and dictionaries: seeds.py DIRECTORY."""
+
+import json
+import struct
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "test"))
+
+from harness import nvme, pdu  # noqa: E402
+
+NQN, HOST = "nqn.2026-01.org.example:disks", "nqn.2026-01.org.example:host"
+METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
+
+# As in host.h, scene.c and the three fuzz_*.c files.
+ADMIN, IO_1, IO_2, NOT_CONNECTED, NOT_ENABLED, DISCOVERY, NO_HANDSHAKE = range(7)
+RAM, NULL, SLOW, FAULTY = range(1, 5)
+SHALLOW_QUEUES, SMALL_BUDGET = 1, 4
+TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE = range(6)
+MEND_DIGESTS, CUT_AFTER_PDUS, ZERO_TAIL, READ_AT_END, FALL_SILENT, STOP_TARGET = 3, 4, 8, 16, 32, 64
+SUBMIT, SUBMIT_WITH_NEXT, HANG_UP, WAIT, LIMIT_READING, MOVE, DISTURB = range(7)
+CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC = 1, 2, 4, 8
+
+BLOCK = bytes(range(32)) * 16
+ENABLE = nvme.property_set(nvme.Property.CC, nvme.CC_ENABLE)
+STATUS = nvme.property_get(nvme.Property.CSTS)
+DISCOVERY_LOG = nvme.get_log(nvme.Log.DISCOVERY, 4096)
+
+
+def admin_commands():
+    yield from (nvme.property_get(offset) for offset in nvme.Property)
+    yield from (nvme.identify(cns, nsid=1) for cns in range(8))
+    yield from (nvme.get_log(page, 512) for page in nvme.Log)
+    yield from (nvme.get_feature(feature, 1, expect=512) for feature in nvme.Feature)
+    yield from (nvme.set_feature(feature, 0) for feature in nvme.Feature)
+    yield nvme.set_feature(nvme.Feature.HOST_BEHAVIOUR, 0, data=b"\1" * 512)
+    yield from (nvme.keep_alive(), nvme.async_event(), nvme.abort(0, 2))
+
+
+def io_commands(nsid):
+    size = 4096 if nsid == NULL else 512
+    return [
+        nvme.write(1, BLOCK * (size // 512), nsid, size),
+        nvme.read(1, 2, nsid, size),
+        nvme.compare(1, BLOCK * (size // 512), nsid, size),
+        nvme.write_zeroes(0, 8, nsid),
+        nvme.dataset_management([(0, 4), (8, 1)], nsid),
+        nvme.flush(nsid),
+        nvme.flush(nvme.ALL_NAMESPACES),
+    ]
+
+
+def pdu_seeds():
+    def plan(role, digests, flags=0, scene=0, cuts=(0, 0, 0, 0), rooms=(0, 0, 0, 0)):
+        flags |= MEND_DIGESTS | READ_AT_END
+        return struct.pack("<4B4x8H", scene, role, digests, flags, *cuts, *rooms)
+
+    for digests in (0, pdu.HDGST | pdu.DDGST):
+        framer = pdu.Framer(digests)
+
+        def capsules(*commands, framer=framer):
+            return b"".join(
+                framer.capsule(command.encode(cid, bool(command.data)), command.data)
+                for cid, command in enumerate(commands)
+            )
+
+        start = pdu.icreq(digests) + capsules(nvme.connect(NQN, HOST, bytes(16)), ENABLE, nvme.identify(1))
+        yield plan(NO_HANDSHAKE, 0) + start
+        yield plan(NO_HANDSHAKE, 0, FALL_SILENT, cuts=(3, 70, 200, 1), rooms=(5, 100, 0, 30)) + start
+        yield plan(ADMIN, digests) + capsules(nvme.async_event(), nvme.abort(0, 0)) + pdu.h2c_term(1)
+        yield plan(DISCOVERY, digests, STOP_TARGET) + capsules(DISCOVERY_LOG)
+        yield plan(IO_1, digests, scene=SHALLOW_QUEUES) + capsules(*[nvme.read(0, 1, SLOW)] * 8)
+        for nsid in (RAM, NULL, SLOW):
+            yield plan(IO_1, digests) + capsules(*io_commands(nsid))
+            yield plan(IO_1, digests, cuts=(90, 7, 300, 0), rooms=(40, 9, 700, 1)) + capsules(
+                *io_commands(nsid)[:2]
+            )
+        asked = framer.capsule(nvme.write(0, BLOCK * 2).encode(7))
+        halves = framer.h2c_data(7, 0, 0, BLOCK, last=False) + framer.h2c_data(7, 0, 512, BLOCK, pad=8)
+        yield plan(IO_1, digests, CUT_AFTER_PDUS) + asked + halves
+        large = framer.capsule(nvme.write(0, BLOCK * 128).encode(7)) + framer.h2c_data(7, 0, 0, BLOCK * 128)
+        yield plan(IO_1, digests, CUT_AFTER_PDUS | ZERO_TAIL) + large[:200]
+
+
+def submit(queue, command, action=SUBMIT, in_capsule=None, pattern=None):
+    in_capsule = 0 < len(command.data) <= 4096 if in_capsule is None else in_capsule
+    dwords = (*command.dwords, 0, 0, 0, 0, 0, 0)[:6]
+    fields = (action, queue, command.opcode, 0x40, command.nsid, len(command.data) or command.expect)
+    return struct.pack("<4B8IB3x32s", *fields, *dwords, in_capsule, pattern or command.data)
+
+
+def act(action, queue=0, what=0, detail=0, length=0):
+    return struct.pack("<4B4xI60x", action, queue, what, detail, length)
+
+
+def connect(qid, subsystem=0, in_capsule=True):
+    recipe = struct.pack("<4BH", subsystem, 0, 0, ADMIN, 0 if qid else nvme.ANY_CONTROLLER)
+    command = nvme.connect("", "", b"", qid, entries=4, kato=15000)
+    return submit(NOT_CONNECTED, command, in_capsule=in_capsule, pattern=recipe)
+
+
+def command_rows():
+    for command in admin_commands():
+        yield [submit(queue, command) for queue in (ADMIN, DISCOVERY, NOT_ENABLED, NOT_CONNECTED)]
+    for nsid in (RAM, NULL, SLOW, FAULTY):
+        yield [submit(IO_1, command) for command in io_commands(nsid)]
+    for subsystem in range(3):
+        yield [connect(0, subsystem, in_capsule=False), submit(NOT_CONNECTED, ENABLE), act(WAIT, what=25)]
+    slow_write = submit(IO_1, nvme.write(0, BLOCK, SLOW))
+    yield [slow_write, connect(1), act(HANG_UP, IO_1), submit(IO_2, nvme.write(0, BLOCK, SLOW))]
+    yield [act(MOVE, IO_1, 1), *[slow_write, act(WAIT, what=18)] * 4]
+    for cc in (0, nvme.CC_ENABLE | nvme.CC_SHUTDOWN):
+        stop = submit(ADMIN, nvme.property_set(nvme.Property.CC, cc))
+        yield [slow_write, stop, act(WAIT, what=16), submit(ADMIN, STATUS), submit(ADMIN, ENABLE)]
+    yield [*[submit(IO_1, nvme.read(0, 64, SLOW))] * 4, submit(ADMIN, nvme.abort(1, 4))]
+    yield [act(LIMIT_READING, IO_1, length=99), submit(IO_1, nvme.read(0, 64)), act(WAIT, what=25)]
+    yield [submit(IO_1, nvme.write(0, BLOCK * 128), SUBMIT_WITH_NEXT), submit(IO_2, nvme.read(0, 8))]
+    events = [submit(queue, nvme.async_event()) for queue in (ADMIN, DISCOVERY)]
+    logs = [submit(ADMIN, nvme.get_log(nvme.Log.CHANGED_NAMESPACES, 4096)), submit(DISCOVERY, DISCOVERY_LOG)]
+    for what in (TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, RESIZE, DELETE):
+        yield [*events, slow_write, act(DISTURB, what=what, detail=2), *logs]
+    for kind in range(5):
+        fault = act(DISTURB, what=INJECT_FAULT, detail=kind << 4 | 5)
+        yield [fault, *(submit(IO_1, command) for command in io_commands(FAULTY)[:3])]
+
+
+def command_seeds():
+    for index, steps in enumerate(command_rows()):
+        yield struct.pack("<2B2x", SMALL_BUDGET, index % 16) + b"".join(steps)
+
+
+ADDRESS = {"trtype": "tcp", "traddr": "127.0.0.1", "trsvcid": "4420"}
+SETUP = [
+    ("bdev_null_create", {"name": "a", "num_blocks": 64, "block_size": 512}),
+    ("bdev_malloc_create", {"name": "b", "num_blocks": 8, "block_size": 512}),
+    ("nvmf_create_transport", {"trtype": "tcp"}),
+    ("nvmf_create_subsystem", {"nqn": NQN}),
+    ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": {"bdev_name": "b", "nsid": 1}}),
+    ("nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": ADDRESS}),
+]
+MISSING_DISK = [
+    ("bdev_aio_create", {"name": "c", "filename": "gone"}),
+    ("bdev_error_create", {"base_name": "c"}),
+    ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": {"bdev_name": "c", "nsid": 2}}),
+    ("nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": ADDRESS | {"trsvcid": "80"}}),
+]
+EXAMPLES = ADDRESS | {
+    "name": "c", "nqn": NQN, "host": HOST, "bdev_name": "a", "base_bdev_name": "a", "base_name": "a",
+    "delay_bdev_name": "c", "filename": "c.img", "block_size": 512, "physical_block_size": 4096,
+    "uuid": "01234567-89ab-4def-8123-456789abcdef", "nguid": "ab" * 16, "eui64": "cd" * 8, "flag": "all",
+    "poll_groups_mask": "[0-1]", "discovery_filter": "transport,svcid", "nsid": 1, "names": ["a"],
+}  # fmt: skip
+PCI_EXAMPLES = {"trtype": "pcie", "traddr": "0000:3b:00.0"}
+
+
+def example(params, examples, everything):
+    def value(param):
+        if "members" in param:
+            return example(param["members"], examples, everything)
+        choices = param.get("choices", [])
+        plain = {"bool": False, "list": choices[:1], "text": "".join(choices[:1])}
+        return examples.get(
+            param["name"], param.get("default", plain.get(param["type"], param.get("min", 1)))
+        )
+
+    return {
+        param["name"]: value(param)
+        for param in params
+        if param.get("required") or (everything and param.get("status") != "not supported")
+    }
+
+
+def example_call(method, everything=False):
+    examples = EXAMPLES | (PCI_EXAMPLES if "tach_controller" in method["name"] else {})
+    return method["name"], example(method["params"], examples, everything)
+
+
+def dump(value):
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def entries(calls):
+    return [{"method": name, "params": params} for name, params in calls]
+
+
+def requests(calls):
+    return b"".join(dump(entry | {"id": 1}) for entry in entries(calls))
+
+
+def config_file(calls):
+    return dump({"subsystems": [{"subsystem": "nvmf", "config": entries(calls)}]})
+
+
+def state_file(calls):
+    return dump({"format": "nvlane state", "version": 1, "calls": entries(calls)})
+
+
+def rpc_seeds():
+    def seed(flags, *parts, piece_size=0):
+        return bytes([flags, piece_size]) + b"\x1e".join(parts)
+
+    by_name = {method["name"]: method for method in METHODS}
+    for name, method in by_name.items():
+        creator = by_name.get("_".join(name.split("_")[:2]) + "_create", method)
+        before = [] if creator is method else [example_call(creator)]
+        for everything in (False, True):
+            call = example_call(method, everything)
+            if method["state"] == "startup":
+                yield seed(WAIT_FOR_RPC, requests([call, ("framework_start_init", {})]))
+            else:
+                yield seed(0, requests([*(SETUP if "nvmf" in name else SETUP[:1]), *before, call]))
+        if any(verb in name for verb in ("create", "delete", "add", "remove")):
+            yield seed(STATE_FILE, state_file(SETUP + MISSING_DISK), requests([example_call(method)]))
+        if "set" in name:
+            yield seed(CONFIG_FILE | STATE_FILE, config_file([example_call(method, True)]))
+    batch = dump([{"jsonrpc": "2.0", "id": "x"} | entry for entry in entries(SETUP)])
+    yield seed(0, b"\xef\xbb\xbf/* one */ // two\r\n" + batch, piece_size=7)
+    yield seed(CONFIG_FILE | WAIT_FOR_RPC, config_file(SETUP), requests([("framework_start_init", {})]))
+    yield seed(CONFIG_FILE, config_file(SETUP + MISSING_DISK))
+    yield seed(STATE_FILE, (ROOT / "test/data/state-version-1.json").read_bytes())
+    saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
+    yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
+
+
+def schema_words(rows):
+    for row in rows:
+        yield from (row["name"], *row.get("choices", []))
+        yield from schema_words(row.get("params", []) + row.get("members", []))
+
+
+def rpc_words():
+    names = {*schema_words(METHODS), "jsonrpc", "id", "method", "params", "subsystems", "config", "crc32c"}
+    yield from (dump(name) for name in sorted(names | {nvme.DISCOVERY_NQN, "::1", "0.0.0.0", "EE_a"}))
+    yield from b"true false null -1 0.5 1e3 65536 4294967296 9223372036854775807 {} [] /* */ //".split()
+    yield from (b"\\u0000", b"\\ud800", "\u00e9".encode(), "\u201c".encode(), b"\x1e", b"[" * 8, b"]" * 8)
+
+
+def wire_words():
+    yield from (name.encode() for name in (NQN, HOST, nvme.DISCOVERY_NQN))
+    yield from (struct.pack("<I", number) for number in (512, 1024, 4096, 8192, 8704, 32768, 131072))
+    yield from (pdu.icreq()[:8], pdu.h2c_term(1), pdu.Framer().h2c_data(7, 0, 0, b"data"))
+
+
+def write(directory, seeds, words):
+    (directory / "seeds").mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(seeds):
+        (directory / "seeds" / f"{index:03}").write_bytes(seed)
+    lines = ("".join(f"\\x{byte:02x}" for byte in word) for word in words)
+    (directory / "dictionary").write_text("".join(f'"{line}"\n' for line in lines))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    output = Path(sys.argv[1])
+    write(output / "pdu", pdu_seeds(), wire_words())
+    write(output / "commands", command_seeds(), wire_words())
+    write(output / "rpc", rpc_seeds(), rpc_words())
