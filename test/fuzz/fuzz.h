@@ -4,8 +4,19 @@
 #include "target/target.h"
 
 #include <nvlane/target.h>
+#include <stdlib.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+size_t LLVMFuzzerCustomCrossOver(const uint8_t *one, size_t one_size, const uint8_t *other, size_t other_size,
+				 uint8_t *out, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
+
+/* For mutators: a random number below `limit`. */
+static inline size_t pick(unsigned *seed, size_t limit)
+{
+	return (size_t)rand_r(seed) % limit;
+}
 
 /* The linker sends calls of `name` to `fake_name`; mk/fuzz.mk finds these by their symbols. */
 #define REPLACE(name) extern __typeof__(name) fake_##name __asm__("__wrap_" #name)

@@ -207,3 +207,57 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	return 0;
 }
+
+static size_t count_steps(size_t size)
+{
+	return (size - NVL_MIN(size, sizeof(struct preamble))) / sizeof(struct step);
+}
+
+static size_t step_at(size_t index)
+{
+	return sizeof(struct preamble) + index * sizeof(struct step);
+}
+
+/* libFuzzer's own changes would mostly shift every later step out of place. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
+{
+	size_t count = count_steps(size), choice = pick(&seed, 16);
+
+	if (!count)
+		return LLVMFuzzerMutate(data, size, room);
+
+	uint8_t *step = data + step_at(pick(&seed, count)), *end = data + step_at(count);
+
+	if (choice == 0) {
+		data[pick(&seed, sizeof(struct preamble))] = (uint8_t)pick(&seed, 256);
+	} else if (choice == 1 && count > 1) {
+		memmove(step, step + sizeof(struct step), (size_t)(end - step) - sizeof(struct step));
+		count--;
+	} else if (choice <= 3 && step_at(count + 1) <= room) {
+		memmove(step + sizeof(struct step), step, (size_t)(end - step));
+		memmove(step, data + step_at(pick(&seed, ++count)), sizeof(struct step));
+	} else if (choice <= 6) {
+		step[pick(&seed, 2)] = (uint8_t)pick(&seed, 256); /* its action or its queue */
+	} else {
+		uint8_t *dword = step + pick(&seed, sizeof(struct step) / 4) * 4;
+		size_t len = choice <= 12 ? 4 : (size_t)(step + sizeof(struct step) - dword);
+
+		LLVMFuzzerMutate(dword, len, len);
+	}
+	return step_at(count);
+}
+
+/* The first steps of one, and the last of the other. */
+size_t LLVMFuzzerCustomCrossOver(const uint8_t *one, size_t one_size, const uint8_t *other, size_t other_size,
+				 uint8_t *out, size_t room, unsigned seed)
+{
+	if (!count_steps(one_size) || !count_steps(other_size))
+		return 0;
+
+	size_t kept = 1 + pick(&seed, count_steps(one_size)), head = NVL_MIN(step_at(kept), room);
+	size_t from = step_at(pick(&seed, count_steps(other_size)));
+	size_t tail = NVL_MIN(other_size - from, room - head);
+
+	memcpy(mempcpy(out, one, head), other + from, tail);
+	return head + tail;
+}

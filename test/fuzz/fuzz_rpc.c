@@ -46,14 +46,14 @@ static void write_file(const char *path, const void *data, size_t len)
 
 static bool start(unsigned flags, uint32_t seed, struct nvl_error *err)
 {
-	bool found;
+	bool found = false;
 
 	target = machine_boot(seed);
 	target->rpc = nvl_rpc_create(target);
 	nvl_rpc_listen(target->rpc, "", flags & FEW_ALLOWED ? "rpc_get_methods, bdev_null_create" : NULL,
 		       err);
 	return !(flags & STATE_FILE && nvl_target_use_state_file(target, state_path, &found, err)) &&
-	       !(flags & CONFIG_FILE &&
+	       !(flags & CONFIG_FILE && !found &&
 		 nvl_target_load_config(target, config_path, flags & IGNORE_ERRORS, err)) &&
 	       (flags & WAIT_FOR_RPC || !nvl_target_start(target, err));
 }

@@ -3,6 +3,7 @@
 #include "wire.h"
 
 #include "bdev/faults.h"
+#include "bdev/stripes.h"
 #include "util/text.h"
 
 #define SLOW_DISK_US 20000
@@ -20,7 +21,16 @@ enum option {
 	FILTERED_DISCOVERY = 1 << 7,
 };
 
-enum disturbance { TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, DISTURBANCES };
+enum disturbance {
+	TOGGLE_NS,
+	TOGGLE_HOST,
+	TOGGLE_LISTENER,
+	INJECT_FAULT,
+	RESIZE,
+	DELETE,
+	CONTEND,
+	DISTURBANCES
+};
 
 /* In the order of their namespaces. */
 static const char *const disk_names[] = { "ram", "null", "slow", "faulty" };
@@ -31,14 +41,28 @@ static const struct nvl_listen_address addresses[] = {
 
 static struct nvl_target *target;
 static struct nvl_error err;
+static unsigned contended_locks;
 
 #define MUST(call) REQUIRE(!(call), "%s failed: %s", #call, err.message)
+
+/* With one thread, a RAM disk's blocks would otherwise never be busy. */
+REPLACE(nvl_stripes_lock);
+KEEP_REAL(nvl_stripes_lock);
+bool fake_nvl_stripes_lock(struct nvl_stripes *stripes, uint64_t offset, uint64_t len, bool write,
+			   unsigned *held)
+{
+	if (!contended_locks)
+		return real_nvl_stripes_lock(stripes, offset, len, write, held);
+	contended_locks--;
+	return false;
+}
 
 static void create_disk(const struct nvl_bdev_driver *driver, const char *name, const char *lower,
 			uint64_t blocks, uint32_t block_size)
 {
 	struct nvl_bdev_opts opts = { .num_blocks = blocks,
 				      .block_size = block_size,
+				      .physical_block_size = 4096,
 				      .latency_us = { SLOW_DISK_US, SLOW_DISK_US } };
 	struct nvl_bdev *bdev;
 
@@ -93,6 +117,7 @@ static int add_namespace(struct nvl_subsystem *subsystem, uint32_t nsid)
 void scene_open(uint8_t options)
 {
 	target = machine_boot(0);
+	contended_locks = 0;
 	target->settings.sockets.default_kind = NVL_SOCK_POSIX;
 	target->settings.sockets.opts[NVL_SOCK_POSIX].enable_placement_id = NVL_PLACE_BY_CPU;
 	target->settings.retry_delays[0] = !!(options & RETRY_DELAYS);
@@ -107,6 +132,7 @@ void scene_open(uint8_t options)
 	create_disk(&nvl_malloc_driver, "ram", "", 128, 512);
 	create_disk(&nvl_null_driver, "null", "", UINT64_C(1) << 40, 4096);
 	create_disk(&nvl_null_driver, "under slow", "", 4096, 512);
+	nvl_target_find_bdev(target, "under slow", NULL)->alignment = 512; /* as for direct I/O */
 	create_disk(&nvl_delay_driver, "slow", "under slow", 0, 0);
 	create_disk(&nvl_null_driver, "under faulty", "", 4096, 512);
 	create_disk(&nvl_error_driver, "faulty", "under faulty", 0, 0);
@@ -162,6 +188,8 @@ void scene_disturb(uint8_t what, uint8_t detail)
 	if (what % DISTURBANCES == INJECT_FAULT)
 		inject_fault((detail & 0xf) % (NVL_FAULT_CLEAR + 1),
 			     (detail >> 4) % (NVL_FAULT_NO_MEMORY + 1));
+	else if (what % DISTURBANCES == CONTEND)
+		contended_locks = detail % 8;
 	else if (subsystem)
 		change(subsystem, what % DISTURBANCES, detail);
 	nvl_target_end(target);

@@ -18,7 +18,8 @@ METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
 ADMIN, IO_1, IO_2, NOT_CONNECTED, NOT_ENABLED, DISCOVERY, NO_HANDSHAKE = range(7)
 RAM, NULL, SLOW, FAULTY = range(1, 5)
 SHALLOW_QUEUES, SMALL_BUDGET = 1, 4
-TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE = range(6)
+NO_FLOW_CONTROL = 4
+TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, CONTEND = range(7)
 MEND_DIGESTS, CUT_AFTER_PDUS, ZERO_TAIL, READ_AT_END, FALL_SILENT, STOP_TARGET = 3, 4, 8, 16, 32, 64
 SUBMIT, SUBMIT_WITH_NEXT, HANG_UP, WAIT, LIMIT_READING, MOVE, DISTURB = range(7)
 CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC = 1, 2, 4, 8
@@ -70,6 +71,7 @@ def pdu_seeds():
         yield plan(NO_HANDSHAKE, 0) + start
         yield plan(NO_HANDSHAKE, 0, FALL_SILENT, cuts=(3, 70, 200, 1), rooms=(5, 100, 0, 30)) + start
         yield plan(ADMIN, digests) + capsules(nvme.async_event(), nvme.abort(0, 0)) + pdu.h2c_term(1)
+        yield plan(IO_1, digests | NO_FLOW_CONTROL, STOP_TARGET) + capsules(*io_commands(SLOW))
         yield plan(DISCOVERY, digests, STOP_TARGET) + capsules(DISCOVERY_LOG)
         yield plan(IO_1, digests, scene=SHALLOW_QUEUES) + capsules(*[nvme.read(0, 1, SLOW)] * 8)
         for nsid in (RAM, NULL, SLOW):
@@ -117,6 +119,11 @@ def command_rows():
     yield [*[submit(IO_1, nvme.read(0, 64, SLOW))] * 4, submit(ADMIN, nvme.abort(1, 4))]
     yield [act(LIMIT_READING, IO_1, length=99), submit(IO_1, nvme.read(0, 64)), act(WAIT, what=25)]
     yield [submit(IO_1, nvme.write(0, BLOCK * 128), SUBMIT_WITH_NEXT), submit(IO_2, nvme.read(0, 8))]
+    hold = act(DISTURB, what=INJECT_FAULT, detail=0x25)
+    held = [submit(IO_1, nvme.read(0, 64, FAULTY)), submit(IO_1, nvme.write(0, BLOCK, FAULTY))]
+    yield [hold, act(MOVE, IO_1, 1), *[*held, act(WAIT, what=18)] * 4]
+    yield [act(DISTURB, what=CONTEND, detail=3), *(submit(IO_1, command) for command in io_commands(RAM)[1:])]
+    yield [*[submit(ADMIN, nvme.async_event())] * 5, submit(ADMIN, nvme.property_set(nvme.Property.CC, 0))]
     events = [submit(queue, nvme.async_event()) for queue in (ADMIN, DISCOVERY)]
     logs = [submit(ADMIN, nvme.get_log(nvme.Log.CHANGED_NAMESPACES, 4096)), submit(DISCOVERY, DISCOVERY_LOG)]
     for what in (TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, RESIZE, DELETE):

@@ -2,7 +2,10 @@
 
 #include "sock/group.h"
 
+#include <linux/sockios.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define WIRES_MAX 64
@@ -153,6 +156,20 @@ REPLACE(shutdown);
 int fake_shutdown(int fd, NVL_UNUSED int how)
 {
 	wire_of(fd)->shut_down = true;
+	return 0;
+}
+
+/* A host that reads slowly has not acknowledged everything. */
+REPLACE(ioctl);
+int fake_ioctl(int fd, unsigned long request, ...)
+{
+	va_list args;
+
+	if (request != SIOCOUTQ)
+		return (int)refuse(ENOTTY);
+	va_start(args, request);
+	*va_arg(args, int *) = wire_of(fd)->room != WIRE_UNLIMITED;
+	va_end(args);
 	return 0;
 }
 
