@@ -1,5 +1,6 @@
 /* JSON through the real parser, decoder and methods. The input is a byte of flags, the size of the pieces in
  * which requests arrive, and text: a file if the flags say so, then a separator, and a client's requests. */
+#include "json_edits.h"
 #include "strict_json.h"
 #include "wire.h"
 
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define TEXT_AT 2U
 #define SEPARATOR '\x1e'
 #define PIECES_MAX 64U
 
@@ -193,10 +195,10 @@ static void restart(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	if (size < 2)
+	if (size < TEXT_AT)
 		return 0;
 
-	const uint8_t *text = data + 2, *end = data + size;
+	const uint8_t *text = data + TEXT_AT, *end = data + size;
 	unsigned flags = data[0];
 	struct nvl_error err = { 0 };
 
@@ -222,4 +224,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	unlink(config_path);
 	unlink(state_path);
 	return 0;
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
+{
+	if (size <= TEXT_AT || size > room || !pick(&seed, 4))
+		return LLVMFuzzerMutate(data, size, room);
+	if (!pick(&seed, 16))
+		data[pick(&seed, TEXT_AT)] ^= (uint8_t)(1U << pick(&seed, 8));
+	return TEXT_AT + json_mutate(data + TEXT_AT, size - TEXT_AT, room - TEXT_AT, &seed);
+}
+
+size_t LLVMFuzzerCustomCrossOver(const uint8_t *one, size_t one_size, const uint8_t *other, size_t other_size,
+				 uint8_t *out, size_t room, unsigned seed)
+{
+	if (one_size <= TEXT_AT || one_size > room)
+		return 0;
+	memcpy(out, one, one_size);
+	return TEXT_AT +
+	       json_graft(out + TEXT_AT, one_size - TEXT_AT, room - TEXT_AT, other, other_size, &seed);
 }
