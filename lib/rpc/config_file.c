@@ -118,8 +118,7 @@ static int run_entry(struct walk *walk, struct json_object *entry)
 				 .method = name ? nvl_method_find(name) : NULL,
 				 .request = &request };
 
-	/* A file's own framework_start_init would come too early. */
-	if (!call.method || pass_of(call.method) != walk->pass || !strcmp(name, "framework_start_init"))
+	if (!call.method || pass_of(call.method) != walk->pass || call.method->flags & NVL_NOT_FROM_FILES)
 		return 0;
 
 	int code = nvl_call_run(&call);

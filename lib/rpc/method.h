@@ -7,8 +7,9 @@ enum nvl_method_flag {
 	NVL_AT_STARTUP = 1 << 0,
 	NVL_AT_RUNTIME = 1 << 1,
 	NVL_ANY_TIME = NVL_AT_STARTUP | NVL_AT_RUNTIME,
-	NVL_READ_ONLY = 1 << 2, /* it does not wait for the control thread, and must not block */
-	NVL_LENIENT = 1 << 3,	/* unknown keys are logged, not refused */
+	NVL_READ_ONLY = 1 << 2,	     /* it does not wait for the control thread, and must not block */
+	NVL_LENIENT = 1 << 3,	     /* unknown keys are logged, not refused */
+	NVL_NOT_FROM_FILES = 1 << 4, /* it is about the start, which is what runs a file's calls */
 	NVL_QUERY = NVL_AT_RUNTIME | NVL_READ_ONLY,
 };
 

@@ -72,6 +72,8 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 	if (!call.method)
 		return nvl_fail(err, EINVAL, "%s: there is no method '%.100s'", rpc->state->file.path,
 				request.method);
+	if (call.method->flags & NVL_NOT_FROM_FILES)
+		return 0;
 
 	int code = nvl_call_run(&call);
 

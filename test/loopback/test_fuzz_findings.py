@@ -1,0 +1,29 @@
+"""Inputs with which the fuzz targets found a fault, and others of their kind."""
+
+import json
+
+import pytest
+
+NULL_DISK = {"method": "bdev_null_create", "params": {"name": "disk", "num_blocks": 8, "block_size": 512}}
+
+
+@pytest.fixture(params=["-c", "--state-file"])
+def file_flags(request, tmp_path):
+    """Writes calls to a file of either kind, and gives the flags that load it."""
+
+    def write(*calls):
+        path = tmp_path / "calls.json"
+        state = {"format": "nvlane state", "version": 1, "calls": calls}
+        path.write_text(json.dumps({"subsystems": [{"config": calls}]} if request.param == "-c" else state))
+        return request.param, path
+
+    return write
+
+
+def bdev_names(target):
+    return [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")]
+
+
+@pytest.mark.parametrize("method", ["framework_start_init", "start_subsystem_init", "framework_wait_init"])
+def test_a_file_may_name_the_start(start_target, file_flags, method):
+    assert bdev_names(start_target(*file_flags({"method": method}, NULL_DISK))) == ["disk"]
