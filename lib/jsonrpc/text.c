@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define DIGITS "0123456789"
 #define SHOWN_MAX 40
 
 enum kind { END, CUT, OPEN, CLOSE, COLON, COMMA, STRING, WORD, COMMENT, BROKEN };
@@ -40,7 +41,7 @@ static bool is_literal(const char *word, size_t len)
 {
 	size_t numeric = 0;
 
-	while (numeric < len && word[numeric] && strchr("0123456789+-.eE", word[numeric]))
+	while (numeric < len && word[numeric] && strchr(DIGITS "+-.eE", word[numeric]))
 		numeric++;
 	return numeric == len || (len == 4 && (!memcmp(word, "true", 4) || !memcmp(word, "null", 4))) ||
 	       (len == 5 && !memcmp(word, "false", 5));
@@ -134,6 +135,25 @@ static int check_key(struct checker *checker, struct token key)
 	return rc;
 }
 
+/* json-c takes more, such as "1.", and writes it back as it came. */
+static bool is_number(const char *word, const char *end)
+{
+	const char *at = word + (*word == '-');
+	size_t digits = strspn(at, DIGITS);
+
+	at += *at == '0' ? 1 : digits;
+	if (digits && *at == '.') {
+		digits = strspn(++at, DIGITS);
+		at += digits;
+	}
+	if (digits && (*at == 'e' || *at == 'E')) {
+		at += 1 + (at[1] == '+' || at[1] == '-');
+		digits = strspn(at, DIGITS);
+		at += digits;
+	}
+	return digits && at == end;
+}
+
 static int check_token(struct checker *checker, struct token token, struct token previous)
 {
 	const char *start = checker->text + token.start;
@@ -148,7 +168,10 @@ static int check_token(struct checker *checker, struct token token, struct token
 			shown, start);
 	if (!checker->depth && (token.kind != OPEN || previous.kind != END))
 		return nvl_fail(checker->err, EINVAL, "expected one JSON object, and nothing outside it");
-	if (token.kind == WORD && strspn(start + (*start == '-'), "0123456789") > 19)
+	if (token.kind == WORD && !strchr("tfn", *start) && !is_number(start, checker->text + token.end))
+		return nvl_fail(checker->err, EINVAL, "'%.*s' is not a JSON number, such as 10 or 0.5", shown,
+				start);
+	if (token.kind == WORD && strspn(start + (*start == '-'), DIGITS) > 19)
 		return nvl_fail(checker->err, EINVAL, "the number %.*s is too large", shown, start);
 	if (token.kind == OPEN && ++checker->depth > NVL_JSON_MAX_DEPTH)
 		return nvl_fail(checker->err, EINVAL, "nested deeper than %u levels", NVL_JSON_MAX_DEPTH);

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from harness.rpc import PARSE_ERROR
 
 NULL_DISK = {"method": "bdev_null_create", "params": {"name": "disk", "num_blocks": 8, "block_size": 512}}
 
@@ -27,3 +28,20 @@ def bdev_names(target):
 @pytest.mark.parametrize("method", ["framework_start_init", "start_subsystem_init", "framework_wait_init"])
 def test_a_file_may_name_the_start(start_target, file_flags, method):
     assert bdev_names(start_target(*file_flags({"method": method}, NULL_DISK))) == ["disk"]
+
+
+def answer_to_id(target, raw_id):
+    with target.rpc_connection() as connection:
+        connection.send(b'{"method": "spdk_get_version", "id": ' + raw_id + b"}")
+        return connection.receive()
+
+
+@pytest.mark.parametrize("number", ["1.", "-.5", "1.e2", "1e", "1e+", "01.5", "-01", "-"])
+def test_a_malformed_number_is_refused(target, number):
+    error = answer_to_id(target, number.encode())["error"]
+    assert error["code"] == PARSE_ERROR and f"'{number}'" in error["message"]
+
+
+@pytest.mark.parametrize("number", ["0", "-0", "10", "0.50", "-1.5e+3", "2E-2", "0e0"])
+def test_every_form_of_number_is_taken(target, number):
+    assert answer_to_id(target, number.encode())["id"] == json.loads(number)
