@@ -1,5 +1,7 @@
 #include "jsonrpc/text.h"
 
+#include "util/text.h"
+
 #include <stdlib.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -211,6 +213,16 @@ static int check_text(struct checker *checker)
 					     : "the text ends before its last '}' or ']'");
 }
 
+/* json-c's own check lets overlong forms and surrogates through. Comments are gone by now. */
+static int check_encoding(struct checker *checker)
+{
+	checker->fault_at = nvl_text_utf8_span(checker->text);
+	if (checker->text[checker->fault_at])
+		return nvl_fail(checker->err, EINVAL, "the byte %#x is not UTF-8; save the text as UTF-8",
+				(uint8_t)checker->text[checker->fault_at]);
+	return 0;
+}
+
 static struct json_object *parse_checked(struct checker *checker)
 {
 	struct json_tokener *tokener = json_tokener_new_ex(NVL_JSON_MAX_DEPTH + 2);
@@ -219,7 +231,7 @@ static struct json_object *parse_checked(struct checker *checker)
 		nvl_error_set(checker->err, ENOMEM, "out of memory");
 		return NULL;
 	}
-	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
 
 	struct json_object *value = json_tokener_parse_ex(tokener, checker->text, (int)checker->len);
 
@@ -267,7 +279,7 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 		return NULL;
 	}
 	memcpy(mempcpy(checker.text, text, len), "\n", 2); /* ends a last comment */
-	if (!check_text(&checker))
+	if (!check_text(&checker) && !check_encoding(&checker))
 		value = parse_checked(&checker);
 	free(checker.text);
 	*fault_at = checker.duplicate_at;

@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* The length of the printable character at `at`, or 0. */
-static size_t printable_length(const uint8_t *at)
+/* The length of the UTF-8 character at `at`, or 0. */
+static size_t character_length(const uint8_t *at)
 {
-	static const uint32_t smallest[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
 
 	if (at[0] < 0x80)
-		return at[0] >= 0x20 && at[0] != 0x7f;
+		return 1;
 	if (at[0] < 0xc0 || at[0] > 0xf4)
 		return 0;
 
@@ -28,6 +28,21 @@ static size_t printable_length(const uint8_t *at)
 	if (point < smallest[len] || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff))
 		return 0;
 	return len;
+}
+
+/* The same, and 0 for a control character too. */
+static size_t printable_length(const uint8_t *at)
+{
+	return at[0] < 0x20 || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0) ? 0 : character_length(at);
+}
+
+size_t nvl_text_utf8_span(const char *text)
+{
+	size_t span = 0;
+
+	for (size_t len; text[span] && (len = character_length((const uint8_t *)text + span));)
+		span += len;
+	return span;
 }
 
 bool nvl_text_is_printable(const char *text)

@@ -3,6 +3,9 @@
 
 #include "util/base.h"
 
+/* How many bytes at the start of `text` are UTF-8. */
+size_t nvl_text_utf8_span(const char *text);
+
 /* True if `text` is UTF-8 with no control characters. */
 bool nvl_text_is_printable(const char *text);
 

@@ -45,3 +45,14 @@ def test_a_malformed_number_is_refused(target, number):
 @pytest.mark.parametrize("number", ["0", "-0", "10", "0.50", "-1.5e+3", "2E-2", "0e0"])
 def test_every_form_of_number_is_taken(target, number):
     assert answer_to_id(target, number.encode())["id"] == json.loads(number)
+
+
+@pytest.mark.parametrize("raw", [b"\xc0\x80", b"\xe0\x80\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe9"])
+def test_text_that_is_not_utf_8_is_refused(target, raw):
+    error = answer_to_id(target, b'"' + raw + b'"')["error"]
+    assert error["code"] == PARSE_ERROR and "UTF-8" in error["message"]
+
+
+def test_the_edges_of_utf_8_are_taken(target):
+    text = "\x7f\x80\u07ff\u0800\ud7ff\ue000\U00010000\U0010ffff"
+    assert answer_to_id(target, f'"{text}"'.encode())["id"] == text
