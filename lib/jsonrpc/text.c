@@ -290,6 +290,20 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 	return value;
 }
 
+unsigned nvl_json_depth(struct json_object *value)
+{
+	size_t len = 0;
+	const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_PLAIN, &len);
+	unsigned depth = 0, deepest = 0;
+
+	for (struct token token = scan(text, len, 0); token.kind != END; token = scan(text, len, token.end)) {
+		depth += token.kind == OPEN;
+		depth -= token.kind == CLOSE;
+		deepest = NVL_MAX(deepest, depth);
+	}
+	return deepest;
+}
+
 /* With no key, finds the element at `index`. */
 static size_t find_value(const char *text, size_t len, size_t container, const char *key, size_t index)
 {

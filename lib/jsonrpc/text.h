@@ -22,6 +22,9 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
  * a duplicate key gives both a value and a fault; with none, `*fault_at` is NVL_JSON_NOWHERE. */
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err);
 
+/* How many levels of objects and arrays a value has. */
+unsigned nvl_json_depth(struct json_object *value);
+
 /* In text that has parsed: from where an object or array starts, to where one of its values does. */
 size_t nvl_json_member_at(const char *text, size_t len, size_t object, const char *key);
 size_t nvl_json_element_at(const char *text, size_t len, size_t array, size_t index);

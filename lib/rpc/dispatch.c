@@ -1,11 +1,14 @@
 /* Finding a method, checking a call against its row, and running it. */
 #include "rpc/method.h"
 
+#include "jsonrpc/text.h"
 #include "util/log.h"
 
 #include <stdlib.h>
 
 #define TARGET_NAME "nvmf_tgt"
+/* The objects and arrays around a parameter's value in a saved configuration. */
+#define SAVED_DEPTH 6U
 
 static const struct nvl_method *const tables[] = {
 	nvl_framework_methods, nvl_log_methods,	 nvl_sock_methods, nvl_bdev_methods,  nvl_drive_methods,
@@ -95,7 +98,8 @@ void nvl_call_overlay(struct nvl_call *call, void *settings)
 	nvl_params_decode(&quiet, call->method->params, call->request->params, settings);
 }
 
-/* A later key goes last, so that it also wins over another name for the same setting. */
+/* A later key goes last, so that it also wins over another name for the same setting. Only an unknown key can
+ * be too deep to load again, and it has no effect. */
 static void remember_settings(struct nvl_call *call)
 {
 	struct json_object *kept = json_object_object_get(call->rpc->settings, call->method->name);
@@ -107,7 +111,8 @@ static void remember_settings(struct nvl_call *call)
 	json_object_object_foreach(call->request->params, key, value) {
 		struct json_object *copy = NULL; /* json-c's counts are not safe between threads */
 
-		if (!value || json_object_deep_copy(value, &copy, NULL))
+		if (!value || nvl_json_depth(value) > NVL_JSON_MAX_DEPTH - SAVED_DEPTH ||
+		    json_object_deep_copy(value, &copy, NULL))
 			continue;
 		json_object_object_del(kept, key);
 		nvl_put(kept, key, copy);

@@ -56,3 +56,28 @@ def test_text_that_is_not_utf_8_is_refused(target, raw):
 def test_the_edges_of_utf_8_are_taken(target):
     text = "\x7f\x80\u07ff\u0800\ud7ff\ue000\U00010000\U0010ffff"
     assert answer_to_id(target, f'"{text}"'.encode())["id"] == text
+
+
+@pytest.fixture
+def reloaded(start_target, tmp_path):
+    """Saves a target's configuration, and starts another from that."""
+
+    def reload(target):
+        path = tmp_path / "saved.json"
+        path.write_text(json.dumps(saved(target)))
+        return start_target("-c", path)
+
+    return reload
+
+
+def saved(target):
+    sections = [row["subsystem"] for row in target.rpc("framework_get_subsystems")]
+    return {"subsystems": [{"config": target.rpc("framework_get_config", name=name)} for name in sections]}
+
+
+@pytest.mark.parametrize(("depth", "is_kept"), [(26, True), (27, False), (30, False)])
+def test_a_deep_unknown_option_does_not_spoil_what_is_saved(start_target, reloaded, depth, is_kept):
+    target = start_target()
+    target.rpc("framework_set_scheduler", name="static", deep=json.loads("[" * depth + "]" * depth))
+    (call,) = reloaded(target).rpc("framework_get_config", name="scheduler")
+    assert call["params"]["name"] == "static" and ("deep" in call["params"]) == is_kept
