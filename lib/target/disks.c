@@ -73,14 +73,17 @@ static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 }
 
 /* For the two kinds of disk that may come without a name. */
-static void make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts)
+static int make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
-	if (opts->base_bdev_name[0]) {
-		snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name);
-		return;
-	}
+	if (opts->base_bdev_name[0])
+		return snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name) <
+				       NVL_BDEV_NAME_SIZE
+			       ? 0
+			       : nvl_fail(err, EINVAL, "the name '%s' leaves no room for EE_",
+					  opts->base_bdev_name);
 	for (unsigned n = 0; !n || nvl_target_find_bdev(target, opts->name, NULL); n++)
 		snprintf(opts->name, sizeof(opts->name), "Malloc%u", n);
+	return 0;
 }
 
 static int find_lower(struct nvl_target *target, const char *name, struct nvl_bdev **lower,
@@ -105,12 +108,15 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 {
 	struct nvl_bdev_opts named = *opts;
 	struct nvl_bdev *lower = NULL;
+	const struct nvl_bdev *base = nvl_target_find_bdev(target, opts->base_bdev_name, NULL);
 
-	if (!named.name[0])
-		make_up_name(target, &named);
+	if (base) /* it may have been found by a UUID that it will not have after a restart */
+		NVL_TEXT_COPY(named.base_bdev_name, base->opts.name);
 
-	int rc = check_name(target, named.name, err);
+	int rc = named.name[0] ? 0 : make_up_name(target, &named, err);
 
+	if (!rc)
+		rc = check_name(target, named.name, err);
 	if (!rc && opts->base_bdev_name[0])
 		rc = find_lower(target, opts->base_bdev_name, &lower, err);
 	if (!rc)

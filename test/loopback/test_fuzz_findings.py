@@ -64,15 +64,10 @@ def reloaded(start_target, tmp_path):
 
     def reload(target):
         path = tmp_path / "saved.json"
-        path.write_text(json.dumps(saved(target)))
+        path.write_text(json.dumps(target.configuration()))
         return start_target("-c", path)
 
     return reload
-
-
-def saved(target):
-    sections = [row["subsystem"] for row in target.rpc("framework_get_subsystems")]
-    return {"subsystems": [{"config": target.rpc("framework_get_config", name=name)} for name in sections]}
 
 
 @pytest.mark.parametrize(("depth", "is_kept"), [(26, True), (27, False), (30, False)])
@@ -81,3 +76,15 @@ def test_a_deep_unknown_option_does_not_spoil_what_is_saved(start_target, reload
     target.rpc("framework_set_scheduler", name="static", deep=json.loads("[" * depth + "]" * depth))
     (call,) = reloaded(target).rpc("framework_get_config", name="scheduler")
     assert call["params"]["name"] == "static" and ("deep" in call["params"]) == is_kept
+
+
+def test_a_disk_stacked_by_uuid_loads_again(start_target, reloaded):
+    target = start_target()
+    uuids = [
+        target.rpc("bdev_get_bdevs", name=target.malloc(name=name))[0]["uuid"]
+        for name in ("a", "b", "c" * 253)
+    ]
+    slow = target.delay(uuids[0])
+    assert target.faulty(uuids[1]) == "EE_b"
+    assert "no room" in target.rpc_error("bdev_error_create", base_name=uuids[2]).message
+    assert bdev_names(reloaded(target))[3:] == [slow, "EE_b"]
