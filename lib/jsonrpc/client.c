@@ -137,8 +137,7 @@ static const char *read_envelope(struct nvl_rpc_client *client, struct json_obje
 	if (version && (!json_object_is_type(version, json_type_string) ||
 			strcmp(json_object_get_string(version), "2.0") != 0))
 		return "jsonrpc must be \"2.0\"";
-	if (!json_object_is_type(method, json_type_string) ||
-	    strlen(json_object_get_string(method)) != (size_t)json_object_get_string_len(method))
+	if (!json_object_is_type(method, json_type_string))
 		return "method must be a string";
 	client->request.method = json_object_get_string(method);
 	client->request.params = json_object_object_get(envelope, "params");

@@ -21,7 +21,7 @@ struct nvl_rpc_client {
 	struct json_object *message; /* a request, or a batch */
 	struct json_object *replies; /* of a batch */
 	size_t next_in_batch;
-	bool ambiguous; /* it has a duplicate key, which `request.err` names */
+	bool ambiguous; /* it has a duplicate key or a NUL, which `request.err` names */
 	struct json_object *id;
 	struct nvl_rpc_request request;
 	int code;

@@ -85,14 +85,12 @@ static int decode_string(struct field *field)
 {
 	const struct nvl_param *param = field->param;
 	const char *text = json_object_get_string(field->value);
-	bool is_string = json_object_is_type(field->value, json_type_string);
 	uint8_t *to = param->size ? (uint8_t *)field->owner + param->offset : NULL;
 
-	if (!is_string &&
+	if (!json_object_is_type(field->value, json_type_string) &&
 	    !(param->flags & NVL_NUMBER_TOO && json_object_is_type(field->value, json_type_int)))
 		return refuse(field, "must be a string");
-	if (!nvl_text_is_printable(text) ||
-	    (is_string && strlen(text) != (size_t)json_object_get_string_len(field->value)))
+	if (!nvl_text_is_printable(text))
 		return refuse(field, "holds a control character or is not UTF-8");
 	if (!*text && param->flags & NVL_REQUIRED)
 		return refuse(field, "must not be empty");

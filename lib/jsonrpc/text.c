@@ -111,29 +111,61 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
 
 struct checker {
 	char *text;
-	size_t len, fault_at, duplicate_at;
+	size_t len, fault_at, ambiguous_at;
 	unsigned depth;
 	struct json_object *keys[NVL_JSON_MAX_DEPTH + 1]; /* seen so far in each open object */
 	struct nvl_error *err;
 };
 
+/* NULL if it has no escape, or a bad one. */
+static struct json_object *unescape(struct checker *checker, struct token string)
+{
+	if (!memchr(checker->text + string.start, '\\', string.end - string.start))
+		return NULL;
+
+	char after = checker->text[string.end];
+
+	checker->text[string.end] = '\0';
+
+	struct json_object *plain = json_tokener_parse(checker->text + string.start);
+
+	checker->text[string.end] = after;
+	return plain;
+}
+
+/* Whoever reads it as a C string would take its first part for the whole. */
+static void check_for_nul(struct checker *checker, struct token string)
+{
+	struct json_object *plain = unescape(checker, string);
+
+	if (plain && strlen(json_object_get_string(plain)) < (size_t)json_object_get_string_len(plain) &&
+	    checker->ambiguous_at == NVL_JSON_NOWHERE) {
+		checker->ambiguous_at = string.start;
+		nvl_error_set(checker->err, EINVAL, "the string %.*s holds the control character NUL",
+			      (int)NVL_MIN(string.end - string.start, SHOWN_MAX * 2),
+			      checker->text + string.start);
+	}
+	json_object_put(plain);
+}
+
 static int check_key(struct checker *checker, struct token key)
 {
-	struct json_object **seen = &checker->keys[checker->depth];
-	char *name = checker->text + key.start + 1;
+	struct json_object **seen = &checker->keys[checker->depth], *plain = unescape(checker, key);
+	const char *name = plain ? json_object_get_string(plain) : checker->text + key.start + 1;
 	int rc = 0;
 
 	if (!*seen)
 		*seen = json_object_new_object();
 	checker->text[key.end - 1] = '\0';
-	if (json_object_object_get_ex(*seen, name, NULL) && checker->duplicate_at == NVL_JSON_NOWHERE) {
-		checker->duplicate_at = key.start;
+	if (json_object_object_get_ex(*seen, name, NULL) && checker->ambiguous_at == NVL_JSON_NOWHERE) {
+		checker->ambiguous_at = key.start;
 		nvl_error_set(checker->err, EINVAL, "duplicate key \"%.*s\"; keep one of the two",
 			      SHOWN_MAX * 2, name);
 	}
 	if (!*seen || json_object_object_add(*seen, name, NULL))
 		rc = nvl_fail_no_memory(checker->err);
 	checker->text[key.end - 1] = '"';
+	json_object_put(plain);
 	return rc;
 }
 
@@ -185,6 +217,8 @@ static int check_token(struct checker *checker, struct token token, struct token
 		json_object_put(checker->keys[checker->depth]);
 		checker->keys[checker->depth--] = NULL;
 	}
+	if (token.kind == STRING)
+		check_for_nul(checker, token);
 	return token.kind == COLON && previous.kind == STRING ? check_key(checker, previous) : 0;
 }
 
@@ -269,7 +303,7 @@ static void blame_editor(const char *text, size_t len, size_t at, struct nvl_err
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err)
 {
 	struct checker checker = {
-		.text = malloc(len + 2), .len = len + 1, .duplicate_at = NVL_JSON_NOWHERE, .err = err
+		.text = malloc(len + 2), .len = len + 1, .ambiguous_at = NVL_JSON_NOWHERE, .err = err
 	};
 	struct json_object *value = NULL;
 
@@ -282,7 +316,7 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 	if (!check_text(&checker) && !check_encoding(&checker))
 		value = parse_checked(&checker);
 	free(checker.text);
-	*fault_at = checker.duplicate_at;
+	*fault_at = checker.ambiguous_at;
 	if (!value) {
 		*fault_at = NVL_MIN(checker.fault_at, len);
 		blame_editor(text, len, *fault_at, err);

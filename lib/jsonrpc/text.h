@@ -19,7 +19,8 @@ struct nvl_json_framer {
 size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t len);
 
 /* The text must be one object or array. On failure `*fault_at` is an offset into it. Text whose only fault is
- * a duplicate key gives both a value and a fault; with none, `*fault_at` is NVL_JSON_NOWHERE. */
+ * a duplicate key or an escaped NUL gives both a value and a fault; with none, `*fault_at` is
+ * NVL_JSON_NOWHERE. */
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err);
 
 /* How many levels of objects and arrays a value has. */

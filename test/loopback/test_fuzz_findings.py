@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness.rpc import PARSE_ERROR
+from harness.rpc import INVALID_PARAMS, PARSE_ERROR
 
 NULL_DISK = {"method": "bdev_null_create", "params": {"name": "disk", "num_blocks": 8, "block_size": 512}}
 
@@ -88,3 +88,22 @@ def test_a_disk_stacked_by_uuid_loads_again(start_target, reloaded):
     assert target.faulty(uuids[1]) == "EE_b"
     assert "no room" in target.rpc_error("bdev_error_create", base_name=uuids[2]).message
     assert bdev_names(reloaded(target))[3:] == [slow, "EE_b"]
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        (rb'{"impl_name": "uring", "impl\u005fname": "posix"}', "duplicate"),
+        (rb'{"impl_name\u0000x": "posix"}', "NUL"),
+        (rb'{"impl_name": "posix\u0000x"}', "NUL"),
+    ],
+)
+def test_an_escape_does_not_pass_for_something_else(target, params, cause):
+    with target.rpc_connection() as connection:
+        connection.send(b'{"id": 1, "method": "sock_impl_get_options", "params": ' + params + b"}")
+        error = connection.receive()["error"]
+    assert error["code"] == INVALID_PARAMS and cause in error["message"]
+
+
+def test_an_escaped_backslash_begins_no_escape(target):
+    assert target.null(name="a\\u0000") == "a\\u0000"
