@@ -130,6 +130,7 @@ static int decode_and_run(struct nvl_call *call, void *args)
 
 	int rc = nvl_params_decode(&call->decoder, method->params, call->request->params, args);
 
+	call->is_decoded = !rc;
 	if (!rc && method->run)
 		rc = method->run(call, args);
 	else if (!rc)

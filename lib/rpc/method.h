@@ -20,6 +20,7 @@ struct nvl_call {
 	struct nvl_rpc_request *request;
 	struct nvl_error *err;
 	struct nvl_decoder decoder;
+	bool is_decoded; /* its parameters fit the method's table */
 };
 
 /* A table ends with a row that has no name. */

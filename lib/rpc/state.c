@@ -62,6 +62,7 @@ static const char *disk_needed_by(struct json_object *call)
 	return text_of(params, member(params, "base_name", NULL) ? "base_name" : "base_bdev_name", NULL);
 }
 
+/* Fails with EAGAIN if only a disk or an address may be missing. */
 static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error *err)
 {
 	struct nvl_rpc_request request = { .method = text_of(entry, "method", NULL),
@@ -76,10 +77,12 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 		return 0;
 
 	int code = nvl_call_run(&call);
+	bool may_wait =
+		call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, ADD_LISTENER));
 
 	json_object_put(request.result);
-	return code ? nvl_fail(err, EINVAL, "%s: %s: %s", rpc->state->file.path, request.method,
-			       request.err.message)
+	return code ? nvl_fail(err, may_wait ? EAGAIN : EINVAL, "%s: %s: %s", rpc->state->file.path,
+			       request.method, request.err.message)
 		    : 0;
 }
 
@@ -97,7 +100,7 @@ static int make_waiting(struct nvl_rpc *rpc, bool (*due)(struct nvl_rpc *, struc
 
 		if (tried && !make(rpc, call, err))
 			continue;
-		if (tried && !makes_disk(call) && !is(call, ADD_NS) && !is(call, ADD_LISTENER))
+		if (tried && err->code != EAGAIN)
 			rc = -EINVAL;
 		else if (tried)
 			nvl_warn("%s; the call stays in the state file", err->message);

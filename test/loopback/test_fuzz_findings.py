@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness.rpc import INVALID_PARAMS, PARSE_ERROR
+from harness.target import Target
 
 NULL_DISK = {"method": "bdev_null_create", "params": {"name": "disk", "num_blocks": 8, "block_size": 512}}
 
@@ -107,3 +108,9 @@ def test_an_escape_does_not_pass_for_something_else(target, params, cause):
 
 def test_an_escaped_backslash_begins_no_escape(target):
     assert target.null(name="a\\u0000") == "a\\u0000"
+
+
+@pytest.mark.parametrize("change", [{"remarks": "x"}, {"num_blocks": "n/a"}, {"name": None}])
+def test_a_malformed_disk_stops_the_start(file_flags, change):
+    (key,) = change
+    assert key in Target(*file_flags(NULL_DISK | {"params": NULL_DISK["params"] | change})).refusal()
