@@ -25,9 +25,12 @@ static int check_contents(struct json_object *root, const char *text, size_t len
 	struct json_object *version = json_object_object_get(root, "version");
 	char computed[16] = "";
 
-	if (!format || strcmp(format, FORMAT) != 0 || !json_object_is_type(version, json_type_int) ||
-	    json_object_get_int64(version) < 1)
+	if (!format || strcmp(format, FORMAT) != 0)
 		return nvl_fail(err, EINVAL, "it is not a state file; a saved configuration goes with -c");
+	if (!json_object_is_type(version, json_type_int) || json_object_get_int64(version) < 1)
+		return nvl_fail(err, EINVAL,
+				"it is damaged: its \"version\" is %.40s, not an integer such as %d" REMEDY,
+				nvl_json_text(version), VERSION);
 	if (json_object_get_int64(version) > VERSION)
 		return nvl_fail(err, ENOTSUP,
 				"it has format version %s, from a newer nvlane; this one reads up to %d",

@@ -114,3 +114,10 @@ def test_an_escaped_backslash_begins_no_escape(target):
 def test_a_malformed_disk_stops_the_start(file_flags, change):
     (key,) = change
     assert key in Target(*file_flags(NULL_DISK | {"params": NULL_DISK["params"] | change})).refusal()
+
+
+@pytest.mark.parametrize("version", ["1", 1.0, 0, None])
+def test_a_bad_version_is_named(tmp_path, version):
+    path = tmp_path / "state.json"
+    path.write_text(json.dumps({"format": "nvlane state", "version": version, "calls": []}))
+    assert f'"version" is {json.dumps(version)}' in Target("--state-file", path).refusal()
