@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "test"))
 
-from harness import nvme, pdu  # noqa: E402
+from harness import nvme, pdu
 
 NQN, HOST = "nqn.2026-01.org.example:disks", "nqn.2026-01.org.example:host"
 METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
@@ -159,6 +159,7 @@ EXAMPLES = ADDRESS | {
     "uuid": "01234567-89ab-4def-8123-456789abcdef", "nguid": "ab" * 16, "eui64": "cd" * 8, "flag": "all",
     "poll_groups_mask": "[0-1]", "discovery_filter": "transport,svcid", "nsid": 1, "names": ["a"],
 }  # fmt: skip
+FIRST_RANDOM_UUID = "01000000-0000-4000-9a5a-5a5a5a5a5a5a"
 PCI_EXAMPLES = {"trtype": "pcie", "traddr": "0000:3b:00.0"}
 
 
@@ -227,6 +228,8 @@ def rpc_seeds():
     yield seed(CONFIG_FILE | WAIT_FOR_RPC, config_file(SETUP), requests([("framework_start_init", {})]))
     yield seed(CONFIG_FILE, config_file(SETUP + MISSING_DISK))
     yield seed(STATE_FILE, (ROOT / "test/data/state-version-1.json").read_bytes())
+    yield seed(STATE_FILE, state_file([("framework_start_init", {}), *SETUP]))
+    yield seed(0, requests([SETUP[1], ("bdev_error_create", {"base_name": FIRST_RANDOM_UUID})]))
     saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
     yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
 
