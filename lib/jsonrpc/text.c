@@ -1,8 +1,11 @@
 #include "jsonrpc/text.h"
 
+#include "util/text.h"
+
 #include <stdlib.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define DIGITS "0123456789"
 #define SHOWN_MAX 40
 
 enum kind { END, CUT, OPEN, CLOSE, COLON, COMMA, STRING, WORD, COMMENT, BROKEN };
@@ -40,7 +43,7 @@ static bool is_literal(const char *word, size_t len)
 {
 	size_t numeric = 0;
 
-	while (numeric < len && word[numeric] && strchr("0123456789+-.eE", word[numeric]))
+	while (numeric < len && word[numeric] && strchr(DIGITS "+-.eE", word[numeric]))
 		numeric++;
 	return numeric == len || (len == 4 && (!memcmp(word, "true", 4) || !memcmp(word, "null", 4))) ||
 	       (len == 5 && !memcmp(word, "false", 5));
@@ -108,30 +111,81 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
 
 struct checker {
 	char *text;
-	size_t len, fault_at, duplicate_at;
+	size_t len, fault_at, ambiguous_at;
 	unsigned depth;
 	struct json_object *keys[NVL_JSON_MAX_DEPTH + 1]; /* seen so far in each open object */
 	struct nvl_error *err;
 };
 
+/* NULL if it has no escape, or a bad one. */
+static struct json_object *unescape(struct checker *checker, struct token string)
+{
+	if (!memchr(checker->text + string.start, '\\', string.end - string.start))
+		return NULL;
+
+	char after = checker->text[string.end];
+
+	checker->text[string.end] = '\0';
+
+	struct json_object *plain = json_tokener_parse(checker->text + string.start);
+
+	checker->text[string.end] = after;
+	return plain;
+}
+
+/* Whoever reads it as a C string would take its first part for the whole. */
+static void check_for_nul(struct checker *checker, struct token string)
+{
+	struct json_object *plain = unescape(checker, string);
+
+	if (plain && strlen(json_object_get_string(plain)) < (size_t)json_object_get_string_len(plain) &&
+	    checker->ambiguous_at == NVL_JSON_NOWHERE) {
+		checker->ambiguous_at = string.start;
+		nvl_error_set(checker->err, EINVAL, "the string %.*s holds the control character NUL",
+			      (int)NVL_MIN(string.end - string.start, SHOWN_MAX * 2),
+			      checker->text + string.start);
+	}
+	json_object_put(plain);
+}
+
 static int check_key(struct checker *checker, struct token key)
 {
-	struct json_object **seen = &checker->keys[checker->depth];
-	char *name = checker->text + key.start + 1;
+	struct json_object **seen = &checker->keys[checker->depth], *plain = unescape(checker, key);
+	const char *name = plain ? json_object_get_string(plain) : checker->text + key.start + 1;
 	int rc = 0;
 
 	if (!*seen)
 		*seen = json_object_new_object();
 	checker->text[key.end - 1] = '\0';
-	if (json_object_object_get_ex(*seen, name, NULL) && checker->duplicate_at == NVL_JSON_NOWHERE) {
-		checker->duplicate_at = key.start;
+	if (json_object_object_get_ex(*seen, name, NULL) && checker->ambiguous_at == NVL_JSON_NOWHERE) {
+		checker->ambiguous_at = key.start;
 		nvl_error_set(checker->err, EINVAL, "duplicate key \"%.*s\"; keep one of the two",
 			      SHOWN_MAX * 2, name);
 	}
 	if (!*seen || json_object_object_add(*seen, name, NULL))
 		rc = nvl_fail_no_memory(checker->err);
 	checker->text[key.end - 1] = '"';
+	json_object_put(plain);
 	return rc;
+}
+
+/* json-c takes more, such as "1.", and writes it back as it came. */
+static bool is_number(const char *word, const char *end)
+{
+	const char *at = word + (*word == '-');
+	size_t digits = strspn(at, DIGITS);
+
+	at += *at == '0' ? 1 : digits;
+	if (digits && *at == '.') {
+		digits = strspn(++at, DIGITS);
+		at += digits;
+	}
+	if (digits && (*at == 'e' || *at == 'E')) {
+		at += 1 + (at[1] == '+' || at[1] == '-');
+		digits = strspn(at, DIGITS);
+		at += digits;
+	}
+	return digits && at == end;
 }
 
 static int check_token(struct checker *checker, struct token token, struct token previous)
@@ -148,7 +202,10 @@ static int check_token(struct checker *checker, struct token token, struct token
 			shown, start);
 	if (!checker->depth && (token.kind != OPEN || previous.kind != END))
 		return nvl_fail(checker->err, EINVAL, "expected one JSON object, and nothing outside it");
-	if (token.kind == WORD && strspn(start + (*start == '-'), "0123456789") > 19)
+	if (token.kind == WORD && !strchr("tfn", *start) && !is_number(start, checker->text + token.end))
+		return nvl_fail(checker->err, EINVAL, "'%.*s' is not a JSON number, such as 10 or 0.5", shown,
+				start);
+	if (token.kind == WORD && strspn(start + (*start == '-'), DIGITS) > 19)
 		return nvl_fail(checker->err, EINVAL, "the number %.*s is too large", shown, start);
 	if (token.kind == OPEN && ++checker->depth > NVL_JSON_MAX_DEPTH)
 		return nvl_fail(checker->err, EINVAL, "nested deeper than %u levels", NVL_JSON_MAX_DEPTH);
@@ -160,6 +217,8 @@ static int check_token(struct checker *checker, struct token token, struct token
 		json_object_put(checker->keys[checker->depth]);
 		checker->keys[checker->depth--] = NULL;
 	}
+	if (token.kind == STRING)
+		check_for_nul(checker, token);
 	return token.kind == COLON && previous.kind == STRING ? check_key(checker, previous) : 0;
 }
 
@@ -188,6 +247,16 @@ static int check_text(struct checker *checker)
 					     : "the text ends before its last '}' or ']'");
 }
 
+/* json-c's own check lets overlong forms and surrogates through. Comments are gone by now. */
+static int check_encoding(struct checker *checker)
+{
+	checker->fault_at = nvl_text_utf8_span(checker->text);
+	if (checker->text[checker->fault_at])
+		return nvl_fail(checker->err, EINVAL, "the byte %#x is not UTF-8; save the text as UTF-8",
+				(uint8_t)checker->text[checker->fault_at]);
+	return 0;
+}
+
 static struct json_object *parse_checked(struct checker *checker)
 {
 	struct json_tokener *tokener = json_tokener_new_ex(NVL_JSON_MAX_DEPTH + 2);
@@ -196,7 +265,7 @@ static struct json_object *parse_checked(struct checker *checker)
 		nvl_error_set(checker->err, ENOMEM, "out of memory");
 		return NULL;
 	}
-	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
 
 	struct json_object *value = json_tokener_parse_ex(tokener, checker->text, (int)checker->len);
 
@@ -234,7 +303,7 @@ static void blame_editor(const char *text, size_t len, size_t at, struct nvl_err
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err)
 {
 	struct checker checker = {
-		.text = malloc(len + 2), .len = len + 1, .duplicate_at = NVL_JSON_NOWHERE, .err = err
+		.text = malloc(len + 2), .len = len + 1, .ambiguous_at = NVL_JSON_NOWHERE, .err = err
 	};
 	struct json_object *value = NULL;
 
@@ -244,15 +313,29 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 		return NULL;
 	}
 	memcpy(mempcpy(checker.text, text, len), "\n", 2); /* ends a last comment */
-	if (!check_text(&checker))
+	if (!check_text(&checker) && !check_encoding(&checker))
 		value = parse_checked(&checker);
 	free(checker.text);
-	*fault_at = checker.duplicate_at;
+	*fault_at = checker.ambiguous_at;
 	if (!value) {
 		*fault_at = NVL_MIN(checker.fault_at, len);
 		blame_editor(text, len, *fault_at, err);
 	}
 	return value;
+}
+
+unsigned nvl_json_depth(struct json_object *value)
+{
+	size_t len = 0;
+	const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_PLAIN, &len);
+	unsigned depth = 0, deepest = 0;
+
+	for (struct token token = scan(text, len, 0); token.kind != END; token = scan(text, len, token.end)) {
+		depth += token.kind == OPEN;
+		depth -= token.kind == CLOSE;
+		deepest = NVL_MAX(deepest, depth);
+	}
+	return deepest;
 }
 
 /* With no key, finds the element at `index`. */
