@@ -5,6 +5,7 @@ import struct
 import pytest
 from harness import nvme
 from harness.nvme import Admin, Io, Log, Status
+from harness.util import wait_until
 
 
 def smart(controller):
@@ -33,6 +34,7 @@ def test_smart_counts_the_io_of_all_queues_even_closed_ones(target, block_size):
         for _ in range(3):
             io.read(0, 256 * 512 // block_size, block_size=block_size)
     io.close()
+    wait_until(lambda: smart(controller).reads >= 9, "the last read, whose reply came first, is counted")
     log = smart(controller)
     assert (log.writes, log.reads) == (15, 9)
     assert (log.units_written, log.units_read) == (4, 3)  # thousands of 512 bytes, rounded up

@@ -15,7 +15,7 @@ def rings(target):
 def test_uring_sockets_keep_ordinary_descriptors_and_take_posixs_options(start_target):
     recipe = ("sock_impl_set_options", {"impl_name": "posix", "enable_placement_id": True})
     target = start_target(
-        startup=[recipe, ("sock_impl_set_options", {"impl_name": "uring", "enable_quickack": True})]
+        startup=[recipe, ("sock_impl_set_options", {"impl_name": "uring", "enable_quickack": True}), URING]
     )
     io = target.export(target.malloc()).connect().io_queue()
     assert target.descriptor_for(io) > 0 and rings(target) == 2
