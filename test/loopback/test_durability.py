@@ -157,7 +157,7 @@ def test_fallocate_stays_off_the_reactor(calls, io, command):
 
 @pytest.fixture
 def written(target, io, disk_file):
-    """Blocks that have their place in the file, so that the reactor itself gives the kernel a write to them."""
+    """Blocks that have their place in the file, so that the reactor itself submits a write to them."""
     require(f"'{disk_file}' allows no direct I/O" not in target.log(), "the file system has no direct I/O")
     io.write(0, BLOCK * 2)
     io.run(nvme.flush())

@@ -37,7 +37,7 @@ def statuses(io, commands):
 
 @pytest.fixture
 def memory_file():
-    """A descriptor and a path. Transfers to such a file are the workers', as it cannot promise not to block."""
+    """The descriptor and the path of a file that can be sealed."""
     with os.fdopen(os.memfd_create("disk", os.MFD_ALLOW_SEALING), "r+b") as file:
         file.truncate(4 * MIB)
         yield file.fileno(), f"/proc/{os.getpid()}/fd/{file.fileno()}"

@@ -131,9 +131,8 @@ def test_memory_and_descriptors_stay_flat(start_target, new_file, tmp_path, rng)
     quarters = [
         statistics.median(memory[len(memory) * n // 4 : len(memory) * (n + 1) // 4]) for n in range(4)
     ]
-    print(
-        f"\n{len(memory)} rounds, {sum(generator.result['verified'] for generator in generators):,} verified reads, "
-        f"{descriptors} descriptors, MiB resident by quarter: {', '.join(f'{size / MIB:.1f}' for size in quarters)}"
-    )
+    verified = sum(generator.result["verified"] for generator in generators)
+    print(f"\n{len(memory)} rounds, {verified:,} verified reads, {descriptors} descriptors")
+    print("MiB resident, by quarter:", *(f"{size / MIB:.1f}" for size in quarters))
     # The first quarter fills the pools. A sanitizer holds freed memory back, and finds leaks at the exit.
     assert quarters[3] - quarters[1] <= ALLOWED_GROWTH or SANITIZED
