@@ -82,6 +82,8 @@ def pdu_seeds():
         asked = framer.capsule(nvme.write(0, BLOCK * 2).encode(7))
         halves = framer.h2c_data(7, 0, 0, BLOCK, last=False) + framer.h2c_data(7, 0, 512, BLOCK, pad=8)
         yield plan(IO_1, digests, CUT_AFTER_PDUS) + asked + halves
+        yield plan(IO_1, digests, CUT_AFTER_PDUS) + asked + framer.h2c_data(7, 0, 0, BLOCK * 9)
+        yield plan(IO_1, digests, CUT_AFTER_PDUS) + capsules(nvme.read(1, 1), *io_commands(RAM))
         large = framer.capsule(nvme.write(0, BLOCK * 128).encode(7)) + framer.h2c_data(7, 0, 0, BLOCK * 128)
         yield plan(IO_1, digests, CUT_AFTER_PDUS | ZERO_TAIL) + large[:200]
 
