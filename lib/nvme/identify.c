@@ -18,12 +18,36 @@ static int identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsi
 	return nvl_nvme_admin(ctrlr, "Identify", sqe, NVL_IDENTIFY_SIZE, NULL, err);
 }
 
+int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
+			   struct nvl_error *err)
+{
+	pthread_mutex_lock(&ctrlr->keeper.lock);
+
+	int rc = ctrlr->is_open ? identify(ctrlr, cns, nsid, err)
+				: nvl_fail(err, ENOTCONN, "drive %s is away", ctrlr->address);
+
+	memcpy(data, ctrlr->admin_data, NVL_IDENTIFY_SIZE);
+	pthread_mutex_unlock(&ctrlr->keeper.lock);
+	nvl_nvme_wake_keeper(ctrlr);
+	return rc;
+}
+
+static uint32_t capsule_data(const struct nvl_id_ctrlr *id)
+{
+	uint64_t size = (uint64_t)id->ioccsz * 16;
+
+	return id->icdoff || size < sizeof(struct nvl_sqe)
+		       ? 0
+		       : (uint32_t)NVL_MIN(size - sizeof(struct nvl_sqe), (uint64_t)NVL_NVME_MAX_TRANSFER);
+}
+
 static uint32_t size_limit(uint8_t shift)
 {
 	return NVL_NVME_PAGE << (shift && shift < SIZE_SHIFT_MAX ? shift : SIZE_SHIFT_MAX);
 }
 
-static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, struct nvl_error *err)
+static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t *last_nsid,
+			  struct nvl_error *err)
 {
 	const struct nvl_id_ctrlr *id = (const void *)ctrlr->admin_data;
 	const struct nvl_id_ctrlr_nvm *limits = (const void *)ctrlr->admin_data;
@@ -31,26 +55,28 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, uint32_t *last_nsid, str
 
 	if (rc)
 		return rc;
-	nvl_text_unpad(ctrlr->serial, id->sn, sizeof(id->sn));
-	nvl_text_unpad(ctrlr->model, id->mn, sizeof(id->mn));
-	nvl_text_unpad(ctrlr->firmware, id->fr, sizeof(id->fr));
-	ctrlr->vendor = id->vid;
-	ctrlr->cntlid = id->cntlid;
-	ctrlr->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
-	ctrlr->has_cache = id->vwc & NVL_VWC_PRESENT;
-	ctrlr->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
-	ctrlr->max_zeroes = size_limit(id->mdts);
-	ctrlr->max_unmap_blocks = UINT32_MAX;
+	nvl_text_unpad(out->serial, id->sn, sizeof(id->sn));
+	nvl_text_unpad(out->model, id->mn, sizeof(id->mn));
+	nvl_text_unpad(out->firmware, id->fr, sizeof(id->fr));
+	out->vendor = id->vid;
+	out->cntlid = id->cntlid;
+	out->max_commands = id->maxcmd;
+	ctrlr->link.capsule_data = capsule_data(id);
+	out->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
+	out->has_cache = id->vwc & NVL_VWC_PRESENT;
+	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
+	out->max_zeroes = size_limit(id->mdts);
+	out->max_unmap_blocks = UINT32_MAX;
 	*last_nsid = id->nn;
 
 	/* Many drives do not know this one. */
 	rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_SET_CTRLR, 0, err) : -EIO;
 	if (!rc && limits->wzsl)
-		ctrlr->max_zeroes = size_limit(limits->wzsl);
+		out->max_zeroes = size_limit(limits->wzsl);
 	if (!rc && limits->dmrsl)
-		ctrlr->max_unmap_blocks = limits->dmrsl;
+		out->max_unmap_blocks = limits->dmrsl;
 	if (!rc && limits->dmsl)
-		ctrlr->max_unmap_blocks = (uint32_t)NVL_MIN(limits->dmsl, ctrlr->max_unmap_blocks);
+		out->max_unmap_blocks = (uint32_t)NVL_MIN(limits->dmsl, out->max_unmap_blocks);
 	return rc == -EIO ? 0 : rc;
 }
 
@@ -74,7 +100,8 @@ static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 	return rc == -EIO ? 0 : rc;
 }
 
-static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl_error *err)
+static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
+			 struct nvl_error *err)
 {
 	const struct nvl_id_ns *id = (const void *)ctrlr->admin_data;
 	int rc = identify(ctrlr, NVL_CNS_NS, nsid, err);
@@ -88,7 +115,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl
 	uint8_t shift = id->lbaf[format].block_shift;
 
 	if (id->lbaf[format].metadata_size || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
-	    1U << shift > ctrlr->max_transfer) {
+	    1U << shift > out->max_transfer || id->nsze > (uint64_t)INT64_MAX >> shift) {
 		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
 			 ctrlr->address, nsid);
 		return 0;
@@ -111,14 +138,14 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, uint32_t nsid, struct nvl
 		nvl_warn("drive %s: namespace %u is left out: it is not a plain block device", ctrlr->address,
 			 nsid);
 	else if (!rc)
-		ctrlr->ns[ctrlr->ns_count++] = ns;
+		out->ns[out->ns_count++] = ns;
 	return rc == -ENOTSUP ? 0 : rc;
 }
 
-int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, struct nvl_error *err)
 {
 	uint32_t active[NVL_NVME_MAX_NAMESPACES], last_nsid = 0;
-	int rc = identify_ctrlr(ctrlr, &last_nsid, err);
+	int rc = identify_ctrlr(ctrlr, out, &last_nsid, err);
 
 	if (rc)
 		return rc;
@@ -129,7 +156,7 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 			active[i] = i < last_nsid ? i + 1 : 0;
 		rc = 0;
 	}
-	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i]; i++)
-		rc = add_namespace(ctrlr, active[i], err);
+	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i] > (i ? active[i - 1] : 0); i++)
+		rc = add_namespace(ctrlr, out, active[i], err);
 	return rc;
 }

@@ -1,35 +1,52 @@
-/* Creating and removing bdevs and drives. */
+/* Creating and removing bdevs. */
 #include "target/target.h"
 
-#include "env/pci.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #include <stdio.h>
-#include <strings.h>
 
 #define STACK_HEIGHT_MAX 8U
+
+static uint32_t hash_of_uuid(const struct nvl_uuid *uuid)
+{
+	char text[NVL_UUID_TEXT_SIZE];
+
+	return nvl_text_hash(nvl_uuid_format(uuid, text));
+}
+
+static void list_bdev(struct nvl_target *target, struct nvl_bdev *bdev)
+{
+	nvl_list_append(&target->bdevs, &bdev->link);
+	nvl_index_add(&target->bdevs_by_name, &bdev->by_name, nvl_text_hash(bdev->opts.name));
+	nvl_index_add(&target->bdevs_by_uuid, &bdev->by_uuid, hash_of_uuid(&bdev->uuid));
+	target->bdev_count++;
+}
+
+static void unlist_bdev(struct nvl_target *target, struct nvl_bdev *bdev)
+{
+	nvl_list_remove(&bdev->link);
+	nvl_index_remove(&target->bdevs_by_name, &bdev->by_name);
+	nvl_index_remove(&target->bdevs_by_uuid, &bdev->by_uuid);
+	target->bdev_count--;
+	target->malloc_names_taken = 0;
+}
 
 struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err)
 {
 	struct nvl_uuid uuid;
-	bool is_uuid = nvl_uuid_parse(name, &uuid);
+	uint32_t hash = nvl_text_hash(name);
 
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (!strcmp(bdev->opts.name, name) || (is_uuid && nvl_uuid_equal(&bdev->uuid, &uuid)))
+	nvl_index_for_each(bdev, &target->bdevs_by_name, hash, struct nvl_bdev, by_name)
+		if (!strcmp(bdev->opts.name, name))
 			return bdev;
+	if (nvl_uuid_parse(name, &uuid)) {
+		hash = hash_of_uuid(&uuid);
+		nvl_index_for_each(bdev, &target->bdevs_by_uuid, hash, struct nvl_bdev, by_uuid)
+			if (nvl_uuid_equal(&bdev->uuid, &uuid))
+				return bdev;
+	}
 	nvl_error_set(err, ENODEV, "No such device: there is no bdev '%s'; bdev_get_bdevs lists them", name);
-	return NULL;
-}
-
-struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err)
-{
-	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
-		if (!strcmp(drive->opts.name, name))
-			return drive;
-	nvl_error_set(err, ENODEV,
-		      "No such device: there is no controller '%s'; bdev_nvme_get_controllers lists them",
-		      name);
 	return NULL;
 }
 
@@ -43,8 +60,7 @@ static int check_name(struct nvl_target *target, const char *name, struct nvl_er
 	return 0;
 }
 
-/* Lists a new bdev, or destroys it. */
-static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
+int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char uuid[NVL_UUID_TEXT_SIZE];
 	const struct nvl_bdev *twin = nvl_target_find_bdev(target, nvl_uuid_format(&bdev->uuid, uuid), NULL);
@@ -57,14 +73,13 @@ static int adopt(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_er
 		nvl_unlocked(target, nvl_bdev_destroy(bdev));
 		return rc;
 	}
-	nvl_list_append(&target->bdevs, &bdev->link);
-	target->bdev_count++;
+	list_bdev(target, bdev);
 	nvl_debug(NVL_DEBUG_BDEV, "bdev '%s' has %" PRIu64 " blocks of %u bytes, and UUID %s",
 		  bdev->opts.name, bdev->blocks, bdev->block_size, uuid);
 	return 0;
 }
 
-static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
+int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	if (bdev->owner)
 		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
@@ -75,15 +90,18 @@ static int check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 /* For the two kinds of disk that may come without a name. */
 static int make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
-	if (opts->base_bdev_name[0])
-		return snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name) <
-				       NVL_BDEV_NAME_SIZE
-			       ? 0
-			       : nvl_fail(err, EINVAL, "the name '%s' leaves no room for EE_",
-					  opts->base_bdev_name);
-	for (unsigned n = 0; !n || nvl_target_find_bdev(target, opts->name, NULL); n++)
-		snprintf(opts->name, sizeof(opts->name), "Malloc%u", n);
-	return 0;
+	if (opts->base_bdev_name[0]) {
+		if (snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name) >=
+		    NVL_BDEV_NAME_SIZE)
+			return nvl_fail(err, EINVAL, "the name '%s' leaves no room for EE_",
+					opts->base_bdev_name);
+		return 0;
+	}
+	for (;; target->malloc_names_taken++) {
+		snprintf(opts->name, sizeof(opts->name), "Malloc%u", target->malloc_names_taken);
+		if (!nvl_target_find_bdev(target, opts->name, NULL))
+			return 0;
+	}
 }
 
 static int find_lower(struct nvl_target *target, const char *name, struct nvl_bdev **lower,
@@ -100,7 +118,7 @@ static int find_lower(struct nvl_target *target, const char *name, struct nvl_bd
 		return nvl_fail(err, EINVAL,
 				"bdev '%s' is the top of %u stacked disks, the most there can be", name,
 				height);
-	return check_unused(*lower, err);
+	return nvl_target_check_unused(*lower, err);
 }
 
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
@@ -123,7 +141,7 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 		rc = nvl_unlocked(target,
 				  nvl_bdev_create(driver, &named, lower, &target->reactors, out, err));
 	if (!rc)
-		rc = adopt(target, *out, err);
+		rc = nvl_target_adopt_bdev(target, *out, err);
 	if (!rc && lower)
 		lower->owner = (*out)->opts.name;
 	return rc;
@@ -132,15 +150,14 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char name[NVL_BDEV_NAME_SIZE];
-	int rc = check_unused(bdev, err);
+	int rc = nvl_target_check_unused(bdev, err);
 
 	if (rc)
 		return rc;
 	NVL_TEXT_COPY(name, bdev->opts.name);
 	if (bdev->opts.base_bdev_name[0])
 		((struct nvl_bdev *)bdev->context)->owner = NULL;
-	nvl_list_remove(&bdev->link);
-	target->bdev_count--;
+	unlist_bdev(target, bdev);
 	if (nvl_unlocked(target, nvl_bdev_destroy(bdev)))
 		return nvl_fail(err, EIO,
 				"bdev '%s' is closed, but its last writes may be lost: flushing failed",
@@ -173,66 +190,4 @@ int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	int rc = nvl_unlocked(target, bdev->driver->rescan(bdev, &blocks, err));
 
 	return rc ? rc : nvl_target_resize_bdev(target, bdev, blocks);
-}
-
-static int check_new_drive(struct nvl_target *target, struct nvl_drive_opts *opts, struct nvl_error *err)
-{
-	char address[NVL_PCI_ADDRESS_SIZE];
-
-	if (strcasecmp(opts->trtype, "pcie") != 0)
-		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie", opts->trtype);
-	if (nvl_pci_parse_address(opts->traddr, address, err)) {
-		nvl_error_prefix(err, "traddr ");
-		return -EINVAL;
-	}
-	NVL_TEXT_COPY(opts->trtype, "PCIe");
-	NVL_TEXT_COPY(opts->traddr, address);
-	nvl_list_for_each(other, &target->drives, struct nvl_drive, link)
-		if (!strcmp(other->opts.name, opts->name) || !strcmp(other->opts.traddr, address))
-			return nvl_fail(err, EEXIST,
-					"a controller with the name '%s' and traddr %s already exists",
-					other->opts.name, other->opts.traddr);
-	return 0;
-}
-
-int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
-			    struct nvl_drive **out, struct nvl_error *err)
-{
-	struct nvl_drive_opts plain = *opts;
-	struct nvl_drive *drive = NULL;
-	int rc = check_new_drive(target, &plain, err);
-
-	if (!rc)
-		rc = nvl_unlocked(
-			target, nvl_drive_attach(&plain, &target->nvme_opts, &target->reactors, &drive, err));
-	if (rc)
-		return rc;
-	nvl_list_append(&target->drives, &drive->link);
-	for (unsigned i = 0; !rc && i < drive->ctrlr->ns_count; i++) {
-		struct nvl_bdev *bdev;
-
-		rc = nvl_drive_create_bdev(drive, &drive->ctrlr->ns[i], &bdev, err);
-		if (!rc)
-			rc = adopt(target, bdev, err);
-	}
-	if (rc) {
-		nvl_target_detach_drive(target, drive, NULL);
-		return rc;
-	}
-	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", plain.traddr, plain.name,
-		   drive->ctrlr->model, drive->ctrlr->serial, drive->ctrlr->ns_count);
-	*out = drive;
-	return 0;
-}
-
-int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err)
-{
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive && check_unused(bdev, err))
-			return -EBUSY;
-	nvl_list_remove(&drive->link);
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive)
-			nvl_target_delete_bdev(target, bdev, NULL);
-	return nvl_unlocked(target, (nvl_drive_detach(drive), 0));
 }
