@@ -14,9 +14,11 @@
 /* A sleep may last longer than asked, which makes a wait of 30 s cheap. */
 #define IDLE_SLEEP (100 * MSEC)
 #define TURNS_MAX 100000U
+#define PORTS_MAX 256U
 
 static struct nvl_target *target;
-static struct nvl_list ports;
+static struct nvl_listening *ports[PORTS_MAX];
+static unsigned port_count;
 static uint64_t now, random_count;
 
 void fail(const char *format, ...)
@@ -109,7 +111,6 @@ struct nvl_target *machine_boot(uint32_t seed)
 	nvl_log_set_handler(check_log_line, getenv("NVL_FUZZ_LOG"));
 	nvl_log_set_level(NVL_LOG_NOTICE);
 	nvl_log_set_flag("all", false, NULL);
-	nvl_list_init(&ports);
 	for (unsigned i = 0; i < REACTORS; i++) {
 		cores.core[i].id = i;
 		CPU_SET(i, &cores.core[i].cpus);
@@ -123,7 +124,7 @@ void machine_halt(void)
 	struct nvl_error err;
 
 	REQUIRE(!nvl_target_destroy(target, &err), "the target does not stop: %s", err.message);
-	REQUIRE(nvl_list_empty(&ports), "a port still listens");
+	REQUIRE(!port_count, "a port still listens");
 	target = NULL;
 }
 
@@ -175,23 +176,28 @@ int fake_nvl_acceptor_listen(NVL_UNUSED struct nvl_acceptor *acceptor, struct nv
 {
 	if (nvl_endpoint_port(&listening->at) < IPPORT_RESERVED)
 		return nvl_fail(err, EACCES, "cannot listen: %m");
-	nvl_list_append(&ports, &listening->link);
+	if (port_count == PORTS_MAX)
+		return nvl_fail(err, EMFILE, "cannot create a socket: %m");
+	ports[port_count++] = listening;
 	return 0;
 }
 
 REPLACE(nvl_acceptor_unlisten);
 void fake_nvl_acceptor_unlisten(NVL_UNUSED struct nvl_acceptor *acceptor, struct nvl_listening *listening)
 {
-	nvl_list_remove(&listening->link);
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < port_count; i++)
+		if (ports[i] != listening)
+			ports[kept++] = ports[i];
+	REQUIRE(kept < port_count, "a port is closed that does not listen");
+	port_count = kept;
 }
 
 bool machine_accept(unsigned index, int fd)
 {
-	nvl_list_for_each(listening, &ports, struct nvl_listening, link) {
-		if (!index--) {
-			listening->accepted(listening, fd);
-			return true;
-		}
-	}
-	return false;
+	if (index >= port_count)
+		return false;
+	ports[index]->accepted(ports[index], fd);
+	return true;
 }

@@ -110,6 +110,18 @@ int fake_nvl_pci_open_nvme(NVL_UNUSED struct nvl_pci_device *device, const char 
 	return nvl_fail(err, ENODEV, "there is no PCI device %s", address);
 }
 
+REPLACE(nvl_dma_alloc);
+void *fake_nvl_dma_alloc(size_t size, NVL_UNUSED int node)
+{
+	return aligned_alloc(NVL_NVME_PAGE, NVL_ROUND_UP(size, NVL_NVME_PAGE));
+}
+
+REPLACE(nvl_dma_free);
+void fake_nvl_dma_free(void *memory, NVL_UNUSED size_t size)
+{
+	free(memory);
+}
+
 REPLACE(nvl_bulk_alloc);
 void *fake_nvl_bulk_alloc(size_t size, NVL_UNUSED int node, struct nvl_error *err)
 {
@@ -142,6 +154,7 @@ void fake_nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors 
 	layer->impl[NVL_SOCK_URING] = &no_uring;
 }
 
+/* So no remote controller is ever reached. */
 REPLACE(socket);
 int fake_socket(NVL_UNUSED int family, NVL_UNUSED int type, NVL_UNUSED int protocol)
 {

@@ -232,6 +232,7 @@ def rpc_seeds():
     yield seed(STATE_FILE, (ROOT / "test/data/state-version-1.json").read_bytes())
     yield seed(STATE_FILE, state_file([("framework_start_init", {}), *SETUP]))
     yield seed(0, requests([SETUP[1], ("bdev_error_create", {"base_name": FIRST_RANDOM_UUID})]))
+    yield seed(0, requests([("bdev_nvme_attach_controller", ADDRESS | {"name": "far", "subnqn": NQN})]))
     saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
     yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
 
