@@ -82,6 +82,8 @@ def pdu_seeds():
         asked = framer.capsule(nvme.write(0, BLOCK * 2).encode(7))
         halves = framer.h2c_data(7, 0, 0, BLOCK, last=False) + framer.h2c_data(7, 0, 512, BLOCK, pad=8)
         yield plan(IO_1, digests, CUT_AFTER_PDUS) + asked + halves
+        yield plan(IO_1, digests, CUT_AFTER_PDUS) + asked + framer.h2c_data(7, 0, 0, BLOCK * 9)
+        yield plan(IO_1, digests, CUT_AFTER_PDUS) + capsules(nvme.read(1, 1), *io_commands(RAM))
         large = framer.capsule(nvme.write(0, BLOCK * 128).encode(7)) + framer.h2c_data(7, 0, 0, BLOCK * 128)
         yield plan(IO_1, digests, CUT_AFTER_PDUS | ZERO_TAIL) + large[:200]
 
@@ -230,6 +232,7 @@ def rpc_seeds():
     yield seed(STATE_FILE, (ROOT / "test/data/state-version-1.json").read_bytes())
     yield seed(STATE_FILE, state_file([("framework_start_init", {}), *SETUP]))
     yield seed(0, requests([SETUP[1], ("bdev_error_create", {"base_name": FIRST_RANDOM_UUID})]))
+    yield seed(0, requests([("bdev_nvme_attach_controller", ADDRESS | {"name": "far", "subnqn": NQN})]))
     saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
     yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
 
