@@ -11,6 +11,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 
 enum nvl_progress {
 	NVL_IDLE,    /* nothing is outstanding */
@@ -38,6 +39,13 @@ struct nvl_task {
 	void (*run)(struct nvl_task *task);
 };
 
+/* The hand-over between a reactor's own thread and one that borrows it. */
+struct nvl_loan {
+	struct nvl_msg request;
+	bool requested;
+	sem_t vacant, parked, returned;
+};
+
 struct nvl_reactor {
 	uint64_t now; /* when this turn began */
 	struct nvl_list pollers, sources, tasks;
@@ -53,6 +61,7 @@ struct nvl_reactor {
 	pid_t tid;
 	pthread_t thread;
 	uint64_t started_at;
+	struct nvl_loan loan;
 	struct nvl_mailbox mailbox;
 };
 
@@ -68,6 +77,17 @@ enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
 /* Gives each reactor a pinned thread that spins while there is work and sleeps when there is none. */
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err);
 void nvl_reactors_stop(struct nvl_reactors *reactors);
+
+/* Between these two the reactor's own thread is parked, and the caller takes the turns. Calls on the reactor
+ * wait for those, so the caller must not make one, or wait for a thread that does. A second borrower waits
+ * for the first. A uring socket group cannot change threads. */
+void nvl_reactor_borrow(struct nvl_reactor *reactor);
+void nvl_reactor_give_back(struct nvl_reactor *reactor);
+
+/* For a borrower whose last turn gave `progress`, and found no work. Returns at once while `last_work` is
+ * recent; after that it sleeps until there may be work, for `longest` at most. */
+void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, uint64_t last_work,
+		      uint64_t longest);
 
 /* Runs `fn` on every reactor between two turns, and waits for all. Never call it from a reactor. */
 void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *), void *arg);

@@ -1,4 +1,4 @@
-/* A reactor's own thread: when it spins and when it sleeps. */
+/* A reactor's own thread: when it spins, when it sleeps, and when it stands aside for a borrower. */
 #include "reactor/reactor.h"
 
 #include "env/env.h"
@@ -36,6 +36,46 @@ static void sleep_for(struct nvl_reactor *reactor, uint64_t longest)
 	nvl_mailbox_end_sleep(&reactor->mailbox, fds[0].revents);
 }
 
+static uint64_t longest_sleep(enum nvl_progress progress, uint64_t quiet)
+{
+	return progress == NVL_IDLE ? SLEEP_MAX : NVL_MIN(quiet / NAP_FRACTION, NAP_MAX);
+}
+
+void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, uint64_t last_work,
+		      uint64_t longest)
+{
+	uint64_t quiet = reactor->now - last_work;
+
+	if (quiet >= SPIN_MAX)
+		sleep_for(reactor, NVL_MIN(longest, longest_sleep(progress, quiet)));
+}
+
+static void note_loan_request(struct nvl_msg *msg)
+{
+	nvl_container_of(msg, struct nvl_loan, request)->requested = true;
+}
+
+void nvl_reactor_borrow(struct nvl_reactor *reactor)
+{
+	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.vacant));
+	nvl_post(reactor, &reactor->loan.request, note_loan_request);
+	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.parked));
+}
+
+void nvl_reactor_give_back(struct nvl_reactor *reactor)
+{
+	sem_post(&reactor->loan.returned);
+	sem_post(&reactor->loan.vacant);
+}
+
+static NVL_COLD void park(struct nvl_reactor *reactor)
+{
+	reactor->loan.requested = false;
+	sem_post(&reactor->loan.parked);
+	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.returned));
+	reactor->now = nvl_clock_now();
+}
+
 static void *run_reactor(void *arg)
 {
 	struct nvl_reactor *reactor = arg;
@@ -61,10 +101,11 @@ static void *run_reactor(void *arg)
 				short_sleeps = quiet < SPIN_MAX ? short_sleeps + 1 : 0;
 			slept = false;
 			last_work = reactor->now;
+			if (unlikely(reactor->loan.requested))
+				park(reactor);
 		} else if (quiet >= SPIN_MAX ||
 			   (progress == NVL_IDLE && short_sleeps < SHORT_SLEEPS_TO_SPIN)) {
-			sleep_for(reactor,
-				  progress == NVL_IDLE ? SLEEP_MAX : NVL_MIN(quiet / NAP_FRACTION, NAP_MAX));
+			sleep_for(reactor, longest_sleep(progress, quiet));
 			slept = true;
 		}
 	}
@@ -91,6 +132,9 @@ int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
 		char name[16];
 
 		snprintf(name, sizeof(name), "reactor_%u", reactor->core.id);
+		sem_init(&reactor->loan.vacant, 0, 1);
+		sem_init(&reactor->loan.parked, 0, 0);
+		sem_init(&reactor->loan.returned, 0, 0);
 
 		int rc = nvl_env_start_thread(&reactor->thread, name, run_reactor, reactor);
 
