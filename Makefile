@@ -1,5 +1,6 @@
 # make                     the daemon, in build/bin
 # make VARIANT=asan|tsan   the same under sanitizers, in build/asan or build/tsan
+# make fio                 the fio engine, in build/fio; part of make after ./configure --with-fio=DIR
 # make tests               the test programs; test/run.sh runs them
 
 ifeq ($(wildcard mk/config.mk)$(filter clean,$(MAKECMDGOALS)),)
@@ -34,5 +35,6 @@ $(BUILD)/obj/lib/env/%.o: INCLUDES += -iquote lib $(DPDK_CFLAGS)
 clean:
 	rm -rf build
 
+include mk/fio.mk
 include mk/tests.mk
 -include $(wildcard $(BUILD)/obj/*/*/*.d)
