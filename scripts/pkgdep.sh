@@ -9,7 +9,7 @@ set -euo pipefail
 readonly BUILD_PACKAGES=(gcc make pkg-config libc6-dev python3 libdpdk-dev libnuma-dev libisal-dev
     libaio-dev liburing-dev libjson-c-dev libssl-dev)
 readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-format clang-tidy
-    libclang-rt-14-dev shellcheck valgrind ethtool iproute2 git)
+    libclang-rt-14-dev shellcheck valgrind ethtool iproute2 git dpkg-dev)
 # The guest runs on this machine's root file system, so its tools are installed here too.
 readonly GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd nvme-cli fio jq
     e2fsprogs btrfs-progs dmsetup mount)

@@ -15,6 +15,14 @@ ruff format --quiet --no-cache --check .
 mypy --cache-dir build/mypy
 test/check_layers.py
 scripts/generate.py --check
-printf '%s\0' "${sources[@]}" |
+left_out='^$'
+if fio_source=$(test/fio/headers.sh); then
+    flags+=(-idirafter "$fio_source")
+else
+    echo "lint: clang-tidy cannot check app/fio without fio's headers" >&2
+    [[ -z ${CI-} ]] || exit 1
+    left_out=^app/fio/
+fi
+printf '%s\0' "${sources[@]}" | grep -zv "$left_out" |
     xargs -0 -P "$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}" 2>&1 | sed '/warnings\? generated/d'
 echo "lint: ${#sources[@]} C files and ${#scripts[@]} scripts are clean"

@@ -7,6 +7,7 @@
 #   loopback   the real daemon against a host of its own, and SPDK's client; needs no root
 #   network    placement and busy polling over a veth pair, in a network namespace of its own
 #   tools      adq.py against models of NICs
+#   fio        the fio engine under the installed fio, with headers from Debian's source package
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
@@ -15,7 +16,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools asan tsan guest)
+all=(lint unit loopback network tools fio asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -30,8 +31,10 @@ install_tools() {
         cp test/requirements.txt "$tools"
 }
 
+quiet_make() { make --silent --no-print-directory -j"$(nproc)" say=@: WERROR=y "$@"; }
+
 build() { # [VARIANT]
-    make --silent --no-print-directory -j"$(nproc)" say=@: WERROR=y VARIANT="${1-}" all tests
+    quiet_make VARIANT="${1-}" all tests
 }
 
 pytest=("$python" -m pytest -q -rs -p no:cacheprovider)
@@ -75,6 +78,13 @@ suite_network() {
 suite_tools() {
     build
     "${pytest[@]}" test/tools
+}
+
+suite_fio() {
+    local source
+    source=$(test/fio/headers.sh) || { cannot "skipping the fio tests: fio's headers are missing"; return; }
+    quiet_make FIO_DIR="$source" all
+    "${pytest[@]}" test/fio
 }
 
 sanitized() { # VARIANT
