@@ -1,4 +1,4 @@
-# make                     the daemon, in build/bin
+# make                     the daemon and nvme_perf, in build/bin
 # make VARIANT=asan|tsan   the same under sanitizers, in build/asan or build/tsan
 # make tests               the test programs; test/run.sh runs them
 
@@ -13,9 +13,12 @@ LIB_OBJECTS := $(call objects,lib/*/*.c)
 LIBRARY := $(BUILD)/lib/libnvlane.a
 
 .PHONY: all clean
-all: $(BUILD)/bin/nvmf_tgt
+all: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf
 
 $(BUILD)/bin/nvmf_tgt: $(call objects,app/nvmf_tgt/*.c) $(LIBRARY)
+	$(link)
+
+$(BUILD)/bin/nvme_perf: $(call objects,app/nvme_perf/*.c) $(LIBRARY)
 	$(link)
 
 $(LIBRARY): $(LIB_OBJECTS)
@@ -27,8 +30,8 @@ $(BUILD)/obj/%.o: %.c mk/config.mk mk/flags.mk
 	$(say) CC $<
 	$(Q)$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
 
-# Applications see only the public headers, and only lib/env sees DPDK.
-$(BUILD)/obj/lib/%.o $(BUILD)/obj/test/%.o: INCLUDES += -iquote lib
+# The daemon sees only the public headers, and only lib/env sees DPDK.
+$(BUILD)/obj/lib/%.o $(BUILD)/obj/test/%.o $(BUILD)/obj/app/nvme_perf/%.o: INCLUDES += -iquote lib
 $(BUILD)/obj/lib/env/%.o: INCLUDES += -iquote lib $(DPDK_CFLAGS)
 
 clean:
