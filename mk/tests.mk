@@ -4,7 +4,7 @@
 tests: $(BUILD)/test/unit $(BUILD)/test/load $(BUILD)/test/pcie
 
 $(BUILD)/test/unit: ALL_LIBS += -lcunit
-$(BUILD)/test/unit: $(call objects,test/unit/*.c) $(LIBRARY)
+$(BUILD)/test/unit: $(call objects,test/unit/*.c $(patsubst %,app/nvme_perf/%.c,dice histogram stamp)) $(LIBRARY)
 	$(link)
 
 $(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
