@@ -38,7 +38,7 @@ void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr)
 
 static bool is_hopeless(struct nvl_nvme_ctrlr *ctrlr)
 {
-	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.trouble) != NULL
+	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.trouble) || nvl_nvme_is_called_off(ctrlr)
 					   : nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL;
 }
 

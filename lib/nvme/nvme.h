@@ -105,6 +105,7 @@ struct nvl_nvme_link {
 	uint32_t capsule_data; /* bytes that an I/O command may carry */
 	bool event_arrived, namespaces_changed, failing_fast;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
+	uint64_t attempt_ends; /* while the keeper tries to reconnect, else 0 */
 };
 
 struct nvl_nvme_ctrlr {

@@ -7,6 +7,7 @@
 #define DEFAULT_LOSS_TIMEOUT (60 * SEC)
 #define PAUSE_MIN (100 * MSEC)
 #define PAUSE_MAX (1 * SEC)
+#define ATTEMPT_MIN (1 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
 
 void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
@@ -14,6 +15,12 @@ void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
 	if (__atomic_compare_exchange_n(&ctrlr->link.trouble, &(const char *){ NULL }, reason, false,
 					__ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
 		nvl_nvme_wake_keeper(ctrlr);
+}
+
+bool nvl_nvme_is_called_off(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return ctrlr->link.attempt_ends &&
+	       (nvl_load(ctrlr->keeper.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
 static void keep_alive(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
@@ -97,14 +104,18 @@ static uint64_t tend_outage(struct nvl_nvme_ctrlr *ctrlr)
 
 	if (now >= fail_fast) {
 		link->failing_fast = true;
+		fail_fast = NVL_NVME_NEVER;
 		nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
 	}
+	/* A silent peer must not hold an attempt past either limit. */
+	link->attempt_ends = NVL_MAX(NVL_MIN(give_up, fail_fast), now + ATTEMPT_MIN);
 	if (now >= NVL_MIN(link->next_attempt, give_up) && reconnect(ctrlr, &err)) {
 		if (nvl_clock_now() >= give_up)
 			nvl_nvme_give_up(ctrlr, err.message);
 		else
 			nvl_debug(NVL_DEBUG_NVME, "%s", err.message);
 	}
+	link->attempt_ends = 0;
 	return ctrlr->state == NVL_NVME_RESETTING ? NVL_MIN(link->next_attempt, NVL_MIN(give_up, fail_fast))
 						  : 0;
 }

@@ -236,6 +236,11 @@ static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_conne
 	NVL_TEXT_COPY(identity->subnqn, remote->subnqn);
 }
 
+static bool is_called_off(struct nvl_connecting *how)
+{
+	return nvl_nvme_is_called_off(&nvl_container_of(how, struct tcp_ctrlr, how)->base);
+}
+
 static int prepare(struct tcp_ctrlr *tcp, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = &tcp->base;
@@ -253,6 +258,7 @@ static int prepare(struct tcp_ctrlr *tcp, struct nvl_error *err)
 				   ctrlr->opts.tcp_connect_timeout_ms * MSEC);
 	if (!tcp->how.timeout)
 		tcp->how.timeout = CONNECT_TIMEOUT;
+	tcp->how.is_called_off = is_called_off;
 	describe_host(&tcp->remote, &tcp->identity);
 	snprintf(ctrlr->address, sizeof(ctrlr->address), "%s at %s", tcp->remote.subnqn,
 		 nvl_endpoint_format(&tcp->how.to, name));

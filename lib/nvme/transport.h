@@ -60,6 +60,9 @@ void nvl_nvme_wake_keeper(struct nvl_nvme_ctrlr *ctrlr);
 /* For a fabric whose connection has ended. `reason` is never freed. From any thread. */
 void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
 
+/* Whether the keeper's attempt to reconnect must end now, for a deadline or for a detach. */
+bool nvl_nvme_is_called_off(struct nvl_nvme_ctrlr *ctrlr);
+
 /* With the keeper's lock. The first two find out whether anything is wrong with a controller, and deal with
  * it; the second returns when it wants its next call. */
 void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define CALL_OFF_PERIOD (50 * MSEC)
+
 /* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
 static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
 {
@@ -28,23 +30,25 @@ bool nvl_sock_tune(int fd, const struct nvl_sock_opts *opts, int priority)
 }
 
 /* Returns 0 or an errno value. */
-static int await_connection(int fd, uint64_t timeout)
+static int await_connection(int fd, struct nvl_connecting *how)
 {
-	uint64_t deadline = nvl_clock_now() + timeout;
+	uint64_t deadline = nvl_clock_now() + how->timeout;
 	int error = ETIMEDOUT;
 
 	for (uint64_t now; (now = nvl_clock_now()) < deadline;) {
-		struct timespec left = nvl_timespec(deadline - now);
+		struct timespec left = nvl_timespec(NVL_MIN(deadline - now, CALL_OFF_PERIOD));
 
 		if (ppoll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, &left, NULL) > 0)
 			return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) })
 				       ? errno
 				       : error;
+		if (how->is_called_off && how->is_called_off(how))
+			break;
 	}
 	return error;
 }
 
-static int set_up(int fd, const struct nvl_connecting *how, const struct nvl_sock_opts *opts,
+static int set_up(int fd, struct nvl_connecting *how, const struct nvl_sock_opts *opts,
 		  struct nvl_error *err)
 {
 	char name[NVL_ENDPOINT_TEXT_SIZE];
@@ -59,14 +63,14 @@ static int set_up(int fd, const struct nvl_connecting *how, const struct nvl_soc
 	int error = connect(fd, &how->to.any, nvl_endpoint_size(&how->to)) ? errno : 0;
 
 	if (error == EINPROGRESS)
-		error = await_connection(fd, how->timeout);
+		error = await_connection(fd, how);
 	if (error)
 		return nvl_fail(err, error, "cannot connect to %s: %m; is a target listening there?",
 				nvl_endpoint_format(&how->to, name));
 	return 0;
 }
 
-int nvl_sock_connect(const struct nvl_connecting *how, const struct nvl_sock_opts *opts,
+int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts,
 		     struct nvl_error *err)
 {
 	int fd = socket(how->to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

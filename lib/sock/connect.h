@@ -8,10 +8,11 @@ struct nvl_connecting {
 	union nvl_endpoint to, from; /* `from` may be AF_UNSPEC */
 	int priority;
 	uint64_t timeout;
+	bool (*is_called_off)(struct nvl_connecting *how); /* optional; asked while it waits */
 };
 
 /* Blocks. Returns a descriptor that does not, or a negative errno value. */
-int nvl_sock_connect(const struct nvl_connecting *how, const struct nvl_sock_opts *opts,
+int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts,
 		     struct nvl_error *err);
 
 /* Returns whether the priority was allowed. */
