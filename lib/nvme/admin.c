@@ -4,6 +4,7 @@
 #include "util/clock.h"
 
 #define ADMIN_TIMEOUT (30 * SEC)
+#define KEEP_ALIVES_PER_TIMEOUT 3
 
 /* The last command ID is kept for the event request. */
 static uint16_t event_cid(const struct nvl_nvme_queue *queue)
@@ -52,7 +53,7 @@ static int explain_silence(struct nvl_nvme_ctrlr *ctrlr, const char *what, struc
 			nvl_load(ctrlr->link.trouble));
 }
 
-int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
+static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
 	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
@@ -74,6 +75,34 @@ int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comm
 		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, command->what,
 				command->cqe.status >> 1 & NVL_SC_MASK);
 	return 0;
+}
+
+void nvl_nvme_plan_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
+{
+	uint64_t period = ctrlr->opts.keep_alive_timeout_ms * MSEC / KEEP_ALIVES_PER_TIMEOUT;
+
+	ctrlr->link.next_keep_alive = period ? nvl_clock_now() + period : NVL_NVME_NEVER;
+}
+
+void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_command command = { .what = "Keep Alive",
+					    .sqe.opcode = NVL_OPC_KEEP_ALIVE,
+					    .timeout = ctrlr->opts.keep_alive_timeout_ms * MSEC };
+
+	if (nvl_clock_now() < ctrlr->link.next_keep_alive)
+		return;
+	nvl_nvme_plan_keep_alive(ctrlr);
+	if (execute(ctrlr->admin, &command, NULL))
+		nvl_nvme_report_trouble(ctrlr, "Keep Alive failed");
+}
+
+/* Over a slow link, many namespaces or queues take longer than the controller waits for a Keep Alive. */
+int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
+{
+	if (queue->transport->is_fabric)
+		nvl_nvme_keep_alive(queue->ctrlr);
+	return execute(queue, command, err);
 }
 
 int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,

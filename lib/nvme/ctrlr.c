@@ -71,6 +71,7 @@ static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	int rc = enable(ctrlr, err);
 
 	ctrlr->link.event_arrived = false;
+	nvl_nvme_plan_keep_alive(ctrlr);
 	if (!rc && strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN) != 0 &&
 	    !nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL))
 		nvl_nvme_request_event(ctrlr);
@@ -234,6 +235,8 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 
 bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 {
+	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* a controller that shuts down may refuse it */
+
 	uint32_t status = nvl_nvme_read_status(ctrlr);
 
 	if (status & NVL_CSTS_FATAL || !(status & NVL_CSTS_READY))

@@ -8,7 +8,6 @@
 #define PAUSE_MIN (100 * MSEC)
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
-#define KEEP_ALIVES_PER_TIMEOUT 3
 
 void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
 {
@@ -21,18 +20,6 @@ bool nvl_nvme_is_called_off(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return ctrlr->link.attempt_ends &&
 	       (nvl_load(ctrlr->keeper.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
-}
-
-static void keep_alive(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
-{
-	uint64_t timeout = ctrlr->opts.keep_alive_timeout_ms * MSEC;
-	struct nvl_nvme_command command = { .what = "Keep Alive",
-					    .sqe.opcode = NVL_OPC_KEEP_ALIVE,
-					    .timeout = timeout };
-
-	ctrlr->link.next_keep_alive = timeout ? now + timeout / KEEP_ALIVES_PER_TIMEOUT : NVL_NVME_NEVER;
-	if (timeout && nvl_nvme_execute(ctrlr->admin, &command, NULL))
-		nvl_nvme_report_trouble(ctrlr, "Keep Alive failed");
 }
 
 /* Reading the log lets the next notice come. Identify tells more than the log does. */
@@ -60,12 +47,12 @@ static uint64_t tend_connection(struct nvl_nvme_ctrlr *ctrlr)
 	uint64_t now = nvl_clock_now();
 
 	nvl_nvme_poll_admin(ctrlr);
-	if (now >= link->next_keep_alive)
-		keep_alive(ctrlr, now);
+	nvl_nvme_keep_alive(ctrlr);
 	if (link->event_arrived && now >= link->next_event && !nvl_load(link->trouble))
 		handle_event(ctrlr, now);
 	if (!nvl_load(link->trouble) && nvl_nvme_handle_timeouts(ctrlr))
 		nvl_nvme_report_trouble(ctrlr, "commands are overdue");
+	nvl_nvme_poll_admin(ctrlr); /* a notice may have been read along with an answer */
 	if (nvl_load(link->trouble))
 		begin_outage(ctrlr);
 	return NVL_MIN(link->next_keep_alive, link->event_arrived ? link->next_event : NVL_NVME_NEVER);
@@ -86,7 +73,6 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		nvl_nvme_thaw(ctrlr);
 	ctrlr->link.next_attempt =
 		nvl_clock_now() + (rc && pause ? pause : NVL_MIN(NVL_MAX(away / 4, PAUSE_MIN), PAUSE_MAX));
-	ctrlr->link.next_keep_alive = 0;
 	return rc;
 }
 

@@ -118,6 +118,7 @@ static int tcp_connect_queue(struct nvl_nvme_queue *queue, struct nvl_error *err
 static int tcp_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address, struct nvl_error *err)
 {
 	nvl_store(ctrlr->link.trouble, NULL);
+	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* until it is enabled */
 
 	int rc = tcp_connect_queue(ctrlr->admin, err);
 

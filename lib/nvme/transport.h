@@ -87,6 +87,10 @@ static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_f
 void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr);
 
+/* Sets the time of the next Keep Alive; and sends one if that time has come. */
+void nvl_nvme_plan_keep_alive(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr);
+
 struct nvl_nvme_command {
 	const char *what;
 	struct nvl_sqe sqe;
