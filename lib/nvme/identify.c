@@ -133,6 +133,9 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	};
 
 	memcpy(&ns.uuid, id->nguid, sizeof(ns.uuid));
+	/* A remote controller's serial number may change, so there even an EUI-64 must tell disks apart. */
+	if (ctrlr->transport->is_fabric && nvl_uuid_is_null(&ns.uuid))
+		memcpy(&ns.uuid, id->eui64, sizeof(id->eui64));
 	rc = read_descriptors(ctrlr, &ns, err);
 	if (rc == -ENOTSUP)
 		nvl_warn("drive %s: namespace %u is left out: it is not a plain block device", ctrlr->address,
@@ -157,6 +160,7 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *ou
 		rc = 0;
 	}
 	for (size_t i = 0; !rc && i < NVL_COUNT(active) && active[i] > (i ? active[i - 1] : 0); i++)
-		rc = add_namespace(ctrlr, out, active[i], err);
+		if (active[i] != NVL_NSID_ALL)
+			rc = add_namespace(ctrlr, out, active[i], err);
 	return rc;
 }

@@ -123,9 +123,12 @@ static void finish_data(struct nvl_host_conn *conn)
 		nvl_warn_limited("drive %s: queue %u, command %u: the data digest is wrong",
 				 conn->base.ctrlr->address, conn->base.qid, req->sqe.cid);
 		req->damaged = true;
+		/* Admin commands are not retried, and a failed Identify would pass for a lost namespace. */
+		if (!conn->base.qid)
+			nvl_host_break(conn, "the data of an admin command arrived damaged");
 	}
 	req->moved += conn->reader.data_len;
-	if (conn->ends_command)
+	if (conn->ends_command && likely(conn->phase == NVL_HOST_OPEN))
 		complete(conn, req, (struct nvl_cqe){ .cid = req->sqe.cid });
 }
 
