@@ -83,6 +83,13 @@ static bool is_same_place(const struct nvl_drive_opts *a, const struct nvl_drive
 		(!strcmp(a->at.trsvcid, b->at.trsvcid) && !strcmp(a->at.subnqn, b->at.subnqn)));
 }
 
+/* A remote controller that is attached again connects as it did before. */
+static bool connects_alike(const struct nvl_nvme_remote *a, const struct nvl_nvme_remote *b)
+{
+	return !strcmp(a->hostnqn, b->hostnqn) && !strcmp(a->hostaddr, b->hostaddr) &&
+	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst;
+}
+
 /* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
 static int check_new(struct nvl_target *target, const struct nvl_drive_opts *opts, struct nvl_drive **failed,
 		     struct nvl_error *err)
@@ -93,7 +100,7 @@ static int check_new(struct nvl_target *target, const struct nvl_drive_opts *opt
 		bool has_failed = nvl_load(other->ctrlr->state) == NVL_NVME_FAILED;
 		bool may_have_moved = !nvl_drive_is_remote(opts) && !nvl_drive_is_remote(&other->opts);
 
-		if (same_name && has_failed && (same_place || may_have_moved))
+		if (same_name && has_failed && (may_have_moved || (same_place && connects_alike(&other->opts.at, &opts->at))))
 			*failed = other;
 		else if (same_name || same_place)
 			return nvl_fail(
