@@ -16,7 +16,8 @@ static enum nvl_progress poll_lane(struct nvl_poller *poller)
 
 	/* The visit that thaws a frozen queue starts its poller again. */
 	if (!nvl_nvme_poll(lane->queue, lane->reactor->now))
-		return lane->queue->outstanding && lane->queue->state == NVL_NVME_ENABLED ? NVL_WAITING : NVL_IDLE;
+		return lane->queue->outstanding && lane->queue->state == NVL_NVME_ENABLED ? NVL_WAITING
+											  : NVL_IDLE;
 	nvl_defer(lane->reactor, &lane->doorbell);
 	return NVL_WORKED;
 }

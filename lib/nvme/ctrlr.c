@@ -24,7 +24,8 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 	uint32_t status;
 
 	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) == NVL_NVME_GONE ||
-			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL) || nvl_nvme_is_called_off(ctrlr),
+			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL) ||
+			       nvl_nvme_is_called_off(ctrlr),
 		       timeout);
 	if (status == NVL_NVME_GONE)
 		return fail_for_silence(ctrlr, err);

@@ -154,7 +154,8 @@ int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, ui
 	conn->closer.run = close_broken;
 	nvl_list_init(&conn->to_send);
 	check_result(conn, send(fd, &request, sizeof(request), MSG_NOSIGNAL));
-	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_called_off(ctrlr), timeout);
+	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_called_off(ctrlr),
+		       timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)
 		nvl_host_break(conn, "it does not answer");
 	if (conn->phase != NVL_HOST_OPEN)

@@ -48,8 +48,7 @@ static int await_connection(int fd, struct nvl_connecting *how)
 	return error;
 }
 
-static int set_up(int fd, struct nvl_connecting *how, const struct nvl_sock_opts *opts,
-		  struct nvl_error *err)
+static int set_up(int fd, struct nvl_connecting *how, const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
@@ -70,8 +69,7 @@ static int set_up(int fd, struct nvl_connecting *how, const struct nvl_sock_opts
 	return 0;
 }
 
-int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts,
-		     struct nvl_error *err)
+int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
 	int fd = socket(how->to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 

@@ -12,8 +12,7 @@ struct nvl_connecting {
 };
 
 /* Blocks. Returns a descriptor that does not, or a negative errno value. */
-int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts,
-		     struct nvl_error *err);
+int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts, struct nvl_error *err);
 
 /* Returns whether the priority was allowed. */
 bool nvl_sock_tune(int fd, const struct nvl_sock_opts *opts, int priority);

@@ -100,7 +100,8 @@ static int check_new(struct nvl_target *target, const struct nvl_drive_opts *opt
 		bool has_failed = nvl_load(other->ctrlr->state) == NVL_NVME_FAILED;
 		bool may_have_moved = !nvl_drive_is_remote(opts) && !nvl_drive_is_remote(&other->opts);
 
-		if (same_name && has_failed && (may_have_moved || (same_place && connects_alike(&other->opts.at, &opts->at))))
+		if (same_name && has_failed &&
+		    (may_have_moved || (same_place && connects_alike(&other->opts.at, &opts->at))))
 			*failed = other;
 		else if (same_name || same_place)
 			return nvl_fail(
