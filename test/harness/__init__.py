@@ -10,6 +10,8 @@
 | workload | seeded I/O that is checked against a model of the disk        |
 | fleet    | thousands of subsystems at once                               |
 | trap     | holds or fails the daemon's own system calls                  |
+| scripted | a strict NVMe/TCP target that can also send nonsense          |
+| remote   | attaches a target to the daemon                               |
 | util     | prerequisites, polling and free ports                         |
 
 Environment: NVL_BUILD (build directory), NVL_TGT_ARGS (extra daemon flags), NVL_SOCK_IMPL (socket

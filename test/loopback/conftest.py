@@ -1,6 +1,7 @@
 """Fixtures for the loopback tests alone."""
 
 import pytest
+from harness.scripted import ScriptedTarget
 
 
 @pytest.fixture
@@ -15,3 +16,24 @@ def own_target(start_target):
     yield start
     for target in started:
         target.close_hosts()
+
+
+@pytest.fixture
+def scripted():
+    far = ScriptedTarget()
+    yield far
+    far.close()
+
+
+@pytest.fixture
+def near(target):
+    """The shared daemon, for a test that attaches controllers or sets the driver's options."""
+    yield target
+    target.close_hosts()
+    for subsystem in target.rpc("nvmf_get_subsystems"):
+        if subsystem["subtype"] == "NVMe":
+            target.rpc("nvmf_delete_subsystem", nqn=subsystem["nqn"])
+    for controller in target.rpc("bdev_nvme_get_controllers"):
+        target.rpc("bdev_nvme_detach_controller", name=controller["name"])
+    defaults = {"action_on_timeout": "none", "timeout_us": 0, "bdev_retry_count": 3}
+    target.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=10000, **defaults)
