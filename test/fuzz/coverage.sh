@@ -10,8 +10,9 @@ declare -A meant_for=(
     [pdu]="lib/pdu/*.c lib/nvmf_tcp/*.c"
     [commands]="lib/nvmf/*.c"
     [rpc]="lib/jsonrpc/*.c lib/rpc/*.c"
+    [initiator]="lib/nvme/tcp*.c lib/nvme/identify.c lib/nvme/discovery.c"
 )
-(($#)) || set -- pdu commands rpc
+(($#)) || set -- pdu commands rpc initiator
 
 make --silent --no-print-directory -j"$(nproc)" say=@: VARIANT=fuzz-coverage fuzzers
 for target; do

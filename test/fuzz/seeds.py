@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "test"))
 
 from harness import nvme, pdu
+from initiator_seeds import initiator_seeds
 
 NQN, HOST = "nqn.2026-01.org.example:disks", "nqn.2026-01.org.example:host"
 METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
@@ -223,6 +224,9 @@ def rpc_seeds():
             yield seed(STATE_FILE, state_file(SETUP + MISSING_DISK), requests([example_call(method)]))
         if "set" in name:
             yield seed(CONFIG_FILE | STATE_FILE, config_file([example_call(method, True)]))
+    for traddr in ("127.0.0.1", "localhost"):
+        remote = {"name": "Far", "trtype": "tcp", "traddr": traddr, "hostaddr": traddr, "subnqn": NQN}
+        yield seed(0, requests([("bdev_nvme_attach_controller", remote)]))
     batch = dump([{"jsonrpc": "2.0", "id": "x"} | entry for entry in entries(SETUP)])
     yield seed(0, b"\xef\xbb\xbf/* one */ // two\r\n" + batch, piece_size=7)
     yield seed(CONFIG_FILE | WAIT_FOR_RPC, config_file(SETUP), requests([("framework_start_init", {})]))
@@ -268,3 +272,4 @@ if __name__ == "__main__":
     write(output / "pdu", pdu_seeds(), wire_words())
     write(output / "commands", command_seeds(), wire_words())
     write(output / "rpc", rpc_seeds(), rpc_words())
+    write(output / "initiator", initiator_seeds(), wire_words())
