@@ -90,12 +90,13 @@ int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 /* For the two kinds of disk that may come without a name. */
 static int make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
-	if (opts->base_bdev_name[0])
-		return snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name) <
-				       NVL_BDEV_NAME_SIZE
-			       ? 0
-			       : nvl_fail(err, EINVAL, "the name '%s' leaves no room for EE_",
-					  opts->base_bdev_name);
+	if (opts->base_bdev_name[0]) {
+		if (snprintf(opts->name, sizeof(opts->name), "EE_%s", opts->base_bdev_name) >=
+		    NVL_BDEV_NAME_SIZE)
+			return nvl_fail(err, EINVAL, "the name '%s' leaves no room for EE_",
+					opts->base_bdev_name);
+		return 0;
+	}
 	for (;; target->malloc_names_taken++) {
 		snprintf(opts->name, sizeof(opts->name), "Malloc%u", target->malloc_names_taken);
 		if (!nvl_target_find_bdev(target, opts->name, NULL))
