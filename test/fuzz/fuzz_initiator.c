@@ -2,7 +2,6 @@
  * bytes. The input is a plan and those bytes. */
 #include "host.h"
 
-#include "env/memory.h"
 #include "nvme/tcp.h"
 #include "sock/connect.h"
 
@@ -69,18 +68,6 @@ int fake_nvl_sock_connect(NVL_UNUSED struct nvl_connecting *how, NVL_UNUSED cons
 	bytes_append(&wire->to_target, &answer, sizeof(answer));
 	wire->transient = plan.flags & TRANSIENT;
 	return wire->fd;
-}
-
-REPLACE(nvl_dma_alloc);
-void *fake_nvl_dma_alloc(size_t size, NVL_UNUSED int node)
-{
-	return malloc(size);
-}
-
-REPLACE(nvl_dma_free);
-void fake_nvl_dma_free(void *memory, NVL_UNUSED size_t size)
-{
-	free(memory);
 }
 
 static void describe(const struct nvl_sqe *sqe, void *data, uint32_t len)

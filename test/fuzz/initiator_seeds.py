@@ -41,6 +41,6 @@ def initiator_seeds():
     yield plan(ios=[(READ, 64)], cut=700) + c2h_data(pdu.Framer(), 0, 0, 16 * BLOCK, 0)
     yield plan(DISCOVER, patches=[(DISCOVERY_LOG, 8, 5), (DISCOVERY_LOG, 1024 + 256, 0x0A6E716E)])
     yield plan(
-        ios=ios, patches=[(CONTROLLER, 77, 1), (ACTIVE_LIST, 4, 2), (LIMITS, 4, 3), (HANDSHAKE, 10, 7)]
+        ios=ios, patches=[(CONTROLLER, 77, 1), (ACTIVE_LIST, 4, 2), (LIMITS, 4, 3), (HANDSHAKE, 8, 7 << 16)]
     )
     yield plan(ios=ios, patches=[(DESCRIPTORS, 0, 0x1003), (DESCRIPTORS, 4, 1), (NAMESPACE, 46, 8)])

@@ -226,9 +226,8 @@ def rpc_seeds():
             yield seed(STATE_FILE, state_file(SETUP + MISSING_DISK), requests([example_call(method)]))
         if "set" in name:
             yield seed(CONFIG_FILE | STATE_FILE, config_file([example_call(method, True)]))
-    for traddr in ("127.0.0.1", "localhost"):
-        remote = {"name": "Far", "trtype": "tcp", "traddr": traddr, "hostaddr": traddr, "subnqn": NQN}
-        yield seed(0, requests([("bdev_nvme_attach_controller", remote)]))
+    named_host = {"name": "far", "trtype": "tcp", "traddr": "localhost", "subnqn": NQN}
+    yield seed(0, requests([("bdev_nvme_attach_controller", named_host)]))
     batch = dump([{"jsonrpc": "2.0", "id": "x"} | entry for entry in entries(SETUP)])
     yield seed(0, b"\xef\xbb\xbf/* one */ // two\r\n" + batch, piece_size=7)
     yield seed(CONFIG_FILE | WAIT_FOR_RPC, config_file(SETUP), requests([("framework_start_init", {})]))

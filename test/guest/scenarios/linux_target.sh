@@ -31,6 +31,23 @@ stop_far() {
     rmdir "$PORT" "$SUBSYSTEM"/namespaces/* "$SUBSYSTEM"
 }
 
+# One rpc.py serves all calls, because Python takes seconds to start under emulation.
+keep_rpc_client() {
+    mkfifo calls answers
+    "$REPO/scripts/rpc.py" --server <calls >answers &
+    exec {calls}>calls {answers}<answers
+    # shellcheck disable=SC2317 # it takes the place of the one in lib.sh
+    rpc() {
+        local line
+        echo "${*@Q}" >&"$calls"
+        while read -r -t "$PATIENCE_SECONDS" line <&"$answers"; do
+            [[ $line != '**STATUS='* ]] || return "${line#*=}"
+            echo "$line"
+        done
+        fail "rpc.py did not answer $1"
+    }
+}
+
 attach() { rpc bdev_nvme_attach_controller -b Far -t tcp -a "$address" -s "$FAR_PORT" -n "$FAR_NQN" "$@"; }
 load() { exec "$NVL_BUILD/test/load" -p "$port" -n "$NQN" -V -y -c 2 -q 4 -r 50 "$@"; }
 reads() { rpc bdev_get_iostat -b Farn1 | jq '.bdevs[0].num_read_ops'; }
@@ -41,7 +58,7 @@ far_is() { rpc bdev_nvme_get_controllers | jq -e ".[0].ctrlrs[0] | $1"; } # JQ_C
 # Linux takes up to 16 KiB in a capsule, and asks for more with an R2T.
 verify_both_sizes() {
     local size
-    for size in 4096 131072; do expect_json "$(load -s "$size" -t 1.5)" '.verified > 0'; done
+    for size in 4096 131072; do expect_json "$(load -s "$size" -t 1)" '.verified > 0'; done
     far_is '.resets == 0'
 }
 
@@ -49,6 +66,7 @@ modprobe -a crc32c_generic nvmet-tcp
 mount -t configfs configfs /sys/kernel/config
 start_far
 start_target -m 0x1
+keep_rpc_client
 
 step "without digests"
 attach
