@@ -118,6 +118,7 @@ static int tcp_connect_queue(struct nvl_nvme_queue *queue, struct nvl_error *err
 static int tcp_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address, struct nvl_error *err)
 {
 	nvl_store(ctrlr->link.trouble, NULL);
+	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* until it is enabled */
 
 	int rc = tcp_connect_queue(ctrlr->admin, err);
 
@@ -236,6 +237,11 @@ static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_conne
 	NVL_TEXT_COPY(identity->subnqn, remote->subnqn);
 }
 
+static bool is_called_off(struct nvl_connecting *how)
+{
+	return nvl_nvme_is_called_off(&nvl_container_of(how, struct tcp_ctrlr, how)->base);
+}
+
 static int prepare(struct tcp_ctrlr *tcp, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = &tcp->base;
@@ -253,6 +259,7 @@ static int prepare(struct tcp_ctrlr *tcp, struct nvl_error *err)
 				   ctrlr->opts.tcp_connect_timeout_ms * MSEC);
 	if (!tcp->how.timeout)
 		tcp->how.timeout = CONNECT_TIMEOUT;
+	tcp->how.is_called_off = is_called_off;
 	describe_host(&tcp->remote, &tcp->identity);
 	snprintf(ctrlr->address, sizeof(ctrlr->address), "%s at %s", tcp->remote.subnqn,
 		 nvl_endpoint_format(&tcp->how.to, name));
