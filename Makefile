@@ -1,6 +1,7 @@
 # make                     the daemon, in build/bin
 # make VARIANT=asan|tsan   the same under sanitizers, in build/asan or build/tsan
 # make tests               the test programs; test/run.sh runs them
+# make bench [PEER=PATH]   the published experiments in short, beside another nvmf_tgt; see docs/report.md
 
 ifeq ($(wildcard mk/config.mk)$(filter clean,$(MAKECMDGOALS)),)
 $(error Run ./configure first)
@@ -30,6 +31,16 @@ $(BUILD)/obj/%.o: %.c mk/config.mk mk/flags.mk
 # Applications see only the public headers, and only lib/env sees DPDK.
 $(BUILD)/obj/lib/%.o $(BUILD)/obj/test/%.o: INCLUDES += -iquote lib
 $(BUILD)/obj/lib/env/%.o: INCLUDES += -iquote lib $(DPDK_CFLAGS)
+
+# Debian's Python, because that is the one that has python3-matplotlib.
+PYTHON ?= /usr/bin/python3
+PEER_FLAGS ?= -u --no-huge -s 1024 --disable-cpumask-locks
+quoted = '$(subst ','\'',$(1))'
+
+.PHONY: bench
+bench: all
+	$(Q)$(PYTHON) scripts/report.py --short --bin $(BUILD)/bin -o $(BUILD)/bench \
+		$(if $(PEER),--peer $(call quoted,peer=$(PEER)) --flags $(call quoted,peer=$(PEER_FLAGS))) $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

@@ -10,6 +10,8 @@ readonly BUILD_PACKAGES=(gcc make pkg-config libc6-dev python3 libdpdk-dev libnu
     libaio-dev liburing-dev libjson-c-dev libssl-dev)
 readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-format clang-tidy
     libclang-rt-14-dev shellcheck valgrind ethtool iproute2 git)
+# Not openssh-server, which would start a daemon: test/report unpacks it privately, and it needs libwrap0.
+readonly REPORT_PACKAGES=(python3-matplotlib openssh-client libwrap0)
 # The guest runs on this machine's root file system, so its tools are installed here too.
 readonly GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd nvme-cli fio jq
     e2fsprogs btrfs-progs dmsetup mount)
@@ -48,7 +50,7 @@ update_lists() {
 purpose=${1-build}
 case $purpose in
 build) needed=("${BUILD_PACKAGES[@]}") ;;
-test) needed=("${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${GUEST_PACKAGES[@]}") ;;
+test) needed=("${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${REPORT_PACKAGES[@]}" "${GUEST_PACKAGES[@]}") ;;
 help | -h | --help) sed -n '2,/^set /s/^# \?//p' "$0"; exit ;;
 *) die "unknown argument ${purpose@Q}; use build or test" ;;
 esac
