@@ -7,6 +7,7 @@
 #   loopback   the real daemon against a host of its own, and SPDK's client; needs no root
 #   network    placement and busy polling over a veth pair, in a network namespace of its own
 #   tools      adq.py against models of NICs
+#   report     report.py on one machine, and over ssh between network namespaces
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
@@ -15,7 +16,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools asan tsan guest)
+all=(lint unit loopback network tools report asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -75,6 +76,11 @@ suite_network() {
 suite_tools() {
     build
     "${pytest[@]}" test/tools
+}
+
+suite_report() {
+    build
+    "${pytest[@]}" test/report
 }
 
 sanitized() { # VARIANT
