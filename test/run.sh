@@ -8,15 +8,19 @@
 #   network    placement and busy polling over a veth pair, in a network namespace of its own
 #   tools      adq.py against models of NICs
 #   fio        the fio engine under the installed fio, with headers from Debian's source package
+#   report     report.py on one machine, and over ssh between network namespaces
+#   sim        seeded runs of the simulator, and bugs planted to show that it finds them
+#   fuzz       each libFuzzer target, briefly
+#   soak       1,024 subsystems with 4,096 connections, and 15 s of churn
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
-#   long       the guest's kill -9 test with all 20 rounds
+#   long       ten minutes of soak, and the guest's kill -9 test with all 20 rounds
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio asan tsan guest)
+all=(lint unit loopback network tools fio report sim fuzz soak asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -45,6 +49,19 @@ on_both_sockets() { # COMMAND...
     NVL_SOCK_IMPL=uring "$@"
 }
 
+# For tests that mostly wait, and share nothing.
+on_both_sockets_at_once() { # COMMAND...
+    local output status=0
+    output=$(mktemp)
+    NVL_SOCK_IMPL=posix "$@" &>"$output" &
+    NVL_SOCK_IMPL=uring "$@" || status=$?
+    wait $! || status=$?
+    echo "-- and with posix sockets:"
+    cat "$output"
+    rm "$output"
+    return "$status"
+}
+
 network_tests() { # [PYTEST_OPTION...]
     local private=(unshare --net)
     ((EUID == 0)) || private+=(--map-root-user)
@@ -67,7 +84,7 @@ suite_unit() {
 
 suite_loopback() {
     build
-    on_both_sockets "${pytest[@]}" test/loopback
+    on_both_sockets_at_once "${pytest[@]}" test/loopback
 }
 
 suite_network() {
@@ -87,10 +104,23 @@ suite_fio() {
     "${pytest[@]}" test/fio
 }
 
+suite_report() {
+    build
+    "${pytest[@]}" test/report
+}
+
+suite_sim() { test/sim/run.sh; }
+suite_fuzz() { test/fuzz/run.sh; }
+
+suite_soak() {
+    build
+    "${pytest[@]}" test/soak
+}
+
 sanitized() { # VARIANT
     build "$1"
     export NVL_BUILD=build/$1 NVL_SANITIZED=1
-    on_both_sockets "${pytest[@]}" test/loopback
+    on_both_sockets_at_once "${pytest[@]}" test/loopback
     network_tests -k follow
 }
 
@@ -104,6 +134,7 @@ suite_guest() {
 
 suite_long() {
     build
+    NVL_SOAK_SECONDS=600 "${pytest[@]}" -s test/soak
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
 }
 

@@ -1,5 +1,7 @@
 """Prerequisites, polling and free ports."""
 
+import contextlib
+import itertools
 import os
 import socket
 import time
@@ -15,7 +17,10 @@ MIB = 1024 * KIB
 # Seconds after which something counts as hung. Generous, because no test is about speed.
 PATIENCE = 20.0
 
-_ports_given_out = set()
+# Below the kernel's own choices, so that no outgoing connection takes one. The two socket implementations
+# are tested at once, and each has its own half.
+_PORTS = range(12000 + (os.environ.get("NVL_SOCK_IMPL") == "posix"), 32000, 2)
+_ports = itertools.islice(itertools.cycle(_PORTS), os.getpid() * 997 % len(_PORTS), None)
 
 
 def require(condition, reason):
@@ -46,11 +51,8 @@ def require_address(host, port=0):
 
 
 def free_port():
-    """A loopback port that is free now and that this process has not given out before."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given_out:
-            _ports_given_out.add(port)
+    """A loopback port that is free now and that this process has not given out lately."""
+    for port in _ports:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
             return port
