@@ -99,8 +99,9 @@ int job_commit(struct thread_data *td)
 	}
 	io_u_mark_submit(td, count);
 	job->unsent += count;
-	/* With a backlog fio is about to submit more, and one send can carry it all. */
-	if (!job->backlog || job->unsent * BATCHES_PER_DEPTH >= job->depth)
+	/* With a backlog fio is about to submit more, and one send can carry it all. Not so in a replay,
+	 * which sleeps between commands without collecting. */
+	if (!job->backlog || job->unsent * BATCHES_PER_DEPTH >= job->depth || td->o.read_iolog_file)
 		take_turn(job);
 	return 0;
 }

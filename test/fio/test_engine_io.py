@@ -5,7 +5,7 @@ import re
 
 import pytest
 from fio_run import attach, call, iostat, memory_disk
-from harness.util import KIB, MIB
+from harness.util import KIB, MIB, wait_until
 
 VERIFIED = {"rw": "randwrite", "verify": "crc32c", "iodepth": 16}
 PATTERN = {"verify": "pattern", "verify_pattern": "%o"}
@@ -123,6 +123,16 @@ def test_a_failed_read_is_counted_where_the_job_goes_on(fio):
     )
     (job,) = fio.start(filename="EE_Malloc0", rw="read", iodepth=4, continue_on_error="read").wait().jobs
     assert job["total_err"] == 3 and job["read"]["total_ios"] >= 1024
+
+
+def test_a_replayed_write_does_not_wait_for_the_next(fio, target):
+    disk = target.malloc()
+    fio.configure(attach(target.export(disk)))
+    microseconds = [1, 50_000, 100_000, 150_000, 600_000_000]
+    actions = ["0 Nvme0n1 add", "0 Nvme0n1 open", *(f"{at} Nvme0n1 write 0 4096" for at in microseconds)]
+    (fio.directory / "iolog").write_text("\n".join(["fio version 3 iolog", *actions, ""]))
+    fio.start(read_iolog="iolog", iodepth=64)
+    wait_until(lambda: iostat(target, disk)["num_write_ops"] == 4, "the writes before the pause have come")
 
 
 def test_an_io_log_is_replayed_within_the_disk(fio, disk_file):
