@@ -151,7 +151,7 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	int rc = close_disks(target, err);
 
 	nvl_target_end(target);
-	if (!quiet)
+	if (!quiet || !nvl_list_empty(&target->bdevs))
 		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
 	nvl_acceptor_stop(&target->acceptor);
 	if (target->started) {

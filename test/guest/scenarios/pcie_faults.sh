@@ -36,7 +36,7 @@ rpc bdev_nvme_set_options --timeout-us 2000000 --action-on-timeout abort --bdev-
 attach Nvme0 "$(drive 1)"
 attach Nvme1 "$(drive 2)"
 export_bdevs Nvme0n1 Nvme1n1
-connect
+connect --reconnect-delay=1
 disks=("$(remote_disk 1)" "$(remote_disk 2)")
 random_file data 1M
 forget_kernel_log
