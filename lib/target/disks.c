@@ -165,12 +165,10 @@ int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 	return 0;
 }
 
-int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
+static void set_size(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
 {
 	struct nvl_subsystem *subsystem = bdev->owner ? nvl_subsystem_find(target->nvmf, bdev->owner) : NULL;
 
-	if (blocks == bdev->blocks)
-		return 0;
 	nvl_notice("bdev '%s' goes from %" PRIu64 " to %" PRIu64 " blocks", bdev->opts.name, bdev->blocks,
 		   blocks);
 	nvl_store(bdev->blocks, blocks);
@@ -181,6 +179,20 @@ int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uin
 		if (ns && ns->bdev == bdev)
 			nvl_ns_announce(subsystem, nsid);
 	}
+}
+
+/* An owner is a name, which a subsystem and an unrelated disk may both have. */
+static struct nvl_bdev *find_upper(struct nvl_target *target, const struct nvl_bdev *bdev)
+{
+	struct nvl_bdev *upper = bdev->owner ? nvl_target_find_bdev(target, bdev->owner, NULL) : NULL;
+
+	return upper && upper->context == bdev ? upper : NULL;
+}
+
+int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
+{
+	for (; bdev && bdev->blocks != blocks; bdev = find_upper(target, bdev))
+		set_size(target, bdev, blocks);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 """The delay and error disks themselves."""
 
 import json
+import os
 import time
 
 import pytest
@@ -67,3 +68,15 @@ def test_corruption_changes_one_byte(target):
     io = target.export(disk).connect().io_queue()
     target.inject(disk, "read", "corrupt_data", corrupt_offset=3, corrupt_value=0x81)
     assert (io.read(0, 1), io.read(0, 1)) == (b"\0\0\0\x81" + bytes(508), bytes(512))
+
+
+@pytest.mark.parametrize("size", [MIB, 16 * MIB])
+def test_a_new_size_reaches_the_top_of_a_stack_and_the_host(target, disk_file, size):
+    lower = target.aio(disk_file)
+    controller = target.export(target.faulty(target.delay(lower))).connect()
+    io, notice = controller.io_queue(), controller.watch(nvme.NOTICE_NAMESPACES)
+    os.truncate(disk_file, size)
+    target.rpc("bdev_aio_rescan", name=lower)
+    assert [bdev["num_blocks"] for bdev in target.rpc("bdev_get_bdevs")] == [size // 512] * 3
+    controller.admin.finish(notice)
+    assert controller.namespace().nsze == size // 512 and io.read(size // 512 - 1, 1) == bytes(512)
