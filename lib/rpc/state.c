@@ -139,6 +139,19 @@ static bool same(struct json_object *a, struct json_object *b, const char *key, 
 	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
 }
 
+/* Whether `method` makes or removes what `waiting` would make, if the names agree. Controllers have names of
+ * their own, a disk may be made again as another kind, and each kind has its own method to delete it. */
+static bool concerns_kind(const char *method, struct json_object *waiting)
+{
+	const char *verb = strstr(method, "_delete");
+
+	if (is(waiting, ATTACH))
+		return !strcmp(method, ATTACH) || !strcmp(method, "bdev_nvme_detach_controller");
+	if (verb)
+		return !strncmp(method, text_of(waiting, "method", NULL), (size_t)(verb - method) + 1);
+	return !strncmp(method, "bdev_", 5) && strstr(method, "_create");
+}
+
 /* Whether a call from a client makes, or removes, the very thing that a waiting call would make. */
 static bool supersedes(const char *method, struct json_object *params, struct json_object *waiting)
 {
@@ -156,10 +169,7 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 		return same_subsystem && is(waiting, ADD_LISTENER) &&
 		       same(params, its, "listen_address", "traddr") &&
 		       same(params, its, "listen_address", "trsvcid");
-	return !strncmp(method, "bdev_", 5) &&
-	       (strstr(method, "_create") || strstr(method, "_delete") ||
-		strstr(method, "tach_controller")) &&
-	       makes(waiting, text_of(params, "name", NULL));
+	return concerns_kind(method, waiting) && makes(waiting, text_of(params, "name", NULL));
 }
 
 static bool forget_superseded(struct nvl_state *state, const char *method, struct json_object *params)
@@ -235,12 +245,12 @@ int nvl_state_run_and_save(struct nvl_call *call)
 		choose_nsid(rpc, request->params);
 
 	int code = nvl_call_run(call);
-	bool was_missing =
-		only_removes(method) && (request->err.code == ENODEV || request->err.code == ENOENT);
+	bool removes = only_removes(method) && call->is_decoded;
+	bool was_missing = removes && (request->err.code == ENODEV || request->err.code == ENOENT);
 
 	if (!rpc->state) /* the start failed, and gave it up */
 		return code;
-	if (rpc->target->started && (!code || code == -ETIMEDOUT || was_missing) &&
+	if (rpc->target->started && (!code || (removes && code == -ETIMEDOUT) || was_missing) &&
 	    forget_superseded(rpc->state, method, request->params) && was_missing && code) {
 		request->result = json_object_new_boolean(true);
 		code = 0;

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import socket
 
 import pytest
+from harness.remote import attach, refusal
 from harness.target import Subsystem, Target, listen_address
 from harness.util import DATA, MIB, free_port
 
@@ -126,8 +128,8 @@ def test_a_file_that_cannot_be_trusted_is_refused_and_left_as_it_is(start_target
     target.null()
     target.stop()
     state.write_text(spoilt := spoil(state.read_text()))
-    refusal = Target("--state-file", state).refusal()
-    assert str(state) in refusal and reason in refusal and state.read_text() == spoilt
+    said = Target("--state-file", state).refusal()
+    assert str(state) in said and reason in said and state.read_text() == spoilt
 
 
 def test_two_daemons_cannot_share_it(restart, state):
@@ -153,3 +155,28 @@ def test_format_version_1_opens(restart, state):
         MIB,
         "01234567-89ab-4def-8123-456789abcdef",
     )
+
+
+def test_only_its_own_removal_gives_up_a_missing_disk(with_missing_disk, state):
+    before = state.read_text()
+    with_missing_disk.target.rpc_error("bdev_null_delete", name="file")
+    with_missing_disk.target.rpc_error("bdev_nvme_detach_controller", name="file")
+    with_missing_disk.target.rpc_error("nvmf_delete_subsystem", nqn=with_missing_disk.nqn, tgt_name="other")
+    assert state.read_text() == before
+
+
+@pytest.fixture
+def far(start_target):
+    server = start_target(reactors=1)
+    return server.export(server.malloc())
+
+
+def test_a_controller_that_is_away_outlasts_a_timeout_and_a_disk_of_its_name(restart, state, far):
+    attach(restart(), far)
+    far.target.stop()
+    near = restart()
+    with socket.create_server(far.address):
+        assert "it does not answer" in refusal(near, far, fabrics_connect_timeout_us=50000)
+    assert far.nqn in state.read_text()
+    near.null(name="Far")
+    assert far.nqn in state.read_text()
