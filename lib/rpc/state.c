@@ -6,7 +6,9 @@
 
 #include "rpc/state_file.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define ADD_NS "nvmf_subsystem_add_ns"
 #define ADD_LISTENER "nvmf_subsystem_add_listener"
@@ -208,6 +210,26 @@ static void choose_nsid(struct nvl_rpc *rpc, struct json_object *params)
 	}
 }
 
+/* Waiting listeners are matched by text. Theirs is numeric, and has the port that a client may leave out. */
+static void spell_address(struct nvl_rpc *rpc, struct json_object *params)
+{
+	struct json_object *at = member(params, "listen_address", NULL);
+	struct nvl_tcp_port port;
+
+	if (!at || !rpc->target->tcp || !json_object_array_length(rpc->state->waiting))
+		return;
+
+	enum nvl_adrfam adrfam =
+		strcasecmp(text_of(at, "adrfam", NULL), "ipv6") ? NVL_ADRFAM_ANY : NVL_ADRFAM_IPV6;
+	const char *service = member(at, "trsvcid", NULL) ? text_of(at, "trsvcid", NULL) : NVL_DEFAULT_PORT;
+
+	if (nvl_unlocked(rpc->target, nvl_tcp_resolve(rpc->target->tcp, adrfam, text_of(at, "traddr", NULL),
+						      service, &port, NULL)))
+		return;
+	nvl_put_text(at, "traddr", port.port.address.traddr);
+	nvl_put_text(at, "trsvcid", port.port.address.trsvcid);
+}
+
 int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	if (!rpc->state || rpc->file) /* half of a configuration file must not become the state */
@@ -250,6 +272,8 @@ int nvl_state_run_and_save(struct nvl_call *call)
 
 	if (!rpc->state) /* the start failed, and gave it up */
 		return code;
+	if (call->is_decoded)
+		spell_address(rpc, request->params);
 	if (rpc->target->started && (!code || (removes && code == -ETIMEDOUT) || was_missing) &&
 	    forget_superseded(rpc->state, method, request->params) && was_missing && code) {
 		request->result = json_object_new_boolean(true);

@@ -180,3 +180,15 @@ def test_a_controller_that_is_away_outlasts_a_timeout_and_a_disk_of_its_name(res
     assert far.nqn in state.read_text()
     near.null(name="Far")
     assert far.nqn in state.read_text()
+
+
+@pytest.mark.parametrize(("verb", "listeners"), [("add", 1), ("remove", 0)])
+def test_a_waiting_listener_is_known_by_another_spelling(restart, state, verb, listeners):
+    target = restart()
+    subsystem = target.export()
+    target.kill()
+    with socket.create_server(subsystem.address):
+        subsystem.target = restart()
+    address = {"trtype": "tcp", "traddr": "127.1", "trsvcid": subsystem.address[1]}
+    subsystem.rpc(f"nvmf_subsystem_{verb}_listener", listen_address=address)
+    assert state.read_text().count("add_listener") == listeners
