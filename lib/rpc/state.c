@@ -184,6 +184,43 @@ static bool forget_superseded(struct nvl_state *state, const char *method, struc
 	return json_object_array_length(state->waiting) < before;
 }
 
+/* A controller's disks have its name, an n and a number. */
+static bool builds_on(struct json_object *user, struct json_object *maker)
+{
+	const char *disk = disk_needed_by(user), *name = text_of(maker, "params", "name");
+	size_t len = strlen(name);
+
+	if (!is(maker, ATTACH))
+		return *disk && makes(maker, disk);
+	return !strncmp(disk, name, len) && disk[len] == 'n' && disk[len + 1] &&
+	       !disk[len + 1 + strspn(disk + len + 1, "0123456789")];
+}
+
+/* As with a disk that is there. What was left on top would take the next disk of that name, unasked. */
+static int check_unused(struct nvl_state *state, const char *method, struct json_object *params,
+			struct nvl_error *err)
+{
+	size_t count = json_object_array_length(state->waiting);
+
+	for (size_t i = 0; i < count; i++) {
+		struct json_object *maker = json_object_array_get_idx(state->waiting, i);
+
+		if (!makes_disk(maker) || !supersedes(method, params, maker))
+			continue;
+		for (size_t j = 0; j < count; j++) {
+			struct json_object *user = json_object_array_get_idx(state->waiting, j);
+
+			if (builds_on(user, maker))
+				return nvl_fail(err, EBUSY,
+						"bdev '%s' is missing, but the state file has it in use by "
+						"%s %s; remove that first",
+						disk_needed_by(user), text_of(user, "method", NULL),
+						text_of(user, "params", is(user, ADD_NS) ? "nqn" : "name"));
+		}
+	}
+	return 0;
+}
+
 static bool nsid_is_awaited(struct nvl_state *state, struct json_object *params)
 {
 	for (size_t i = 0; i < json_object_array_length(state->waiting); i++)
@@ -208,6 +245,29 @@ static void choose_nsid(struct nvl_rpc *rpc, struct json_object *params)
 		    !nsid_is_awaited(rpc->state, params))
 			return;
 	}
+}
+
+static bool name_is_awaited(struct nvl_state *state, const char *name)
+{
+	for (size_t i = 0; i < json_object_array_length(state->waiting); i++)
+		if (makes(json_object_array_get_idx(state->waiting, i), name))
+			return true;
+	return false;
+}
+
+/* Nor may a RAM disk that is given no name take that of a missing disk, and with it its namespace. */
+static void choose_name(struct nvl_rpc *rpc, struct json_object *params)
+{
+	char name[32];
+	unsigned number = 0;
+
+	if (!json_object_array_length(rpc->state->waiting) ||
+	    !json_object_is_type(params, json_type_object) || *text_of(params, "name", NULL))
+		return;
+	do
+		snprintf(name, sizeof(name), "Malloc%u", number++);
+	while (nvl_target_find_bdev(rpc->target, name, NULL) || name_is_awaited(rpc->state, name));
+	nvl_put_text(params, "name", name);
 }
 
 /* Waiting listeners are matched by text. Theirs is numeric, and has the port that a client may leave out. */
@@ -265,6 +325,8 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	}
 	if (rpc->target->started && !strcmp(method, ADD_NS))
 		choose_nsid(rpc, request->params);
+	if (!strcmp(method, "bdev_malloc_create"))
+		choose_name(rpc, request->params);
 
 	int code = nvl_call_run(call);
 	bool removes = only_removes(method) && call->is_decoded;
@@ -272,6 +334,10 @@ int nvl_state_run_and_save(struct nvl_call *call)
 
 	if (!rpc->state) /* the start failed, and gave it up */
 		return code;
+	if (was_missing && check_unused(rpc->state, method, request->params, &request->err)) {
+		was_missing = false;
+		code = -EBUSY;
+	}
 	if (call->is_decoded)
 		spell_address(rpc, request->params);
 	if (rpc->target->started && (!code || (removes && code == -ETIMEDOUT) || was_missing) &&

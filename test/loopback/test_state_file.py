@@ -192,3 +192,28 @@ def test_a_waiting_listener_is_known_by_another_spelling(restart, state, verb, l
     address = {"trtype": "tcp", "traddr": "127.1", "trsvcid": subsystem.address[1]}
     subsystem.rpc(f"nvmf_subsystem_{verb}_listener", listen_address=address)
     assert state.read_text().count("add_listener") == listeners
+
+
+def test_a_missing_stack_is_given_up_from_the_top(restart, state, far):
+    near = restart()
+    subsystem = near.export(near.faulty(attach(near, far)[0]))
+    far.target.stop()
+    near = restart()
+    removals = [
+        ("nvmf_subsystem_remove_ns", {"nqn": subsystem.nqn, "nsid": 1}),
+        ("bdev_error_delete", {"name": "EE_Farn1"}),
+        ("bdev_nvme_detach_controller", {"name": "Far"}),
+    ]
+    while removals:
+        for method, params in removals[1:]:
+            assert "remove that first" in near.rpc_error(method, **params).message
+        method, params = removals.pop(0)
+        assert near.rpc(method, **params) is True
+    assert "Far" not in state.read_text()
+
+
+def test_a_ram_disk_is_not_named_after_a_missing_disk(restart, disk_file):
+    target = restart()
+    target.export(target.aio(disk_file, name="Malloc0"))
+    disk_file.unlink()
+    assert restart().rpc("bdev_malloc_create", num_blocks=8, block_size=512) == "Malloc1"
