@@ -242,6 +242,11 @@ void nvl_rpc_destroy(struct nvl_rpc *rpc)
 {
 	if (rpc->server)
 		nvl_rpc_server_close(rpc->server);
+	if (rpc->state) { /* drives outlive it */
+		nvl_target_begin(rpc->target);
+		rpc->target->disks_came = NULL;
+		nvl_target_end(rpc->target);
+	}
 	nvl_config_file_free(rpc->file);
 	nvl_state_free(rpc->state);
 	json_object_put(rpc->settings);

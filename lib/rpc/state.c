@@ -136,6 +136,13 @@ static bool has_its_disk(struct nvl_rpc *rpc, struct json_object *call)
 	return nvl_target_find_bdev(rpc->target, disk_needed_by(call), NULL);
 }
 
+static void build_on_new_disks(struct nvl_rpc *rpc)
+{
+	struct nvl_error err;
+
+	make_waiting(rpc, has_its_disk, &err);
+}
+
 static bool same(struct json_object *a, struct json_object *b, const char *key, const char *inner_key)
 {
 	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
@@ -346,7 +353,7 @@ int nvl_state_run_and_save(struct nvl_call *call)
 		code = 0;
 	}
 	if (!code && rpc->target->started && !strncmp(method, "bdev_", 5))
-		make_waiting(rpc, has_its_disk, &err);
+		build_on_new_disks(rpc);
 	rc = nvl_state_save(rpc, &err); /* a removal that is still draining has changed the state too */
 	if (!rc || code)
 		return code;
@@ -358,7 +365,11 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	int rc = make_waiting(rpc, is_not_listener, err);
 
-	return rc ? rc : make_waiting(rpc, is_listener, err);
+	if (!rc)
+		rc = make_waiting(rpc, is_listener, err);
+	if (!rc)
+		rpc->target->disks_came = build_on_new_disks;
+	return rc;
 }
 
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)

@@ -10,6 +10,20 @@
 /* For hosts to send the data that they owe and to read their replies. */
 #define GRACE_FOR_HOSTS (5 * SEC)
 
+/* The drive's keeper cannot wait for the control thread. After false it comes again. */
+static bool follow_drive(struct nvl_drive *drive)
+{
+	struct nvl_target *target = nvl_container_of(drive->env, struct nvl_target, drive_env);
+
+	if (!nvl_target_follow_drive(drive) || pthread_mutex_trylock(&target->control))
+		return false;
+	pthread_mutex_lock(&target->lock);
+	if (target->disks_came)
+		target->disks_came(target->rpc);
+	nvl_target_end(target);
+	return true;
+}
+
 static void set_defaults(struct nvl_target *target)
 {
 	pthread_mutex_init(&target->control, NULL);
@@ -23,7 +37,7 @@ static void set_defaults(struct nvl_target *target)
 	target->drive_env = (struct nvl_drive_env){ .reactors = &target->reactors,
 						    .sockets = &target->sockets,
 						    .nvme_opts = &target->nvme_opts,
-						    .namespaces_changed = nvl_target_follow_drive };
+						    .namespaces_changed = follow_drive };
 	memset(&target->settings.poll_group_cores, 0xff, sizeof(cpu_set_t));
 	target->settings.max_subsystems = DEFAULT_MAX_SUBSYSTEMS;
 }

@@ -7,7 +7,7 @@ import socket
 import pytest
 from harness.remote import attach, refusal
 from harness.target import Subsystem, Target, listen_address
-from harness.util import DATA, MIB, free_port
+from harness.util import DATA, MIB, free_port, wait_until
 
 HOST = "nqn.2026-01.org.example:one"
 
@@ -217,3 +217,15 @@ def test_a_ram_disk_is_not_named_after_a_missing_disk(restart, disk_file):
     target.export(target.aio(disk_file, name="Malloc0"))
     disk_file.unlink()
     assert restart().rpc("bdev_malloc_create", num_blocks=8, block_size=512) == "Malloc1"
+
+
+def test_a_remote_namespace_that_comes_late_is_exported_again(restart, far):
+    near = restart()
+    subsystem = near.export(near.faulty(attach(near, far)[0]))
+    subsystem.connect().io_queue().write(0, b"k" * 512)
+    far.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    subsystem.target = restart()
+    assert not namespaces(subsystem)
+    far.add_namespace(far.bdevs[0])
+    wait_until(lambda: namespaces(subsystem) == {1: "EE_Farn1"}, "the namespace is back")
+    assert subsystem.connect().io_queue().read(0, 1) == b"k" * 512
