@@ -232,10 +232,5 @@ int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 	nvl_acceptor_hold(&rpc->target->acceptor, false);
 	nvl_config_file_free(rpc->file);
 	rpc->file = NULL;
-	if (!rc)
-		return nvl_state_save(rpc, err);
-	/* What runs now is only a part of the file, and must not replace it. */
-	nvl_state_free(rpc->state);
-	rpc->state = NULL;
-	return rc;
+	return rpc->state ? nvl_state_end_start(rpc, rc, err) : rc;
 }

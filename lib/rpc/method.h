@@ -76,7 +76,7 @@ struct json_object *nvl_config_all_calls(struct nvl_rpc *rpc);
 /* The state file. The first stands in for nvl_call_run, for a client's call that changes something. */
 int nvl_state_run_and_save(struct nvl_call *call);
 int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err);
-int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err);
+int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err);
 void nvl_state_free(struct nvl_state *state);
 
 void nvl_config_file_free(struct nvl_config_file *file);

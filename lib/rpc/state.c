@@ -17,6 +17,7 @@
 struct nvl_state {
 	struct nvl_state_file file;
 	struct json_object *waiting;
+	bool abandoned;
 };
 
 static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
@@ -297,9 +298,10 @@ static void spell_address(struct nvl_rpc *rpc, struct json_object *params)
 	nvl_put_text(at, "trsvcid", port.port.address.trsvcid);
 }
 
-int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err)
+static int save(struct nvl_rpc *rpc, struct nvl_error *err)
 {
-	if (!rpc->state || rpc->file) /* half of a configuration file must not become the state */
+	/* Half of a configuration file, or of a start, must not become the state. */
+	if (rpc->file || rpc->state->abandoned)
 		return 0;
 
 	struct json_object *calls = nvl_config_all_calls(rpc);
@@ -324,7 +326,11 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	struct nvl_rpc_request *request = call->request;
 	const char *method = call->method->name;
 	struct nvl_error err;
-	int rc = nvl_unlocked(rpc->target, nvl_state_file_prepare(&rpc->state->file, &request->err));
+	int rc =
+		rpc->state->abandoned
+			? nvl_fail(&request->err, EIO,
+				   "the start failed, so the state file takes no changes; restart the daemon")
+			: nvl_unlocked(rpc->target, nvl_state_file_prepare(&rpc->state->file, &request->err));
 
 	if (rc) {
 		nvl_error_prefix(&request->err, "nothing was changed: ");
@@ -339,8 +345,6 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	bool removes = only_removes(method) && call->is_decoded;
 	bool was_missing = removes && (request->err.code == ENODEV || request->err.code == ENOENT);
 
-	if (!rpc->state) /* the start failed, and gave it up */
-		return code;
 	if (was_missing && check_unused(rpc->state, method, request->params, &request->err)) {
 		was_missing = false;
 		code = -EBUSY;
@@ -354,7 +358,7 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	}
 	if (!code && rpc->target->started && !strncmp(method, "bdev_", 5))
 		build_on_new_disks(rpc);
-	rc = nvl_state_save(rpc, &err); /* a removal that is still draining has changed the state too */
+	rc = save(rpc, &err); /* a removal that is still draining has changed the state too */
 	if (!rc || code)
 		return code;
 	return nvl_fail(&request->err, -rc, "the change is made, but a restart would lose it: %s",
@@ -372,9 +376,15 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 	return rc;
 }
 
+int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err)
+{
+	rpc->state->abandoned = outcome != 0;
+	return outcome ? outcome : save(rpc, err);
+}
+
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)
 {
-	struct nvl_state *state = malloc(sizeof(*state));
+	struct nvl_state *state = calloc(1, sizeof(*state));
 	int rc = state ? nvl_state_file_open(&state->file, path, &state->waiting, err)
 		       : nvl_fail_no_memory(err);
 

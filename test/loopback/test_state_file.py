@@ -229,3 +229,12 @@ def test_a_remote_namespace_that_comes_late_is_exported_again(restart, far):
     far.add_namespace(far.bdevs[0])
     wait_until(lambda: namespaces(subsystem) == {1: "EE_Farn1"}, "the namespace is back")
     assert subsystem.connect().io_queue().read(0, 1) == b"k" * 512
+
+
+def test_after_a_failed_start_no_change_is_taken(restart, state):
+    calls = [{"method": "nvmf_create_subsystem", "params": {"nqn": "malformed"}}]
+    state.write_text(text := json.dumps({"format": "nvlane state", "version": 1, "calls": calls}))
+    target = restart("--wait-for-rpc")
+    target.rpc_error("framework_start_init")
+    error = target.rpc_error("bdev_null_create", name="n", num_blocks=8, block_size=512)
+    assert "nothing was changed" in error.message and state.read_text() == text
