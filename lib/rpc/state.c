@@ -17,7 +17,7 @@
 struct nvl_state {
 	struct nvl_state_file file;
 	struct json_object *waiting;
-	bool abandoned;
+	bool existed, abandoned;
 };
 
 static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
@@ -379,7 +379,14 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err)
 {
 	rpc->state->abandoned = outcome != 0;
-	return outcome ? outcome : save(rpc, err);
+
+	int rc = outcome ? outcome : save(rpc, err);
+
+	if (!rc || outcome || !rpc->state->existed)
+		return rc;
+	/* The file still says what is served, and a full file system is no reason to keep hosts waiting. */
+	nvl_warn("%s; serving what it holds, and refusing changes until it can be written", err->message);
+	return 0;
 }
 
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)
@@ -392,7 +399,7 @@ int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, s
 		free(state);
 		return rc;
 	}
-	*found = state->waiting != NULL;
+	*found = state->existed = state->waiting != NULL;
 	if (!*found)
 		state->waiting = json_object_new_array();
 	rpc->state = state;

@@ -1,6 +1,7 @@
 """--state-file: every change survives kill -9, and a file that cannot be trusted is left alone."""
 
 import json
+import resource
 import shutil
 import socket
 
@@ -238,3 +239,18 @@ def test_after_a_failed_start_no_change_is_taken(restart, state):
     target.rpc_error("framework_start_init")
     error = target.rpc_error("bdev_null_create", name="n", num_blocks=8, block_size=512)
     assert "nothing was changed" in error.message and state.read_text() == text
+
+
+def test_a_restart_needs_no_room(start_target, state):
+    def leave_room_only_for_the_log():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (65536, 65536))
+
+    first = start_target("--state-file", state)
+    subsystem = first.export(first.null())
+    first.kill()
+    subsystem.target = start_target("--state-file", state, prepare=leave_room_only_for_the_log)
+    assert subsystem.connect().active_namespaces() == [1]
+    assert (
+        "nothing was changed"
+        in subsystem.target.rpc_error("nvmf_delete_subsystem", nqn=subsystem.nqn).message
+    )
