@@ -83,6 +83,11 @@ int nvl_state_file_open(struct nvl_state_file *file, const char *path, struct js
 	/* Through a link, so that two names for one file share a lock, and the link survives the renaming. */
 	if (!*path || (!realpath(path, file->path) && !NVL_TEXT_COPY(file->path, path)))
 		return nvl_fail(err, EINVAL, "--state-file '%s' is empty or too long", path);
+	if (readlink(file->path, &(char){ 0 }, 1) > 0)
+		return nvl_fail(err, ENOENT,
+				"--state-file '%s' is a link that leads nowhere; restore the file, or name "
+				"it directly to start afresh",
+				path);
 	snprintf(file->lock_path, sizeof(file->lock_path), "%s.lock", file->path);
 	snprintf(file->draft_path, sizeof(file->draft_path), "%s.new", file->path);
 	file->lock_fd = nvl_lock_file_take(file->lock_path, err);

@@ -254,3 +254,8 @@ def test_a_restart_needs_no_room(start_target, state):
         "nothing was changed"
         in subsystem.target.rpc_error("nvmf_delete_subsystem", nqn=subsystem.nqn).message
     )
+
+
+def test_a_link_that_leads_nowhere_is_refused_and_left_as_it_is(state, tmp_path):
+    state.symlink_to(tmp_path / "unmounted" / "state.json")
+    assert "leads nowhere" in Target("--state-file", state).refusal() and state.is_symlink()
