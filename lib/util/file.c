@@ -33,18 +33,21 @@ int nvl_lock_file_take(const char *path, struct nvl_error *err)
 {
 	for (unsigned tries = 0; tries < LOCK_TRIES; tries++) {
 		struct stat held, named;
-		int fd = open(path, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+		/* NFS gives an exclusive lock only to a writer. */
+		int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 
 		if (fd < 0)
 			return nvl_fail(err, errno, "cannot open %s: %m", path);
 
-		bool locked = !flock(fd, LOCK_EX | LOCK_NB);
+		int error = flock(fd, LOCK_EX | LOCK_NB) ? errno : 0;
 
-		if (locked && !fstat(fd, &held) && !stat(path, &named) && held.st_ino == named.st_ino)
+		if (!error && !fstat(fd, &held) && !stat(path, &named) && held.st_ino == named.st_ino)
 			return fd;
 		close(fd);
-		if (!locked)
+		if (error == EWOULDBLOCK)
 			break;
+		if (error)
+			return nvl_fail(err, error, "cannot lock %s: %s", path, strerrordesc_np(error));
 	}
 	return nvl_fail(err, EWOULDBLOCK, "another process holds %s", path);
 }
