@@ -60,6 +60,22 @@ static int parse_poll_cores(const struct nvl_reactors *reactors, const char *tex
 	return 0;
 }
 
+/* The filter has two names. A saved call may have both, with the one that was given last at the end. */
+static bool filter_array_wins(struct json_object *params)
+{
+	bool wins = false;
+
+	if (!params)
+		return false;
+	json_object_object_foreach(params, key, value) {
+		if (value && !strcmp(key, "discovery_filters"))
+			wins = true;
+		else if (value && !strcmp(key, "discovery_filter"))
+			wins = false;
+	}
+	return wins;
+}
+
 static int set_config(struct nvl_call *call, const void *arguments)
 {
 	const struct config_args *args = arguments;
@@ -73,6 +89,8 @@ static int set_config(struct nvl_call *call, const void *arguments)
 	    (args->poll_groups_mask[0] &&
 	     parse_poll_cores(&call->target->reactors, args->poll_groups_mask, &cores, call->err)))
 		return -EINVAL;
+	if (filter_array_wins(call->request->params))
+		filter = args->discovery_filters;
 	settings->discovery_filter = filter & FILTER_BITS;
 	settings->poll_group_cores = cores;
 	return 0;

@@ -259,3 +259,12 @@ def test_a_restart_needs_no_room(start_target, state):
 def test_a_link_that_leads_nowhere_is_refused_and_left_as_it_is(state, tmp_path):
     state.symlink_to(tmp_path / "unmounted" / "state.json")
     assert "leads nowhere" in Target("--state-file", state).refusal() and state.is_symlink()
+
+
+def test_the_discovery_filter_that_was_set_last_is_restored(restart):
+    target = restart("--wait-for-rpc")
+    target.rpc("nvmf_set_config", discovery_filter="svcid")
+    target.rpc("nvmf_set_config", discovery_filters=["transport"])
+    subsystem = restart().export()
+    subsystem.listen()
+    assert len([entry for entry in subsystem.discovery().discover() if entry.subnqn == subsystem.nqn]) == 2
