@@ -44,6 +44,18 @@ int nvl_fault_inject(struct nvl_bdev *bdev, const struct nvl_fault *fault, struc
 	return 0;
 }
 
+void nvl_fault_resume(struct nvl_bdev *bdev)
+{
+	struct faulty_disk *disk = nvl_container_of(bdev, struct faulty_disk, base);
+
+	pthread_mutex_lock(&disk->lock);
+	for (unsigned op = 0; op < NVL_BDEV_OPS; op++)
+		if (disk->planned[op].error_type == NVL_FAULT_HOLD)
+			disk->planned[op].num = 0;
+	nvl_count(disk->clearings, 1);
+	pthread_mutex_unlock(&disk->lock);
+}
+
 static void check_hold(struct nvl_timer *timer)
 {
 	struct nvl_stack_io *io = nvl_container_of(timer, struct nvl_stack_io, timer);

@@ -21,3 +21,6 @@ struct nvl_fault {
 extern const struct nvl_param nvl_fault_params[];
 
 int nvl_fault_inject(struct nvl_bdev *bdev, const struct nvl_fault *fault, struct nvl_error *err);
+
+/* Lets held I/O go on, and holds no more. Other planned faults stay. */
+void nvl_fault_resume(struct nvl_bdev *bdev);

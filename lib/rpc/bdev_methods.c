@@ -80,6 +80,16 @@ static int inject_error(struct nvl_call *call, const void *args)
 	return bdev ? nvl_fault_inject(bdev, args, call->err) : -ENODEV;
 }
 
+static int resume_pending(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
+
+	if (!bdev)
+		return -ENODEV;
+	nvl_fault_resume(bdev);
+	return 0;
+}
+
 /* Disks are ready as soon as they are created. */
 static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const void *args)
 {
@@ -142,10 +152,13 @@ const struct nvl_method nvl_bdev_methods[] = {
 	  "Put a disk that can be made to fail on top of another", CREATE(error), .positional = "base_name" },
 	{ "bdev_error_delete", "delete_error_bdev", "Delete an error disk; the one below stays",
 	  ON_DISK(error, delete_bdev) },
-	/* It must get through while a removal waits for the I/O that it holds. */
+	/* These two must get through while a removal waits for the I/O that the disk holds. */
 	{ "bdev_error_inject_error", "bdev_inject_error", "Plan faults on an error disk; they are not saved",
 	  NVL_QUERY, nvl_fault_params, sizeof(struct nvl_fault), .positional = "name io_type error_type",
 	  .run = inject_error, .data = &nvl_error_driver },
+	{ "bdev_error_resume_pending", NULL, "Let an error disk's held I/O go on, and hold no more",
+	  NVL_QUERY, NVL_ARGS(struct bdev_args, NAME), .positional = "name", .run = resume_pending,
+	  .data = &nvl_error_driver },
 	{ "bdev_wait_for_examine", NULL, "Answer once every disk is ready", NVL_AT_RUNTIME,
 	  .run = wait_for_examine },
 	NVL_METHODS_END,

@@ -80,3 +80,16 @@ def test_a_new_size_reaches_the_top_of_a_stack_and_the_host(target, disk_file, s
     assert [bdev["num_blocks"] for bdev in target.rpc("bdev_get_bdevs")] == [size // 512] * 3
     controller.admin.finish(notice)
     assert controller.namespace().nsze == size // 512 and io.read(size // 512 - 1, 1) == bytes(512)
+
+
+def test_resuming_ends_the_holding_and_no_other_fault(target):
+    disk = target.faulty(target.malloc())
+    io = target.export(disk).connect().io_queue()
+    target.inject(disk, "write", "pending", num=5)
+    target.inject(disk, "flush", "failure")
+    held = io.submit(nvme.write(0, b"x" * 512))
+    assert io.read(0, 1) == bytes(512)
+    target.rpc("bdev_error_resume_pending", name=disk)
+    io.finish(held)
+    io.write(1, b"y" * 512)
+    assert io.read(0, 2) == b"x" * 512 + b"y" * 512 and io.status(nvme.flush()) != Status.SUCCESS
