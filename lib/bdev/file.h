@@ -75,7 +75,8 @@ void nvl_file_identify(const struct statx *about, const char *path, struct nvl_u
 	NVL_BDEV_OPT(TEXT, filename, .flags = NVL_REQUIRED, .help = "A file or a block device"), \
 	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_POWER_OF_2, .max = NVL_BDEV_BLOCK_MAX, \
 		     .help = "Block size in bytes; 0 for the device's, or 512 for a file"), \
-	NVL_BDEV_OPT(UUID, uuid, .cli = "-u", .help = "UUID; derived from the file or device if left out"), \
+	NVL_BDEV_OPT(UUID, uuid, .flags = NVL_SAVE_IF_SET, .cli = "-u", \
+		     .help = "UUID; derived from the file or device if left out"), \
 	NVL_BDEV_OPT(BOOL, readonly, .flags = NVL_SAVE_IF_SET, .cli = "-r", .help = "Refuse writes"), \
 	NVL_BDEV_OPT(BOOL, shared, .flags = NVL_SAVE_IF_SET, \
 		     .help = "Let other disks that also say so, in any daemon, write to the same file")

@@ -193,7 +193,10 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_file_identify(&about, bdev->opts.filename, &bdev->uuid);
 	disk->in_memory = is_in_memory(disk);
-	bdev->opts.uuid = bdev->uuid;
+	/* After a reboot a device's name may lead to another device, which hosts must not take for this one.
+	 */
+	if (!disk->is_device)
+		bdev->opts.uuid = bdev->uuid;
 	bdev->read_only = bdev->opts.readonly || device_read_only;
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;

@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import subprocess
 import uuid
+
+import pytest
 
 NQN = "nqn.2025-01.org.example:stable"
 CHOSEN = "3d1f6a52-9c0b-4e7d-a1b8-5f2e7c9d0a46"
@@ -85,3 +88,37 @@ def test_a_file_has_the_blocks_and_nguid_that_esxi_needs_by_default(target, disk
     subsystem = target.export(target.rpc("bdev_aio_create", name="plain", filename=str(disk_file)))
     namespace = subsystem.connect(hostnqn="nqn.2014-08.local:nvme:esxi-1").namespace()
     assert namespace.lbads == 9 and any(namespace.nguid)
+
+
+@pytest.fixture
+def loop_device():
+    """Puts a file on a loop device of its own."""
+    devices = []
+
+    def attach(path):
+        argv = ["losetup", "--find", "--show", path]
+        done = shutil.which("losetup") and subprocess.run(argv, capture_output=True, text=True, check=False)
+        if not done or done.returncode:
+            pytest.skip("no loop device can be made here")
+        devices.append(done.stdout.strip())
+        return devices[-1]
+
+    yield attach
+    for device in devices:
+        subprocess.run(["losetup", "--detach", device], check=True)
+
+
+def test_another_device_under_a_saved_name_has_other_identifiers(
+    loop_device, start_target, disk_file, tmp_path
+):
+    first, second = loop_device(disk_file), loop_device(shutil.copy(disk_file, tmp_path / "copy.img"))
+    name, subsystem, seen = tmp_path / "sdb", None, []
+    for device in (first, second, first):
+        name.unlink(missing_ok=True)
+        name.symlink_to(device)
+        target = start_target("--state-file", tmp_path / "state")
+        subsystem = subsystem or target.export(target.aio(name))
+        subsystem.target = target
+        seen.append(identifiers(subsystem))
+        target.stop()
+    assert seen[0] == seen[2] != seen[1]
