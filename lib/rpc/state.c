@@ -6,7 +6,9 @@
 
 #include "rpc/state_file.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define ADD_NS "nvmf_subsystem_add_ns"
 #define ADD_LISTENER "nvmf_subsystem_add_listener"
@@ -15,6 +17,7 @@
 struct nvl_state {
 	struct nvl_state_file file;
 	struct json_object *waiting;
+	bool existed, abandoned;
 };
 
 static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
@@ -134,9 +137,29 @@ static bool has_its_disk(struct nvl_rpc *rpc, struct json_object *call)
 	return nvl_target_find_bdev(rpc->target, disk_needed_by(call), NULL);
 }
 
+static void build_on_new_disks(struct nvl_rpc *rpc)
+{
+	struct nvl_error err;
+
+	make_waiting(rpc, has_its_disk, &err);
+}
+
 static bool same(struct json_object *a, struct json_object *b, const char *key, const char *inner_key)
 {
 	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
+}
+
+/* Whether `method` makes or removes what `waiting` would make, if the names agree. Controllers have names of
+ * their own, a disk may be made again as another kind, and each kind has its own method to delete it. */
+static bool concerns_kind(const char *method, struct json_object *waiting)
+{
+	const char *verb = strstr(method, "_delete");
+
+	if (is(waiting, ATTACH))
+		return !strcmp(method, ATTACH) || !strcmp(method, "bdev_nvme_detach_controller");
+	if (verb)
+		return !strncmp(method, text_of(waiting, "method", NULL), (size_t)(verb - method) + 1);
+	return !strncmp(method, "bdev_", 5) && strstr(method, "_create");
 }
 
 /* Whether a call from a client makes, or removes, the very thing that a waiting call would make. */
@@ -156,10 +179,7 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 		return same_subsystem && is(waiting, ADD_LISTENER) &&
 		       same(params, its, "listen_address", "traddr") &&
 		       same(params, its, "listen_address", "trsvcid");
-	return !strncmp(method, "bdev_", 5) &&
-	       (strstr(method, "_create") || strstr(method, "_delete") ||
-		strstr(method, "tach_controller")) &&
-	       makes(waiting, text_of(params, "name", NULL));
+	return concerns_kind(method, waiting) && makes(waiting, text_of(params, "name", NULL));
 }
 
 static bool forget_superseded(struct nvl_state *state, const char *method, struct json_object *params)
@@ -170,6 +190,43 @@ static bool forget_superseded(struct nvl_state *state, const char *method, struc
 		if (supersedes(method, params, json_object_array_get_idx(state->waiting, i)))
 			json_object_array_del_idx(state->waiting, i, 1);
 	return json_object_array_length(state->waiting) < before;
+}
+
+/* A controller's disks have its name, an n and a number. */
+static bool builds_on(struct json_object *user, struct json_object *maker)
+{
+	const char *disk = disk_needed_by(user), *name = text_of(maker, "params", "name");
+	size_t len = strlen(name);
+
+	if (!is(maker, ATTACH))
+		return *disk && makes(maker, disk);
+	return !strncmp(disk, name, len) && disk[len] == 'n' && disk[len + 1] &&
+	       !disk[len + 1 + strspn(disk + len + 1, "0123456789")];
+}
+
+/* As with a disk that is there. What was left on top would take the next disk of that name, unasked. */
+static int check_unused(struct nvl_state *state, const char *method, struct json_object *params,
+			struct nvl_error *err)
+{
+	size_t count = json_object_array_length(state->waiting);
+
+	for (size_t i = 0; i < count; i++) {
+		struct json_object *maker = json_object_array_get_idx(state->waiting, i);
+
+		if (!makes_disk(maker) || !supersedes(method, params, maker))
+			continue;
+		for (size_t j = 0; j < count; j++) {
+			struct json_object *user = json_object_array_get_idx(state->waiting, j);
+
+			if (builds_on(user, maker))
+				return nvl_fail(err, EBUSY,
+						"bdev '%s' is missing, but the state file has it in use by "
+						"%s %s; remove that first",
+						disk_needed_by(user), text_of(user, "method", NULL),
+						text_of(user, "params", is(user, ADD_NS) ? "nqn" : "name"));
+		}
+	}
+	return 0;
 }
 
 static bool nsid_is_awaited(struct nvl_state *state, struct json_object *params)
@@ -198,9 +255,53 @@ static void choose_nsid(struct nvl_rpc *rpc, struct json_object *params)
 	}
 }
 
-int nvl_state_save(struct nvl_rpc *rpc, struct nvl_error *err)
+static bool name_is_awaited(struct nvl_state *state, const char *name)
 {
-	if (!rpc->state || rpc->file) /* half of a configuration file must not become the state */
+	for (size_t i = 0; i < json_object_array_length(state->waiting); i++)
+		if (makes(json_object_array_get_idx(state->waiting, i), name))
+			return true;
+	return false;
+}
+
+/* Nor may a RAM disk that is given no name take that of a missing disk, and with it its namespace. */
+static void choose_name(struct nvl_rpc *rpc, struct json_object *params)
+{
+	char name[32];
+	unsigned number = 0;
+
+	if (!json_object_array_length(rpc->state->waiting) ||
+	    !json_object_is_type(params, json_type_object) || *text_of(params, "name", NULL))
+		return;
+	do
+		snprintf(name, sizeof(name), "Malloc%u", number++);
+	while (nvl_target_find_bdev(rpc->target, name, NULL) || name_is_awaited(rpc->state, name));
+	nvl_put_text(params, "name", name);
+}
+
+/* Waiting listeners are matched by text. Theirs is numeric, and has the port that a client may leave out. */
+static void spell_address(struct nvl_rpc *rpc, struct json_object *params)
+{
+	struct json_object *at = member(params, "listen_address", NULL);
+	struct nvl_tcp_port port;
+
+	if (!at || !rpc->target->tcp || !json_object_array_length(rpc->state->waiting))
+		return;
+
+	enum nvl_adrfam adrfam =
+		strcasecmp(text_of(at, "adrfam", NULL), "ipv6") ? NVL_ADRFAM_ANY : NVL_ADRFAM_IPV6;
+	const char *service = member(at, "trsvcid", NULL) ? text_of(at, "trsvcid", NULL) : NVL_DEFAULT_PORT;
+
+	if (nvl_unlocked(rpc->target, nvl_tcp_resolve(rpc->target->tcp, adrfam, text_of(at, "traddr", NULL),
+						      service, &port, NULL)))
+		return;
+	nvl_put_text(at, "traddr", port.port.address.traddr);
+	nvl_put_text(at, "trsvcid", port.port.address.trsvcid);
+}
+
+static int save(struct nvl_rpc *rpc, struct nvl_error *err)
+{
+	/* Half of a configuration file, or of a start, must not become the state. */
+	if (rpc->file || rpc->state->abandoned)
 		return 0;
 
 	struct json_object *calls = nvl_config_all_calls(rpc);
@@ -225,7 +326,11 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	struct nvl_rpc_request *request = call->request;
 	const char *method = call->method->name;
 	struct nvl_error err;
-	int rc = nvl_unlocked(rpc->target, nvl_state_file_prepare(&rpc->state->file, &request->err));
+	int rc =
+		rpc->state->abandoned
+			? nvl_fail(&request->err, EIO,
+				   "the start failed, so the state file takes no changes; restart the daemon")
+			: nvl_unlocked(rpc->target, nvl_state_file_prepare(&rpc->state->file, &request->err));
 
 	if (rc) {
 		nvl_error_prefix(&request->err, "nothing was changed: ");
@@ -233,21 +338,27 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	}
 	if (rpc->target->started && !strcmp(method, ADD_NS))
 		choose_nsid(rpc, request->params);
+	if (!strcmp(method, "bdev_malloc_create"))
+		choose_name(rpc, request->params);
 
 	int code = nvl_call_run(call);
-	bool was_missing =
-		only_removes(method) && (request->err.code == ENODEV || request->err.code == ENOENT);
+	bool removes = only_removes(method) && call->is_decoded;
+	bool was_missing = removes && (request->err.code == ENODEV || request->err.code == ENOENT);
 
-	if (!rpc->state) /* the start failed, and gave it up */
-		return code;
-	if (rpc->target->started && (!code || code == -ETIMEDOUT || was_missing) &&
+	if (was_missing && check_unused(rpc->state, method, request->params, &request->err)) {
+		was_missing = false;
+		code = -EBUSY;
+	}
+	if (call->is_decoded)
+		spell_address(rpc, request->params);
+	if (rpc->target->started && (!code || (removes && code == -ETIMEDOUT) || was_missing) &&
 	    forget_superseded(rpc->state, method, request->params) && was_missing && code) {
 		request->result = json_object_new_boolean(true);
 		code = 0;
 	}
 	if (!code && rpc->target->started && !strncmp(method, "bdev_", 5))
-		make_waiting(rpc, has_its_disk, &err);
-	rc = nvl_state_save(rpc, &err); /* a removal that is still draining has changed the state too */
+		build_on_new_disks(rpc);
+	rc = save(rpc, &err); /* a removal that is still draining has changed the state too */
 	if (!rc || code)
 		return code;
 	return nvl_fail(&request->err, -rc, "the change is made, but a restart would lose it: %s",
@@ -258,12 +369,29 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	int rc = make_waiting(rpc, is_not_listener, err);
 
-	return rc ? rc : make_waiting(rpc, is_listener, err);
+	if (!rc)
+		rc = make_waiting(rpc, is_listener, err);
+	if (!rc)
+		rpc->target->disks_came = build_on_new_disks;
+	return rc;
+}
+
+int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err)
+{
+	rpc->state->abandoned = outcome != 0;
+
+	int rc = outcome ? outcome : save(rpc, err);
+
+	if (!rc || outcome || !rpc->state->existed)
+		return rc;
+	/* The file still says what is served, and a full file system is no reason to keep hosts waiting. */
+	nvl_warn("%s; serving what it holds, and refusing changes until it can be written", err->message);
+	return 0;
 }
 
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)
 {
-	struct nvl_state *state = malloc(sizeof(*state));
+	struct nvl_state *state = calloc(1, sizeof(*state));
 	int rc = state ? nvl_state_file_open(&state->file, path, &state->waiting, err)
 		       : nvl_fail_no_memory(err);
 
@@ -271,7 +399,7 @@ int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, s
 		free(state);
 		return rc;
 	}
-	*found = state->waiting != NULL;
+	*found = state->existed = state->waiting != NULL;
 	if (!*found)
 		state->waiting = json_object_new_array();
 	rpc->state = state;
