@@ -14,7 +14,7 @@ static int create(struct nvl_call *call, const void *args)
 	struct nvl_bdev *bdev;
 	int rc = nvl_target_create_bdev(call->target, call->method->data, args, &bdev, call->err);
 
-	if (!rc)
+	if (!rc && bdev->driver != &nvl_error_driver) /* SPDK answers that one with true */
 		nvl_call_result(call, json_object_new_string(bdev->opts.name));
 	return rc;
 }

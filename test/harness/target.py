@@ -288,7 +288,8 @@ class Target:
         return self._bdev("delay", base_bdev_name=lower, **latencies)
 
     def faulty(self, lower):
-        return self.rpc("bdev_error_create", base_name=lower)
+        assert self.rpc("bdev_error_create", base_name=lower) is True
+        return f"EE_{lower}"
 
     def inject(self, bdev, io_type, error_type="pending", **params):
         self.rpc("bdev_error_inject_error", name=bdev, io_type=io_type, error_type=error_type, **params)
