@@ -288,7 +288,7 @@ def test_guard_names_what_it_finds_and_writes_nothing(target, tmp_path):
         path.touch()
         os.truncate(path, SIZE)
         patch(path, offset, magic)
-        disks.append(target.aio(path))
+        disks.append(target.uring(path))
     subsystem = target.export(*disks)
     flags = "-q 1 -o 4k -d 1"
 

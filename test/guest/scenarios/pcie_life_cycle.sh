@@ -1,5 +1,5 @@
 #!/bin/bash
-# Drives without hugepages: bad addresses, idling, detaching and attaching, and a restart of the target.
+# Drives without hugepages: bad addresses, idling, detaching and attaching, a restart, and nvme_perf.
 # shellcheck source-path=SCRIPTDIR source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
 
@@ -19,6 +19,8 @@ identifiers() {
     local nsid
     for nsid in 1 2 3; do nvme ns-descs "$controller" -n "$nsid" | grep -E '^(uuid|nguid)'; done
 }
+
+nvme_perf() { "$NVL_BUILD/bin/nvme_perf" --json "$@"; }
 
 target_cpu_ticks() { sed 's/.*) //' "/proc/$target_pid/stat" | awk '{ print $12 + $13 }'; }
 
@@ -89,3 +91,10 @@ expect_file_at "$(remote_disk 3)" 0 data
 
 disconnect
 stop_target
+
+step "nvme_perf finds the two bound drives, and verifies I/O on them"
+expect_json "$(nvme_perf --identify)" '[.controllers[].namespaces[].block_size] | sort == [512, 512, 4096]'
+expect_json "$(nvme_perf -q 8 -o 16k -w randrw -M 50 -d 100 -c 0x3 --use-every-core --verify)" \
+    '.ios == 600 and .verified > .read.ios and .errors == 0 and ([.controllers[].io_queues] | sort == [1, 2])'
+expect_json "$(nvme_perf -q 4 -o 4k -w randread -t 0.2 -P 2 -r "trtype:PCIe traddr:$(drive 1) ns:2")" \
+    '.reads > 0 and .errors == 0 and (.namespaces | map(.nsid) == [2]) and .controllers[0].io_queues == 2'
