@@ -87,7 +87,7 @@ def patch(path, offset, data):
 @pytest.mark.parametrize(
     "flags",
     [
-        "-q 8 -o 4k -w randrw -M 70 -a 0.05 -t 0.1",
+        "-q 64 -o 4k -w randrw -M 70 -a 0.05 -t 0.1",
         f"-q 4 -o 1m -w rw -M 50 -d 20 -H -I -P 2 {TWO_CORES} --verify",
         "-q 4 -o 4k -w randread -d 200 --bulk-writer 64k:4 --separate-write-queues --sock-priority 3",
     ],
