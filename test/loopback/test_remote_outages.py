@@ -31,9 +31,9 @@ def keep_alives(far):
 
 
 def test_keep_alive_is_sent_and_finds_a_silent_target(scripted, near):
-    near.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=300)
+    near.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=500, bdev_retry_count=-1)
     queue = queue_to(near, scripted)
-    assert scripted.commands[0].dwords[2] == 300
+    assert scripted.commands[0].dwords[2] == 500
     wait_until(lambda: keep_alives(scripted) >= 2, "Keep Alives come")
     scripted.silent = True
     write = queue.submit(nvme.write(0, DATA))

@@ -8,7 +8,7 @@ readonly SUBSYSTEM=/sys/kernel/config/nvmet/subsystems/$FAR_NQN PORT=/sys/kernel
 
 add_far_namespace() { # NSID
     mkdir "$SUBSYSTEM/namespaces/$1"
-    truncate -s 16M "/tmp/far$1.img"
+    truncate -s 2M "/tmp/far$1.img"
     echo -n "/tmp/far$1.img" >"$SUBSYSTEM/namespaces/$1/device_path"
     echo 1 >"$SUBSYSTEM/namespaces/$1/buffered_io"
     echo "6e766c61-6e65-4000-8000-00000000010$1" >"$SUBSYSTEM/namespaces/$1/device_uuid"
@@ -49,16 +49,30 @@ keep_rpc_client() {
 }
 
 attach() { rpc bdev_nvme_attach_controller -b Far -t tcp -a "$address" -s "$FAR_PORT" -n "$FAR_NQN" "$@"; }
-load() { exec "$NVL_BUILD/test/load" -p "$port" -n "$NQN" -V -y -c 2 -q 4 -r 50 "$@"; }
 reads() { rpc bdev_get_iostat -b Farn1 | jq '.bdevs[0].num_read_ops'; }
-has_read_more() { (($(reads) > $1 + 20)); } # COUNT
+has_read_more() { (($(reads) > $1 + 50)); } # COUNT
 wait_for_reads() { wait_until "the load reads" has_read_more "$(reads)"; }
 far_is() { rpc bdev_nvme_get_controllers | jq -e ".[0].ctrlrs[0] | $1"; } # JQ_CONDITION
+
+start_load() { # SIZE
+    "$NVL_BUILD/test/load" -p "$port" -n "$NQN" -V -y -c 2 -q 4 -r 50 -t 300 -s "$1" >load.json &
+    load_pid=$!
+    wait_for_reads
+}
+
+stop_load() {
+    kill -TERM "$load_pid"
+    wait "$load_pid"
+    expect_json "$(<load.json)" '.verified > 50'
+}
 
 # Linux takes up to 16 KiB in a capsule, and asks for more with an R2T.
 verify_both_sizes() {
     local size
-    for size in 4096 131072; do expect_json "$(load -s "$size" -t 1)" '.verified > 0'; done
+    for size in 4096 131072; do
+        start_load "$size"
+        stop_load
+    done
     far_is '.resets == 0'
 }
 
@@ -86,15 +100,11 @@ wait_until "it has a bdev" rpc bdev_get_bdevs -b Farn2
 expect_clean_kernel_log
 
 step "a restart under verified I/O"
-load -s 32768 -t 300 >load.json &
-load_pid=$!
-wait_for_reads
+start_load 32768
 stop_far
 wait_until "the outage is seen" far_is '.state == "resetting"'
 start_far
 wait_until "the controller is back" far_is '.state == "enabled" and .resets > 0'
 wait_for_reads
-kill -TERM "$load_pid"
-wait "$load_pid"
-expect_json "$(<load.json)" '.verified > 20'
+stop_load
 stop_target
