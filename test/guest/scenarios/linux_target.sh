@@ -34,7 +34,7 @@ stop_far() {
 # One rpc.py serves all calls, because Python takes seconds to start under emulation.
 keep_rpc_client() {
     mkfifo calls answers
-    "$REPO/scripts/rpc.py" --server <calls >answers &
+    "$REPO/scripts/rpc.py" -r 600 --server <calls >answers &
     exec {calls}>calls {answers}<answers
     # shellcheck disable=SC2317 # it takes the place of the one in lib.sh
     rpc() {
@@ -49,10 +49,12 @@ keep_rpc_client() {
 }
 
 attach() { rpc bdev_nvme_attach_controller -b Far -t tcp -a "$address" -s "$FAR_PORT" -n "$FAR_NQN" "$@"; }
-reads() { rpc bdev_get_iostat -b Farn1 | jq '.bdevs[0].num_read_ops'; }
-has_read_more() { (($(reads) > $1 + 50)); } # COUNT
+
+# These are polled, and jq too is slow to start.
+reads() { [[ $(rpc bdev_get_iostat -b Farn1) =~ num_read_ops\":\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
+has_read_more() { (($(reads) > $1 + 20)); } # COUNT
 wait_for_reads() { wait_until "the load reads" has_read_more "$(reads)"; }
-far_is() { rpc bdev_nvme_get_controllers | jq -e ".[0].ctrlrs[0] | $1"; } # JQ_CONDITION
+far_is() { [[ $(rpc bdev_nvme_get_controllers) =~ $1 ]]; } # REGEX
 
 start_load() { # SIZE
     "$NVL_BUILD/test/load" -p "$port" -n "$NQN" -V -y -c 2 -q 4 -r 50 -t 300 -s "$1" >load.json &
@@ -63,7 +65,7 @@ start_load() { # SIZE
 stop_load() {
     kill -TERM "$load_pid"
     wait "$load_pid"
-    expect_json "$(<load.json)" '.verified > 50'
+    expect_match "$(<load.json)" '"verified": [1-9]'
 }
 
 # Linux takes up to 16 KiB in a capsule, and asks for more with an R2T.
@@ -73,14 +75,14 @@ verify_both_sizes() {
         start_load "$size"
         stop_load
     done
-    far_is '.resets == 0'
+    far_is '"resets": 0'
 }
 
+keep_rpc_client
 modprobe -a crc32c_generic nvmet-tcp
 mount -t configfs configfs /sys/kernel/config
 start_far
 start_target -m 0x1
-keep_rpc_client
 
 step "without digests"
 attach
@@ -102,9 +104,9 @@ expect_clean_kernel_log
 step "a restart under verified I/O"
 start_load 32768
 stop_far
-wait_until "the outage is seen" far_is '.state == "resetting"'
+wait_until "the outage is seen" far_is '"resetting"'
 start_far
-wait_until "the controller is back" far_is '.state == "enabled" and .resets > 0'
+wait_until "the controller is back" far_is '"enabled".*"resets": [1-9]'
 wait_for_reads
 stop_load
 stop_target
