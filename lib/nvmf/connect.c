@@ -49,8 +49,9 @@ static bool check_request(struct attempt *attempt)
 {
 	const struct nvl_sqe *cmd = &attempt->req->cmd;
 	const struct nvl_transport_opts *opts = &attempt->qp->transport->opts;
-	bool good_subnqn = is_usable_nqn(attempt->data.subnqn),
-	     good_hostnqn = is_usable_nqn(attempt->data.hostnqn);
+	bool good_subnqn = is_usable_nqn(attempt->data.subnqn);
+	/* SPDK's load generator sends no name unless it is given one. No allow list can have that host. */
+	bool good_hostnqn = !attempt->data.hostnqn[0] || is_usable_nqn(attempt->data.hostnqn);
 
 	if (cmd->connect.format)
 		return refuse(attempt, NVL_SC_CONNECT_FORMAT, 0, "its record format is unknown");

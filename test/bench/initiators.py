@@ -24,7 +24,7 @@ def iops(program, flags, subsystem):
     address = "trtype:TCP adrfam:IPv4 traddr:{} trsvcid:{}".format(*subsystem.address)
     # One second is the shortest run that SPDK's program takes.
     argv = [*program, "-c", "2", "-o", "4096", "-t", "1", *flags.split()]
-    argv += ["-r", f"{address} subnqn:{subsystem.nqn} hostnqn:nqn.2025-01.org.example:bench"]
+    argv += ["-r", f"{address} subnqn:{subsystem.nqn}"]
     done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, check=False)
     total = re.search(r"^Total +: +([\d.]+)", done.stdout, re.MULTILINE)
     if done.returncode or not total:

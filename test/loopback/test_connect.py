@@ -37,12 +37,11 @@ def refusal(subsystem, **options):
         ({"subnqn": "nqn.2025-01.org.example:absent"}, SUBNQN),
         ({"subnqn": "n" * 256}, SUBNQN),
         ({"hostnqn": "n" * 256}, HOSTNQN),
-        ({"hostnqn": ""}, HOSTNQN),
         ({"cntlid": 1}, CNTLID),
         ({"entries": 1}, SQSIZE),
         ({"entries": 4096}, SQSIZE),
     ],
-    ids=["unknown subsystem", "endless subnqn", "endless hostnqn", "no hostnqn", "static", "empty", "deep"],
+    ids=["unknown subsystem", "endless subnqn", "endless hostnqn", "static", "empty", "deep"],
 )
 def test_a_bad_admin_connect_names_the_parameter(subsystem, changes, parameter):
     assert blamed_parameter(subsystem, admin_connect(subsystem, **changes)) == parameter
@@ -135,8 +134,12 @@ def test_only_listed_hosts_may_connect(target):
     assert refusal(subsystem) == Status.CONNECT_BAD_HOST
     subsystem.rpc("nvmf_subsystem_add_host", host=HOST_NQN)
     assert subsystem.connect().io_queue().read(0, 1) == bytes(512)
-    for stranger in (OTHER_HOST, HOST_NQN + "2", HOST_NQN[:-1]):
+    for stranger in (OTHER_HOST, HOST_NQN + "2", HOST_NQN[:-1], ""):
         assert refusal(subsystem, hostnqn=stranger) == Status.CONNECT_BAD_HOST
+
+
+def test_a_host_with_no_name_is_any_host(subsystem):
+    assert subsystem.connect(hostnqn="").io_queue().read(0, 1) == bytes(512)
 
 
 def test_allow_any_host_can_be_switched(subsystem):
