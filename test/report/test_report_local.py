@@ -50,6 +50,17 @@ def test_a_peer_takes_turns_and_gets_its_flags(report):
     assert "nvlane ÷ peer" in report.output
 
 
+def test_adq_is_switched_in_the_targets(report):
+    """Over loopback, a peer gets only the priority."""
+    real, log = (report.bin / "nvmf_tgt").readlink(), report.folder / "configurations"
+    program = report.script("nvmf_tgt", f'(cat "$6"; echo) >>{log}; exec {shlex.quote(str(real))} "$@"')
+    cpu = str(min(os.sched_getaffinity(0)))
+    report.run(*QUICK, "-e", "adq", "--no-page", "--target-cpus", cpu, "--peer", program)
+    switched = [('"sock_priority": 1' in line, "placement" in line) for line in log.read_text().splitlines()]
+    assert switched[-4:] == [(False, False), (False, False), (True, True), (True, False)]
+    assert "Placement stayed off in peer" in report.notes("adq")
+
+
 def test_an_existing_target_is_only_read(report, target):
     report.run(*QUICK, "--no-page", *existing(target.export(target.malloc())))
     assert counted(target, "num_read_ops") > 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .experiments import EXPERIMENTS, Scale
 from .options import Options
 from .schedule import OWN_CORES
+from .targets import can_place
 from .testbed import Testbed, has_address
 
 
@@ -42,6 +43,11 @@ def _adq_notes(options: Options, testbed: Testbed) -> list[str]:
             f"For {names} this ran over loopback, where ADQ has no NIC queues to place by or to poll. A"
             " difference between on and off is noise or overhead, not the effect of ADQ."
         )
+    for target in options.targets:
+        if target.program and not can_place(target, testbed.is_loopback(options.address)):
+            notes.append(
+                f"Placement stayed off in {target.name}: with it, SPDK 26.05 drops connections over loopback."
+            )
     if options.adq_script:
         notes.append("adq.py switched the NICs between its baseline and ADQ before each run.")
     else:

@@ -42,7 +42,7 @@ class Outcome:
 
 
 class Machine:
-    """After a failure or an interrupt, only close() may be called: a reply may still be on its way."""
+    """After an interrupt, only close() may be called: a reply may still be on its way."""
 
     def __init__(self, role: str, host: str | None, ssh: list[str], python: str) -> None:
         self.role, self.host = role, host

@@ -198,7 +198,7 @@ def _parser() -> argparse.ArgumentParser:
     names = list(EXPERIMENTS)
     add("-e --experiments", "A,B", _some_of(names), f"of {', '.join(names)} (default: all)", default=names)
     group.add_argument("--short", action="store_true", help="fewer cases, in about 2 minutes")
-    add("--rounds", "N", _whole(1, 1000), "runs of each case (default: 5)", default=5)
+    add("--rounds", "N", _whole(1, 1000), "runs of each case (default: 5; 3 if --short compares several)")
     add("--seconds", "S", _seconds(0.1), "of one run (default: 10; with --short, 0.5 to 2)")
     add("--warm-up", "S", _seconds(0), "before each run (default: a fifth of it)")
     add(
@@ -263,6 +263,8 @@ def _targets(args: argparse.Namespace) -> list[Target]:
 def parse(argv: list[str]) -> Options:
     args = _parser().parse_args(argv)
     args.targets = _targets(args)
+    is_comparison = len(args.targets) * len(args.initiators) > 1
+    args.rounds = args.rounds or (3 if args.short and is_comparison else 5)
     args.output = args.output or (
         args.plot.with_name(args.plot.stem) if args.plot and args.plot.name else Path("report")
     )

@@ -17,7 +17,7 @@ from .options import Endpoint, Options, Target
 from .perf import Perf
 from .results import FORMAT, Results, Run, Section
 from .schedule import Turn, timing, turns
-from .targets import BLOCK_SIZE, DISK_MIB, Daemon, choose_endpoint, configuration
+from .targets import BLOCK_SIZE, DISK_MIB, Daemon, can_place, choose_endpoint, configuration
 from .testbed import Testbed, has_address
 from .usage import CpuMeter
 
@@ -97,7 +97,7 @@ class Runner:
         machine = self.testbed.target
         machine.require_program(target.program, f"it is needed for the target {target.name}")
         endpoint = choose_endpoint(machine, self.options)
-        config = configuration(endpoint, self.options.disk, adq=False)
+        config = configuration(endpoint, self.options.disk)
         daemon = Daemon(machine, target, self.testbed.cpus[machine][:1], endpoint, config)
         self._reach(target, endpoint)
         version = daemon.version()
@@ -122,7 +122,8 @@ class Runner:
                 self.nics.apply(testbed.target, "target", target_cpus, endpoint, case.adq)
         daemon = None
         if not target.existing:
-            config = configuration(endpoint, self.options.disk, case.adq)
+            placement = case.adq and can_place(target, testbed.is_loopback(endpoint.address))
+            config = configuration(endpoint, self.options.disk, case.adq, placement)
             daemon = Daemon(testbed.target, target, target_cpus, endpoint, config)
 
         initiator = self.initiators[turn.initiator]
@@ -131,7 +132,12 @@ class Runner:
         pids = {machine: machine.start(argv) for machine, argv in commands.items()}
         meter = self._meter(endpoint, daemon, pids) if turn.experiment == "connections" else None
         self._wait(pids, daemon, meter)
-        figures = combine([self._collect(initiator, machine, pid) for machine, pid in pids.items()])
+        try:
+            figures = combine([self._collect(initiator, machine, pid) for machine, pid in pids.items()])
+        except Failure as failure:
+            if daemon:
+                raise Failure(f"{failure}\nThe target was stopped, and {daemon.stop()}") from None
+            raise
         if meter and (cores := meter.cores_used(self.seconds)):
             figures |= {"cores_used": cores, "iops_per_core": figures["iops"] / cores}
         if daemon:

@@ -12,7 +12,7 @@ FULL_RUN_SECONDS = 10.0
 SHORT_TOTAL_SECONDS = 120
 SHORT_RUN_SECONDS = (0.5, 2.0)
 WARM_UP_SHARE = 0.2
-START_SECONDS = 0.3
+START_SECONDS = 0.7  # what a run typically costs besides its load
 OWN_CORES = "its own"
 
 

@@ -8,8 +8,8 @@ import uuid
 from typing import Any
 
 from ..client import Failure
-from .machine import Machine
-from .options import Endpoint, Options, Target
+from .machine import Machine, Outcome
+from .options import OWN_NAME, Endpoint, Options, Target
 
 START_SECONDS = 60
 BLOCK_SIZE = 4096
@@ -21,7 +21,7 @@ def address_family(address: str) -> str:
     return "IPv6" if ":" in address else "IPv4"
 
 
-def configuration(endpoint: Endpoint, disk: str, adq: bool) -> dict[str, Any]:
+def configuration(endpoint: Endpoint, disk: str, adq: bool = False, placement: bool = False) -> dict[str, Any]:
     def call(method: str, **params: Any) -> dict[str, Any]:
         return {"method": method, "params": params}
 
@@ -33,7 +33,7 @@ def configuration(endpoint: Endpoint, disk: str, adq: bool) -> dict[str, Any]:
         "trsvcid": str(endpoint.port),
     }
     subsystems = {
-        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=1)] if adq else [],
+        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=1)] if placement else [],
         "bdev": [call(f"bdev_{disk}_create", name="Disk", num_blocks=blocks, block_size=BLOCK_SIZE)],
         "nvmf": [
             call("nvmf_create_transport", trtype="TCP", sock_priority=ADQ_PRIORITY if adq else 0),
@@ -45,6 +45,11 @@ def configuration(endpoint: Endpoint, disk: str, adq: bool) -> dict[str, Any]:
     return {
         "subsystems": [{"subsystem": name, "config": calls} for name, calls in subsystems.items() if calls]
     }
+
+
+def can_place(target: Target, over_loopback: bool) -> bool:
+    """With placement on, SPDK 26.05 drops each connection that has passed no NIC queue."""
+    return target.name == OWN_NAME or not over_loopback
 
 
 def choose_endpoint(machine: Machine, options: Options) -> Endpoint:
@@ -89,6 +94,6 @@ class Daemon:
         if self.machine.has_ended(self.pid, wait_seconds):
             raise Failure(f"target {self.name} {self.machine.finish(self.pid)}")
 
-    def stop(self) -> None:
+    def stop(self) -> Outcome:
         self.check()
-        self.machine.finish(self.pid)
+        return self.machine.finish(self.pid)
