@@ -7,6 +7,9 @@ from .options import Options
 from .schedule import OWN_CORES
 from .targets import can_place
 from .testbed import Testbed, has_address
+from .usage import cores_busy_now
+
+QUIET_CORES = 0.5
 
 
 def address_of_each_target(options: Options) -> dict[str, str]:
@@ -22,6 +25,13 @@ def _over_loopback(options: Options, testbed: Testbed) -> str:
 
 def general_notes(options: Options, testbed: Testbed) -> list[str]:
     notes = testbed.notes()
+    machines = {machine.boot_id: machine for machine in testbed.machines}
+    for machine, cores in cores_busy_now(list(machines.values())).items():
+        if cores > QUIET_CORES:
+            notes.append(
+                f"Just before the test, other work kept {cores:.1f} of the CPUs of {machine.hostname} busy."
+                " If it went on, the figures are worse than a quiet machine's."
+            )
     if names := _over_loopback(options, testbed):
         notes.append(f"Traffic to {names} ran over loopback: no NIC, wire or interrupt was involved.")
     if options.disk == "null" and any(target.program for target in options.targets):

@@ -73,7 +73,7 @@ def _legend(summary: Summary) -> Markup:
     entries = (
         tag(
             "span",
-            tag("i", style=f"background: {each.colour}; opacity: {0.4 if each.is_pale else 0.9}"),
+            tag("i", style=f"color: {each.colour}", class_="pale" if each.is_pale else "full"),
             each.label,
         )
         for each in plots.all_series(summary)

@@ -19,7 +19,8 @@ from .summary import LABELS, Point, Spread, Subject, Summary, number
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 INK = "#1c2430"
-LABELLED_BARS_MAX = 8
+LABELLED_BARS_MAX = 4
+PLATE = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
 STYLE = {
     "svg.fonttype": "none",
     "font.size": 9.5,
@@ -65,6 +66,10 @@ def _short(value: float, _position: object = None) -> str:
     return f"{value:.3g}"
 
 
+def _whole(value: float, _position: object) -> str:
+    return f"{value:,.10g}"
+
+
 def _draw_bars(axes: Any, curves: Curves, places: int) -> None:
     width = 0.8 / len(curves)
     for index, (series, spreads) in enumerate(curves.items()):
@@ -77,9 +82,9 @@ def _draw_bars(axes: Any, curves: Curves, places: int) -> None:
             )
             axes.plot([x] * len(values), values, color=INK, linewidth=0.8, marker="o", markersize=2.5)
             if len(curves) * places <= LABELLED_BARS_MAX:
-                text = _short(spread.median) if spread.median >= 1e4 else number(spread.median)
+                text = _short(spread.median) if spread.median >= 1e5 else number(spread.median)
                 axes.annotate(
-                    text, (x, max(values)), (0, 4), textcoords="offset points", ha="center", size=8.5
+                    text, (x, 0), (0, 6), textcoords="offset points", ha="center", size=8, bbox=PLATE
                 )
     margin = 0.75 if places == 1 and len(curves) <= 2 else 0.5
     axes.set_xlim(-margin, places - 1 + margin)
@@ -131,14 +136,15 @@ def _percentile_panel(summary: Summary, workload: str) -> Any:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
-    axes.yaxis.set_major_formatter(FuncFormatter(_short))
+    axes.yaxis.set_major_formatter(FuncFormatter(_whole))
     axes.yaxis.set_minor_formatter(NullFormatter())
     return axes
 
 
 def _metric_panel(summary: Summary, workload: str, key: str) -> Any:
     steps = summary.steps
-    axes = _panel(workload, summary.experiment.axis, LABELS[key].replace(" (µs)", " latency (µs)"))
+    title = "1 MiB writer" if key == "bulk_mib_s" else workload
+    axes = _panel(title, summary.experiment.axis, LABELS[key].replace(" (µs)", " latency (µs)"))
     curves = {
         series: [summary.spread(series.subject, Point(workload, step, series.variant), key) for step in steps]
         for series in all_series(summary)
@@ -152,8 +158,8 @@ def _metric_panel(summary: Summary, workload: str, key: str) -> Any:
         _draw_bars(axes, curves, len(steps))
     axes.set_xticks(xs, steps)
     axes.tick_params(axis="x", length=0)
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
-    axes.yaxis.set_major_formatter(FuncFormatter(_short))
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.03)
+    axes.yaxis.set_major_formatter(FuncFormatter(_whole if key in LATENCIES else _short))
     return axes
 
 

@@ -21,7 +21,9 @@ def address_family(address: str) -> str:
     return "IPv6" if ":" in address else "IPv4"
 
 
-def configuration(endpoint: Endpoint, disk: str, adq: bool = False, placement: bool = False) -> dict[str, Any]:
+def configuration(
+    endpoint: Endpoint, disk: str, adq: bool = False, placement: bool = False
+) -> dict[str, Any]:
     def call(method: str, **params: Any) -> dict[str, Any]:
         return {"method": method, "params": params}
 
@@ -33,7 +35,9 @@ def configuration(endpoint: Endpoint, disk: str, adq: bool = False, placement: b
         "trsvcid": str(endpoint.port),
     }
     subsystems = {
-        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=1)] if placement else [],
+        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=1)]
+        if placement
+        else [],
         "bdev": [call(f"bdev_{disk}_create", name="Disk", num_blocks=blocks, block_size=BLOCK_SIZE)],
         "nvmf": [
             call("nvmf_create_transport", trtype="TCP", sock_priority=ADQ_PRIORITY if adq else 0),

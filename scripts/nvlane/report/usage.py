@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
+import time
+
 from .machine import Machine
+
+GLANCE_SECONDS = 0.2
+
+
+def cores_busy_now(machines: list[Machine]) -> dict[Machine, float]:
+    before = {machine: machine.call("cpu_seconds", pids=[]) for machine in machines}
+    time.sleep(GLANCE_SECONDS)
+    busy = {}
+    for machine, first in before.items():
+        second = machine.call("cpu_seconds", pids=[])
+        busy[machine] = (second["machine"] - first["machine"]) / (second["clock"] - first["clock"])
+    return busy
 
 
 class CpuMeter:
