@@ -68,8 +68,10 @@ class Machine:
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
 
-    def greet(self) -> None:
+    def send_agent(self) -> None:
         self._send(Path(agent.__file__).read_text())
+
+    def greet(self) -> None:
         deadline = time.monotonic() + REPLY_SECONDS
         while self._read_line(deadline) != agent.GREETING.encode():
             pass  # a login script's chatter

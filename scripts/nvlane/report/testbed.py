@@ -39,7 +39,7 @@ class Testbed:
         def reach(role: str, host: str | None) -> Machine:
             machine = Machine(role, host, options.ssh, options.python)
             stack.callback(machine.close)
-            machine.greet()
+            machine.send_agent()
             return machine
 
         self.target = reach("Target", options.target_host)
@@ -49,6 +49,8 @@ class Testbed:
             for number, host in enumerate(hosts, start=1)
         ]
         self.machines = [self.target, *self.initiators]
+        for machine in self.machines:  # only now, so that they start up side by side
+            machine.greet()
         self.cpus: dict[Machine, list[int]] = {}
         self._take_chosen_cpus([self.target], options.target_cpus, "--target-cpus")
         self._take_chosen_cpus(self.initiators, options.initiator_cpus, "--initiator-cpus")
