@@ -5,7 +5,11 @@ from __future__ import annotations
 from .experiments import EXPERIMENTS, Scale
 from .options import Options
 from .schedule import OWN_CORES
+from .targets import can_place
 from .testbed import Testbed, has_address
+from .usage import cores_busy_now
+
+QUIET_CORES = 0.5
 
 
 def address_of_each_target(options: Options) -> dict[str, str]:
@@ -21,6 +25,13 @@ def _over_loopback(options: Options, testbed: Testbed) -> str:
 
 def general_notes(options: Options, testbed: Testbed) -> list[str]:
     notes = testbed.notes()
+    machines = {machine.boot_id: machine for machine in testbed.machines}
+    for machine, cores in cores_busy_now(list(machines.values())).items():
+        if cores > QUIET_CORES:
+            notes.append(
+                f"Just before the test, other work kept {cores:.1f} of the CPUs of {machine.hostname} busy."
+                " If it went on, the figures are worse than a quiet machine's."
+            )
     if names := _over_loopback(options, testbed):
         notes.append(f"Traffic to {names} ran over loopback: no NIC, wire or interrupt was involved.")
     if options.disk == "null" and any(target.program for target in options.targets):
@@ -42,6 +53,11 @@ def _adq_notes(options: Options, testbed: Testbed) -> list[str]:
             f"For {names} this ran over loopback, where ADQ has no NIC queues to place by or to poll. A"
             " difference between on and off is noise or overhead, not the effect of ADQ."
         )
+    for target in options.targets:
+        if target.program and not can_place(target, testbed.is_loopback(options.address)):
+            notes.append(
+                f"Placement stayed off in {target.name}: with it, SPDK 26.05 drops connections over loopback."
+            )
     if options.adq_script:
         notes.append("adq.py switched the NICs between its baseline and ADQ before each run.")
     else:
