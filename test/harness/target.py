@@ -289,7 +289,7 @@ class Target:
 
     def faulty(self, lower):
         assert self.rpc("bdev_error_create", base_name=lower) is True
-        return f"EE_{lower}"
+        return "EE_" + self.rpc("bdev_get_bdevs", name=lower)[0]["name"]
 
     def inject(self, bdev, io_type, error_type="pending", **params):
         self.rpc("bdev_error_inject_error", name=bdev, io_type=io_type, error_type=error_type, **params)
