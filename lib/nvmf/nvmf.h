@@ -71,6 +71,7 @@ struct nvl_subsystem {
 	struct nvl_list link, hosts, listeners, ctrlrs;
 	struct nvl_index_link by_nqn;
 	struct nvl_index hosts_by_nqn;
+	struct nvl_list leaving; /* hosts whose removal has not succeeded yet, so that it can be repeated */
 	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
 	unsigned host_count, listener_count;
 	uint16_t last_cntlid;

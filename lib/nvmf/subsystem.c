@@ -103,6 +103,7 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	subsystem->last_cntlid = opts->min_cntlid - 1;
 	nvl_list_init(&subsystem->draining);
 	nvl_list_init(&subsystem->hosts);
+	nvl_list_init(&subsystem->leaving);
 	nvl_list_init(&subsystem->listeners);
 	nvl_list_init(&subsystem->ctrlrs);
 	nvl_list_init(&subsystem->orphans);
@@ -153,6 +154,8 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
 
 void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 {
+	nvl_list_drain(host, &subsystem->leaving, struct nvl_host, link)
+		free(host);
 	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link) {
 		nvl_index_remove(&subsystem->hosts_by_nqn, &host->by_nqn);
 		free(host);

@@ -2,6 +2,9 @@
 #include "target/target.h"
 
 #include "util/clock.h"
+#include "util/text.h"
+
+#include <stdlib.h>
 
 #define DEFAULT_MAX_NAMESPACES 32
 
@@ -154,21 +157,39 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 	return 0;
 }
 
+static struct nvl_host *find_leaving(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	nvl_list_for_each(host, &subsystem->leaving, struct nvl_host, link)
+		if (!strcmp(host->nqn, hostnqn))
+			return host;
+	return NULL;
+}
+
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err)
 {
-	struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn);
+	struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn),
+			*leaving = find_leaving(subsystem, hostnqn);
 
-	if (host)
-		nvl_subsystem_remove_host(subsystem, host);
-	else if (!nvl_subsystem_is_closing(subsystem, hostnqn))
+	if (!host && !leaving && !nvl_subsystem_is_closing(subsystem, hostnqn))
 		return nvl_fail(err, ENOENT, "host '%s' is not on the list of %s", hostnqn,
 				subsystem->opts.nqn);
+	if (!leaving) {
+		leaving = calloc(1, sizeof(*leaving));
+		if (!leaving)
+			return nvl_fail_no_memory(err);
+		NVL_TEXT_COPY(leaving->nqn, hostnqn);
+		nvl_list_append(&subsystem->leaving, &leaving->link);
+	}
+	if (host)
+		nvl_subsystem_remove_host(subsystem, host);
 	if (!drains_within(target, timeout ? timeout : NVL_DRAIN_TIMEOUT,
 			   !nvl_subsystem_is_closing(subsystem, hostnqn)))
 		return nvl_fail(
 			err, ETIMEDOUT,
 			"host '%s' is shut out and still draining: a disk has I/O of it; repeat this call",
 			hostnqn);
+	nvl_list_remove(&leaving->link);
+	free(leaving);
 	return 0;
 }

@@ -111,7 +111,12 @@ def test_a_removal_that_meets_its_deadline_says_so_and_can_be_repeated(target, d
     assert error.code == ETIMEDOUT and "draining" in error.message
     io.wait_closed()
     target.inject(disk, "clear")
+    wait_until(lambda: target.connection_count() == 0, "the host has drained")
     assert subsystem.rpc("nvmf_subsystem_remove_host", host=HOST) is True
+    assert (
+        "not on the list"
+        in target.rpc_error("nvmf_subsystem_remove_host", nqn=subsystem.nqn, host=HOST).message
+    )
 
 
 def test_flush_completes_only_when_the_disk_has_done_it(target, disk):
