@@ -117,15 +117,23 @@ suite_soak() {
     "${pytest[@]}" test/soak
 }
 
-sanitized() { # VARIANT
+use_sanitizer() { # VARIANT
     build "$1"
     export NVL_BUILD=build/$1 NVL_SANITIZED=1
+}
+
+suite_asan() {
+    use_sanitizer asan
     on_both_sockets_at_once "${pytest[@]}" test/loopback
     network_tests -k follow
 }
 
-suite_asan() { sanitized asan; }
-suite_tsan() { sanitized tsan; }
+# It is slow, so the loopback tests use only the default sockets, or those that NVL_SOCK_IMPL names.
+suite_tsan() {
+    use_sanitizer tsan
+    NVL_SOCK_IMPL=${NVL_SOCK_IMPL:-uring} "${pytest[@]}" test/loopback
+    network_tests -k follow
+}
 
 suite_guest() {
     build
