@@ -5,10 +5,6 @@
 
 #include <sys/socket.h>
 
-/* While reads are this large on average, read little past each header, so that the rest lands in its buffer.
- */
-#define DIRECT_FROM ((uint64_t)32 * KIB)
-#define READ_AHEAD (4 * KIB + 512)
 #define H2C_DATA_MIN 4096U
 
 #define TRANSFER(field) offsetof(struct nvl_pdu_transfer, field)
@@ -19,13 +15,7 @@ static NVL_COLD void terminate(struct nvl_host_conn *conn, enum nvl_term_status 
 			       const char *reason)
 {
 	const struct nvl_pdu_reader *reader = &conn->reader;
-	struct nvl_pdu_term term = {
-		.header = { .type = NVL_PDU_H2C_TERM,
-			    .hlen = sizeof(term),
-			    .plen = sizeof(term) + reader->header_bytes },
-		.status = status,
-		.information = information,
-	};
+	struct nvl_pdu_term term = nvl_pdu_termination(reader, status, information);
 	struct iovec parts[] = { { &term, sizeof(term) }, { (void *)reader->header, reader->header_bytes } };
 
 	nvl_warn_limited("drive %s: ending queue %u over a PDU of type %#x: %s", conn->base.ctrlr->address,
@@ -174,7 +164,7 @@ static void take_header(struct nvl_host_conn *conn)
 
 void nvl_host_plan_reads(struct nvl_host_conn *conn)
 {
-	conn->sock.read_ahead = conn->reads && conn->read_bytes >= conn->reads * DIRECT_FROM ? READ_AHEAD : 0;
+	conn->sock.read_ahead = nvl_pdu_read_ahead(conn->reads, conn->read_bytes);
 }
 
 void nvl_host_receive(struct nvl_sock *sock, const struct nvl_received *bytes)

@@ -3,11 +3,6 @@
 
 #include "util/log.h"
 
-/* While this much asked-for data is due, read little past each header, so that the rest lands in its buffer.
- */
-#define DIRECT_FROM ((uint64_t)32 * KIB)
-#define READ_AHEAD (4 * KIB + 512)
-
 #define TRANSFER(field) offsetof(struct nvl_pdu_transfer, field)
 #define HANDSHAKE(field) offsetof(struct nvl_pdu_handshake, field)
 
@@ -15,13 +10,7 @@ static NVL_COLD void terminate(struct nvl_tcp_conn *conn, enum nvl_term_status s
 			       const char *reason)
 {
 	const struct nvl_pdu_reader *reader = &conn->reader;
-	struct nvl_pdu_term term = {
-		.header = { .type = NVL_PDU_C2H_TERM,
-			    .hlen = sizeof(term),
-			    .plen = sizeof(term) + reader->header_bytes },
-		.status = status,
-		.information = information,
-	};
+	struct nvl_pdu_term term = nvl_pdu_termination(reader, status, information);
 
 	nvl_warn_limited("%s: ending queue %u over a PDU of type %#x: %s", conn->qp.name, conn->qp.qid,
 			 reader->header->type, reason);
@@ -203,9 +192,7 @@ static void finish_data(struct nvl_tcp_conn *conn)
 
 void nvl_tcp_plan_reads(struct nvl_tcp_conn *conn)
 {
-	conn->sock.read_ahead = conn->awaited_reqs && conn->awaited_bytes >= conn->awaited_reqs * DIRECT_FROM
-					? READ_AHEAD
-					: 0;
+	conn->sock.read_ahead = nvl_pdu_read_ahead(conn->awaited_reqs, conn->awaited_bytes);
 }
 
 void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes)

@@ -60,3 +60,23 @@ static inline void nvl_pdu_landed(struct nvl_pdu_reader *reader, size_t len)
 {
 	reader->have += (uint32_t)len;
 }
+
+/* How far to read past `direct` while `count` transfers of `bytes` in all are due; 0 for freely. If they are
+ * large, little past each header, so that the rest lands in its buffer. */
+static inline uint32_t nvl_pdu_read_ahead(uint32_t count, uint64_t bytes)
+{
+	return count && bytes >= (uint64_t)count * 32 * KIB ? 4 * KIB + 512 : 0;
+}
+
+/* A termination request about the PDU just read. The reader's `header_bytes` of that PDU must follow it. */
+static inline struct nvl_pdu_term nvl_pdu_termination(const struct nvl_pdu_reader *reader,
+						      enum nvl_term_status status, uint32_t information)
+{
+	return (struct nvl_pdu_term){
+		.header = { .type = reader->from_host ? NVL_PDU_C2H_TERM : NVL_PDU_H2C_TERM,
+			    .hlen = sizeof(struct nvl_pdu_term),
+			    .plen = sizeof(struct nvl_pdu_term) + reader->header_bytes },
+		.status = status,
+		.information = information,
+	};
+}
