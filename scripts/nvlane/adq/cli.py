@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TypeVar
 
+from ..arguments import checked
 from ..client import DEFAULT_SOCKET, Failure
 from .changes import require_own_qdisc, script
 from .check import mismatches
@@ -30,20 +30,6 @@ COMMANDS = {
     "check": "name each mismatch with its fix; with no options, those of the last apply",
     "revert": "restore what apply replaced",
 }
-
-T = TypeVar("T")
-
-
-def _checked(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse would drop the message of a ValueError."""
-
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return convert
 
 
 def _number(low: int, high: int) -> Callable[[str], int]:
@@ -67,9 +53,9 @@ def _add_recipe_options(parser: argparse.ArgumentParser) -> None:
     add(
         "-s", "--socket", type=os.path.abspath, help=f"a running target's (default: {DEFAULT_SOCKET}, if any)"
     )
-    add("-a", "--address", action="append", type=_checked(plain_address), help="the target's; repeatable")
+    add("-a", "--address", action="append", type=checked(plain_address), help="the target's; repeatable")
     add("-p", "--port", action="append", type=_number(1, 65535), help=f"repeatable (default: {DEFAULT_PORT})")
-    add("-c", "--cores", type=_checked(parse_cpus), help="the CPUs that poll, such as 1,3,5-7 or 0xea")
+    add("-c", "--cores", type=checked(parse_cpus), help="the CPUs that poll, such as 1,3,5-7 or 0xea")
     add(
         "--priority",
         type=_number(1, PRIORITY_MAX),
@@ -86,8 +72,8 @@ def _add_recipe_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for other traffic (default: 2)",
     )
-    add("--min-rate", type=_checked(parse_rate), metavar="RATE", help="what the class may always send")
-    add("--max-rate", type=_checked(parse_rate), metavar="RATE", help="the most it may send, such as 40Gbit")
+    add("--min-rate", type=checked(parse_rate), metavar="RATE", help="what the class may always send")
+    add("--max-rate", type=checked(parse_rate), metavar="RATE", help="the most it may send, such as 40Gbit")
     add(
         "--busy-read",
         type=_number(0, 10**6),

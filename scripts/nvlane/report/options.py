@@ -10,9 +10,9 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TypeVar
 
 from ..adq.notation import parse_cpus
+from ..arguments import checked
 from ..client import Failure
 from .experiments import EXPERIMENTS
 
@@ -20,8 +20,6 @@ PROG = "report.py"
 TREE = Path(__file__).resolve().parents[3]
 OWN_NAME = "nvlane"
 INITIATORS = ("nvme_perf", "kernel")
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,16 +65,6 @@ class Options:
     ssh: list[str]
     python: str
     adq_script: str | None
-
-
-def _checked(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return convert
 
 
 def _whole(low: int, high: int) -> Callable[[str], int]:
@@ -190,7 +178,7 @@ def _parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("what to run")
 
     def add(flag: str, metavar: str, parse: Callable[[str], object], text: str, **more: object) -> None:
-        group.add_argument(*flag.split(), metavar=metavar, type=_checked(parse), help=text, **more)  # type: ignore[arg-type]
+        group.add_argument(*flag.split(), metavar=metavar, type=checked(parse), help=text, **more)  # type: ignore[arg-type]
 
     def add_list(flag: str, metavar: str, parse: Callable[[str], object], text: str, **more: object) -> None:
         add(flag, metavar, parse, f"{text}; repeatable", action="append", default=[], **more)
