@@ -64,6 +64,10 @@ int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *o
 /* Begins to answer RPC clients, before or after the start. */
 int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err);
 
+/* For a watchdog: fails if a reactor takes no turn within the time. It waits for no disk and no other call.
+ */
+int nvl_target_check_health(struct nvl_target *target, unsigned timeout_ms, struct nvl_error *err);
+
 /* Finishes the I/O in flight and flushes every disk. It fails if that could not be done; the target is gone
  * either way. */
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err);

@@ -140,6 +140,16 @@ int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err)
 	return nvl_rpc_server_start(target->rpc->server, err);
 }
 
+int nvl_target_check_health(struct nvl_target *target, unsigned timeout_ms, struct nvl_error *err)
+{
+	const struct nvl_reactor *stalled = nvl_reactors_find_stalled(&target->reactors, timeout_ms * MSEC);
+
+	if (stalled)
+		return nvl_fail(err, ETIMEDOUT, "the reactor of core %u has taken no turn for %u ms",
+				stalled->core.id, timeout_ms);
+	return 0;
+}
+
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err)
 {
 	nvl_store(target->stopping, true);

@@ -130,3 +130,24 @@ void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reac
 	while (!nvl_wait_until(!nvl_load(pending), SEC))
 		continue;
 }
+
+static void answer_ping(struct nvl_msg *msg)
+{
+	nvl_store(nvl_container_of(msg, struct nvl_reactor, ping)->pinged, false);
+}
+
+const struct nvl_reactor *nvl_reactors_find_stalled(struct nvl_reactors *reactors, uint64_t timeout)
+{
+	uint64_t deadline = nvl_clock_now() + timeout;
+
+	for (unsigned i = 0; i < reactors->count; i++)
+		if (!__atomic_exchange_n(&reactors->at[i]->pinged, true, __ATOMIC_ACQ_REL))
+			nvl_post(reactors->at[i], &reactors->at[i]->ping, answer_ping);
+	for (unsigned i = 0; i < reactors->count; i++) {
+		uint64_t now = nvl_clock_now();
+
+		if (!nvl_wait_until(!nvl_load(reactors->at[i]->pinged), deadline - NVL_MIN(now, deadline)))
+			return reactors->at[i];
+	}
+	return NULL;
+}

@@ -62,6 +62,8 @@ struct nvl_reactor {
 	pthread_t thread;
 	uint64_t started_at;
 	struct nvl_loan loan;
+	struct nvl_msg ping;
+	bool pinged;
 	struct nvl_mailbox mailbox;
 };
 
@@ -97,6 +99,9 @@ static inline void nvl_reactors_sync(struct nvl_reactors *reactors)
 {
 	nvl_reactors_call(reactors, NULL, NULL);
 }
+
+/* Gives a reactor that takes no turn within `timeout`, or NULL. From any thread. */
+const struct nvl_reactor *nvl_reactors_find_stalled(struct nvl_reactors *reactors, uint64_t timeout);
 
 /* From any thread. */
 static inline void nvl_post(struct nvl_reactor *to, struct nvl_msg *msg, void (*deliver)(struct nvl_msg *))
