@@ -5,8 +5,11 @@ The test's temporary folder keeps target.log, console.log (the kernel's) and the
 """
 
 import os
+import re
+import shutil
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +24,11 @@ MIB = 1 << 20
 # Fixed, because version managers' shims on the caller's PATH take seconds under emulation.
 GUEST_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 GUEST_TOOLS = ("nvme", "fio", "jq", "mkfs.ext4", "mkfs.btrfs", "dmsetup", "losetup")
+VM_RUN = HERE / "vm-run"
 VM_RUN_TIMED_OUT = 124
+VM_RUN_FAILED = 125
 KERNEL_FETCH_SECONDS = 900
+MOST_BOOTS = 3
 
 
 @dataclass
@@ -57,7 +63,7 @@ def _block_size_options(namespace):
 
 
 class Guest:
-    """One boot. The scenario can read and write `folder`, which it knows as $SHARE."""
+    """One machine. The scenario can read and write `folder`, which it knows as $SHARE."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -75,7 +81,7 @@ class Guest:
 
     def run(self, scenario, *, cpus=2, memory_mib=2048, seconds=400, qemu=(), needs_target=True):
         """Fails unless the scenario exits 0. Its output goes to ours, where pytest captures it."""
-        _require_guest()
+        require_guest()
         if needs_target:
             target = BUILD / "bin/nvmf_tgt"
             require(target.exists(), f"{target} is not built; run ./configure && make")
@@ -92,20 +98,53 @@ class Guest:
         command += ["--", "env", f"PATH={GUEST_PATH}", f"NVL_BUILD={BUILD}", f"SHARE={self.folder}"]
         command += ["bash", HERE / "scenarios" / f"{scenario}.sh"]
 
-        # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
-        with tempfile.TemporaryDirectory(dir="/tmp") as short, qmp.relay(self.folder, f"{short}/qmp"):
-            command = [HERE / "vm-run", "--qmp", f"{short}/qmp", *command]
-            status = subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
+        status = self._boot_until_fair(command, console, seconds)
         outcome = f"took over {seconds} s" if status == VM_RUN_TIMED_OUT else f"exited with {status}"
         assert status == 0, f"{scenario}.sh {outcome}; its output is below, its logs are in {self.folder}"
 
+    def _boot_until_fair(self, options, console, seconds):
+        """Boots again, with the folder and its drives as they were, if the emulator ended the run."""
+        with tempfile.TemporaryDirectory() as clean:
+            _copy_folder(self.folder, clean)
+            for boot in range(1, MOST_BOOTS + 1):
+                status = self._boot(options, seconds)
+                log = console.read_text(errors="replace") if console.exists() else ""
+                fault = status == VM_RUN_FAILED and emulator_fault(log)
+                if not fault or boot == MOST_BOOTS:
+                    return status
+                # A warning, because pytest shows it even if the test passes.
+                warnings.warn(f"{fault}; boot {boot + 1} of {MOST_BOOTS}, from clean drives", stacklevel=3)
+                shutil.rmtree(self.folder)
+                _copy_folder(clean, self.folder)
 
-def _require_guest():
+    def _boot(self, options, seconds):
+        # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
+        with tempfile.TemporaryDirectory(dir="/tmp") as short, qmp.relay(self.folder, f"{short}/qmp"):
+            command = [VM_RUN, "--qmp", f"{short}/qmp", *options]
+            return subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
+
+
+def emulator_fault(console):
+    """Why a dead guest's console clears the scenario of blame, or None."""
+    if "vm-run: the guest died before the command began" in console:
+        return "the guest died before its command began"
+    # Only the first oops counts. Its Code line marks the byte after the trap, and a true int3 is cc.
+    oops = re.search(r"Oops: (\w+).*?Code: [0-9a-f ]*?([0-9a-f]{2}) <", console, re.DOTALL)
+    if oops and oops[1] == "int3" and oops[2] != "cc":
+        return "QEMU ran an int3 that the guest's kernel had already removed"
+    return None
+
+
+def _copy_folder(source, destination):
+    subprocess.run(["cp", "--archive", "--sparse=always", "-T", source, destination], check=True)
+
+
+def require_guest():
     folders = GUEST_PATH.split(":")
     missing = [tool for tool in GUEST_TOOLS if not any(Path(folder, tool).exists() for folder in folders)]
     require(not missing, f"the guest needs {', '.join(missing)}; run scripts/pkgdep.sh test")
     fetch = subprocess.run(
-        [HERE / "vm-run", "--fetch"],
+        [VM_RUN, "--fetch"],
         capture_output=True,
         text=True,
         timeout=KERNEL_FETCH_SECONDS,
