@@ -129,8 +129,36 @@ hugepage_count() { cat /proc/sys/vm/nr_hugepages; }
 
 # ---- The target
 
-rpc() { timeout "$((PATIENCE_SECONDS + 10))" "$REPO/scripts/rpc.py" "$@"; }
 target_runs() { kill -0 "$target_pid" 2>/dev/null; }
+rpc_process() { timeout "$((PATIENCE_SECONDS + 10))" "$REPO/scripts/rpc.py" "$@"; }
+
+# Python takes seconds to start under emulation, so one rpc.py serves the calls to each run of the target.
+# It ends when its input is closed.
+start_rpc_client() {
+    local files=/run/rpc-$target_pid
+    mkfifo "$files".{calls,answers}
+    ("$REPO/scripts/rpc.py" --server 2>"$files.errors" <"$files.calls" >"$files.answers" &)
+    exec {rpc_calls}>"$files.calls" {rpc_answers}<"$files.answers" {rpc_errors}<"$files.errors"
+    rpc_client_for=$target_pid
+}
+
+# One call at a time: use rpc_process in the background.
+rpc() {
+    local line output=''
+    # Global flags, standard input and line breaks need a process of their own.
+    if [[ ${1--} == @(-*|load_*) || $* == *$'\n'* || ${rpc_client_for-none} != "${target_pid-}" ]] || ! target_runs; then
+        rpc_process "$@"
+        return
+    fi
+    echo "${*@Q}" >&"$rpc_calls"
+    until [[ ${line-} == '**STATUS='* ]]; do
+        output+=${line+$line$'\n'}
+        IFS= read -r -t "$((PATIENCE_SECONDS + 10))" -u "$rpc_answers" line || fail "rpc.py did not answer $1"
+    done
+    printf %s "$output"
+    while IFS= read -r -u "$rpc_errors" output; do echo "$output" >&2; done
+    return "${line#*=}"
+}
 
 target_answers() {
     target_runs || fail "nvmf_tgt has exited"
@@ -138,8 +166,10 @@ target_answers() {
 }
 
 start_target() { # [FLAG...]
+    [[ -z ${rpc_calls-} ]] || exec {rpc_calls}>&- {rpc_answers}<&- {rpc_errors}<&-
     "$NVL_BUILD/bin/nvmf_tgt" "$@" >>"$TARGET_LOG" 2>&1 &
     target_pid=$!
+    start_rpc_client
     wait_until "nvmf_tgt answers" target_answers
 }
 

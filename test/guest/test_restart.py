@@ -10,4 +10,4 @@ def test_verified_io_rides_through_kill_9(tmp_path):
     (tmp_path / "rounds").write_text(str(rounds))
     guest = Guest(tmp_path)
     guest.add_drive()
-    guest.run("kill_rounds", seconds=120 + 30 * rounds)
+    guest.run("kill_rounds", seconds=300 + 30 * rounds)

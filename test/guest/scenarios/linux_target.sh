@@ -31,26 +31,9 @@ stop_far() {
     rmdir "$PORT" "$SUBSYSTEM"/namespaces/* "$SUBSYSTEM"
 }
 
-# One rpc.py serves all calls, because Python takes seconds to start under emulation.
-keep_rpc_client() {
-    mkfifo calls answers
-    "$REPO/scripts/rpc.py" -r 600 --server <calls >answers &
-    exec {calls}>calls {answers}<answers
-    # shellcheck disable=SC2317 # it takes the place of the one in lib.sh
-    rpc() {
-        local line
-        echo "${*@Q}" >&"$calls"
-        while read -r -t "$PATIENCE_SECONDS" line <&"$answers"; do
-            [[ $line != '**STATUS='* ]] || return "${line#*=}"
-            echo "$line"
-        done
-        fail "rpc.py did not answer $1"
-    }
-}
-
 attach() { rpc bdev_nvme_attach_controller -b Far -t tcp -a "$address" -s "$FAR_PORT" -n "$FAR_NQN" "$@"; }
 
-# These are polled, and jq too is slow to start.
+# These are polled, and jq is slow to start.
 reads() { [[ $(rpc bdev_get_iostat -b Farn1) =~ num_read_ops\":\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
 has_read_more() { (($(reads) > $1 + 20)); } # COUNT
 wait_for_reads() { wait_until "the load reads" has_read_more "$(reads)"; }
@@ -78,7 +61,6 @@ verify_both_sizes() {
     far_is '"resets": 0'
 }
 
-keep_rpc_client
 modprobe -a crc32c_generic nvmet-tcp
 mount -t configfs configfs /sys/kernel/config
 start_far
