@@ -17,10 +17,8 @@ MIB = 1024 * KIB
 # Seconds after which something counts as hung. Generous, because no test is about speed.
 PATIENCE = 20.0
 
-# Below the kernel's own choices, so that no outgoing connection takes one. The two socket implementations
-# are tested at once, and each has its own half.
-_PORTS = range(12000 + (os.environ.get("NVL_SOCK_IMPL") == "posix"), 32000, 2)
-_ports = itertools.islice(itertools.cycle(_PORTS), os.getpid() * 997 % len(_PORTS), None)
+# Below the kernel's own choices, so that no outgoing connection takes one.
+_PORT_BLOCKS = range(12000, 32000, 100)
 
 
 def require(condition, reason):
@@ -50,8 +48,33 @@ def require_address(host, port=0):
         require(False, f"cannot listen on {host} port {port}: {error}")
 
 
+def claim(name):
+    """Gives None if another test process has that name. Else the name is ours until the result is closed."""
+    holder = socket.socket(socket.AF_UNIX)
+    try:
+        holder.bind(f"\0nvlane-test-{name}")
+    except OSError:
+        holder.close()
+        return None
+    return holder
+
+
+def _own_ports():
+    """Several test processes run at once, so each takes its ports from blocks that it has claimed."""
+    held = []
+    for first in itertools.islice(itertools.cycle(_PORT_BLOCKS), os.getpid() % len(_PORT_BLOCKS), None):
+        if holder := claim(f"ports-{first}"):
+            held.append(holder)
+            if len(held) > 4:
+                held.pop(0).close()
+            yield from range(first, first + _PORT_BLOCKS.step)
+
+
+_ports = _own_ports()
+
+
 def free_port():
-    """A loopback port that is free now and that this process has not given out lately."""
+    """A loopback port that is free now and that no test process has given out lately."""
     for port in _ports:
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))

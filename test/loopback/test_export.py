@@ -4,7 +4,7 @@ import pytest
 from harness.host import HOST_NQN, CommandFailed
 from harness.nvme import Status
 from harness.target import Subsystem, Target
-from harness.util import free_port, require_address
+from harness.util import claim, free_port, require_address, wait_until
 
 NQN = "nqn.2016-06.io.spdk:cnode1"
 
@@ -37,8 +37,15 @@ def test_a_file_is_served_with_no_rpc_socket(export, disk_file, rng, host):
     assert disk_file.read_bytes().startswith(data)
 
 
-def test_the_default_address_is_loopback_and_rpc_can_be_asked_for(start_target, disk_file):
-    require_address("127.0.0.1", 4420)
+@pytest.fixture
+def default_port():
+    """Keeps out the same test in the run for the other socket implementation."""
+    with wait_until(lambda: claim("port-4420"), "no other test has port 4420"):
+        require_address("127.0.0.1", 4420)
+        yield
+
+
+def test_the_default_address_is_loopback_and_rpc_can_be_asked_for(default_port, start_target, disk_file):
     target = start_target("--export", disk_file)
     assert (target.listening_ports(), target.listening_paths()) == ({4420}, {str(target.socket_path)})
     (address,) = Subsystem(target, NQN, None).describe()["listen_addresses"]

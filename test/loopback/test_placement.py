@@ -86,6 +86,7 @@ def test_busy_connections_with_no_id_are_spread_when_others_leave(start_target):
 
     with Generator(subsystem, "-V -y -c 4 -q 8 -r 50") as load:
         wait_until(lambda: busy() == [2, 2], "each reactor has half of the load")
+        wait_until(lambda: target.rpc("bdev_get_iostat")["bdevs"][0]["num_read_ops"], "there are reads")
     assert load.result["verified"] > 0
 
 

@@ -52,8 +52,9 @@ def test_a_ram_disks_own_blocks_are_always_copied(start_target):
 
 def test_data_and_digests_are_right_under_load(start_target, disk_file):
     target = start_target(startup=FORCED)
-    result = Generator(target.export(target.aio(disk_file)), "-V -y -g -c 3 -q 16 -s 65536 -r 70 -t 1").wait()
-    assert result["verified"] > 100 and zerocopy_sends(target) > 10
+    with Generator(target.export(target.aio(disk_file)), "-V -y -g -c 3 -q 16 -s 65536 -r 70") as load:
+        wait_until(lambda: target.rpc("bdev_get_iostat")["bdevs"][0]["num_read_ops"] > 500, "there are reads")
+    assert load.result["verified"] > 100 and zerocopy_sends(target) > 10
 
 
 def limit_pinned_memory():

@@ -1,5 +1,6 @@
 """Placement and busy polling over real NIC queues, judged by the kernel's own IDs and counters."""
 
+import os
 import socket
 import time
 from pathlib import Path
@@ -67,6 +68,9 @@ def test_queue_pairs_follow_their_nic_queues_under_verified_io(veth, start_targe
         settled = moves(target)
         time.sleep(1)
         assert before < settled == moves(target)
+        wait_until(
+            lambda: target.rpc("bdev_get_iostat")["bdevs"][0]["num_read_ops"] > 1000, "there are reads"
+        )
     assert load.result["verified"] > 1000
 
 
@@ -103,7 +107,11 @@ def test_busy_polling_needs_no_sysctl_and_ends_when_idle(veth, start_target, que
     (reactor,) = target.rpc("sock_get_placement")["reactors"]
     assert reactor["polling"] in (["socket"] if old_kernel else ["socket", "epoll"])
     assert f"busy-polls its NIC queues through {reactor['polling']}" in target.log()
-    assert polled_during_load(veth, subsystem) > 0
+    # Polling takes a veth's packets only if their sender runs at the same time, on another CPU.
+    elsewhere = [*veth.on_host, "taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+    before = busy_polled_packets()
+    with Generator(subsystem, "-V -y -c 16 -q 2 -r 50", elsewhere):
+        wait_until(lambda: busy_polled_packets() > before, "polling has taken packets")
 
     with Generator(subsystem, "-y -c 4 -q 1", veth.on_host) as load, load.paused():
         time.sleep(0.2)
