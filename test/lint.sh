@@ -7,6 +7,8 @@ mapfile -t sources < <(find app lib test -name '*.c')
 mapfile -t headers < <(find app include lib test -name '*.h')
 mapfile -t scripts < <(find configure .ci/run scripts test -name '*.sh' -o -name 'vm-*' -o -name run -o -name configure)
 read -ra flags < <(make --silent lint-flags)
+# The analyzer's time goes to the few functions whose paths never run out. Its own limit for each is 225,000.
+flags+=(-Xclang -analyzer-config -Xclang "max-nodes=${NVL_ANALYZER_NODES:-75000}")
 
 clang-format --dry-run --Werror "${sources[@]}" "${headers[@]}"
 shellcheck --external-sources "${scripts[@]}"

@@ -15,8 +15,9 @@
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
-#   long       ten minutes of soak, and the guest's kill -9 test with all 20 rounds
+#   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
+# Among other suites, lint uses only the CPU time that they leave, and reports last.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -43,10 +44,14 @@ build() { # [VARIANT]
 
 pytest=("$python" -m pytest -q -rs -p no:cacheprovider)
 export NVL_SPDK_RPC=$tools/bin/spdk-rpc
+# The tests start Python thousands of times, and a guest cannot write the compiled modules itself.
+unset PYTHONDONTWRITEBYTECODE
 
-on_both_sockets() { # COMMAND...
-    NVL_SOCK_IMPL=posix "$@"
-    NVL_SOCK_IMPL=uring "$@"
+# Spreads the files over processes. The tests of one file stay together and in order.
+pytest_on() { # PROCESSES PYTEST_ARGUMENT...
+    local spread=(--numprocesses "$1" --dist loadfile --max-worker-restart 0)
+    "$python" -c 'import xdist' 2>/dev/null || spread=()
+    "${pytest[@]}" "${spread[@]}" "${@:2}"
 }
 
 # For tests that mostly wait, and share nothing.
@@ -66,7 +71,7 @@ network_tests() { # [PYTEST_OPTION...]
     local private=(unshare --net)
     ((EUID == 0)) || private+=(--map-root-user)
     "${private[@]}" true || { cannot "skipping the network tests: cannot make a network namespace"; return; }
-    PATH=$PATH:/usr/sbin:/sbin NVL_PRIVATE_NETWORK=1 on_both_sockets "${private[@]}" "${pytest[@]}" test/network "$@"
+    PATH=$PATH:/usr/sbin:/sbin NVL_PRIVATE_NETWORK=1 on_both_sockets_at_once "${private[@]}" "${pytest[@]}" test/network "$@"
 }
 
 suite_lint() {
@@ -84,7 +89,7 @@ suite_unit() {
 
 suite_loopback() {
     build
-    on_both_sockets_at_once "${pytest[@]}" test/loopback
+    on_both_sockets_at_once pytest_on 2 test/loopback
 }
 
 suite_network() {
@@ -124,26 +129,62 @@ use_sanitizer() { # VARIANT
 
 suite_asan() {
     use_sanitizer asan
-    on_both_sockets_at_once "${pytest[@]}" test/loopback
+    on_both_sockets_at_once pytest_on 2 test/loopback
     network_tests -k follow
 }
 
 # It is slow, so the loopback tests use only the default sockets, or those that NVL_SOCK_IMPL names.
 suite_tsan() {
     use_sanitizer tsan
-    NVL_SOCK_IMPL=${NVL_SOCK_IMPL:-uring} "${pytest[@]}" test/loopback
+    export TSAN_OPTIONS="atexit_sleep_ms=0 ${TSAN_OPTIONS-}" # or every process sleeps for a second as it exits
+    NVL_SOCK_IMPL=${NVL_SOCK_IMPL:-uring} pytest_on 3 test/loopback
     network_tests -k follow
 }
 
+# A guest keeps one core busy, and takes up to 3 GiB.
 suite_guest() {
     build
-    "${pytest[@]}" test/guest
+    pytest_on "$(($(nproc) > 1 ? 2 : 1))" --dist load test/guest
 }
 
 suite_long() {
     build
     NVL_SOAK_SECONDS=600 "${pytest[@]}" -s test/soak
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
+    NVL_ANALYZER_NODES=225000 suite_lint
+}
+
+run_suite() { # SUITE; sets $status
+    local began=$SECONDS
+    echo "== $1"
+    # Not inside a condition, which would switch off set -e for the whole suite.
+    set +e
+    (set -e; "suite_$1")
+    status=$?
+    set -e
+    echo "== $1 took $((SECONDS - began)) s"
+}
+
+start_lint() {
+    # What it shares with other suites is made first. It reports any failure of these itself.
+    { build; test/fio/headers.sh; } &>/dev/null || :
+    lint_output=$(mktemp)
+    set -m # a process group of its own, so that all of it can be ended
+    (
+        set +m
+        chrt --idle --pid 0 "$BASHPID" || renice -n 19 -p "$BASHPID" >/dev/null || :
+        run_suite lint
+        exit "$status"
+    ) </dev/null &>"$lint_output" &
+    lint_pid=$!
+    set +m
+    trap '[[ -z $lint_pid ]] || kill -- "-$lint_pid" 2>/dev/null || :; rm -f "$lint_output"' EXIT
+}
+
+finish_lint() {
+    wait "$lint_pid" || failed+=(lint)
+    lint_pid=''
+    cat "$lint_output"
 }
 
 (($#)) || set -- "${all[@]}"
@@ -158,19 +199,18 @@ done
 scripts/pkgdep.sh test || cannot "some packages are missing; tests that need them will be skipped"
 install_tools || cannot "cannot install the Python tools; tests that need them will be skipped"
 [[ -e mk/config.mk ]] || ./configure
+"$python" -m compileall -q scripts || : # lint names what is wrong
 
-failed=()
+failed=() lint_pid=''
 for suite; do
-    echo "== $suite"
-    began=$SECONDS
-    # Not inside a condition, which would switch off set -e for the whole suite.
-    set +e
-    (set -e; "suite_$suite")
-    status=$?
-    set -e
+    if [[ $suite == lint && $# -gt 1 && -z $lint_pid ]]; then
+        start_lint
+        continue
+    fi
+    run_suite "$suite"
     ((status == 0)) || failed+=("$suite")
-    echo "== $suite took $((SECONDS - began)) s"
 done
+[[ -z $lint_pid ]] || finish_lint
 ((${#failed[@]} == 0)) || echo "Failed suites: ${failed[*]}"
 echo "suites: $(($# - ${#failed[@]})) passed, ${#failed[@]} failed"
 ((${#failed[@]} == 0))
