@@ -1,5 +1,8 @@
-# make                     the daemon and nvme_perf, in build/bin
-# make VARIANT=asan|tsan   the same under sanitizers, in build/asan or build/tsan
+# make                     everything that is installed
+# make programs            only the daemon and nvme_perf, in build/bin
+# make libraries           only libnvlane, in build/lib
+# make install, uninstall  under ./configure's --prefix, and below DESTDIR if that is set
+# make VARIANT=asan|tsan   the programs under sanitizers, in build/asan or build/tsan
 # make fio                 the fio engine, in build/fio; part of make after ./configure --with-fio=DIR
 # make tests               the test programs; test/run.sh runs them
 # make bench [PEER=PATH]   the published experiments in short, beside another nvmf_tgt; see docs/report.md
@@ -12,10 +15,12 @@ include mk/flags.mk
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
 LIB_OBJECTS := $(call objects,lib/*/*.c)
-LIBRARY := $(BUILD)/lib/libnvlane.a
+LIBRARY := $(BUILD)/obj/internal.a
 
-.PHONY: all clean
-all: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf
+.DELETE_ON_ERROR:
+.PHONY: all programs clean
+all: programs $(if $(VARIANT),,libraries)
+programs: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf
 
 $(BUILD)/bin/nvmf_tgt: $(call objects,app/nvmf_tgt/*.c) $(LIBRARY)
 	$(link)
@@ -42,13 +47,15 @@ PEER_FLAGS ?= -u --no-huge -s 1024 --disable-cpumask-locks
 quoted = '$(subst ','\'',$(1))'
 
 .PHONY: bench
-bench: all
+bench: programs
 	$(Q)$(PYTHON) scripts/report.py --short --bin $(BUILD)/bin -o $(BUILD)/bench \
 		$(if $(PEER),--peer $(call quoted,peer=$(PEER)) --flags $(call quoted,peer=$(PEER_FLAGS))) $(BENCH_FLAGS)
 
 clean:
 	rm -rf build
 
+include mk/library.mk
+include mk/install.mk
 include mk/fio.mk
 include mk/tests.mk
 include mk/sim.mk

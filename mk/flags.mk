@@ -21,7 +21,9 @@ else
 $(error VARIANT=$(VARIANT) is unknown; use asan, tsan, fuzz or fuzz-coverage)
 endif
 
-ifneq ($(findstring clang,$(shell $(CC) --version)),)
+OBJCOPY ?= objcopy
+CLANG := $(findstring clang,$(shell $(CC) --version))
+ifneq ($(CLANG),)
 WARNINGS += -Wno-unknown-warning-option -Wno-initializer-overrides
 endif
 

@@ -115,7 +115,7 @@ cd "$(dirname "$(realpath "$0")")/.."
 scripts/pkgdep.sh build
 check_port
 ./configure
-make -j"$(nproc)"
+make -j"$(nproc)" programs
 start_target
 wait_until_serving
 print_instructions

@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.install import make
 from harness.target import Target
 from harness.util import MIB
 
@@ -85,3 +86,11 @@ def disk_file(tmp_path):
     with path.open("wb") as file:
         file.truncate(4 * MIB)
     return path
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A prefix after make install. harness.install compiles programs against it."""
+    prefix = tmp_path_factory.mktemp("prefix")
+    make("install", f"prefix={prefix}", "libdir=lib", "DESTDIR=")
+    return prefix

@@ -1,0 +1,6 @@
+# The scripts name each other as they are called in the source tree. Their installed copies get these names.
+s#\(scripts/\)\?\<\(rpc\|adq\|report\|top\)\.py\>#nvlane-\2#g
+s#SPDK's nvlane-rpc#SPDK's rpc.py#g
+s#\(scripts/\)\?\<setup\.sh\>#nvlane-setup#g
+s#"build/bin"#"bin"#
+s#^TREE = \(.*\)parents\[3\]#TREE = \1parents[4]#
