@@ -2,6 +2,8 @@
 # make programs            only the daemon and nvme_perf, in build/bin
 # make libraries           only libnvlane, in build/lib
 # make install, uninstall  under ./configure's --prefix, and below DESTDIR if that is set
+# make deb                 Debian packages, in build/deb
+# make abi                 store the ABI that the tests hold the headers to
 # make VARIANT=asan|tsan   the programs under sanitizers, in build/asan or build/tsan
 # make fio                 the fio engine, in build/fio; part of make after ./configure --with-fio=DIR
 # make tests               the test programs; test/run.sh runs them
@@ -19,7 +21,7 @@ LIBRARY := $(BUILD)/obj/internal.a
 
 .DELETE_ON_ERROR:
 .PHONY: all programs clean
-all: programs $(if $(VARIANT),,libraries)
+all: programs $(if $(VARIANT),,libraries manual)
 programs: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf
 
 $(BUILD)/bin/nvmf_tgt: $(call objects,app/nvmf_tgt/*.c) $(LIBRARY)

@@ -12,6 +12,10 @@ libdir=${libdir:-lib}
 [[ $libdir == /* ]] || libdir=$prefix/$libdir
 mk/check-folder.sh "the library folder" "$libdir"
 readonly verb=$1 share=$prefix/share doc=$prefix/share/doc/nvlane
+# The folders of scripts/nvlane that are commands.
+tools=(scripts/nvlane/*/cli.py)
+tools=("${tools[@]%/*}")
+tools=("${tools[@]##*/}")
 
 # Stores what COMMAND prints. The old file is unlinked first, since a running program may have it mapped.
 put() { # MODE PATH COMMAND...
@@ -67,8 +71,7 @@ command_files() {
     done
     put 755 "$prefix/bin/nvlane-setup" sed -f mk/installed-names.sed scripts/setup.sh
     put 755 "$prefix/bin/nvlane-rpc" cat mk/launcher.py
-    for file in scripts/nvlane/*/cli.py; do
-        name=$(basename "${file%/*}")
+    for name in "${tools[@]}"; do
         put 755 "$prefix/bin/nvlane-$name" sed "s/nvlane\.cli/nvlane.$name.cli/" mk/launcher.py
     done
     for file in scripts/nvlane/**/*.{py,json,css}; do
@@ -76,8 +79,21 @@ command_files() {
     done
 }
 
+man_page() { # COMMAND
+    local page
+    page=$(<"$BUILD/man/$1.1")
+    # A long path may be broken after any slash.
+    local docs="${doc//\//"/\\:"}/docs"
+    printf '%s\n' "${page//@DOCS@/"${docs// /"\\ "}"}"
+}
+
 documents() {
-    local file
+    local file name completions=$share/bash-completion/completions
+    put 644 "$completions/nvmf_tgt" cat "$BUILD/man/completion.bash"
+    for name in nvmf_tgt nvme_perf nvlane-rpc nvlane-setup "${tools[@]/#/nvlane-}"; do
+        put 644 "$share/man/man1/$name.1" man_page "$name"
+        [[ $name == nvmf_tgt ]] || put_link "$completions/$name" nvmf_tgt
+    done
     for file in README.md LICENSE docs/**/*.* examples/**/*; do
         [[ -d $file ]] || put 644 "$doc/$file" cat "$file"
     done

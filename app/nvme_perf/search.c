@@ -101,11 +101,10 @@ static int search(struct host *host, const struct transport_id *id, struct id_li
 	int rc = search_local_drives(host->options, id, found, err);
 
 	if (!rc && found->count == before)
-		return nvl_fail(
-			err, ENODEV,
-			"no NVMe drive%s is bound to vfio-pci; run scripts/setup.sh, or name a target "
-			"with -r",
-			host->options->allowed_drives[0] ? " that -b allows" : "");
+		return nvl_fail(err, ENODEV,
+				"no NVMe drive%s is bound to vfio-pci; run nvlane-setup" NVL_SETUP_NOTE
+				", or name a target with -r",
+				host->options->allowed_drives[0] ? " that -b allows" : "");
 	return rc;
 }
 

@@ -1,4 +1,5 @@
 /* The daemon. It uses only the public API. */
+#include "notify.h"
 #include "options.h"
 #include "output.h"
 
@@ -64,6 +65,6 @@ int main(int argc, char **argv)
 	int status = start(target, &options, &err) ? report(&err) : EXIT_SUCCESS;
 
 	if (status == EXIT_SUCCESS)
-		sigwait(&stop, &(int){ 0 });
+		notify_until_signal(target, &stop);
 	return nvl_target_destroy(target, &err) ? report(&err) : status;
 }

@@ -107,7 +107,7 @@ __attribute__((format(printf, 1, 2), noreturn)) static void refuse(const char *f
 
 static void print_help(void)
 {
-	puts("Usage: nvmf_tgt [OPTION...]\nAn NVMe-over-Fabrics target. Configure it with rpc.py, -c or "
+	puts("Usage: nvmf_tgt [OPTION...]\nAn NVMe-over-Fabrics target. Configure it with nvlane-rpc, -c or "
 	     "--export.\n");
 	for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
 		char names[64];

@@ -112,18 +112,20 @@ static int check_usable(const char *address, struct nvl_error *err)
 	if (listed(&blocked, address) || (allowed.count && !listed(&allowed, address)))
 		return nvl_fail(err, EPERM, "%s is excluded by --pci-allowed or --pci-blocked", address);
 	if (!nvl_text_read_file(text, sizeof(text), SYSFS "/%s/class", address))
-		return nvl_fail(err, ENODEV,
-				"No such device: PCI address %s; scripts/setup.sh status lists drives",
-				address);
+		return nvl_fail(
+			err, ENODEV,
+			"No such device: PCI address %s; nvlane-setup status lists drives" NVL_SETUP_NOTE,
+			address);
 	if (strcmp(text, CLASS_NVME) != 0)
 		return nvl_fail(err, ENODEV, "%s is not an NVMe drive (its PCI class is %s)", address, text);
 
 	const char *driver = link_name(text, sizeof(text), address, "driver");
 
 	if (strcmp(driver, "vfio-pci") != 0)
-		return nvl_fail(err, EBUSY,
-				"%s is bound to %s, not to vfio-pci; run PCI_ALLOWED=%s scripts/setup.sh",
-				address, *driver ? driver : "no driver", address);
+		return nvl_fail(
+			err, EBUSY,
+			"%s is bound to %s, not to vfio-pci; run PCI_ALLOWED=%s nvlane-setup" NVL_SETUP_NOTE,
+			address, *driver ? driver : "no driver", address);
 	snprintf(group, sizeof(group), "/dev/vfio/%s", link_name(text, sizeof(text), address, "iommu_group"));
 	if (access(group, F_OK))
 		return nvl_fail(err, ENODEV,
@@ -131,8 +133,8 @@ static int check_usable(const char *address, struct nvl_error *err)
 				address);
 	if (access(group, R_OK | W_OK))
 		return nvl_fail(err, errno,
-				"%s: cannot use %s: %m; run scripts/setup.sh with TARGET_USER set", address,
-				group);
+				"%s: cannot use %s: %m; run nvlane-setup with TARGET_USER set" NVL_SETUP_NOTE,
+				address, group);
 	return 0;
 }
 
@@ -142,12 +144,12 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 
 	/* The module may have been loaded since DPDK started. Enabling twice would forget open groups. */
 	if (!rte_vfio_is_enabled("vfio") && (rte_vfio_enable("vfio") || !rte_vfio_is_enabled("vfio")))
-		return nvl_fail(err, ENODEV, "VFIO is not available; run scripts/setup.sh");
+		return nvl_fail(err, ENODEV, "VFIO is not available; run nvlane-setup" NVL_SETUP_NOTE);
 	if (rte_vfio_setup_device(SYSFS, device->address, &device->fd, &info))
 		return nvl_fail(
 			err, EBUSY,
 			"VFIO refused %s: another process has it, another device of its IOMMU group has "
-			"a kernel driver, or ulimit -l is too low; see scripts/setup.sh status",
+			"a kernel driver, or ulimit -l is too low; see nvlane-setup status" NVL_SETUP_NOTE,
 			device->address);
 
 	int rc = nvl_dma_add_device(err);

@@ -3,6 +3,9 @@
 
 #include "env/env.h"
 
+/* For messages that name nvlane-setup. */
+#define NVL_SETUP_NOTE " (scripts/setup.sh in the source tree)"
+
 #define NVL_PCI_ADDRESS_SIZE 20
 
 struct nvl_pci_device {
