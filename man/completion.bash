@@ -1,19 +1,19 @@
 # Completion for nvlane's commands. The build fills in the table from their --help.
 # shellcheck shell=bash
 
-# Sets flags, commands, and values: for each flag that takes one, its choices, "/" for a path, or nothing.
+# Sets flags, commands, and what to offer as arguments and as each flag's value: choices, "/" for a path, or nothing.
 _nvlane_look_up() { # "PROGRAM [COMMAND]"
     case $1 in
     # @CASES@
-    *) flags='' commands='' values=() ;;
+    *) flags='' arguments='' commands='' values=() ;;
     esac
 }
 
 _nvlane() {
-    local program=${1##*/} current=$2 flags commands pending='' word choices
+    local program=${1##*/} current=$2 flags arguments commands pending='' word choices
     local -A values
     _nvlane_look_up "$program"
-    # Bash splits words at "=" and ":" too.
+    # Bash makes the "=" of --flag=value a word of its own.
     for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
         if [[ $word == = ]]; then
             continue
@@ -31,7 +31,7 @@ _nvlane() {
     elif [[ $current == -* ]]; then
         choices=$flags
     else
-        choices=${commands:-/}
+        choices=${commands:-$arguments}
     fi
     COMPREPLY=()
     if [[ $choices == / ]]; then

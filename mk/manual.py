@@ -58,7 +58,7 @@ def values(entry: Entry) -> str:
     listed = re.fullmatch(r"\{(.*)\}", entry.value) or re.search(r"\bone of ([^;]*)", entry.text)
     if listed:
         return " ".join(listed[1].replace(",", " ").split())
-    return "/" if PATH_VALUE.search(entry.value) else ""
+    return "/" if PATH_VALUE.search(entry.value.upper()) else ""
 
 
 def completion_case(context: str, found: Help) -> str:
@@ -67,11 +67,14 @@ def completion_case(context: str, found: Help) -> str:
         f"[{flag}]={shlex.quote(values(entry))}"
         for entry in found.entries
         for flag in entry.flags
-        if entry.value and not entry.value.startswith("[")
+        if entry.value and not re.fullmatch(r"\[\w+\]", entry.value)
     ]
+    arguments = [values(entry) for entry in found.entries if not entry.flags]
+    others = "/" if "/" in arguments else " ".join(filter(None, arguments))
     return (
         f"    {shlex.quote(context)}) flags={shlex.quote(' '.join(flags))}"
-        f" commands={shlex.quote(' '.join(found.commands))} values=({' '.join(valued)}) ;;"
+        f" arguments={shlex.quote(others)} commands={shlex.quote(' '.join(found.commands))}"
+        f" values=({' '.join(valued)}) ;;"
     )
 
 

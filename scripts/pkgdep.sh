@@ -12,6 +12,7 @@ readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-fo
     libclang-rt-14-dev shellcheck valgrind ethtool iproute2 git dpkg-dev)
 # Not openssh-server, which would start a daemon: test/report unpacks it privately, and it needs libwrap0.
 readonly REPORT_PACKAGES=(python3-matplotlib openssh-client libwrap0)
+readonly INSTALL_PACKAGES=(g++ abigail-tools man-db groff-base bash-completion mmdebstrap)
 # The guest runs on this machine's root file system, so its tools are installed here too.
 readonly GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd nvme-cli fio jq
     e2fsprogs btrfs-progs dmsetup mount)
@@ -50,7 +51,8 @@ update_lists() {
 purpose=${1-build}
 case $purpose in
 build) needed=("${BUILD_PACKAGES[@]}") ;;
-test) needed=("${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${REPORT_PACKAGES[@]}" "${GUEST_PACKAGES[@]}") ;;
+test) needed=("${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${REPORT_PACKAGES[@]}" "${INSTALL_PACKAGES[@]}"
+    "${GUEST_PACKAGES[@]}") ;;
 help | -h | --help) sed -n '2,/^set /s/^# \?//p' "$0"; exit ;;
 *) die "unknown argument ${purpose@Q}; use build or test" ;;
 esac

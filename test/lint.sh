@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 mapfile -t sources < <(find app lib test -name '*.c')
 mapfile -t headers < <(find app include lib test -name '*.h')
-mapfile -t scripts < <(find configure .ci/run scripts test -name '*.sh' -o -name 'vm-*' -o -name run -o -name configure)
+mapfile -t scripts < <(find configure .ci/run mk man packaging scripts test -name '*.sh' -o -name '*.bash' -o -name 'vm-*' -o -name run -o -name configure)
 read -ra flags < <(make --silent lint-flags)
 
 clang-format --dry-run --Werror "${sources[@]}" "${headers[@]}"

@@ -73,7 +73,7 @@ class Guest:
         self.drives.append(Drive(namespaces, properties, multipath))
         return self.drives[-1]
 
-    def run(self, scenario, *, cpus=2, memory_mib=2048, seconds=400, qemu=(), needs_target=True):
+    def run(self, scenario, *, cpus=2, memory_mib=2048, seconds=400, qemu=(), needs_target=True, expose=()):
         """Fails unless the scenario exits 0. Its output goes to ours, where pytest captures it."""
         _require_guest()
         if needs_target:
@@ -85,6 +85,8 @@ class Guest:
         command += ["--share", self.folder, "--console", console]
         if needs_target:
             command += ["--expose", BUILD]
+        for folder in expose:
+            command += ["--expose", folder]
         for drive in self.drives:
             command += drive.vm_run_options()
         for argument in qemu:

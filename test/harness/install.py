@@ -13,7 +13,7 @@ def output_of(*command, **options):
     """Standard output of a command that must succeed."""
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, capture_output=True, text=True, timeout=BUILD_SECONDS, check=False, **options
+        words, capture_output=True, errors="surrogateescape", timeout=BUILD_SECONDS, check=False, **options
     )
     assert done.returncode == 0, f"{shlex.join(words)} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout

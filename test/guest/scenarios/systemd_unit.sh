@@ -1,0 +1,103 @@
+#!/bin/bash
+# The packaged unit under the systemd of a clean root, which test/deb has made and names in $SHARE/root.
+# shellcheck source-path=SCRIPTDIR source=../lib.sh
+. "$(dirname "$0")/../lib.sh"
+
+readonly ROOT=/tmp/root DROP_INS=/tmp/root/etc/systemd/system/nvlane.service.d
+
+inside() { timeout 120 nsenter --target "$init" --mount --pid --cgroup --root --wd "$@"; }
+unit() { inside systemctl show --value --property "$1" nvlane; } # PROPERTY
+signal_target() { inside systemctl kill --kill-whom=main --signal "$1" nvlane; } # SIGNAL
+
+# These two pause, because each question takes the emulated CPUs from the service.
+has_restarted() { sleep 1; [[ $(unit NRestarts) -ge $1 && $(unit SubState) == running ]]; } # TIMES
+was_petted_after() { sleep 1; (($(unit WatchdogTimestampMonotonic) > $1)); }                # MICROSECONDS
+
+find_init() {
+    init=$(<"/proc/$container/task/$container/children") init=${init% }
+    [[ $init && -S /proc/$init/root/run/systemd/private ]]
+}
+
+expect_payloads() {
+    local nsid
+    wait_until "the host is connected" controller_is live
+    for nsid in 1 2 3; do expect_file_at "$(remote_disk "$nsid")" 4096 "payload-$nsid"; done
+}
+
+show_journal() {
+    (($?)) || return 0
+    inside journalctl --no-pager --lines 60
+}
+
+step "boot the root into the service"
+modprobe -a nvme vfio-pci rdma_ucm
+block_device=$(local_disk 2)
+mkdir upper work $ROOT
+mount -t overlay -o "lowerdir=$(<"$SHARE/root"),upperdir=/tmp/upper,workdir=/tmp/work" overlay $ROOT
+mkdir -p $DROP_INS $ROOT/lib/modules
+mount --rbind /dev $ROOT/dev
+mount --bind /lib/modules $ROOT/lib/modules
+truncate -s 16M $ROOT/srv/disk.img
+chown 1000:1000 $ROOT/srv/disk.img
+chmod 600 $ROOT/srv/disk.img
+printf '%s\n' 'NVLANE_FLAGS="-m 0x3"' "PCI_ALLOWED=$(drive 1)" HUGEMEM=128 >$ROOT/etc/default/nvlane
+# The first is as in docs/installing.md. The second runs in the daemon's sandbox.
+printf '%s\n' '[Service]' 'ExecStartPre=+/usr/bin/nvlane-setup' \
+    "ExecStartPre=/bin/sh -c 'true <>/dev/infiniband/rdma_cm && ! touch /etc/probe'" >$DROP_INS/drives.conf
+# The rest of a boot would take half a minute under emulation.
+rm -r $ROOT/{lib,etc}/systemd/system/*.target.wants $ROOT/lib/systemd/system-generators
+unshare --mount --pid --cgroup --fork sh -ec "cd $ROOT; mount -t proc proc proc; mount --move . /
+    exec chroot . env -i container=test /lib/systemd/systemd --unit=nvlane.service" &
+container=$!
+wait_until "systemd runs" find_init
+trap 'show_journal >&2' EXIT
+inside systemctl start nvlane
+
+step "configure it, with no flag for the socket"
+answers=$(inside nvlane-rpc <<END
+sock_get_default_impl
+nvmf_create_transport -t tcp -y 7
+bdev_nvme_attach_controller -b Drive -t pcie -a $(drive 1)
+bdev_uring_create $block_device Block
+bdev_aio_create /srv/disk.img File 512
+nvmf_create_subsystem $NQN -a
+nvmf_subsystem_add_ns $NQN Driven1
+nvmf_subsystem_add_ns $NQN Block
+nvmf_subsystem_add_ns $NQN File
+nvmf_subsystem_add_listener $NQN -t tcp -a $address -s $port
+END
+)
+expect_match "$answers" '"uring"'
+expect_match "$(inside cat "/proc/$(unit MainPID)/status")" '^HugetlbPages:\s+[1-9]' '^Seccomp:\s+2' '^NoNewPrivs:\s+1'
+
+step "write through Linux's host"
+connect --reconnect-delay=1 --nr-io-queues=2
+for nsid in 1 2 3; do
+    random_file "payload-$nsid" 256K
+    write_file_at "$(remote_disk "$nsid")" 4096 "payload-$nsid"
+done
+expect_payloads
+
+step "kill -9"
+printf '%s\n' '[Service]' 'WatchdogSec=5' 'ExecStartPre=' >$DROP_INS/impatient.conf
+inside systemctl daemon-reload
+signal_target KILL
+wait_until "systemd restarts it" has_restarted 1
+expect_payloads
+
+step "the watchdog is content until SIGSTOP"
+wait_until "it outlives the watchdog's timeout" was_petted_after $(($(unit ActiveEnterTimestampMonotonic) + 5000000))
+restarts=$(unit NRestarts)
+signal_target STOP
+wait_until "systemd restarts it" has_restarted $((restarts + 1))
+expect_payloads
+
+step "stop"
+disconnect
+inside systemctl stop nvlane
+expect_equal "the outcome" "$(unit Result) $(unit ExecMainStatus) $(unit SubState)" "success 0 dead"
+[[ ! -e $ROOT/var/tmp/spdk.sock ]] || fail "the RPC socket is still there"
+journal=$(inside journalctl --unit nvlane)
+expect_match "$journal" '2 reactors, with hugepages' 'Watchdog timeout'
+! grep -E 'DPDK|not permitted|denied' <<<"$journal" || fail "the sandbox is in the daemon's way"
+expect_file_at $ROOT/srv/disk.img 4096 payload-3
