@@ -17,6 +17,7 @@ LAYERS = [
     "nvmf",
     "nvmf_tcp",
     "target",
+    "metrics",
     "jsonrpc",
     "rpc",
     "api",

@@ -9,6 +9,7 @@
 #   tools      adq.py against models of NICs
 #   fio        the fio engine under the installed fio, with headers from Debian's source package
 #   report     report.py on one machine, and over ssh between network namespaces
+#   monitoring the metrics under promtool and a real Prometheus
 #   sim        seeded runs of the simulator, and bugs planted to show that it finds them
 #   fuzz       each libFuzzer target, briefly
 #   soak       1,024 subsystems with 4,096 connections, and 15 s of churn
@@ -20,7 +21,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio report sim fuzz soak asan tsan guest)
+all=(lint unit loopback network tools fio report monitoring sim fuzz soak asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -107,6 +108,11 @@ suite_fio() {
 suite_report() {
     build
     "${pytest[@]}" test/report
+}
+
+suite_monitoring() {
+    build
+    "${pytest[@]}" test/monitoring
 }
 
 suite_sim() { test/sim/run.sh; }

@@ -50,6 +50,7 @@ static const struct flag {
 	{ "wait-for-rpc", 0, NULL, SWITCH, AT(wait_for_rpc), "stay in start-up until framework_start_init" },
 	{ "no-rpc-server", 0, NULL, SWITCH, AT(no_rpc_server), "open no RPC socket" },
 	{ "rpcs-allowed", 0, "A,B", TEXT, AT(target.rpcs_allowed), "the only methods that clients may call" },
+	{ "metrics", 0, "ADDR:PORT", TEXT, AT(target.metrics), "serve Prometheus metrics there" },
 	{ "export", 0, "PATH", TEXT, AT(export.path),
 	  "serve a file or block device; no RPC socket unless -r is given" },
 	{ "listen", 0, "ADDR:PORT", TEXT, AT(export.listen), "where to serve it (default 127.0.0.1:4420)" },

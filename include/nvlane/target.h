@@ -27,6 +27,7 @@ struct nvl_target_opts {
 	const char *vfio_vf_token;
 	unsigned mem_size_mib; /* hugepage memory to take at once */
 	bool no_huge, no_pci;
+	const char *metrics; /* "ADDRESS:PORT" to serve Prometheus metrics on; the default is none */
 };
 
 struct nvl_export_opts {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "metrics/metrics.h"
 #include "rpc/rpc.h"
 
 #include <nvlane/target.h>

@@ -83,6 +83,8 @@ int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_targe
 		rc = nvl_fail_no_memory(err);
 	else if (opts.rpc_socket)
 		rc = nvl_rpc_listen(target->rpc, opts.rpc_socket, opts.rpcs_allowed, err);
+	if (!rc && opts.metrics)
+		rc = nvl_metrics_start(target, opts.metrics, &target->metrics, err);
 	if (rc)
 		nvl_target_destroy(target, NULL);
 	else
@@ -143,6 +145,7 @@ int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err)
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err)
 {
 	nvl_store(target->stopping, true);
+	nvl_metrics_stop(target->metrics);
 	if (target->rpc)
 		nvl_rpc_destroy(target->rpc);
 	return nvl_target_free(target, err);

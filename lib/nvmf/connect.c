@@ -125,6 +125,19 @@ static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
 		attempt->qp->ops->connected(attempt->qp);
 }
 
+static struct nvl_ctrlr *alloc_ctrlr(struct attempt *attempt)
+{
+	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr));
+
+	if (!ctrlr || attempt->subsystem->is_discovery)
+		return ctrlr;
+	ctrlr->host_stats = nvl_stats_add_ctrlr(attempt->subsystem, attempt->data.hostnqn);
+	if (ctrlr->host_stats)
+		return ctrlr;
+	free(ctrlr);
+	return NULL;
+}
+
 static bool create_ctrlr(struct attempt *attempt)
 {
 	struct nvl_transport *transport = attempt->qp->transport;
@@ -140,7 +153,7 @@ static bool create_ctrlr(struct attempt *attempt)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0,
 			      "every ID from min_cntlid to max_cntlid is taken");
 
-	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr));
+	struct nvl_ctrlr *ctrlr = alloc_ctrlr(attempt);
 
 	if (!ctrlr)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
@@ -181,6 +194,9 @@ static bool join_ctrlr(struct attempt *attempt)
 		attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
 		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "that queue is connected already");
 	}
+	qp->stats = nvl_stats_add_queue(ctrlr->host_stats);
+	if (!qp->stats)
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
 	nvl_list_append(&ctrlr->io_queues, &qp->ctrlr_link);
 	ctrlr->io_queue_count++;
 	ctrlr->io_queues_alive++;

@@ -65,11 +65,15 @@ void nvl_ctrlr_release(struct nvl_qpair *qp)
 	pthread_mutex_t *lock = &qp->transport->nvmf->lock;
 
 	pthread_mutex_lock(lock);
-	if (qp->qid)
+	if (qp->qid) {
+		nvl_stats_end_queue(ctrlr->host_stats, qp->stats);
 		ctrlr->io_queues_alive--;
-	else
+	} else {
 		ctrlr->admin_alive = false;
+	}
 	if (!ctrlr->admin_alive && !ctrlr->io_queues_alive) {
+		if (ctrlr->host_stats)
+			nvl_stats_end_ctrlr(ctrlr->host_stats);
 		nvl_list_remove(&ctrlr->link);
 		free(ctrlr);
 	}

@@ -37,6 +37,7 @@ struct nvl_ctrlr {
 	/* Under the nvmf lock. */
 	struct nvl_list link, io_queues;
 	struct nvl_qpair *admin;
+	struct nvl_host_stats *host_stats; /* NULL for discovery */
 	unsigned io_queue_count;
 	unsigned io_queues_alive; /* with those that are closed but still have commands on a disk */
 	bool admin_alive, takes_io_queues, ended;

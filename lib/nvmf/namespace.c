@@ -89,6 +89,10 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	if (!ns)
 		return nvl_fail_no_memory(err);
 	*ns = draft;
+	if (!nvl_stats_add_ns(subsystem, ns)) {
+		free(ns);
+		return nvl_fail_no_memory(err);
+	}
 	ns->serial = ++subsystem->nvmf->last_ns_serial;
 	nvl_bdev_total_stats(bdev, &ns->stats_at_start);
 	bdev->owner = subsystem->opts.nqn;
@@ -104,6 +108,7 @@ void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_store(subsystem->namespaces[ns->opts.nsid - 1], NULL);
 	nvl_ns_add_usage(ns, &subsystem->past_usage);
+	nvl_list_remove(&ns->stats.link);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_list_append(&subsystem->draining, &ns->link);
 	nvl_ns_announce(subsystem, ns->opts.nsid);
@@ -113,6 +118,7 @@ void nvl_ns_free(struct nvl_ns *ns)
 {
 	nvl_list_remove(&ns->link);
 	ns->bdev->owner = NULL;
+	nvl_stats_free_ns(ns);
 	free(ns);
 }
 

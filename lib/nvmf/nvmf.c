@@ -24,6 +24,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	nvmf->started_at = nvl_clock_now();
 	pthread_mutex_init(&nvmf->lock, NULL);
 	nvl_list_init(&nvmf->subsystems);
+	nvl_stats_init(&nvmf->stats);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
 	if (nvl_subsystem_create(nvmf, &discovery, NULL)) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "nvmf/stats.h"
 #include "nvmf/transport.h"
 #include "util/index.h"
 
@@ -27,13 +28,15 @@ struct nvl_ns_opts {
 
 struct nvl_ns {
 	struct nvl_bdev *bdev;
-	uint32_t serial; /* tells it from an earlier namespace with the same ID */
+	struct nvl_ns_counters *counters; /* one for each reactor */
+	uint32_t serial;		  /* tells it from an earlier namespace with the same ID */
 	uint8_t block_shift;
 	struct nvl_uuid uuid;
 	uint8_t nguid[16];
 	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
 	struct nvl_bdev_stats stats_at_start;
 	struct nvl_list link; /* while it drains */
+	struct nvl_stats_entry stats;
 };
 
 struct nvl_host {
@@ -77,6 +80,8 @@ struct nvl_subsystem {
 	uint16_t last_cntlid;
 	bool cntlids_wrapped;
 	struct nvl_usage past_usage; /* of namespaces that have been removed */
+	struct nvl_list host_stats;
+	struct nvl_index host_stats_by_nqn;
 };
 
 /* One reactor's queue pairs. Other threads may read the counters. */
@@ -104,6 +109,7 @@ struct nvl_nvmf {
 	unsigned subsystem_count;
 	uint64_t generation;	/* of the discovery log */
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
+	struct nvl_stats stats;
 
 	struct nvl_poll_group groups[NVL_MAX_REACTORS];
 };

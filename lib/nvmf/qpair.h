@@ -24,6 +24,7 @@ struct nvl_req {
 	struct nvl_qpair *qp;
 	struct nvl_reactor *reactor; /* where it runs; its queue pair may move on meanwhile */
 	struct nvl_ns *ns;	     /* valid for one turn, and while it is running */
+	uint64_t received_at;
 	uint8_t *data;
 	struct nvl_buf *buf;   /* holds `data`, unless that is on loan */
 	struct nvl_buf *spare; /* what Compare reads */
@@ -50,6 +51,8 @@ struct nvl_qpair {
 	struct nvl_subsystem *subsystem;
 	struct nvl_ctrlr *ctrlr;
 	const struct nvl_command *io_commands; /* NULL unless it is a connected I/O queue */
+	struct nvl_queue_stats *stats;	       /* the same */
+	uint64_t released_at;		       /* when its first request of some turn ended */
 	uint16_t qid, sq_head, sq_last;
 	bool flow_control;
 	bool finishing, closing, closed;

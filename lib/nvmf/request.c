@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "util/clock.h"
 
 /* Smaller transfers need no charge: the queue's depth bounds them. */
 #define UNCHARGED_MAX (8 * KIB)
@@ -33,8 +34,10 @@ struct nvl_req *nvl_req_begin(struct nvl_qpair *qp, const void *sqe)
 {
 	struct nvl_req *req = nvl_req_take_slot(qp);
 
-	if (likely(req))
+	if (likely(req)) {
 		memcpy(&req->cmd, sqe, sizeof(req->cmd));
+		req->received_at = qp->group->reactor->now;
+	}
 	qp->sq_head = qp->sq_head == qp->sq_last ? 0 : qp->sq_head + 1;
 	return req;
 }
@@ -47,6 +50,35 @@ static void drop_buffer(struct nvl_pool *pool, struct nvl_buf **buf)
 	}
 }
 
+/* The turn's clock would give 0 for a command that ends in the turn that received it. A queue's replies leave
+ * together, so one reading a turn serves them all. */
+static uint64_t latency_of(const struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	if (qp->released_at < qp->group->reactor->now)
+		qp->released_at = nvl_clock_now();
+	return qp->released_at - NVL_MIN(req->received_at, qp->released_at);
+}
+
+/* Its namespace may have gone since it ran, so that is looked up again. */
+static void count_command(const struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	const struct nvl_ns *ns = nvl_ns_find(qp->subsystem, req->cmd.nsid);
+	enum nvl_io_class kind = req->cmd.opcode == NVL_OPC_READ    ? NVL_IO_READ
+				 : req->cmd.opcode == NVL_OPC_WRITE ? NVL_IO_WRITE
+								    : NVL_IO_OTHER;
+	bool failed = req->state != NVL_REQ_REPLYING || req->cqe.status;
+	uint64_t time = latency_of(req);
+
+	nvl_count(qp->group->completed, 1);
+	nvl_counters_note(&qp->stats->counters.of[kind], time, req->len, failed);
+	if (likely(ns && (req->ns_serial == ns->serial || !req->ns_serial)))
+		nvl_counters_note(&ns->counters[qp->group->reactor->index].counters.of[kind], time, req->len,
+				  failed);
+}
+
 void nvl_req_release(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -54,7 +86,8 @@ void nvl_req_release(struct nvl_req *req)
 	drop_buffer(nvl_qpair_pool(qp), &req->buf);
 	if (req->charge)
 		nvl_req_refund(req);
-	nvl_count(qp->group->completed, qp->qid && req->cmd.opcode != NVL_OPC_FABRICS);
+	if (likely(qp->stats && req->cmd.opcode != NVL_OPC_FABRICS))
+		count_command(req);
 	req->state = NVL_REQ_FREE;
 	nvl_list_append(&qp->free_slots, &req->link);
 	qp->slots_busy--;

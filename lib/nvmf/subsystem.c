@@ -107,6 +107,7 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	nvl_list_init(&subsystem->listeners);
 	nvl_list_init(&subsystem->ctrlrs);
 	nvl_list_init(&subsystem->orphans);
+	nvl_list_init(&subsystem->host_stats);
 	begin_change(subsystem);
 	if (subsystem->is_discovery)
 		nvmf->discovery = subsystem;
@@ -154,6 +155,7 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
 
 void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 {
+	nvl_stats_forget_hosts(subsystem);
 	nvl_list_drain(host, &subsystem->leaving, struct nvl_host, link)
 		free(host);
 	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link) {

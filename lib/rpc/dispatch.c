@@ -11,8 +11,8 @@
 #define SAVED_DEPTH 6U
 
 static const struct nvl_method *const tables[] = {
-	nvl_framework_methods, nvl_log_methods,	 nvl_sock_methods, nvl_bdev_methods,  nvl_drive_methods,
-	nvl_bdev_queries,      nvl_nvmf_methods, nvl_nvmf_queries, nvl_inert_methods,
+	nvl_framework_methods, nvl_log_methods,	 nvl_sock_methods, nvl_bdev_methods,	   nvl_drive_methods,
+	nvl_bdev_queries,      nvl_nvmf_methods, nvl_nvmf_queries, nvl_nvmf_stats_methods, nvl_inert_methods,
 };
 
 const struct nvl_method *nvl_method_next(const struct nvl_method *method)

@@ -41,7 +41,7 @@ struct nvl_method {
 
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
 	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
-	nvl_inert_methods[];
+	nvl_nvmf_stats_methods[], nvl_inert_methods[];
 
 /* Every method, in turn: start with NULL. */
 const struct nvl_method *nvl_method_next(const struct nvl_method *method);

@@ -40,7 +40,8 @@ struct nvl_target {
 	unsigned bdev_count;
 	unsigned malloc_names_taken; /* MallocN exists for every N below this */
 	uint32_t last_port_id;
-	struct nvl_rpc *rpc; /* for lib/api */
+	struct nvl_rpc *rpc;	     /* for lib/api */
+	struct nvl_metrics *metrics; /* the same */
 	/* Optional. Runs as the control thread, when a controller may have brought new disks by itself. */
 	void (*disks_came)(struct nvl_rpc *rpc);
 };

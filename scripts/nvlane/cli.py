@@ -15,6 +15,7 @@ from .methods import comma_list, load_methods, parse_params, with_dashes
 
 PROG = "rpc.py"
 OWN_COMMANDS = {
+    "ls": "Print the configuration as a tree",
     "save_config": "Print the whole configuration, for -c or load_config",
     "load_config": "Make the calls of a saved configuration",
     "save_subsystem_config": "Print one section of the configuration",
@@ -99,6 +100,11 @@ def run_own_command(client: Client, name: str, words: list[str]) -> None:
 
 def run_call(client: Client, words: list[str]) -> None:
     name, *rest = words
+    if name == "ls":
+        from . import tree  # slow to load, and needed only here
+
+        tree.run(client, rest, argparse.ArgumentParser(prog=f"{PROG} ls", description=OWN_COMMANDS[name]))
+        return
     if name in OWN_COMMANDS:
         run_own_command(client, name, [with_dashes(word) for word in rest])
         return

@@ -12,6 +12,7 @@
 | trap     | holds or fails the daemon's own system calls                  |
 | scripted | a strict NVMe/TCP target that can also send nonsense          |
 | remote   | attaches a target to the daemon                               |
+| monitoring | reads the statistics and the metrics                        |
 | util     | prerequisites, polling and free ports                         |
 
 Environment: NVL_BUILD (build directory), NVL_TGT_ARGS (extra daemon flags), NVL_SOCK_IMPL (socket

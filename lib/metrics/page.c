@@ -1,0 +1,132 @@
+#include "metrics/page.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum shape { NUMBER, SECONDS, BY_CLASS, HISTOGRAM };
+
+/* clang-format off */
+#define AT(field) offsetof(struct nvl_row, field)
+#define IO_FAMILIES(prefix, kind) \
+	{ prefix "_commands_total", "counter", kind, BY_CLASS, AT(ops), "I/O commands that have ended" }, \
+	{ prefix "_bytes_total", "counter", kind, BY_CLASS, AT(bytes), "Data of the commands that succeeded" }, \
+	{ prefix "_errors_total", "counter", kind, BY_CLASS, AT(errors), \
+	  "Commands that failed, or that a closing connection cut off" }, \
+	{ prefix "_latency_seconds", "histogram", kind, HISTOGRAM, 0, \
+	  "Time from receiving a command to sending its reply" }
+/* clang-format on */
+
+static const struct family {
+	const char *name, *type;
+	enum nvl_row_kind kind;
+	enum shape shape;
+	size_t offset;
+	const char *help;
+} families[] = {
+	{ "nvlane_started", "gauge", NVL_ROW_TARGET, NUMBER, AT(started),
+	  "1 once the start-up phase has ended" },
+	{ "nvlane_reactor_busy_seconds_total", "counter", NVL_ROW_REACTOR, SECONDS, AT(busy_time),
+	  "Time in turns that found work" },
+	{ "nvlane_reactor_commands_total", "counter", NVL_ROW_REACTOR, NUMBER, AT(commands),
+	  "I/O commands that have ended" },
+	{ "nvlane_reactor_connections", "gauge", NVL_ROW_REACTOR, NUMBER, AT(connections),
+	  "Open connections" },
+	{ "nvlane_reactor_nic_queues", "gauge", NVL_ROW_REACTOR, NUMBER, AT(nic_queues),
+	  "NIC queues that its connections arrive on" },
+	{ "nvlane_nic_queue_connections", "gauge", NVL_ROW_NIC_QUEUE, NUMBER, AT(connections),
+	  "A reactor's connections on one NIC queue" },
+	IO_FAMILIES("nvlane_namespace", NVL_ROW_NAMESPACE),
+	{ "nvlane_host_controllers", "gauge", NVL_ROW_HOST, NUMBER, AT(controllers),
+	  "Its controllers; 0 once it has left" },
+	{ "nvlane_host_io_queues", "gauge", NVL_ROW_HOST, NUMBER, AT(io_queues), "Its I/O queues" },
+	IO_FAMILIES("nvlane_host", NVL_ROW_HOST),
+};
+
+struct output {
+	char *at, *end;
+};
+
+/* Not as a double, which would lose digits and follow the locale of a program that embeds the target. */
+#define SECONDS_FORMAT "%" PRIu64 ".%09" PRIu64
+#define IN_SECONDS(time) (time) / SEC, (time) % SEC
+
+static void put(struct output *out, const char *format, ...) NVL_PRINTF(2);
+
+static void put(struct output *out, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+
+	int len = vsnprintf(out->at, (size_t)(out->end - out->at), format, args);
+
+	va_end(args);
+	if (len > 0 && len < out->end - out->at)
+		out->at += len;
+}
+
+/* The count is the buckets' own sum, so the two agree even though I/O went on during the copy. */
+static void put_histogram(struct output *out, const char *name, const struct nvl_row *row, unsigned io_class)
+{
+	const char *op = nvl_io_class_names[io_class];
+	uint64_t count = 0;
+
+	for (unsigned i = 0; i < NVL_SCRAPE_BUCKETS - 1; i++) {
+		count += row->buckets[io_class][i];
+		put(out, "%s_bucket{%s,op=\"%s\",le=\"" SECONDS_FORMAT "\"} %" PRIu64 "\n", name, row->labels,
+		    op, IN_SECONDS(NVL_SCRAPE_BUCKET_END(i)), count);
+	}
+	count += row->buckets[io_class][NVL_SCRAPE_BUCKETS - 1];
+	put(out, "%s_bucket{%s,op=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, row->labels, op, count);
+	put(out, "%s_sum{%s,op=\"%s\"} " SECONDS_FORMAT "\n", name, row->labels, op,
+	    IN_SECONDS(row->time[io_class]));
+	put(out, "%s_count{%s,op=\"%s\"} %" PRIu64 "\n", name, row->labels, op, count);
+}
+
+static void put_samples(struct output *out, const struct family *family, const struct nvl_row *row,
+			unsigned io_class)
+{
+	const uint64_t *values = (const uint64_t *)((const char *)row + family->offset);
+
+	if (family->shape == NUMBER)
+		put(out, "%s{%s} %" PRIu64 "\n", family->name, row->labels, *values);
+	else if (family->shape == SECONDS)
+		put(out, "%s{%s} " SECONDS_FORMAT "\n", family->name, row->labels, IN_SECONDS(*values));
+	else if (family->shape == BY_CLASS)
+		put(out, "%s{%s,op=\"%s\"} %" PRIu64 "\n", family->name, row->labels,
+		    nvl_io_class_names[io_class], values[io_class]);
+	else if (row->ops[io_class])
+		put_histogram(out, family->name, row, io_class);
+}
+
+static void step(struct nvl_page *page, struct output *out)
+{
+	const struct family *family = &families[page->family];
+	struct nvl_list *rows = &page->snapshot->rows[family->kind];
+
+	if (!page->row) {
+		put(out, "# HELP %s %s.\n# TYPE %s %s\n", family->name, family->help, family->name,
+		    family->type);
+		page->row = rows->next;
+	} else if (page->row == rows) {
+		page->family++;
+		page->row = NULL;
+	} else {
+		put_samples(out, family, nvl_container_of(page->row, struct nvl_row, link), page->io_class);
+		if (family->shape >= BY_CLASS && ++page->io_class < NVL_IO_CLASSES)
+			return;
+		page->io_class = 0;
+		page->row = page->row->next;
+	}
+}
+
+size_t nvl_page_write(struct nvl_page *page, char *to, size_t room)
+{
+	struct output out;
+
+	out.at = to;
+	out.end = to + room;
+	while (page->family < NVL_COUNT(families) && (size_t)(out.end - out.at) >= NVL_PAGE_STEP_MAX)
+		step(page, &out);
+	return (size_t)(out.at - to);
+}

@@ -1,0 +1,37 @@
+/* The figures of one scrape. They are copied at once, so that a slow client holds on to nothing else. */
+#pragma once
+
+#include "target/target.h"
+
+/* A scrape has a bucket for each doubling from 4 µs to 17 s, and one for the rest: all would be too many. */
+#define NVL_SCRAPE_BUCKETS 24U
+#define NVL_SCRAPE_BUCKET_END(index) (UINT64_C(4096) << (index))
+/* Two names in which every byte needs an escape, and their keys. */
+#define NVL_LABELS_SIZE (2 * NVL_NQN_SIZE + 2 * NVL_BDEV_NAME_SIZE + 64)
+
+enum nvl_row_kind {
+	NVL_ROW_TARGET,
+	NVL_ROW_REACTOR,
+	NVL_ROW_NIC_QUEUE,
+	NVL_ROW_NAMESPACE,
+	NVL_ROW_HOST,
+	NVL_ROW_KINDS
+};
+
+/* Each kind of row uses some of the fields. */
+struct nvl_row {
+	struct nvl_list link;
+	uint64_t started, busy_time, commands, connections, nic_queues, controllers, io_queues;
+	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
+	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
+	char labels[]; /* as they go between the braces */
+};
+
+struct nvl_snapshot {
+	struct nvl_list rows[NVL_ROW_KINDS];
+	bool incomplete;
+};
+
+/* NULL if there is no memory. */
+struct nvl_snapshot *nvl_snapshot_take(struct nvl_target *target);
+void nvl_snapshot_free(struct nvl_snapshot *snapshot);

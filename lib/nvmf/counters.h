@@ -1,0 +1,51 @@
+/* What is counted of I/O commands. One reactor at a time writes a set of counters; any thread may read it. */
+#pragma once
+
+#include "util/base.h"
+
+enum nvl_io_class { NVL_IO_READ, NVL_IO_WRITE, NVL_IO_OTHER, NVL_IO_CLASSES };
+extern const char *const nvl_io_class_names[];
+
+/* Four buckets of 256 ns, and then four to each doubling. The last also takes everything above 34 s. */
+#define NVL_LATENCY_BUCKETS 104U
+#define NVL_LATENCY_UNIT_SHIFT 8
+
+struct nvl_class_counters {
+	uint64_t ops, time; /* with the commands that failed, as are the buckets */
+	uint64_t bytes, errors;
+	uint64_t buckets[NVL_LATENCY_BUCKETS];
+};
+
+struct nvl_counters {
+	struct nvl_class_counters of[NVL_IO_CLASSES];
+};
+
+static inline unsigned nvl_latency_bucket(uint64_t time)
+{
+	uint64_t units = time >> NVL_LATENCY_UNIT_SHIFT;
+	unsigned shift = nvl_log2(units | 4) - 2, bucket = 4 * shift + (unsigned)(units >> shift);
+
+	return NVL_MIN(bucket, NVL_LATENCY_BUCKETS - 1);
+}
+
+/* The shortest time that falls into it. */
+static inline uint64_t nvl_latency_bucket_start(unsigned bucket)
+{
+	uint64_t units = bucket < 4 ? bucket : (uint64_t)(4 + bucket % 4) << (bucket / 4 - 1);
+
+	return units << NVL_LATENCY_UNIT_SHIFT;
+}
+
+static inline void nvl_counters_note(struct nvl_class_counters *counters, uint64_t time, uint32_t bytes,
+				     bool failed)
+{
+	nvl_count(counters->ops, 1);
+	nvl_count(counters->time, time);
+	nvl_count(counters->buckets[nvl_latency_bucket(time)], 1);
+	if (likely(!failed))
+		nvl_count(counters->bytes, bytes);
+	else
+		nvl_count(counters->errors, 1);
+}
+
+void nvl_counters_add(struct nvl_counters *sum, const struct nvl_counters *more);

@@ -1,0 +1,213 @@
+#include "nvmf/nvmf.h"
+
+#include "util/text.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+struct nvl_host_stats {
+	struct nvl_stats_entry entry;
+	struct nvl_list link, departed_link, queues;
+	struct nvl_index_link by_nqn;
+	unsigned controllers, io_queues;
+	char nqn[NVL_NQN_SIZE];
+	struct nvl_counters past;
+};
+
+/* A report, with room for its names. */
+struct copy {
+	struct nvl_stats_report report;
+	char subsystem[NVL_NQN_SIZE], name[NVL_BDEV_NAME_SIZE];
+};
+
+_Static_assert(NVL_NQN_MAX < NVL_BDEV_NAME_SIZE, "a host's NQN must fit where a disk's name does");
+
+void nvl_stats_init(struct nvl_stats *stats)
+{
+	nvl_list_init(&stats->entries);
+	nvl_list_init(&stats->departed);
+}
+
+static void enter(struct nvl_stats_entry *entry, struct nvl_subsystem *subsystem)
+{
+	entry->id = ++subsystem->nvmf->stats.last_id;
+	entry->subsystem = subsystem;
+	nvl_list_append(&subsystem->nvmf->stats.entries, &entry->link);
+}
+
+static size_t mapping_size(const struct nvl_subsystem *subsystem)
+{
+	return subsystem->nvmf->reactors->count * sizeof(struct nvl_ns_counters);
+}
+
+bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
+{
+	size_t size = mapping_size(subsystem);
+
+	ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (ns->counters == MAP_FAILED)
+		return false;
+	/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
+	madvise(ns->counters, size, MADV_NOHUGEPAGE);
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	enter(&ns->stats, subsystem);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return true;
+}
+
+void nvl_stats_free_ns(struct nvl_ns *ns)
+{
+	munmap(ns->counters, mapping_size(ns->stats.subsystem));
+}
+
+static void end_absence(struct nvl_host_stats *host)
+{
+	host->entry.subsystem->nvmf->stats.departed_count -= nvl_list_linked(&host->departed_link);
+	nvl_list_remove(&host->departed_link);
+}
+
+static void forget(struct nvl_host_stats *host)
+{
+	end_absence(host);
+	nvl_list_remove(&host->entry.link);
+	nvl_list_remove(&host->link);
+	nvl_index_remove(&host->entry.subsystem->host_stats_by_nqn, &host->by_nqn);
+	free(host);
+}
+
+void nvl_stats_forget_hosts(struct nvl_subsystem *subsystem)
+{
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_drain(host, &subsystem->host_stats, struct nvl_host_stats, link)
+		forget(host);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+}
+
+static struct nvl_host_stats *find_or_add_host(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	uint32_t hash = nvl_text_hash(hostnqn);
+
+	nvl_index_for_each(known, &subsystem->host_stats_by_nqn, hash, struct nvl_host_stats, by_nqn)
+		if (!strcmp(known->nqn, hostnqn))
+			return known;
+
+	struct nvl_host_stats *host = calloc(1, sizeof(*host));
+
+	if (!host)
+		return NULL;
+	NVL_TEXT_COPY(host->nqn, hostnqn);
+	host->entry.is_host = true;
+	nvl_list_init(&host->queues);
+	nvl_list_append(&subsystem->host_stats, &host->link);
+	nvl_index_add(&subsystem->host_stats_by_nqn, &host->by_nqn, hash);
+	enter(&host->entry, subsystem);
+	return host;
+}
+
+struct nvl_host_stats *nvl_stats_add_ctrlr(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	struct nvl_host_stats *host = find_or_add_host(subsystem, hostnqn);
+
+	if (host) {
+		end_absence(host);
+		host->controllers++;
+	}
+	return host;
+}
+
+void nvl_stats_end_ctrlr(struct nvl_host_stats *host)
+{
+	struct nvl_stats *stats = &host->entry.subsystem->nvmf->stats;
+
+	if (--host->controllers)
+		return;
+	nvl_list_append(&stats->departed, &host->departed_link);
+	if (++stats->departed_count > NVL_DEPARTED_HOSTS_MAX)
+		forget(nvl_container_of(stats->departed.next, struct nvl_host_stats, departed_link));
+}
+
+struct nvl_queue_stats *nvl_stats_add_queue(struct nvl_host_stats *host)
+{
+	struct nvl_queue_stats *queue = nvl_alloc_lines(sizeof(*queue));
+
+	if (queue) {
+		nvl_list_append(&host->queues, &queue->link);
+		host->io_queues++;
+	}
+	return queue;
+}
+
+void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *queue)
+{
+	nvl_counters_add(&host->past, &queue->counters);
+	nvl_list_remove(&queue->link);
+	host->io_queues--;
+	free(queue);
+}
+
+static void copy_host(struct nvl_host_stats *host, struct copy *to)
+{
+	NVL_TEXT_COPY(to->name, host->nqn);
+	to->report.controllers = host->controllers;
+	to->report.io_queues = host->io_queues;
+	to->report.counters = host->past;
+	nvl_list_for_each(queue, &host->queues, struct nvl_queue_stats, link)
+		nvl_counters_add(&to->report.counters, &queue->counters);
+}
+
+static void copy_ns(const struct nvl_ns *ns, struct copy *to)
+{
+	NVL_TEXT_COPY(to->name, ns->opts.bdev_name);
+	to->report.nsid = ns->opts.nsid;
+	for (unsigned i = 0; i < ns->stats.subsystem->nvmf->reactors->count; i++)
+		nvl_counters_add(&to->report.counters, &ns->counters[i].counters);
+}
+
+static void copy_entry(struct nvl_stats_entry *entry, struct copy *to)
+{
+	to->report =
+		(struct nvl_stats_report){ .id = entry->id, .subsystem = to->subsystem, .name = to->name };
+	NVL_TEXT_COPY(to->subsystem, entry->subsystem->opts.nqn);
+	if (entry->is_host)
+		copy_host(nvl_container_of(entry, struct nvl_host_stats, entry), to);
+	else
+		copy_ns(nvl_container_of(entry, struct nvl_ns, stats), to);
+}
+
+/* Moves `place` past one entry and gives that. At the end it leaves the list, and gives NULL. Later entries
+ * are left out: one may have the name of an entry that this walk has passed. */
+static struct nvl_stats_entry *step(struct nvl_stats *stats, struct nvl_stats_entry *place, uint64_t last_id)
+{
+	struct nvl_stats_entry *entry =
+		nvl_list_at(&stats->entries, place->link.next, struct nvl_stats_entry, link);
+
+	nvl_list_remove(&place->link);
+	if (!entry || entry->id > last_id)
+		return NULL;
+	nvl_list_append(entry->link.next, &place->link);
+	return entry;
+}
+
+void nvl_stats_walk(struct nvl_nvmf *nvmf, const struct nvl_subsystem *only,
+		    void (*visit)(const struct nvl_stats_report *report, void *arg), void *arg)
+{
+	struct nvl_stats_entry place = { 0 };
+	struct copy copy;
+
+	pthread_mutex_lock(&nvmf->lock);
+
+	uint64_t last_id = nvmf->stats.last_id;
+
+	nvl_list_append(nvmf->stats.entries.next, &place.link);
+	for (struct nvl_stats_entry *entry; (entry = step(&nvmf->stats, &place, last_id));) {
+		bool wanted = entry->id && (!only || entry->subsystem == only);
+
+		if (wanted)
+			copy_entry(entry, &copy);
+		pthread_mutex_unlock(&nvmf->lock);
+		if (wanted)
+			visit(&copy.report, arg);
+		pthread_mutex_lock(&nvmf->lock);
+	}
+	pthread_mutex_unlock(&nvmf->lock);
+}

@@ -1,0 +1,170 @@
+"""rpc.py ls: the configuration as a tree."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .client import Client, DryRunClient, Failure, RpcError
+from .terminal import harmless, size
+
+Json = dict[str, Any]
+
+SECTIONS = ("transports", "disks", "subsystems")
+WRONG_STATE, INVALID_PARAMS = -1, -32602
+
+
+@dataclass
+class Node:
+    text: str
+    children: list[Node] = field(default_factory=list)
+
+
+def group(title: str, children: list[Node]) -> Node:
+    return Node(title if children else f"{title}: none", children)
+
+
+def branches(node: Node) -> Iterator[str]:
+    """Without recursion, since disks can be stacked deeper than Python's stack."""
+    pending = [(node, "", "")]
+    while pending:
+        node, lead, indent = pending.pop()
+        yield lead + harmless(node.text)
+        for index, child in enumerate(reversed(node.children)):
+            pending.append(
+                (child, indent + ("|- " if index else "`- "), indent + ("|  " if index else "   "))
+            )
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count} {thing}" + "s" * (count != 1)
+
+
+def endpoint(address: Json) -> str:
+    host, port = address["traddr"], address.get("trsvcid")
+    return str(host) if not port else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def transports(client: Client) -> list[Node]:
+    return [
+        Node(
+            f"{row['trtype']}: queue depth {row['max_queue_depth']}, {size(row['max_io_size'])} a command, "
+            f"{size(row['in_capsule_data_size'])} in a capsule"
+        )
+        for row in client.call("nvmf_get_transports")
+    ]
+
+
+def drive_node(drive: Json) -> Node:
+    path = drive["ctrlrs"][0]
+    trid = path["trid"]
+    facts = [f"{trid['trtype']} {endpoint(trid)}", trid.get("subnqn"), path["state"]]
+    return Node(f"drive {drive['name']}: {', '.join(filter(None, facts))}")
+
+
+def disk_node(bdev: Json, creation: Json | None, user: str | None) -> Node:
+    kind = (
+        creation["method"].removeprefix("bdev_").removesuffix("_create") if creation else bdev["product_name"]
+    )
+    file: Json = next((part for part in bdev["driver_specific"].values() if "filename" in part), {})
+    facts = [
+        "nvme" if "nvme" in bdev["driver_specific"] else kind,
+        f"{size(bdev['num_blocks'] * bdev['block_size'])} in blocks of {bdev['block_size']}",
+        file.get("filename"),
+        "read-only" if file.get("readonly") else None,
+        user if bdev["claimed"] else "unused",
+    ]
+    return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")
+
+
+def creations(client: Client) -> dict[str, Json]:
+    """The call that makes each disk. Only that tells what it is stacked on."""
+    found = {}
+    for call in client.call("framework_get_config", {"name": "bdev"}):
+        params = call.get("params", {})
+        if call["method"] == "bdev_error_create":
+            found["EE_" + params["base_name"]] = call
+        elif call["method"].endswith("_create") and "name" in params:
+            found[params["name"]] = call
+    return found
+
+
+def disks(client: Client) -> list[Node]:
+    """Each disk is a child of the drive or the disk that it is built on."""
+    bdevs, made = client.call("bdev_get_bdevs"), creations(client)
+    users = {
+        ns["bdev_name"]: f"namespace {ns['nsid']} of {subsystem['nqn']}"
+        for subsystem in client.call("nvmf_get_subsystems")
+        for ns in subsystem.get("namespaces", [])
+    }
+    drives = {drive["name"]: drive_node(drive) for drive in client.call("bdev_nvme_get_controllers")}
+    roots, known = list(drives.values()), dict[str, Node]()
+    for bdev in bdevs:  # in the order of their creation, so the lower one first
+        name = bdev["name"]
+        params = made.get(name, {}).get("params", {})
+        if "nvme" in bdev["driver_specific"]:
+            parent = drives.get(name.rpartition("n")[0])
+        else:
+            parent = known.get(params.get("base_bdev_name") or params.get("base_name"))
+        known[name] = known[bdev["uuid"]] = disk_node(bdev, made.get(name), users.get(name))
+        (parent.children if parent else roots).append(known[name])
+    return roots
+
+
+def connected(client: Client, nqn: str) -> list[Node]:
+    try:
+        qpairs = client.call("nvmf_subsystem_get_qpairs", {"nqn": nqn})
+    except RpcError as error:
+        if error.code != INVALID_PARAMS:
+            raise
+        return []  # it has just been deleted
+    controllers = defaultdict(list)
+    for qpair in qpairs:
+        controllers[qpair["cntlid"]].append(qpair)
+    return [
+        Node(
+            f"{admin['hostnqn'] or '(no NQN)'}: controller {cntlid}, from {admin['peer_address']['traddr']}, "
+            + counted(len(queues), "I/O queue")
+        )
+        for cntlid, (admin, *queues) in controllers.items()
+    ]
+
+
+def subsystem_node(client: Client, subsystem: Json) -> Node:
+    nqn = subsystem["nqn"]
+    hosts = [Node("any host")] * subsystem["allow_any_host"] + [
+        Node(host["nqn"]) for host in subsystem["hosts"]
+    ]
+    parts = [
+        group("listeners", [Node(f"{at['trtype']} {endpoint(at)}") for at in subsystem["listen_addresses"]]),
+        group("allowed hosts", hosts),
+    ]
+    facts = "discovery"
+    if "namespaces" in subsystem:
+        facts = f"serial {subsystem['serial_number']}, model {subsystem['model_number']}"
+        rows = [Node(f"{ns['nsid']}: {ns['bdev_name']}, UUID {ns['uuid']}") for ns in subsystem["namespaces"]]
+        parts.append(group("namespaces", rows))
+    return Node(f"{nqn}: {facts}", [*parts, group("connected hosts", connected(client, nqn))])
+
+
+def subsystems(client: Client) -> list[Node]:
+    return [subsystem_node(client, subsystem) for subsystem in client.call("nvmf_get_subsystems")]
+
+
+def run(client: Client, words: list[str], parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("section", nargs="?", choices=SECTIONS, help="only this part")
+    only = parser.parse_args(words).section
+    if isinstance(client, DryRunClient):
+        raise Failure("ls only reads, and needs the answers; leave out --dry-run")
+    readers = dict(zip(SECTIONS, (transports, disks, subsystems), strict=True))
+    try:
+        nodes = [group(name, reader(client)) for name, reader in readers.items() if only in (None, name)]
+    except RpcError as error:
+        if error.code != WRONG_STATE:
+            raise
+        raise Failure("the target has no configuration yet: it waits for framework_start_init") from None
+    for node in nodes:
+        print(*branches(node), sep="\n")
