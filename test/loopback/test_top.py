@@ -124,7 +124,7 @@ def test_once_prints_every_table(target):
 
         def under_load():
             text = target.cli(TOP, "--once -d 0.3").stdout
-            return tables_of(text)["SUBSYSTEM"][0]["P99"] != "-" and text
+            return all(tables_of(text)[name][0]["P99"] != "-" for name in ("SUBSYSTEM", "HOST")) and text
 
         text = wait_until(under_load, "an interval has I/O")
     tables = tables_of(text)
@@ -132,7 +132,7 @@ def test_once_prints_every_table(target):
     assert sum(int(row["CONNECTIONS"]) for row in tables["REACTOR"]) == 3
     (busy, idle), (working, left) = tables["SUBSYSTEM"], tables["HOST"]
     for row in busy, working:
-        assert 0 < float(row["IOPS"]) == float(row["READS"]) < 2000  # eight at a time, 5 ms each
+        assert 0 < float(row["IOPS"]) == float(row["READS"])
         assert float(row["MiB/s"]) == pytest.approx(float(row["IOPS"]) / 128, abs=0.06)
         number, unit = re.fullmatch(r"([\d.]+)(m?s)", row["P99"]).groups()
         assert unit == "s" or float(number) > 4

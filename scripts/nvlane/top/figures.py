@@ -33,7 +33,6 @@ class Reading:
 class Figures:
     pid: int
     uptime: float
-    seconds: float
     tables: dict[str, list[Row]]
 
 
@@ -117,4 +116,4 @@ def between(old: Reading, new: Reading) -> Figures | None:
     seconds = (now - old.stats["ticks"]) / rate
     tables = {table: io_rows(old.stats, new.stats, table, seconds) for table in ("namespaces", "hosts")}
     uptime = (now - new.stats["start_ticks"]) / rate
-    return Figures(new.times["pid"], uptime, seconds, {"reactors": reactor_rows(old, new), **tables})
+    return Figures(new.times["pid"], uptime, {"reactors": reactor_rows(old, new), **tables})

@@ -19,7 +19,7 @@ TABLES = tuple(tables.COLUMNS)
 VIEWS = (TABLES, *((table,) for table in TABLES))
 KEY_WAIT_MS = 100
 FIRST_INTERVAL = 0.25
-HELP = "q quit  Tab view  Up/Down scroll  r reverse  sort: i IOPS b MiB/s p P99 e errors n name"
+HELP = "q quit, Tab view, arrows, r reverse; sort: i IOPS b MiB/s p P99 e errors n name"
 
 Line = tuple[str, int]
 

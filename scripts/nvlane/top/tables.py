@@ -78,7 +78,7 @@ def summary(figures: Figures) -> str:
     iops, bandwidth = (sum(row[key] for row in rows) for key in ("iops", "bandwidth"))
     return (
         f"nvmf_tgt {figures.pid}, up {timedelta(seconds=int(figures.uptime))}: "
-        f"{count(iops)} IOPS and {bandwidth / 2**20:.1f} MiB/s over {figures.seconds:.1f} s"
+        f"{count(iops)} IOPS, {bandwidth / 2**20:.1f} MiB/s"
     )
 
 
