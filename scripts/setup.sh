@@ -311,7 +311,7 @@ except OSError as error:
         print(sys.argv[1], "is claimed exclusively, perhaps by a lazily unmounted file system or ZFS")
     else:
         print(sys.argv[1], "cannot be checked:", error.strerror)
-' "$1" || echo "$1 cannot be checked without python3; scripts/pkgdep.sh installs it"
+' "$1" || echo "$1 cannot be checked without python3; install that package"
 }
 
 # Prints one reason, or nothing for a drive that is free.

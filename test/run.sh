@@ -9,6 +9,7 @@
 #   tools      adq.py against models of NICs
 #   fio        the fio engine under the installed fio, with headers from Debian's source package
 #   report     report.py on one machine, and over ssh between network namespaces
+#   monitoring the metrics under promtool and a real Prometheus
 #   install    make install, the library and its ABI, the man pages and the completion
 #   deb        the Debian packages in a clean root, and their service under systemd in QEMU
 #   sim        seeded runs of the simulator, and bugs planted to show that it finds them
@@ -22,7 +23,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio report install deb sim fuzz soak asan tsan guest)
+all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -109,6 +110,11 @@ suite_fio() {
 suite_report() {
     build
     "${pytest[@]}" test/report
+}
+
+suite_monitoring() {
+    build
+    "${pytest[@]}" test/monitoring
 }
 
 suite_install() {
