@@ -41,6 +41,7 @@ follow_policy() {
     local root=debian/nvlane page
     install -Dm644 "$source/packaging/nvlane.service" $root/lib/systemd/system/nvlane.service
     install -Dm644 "$source/packaging/nvlane.default" $root/etc/default/nvlane
+    install -Dm644 debian/lintian-overrides $root/usr/share/lintian/overrides/nvlane
     sed -i '1s|^#!/usr/bin/env python3|#!/usr/bin/python3|' $root/usr/bin/nvlane-*
     ln -sf copyright $root/usr/share/doc/nvlane/LICENSE
     for page in "$root"/usr/share/man/*/*; do

@@ -5,7 +5,7 @@
 
 readonly ROOT=/tmp/root DROP_INS=/tmp/root/etc/systemd/system/nvlane.service.d
 
-inside() { timeout 120 nsenter --target "$init" --mount --pid --cgroup --root --wd "$@"; }
+inside() { timeout 300 nsenter --target "$init" --mount --pid --cgroup --root --wd "$@"; }
 unit() { inside systemctl show --value --property "$1" nvlane; } # PROPERTY
 signal_target() { inside systemctl kill --kill-whom=main --signal "$1" nvlane; } # SIGNAL
 
@@ -44,6 +44,7 @@ printf '%s\n' 'NVLANE_FLAGS="-m 0x3"' "PCI_ALLOWED=$(drive 1)" HUGEMEM=128 >$ROO
 # The first is as in docs/installing.md. The second runs in the daemon's sandbox.
 printf '%s\n' '[Service]' 'ExecStartPre=+/usr/bin/nvlane-setup' \
     "ExecStartPre=/bin/sh -c 'true <>/dev/infiniband/rdma_cm && ! touch /etc/probe'" >$DROP_INS/drives.conf
+printf '%s\n' '[Unit]' {Wants,After}=systemd-journald.service '[Service]' TimeoutStartSec=300 >$DROP_INS/emulated.conf
 # The rest of a boot would take half a minute under emulation.
 rm -r $ROOT/{lib,etc}/systemd/system/*.target.wants $ROOT/lib/systemd/system-generators
 unshare --mount --pid --cgroup --fork sh -ec "cd $ROOT; mount -t proc proc proc; mount --move . /
