@@ -84,7 +84,7 @@ def test_the_page_has_the_figures_of_the_rpc(start_target):
 
     assert (of_reactors("connections"), of_reactors("commands_total")) == (2, 6)
     busy = sum(row["busy"] for row in target.rpc("thread_get_stats")["threads"])
-    assert 0 < of_reactors("busy_seconds_total") <= busy / 1e9
+    assert 0 < round(of_reactors("busy_seconds_total") * 1e9) <= busy
     target.close_hosts()
 
 
