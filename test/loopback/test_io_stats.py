@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from harness import nvme
 from harness.generator import Generator
 from harness.monitoring import counts, rows, wait_counted
@@ -160,6 +161,7 @@ def test_counters_only_rise_and_miss_nothing_while_queue_pairs_move(start_target
     assert all(ns[op] == host[op] and sum(ns[op]["buckets"]) == ns[op]["ops"] for op in ("read", "write"))
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer takes memory of its own")
 def test_a_namespace_takes_no_memory_on_reactors_that_do_not_serve_it(start_target):
     reactors, count = 16, 128
     target = start_target(reactors=reactors)
@@ -169,4 +171,4 @@ def test_a_namespace_takes_no_memory_on_reactors_that_do_not_serve_it(start_targ
     for disk in disks:
         subsystem.add_namespace(disk)
     assert len(rows(subsystem, "namespaces")) == count
-    assert SANITIZED or target.resident_bytes() - before < reactors * count * KIB
+    assert target.resident_bytes() - before < reactors * count * KIB

@@ -1,9 +1,12 @@
 """rpc.py ls."""
 
+import pytest
 from harness.monitoring import ODD_HOST
 from harness.remote import attach
 from harness.target import nvlane_client
+from harness.util import SANITIZED
 
+pytestmark = pytest.mark.skipif(SANITIZED, reason="it tests only Python")
 RPC_PY = nvlane_client()
 HOST = "nqn.2025-01.org.example:allowed"
 

@@ -15,12 +15,13 @@ import pytest
 from harness import nvme
 from harness.generator import Generator
 from harness.monitoring import ODD_HOST, wait_counted
-from harness.util import REPO, wait_until
+from harness.util import REPO, SANITIZED, wait_until
 
 sys.path.insert(0, str(REPO / "scripts"))
 from nvlane.terminal import harmless, width_of
 from nvlane.top import figures, screen
 
+pytestmark = pytest.mark.skipif(SANITIZED, reason="it tests only Python")
 TOP = [sys.executable, "-S", str(REPO / "scripts" / "top.py")]
 
 
