@@ -34,7 +34,8 @@ class Terminal:
         self.cells, self.row, self.column = {}, 0, 0
         self.resize(rows, columns)
         self.process = subprocess.Popen(
-            [*TOP, "-s", socket_path, "-d", "0.1"],
+            # A background job inherits an ignored SIGINT.
+            ["/usr/bin/env", "--default-signal=INT", *TOP, "-s", socket_path, "-d", "0.1"],
             stdin=self.slave,
             stdout=self.slave,
             stderr=subprocess.PIPE,
