@@ -17,6 +17,8 @@ static const struct nvl_features defaults = {
 
 static uint32_t events_offered(const struct nvl_ctrlr *ctrlr)
 {
+	if (ctrlr->subsystem->opts.ana_reporting)
+		return NVL_EVENT_NS_CHANGED | NVL_EVENT_ANA;
 	return ctrlr->subsystem->is_discovery ? NVL_EVENT_DISCOVERY : NVL_EVENT_NS_CHANGED;
 }
 

@@ -9,6 +9,17 @@
 #define DSM_RANGES_ADVISED 255
 /* 65,536 of the smallest blocks. Offered more, Linux lets the count in its command overflow. */
 #define WZSL_MAX 13
+#define ANA_TRANSITION_SECONDS 10
+
+static void describe_ana(struct nvl_id_ctrlr *id)
+{
+	id->cmic |= NVL_CMIC_ANA;
+	id->oaes |= NVL_EVENT_ANA;
+	id->anatt = ANA_TRANSITION_SECONDS;
+	id->anacap = NVL_ANACAP_OPTIMIZED | NVL_ANACAP_FIXED_GROUPS;
+	id->anagrpmax = id->nanagrpid = NVL_ANA_GROUP;
+	id->mnan = id->nn;
+}
 
 static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 {
@@ -25,6 +36,8 @@ static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *
 	id->cqes = 0x44;
 	id->maxcmd = (uint16_t)qp->transport->opts.max_queue_depth;
 	id->nn = qp->subsystem->opts.max_namespaces;
+	if (qp->subsystem->opts.ana_reporting)
+		describe_ana(id);
 	id->oncs = NVL_ONCS_FEATURE_SELECT;
 	for (unsigned opcode = 0; opcode < NVL_OPCODES; opcode++)
 		if (nvl_command_is_offered(&nvl_io_commands[opcode], qp))
@@ -141,6 +154,8 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 	case NVL_CNS_NS:
 		if (ns)
 			describe_ns(ns, data);
+		if (ns && subsystem->opts.ana_reporting)
+			((struct nvl_id_ns *)data)->anagrpid = NVL_ANA_GROUP;
 		return nsid_status;
 	case NVL_CNS_SET_NS:
 		return nsid_status;

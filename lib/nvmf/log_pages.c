@@ -92,6 +92,35 @@ static void build_effects(const struct nvl_qpair *qp, struct nvl_log_window *win
 	nvl_log_append(window, &page, sizeof(page));
 }
 
+/* The group is there even while it is empty: Linux looks a new namespace's group up in its last copy. */
+static uint16_t build_ana(const struct nvl_req *req, struct nvl_log_window *window)
+{
+	const struct nvl_subsystem *subsystem = req->qp->subsystem;
+	uint32_t highest = req->cmd.log.flags & NVL_ANA_GROUPS_ONLY ? 0 : subsystem->opts.max_namespaces;
+	struct nvl_ana_header header = { .changes = subsystem->ana_changes, .groups = 1 };
+	struct nvl_ana_group group = { .id = NVL_ANA_GROUP,
+				       .changes = subsystem->ana_changes + 1,
+				       .state = NVL_ANA_OPTIMIZED };
+
+	if (!subsystem->opts.ana_reporting)
+		return NVL_SC_INVALID_LOG;
+	nvl_log_append(window, &header, sizeof(header));
+
+	/* Namespaces come without the lock, so they are counted as they are listed. */
+	struct nvl_log_window at_group = *window;
+
+	nvl_log_append(window, NULL, sizeof(group));
+	for (uint32_t nsid = 1; nsid <= highest; nsid++) {
+		if (!nvl_ns_find(subsystem, nsid))
+			continue;
+		nvl_log_append(window, &nsid, sizeof(nsid));
+		group.namespaces++;
+	}
+	nvl_log_append(&at_group, &group, sizeof(group));
+	nvl_log_append(window, NULL, (subsystem->opts.max_namespaces - group.namespaces) * sizeof(uint32_t));
+	return NVL_SC_SUCCESS;
+}
+
 static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 {
 	if (req->qp->subsystem->is_discovery != (req->cmd.log.id == NVL_PAGE_DISCOVERY))
@@ -111,6 +140,8 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 	case NVL_PAGE_EFFECTS:
 		build_effects(req->qp, window);
 		break;
+	case NVL_PAGE_ANA:
+		return build_ana(req, window);
 	case NVL_PAGE_DISCOVERY:
 		nvl_build_discovery_log(req->qp, window);
 		break;
@@ -129,6 +160,8 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 	if (cmd->log.id == NVL_PAGE_CHANGED_NS) {
 		event = NVL_EVENT_NS_CHANGED;
 		ctrlr->changed_count = 0;
+	} else if (cmd->log.id == NVL_PAGE_ANA) {
+		event = NVL_EVENT_ANA;
 	} else if (cmd->log.id == NVL_PAGE_DISCOVERY) {
 		event = NVL_EVENT_DISCOVERY;
 	}

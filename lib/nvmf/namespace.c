@@ -44,7 +44,7 @@ static int check_unique(struct nvl_subsystem *subsystem, const struct nvl_ns *ns
 			continue;
 		if (nvl_uuid_equal(&other->uuid, &ns->uuid))
 			same = "uuid";
-		else if (!memcmp(other->nguid, ns->nguid, sizeof(ns->nguid)))
+		else if (!ns->opts.no_nguid && !memcmp(other->nguid, ns->nguid, sizeof(ns->nguid)))
 			same = "nguid";
 		else if (!nvl_all_zero(ns->opts.eui64, sizeof(ns->opts.eui64)) &&
 			 !memcmp(other->opts.eui64, ns->opts.eui64, sizeof(ns->opts.eui64)))
@@ -73,9 +73,12 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	if (!nvl_is_power_of_2(bdev->block_size))
 		return nvl_fail(err, EINVAL, "bdev '%s' has block_size %u, and NVMe needs a power of 2",
 				bdev->opts.name, bdev->block_size);
+	if (opts->no_nguid && !nvl_all_zero(opts->nguid, sizeof(opts->nguid)))
+		return nvl_fail(err, EINVAL, "no_nguid and nguid exclude each other; leave one out");
 	draft.uuid = nvl_uuid_is_null(&opts->uuid) ? bdev->uuid : opts->uuid;
-	memcpy(draft.nguid, nvl_all_zero(opts->nguid, sizeof(opts->nguid)) ? draft.uuid.bytes : opts->nguid,
-	       sizeof(draft.nguid));
+	memcpy(draft.nguid, opts->nguid, sizeof(draft.nguid));
+	if (!opts->no_nguid && nvl_all_zero(draft.nguid, sizeof(draft.nguid)))
+		memcpy(draft.nguid, draft.uuid.bytes, sizeof(draft.nguid));
 
 	int rc = choose_nsid(subsystem, &draft.opts.nsid, err);
 
@@ -119,6 +122,7 @@ void nvl_ns_free(struct nvl_ns *ns)
 void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid)
 {
 	pthread_mutex_lock(&subsystem->nvmf->lock);
+	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
 		nvl_ctrlr_note_ns_change(ctrlr, nsid);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);

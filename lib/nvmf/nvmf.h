@@ -23,6 +23,7 @@ struct nvl_ns_opts {
 	uint32_t nsid;
 	struct nvl_uuid uuid;
 	uint8_t nguid[16], eui64[8];
+	bool no_nguid;
 };
 
 struct nvl_ns {
@@ -52,12 +53,14 @@ struct nvl_usage {
 	uint64_t reads, writes, bytes_read, bytes_written, media_errors;
 };
 
+#define NVL_ANA_GROUP 1U /* the only one */
+
 struct nvl_subsystem_opts {
 	char nqn[NVL_NQN_SIZE], serial_number[NVL_SERIAL_MAX + 1], model_number[NVL_MODEL_MAX + 1];
 	uint32_t max_namespaces, dmrsl;
 	uint16_t min_cntlid, max_cntlid;
 	uint8_t wzsl;
-	bool allow_any_host;
+	bool allow_any_host, ana_reporting, free_form_nqns;
 };
 
 struct nvl_subsystem {
@@ -76,6 +79,7 @@ struct nvl_subsystem {
 	unsigned host_count, listener_count;
 	uint16_t last_cntlid;
 	bool cntlids_wrapped;
+	uint64_t ana_changes;
 	struct nvl_usage past_usage; /* of namespaces that have been removed */
 };
 

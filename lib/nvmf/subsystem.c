@@ -67,9 +67,18 @@ static int check_label(const char *parameter, const char *text, struct nvl_error
 	return 0;
 }
 
+static int check_nqn(const struct nvl_subsystem_opts *opts, const char *parameter, const char *nqn,
+		     struct nvl_error *err)
+{
+	if (opts->free_form_nqns && *nqn && strlen(nqn) <= NVL_NQN_MAX && nvl_text_is_printable(nqn))
+		return 0;
+	return nvl_nqn_check(parameter, nqn, err);
+}
+
 static int check_opts(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err)
 {
-	if (nvl_nqn_check("nqn", opts->nqn, err) || check_label("serial_number", opts->serial_number, err) ||
+	if (check_nqn(opts, "nqn", opts->nqn, err) ||
+	    check_label("serial_number", opts->serial_number, err) ||
 	    check_label("model_number", opts->model_number, err))
 		return -EINVAL;
 	if (!opts->min_cntlid || opts->min_cntlid > opts->max_cntlid || opts->max_cntlid > NVL_CNTLID_MAX)
@@ -168,7 +177,7 @@ void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 
 int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
 {
-	if (nvl_nqn_check("host", hostnqn, err))
+	if (check_nqn(&subsystem->opts, "host", hostnqn, err))
 		return -EINVAL;
 	if (nvl_subsystem_find_host(subsystem, hostnqn))
 		return nvl_fail(err, EEXIST, "host '%s' already exists in %s", hostnqn, subsystem->opts.nqn);

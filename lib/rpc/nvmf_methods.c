@@ -1,6 +1,8 @@
 /* Methods that change transports and subsystems. */
 #include "rpc/method.h"
 
+#include "util/clock.h"
+
 #include <strings.h>
 
 #define SUBSYSTEMS_MAX 65536
@@ -54,7 +56,7 @@ static int parse_poll_cores(const struct nvl_reactors *reactors, const char *tex
 	}
 	for (unsigned i = 0; i < reactors->count; i++)
 		matched += !!CPU_ISSET(reactors->at[i]->core.id, cores);
-	if (matched != CPU_COUNT(cores))
+	if (reactors->count && matched != CPU_COUNT(cores)) /* a rehearsal has none */
 		return nvl_fail(err, EINVAL, "poll_groups_mask '%s' names a core that has no reactor; see -m",
 				text);
 	return 0;
@@ -192,6 +194,13 @@ static int allow_any_host(NVL_UNUSED struct nvl_call *call, struct nvl_subsystem
 	return 0;
 }
 
+static int pause_accepting(struct nvl_call *call, const void *args)
+{
+	nvl_store(call->target->acceptor.paused_until,
+		  nvl_clock_now() + ((const struct subsystem_args *)args)->timeout_ms * MSEC);
+	return 0;
+}
+
 #define CONFIG(kind, field, ...) NVL_PARAM(kind, struct config_args, field, __VA_ARGS__)
 #define ARG(kind, field, ...) NVL_PARAM(kind, struct subsystem_args, field, __VA_ARGS__)
 #define ADDRESS_PART(kind, field, ...) NVL_PARAM(kind, struct nvl_listen_address, field, __VA_ARGS__)
@@ -283,9 +292,14 @@ const struct nvl_method nvl_nvmf_methods[] = {
 		       .help = "Socket implementation, if not the default"),
 		   NVL_REFUSED(BOOL, "secure_channel", .cli = "-k", .help = "There is no TLS"),
 		   NVL_REFUSED(TEXT, "ana_state", .cli = "-n", .dflt_text = "optimized",
-			       .help = "There is no ANA"),
+			       .help = "Every listener is optimized"),
 		   NVL_IGNORED(INT, "numa_id", .dflt = -1, .help = "The NIC's node is looked up")),
 	  .positional = "nqn", ACTION(add_listener, "-p") },
+	{ "nvmf_pause_accepting", NULL,
+	  "Keep new TCP connections waiting, so that no host is refused while listeners are added", NVL_QUERY,
+	  NVL_ARGS(struct subsystem_args, ARG(UINT, timeout_ms, .flags = NVL_REQUIRED, .max = 60000,
+					      .help = "For how long from now; 0 ends the pause")),
+	  .positional = "timeout_ms", .run = pause_accepting },
 	{ "nvmf_subsystem_remove_listener", NULL,
 	  "Stop serving a subsystem on an address, and end its connections there", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct subsystem_args, NQN, ADDRESS), .positional = "nqn", ACTION(remove_listener, "-p") },

@@ -21,6 +21,7 @@
 #define RESERVED_DESCRIPTORS 96U
 /* A descriptor that has been freed may go to another thread first. */
 #define TRIES_FOR_ROOM 4
+#define PAUSE_STEP (10 * MSEC)
 #define PAUSE_AFTER_ERROR (20 * MSEC)
 /* A host that lost power has no Keep Alive to miss if it asked for none. */
 #define PROBE_AFTER_SECONDS 120
@@ -179,6 +180,8 @@ static void *run_acceptor(void *arg)
 			continue;
 		if (event.data.u64 == STOP_KEY)
 			return NULL;
+		while (nvl_clock_now() < nvl_load(acceptor->paused_until))
+			nvl_clock_sleep(PAUSE_STEP);
 		pthread_mutex_lock(&acceptor->lock);
 		while (acceptor->held || nvl_load(acceptor->wanted))
 			pthread_cond_wait(&acceptor->resumed, &acceptor->lock);
@@ -231,6 +234,7 @@ int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err)
 
 void nvl_acceptor_stop(struct nvl_acceptor *acceptor)
 {
+	nvl_store(acceptor->paused_until, 0);
 	eventfd_write(acceptor->stop_fd, 1);
 	nvl_acceptor_hold(acceptor, false);
 	pthread_join(acceptor->thread, NULL);

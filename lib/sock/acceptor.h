@@ -26,7 +26,8 @@ struct nvl_acceptor {
 	pthread_t thread;
 	int epoll_fd, stop_fd;
 	bool held;
-	unsigned wanted; /* by other threads, which go first */
+	uint64_t paused_until; /* a hold that ends by itself; any thread may set it */
+	unsigned wanted;       /* by other threads, which go first */
 	uint32_t last_key;
 	struct nvl_index listening;
 };

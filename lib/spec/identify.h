@@ -21,7 +21,8 @@ enum {
 	NVL_ONCS_WRITE_ZEROES = 1 << 3,
 	NVL_ONCS_FEATURE_SELECT = 1 << 4,
 };
-enum { NVL_CMIC_MANY_PORTS = 1 << 0, NVL_CMIC_MANY_CTRLRS = 1 << 1 };
+enum { NVL_CMIC_MANY_PORTS = 1 << 0, NVL_CMIC_MANY_CTRLRS = 1 << 1, NVL_CMIC_ANA = 1 << 3 };
+enum { NVL_ANACAP_OPTIMIZED = 1 << 0, NVL_ANACAP_FIXED_GROUPS = 1 << 6 };
 enum { NVL_CTRLR_TYPE_IO = 1, NVL_CTRLR_TYPE_DISCOVERY = 2 };
 enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0 };
 enum { NVL_LPA_NS_HEALTH = 1 << 0, NVL_LPA_EFFECTS = 1 << 1, NVL_LPA_OFFSETS = 1 << 2 };
@@ -42,7 +43,9 @@ struct nvl_id_ctrlr {
 	uint16_t wctemp, cctemp;
 	uint8_t reserved270[50];
 	uint16_t kas;
-	uint8_t reserved322[190], sqes, cqes;
+	uint8_t reserved322[20], anatt, anacap;
+	uint32_t anagrpmax, nanagrpid;
+	uint8_t reserved352[160], sqes, cqes;
 	uint16_t maxcmd;
 	uint32_t nn;
 	uint16_t oncs, fuses;
@@ -80,7 +83,9 @@ struct nvl_id_ns {
 	uint16_t nawun, nawupf, nacwu, nabsn, nabo, nabspf, noiob;
 	uint64_t nvmcap[2];
 	uint16_t npwg, npwa, npdg, npda, nows;
-	uint8_t reserved74[25], nsattr;
+	uint8_t reserved74[18];
+	uint32_t anagrpid;
+	uint8_t reserved96[3], nsattr;
 	uint16_t nvmsetid, endgid;
 	uint8_t nguid[16], eui64[8];
 	struct {

@@ -9,6 +9,7 @@ enum nvl_log_page {
 	NVL_PAGE_FIRMWARE = 0x03,
 	NVL_PAGE_CHANGED_NS = 0x04,
 	NVL_PAGE_EFFECTS = 0x05,
+	NVL_PAGE_ANA = 0x0c,
 	NVL_PAGE_DISCOVERY = 0x70,
 };
 
@@ -45,6 +46,24 @@ struct nvl_effects_page {
 	uint32_t admin[256], io[256], reserved[512];
 };
 NVL_WIRE_SIZE(struct nvl_effects_page, 4096);
+
+enum { NVL_ANA_GROUPS_ONLY = 1 << 0 }; /* in the command's flags */
+enum { NVL_ANA_OPTIMIZED = 1 };
+
+struct nvl_ana_header {
+	uint64_t changes;
+	uint16_t groups;
+	uint8_t reserved[6];
+};
+NVL_WIRE_SIZE(struct nvl_ana_header, 16);
+
+/* The IDs of its namespaces follow. */
+struct nvl_ana_group {
+	uint32_t id, namespaces;
+	uint64_t changes;
+	uint8_t state, reserved[15];
+};
+NVL_WIRE_SIZE(struct nvl_ana_group, 32);
 
 struct nvl_discovery_header {
 	uint64_t generation, records;

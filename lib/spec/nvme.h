@@ -159,6 +159,7 @@ enum nvl_feature {
 /* Bits of the event configuration feature and of OAES. */
 #define NVL_EVENT_HEALTH 0xffU
 #define NVL_EVENT_NS_CHANGED (1U << 8)
+#define NVL_EVENT_ANA (1U << 11)
 #define NVL_EVENT_DISCOVERY (1U << 31)
 
 enum nvl_register {

@@ -64,7 +64,7 @@ FAILURES = [
     (new_subsystem(serial_number="a\tb"), INVALID_PARAMS, ["serial_number"]),
     (new_subsystem(min_cntlid=9, max_cntlid=8), INVALID_PARAMS, ["Invalid cntlid range"]),
     (new_subsystem(allow_any_host="yes"), INVALID_PARAMS, ["allow_any_host", "yes"]),
-    (new_subsystem(ana_reporting=True), ANY, ["ana_reporting"]),
+    (new_subsystem(passthrough=True), ANY, ["passthrough"]),
     (new_subsystem(tgt_name="elsewhere"), INTERNAL_ERROR, ["Unable to find target", "elsewhere"]),
     (namespace(bdev_name="ghost"), ANY, ["ghost"]),
     (namespace(bdev_name="used"), ANY, ["used"]),
