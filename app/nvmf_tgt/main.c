@@ -2,6 +2,7 @@
 #include "options.h"
 #include "output.h"
 
+#include <nvlane/config.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,18 @@ static int report(const struct nvl_error *err)
 	return EXIT_FAILURE;
 }
 
+static void print_mistake(void *stream, const char *mistake)
+{
+	fprintf(stream, "%s\n", mistake);
+}
+
+static int check_config(const char *path)
+{
+	struct nvl_error err;
+
+	return nvl_config_check(path, print_mistake, stderr, &err) ? report(&err) : EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
 	static struct options options;
@@ -51,6 +64,8 @@ int main(int argc, char **argv)
 
 	parse_options(argc, argv, &options);
 	nvl_log_set_handler(write_log_line, NULL);
+	if (options.check_config)
+		return check_config(options.check_config);
 	allow_many_connections();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);

@@ -43,6 +43,8 @@ static const struct flag {
 	{ "json", 0, "FILE", TEXT, AT(config), NULL },
 	{ "json-ignore-init-errors", 0, NULL, SWITCH, AT(ignore_config_errors),
 	  "go on past a call in it that fails" },
+	{ "check-config", 0, "FILE", TEXT, AT(check_config),
+	  "report every mistake in a configuration or state file, and exit" },
 	{ "state-file", 0, "PATH", TEXT, AT(state_file),
 	  "keep every change here, and restore it; -c then only seeds it" },
 	{ "rpc-socket", 'r', "PATH", TEXT, AT(target.rpc_socket),

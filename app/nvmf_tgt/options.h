@@ -10,7 +10,7 @@
 struct options {
 	struct nvl_target_opts target;
 	struct nvl_export_opts export;
-	const char *config, *state_file;
+	const char *config, *state_file, *check_config;
 	bool ignore_config_errors, wait_for_rpc, no_rpc_server;
 
 	const char *allowed_hosts[ALLOWED_HOSTS_MAX + 1];

@@ -165,6 +165,7 @@ const struct nvl_bdev_driver nvl_aio_driver = {
 	.size = sizeof(struct nvl_file_disk),
 	.channel_size = sizeof(struct aio_channel),
 	.open = nvl_file_open,
+	.describe = nvl_file_describe,
 	.open_channel = aio_open_channel,
 	.close_channel = aio_close_channel,
 	.close = nvl_file_close,

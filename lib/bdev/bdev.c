@@ -9,6 +9,15 @@ static void release(struct nvl_bdev *bdev)
 	free(bdev);
 }
 
+static int describe_stand_in(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	int rc = bdev->driver->describe ? bdev->driver->describe(bdev, err) : 0;
+
+	if (!bdev->block_size)
+		bdev->block_size = 512;
+	return rc;
+}
+
 int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
 		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err)
 {
@@ -36,7 +45,7 @@ int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_
 			rc = nvl_fail_no_memory(err);
 	}
 	if (!rc)
-		rc = driver->open(bdev, err);
+		rc = reactors->count ? driver->open(bdev, err) : describe_stand_in(bdev, err);
 	if (rc) {
 		release(bdev);
 		return rc;
@@ -64,7 +73,7 @@ int nvl_bdev_destroy(struct nvl_bdev *bdev)
 	for (unsigned i = 0; bdev->driver->close_channel && i < bdev->reactors->count; i++)
 		bdev->driver->close_channel(bdev->channel[i]);
 
-	int rc = bdev->driver->close ? bdev->driver->close(bdev) : 0;
+	int rc = bdev->driver->close && bdev->reactors->count ? bdev->driver->close(bdev) : 0;
 
 	release(bdev);
 	return rc;

@@ -92,6 +92,9 @@ struct nvl_bdev_driver {
 
 	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
 	int (*open)(struct nvl_bdev *bdev, struct nvl_error *err);
+	/* Optional. Where there are no reactors, a disk is a stand-in that only takes part in checks. This is
+	 * then called in place of `open`, and `close` is not. It must touch nothing. */
+	int (*describe)(struct nvl_bdev *bdev, struct nvl_error *err);
 	void (*open_channel)(struct nvl_bdev_channel *channel);
 	void (*close_channel)(struct nvl_bdev_channel *channel);
 	/* Returns -EIO if cached writes could not be made durable. */

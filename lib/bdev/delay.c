@@ -48,6 +48,7 @@ const struct nvl_bdev_driver nvl_delay_driver = {
 	.size = sizeof(struct nvl_bdev),
 	.channel_size = sizeof(struct delay_channel),
 	.open = nvl_stack_open,
+	.describe = nvl_stack_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = delay_submit,
 };

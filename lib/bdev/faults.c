@@ -167,6 +167,7 @@ const struct nvl_bdev_driver nvl_error_driver = {
 	.size = sizeof(struct faulty_disk),
 	.channel_size = sizeof(struct nvl_stack_channel),
 	.open = faulty_open,
+	.describe = faulty_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = faulty_submit,
 };

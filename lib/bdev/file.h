@@ -26,6 +26,7 @@ static inline struct nvl_file_disk *nvl_file_of(struct nvl_bdev *bdev)
 }
 
 int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err);
+int nvl_file_describe(struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_file_close(struct nvl_bdev *bdev);
 int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
 

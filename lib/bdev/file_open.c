@@ -115,6 +115,23 @@ static bool enable_direct_io(int fd, uint32_t block_size)
 	return works;
 }
 
+static int settle_block_size(struct nvl_bdev *bdev, uint32_t smallest, struct nvl_error *err)
+{
+	if (!bdev->block_size)
+		bdev->block_size = bdev->opts.block_size = smallest;
+	if (bdev->block_size < smallest)
+		return nvl_fail(err, EINVAL, "block_size %u is below the %u bytes that '%s' needs",
+				bdev->block_size, smallest, bdev->opts.filename);
+	return 0;
+}
+
+int nvl_file_describe(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (nvl_uuid_is_null(&bdev->uuid)) /* the same file gives the same one */
+		nvl_uuid_derive(&bdev->uuid, "nvlane stand-in %s", bdev->opts.filename);
+	return settle_block_size(bdev, SECTOR, err);
+}
+
 static int choose_block_size(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
 {
 	struct nvl_bdev *bdev = &disk->base;
@@ -125,11 +142,8 @@ static int choose_block_size(struct nvl_file_disk *disk, const struct statx *abo
 		ioctl(disk->fd, BLKSSZGET, &smallest);
 		ioctl(disk->fd, BLKPBSZGET, &bdev->physical_block_size);
 	}
-	if (!bdev->block_size)
-		bdev->block_size = bdev->opts.block_size = smallest;
-	if (bdev->block_size < smallest)
-		return nvl_fail(err, EINVAL, "block_size %u is below the %u bytes that '%s' needs",
-				bdev->block_size, smallest, bdev->opts.filename);
+	if (settle_block_size(bdev, smallest, err))
+		return -EINVAL;
 	disk->direct = (!told || about->stx_dio_offset_align <= bdev->block_size) &&
 		       enable_direct_io(disk->fd, bdev->block_size);
 	if (disk->direct)

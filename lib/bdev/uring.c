@@ -111,6 +111,7 @@ const struct nvl_bdev_driver nvl_uring_driver = {
 	.size = sizeof(struct nvl_file_disk),
 	.channel_size = sizeof(struct uring_channel),
 	.open = nvl_file_open,
+	.describe = nvl_file_describe,
 	.open_channel = uring_open_channel,
 	.close_channel = uring_close_channel,
 	.close = nvl_file_close,

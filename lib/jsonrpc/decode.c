@@ -137,7 +137,7 @@ static int decode_value(struct field *field, unsigned depth)
 	}
 }
 
-static unsigned edit_distance(const char *a, const char *b)
+unsigned nvl_edit_distance(const char *a, const char *b)
 {
 	unsigned row[NAME_MAX_LEN + 1];
 	size_t len = strnlen(b, NAME_MAX_LEN);
@@ -161,18 +161,24 @@ static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *tabl
 		       bool lenient)
 {
 	char hint[NAME_MAX_LEN + 32] = "";
-	unsigned nearest = 3;
+	unsigned nearest = NVL_TYPO_MAX + 1;
+	const char *meant = NULL;
 
 	for (const struct nvl_param *param = table; param && param->name; param++) {
-		unsigned distance = edit_distance(key, param->name);
+		unsigned distance = nvl_edit_distance(key, param->name);
 
 		if (distance < nearest)
-			snprintf(hint, sizeof(hint), "; did you mean %s?", param->name);
+			meant = param->name;
 		nearest = NVL_MIN(nearest, distance);
 	}
-	if (!lenient)
-		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key, hint);
-	if (decoder->method)
+	if (meant)
+		snprintf(hint, sizeof(hint), "; did you mean %s?", meant);
+	if (!lenient) {
+		decoder->meant = meant;
+		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key,
+				meant ? hint : "; remove it");
+	}
+	if (decoder->method && !decoder->quiet)
 		nvl_warn("%s: the unknown parameter '" SHOWN "' has no effect%s", decoder->method, key, hint);
 	return 0;
 }
@@ -197,7 +203,7 @@ static int decode_member(struct field *field, const struct nvl_param *table, con
 		return rc;
 	if (param->flags & NVL_UNSUPPORTED)
 		return refuse(field, "is not supported; leave it out (%s)", param->help);
-	if (param->flags & NVL_NO_EFFECT && decoder->method)
+	if (param->flags & NVL_NO_EFFECT && decoder->method && !decoder->quiet)
 		nvl_notice("%s: %s " SHOWN " has no effect (%s)", decoder->method, key,
 			   nvl_json_text(field->value), param->help);
 	return 0;
@@ -218,9 +224,11 @@ static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *ta
 		}
 	}
 	for (const struct nvl_param *param = table; param && param->name; param++)
-		if (param->flags & NVL_REQUIRED && !json_object_object_get(params, param->name))
+		if (param->flags & NVL_REQUIRED && !json_object_object_get(params, param->name)) {
+			decoder->fault[depth] = param->name;
 			return nvl_fail(decoder->err, EINVAL, "the required parameter %s is missing (%s)",
 					param->name, param->help);
+		}
 	return 0;
 }
 

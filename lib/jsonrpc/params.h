@@ -6,17 +6,24 @@
 #include "util/param.h"
 
 #define NVL_PARAM_DEPTH 2
+/* A name this many edits from a known one is taken for a slip. */
+#define NVL_TYPO_MAX 2U
 
 struct nvl_decoder {
 	const char *method;			/* for the log; NULL to log nothing */
 	bool lenient;				/* unknown keys at the top are logged, not refused */
-	const char *fault[NVL_PARAM_DEPTH + 1]; /* the keys that lead to a bad value */
+	bool quiet;				/* the call has been logged before */
+	const char *meant;			/* the parameter that an unknown key is closest to */
+	const char *fault[NVL_PARAM_DEPTH + 1]; /* the keys that lead to a bad or missing value */
 	struct nvl_error *err;
 };
 
 /* Sets the fields that `params`, which may be NULL, names; the others keep their values. */
 int nvl_params_decode(struct nvl_decoder *decoder, const struct nvl_param *table, struct json_object *params,
 		      void *owner);
+
+/* In any letter case, and of the first 48 bytes. */
+unsigned nvl_edit_distance(const char *a, const char *b);
 
 /* Adds every stored parameter to `object`, and returns that. */
 struct json_object *nvl_params_encode(struct json_object *object, const struct nvl_param *table,

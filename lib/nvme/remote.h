@@ -18,6 +18,9 @@ struct nvl_nvme_remote {
 	uint64_t fabrics_connect_timeout_us;
 };
 
+/* What attaching checks before it connects. */
+int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error *err);
+
 /* Connects up to `queues` I/O queues, which may be none. Their sockets join the groups of their reactors. */
 int nvl_nvme_attach_tcp(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
 			struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,

@@ -184,6 +184,9 @@ static int resolve(const struct nvl_nvme_remote *remote, struct nvl_connecting *
 	int family = !strcasecmp(remote->adrfam, "ipv4") ? AF_INET : AF_UNSPEC;
 	char *end;
 
+	if (!remote->subnqn[0])
+		return nvl_fail(err, EINVAL,
+				"subnqn is missing; nvme_perf --discover lists those at an address");
 	if (!strcasecmp(remote->adrfam, "ipv6"))
 		family = AF_INET6;
 	if (remote->adrfam[0] && family == AF_UNSPEC)
@@ -208,6 +211,13 @@ static int resolve(const struct nvl_nvme_remote *remote, struct nvl_connecting *
 	}
 	how->from.v4.sin_port = 0; /* the same place for IPv6 */
 	return 0;
+}
+
+int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error *err)
+{
+	struct nvl_connecting how = { 0 };
+
+	return resolve(remote, &how, err);
 }
 
 static struct nvl_uuid this_process;
@@ -246,11 +256,6 @@ static int prepare(struct tcp_ctrlr *tcp, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = &tcp->base;
 	char name[NVL_ENDPOINT_TEXT_SIZE];
-
-	if (!tcp->remote.subnqn[0])
-		return nvl_fail(err, EINVAL,
-				"subnqn is missing; nvme_perf --discover lists those at an address");
-
 	int rc = resolve(&tcp->remote, &tcp->how, err);
 
 	if (rc)

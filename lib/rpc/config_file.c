@@ -1,5 +1,5 @@
 /* Loading a configuration file: its start-up methods, then the rest, and its listeners last of all. */
-#include "rpc/method.h"
+#include "rpc/config_file.h"
 
 #include "jsonrpc/text.h"
 #include "util/file.h"
@@ -8,25 +8,6 @@
 #include <stdlib.h>
 
 #define NOT_IN_BATCH SIZE_MAX
-
-enum pass { CHECK, STARTUP, RUNTIME, LISTENERS };
-
-struct nvl_config_file {
-	char path[PATH_MAX];
-	char *text;
-	size_t len;
-	struct json_object *root;
-	bool ignore_errors;
-};
-
-/* Where a walk is: enough to find the line again. */
-struct walk {
-	struct nvl_rpc *rpc;
-	struct nvl_config_file *file;
-	enum pass pass;
-	size_t section, entry, in_batch;
-	struct nvl_error *err;
-};
 
 /* Follows `keys` from `at` as far as they lead. */
 static size_t descend(const struct nvl_config_file *file, size_t at, const char *const *keys)
@@ -46,69 +27,99 @@ static size_t element(const struct nvl_config_file *file, size_t at, const char 
 	return found == NVL_JSON_NOWHERE ? array : found;
 }
 
-static size_t section_at(const struct walk *walk)
+static size_t section_at(const struct nvl_walk *walk)
 {
 	return element(walk->file, 0, "subsystems", walk->section);
 }
 
-static size_t entry_at(const struct walk *walk)
+static size_t entry_at(const struct nvl_walk *walk)
 {
-	size_t at = element(walk->file, section_at(walk), "config", walk->entry);
+	size_t at = walk->file->is_state ? element(walk->file, 0, "calls", walk->entry)
+					 : element(walk->file, section_at(walk), "config", walk->entry);
 
 	return walk->in_batch == NOT_IN_BATCH ? at : element(walk->file, at, NULL, walk->in_batch);
 }
 
+size_t nvl_config_offset(const struct nvl_walk *walk, const char *key, const char *const *keys)
+{
+	return descend(walk->file, descend(walk->file, entry_at(walk), NVL_CHOICES(key)), keys);
+}
+
 static int blame(const struct nvl_config_file *file, size_t at, struct nvl_error *err)
 {
-	nvl_error_prefix(err, "%s:%u: ", file->path, nvl_json_line_of(file->text, at));
+	if (file->check)
+		nvl_check_note(file, at, err->message);
+	else
+		nvl_error_prefix(err, "%s:%u: ", file->path, nvl_json_line_of(file->text, at));
 	return -EINVAL;
 }
 
 #define malformed(walk, at, ...)                                                                             \
 	(nvl_error_set((walk)->err, EINVAL, __VA_ARGS__), blame((walk)->file, (at), (walk)->err))
 
-static enum pass pass_of(const struct nvl_method *method)
+enum nvl_pass nvl_config_pass_of(const struct nvl_method *method)
 {
 	if (method->flags & NVL_AT_STARTUP)
-		return STARTUP;
-	return strcmp(method->name, "nvmf_subsystem_add_listener") ? RUNTIME : LISTENERS;
+		return NVL_PASS_STARTUP;
+	return strcmp(method->name, "nvmf_subsystem_add_listener") ? NVL_PASS_RUNTIME : NVL_PASS_LISTENERS;
 }
 
-static const char *stray_key(struct json_object *object, const char *const *known)
+const struct nvl_method *nvl_method_guess(const char *name)
 {
-	json_object_object_foreach(object, key, value) {
-		const char *const *name = known;
+	const struct nvl_method *nearest = NULL;
+	unsigned least = NVL_TYPO_MAX + 1;
 
-		(void)value;
-		while (*name && strcmp(*name, key) != 0)
-			name++;
-		if (!*name)
-			return key;
+	for (const struct nvl_method *method = NULL; (method = nvl_method_next(method));) {
+		unsigned distance = nvl_edit_distance(name, method->name);
+
+		if (distance < least)
+			nearest = method;
+		least = NVL_MIN(least, distance);
 	}
-	return NULL;
+	return nearest;
 }
 
-static int check_entry(struct walk *walk, struct json_object *entry)
+static bool is_among(const char *key, const char *const *known)
+{
+	while (*known && strcmp(*known, key) != 0)
+		known++;
+	return *known;
+}
+
+static int check_method(struct nvl_walk *walk, struct json_object *name)
+{
+	if (nvl_method_find(json_object_get_string(name)))
+		return 0;
+
+	const struct nvl_method *meant = nvl_method_guess(json_object_get_string(name));
+
+	return malformed(walk, nvl_config_offset(walk, "method", NULL),
+			 "Method not found: %.200s is not a method of this target; %s%s%s",
+			 nvl_json_text(name), meant ? "did you mean " : "remove the call",
+			 meant ? meant->name : "", meant ? "?" : "");
+}
+
+static int check_entry(struct nvl_walk *walk, struct json_object *entry)
 {
 	struct json_object *name = json_object_object_get(entry, "method");
+	int rc = 0;
 
 	if (!json_object_is_type(name, json_type_string))
 		return malformed(walk, entry_at(walk),
-				 "each entry of \"config\" must be an object with a \"method\"");
-
-	const char *stray = stray_key(entry, NVL_CHOICES("method", "params", "id", "jsonrpc"));
-
-	if (stray)
-		return malformed(walk, descend(walk->file, entry_at(walk), NVL_CHOICES(stray)),
-				 "unknown key \"%.100s\"; an entry has \"method\" and \"params\"", stray);
-	if (!nvl_method_find(json_object_get_string(name)))
-		return malformed(walk, descend(walk->file, entry_at(walk), NVL_CHOICES("method")),
-				 "Method not found: %.200s is not a method of this target",
-				 nvl_json_text(name));
-	return 0;
+				 "each entry of \"%s\" must be an object with a \"method\"",
+				 walk->file->is_state ? "calls" : "config");
+	json_object_object_foreach(entry, key, value) {
+		(void)value;
+		if (!walk->file->is_state && !is_among(key, NVL_CHOICES("method", "params", "id", "jsonrpc")))
+			rc = malformed(walk, nvl_config_offset(walk, key, NULL),
+				       "unknown key \"%.100s\"; an entry has \"method\" and \"params\"", key);
+		if (rc && (!walk->file->check || walk->file->check->overflowed))
+			return rc;
+	}
+	return check_method(walk, name);
 }
 
-static int run_entry(struct walk *walk, struct json_object *entry)
+static int run_entry(struct nvl_walk *walk, struct json_object *entry)
 {
 	const char *name = json_object_get_string(json_object_object_get(entry, "method"));
 	struct nvl_rpc_request request = { .method = name,
@@ -118,7 +129,8 @@ static int run_entry(struct walk *walk, struct json_object *entry)
 				 .method = name ? nvl_method_find(name) : NULL,
 				 .request = &request };
 
-	if (!call.method || pass_of(call.method) != walk->pass || call.method->flags & NVL_NOT_FROM_FILES)
+	if (!call.method || nvl_config_pass_of(call.method) != walk->pass ||
+	    call.method->flags & NVL_NOT_FROM_FILES)
 		return 0;
 
 	int code = nvl_call_run(&call);
@@ -127,17 +139,23 @@ static int run_entry(struct walk *walk, struct json_object *entry)
 	if (code >= 0)
 		return 0;
 
-	size_t at = entry_at(walk);
+	size_t at = nvl_config_offset(walk, call.decoder.fault[0] ? "params" : "method", call.decoder.fault);
 
-	at = call.decoder.fault[0]
-		     ? descend(walk->file, descend(walk->file, at, NVL_CHOICES("params")), call.decoder.fault)
-		     : descend(walk->file, at, NVL_CHOICES("method"));
 	return malformed(walk, at, "%s: %s", name, request.err.message);
 }
 
-static int visit_entry(struct walk *walk, struct json_object *entry)
+static int visit_entry(struct nvl_walk *walk, struct json_object *entry)
 {
-	int rc = walk->pass == CHECK ? check_entry(walk, entry) : run_entry(walk, entry);
+	const struct nvl_check *check = walk->file->check;
+
+	if (check && !check->overflowed && walk->pass == NVL_PASS_SHAPE)
+		check_entry(walk, entry);
+	else if (check && !check->overflowed)
+		nvl_check_call(walk, entry);
+	if (check)
+		return 0;
+
+	int rc = walk->pass == NVL_PASS_SHAPE ? check_entry(walk, entry) : run_entry(walk, entry);
 
 	if (!rc || !walk->file->ignore_errors)
 		return rc;
@@ -145,25 +163,32 @@ static int visit_entry(struct walk *walk, struct json_object *entry)
 	return 0;
 }
 
-static int visit_section(struct walk *walk, struct json_object *section)
+static int check_section(struct nvl_walk *walk, struct json_object *section)
 {
 	struct json_object *entries = NULL;
-	int rc = 0;
+	bool is_empty =
+		json_object_is_type(section, json_type_object) &&
+		json_object_object_length(section) == json_object_object_get_ex(section, "subsystem", NULL);
 
-	if (!json_object_object_get_ex(section, "config", &entries) &&
-	    (!json_object_is_type(section, json_type_object) || stray_key(section, NVL_CHOICES("subsystem"))))
+	if (!json_object_object_get_ex(section, "config", &entries) && !is_empty)
 		return malformed(
 			walk, section_at(walk),
 			"each entry of \"subsystems\" must be an object with \"subsystem\" and \"config\"");
 	if (entries && !json_object_is_type(entries, json_type_array))
 		return malformed(walk, descend(walk->file, section_at(walk), NVL_CHOICES("config")),
 				 "\"config\" must be an array or null");
-	for (walk->entry = 0; !rc && entries && walk->entry < json_object_array_length(entries);
-	     walk->entry++) {
+	return 0;
+}
+
+static int visit_entries(struct nvl_walk *walk, struct json_object *entries)
+{
+	int rc = 0;
+
+	for (walk->entry = 0; !rc && walk->entry < json_object_array_length(entries); walk->entry++) {
 		struct json_object *entry = json_object_array_get_idx(entries, walk->entry);
 
 		walk->in_batch = NOT_IN_BATCH;
-		if (!json_object_is_type(entry, json_type_array)) {
+		if (!json_object_is_type(entry, json_type_array) || walk->file->is_state) {
 			rc = visit_entry(walk, entry);
 			continue;
 		}
@@ -174,12 +199,28 @@ static int visit_section(struct walk *walk, struct json_object *section)
 	return rc;
 }
 
-static int walk_file(struct nvl_rpc *rpc, enum pass pass, struct nvl_error *err)
+static int visit_section(struct nvl_walk *walk, struct json_object *section)
 {
-	struct walk walk = { .rpc = rpc, .file = rpc->file, .pass = pass, .err = err };
+	struct json_object *entries = json_object_object_get(section, "config");
+	struct nvl_check *check = walk->file->check;
+	int rc = walk->pass == NVL_PASS_SHAPE && !(check && check->overflowed) ? check_section(walk, section)
+									       : 0;
+
+	if (rc && check)
+		check->skipped_section = true;
+	if (json_object_is_type(entries, json_type_array))
+		return visit_entries(walk, entries);
+	return check ? 0 : rc;
+}
+
+int nvl_config_walk(struct nvl_rpc *rpc, enum nvl_pass pass, struct nvl_error *err)
+{
+	struct nvl_walk walk = { .rpc = rpc, .file = rpc->file, .pass = pass, .err = err };
 	struct json_object *sections = json_object_object_get(rpc->file->root, "subsystems");
 	int rc = 0;
 
+	if (rpc->file->is_state)
+		return visit_entries(&walk, json_object_object_get(rpc->file->root, "calls"));
 	if (!json_object_is_type(sections, json_type_array))
 		return malformed(
 			&walk, descend(walk.file, 0, NVL_CHOICES("subsystems")),
@@ -213,8 +254,9 @@ int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors,
 	if (rc)
 		return rc;
 	file->root = nvl_json_parse(file->text, file->len, &fault_at, err);
-	rc = fault_at == NVL_JSON_NOWHERE ? walk_file(rpc, CHECK, err) : blame(file, fault_at, err);
-	return rc ? rc : walk_file(rpc, STARTUP, err);
+	rc = fault_at == NVL_JSON_NOWHERE ? nvl_config_walk(rpc, NVL_PASS_SHAPE, err)
+					  : blame(file, fault_at, err);
+	return rc ? rc : nvl_config_walk(rpc, NVL_PASS_STARTUP, err);
 }
 
 int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
@@ -224,9 +266,9 @@ int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 	/* Subsystems share ports, so one listener would open the way to others that have none yet. */
 	nvl_acceptor_hold(&rpc->target->acceptor, true);
 	if (!rc && rpc->file)
-		rc = walk_file(rpc, RUNTIME, err);
+		rc = nvl_config_walk(rpc, NVL_PASS_RUNTIME, err);
 	if (!rc && rpc->file)
-		rc = walk_file(rpc, LISTENERS, err);
+		rc = nvl_config_walk(rpc, NVL_PASS_LISTENERS, err);
 	if (!rc && rpc->state)
 		rc = nvl_state_restore(rpc, err);
 	nvl_acceptor_hold(&rpc->target->acceptor, false);

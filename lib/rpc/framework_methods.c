@@ -99,11 +99,12 @@ static int wait_init(struct nvl_call *call, NVL_UNUSED const void *args)
 	return call->target->started && !call->rpc->file ? 0 : NVL_RPC_NOT_YET;
 }
 
-static int kill_instance(NVL_UNUSED struct nvl_call *call, const void *args)
+static int kill_instance(struct nvl_call *call, const void *args)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGKILL, SIGUSR1 };
 
-	kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
+	if (!call->target->is_rehearsal)
+		kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
 	return 0;
 }
 

@@ -21,7 +21,8 @@ static enum nvl_log_level *level_of(struct nvl_call *call)
 static int set_level(struct nvl_call *call, const void *args)
 {
 	*level_of(call) = ((const struct level_args *)args)->level;
-	nvl_log_set_level(*level_of(call));
+	if (!call->target->is_rehearsal)
+		nvl_log_set_level(*level_of(call));
 	return 0;
 }
 
@@ -33,8 +34,11 @@ static int get_level(struct nvl_call *call, NVL_UNUSED const void *args)
 
 static int switch_flag(struct nvl_call *call, const void *args)
 {
-	return nvl_log_set_flag(((const struct flag_args *)args)->flag, *(const bool *)call->method->data,
-				call->err);
+	const char *flag = ((const struct flag_args *)args)->flag;
+
+	if (call->target->is_rehearsal)
+		return nvl_log_flag_bits(flag, call->err) ? 0 : -EINVAL;
+	return nvl_log_set_flag(flag, *(const bool *)call->method->data, call->err);
 }
 
 static int get_flags(struct nvl_call *call, NVL_UNUSED const void *args)

@@ -27,3 +27,7 @@ int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, s
 int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors, struct nvl_error *err);
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err);
 int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err);
+
+/* See nvl_config_check. */
+int nvl_rpc_check_file(const char *path, void (*report)(void *context, const char *mistake), void *context,
+		       struct nvl_error *err);

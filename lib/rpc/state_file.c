@@ -17,7 +17,7 @@
 #define FIRST_LINE "{\"format\": \"" FORMAT "\", \"version\": %d, \"crc32c\": \"%08x\", \"calls\": [\n"
 #define REMEDY "; it is left as it is: restore it, or move it away to start afresh"
 
-static int check_contents(struct json_object *root, const char *text, size_t len, struct nvl_error *err)
+int nvl_state_file_check(struct json_object *root, const char *text, size_t len, struct nvl_error *err)
 {
 	const char *format = json_object_get_string(json_object_object_get(root, "format"));
 	const char *stored = json_object_get_string(json_object_object_get(root, "crc32c")),
@@ -64,7 +64,7 @@ static int read_calls(const char *path, struct json_object **calls, struct nvl_e
 		rc = nvl_fail(err, EINVAL, "%s:%u: the state file is damaged: %s" REMEDY, path,
 			      nvl_json_line_of(text, fault_at), err->message);
 	} else {
-		rc = check_contents(root, text, len, err);
+		rc = nvl_state_file_check(root, text, len, err);
 		if (rc)
 			nvl_error_prefix(err, "%s: ", path);
 		else

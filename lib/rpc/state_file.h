@@ -18,6 +18,9 @@ int nvl_state_file_open(struct nvl_state_file *file, const char *path, struct js
 			struct nvl_error *err);
 void nvl_state_file_close(struct nvl_state_file *file);
 
+/* The format, version and checksum of a text that has parsed. */
+int nvl_state_file_check(struct json_object *root, const char *text, size_t len, struct nvl_error *err);
+
 /* Makes room for the next write, so that a full or read-only file system is found before a change is made. */
 int nvl_state_file_prepare(struct nvl_state_file *file, struct nvl_error *err);
 int nvl_state_file_write(struct nvl_state_file *file, struct json_object *calls, struct nvl_error *err);

@@ -18,9 +18,9 @@ static bool parse_port(const char *text, uint16_t *port)
 }
 
 /* Spares a mistyped address the wait for a name server. */
-static bool looks_numeric(const char *host)
+bool nvl_endpoint_is_name(const char *host)
 {
-	return strchr(host, ':') || !host[strspn(host, "0123456789.")];
+	return !strchr(host, ':') && host[strspn(host, "0123456789.[]")];
 }
 
 int nvl_endpoint_resolve(union nvl_endpoint *at, int family, const char *host, const char *port,
@@ -35,7 +35,7 @@ int nvl_endpoint_resolve(union nvl_endpoint *at, int family, const char *host, c
 	if (!parse_port(port, &number))
 		return nvl_fail(err, EINVAL, "trsvcid '%s' is not a port from 1 to 65535", port);
 	snprintf(bare, sizeof(bare), "%.*s", (int)len - 2 * brackets, host + brackets);
-	hints.ai_flags = looks_numeric(bare) ? AI_NUMERICHOST : 0;
+	hints.ai_flags = nvl_endpoint_is_name(bare) ? 0 : AI_NUMERICHOST;
 
 	int rc = getaddrinfo(bare, NULL, &hints, &found);
 

@@ -20,6 +20,7 @@ int nvl_endpoint_resolve(union nvl_endpoint *at, int family, const char *host, c
 
 socklen_t nvl_endpoint_size(const union nvl_endpoint *at);
 uint16_t nvl_endpoint_port(const union nvl_endpoint *at);
+bool nvl_endpoint_is_name(const char *host);
 bool nvl_endpoint_is_wildcard(const union nvl_endpoint *at);
 bool nvl_endpoint_is_loopback(const union nvl_endpoint *at);
 const char *nvl_endpoint_host(const union nvl_endpoint *at, char text[NVL_HOST_TEXT_SIZE]);

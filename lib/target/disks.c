@@ -137,6 +137,8 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 		rc = check_name(target, named.name, err);
 	if (!rc && opts->base_bdev_name[0])
 		rc = find_lower(target, opts->base_bdev_name, &lower, err);
+	if (!rc && target->is_rehearsal)
+		rc = nvl_rehearse_lock(target, &named, err);
 	if (!rc)
 		rc = nvl_unlocked(target,
 				  nvl_bdev_create(driver, &named, lower, &target->reactors, out, err));
@@ -198,8 +200,8 @@ int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uin
 
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
-	uint64_t blocks = 0;
-	int rc = nvl_unlocked(target, bdev->driver->rescan(bdev, &blocks, err));
+	uint64_t blocks = bdev->blocks;
+	int rc = target->is_rehearsal ? 0 : nvl_unlocked(target, bdev->driver->rescan(bdev, &blocks, err));
 
 	return rc ? rc : nvl_target_resize_bdev(target, bdev, blocks);
 }

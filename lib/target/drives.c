@@ -64,7 +64,8 @@ int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, c
 			   struct nvl_error *err)
 {
 	struct nvl_error reason;
-	int rc = nvl_unlocked(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
+	int rc = target->is_rehearsal ? 0
+				      : nvl_unlocked(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
 
 	if (rc == -ESTALE)
 		return nvl_fail(err, ESTALE,
@@ -124,6 +125,8 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 	*out = drive;
 	if (!rc && drive)
 		return nvl_target_reset_drive(target, drive, settled.at.traddr, err);
+	if (!rc && target->is_rehearsal)
+		return nvl_rehearse_attach(target, &settled, out, err);
 	if (!rc)
 		rc = nvl_unlocked(target, nvl_drive_attach(&settled, &target->drive_env, &drive, err));
 	if (rc)
@@ -156,5 +159,6 @@ int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, 
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
 		if (nvl_drive_of(bdev) == drive)
 			nvl_target_delete_bdev(target, bdev, NULL);
-	return nvl_unlocked(target, (nvl_drive_detach(drive), 0));
+	return nvl_unlocked(target,
+			    ((target->is_rehearsal ? nvl_rehearse_detach : nvl_drive_detach)(drive), 0));
 }

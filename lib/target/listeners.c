@@ -52,8 +52,13 @@ static int resolve(struct nvl_target *target, const struct nvl_listen_address *a
 		return nvl_fail(err, EINVAL,
 				"trtype '%s' has no transport yet; call nvmf_create_transport first",
 				address->trtype);
-	return nvl_unlocked(target, nvl_tcp_resolve(target->tcp, address->adrfam, address->traddr,
-						    address->trsvcid, port, err));
+
+	struct nvl_listen_address at = *address;
+
+	if (target->is_rehearsal)
+		nvl_rehearse_host(at.traddr, sizeof(at.traddr), at.adrfam == NVL_ADRFAM_IPV6);
+	return nvl_unlocked(target,
+			    nvl_tcp_resolve(target->tcp, at.adrfam, at.traddr, at.trsvcid, port, err));
 }
 
 static uint32_t hash_of_address(const struct nvl_address *address)
@@ -101,6 +106,15 @@ static void release_port(struct nvl_target *target, struct shared_port *port)
 	free(port);
 }
 
+static int rehearse_listening(struct nvl_target *target, const struct shared_port *port,
+			      struct nvl_error *err)
+{
+	nvl_list_for_each(other, &target->ports, struct shared_port, link)
+		if (nvl_rehearse_bind(&port->tcp.listening.at, &other->tcp.listening.at, err))
+			return -EADDRINUSE;
+	return 0;
+}
+
 static int open_port(struct nvl_target *target, const struct nvl_tcp_port *wanted, enum nvl_sock_kind kind,
 		     struct shared_port **out, struct nvl_error *err)
 {
@@ -109,16 +123,19 @@ static int open_port(struct nvl_target *target, const struct nvl_tcp_port *wante
 
 	if (!port)
 		return nvl_fail_no_memory(err);
-	*port = (struct shared_port){ .tcp = *wanted, .asked_kind = kind, .listening = true };
+	*port = (struct shared_port){ .tcp = *wanted,
+				      .asked_kind = kind,
+				      .listening = !target->is_rehearsal };
 	port->tcp.port.id = ++target->last_port_id;
 
-	int rc = nvl_tcp_listen(&port->tcp, err);
+	int rc = port->listening ? nvl_tcp_listen(&port->tcp, err) : rehearse_listening(target, port, err);
 
 	if (rc) {
 		free(port);
 		return rc;
 	}
-	nvl_notice("listening on %s", nvl_endpoint_format(&wanted->listening.at, name));
+	if (port->listening)
+		nvl_notice("listening on %s", nvl_endpoint_format(&wanted->listening.at, name));
 	nvl_list_append(&target->ports, &port->link);
 	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->tcp.port.address));
 	nvl_index_add(&target->ports_by_id, &port->by_id, port->tcp.port.id);

@@ -76,6 +76,19 @@ int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struc
 	return 0;
 }
 
+struct nvl_target *nvl_target_new_rehearsal(void)
+{
+	struct nvl_target *target = nvl_alloc_lines(sizeof(*target));
+
+	if (!target)
+		return NULL;
+	set_defaults(target);
+	target->is_rehearsal = true;
+	target->acceptor = (struct nvl_acceptor){ .lock = PTHREAD_MUTEX_INITIALIZER,
+						  .resumed = PTHREAD_COND_INITIALIZER };
+	return target;
+}
+
 void nvl_target_begin(struct nvl_target *target)
 {
 	pthread_mutex_lock(&target->control);
@@ -167,7 +180,8 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	nvl_target_end(target);
 	if (!quiet || !nvl_list_empty(&target->bdevs))
 		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
-	nvl_acceptor_stop(&target->acceptor);
+	if (!target->is_rehearsal)
+		nvl_acceptor_stop(&target->acceptor);
 	if (target->started) {
 		nvl_sock_layer_destroy(&target->sockets);
 		nvl_nvmf_destroy(target->nvmf);

@@ -25,6 +25,7 @@ struct nvl_settings {
 struct nvl_target {
 	pthread_mutex_t control, lock;
 	bool started, stopping;
+	bool is_rehearsal; /* it has no threads, and its disks, drives and ports are stand-ins */
 	struct nvl_settings settings;
 	struct nvl_nvme_opts nvme_opts;
 	struct nvl_drive_env drive_env;
@@ -53,6 +54,9 @@ struct nvl_listen_address {
 };
 
 int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struct nvl_error *err);
+
+/* A target that takes every change and checks it as usual, but touches nothing. NULL without memory. */
+struct nvl_target *nvl_target_new_rehearsal(void);
 
 /* Finishes the I/O in flight, flushes, and frees everything. If a disk never answers, the target is left as
  * it is, since freeing would be unsafe. */
@@ -121,5 +125,18 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 			 struct nvl_error *err);
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err);
+
+/* Only for a rehearsal. These stand in for a name server, a file lock, bind and a controller. */
+void nvl_rehearse_host(char *host, size_t size, bool ipv6);
+int nvl_rehearse_lock(struct nvl_target *target, const struct nvl_bdev_opts *opts, struct nvl_error *err);
+int nvl_rehearse_bind(const union nvl_endpoint *at, const union nvl_endpoint *taken, struct nvl_error *err);
+int nvl_rehearse_attach(struct nvl_target *target, const struct nvl_drive_opts *opts, struct nvl_drive **out,
+			struct nvl_error *err);
+void nvl_rehearse_detach(struct nvl_drive *drive);
+
+/* Only a controller knows its namespaces. Makes the bdev, if one that is attached could have it. */
+bool nvl_rehearse_namespace(struct nvl_target *target, const char *name);
+/* Whether some disk would get its UUID from the machine. */
+bool nvl_rehearsal_hides_uuids(struct nvl_target *target);
 
 extern const struct nvl_param nvl_subsystem_params[], nvl_ns_params[];

@@ -41,7 +41,7 @@ const char *nvl_log_level_name(enum nvl_log_level level)
 	return nvl_log_level_names[NVL_MIN(level, NVL_LOG_DEBUG)];
 }
 
-int nvl_log_set_flag(const char *name, bool on, struct nvl_error *err)
+unsigned nvl_log_flag_bits(const char *name, struct nvl_error *err)
 {
 	unsigned bits = 0;
 	char names[128];
@@ -50,8 +50,17 @@ int nvl_log_set_flag(const char *name, bool on, struct nvl_error *err)
 		if (!strcasecmp(name, "all") || !strcasecmp(name, nvl_log_flag_names[i]))
 			bits |= 1U << i;
 	if (!bits)
-		return nvl_fail(err, EINVAL, "log flag '%s' is unknown; use all, %s", name,
-				nvl_text_join(names, sizeof(names), nvl_log_flag_names));
+		nvl_error_set(err, EINVAL, "log flag '%s' is unknown; use all, %s", name,
+			      nvl_text_join(names, sizeof(names), nvl_log_flag_names));
+	return bits;
+}
+
+int nvl_log_set_flag(const char *name, bool on, struct nvl_error *err)
+{
+	unsigned bits = nvl_log_flag_bits(name, err);
+
+	if (!bits)
+		return -EINVAL;
 	nvl_store(log_flags, on ? log_flags | bits : log_flags & ~bits);
 	return 0;
 }

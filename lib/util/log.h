@@ -17,6 +17,8 @@ extern const char *const nvl_log_flag_names[];
 extern const char *const nvl_log_level_names[];
 
 enum nvl_log_level nvl_log_get_level(void);
+/* 0 for an unknown name. */
+unsigned nvl_log_flag_bits(const char *name, struct nvl_error *err);
 bool nvl_log_flag_is_set(enum nvl_log_flag flag);
 
 void nvl_log(enum nvl_log_level level, const char *format, ...) NVL_PRINTF(2);
