@@ -19,6 +19,7 @@ OWN_COMMANDS = {
     "load_config": "Make the calls of a saved configuration",
     "save_subsystem_config": "Print one section of the configuration",
     "load_subsystem_config": "Make the calls of one saved section",
+    "import_nvmet": "Take over a kernel target, from what nvmetcli has saved",
 }
 BARE_RESULTS = ("_create", "_attach_controller", "_add_ns")
 
@@ -75,6 +76,11 @@ def print_result(method: str, result: Any) -> None:
 
 def run_own_command(client: Client, name: str, words: list[str]) -> None:
     parser = argparse.ArgumentParser(prog=f"{PROG} {name}", description=OWN_COMMANDS[name])
+    if name == "import_nvmet":
+        from .nvmet.command import run  # only this command pays for loading it
+
+        run(client, parser, words)
+        return
     whole = "subsystem" not in name
     if name.startswith("load"):
         parser.add_argument("-j", "--json-conf", default="-", metavar="FILE", help="default: standard input")

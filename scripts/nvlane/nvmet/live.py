@@ -1,0 +1,159 @@
+"""The running target: what stands in the way there, and making the calls or none of them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import signal
+import time
+from collections.abc import Iterator
+
+from ..client import Client, Failure, Params, RpcError
+from ..config import LISTENER
+from . import machine
+from .plan import Plan, clash, describe
+
+Calls = list[tuple[str, Params]]
+
+DEFAULT_MAX_SUBSYSTEMS = 1024
+PAUSE, PAUSE_SECONDS = "nvmf_pause_accepting", 10
+# The method that takes a call back, and its parameter. A subsystem takes its hosts, namespaces and listeners along.
+UNDO = {
+    "nvmf_create_subsystem": ("nvmf_delete_subsystem", "nqn"),
+    "bdev_aio_create": ("bdev_aio_delete", "name"),
+}
+
+
+def _check_disks(plan: Plan, bdevs: list[Params]) -> None:
+    wanted = {ns.disk.identity: ns.path for each in plan.subsystems.values() for ns in each.namespaces}
+    for bdev in bdevs:
+        for details in bdev["driver_specific"].values():
+            if isinstance(details, dict) and "filename" in details:
+                with contextlib.suppress(OSError, KeyError):
+                    path = wanted[machine.examine(details["filename"]).identity]
+                    plan.findings.errors.append(
+                        f"{path} is the target's bdev {bdev['name']}; delete that first"
+                    )
+
+
+def _check_subsystems(plan: Plan, subsystems: list[Params], settings: list[Params]) -> None:
+    errors = plan.findings.errors
+    existing = [each["nqn"] for each in subsystems if each["subtype"] != "Discovery"]
+    errors += [
+        f"the target has {nqn} already; delete that first" for nqn in existing if nqn in plan.subsystems
+    ]
+    most = DEFAULT_MAX_SUBSYSTEMS
+    for call in settings:
+        if call["method"] == "nvmf_set_max_subsystems":
+            most = call["params"]["max_subsystems"]
+    if (count := len({*existing, *plan.subsystems})) > most:
+        errors.append(
+            f"there would be {count} subsystems, and the target takes {most}; see nvmf_set_max_subsystems"
+        )
+    open_ports = {describe(at): at for each in subsystems for at in each["listen_addresses"]}
+    for listener in plan.listeners():
+        errors += [
+            f"{describe(listener)} overlaps the target's listener on {name}; remove that first"
+            for name, other in open_ports.items()
+            if clash(listener, other)
+        ]
+
+
+def fit(plan: Plan, client: Client) -> Calls:
+    """Adds the conflicts to the plan's findings."""
+    bdevs = client.call("bdev_get_bdevs")
+    _check_disks(plan, bdevs)
+    _check_subsystems(
+        plan, client.call("nvmf_get_subsystems"), client.call("framework_get_config", {"name": "nvmf"})
+    )
+    transports = {each["trtype"]: each for each in client.call("nvmf_get_transports")}
+    for trtype in sorted(transports.keys() & plan.transports.keys()):
+        plan.findings.notes += [
+            f"the {trtype} transport exists, and keeps its {key} of {transports[trtype][key]}, not {value}"
+            for key, value in plan.transports[trtype].items()
+            if transports[trtype].get(key, value) != value
+        ]
+    calls = plan.calls({bdev["name"] for bdev in bdevs}, set(transports))
+    needed = {method for method, _ in calls} | {method for method, _ in UNDO.values()} | {PAUSE}
+    if missing := needed - set(client.call("rpc_get_methods")):
+        plan.findings.errors.append(
+            f"the target does not offer {', '.join(sorted(missing))}; see --rpcs-allowed"
+        )
+    return calls
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    before = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Change:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._made: Calls = []
+        self._paused_at: float | None = None
+
+    def _pause(self) -> None:
+        """A host that finds the port open and its own subsystem not yet on it gives up for good."""
+        if self._paused_at is None or time.monotonic() > self._paused_at + 1:
+            self._paused_at = time.monotonic()
+            self._client.call(PAUSE, {"timeout_ms": PAUSE_SECONDS * 1000})
+
+    def _make(self, method: str, params: Params) -> None:
+        if method == LISTENER:
+            self._pause()
+        self._made.append((method, params))  # a call that gets no answer may still take effect
+        try:
+            self._client.call(method, params)
+        except RpcError as error:
+            if "the change is made" not in str(error):
+                self._made.pop()
+            raise
+
+    def _undo(self) -> str:
+        if self._client.sock:  # an answer may still be on its way
+            self._client.sock.close()
+            self._client.sock = None
+        left = []
+        for made, (method, key) in UNDO.items():
+            for name in [params[key] for call, params in self._made if call == made]:
+                try:
+                    if self._paused_at is not None:
+                        self._pause()
+                    self._client.call(method, {key: name})
+                except RpcError as error:
+                    if "No such device" not in str(error):
+                        left.append(str(error))
+                except Failure as failure:
+                    return f"the import could not be undone: {failure}"
+        if left:
+            return "the import could not all be undone: " + "; ".join(left)
+        kept = [params["trtype"] for call, params in self._made if call == "nvmf_create_transport"]
+        return "the import is undone" + (
+            f", except that the {' and '.join(kept)} transport stays" if kept else ""
+        )
+
+    def apply(self, calls: Calls) -> None:
+        try:
+            with _signals_interrupt():
+                for method, params in calls:
+                    self._make(method, params)
+        except (Failure, KeyboardInterrupt) as failure:
+            hint = (
+                "; --skip-port leaves a port out"
+                if re.match("nvmf_.*(transport|listener)", str(failure))
+                else ""
+            )
+            raise Failure(f"{str(failure) or 'interrupted'}; {self._undo()}{hint}") from None
+        finally:
+            if self._paused_at is not None:
+                with contextlib.suppress(Failure):  # it ends by itself too
+                    self._client.call(PAUSE, {"timeout_ms": 0})

@@ -1,0 +1,252 @@
+"""rpc.py import_nvmet, and what the target has for it. test/guest runs it against the real kernel target."""
+
+import copy
+import json
+import os
+import socket
+import struct
+import uuid
+
+import pytest
+from harness import nvme
+from harness.host import CommandFailed, Queue
+from harness.target import Subsystem, nvlane_client
+from harness.util import DATA, free_port
+
+NQN, HOST = "nqn.2026-01.com.example:disk1", "nqn.2026-01.com.example:host1"
+KEY = "DHHC-1:00:c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2Vj:"
+ANA_LOG, ANA_NOTICES = 0x0C, 1 << 11
+
+
+class Saved:
+    """The sample, on a disk and a port of the test's own."""
+
+    def __init__(self, target, disk_file):
+        self.target, self.disk, self.path = target, disk_file, disk_file.with_name("nvmet.json")
+        self.root = json.loads((DATA / "nvmet.json").read_text())
+        (self.port,), (self.subsystem,), (self.host,) = (
+            self.root[k] for k in ("ports", "subsystems", "hosts")
+        )
+        (self.namespace,) = self.subsystem["namespaces"]
+        self.address = ("127.0.0.1", free_port())
+        self.port["addr"]["trsvcid"] = str(self.address[1])
+        self.namespace["device"]["path"] = str(disk_file)
+
+    def add_namespace(self, nsid, **device):
+        self.subsystem["namespaces"].append(copy.deepcopy(self.namespace) | {"nsid": nsid})
+        self.subsystem["namespaces"][-1]["device"] |= {"uuid": str(uuid.UUID(int=nsid))} | device
+
+    def add_port(self, **addr):
+        self.root["ports"].append(copy.deepcopy(self.port) | {"portid": 2})
+        self.root["ports"][-1]["addr"] |= {"trsvcid": str(free_port())} | addr
+        return self.root["ports"][-1]
+
+    def run(self, flags="", status=0):
+        self.path.write_text(json.dumps(self.root))
+        return self.target.cli(nvlane_client(), f"import_nvmet {self.path} {flags}", status=status)
+
+    def refusal(self, flags=""):
+        before = self.target.configuration()
+        done = self.run(flags, status=1)
+        assert self.target.configuration() == before and "Traceback" not in done.stderr
+        return done.stderr
+
+    def connect(self, nqn=NQN, hostnqn=HOST, address=None):
+        return Subsystem(self.target, nqn, address or self.address).connect(hostnqn=hostnqn)
+
+
+@pytest.fixture
+def saved(target, disk_file):
+    return Saved(target, disk_file)
+
+
+def test_a_host_sees_what_the_kernel_showed(saved):
+    saved.disk.write_bytes(b"data" * 4096)
+    saved.add_namespace(2000, nguid="ab:" * 15 + "ab")
+    assert saved.run().stdout == f"{NQN}: 2 namespaces, 1 listener\n"
+    controller = saved.connect()
+    identity, block_size = controller.identify(), min(os.statvfs(saved.disk).f_bsize, 4096)
+    assert (identity.sn, identity.mn.strip(), identity.cntlid) == (b"5c1f0e9a7b3d2c4e6f80", b"Linux", 100)
+    assert (identity.ioccsz, identity.mdts) == ((64 + 16384) // 16, 9)
+    assert controller.active_namespaces() == [7, 2000]
+    assert controller.identifiers(7) == {"uuid": uuid.UUID(saved.namespace["device"]["uuid"]).bytes}
+    assert controller.identifiers(2000) == {"uuid": uuid.UUID(int=2000).bytes, "nguid": b"\xab" * 16}
+    assert (controller.namespace(7).nguid, 1 << controller.namespace(7).lbads) == (bytes(16), block_size)
+    assert controller.io_queue().read(1, 1, nsid=7, block_size=block_size) == b"data" * (block_size // 4)
+    with pytest.raises(CommandFailed):
+        saved.connect(hostnqn=HOST + "x")
+
+
+def test_the_kernels_free_form_names_are_kept_across_a_restart(start_target, disk_file, tmp_path):
+    saved = Saved(start_target("--state-file", tmp_path / "state"), disk_file)
+    saved.root = json.loads(json.dumps(saved.root).replace(NQN, "testnqn").replace(HOST, "host one"))
+    saved.run(f"--block-size {disk_file}=512")
+    saved.target.stop()
+    saved.target = start_target("--state-file", tmp_path / "state")
+    controller = saved.connect("testnqn", "host one")
+    assert (controller.namespace(7).lbads, set(controller.identifiers(7))) == (9, {"uuid"})
+    assert controller.identify().cmic & 8
+    controller.close()
+
+
+def test_a_dry_run_changes_nothing_and_prints_a_file_that_loads(saved, start_target, tmp_path):
+    before, path = saved.target.configuration(), tmp_path / "printed.json"
+    assert "nvmf_subsystem_add_ns" in saved.run("--dry-run").stdout
+    assert saved.target.configuration() == before
+    for line in (f"-s {tmp_path}/none import_nvmet --dry-run", "--dry-run import_nvmet"):
+        done = saved.target.cli(nvlane_client(), f"{line} {saved.path}")
+        assert "no target was reached" in done.stderr
+        path.write_text(done.stdout)
+    start_target("-c", path)
+    assert saved.connect().active_namespaces() == [7]
+    saved.target.close_hosts()
+
+
+def test_all_that_would_be_lost_is_named_first(saved):
+    saved.add_namespace(1, path="/nowhere")
+    saved.add_namespace(2, uuid="")
+    saved.add_namespace(20000)
+    saved.add_namespace(3)
+    saved.subsystem["namespaces"][-1]["enable"] = 0
+    saved.add_port(trtype="fc", adrfam="fc", traddr="nn-0x1:pn-0x2")
+    saved.add_port()["ana_groups"][0]["ana"]["state"] = "inaccessible"
+    saved.port["referrals"] = [{"name": "peer", "enable": 1, "addr": {}}]
+    saved.namespace["resv"] = {"enable": "1"}
+    saved.subsystem["attr"] |= {"pi_enable": "1", "new\x1b[2J": "x"}
+    saved.root["subsystems"].append({"nqn": "through", "passthru": [{"enable": 1}]})
+    saved.port["subsystems"].append("through")
+    lost = [
+        line for line in saved.refusal("--accept-weaker-security").splitlines() if line.startswith("lost:")
+    ]
+    words = [
+        "pi_enable",
+        "reservations",
+        "/nowhere",
+        "no uuid",
+        "16384",
+        "not enabled",
+        "through",
+        "referral",
+    ]
+    words += ["'fc'", "inaccessible", r"new\x1b"]
+    assert len(lost) == len(words) and all(word in line for word, line in zip(words, lost, strict=True)), lost
+    assert saved.run("--accept-losses").stdout == f"{NQN}: 2 namespaces, 1 listener\n"
+
+
+def test_weaker_security_needs_its_own_flag_and_no_key_is_printed(saved):
+    saved.host["dhchap"] |= {"key": KEY, "ctrl_key": "unusual-secret", "future_key": "another-secret"}
+    saved.port["addr"] |= {"tsas": "tls1.3", "treq": "required"}
+    said = saved.refusal("--accept-losses")
+    assert "DH-HMAC-CHAP" in said and "requires TLS" in said and "--accept-weaker-security" in said
+    saved.subsystem["attr"]["qid_max"] = KEY
+    said += saved.refusal()
+    del saved.subsystem["attr"]["qid_max"]
+    for flags in ("--dry-run", ""):
+        done = saved.run(f"--accept-losses --accept-weaker-security {flags}")
+        said += done.stdout + done.stderr
+    assert "c2Vj" not in said and "-secret" not in said
+
+
+def test_a_list_of_hosts_wins_over_any_host(saved):
+    saved.subsystem["attr"]["allow_any_host"] = "1"
+    saved.run()
+    assert saved.target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["allow_any_host"] is False
+
+
+def test_every_error_is_named_and_no_flag_gets_past_it(saved):
+    saved.add_namespace(7, uuid="12")
+    saved.subsystem["attr"] |= {"serial": "s" * 21, "cntlid_max": "5", "allow_any_host": "maybe"}
+    saved.add_port(traddr="0.0.0.0", trsvcid=saved.address[1])
+    saved.add_port(traddr="example", trsvcid="x")["subsystems"] = ["ghost"]
+    saved.root["hosts"] = {"nqn": KEY}
+    said = saved.refusal("--accept-losses --accept-weaker-security --skip-port 9 --block-size /x=512")
+    words = [
+        "uuid '12'",
+        "nsid 7",
+        "attr.serial",
+        "cntlid_max",
+        "maybe",
+        "overlaps",
+        "traddr",
+        "trsvcid",
+        "ghost",
+    ]
+    assert [word for word in [*words, "hosts must", "no port 9", "on /x"] if word not in said] == []
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"subsystems": []}', '{"subsystems": [{"config": []}]}'])
+def test_a_file_of_another_kind(target, text):
+    assert "Traceback" not in target.cli(nvlane_client(), "import_nvmet -", stdin=text, status=1).stderr
+
+
+def test_conflicts_with_the_target_are_found_first(saved, tmp_path):
+    (tmp_path / "link").symlink_to(saved.disk)
+    saved.target.export(saved.target.aio(tmp_path / "link", name="mine"), nqn=NQN, address=saved.address)
+    saved.port["addr"]["traddr"] = "0.0.0.0"
+    for flags in ("--dry-run", ""):
+        said = saved.refusal(flags)
+        assert "bdev mine" in said and f"has {NQN} already" in said and "overlaps the target's" in said
+
+
+def test_a_name_that_is_taken_is_avoided(saved):
+    saved.target.null(name="disk1_n7")
+    saved.run()
+    assert [bdev["name"] for bdev in saved.target.rpc("bdev_get_bdevs")] == ["disk1_n7", "disk1_n7_2"]
+
+
+def test_a_failure_midway_is_undone(saved):
+    saved.target.export(saved.target.null())
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        saved.add_port(trsvcid=other.getsockname()[1])
+        assert "undone" in saved.refusal()
+        assert saved.address[1] not in saved.target.listening_ports()
+        saved.run("--skip-port 2")
+    assert saved.connect().active_namespaces() == [7]
+
+
+def test_rdma_ports_become_rdma_listeners(saved):
+    saved.port["addr"] |= {"trtype": "rdma", "tsas": "connected"}
+    calls = json.loads(saved.run("--dry-run").stdout)["subsystems"][0]["config"]
+    assert (calls[-2]["method"], calls[-2]["params"]["trtype"]) == ("nvmf_create_transport", "RDMA")
+    assert calls[-1]["params"]["listen_address"]["trtype"] == "RDMA"
+
+
+def test_the_ipv6_wildcard_serves_ipv4_too(saved):
+    saved.port["addr"] |= {"adrfam": "ipv6", "traddr": "::"}
+    printed = saved.run("--dry-run").stdout
+    with open("/proc/sys/net/ipv6/bindv6only") as setting:
+        assert '"::"' in printed and ('"0.0.0.0"' in printed) == (setting.read() == "0\n")
+
+
+@pytest.mark.parametrize("ends_by_itself", [False, True])
+def test_a_pause_keeps_new_connections_waiting(target, subsystem, io, ends_by_itself):
+    target.rpc("nvmf_pause_accepting", timeout_ms=60000)
+    known = target.connection_count()
+    waiting = target.keep(Queue(subsystem.address, handshake=False))
+    waiting.is_quiet()  # time to be accepted wrongly
+    assert io.read(0, 1) == bytes(512) and target.connection_count() == known
+    target.rpc("nvmf_pause_accepting", timeout_ms=50 * ends_by_itself)
+    waiting.handshake()
+
+
+def ana_log(controller):
+    raw = controller.log(ANA_LOG, 48 + 32 * 4)
+    changes, groups, group, count, _, state = struct.unpack_from("<QH6xIIQB", raw)
+    nsids = nvme.nsid_list(raw[48:])
+    assert (groups, group, state, count) == (1, 1, 1, len(nsids))
+    return changes, nsids
+
+
+def test_ana_has_one_optimized_group(target):
+    subsystem = target.export(target.null(), ana_reporting=True)
+    controller = subsystem.connect()
+    request, (changes, nsids) = controller.watch(ANA_NOTICES), ana_log(controller)
+    assert nsids == [1] and controller.fetch(nvme.identify(nvme.Cns.NAMESPACE, 1))[92] == 1
+    subsystem.add_namespace(target.null(), nsid=9)
+    assert controller.admin.finish(request).result == 0x0C0302
+    assert ana_log(controller) == (changes + 1, [1, 9])
+
+
+def test_there_is_no_ana_unless_it_is_asked_for(controller):
+    assert not controller.identify().cmic & 8
+    assert controller.admin.status(nvme.get_log(ANA_LOG, 48)) != 0
