@@ -58,8 +58,10 @@ class Node:
 
     def text(self, key: str, default: str = "", required: bool = False) -> str:
         value = self._take(key)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
         if isinstance(value, dict | list | float):
-            self.refuse(key, "must be a string")
+            self.refuse(key, "must be a string or a whole number")
             return default
         text = "" if value is None else str(value).strip()
         if required and not text:

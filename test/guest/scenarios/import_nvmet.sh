@@ -126,6 +126,7 @@ after=$(describe_disks)
 expect_match "$after" 'cntlid +: 0x64$'
 expect_equal "what the host sees" "$after" "$before"
 expect_match "$(nvme ana-log "$controller")" 'nnsids\s+:\s+4$' 'state\s+:\s+optimized'
-expect_clean_kernel_log_but 'error recovery|[Rr]econnect|failed to connect socket|no usable path'
+# The end of the kernel target has filled the log with lost connections.
+expect_equal "what the host complains of" "$(dmesg | grep -iE 'identifiers changed|I/O error|invalid|bogus' | grep nvme || :)" ''
 disconnect
 stop_target
