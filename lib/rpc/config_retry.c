@@ -359,7 +359,8 @@ static bool get_past_method(struct trial *trial)
 	if ((place.key && was_replaced(trial, place.key) && strcmp(place.key, "max_namespaces") != 0) ||
 	    (code == ENOSPC && was_replaced(trial, "nsid")))
 		return false;
-	note(trial, place, NULL);
+	note(trial, place,
+	     code == EBUSY && lower_disk(trial).key ? "a bdev can have one user, so name another" : NULL);
 	if (code == ENOSPC && is_method(trial, "nvmf_create_subsystem")) {
 		bool raised = trial->target->settings.max_subsystems < SUBSYSTEMS_MAX;
 

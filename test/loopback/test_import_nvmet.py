@@ -113,7 +113,7 @@ def test_all_that_would_be_lost_is_named_first(saved):
     saved.port["referrals"] = [{"name": "peer", "enable": 1, "addr": {}}]
     saved.namespace["resv"] = {"enable": "1"}
     saved.subsystem["attr"] |= {"pi_enable": "1", "new\x1b[2J": "x"}
-    saved.root["subsystems"].append({"nqn": "through", "passthru": [{"enable": 1}]})
+    saved.root["subsystems"].append({"nqn": "through", "passthru": [{"device": {"path": "/dev/nvme0"}}]})
     saved.port["subsystems"].append("through")
     lost = [
         line for line in saved.refusal("--accept-weaker-security").splitlines() if line.startswith("lost:")

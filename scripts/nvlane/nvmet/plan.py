@@ -60,6 +60,13 @@ def clash(a: Params, b: Params) -> bool:
     )
 
 
+def _passes_through(node: Node) -> bool:
+    """nvmetcli leaves its `enable` out."""
+    return (
+        node.switch("enable") if "enable" in node else node.child("device").text("path") not in ("", "(null)")
+    )
+
+
 def describe(listener: Params) -> str:
     return f"{listener['trtype']} {listener['traddr']} port {listener['trsvcid']}"
 
@@ -116,8 +123,8 @@ class Plan:
                 )
         if nqn in self.subsystems or nqn == DISCOVERY_NQN:
             node.refuse("nqn", f"{nqn} is taken already")
-        passthru = node.children("passthru")
-        if [entry for entry in passthru if entry.switch("enable")]:
+        passthru, namespaces = node.children("passthru"), node.children("namespaces")
+        if any(map(_passes_through, passthru)) and not any(entry.switch("enable") for entry in namespaces):
             self._lose(f"{nqn}, which passes a controller through; it is left out")
             self._left_out.add(nqn)
             node.ignore()
@@ -133,7 +140,7 @@ class Plan:
             if host in keyed_hosts
         ]
         nsids: Counter[int] = Counter()
-        for entry in node.children("namespaces"):
+        for entry in namespaces:
             nsid = entry.number("nsid", 1, 0xFFFFFFFE)
             nsids[nsid] += 1
             if nsid and (namespace := self._read_namespace(entry, nqn, nsid)):

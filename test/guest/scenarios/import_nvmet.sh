@@ -55,7 +55,7 @@ save_kernel_target() {
     echo "\"ports\": [{\"portid\": 1, $(group "$PORT" addr), $(group "$PORT" param), \"referrals\": [],"
     echo "\"ana_groups\": [{\"grpid\": 1, $(group "$PORT/ana_groups/1" ana)}], \"subsystems\": [\"$NQN\"]}],"
     echo "\"subsystems\": [{\"nqn\": \"$NQN\", \"allowed_hosts\": [\"$HOST_NQN\"], $(group "$SUBSYSTEM" attr),"
-    echo "\"passthru\": [{\"enable\": 0, $(group "$SUBSYSTEM/passthru" device)}], \"namespaces\": ["
+    echo "\"passthru\": [{$(group "$SUBSYSTEM/passthru" device)}], \"namespaces\": ["
     for nsid in "${NSIDS[@]}"; do
         folder=$SUBSYSTEM/namespaces/$nsid
         echo "$comma{\"nsid\": $nsid, \"enable\": $(<"$folder/enable"), \"ana_grpid\": $(<"$folder/ana_grpid"),"
