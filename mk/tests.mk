@@ -1,13 +1,16 @@
 # The test programs.
 
 .PHONY: tests lint-flags
-tests: $(BUILD)/test/unit $(BUILD)/test/load $(BUILD)/test/pcie
+tests: $(BUILD)/test/unit $(BUILD)/test/load $(BUILD)/test/pcie $(BUILD)/test/vendor_tgt
 
 $(BUILD)/test/unit: ALL_LIBS += -lcunit
 $(BUILD)/test/unit: $(call objects,test/unit/*.c $(patsubst %,app/nvme_perf/%.c,dice histogram stamp)) $(LIBRARY)
 	$(link)
 
 $(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
+	$(link)
+
+$(BUILD)/test/vendor_tgt: $(call objects,test/vendor/*.c app/nvmf_tgt/*.c) $(LIBRARY)
 	$(link)
 
 lint-flags:

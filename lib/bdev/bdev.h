@@ -82,6 +82,7 @@ struct nvl_bdev_opts {
 	bool readonly, shared;
 	char base_bdev_name[NVL_BDEV_NAME_SIZE];
 	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
+	const void *whole; /* if the back end's table describes a larger struct, which begins with this one */
 };
 #define NVL_BDEV_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_bdev_opts, field, __VA_ARGS__)
 
@@ -121,6 +122,7 @@ struct nvl_bdev {
 	uint32_t block_size, physical_block_size;
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
+	bool keeps_size; /* when that of the disk below changes */
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;

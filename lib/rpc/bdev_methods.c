@@ -9,7 +9,7 @@ struct bdev_args {
 	uint32_t latency_type;
 };
 
-static int create(struct nvl_call *call, const void *args)
+int nvl_bdev_method_create(struct nvl_call *call, const void *args)
 {
 	struct nvl_bdev *bdev;
 	int rc = nvl_target_create_bdev(call->target, call->method->data, args, &bdev, call->err);
@@ -98,7 +98,7 @@ static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const v
 
 #define NAME NVL_PARAM(TEXT, struct bdev_args, name, .flags = NVL_REQUIRED, .help = "The disk")
 #define CREATE(kind)                                                                                         \
-	NVL_AT_RUNTIME, nvl_##kind##_params, sizeof(struct nvl_bdev_opts), .run = create,                    \
+	NVL_AT_RUNTIME, nvl_##kind##_params, sizeof(struct nvl_bdev_opts), .run = nvl_bdev_method_create,    \
 									   .data = &nvl_##kind##_driver
 #define ON_DISK(kind, action)                                                                                \
 	NVL_AT_RUNTIME, NVL_ARGS(struct bdev_args, NAME), .positional = "name", .run = (action),             \

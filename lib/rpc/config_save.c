@@ -100,7 +100,8 @@ void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section)
 
 		snprintf(method, sizeof(method), "bdev_%s_create", bdev->driver->name);
 		if (bdev->driver->params)
-			nvl_params_encode(nvl_config_add(section, method), bdev->driver->params, &bdev->opts);
+			nvl_params_encode(nvl_config_add(section, method), bdev->driver->params,
+					  bdev->opts.whole ? bdev->opts.whole : &bdev->opts);
 	}
 }
 

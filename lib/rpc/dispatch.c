@@ -1,4 +1,4 @@
-/* Finding a method, checking a call against its row, and running it. */
+/* Checking a call against its row, and running it. */
 #include "rpc/method.h"
 
 #include "jsonrpc/text.h"
@@ -9,32 +9,6 @@
 #define TARGET_NAME "nvmf_tgt"
 /* The objects and arrays around a parameter's value in a saved configuration. */
 #define SAVED_DEPTH 6U
-
-static const struct nvl_method *const tables[] = {
-	nvl_framework_methods, nvl_log_methods,	 nvl_sock_methods, nvl_bdev_methods,	   nvl_drive_methods,
-	nvl_bdev_queries,      nvl_nvmf_methods, nvl_nvmf_queries, nvl_nvmf_stats_methods, nvl_inert_methods,
-};
-
-const struct nvl_method *nvl_method_next(const struct nvl_method *method)
-{
-	if (!method)
-		return tables[0];
-	if (method[1].name)
-		return method + 1;
-	for (size_t i = 0; i + 1 < NVL_COUNT(tables); i++)
-		for (const struct nvl_method *row = tables[i]; row->name; row++)
-			if (row == method)
-				return tables[i + 1];
-	return NULL;
-}
-
-const struct nvl_method *nvl_method_find(const char *name)
-{
-	for (const struct nvl_method *method = NULL; (method = nvl_method_next(method));)
-		if (!strcmp(method->name, name) || (method->old_name && !strcmp(method->old_name, name)))
-			return method;
-	return NULL;
-}
 
 bool nvl_method_is_current(const struct nvl_method *method, const struct nvl_target *target)
 {
@@ -207,7 +181,9 @@ static int serve_call(void *context, struct nvl_rpc_request *request)
 		pthread_mutex_unlock(&target->lock);
 	} else {
 		nvl_target_begin(target);
-		code = call.rpc->state ? nvl_state_run_and_save(&call) : nvl_call_run(&call);
+		code = call.rpc->state && !(call.method->flags & NVL_NOT_STATE)
+			       ? nvl_state_run_and_save(&call)
+			       : nvl_call_run(&call);
 		nvl_target_end(target);
 	}
 	if (code != NVL_RPC_NOT_YET)

@@ -10,6 +10,7 @@ enum nvl_method_flag {
 	NVL_READ_ONLY = 1 << 2,	     /* it does not wait for the control thread, and must not block */
 	NVL_LENIENT = 1 << 3,	     /* unknown keys are logged, not refused */
 	NVL_NOT_FROM_FILES = 1 << 4, /* it is about the start, which is what runs a file's calls */
+	NVL_NOT_STATE = 1 << 5,	     /* what it changes is saved by the calls that it makes, or not at all */
 	NVL_QUERY = NVL_AT_RUNTIME | NVL_READ_ONLY,
 };
 
@@ -42,6 +43,14 @@ struct nvl_method {
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
 	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
 	nvl_nvmf_stats_methods[], nvl_inert_methods[];
+
+#define NVL_ADDED_METHODS_MAX 256U
+
+/* Adds all of these methods or none, for the life of the process. From any thread. */
+int nvl_methods_add(const struct nvl_method *rows, unsigned count, struct nvl_error *err);
+
+/* Creates a disk with the back end in the row's `data`. */
+int nvl_bdev_method_create(struct nvl_call *call, const void *args);
 
 /* Every method, in turn: start with NULL. */
 const struct nvl_method *nvl_method_next(const struct nvl_method *method);

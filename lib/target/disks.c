@@ -188,7 +188,7 @@ static struct nvl_bdev *find_upper(struct nvl_target *target, const struct nvl_b
 {
 	struct nvl_bdev *upper = bdev->owner ? nvl_target_find_bdev(target, bdev->owner, NULL) : NULL;
 
-	return upper && upper->context == bdev ? upper : NULL;
+	return upper && upper->context == bdev && !upper->keeps_size ? upper : NULL;
 }
 
 int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)

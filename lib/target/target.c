@@ -26,7 +26,8 @@ static bool follow_drive(struct nvl_drive *drive)
 
 static void set_defaults(struct nvl_target *target)
 {
-	pthread_mutex_init(&target->control, NULL);
+	/* A program's own method may make further calls. */
+	target->control = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	pthread_mutex_init(&target->lock, NULL);
 	nvl_list_init(&target->bdevs);
 	nvl_list_init(&target->drives);

@@ -104,6 +104,16 @@ def run_own_command(client: Client, name: str, words: list[str]) -> None:
     print(json.dumps(saved, indent=args.indent if args.indent >= 0 else None))
 
 
+def added_methods(client: Client) -> dict[str, Any]:
+    """A program that embeds the library may have methods of its own."""
+    if isinstance(client, DryRunClient):
+        return {}
+    try:
+        return {method["name"]: method for method in client.call("rpc_get_schema")}
+    except Failure:
+        return {}
+
+
 def run_call(client: Client, words: list[str]) -> None:
     name, *rest = words
     if name == "ls":
@@ -116,6 +126,9 @@ def run_call(client: Client, words: list[str]) -> None:
         return
     methods = load_methods()
     method = methods.get(name) or next((row for row in methods.values() if row.get("old_name") == name), None)
+    if not method:
+        methods |= added_methods(client)
+        method = methods.get(name)
     if not method:
         import difflib  # slow to load, and needed only here
 

@@ -106,11 +106,11 @@ def build_parser(method: Row, prog: str) -> argparse.ArgumentParser:
     for dest, param in params.values():
         add_flags(parser, dest, param)
     if "admin_cmd_passthru.identify_ctrlr" in {dest for dest, _ in params.values()}:
-        parser.add_argument("-p", "--passthru-admin-cmds", dest="passthru", type=comma_list, help="No effect")
+        parser.add_argument("-p", "--passthru-admin-cmds", dest="-passthru", type=comma_list, help="No effect")
         parser.add_argument(
             "-i",
             "--passthru-identify-ctrlr",
-            dest="passthru",
+            dest="-passthru",
             action="store_const",
             const=["identify_ctrlr"],
             help="No effect",
@@ -126,14 +126,14 @@ def with_dashes(word: str) -> str:
 
 def parse_params(method: Row, words: list[str], prog: str) -> Params:
     given = vars(build_parser(method, prog).parse_args([with_dashes(word) for word in words]))
-    size = given.pop("total_size", None)
+    size = given.pop("total_size") if "total_size" in method.get("positional", "") else None
     if size is not None:
         if given["block_size"] <= 0 or not 0 < size < 1 << 43:
             raise Failure(
                 f"total_size {size:g} and block_size {given['block_size']} must be positive, and below 8 EiB"
             )
         given["num_blocks"] = int(size * MIB) // given["block_size"]
-    for command in given.pop("passthru", None) or []:
+    for command in given.pop("-passthru", None) or []:
         given["admin_cmd_passthru." + ("identify_ctrlr" if command == "all" else command)] = True
     params: Params = {}
     for dest, value in given.items():

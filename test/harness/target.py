@@ -105,11 +105,12 @@ class Target:
     transport:  parameters for the TCP transport, which the first export() creates
     rpc_socket: a path in place of the private one; False passes no -r
     user:       the uid to run as
+    binary:     a program in place of nvmf_tgt
     prepare:    a function to call in the new process before it starts the daemon
     """
 
     def __init__(
-        self, *flags, reactors=2, startup=(), transport=None, rpc_socket=None, user=None, prepare=None
+        self, *flags, reactors=2, startup=(), transport=None, rpc_socket=None, user=None, prepare=None, binary=BINARY
     ):
         # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="nvl", dir="/tmp"))
@@ -126,7 +127,7 @@ class Target:
         implementation = os.environ.get("NVL_SOCK_IMPL")
         if implementation and not OWN_START_UP & set(self._flags):
             self._startup.insert(0, ("sock_set_default_impl", {"impl_name": implementation}))
-        self.argv = [str(BINARY), *shlex.split(os.environ.get("NVL_TGT_ARGS", ""))]
+        self.argv = [str(binary), *shlex.split(os.environ.get("NVL_TGT_ARGS", ""))]
         if rpc_socket is not False:
             self.argv += ["-r", str(self.socket_path)]
         if reactors:
@@ -146,7 +147,7 @@ class Target:
 
     def spawn(self):
         """Start the process and wait for nothing."""
-        with open(self.directory / "log", "wb") as log, open(BINARY, "rb") as binary:
+        with open(self.directory / "log", "wb") as log, open(self.argv[0], "rb") as binary:
             identity = {"preexec_fn": self._prepare}
             if self._user is not None:
                 os.chown(self.directory, self._user, self._user)

@@ -1,0 +1,105 @@
+/* Kinds of disk of the program's own: back ends, and disks that stack on another. */
+#ifndef NVLANE_DISK_H
+#define NVLANE_DISK_H
+
+#include <nvlane/method.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define NVL_IO_BUFFERS_MAX 4
+#define NVL_IO_BUFFER_SIZE_MAX 2097152
+
+enum nvl_disk_op { NVL_DISK_READ, NVL_DISK_WRITE, NVL_DISK_UNMAP, NVL_DISK_ZERO, NVL_DISK_FLUSH };
+
+/* One I/O. It is within the disk and in whole blocks; a flush has no range. It lasts until it is completed.
+ */
+struct nvl_io {
+	size_t size; /* of this struct in the library that runs */
+	enum nvl_disk_op op;
+	unsigned reactor;     /* counted from 0; each has one thread at a time */
+	uint64_t offset, len; /* in bytes */
+	void *data;	      /* of a read or a write; that of a write must not be changed */
+	bool durable;	      /* only with `can_fua`: it must survive a loss of power once it is completed */
+	void *scratch[4];     /* the disk's own; NULL at first */
+};
+
+/* What `open` says of a disk. For one that stacks, the sizes and `read_only` come as those of the disk below.
+ * Everything else that `open` may set comes as zero. */
+struct nvl_disk_info {
+	size_t size;	   /* of this struct in the library that runs */
+	unsigned reactors; /* given: how many there are */
+	void *state;	   /* passed to the kind's other functions */
+	uint64_t blocks;
+	uint32_t block_size;	      /* a multiple of 512, up to 128 KiB */
+	uint32_t physical_block_size; /* or 0 */
+	uint32_t alignment;	      /* that `data` needs: a power of 2 up to 4,096, or 0 */
+	bool read_only;
+	bool has_cache; /* completed writes may be lost until a flush; otherwise no flush comes */
+	bool can_fua;	/* it honours `durable`; otherwise a flush follows such a write */
+	bool can_zero;	/* otherwise zeroing comes as writes */
+	bool can_unmap; /* otherwise unmapping succeeds, and does nothing */
+	bool unmapped_reads_zero;
+	/* Optional: text that names the data for ever, such as a serial number. The UUID derives from it. */
+	char identity[256];
+};
+
+/* Set `size` to the struct's sizeof. A kind named KIND gets the methods bdev_KIND_create, bdev_KIND_delete
+ * and, with `rescan`, bdev_KIND_rescan. Its disks are part of save_config and the state file. */
+struct nvl_disk_kind {
+	size_t size;
+	const char *name; /* a-z and 0-9, beginning with a letter; 32 bytes at most */
+	const char *help;
+	const struct nvl_arg_spec *args; /* besides name, uuid and base_bdev_name; or NULL */
+	bool stacks;			 /* on the disk that base_bdev_name names */
+	void *context;
+
+	/* These three may block. Each returns 0 or a negative errno value. Calls on the target fail in them
+	 * with EDEADLK. `close` is optional. It comes when no I/O is left, and must make what was written
+	 * durable. */
+	int (*open)(void *context, const struct nvl_args *args, struct nvl_disk_info *info,
+		    struct nvl_error *err);
+	int (*close)(void *state);
+	int (*rescan)(void *state, uint64_t *blocks,
+		      struct nvl_error *err); /* optional; I/O goes on meanwhile */
+
+	/* These two run on the reactors, several at once, and must not block. `poll` is optional: a reactor
+	 * calls it every turn while it has I/O that is not completed. It returns whether it found work. */
+	void (*submit)(void *state, struct nvl_io *io);
+	bool (*poll)(void *state, unsigned reactor);
+};
+
+/* As nvl_register_method: the texts and the table must last. */
+int nvl_register_disk_kind(const struct nvl_disk_kind *kind, struct nvl_error *err);
+
+/* In a method: the `state` of the disk that the text parameter `name` names, if it is of that kind. */
+int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind, void **state,
+		 struct nvl_error *err);
+
+/* Ends an I/O, once, from any thread. `result` is 0, a negative errno value, or what came from below. Hosts
+ * can tell ENOSPC, EROFS and ERANGE from other errors. */
+void nvl_io_complete(struct nvl_io *io, int result);
+
+/* From any thread: has the I/O's reactor call `next`. Until then the I/O must be left alone. */
+void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io *io));
+
+/* The rest works only in a function that the I/O's reactor has called for this disk. */
+
+/* Page-aligned memory that a drive can reach, until the I/O is completed. NULL beyond the limits above. */
+void *nvl_io_buffer(struct nvl_io *io, size_t size);
+
+/* `result` is 0, or a positive number to pass to nvl_io_complete. */
+typedef void nvl_below_done(void *state, struct nvl_io *io, void *context, int result);
+
+/* Starts an I/O on the disk below, on behalf of `io`; several may be under way. `data` lies in the I/O's own
+ * data or in one of its buffers. `done` comes later, on the same reactor; NULL, for the only one, completes
+ * `io`. A write is durable if `io` is. Returns 0, or a negative errno value, and then `done` does not come.
+ */
+int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
+			nvl_below_done *done, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

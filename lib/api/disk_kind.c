@@ -1,0 +1,238 @@
+/* A program's own kinds of disk: their methods, and opening and closing. */
+#include "api/vendor.h"
+
+#include "bdev/stack.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define KIND_NAME_MAX 32U
+#define ALIGNMENT_MAX 4096U
+
+enum verb { CREATE, DELETE, RESCAN, VERBS };
+
+struct vendor_kind {
+	struct nvl_bdev_driver driver;
+	struct nvl_disk_kind spec;
+	struct nvl_arg_table table;
+	char method_names[VERBS][KIND_NAME_MAX + 16];
+};
+
+static struct nvl_vendor_disk *disk_of(struct nvl_bdev *bdev)
+{
+	return nvl_container_of(bdev, struct nvl_vendor_disk, base);
+}
+
+/* All that needs none of the program's code. */
+static int describe(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	const struct vendor_kind *kind = nvl_container_of(bdev->driver, struct vendor_kind, driver);
+	struct nvl_vendor_disk *disk = disk_of(bdev);
+
+	disk->kind = &kind->spec;
+	memcpy(disk->args, bdev->opts.whole, kind->table.size);
+	*disk->args = bdev->opts;
+	bdev->opts.whole = disk->args;
+	return kind->spec.stacks ? nvl_stack_open(bdev, err) : 0;
+}
+
+static int check_size(const struct nvl_vendor_disk *disk, uint64_t blocks, struct nvl_error *err)
+{
+	const struct nvl_disk_info *info = &disk->info;
+
+	if (!info->block_size || info->block_size % 512 || info->physical_block_size % 512 ||
+	    NVL_MAX(info->block_size, info->physical_block_size) > NVL_BDEV_BLOCK_MAX)
+		return nvl_fail(err, EINVAL,
+				"the %s disk has blocks of %u bytes, and physical ones of %u; each must be "
+				"a multiple of 512, up to %u",
+				disk->kind->name, info->block_size, info->physical_block_size,
+				NVL_BDEV_BLOCK_MAX);
+	if (!blocks || blocks > INT64_MAX / info->block_size)
+		return nvl_fail(err, EINVAL,
+				"the %s disk has %" PRIu64 " blocks; it needs one, and less than 8 EiB",
+				disk->kind->name, blocks);
+	if (info->alignment > ALIGNMENT_MAX || (info->alignment && !nvl_is_power_of_2(info->alignment)))
+		return nvl_fail(err, EINVAL, "the %s disk's alignment %u is not a power of 2 up to %u",
+				disk->kind->name, info->alignment, ALIGNMENT_MAX);
+	return 0;
+}
+
+static void take_info(struct nvl_vendor_disk *disk)
+{
+	const struct nvl_disk_info *info = &disk->info;
+	struct nvl_bdev *bdev = &disk->base;
+
+	bdev->keeps_size = bdev->blocks != info->blocks || bdev->block_size != info->block_size;
+	bdev->blocks = info->blocks;
+	bdev->block_size = info->block_size;
+	bdev->physical_block_size = info->physical_block_size;
+	bdev->alignment = NVL_MAX(bdev->alignment, info->alignment);
+	bdev->read_only |= info->read_only;
+	bdev->has_cache |= info->has_cache;
+	bdev->unmapped_reads_zero = info->can_unmap && info->unmapped_reads_zero;
+	if (*info->identity &&
+	    nvl_uuid_is_null(&bdev->opts.uuid)) /* hosts store the result: this text is fixed */
+		nvl_uuid_derive(&bdev->uuid, "nvlane %s named %.255s", disk->kind->name, info->identity);
+	if (nvl_uuid_is_null(&bdev->uuid)) {
+		nvl_uuid_random(&bdev->uuid);
+		disk->args->uuid = bdev->uuid;
+	}
+}
+
+static int close_disk(struct nvl_bdev *bdev)
+{
+	const struct nvl_vendor_disk *disk = disk_of(bdev);
+
+	return disk->kind->close && nvl_with_calls_barred(disk->kind->close(disk->info.state)) ? -EIO : 0;
+}
+
+static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	struct nvl_vendor_disk *disk = disk_of(bdev);
+	struct nvl_args args = { .table = bdev->driver->params, .values = disk->args };
+	int rc = describe(bdev, err);
+
+	if (rc)
+		return rc;
+	disk->info = (struct nvl_disk_info){ .size = sizeof(disk->info),
+					     .reactors = bdev->reactors->count,
+					     .blocks = bdev->blocks,
+					     .block_size = bdev->block_size,
+					     .physical_block_size = bdev->physical_block_size,
+					     .read_only = bdev->read_only };
+	*err->message = '\0';
+	rc = nvl_with_calls_barred(disk->kind->open(disk->kind->context, &args, &disk->info, err));
+	if (rc)
+		return nvl_vendor_outcome(rc, "opening the disk", err);
+	rc = check_size(disk, disk->info.blocks, err);
+	if (rc)
+		close_disk(bdev);
+	else
+		take_info(disk);
+	return rc;
+}
+
+static int rescan_disk(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err)
+{
+	const struct nvl_vendor_disk *disk = disk_of(bdev);
+
+	*err->message = '\0';
+
+	int rc = nvl_with_calls_barred(disk->kind->rescan(disk->info.state, blocks, err));
+
+	return rc ? nvl_vendor_outcome(rc, "measuring the disk", err) : check_size(disk, *blocks, err);
+}
+
+static int create(struct nvl_call *call, const void *args)
+{
+	struct nvl_bdev_opts opts = *(const struct nvl_bdev_opts *)args;
+
+	opts.whole = args;
+	return nvl_bdev_method_create(call, &opts);
+}
+
+static int make_table(struct vendor_kind *kind, struct nvl_error *err)
+{
+	static const struct nvl_param common[] = {
+		NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "Name of the new disk"),
+		NVL_BDEV_OPT(UUID, uuid, .flags = NVL_SAVE_IF_SET,
+			     .help = "UUID; one that lasts if left out"),
+		NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED, .help = "The disk below it"),
+	};
+
+	for (const struct nvl_arg_spec *arg = kind->spec.args; arg && arg->name; arg++)
+		if (!strcmp(arg->name, "base_name") || !strcmp(arg->name, "base_bdev_name"))
+			return nvl_fail(err, EINVAL, "the parameter name '%s' is kept for the disk below",
+					arg->name);
+	memcpy(kind->table.rows, common, sizeof(common) - (kind->spec.stacks ? 0 : sizeof(*common)));
+	kind->table.size = sizeof(struct nvl_bdev_opts);
+	return nvl_arg_table_add(&kind->table, kind->spec.args, err);
+}
+
+static int add_methods(struct vendor_kind *kind, struct nvl_error *err)
+{
+	static const char *const verbs[] = { "create", "delete", "rescan" };
+	struct nvl_method rows[] = { *nvl_method_find("bdev_aio_create"), *nvl_method_find("bdev_aio_delete"),
+				     *nvl_method_find("bdev_aio_rescan") };
+
+	for (enum verb verb = CREATE; verb < VERBS; verb++) {
+		snprintf(kind->method_names[verb], sizeof(*kind->method_names), "bdev_%s_%s", kind->spec.name,
+			 verbs[verb]);
+		rows[verb].name = kind->method_names[verb];
+		rows[verb].old_name = NULL;
+		rows[verb].positional = "name";
+		rows[verb].data = &kind->driver;
+	}
+	rows[CREATE].help = kind->spec.help;
+	rows[CREATE].params = kind->table.rows;
+	rows[CREATE].size = kind->table.size;
+	rows[CREATE].run = create;
+	rows[DELETE].help = "Close a disk of this kind";
+	rows[RESCAN].help = "Take a disk's new size, and tell the hosts";
+	return nvl_methods_add(rows, kind->spec.rescan ? VERBS : RESCAN, err);
+}
+
+static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs, struct nvl_error *err)
+{
+	const struct nvl_disk_kind *spec = &kind->spec;
+	int rc = nvl_api_copy_opts(&kind->spec, sizeof(*spec), theirs, err);
+
+	if (!rc)
+		rc = nvl_vendor_check_name("kind of disk", spec->name, false, KIND_NAME_MAX, err);
+	if (!rc && !strcmp(spec->name, "nvme"))
+		rc = nvl_fail(err, EEXIST, "the kind of disk 'nvme' exists already");
+	if (!rc)
+		rc = nvl_vendor_check_help(spec->name, spec->help, err);
+	if (!rc && (!spec->open || !spec->submit))
+		rc = nvl_fail(err, EINVAL, "the kind of disk '%s' needs both open and submit", spec->name);
+	if (!rc)
+		rc = make_table(kind, err);
+	if (rc)
+		return rc;
+	kind->driver = (struct nvl_bdev_driver){ .name = spec->name,
+						 .product = spec->name,
+						 .params = kind->table.rows,
+						 .size = sizeof(struct nvl_vendor_disk) + kind->table.size,
+						 .channel_size = sizeof(struct nvl_vendor_channel),
+						 .open = open_disk,
+						 .describe = describe,
+						 .open_channel = nvl_vendor_open_channel,
+						 .close_channel = nvl_vendor_close_channel,
+						 .close = close_disk,
+						 .rescan = rescan_disk,
+						 .submit = nvl_vendor_submit };
+	return add_methods(kind, err);
+}
+
+int nvl_register_disk_kind(const struct nvl_disk_kind *theirs, struct nvl_error *err)
+{
+	struct vendor_kind *kind = calloc(1, sizeof(*kind));
+	int rc = kind ? add_kind(kind, theirs, err) : nvl_fail_no_memory(err);
+
+	if (rc)
+		free(kind);
+	return rc; /* NOLINT(clang-analyzer-unix.Malloc): the table of methods has it */
+}
+
+int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind, void **state,
+		 struct nvl_error *err)
+{
+	const char *disk_name = nvl_arg_text(args, name);
+
+	if (!args->target || !disk_name || !kind)
+		return nvl_fail(err, EINVAL, "nvl_arg_disk needs a kind, and a text parameter of a method");
+	if (!args->has_lock)
+		pthread_mutex_lock(&args->target->lock);
+
+	struct nvl_bdev *bdev = nvl_target_find_bdev(args->target, disk_name, err);
+	int rc = bdev ? 0 : -ENODEV;
+
+	if (bdev && (bdev->driver->open != open_disk || strcmp(bdev->driver->name, kind) != 0))
+		rc = nvl_fail(err, ENODEV, "No such device: bdev '%s' is of the kind %s, not %s", disk_name,
+			      bdev->driver->name, kind);
+	if (!rc)
+		*state = disk_of(bdev)->info.state;
+	if (!args->has_lock)
+		pthread_mutex_unlock(&args->target->lock);
+	return rc;
+}

@@ -1,0 +1,56 @@
+/* What the program's own methods and disks share. */
+#pragma once
+
+#include "api/api.h"
+#include "rpc/method.h"
+
+#include <nvlane/disk.h>
+
+struct nvl_args {
+	const struct nvl_param *table;
+	const void *values;
+	struct nvl_target *target; /* NULL outside a method */
+	bool has_lock;
+};
+
+/* A program's parameters as the library's own table, and the size of the struct that it describes. */
+struct nvl_arg_table {
+	struct nvl_param rows[NVL_ARGS_MAX + 4];
+	size_t size;
+};
+
+/* Appends to the rows that `table` has. */
+int nvl_arg_table_add(struct nvl_arg_table *table, const struct nvl_arg_spec *specs, struct nvl_error *err);
+int nvl_vendor_check_name(const char *what, const char *name, bool underscores, size_t longest,
+			  struct nvl_error *err);
+int nvl_vendor_check_help(const char *name, const char *help, struct nvl_error *err);
+
+/* Makes a proper error of whatever a program's function returned, and left in `err`. */
+int nvl_vendor_outcome(int rc, const char *who, struct nvl_error *err);
+
+/* Nonzero while this thread is in a program's function that must not call on the target. */
+extern __thread unsigned nvl_vendor_barred;
+
+#define nvl_with_calls_barred(call)                                                                          \
+	({                                                                                                   \
+		nvl_vendor_barred++;                                                                         \
+		int nvl_barred_outcome = (call);                                                             \
+		nvl_vendor_barred--;                                                                         \
+		nvl_barred_outcome;                                                                          \
+	})
+
+struct nvl_vendor_disk {
+	struct nvl_bdev base;
+	const struct nvl_disk_kind *kind;
+	struct nvl_disk_info info;
+	struct nvl_bdev_opts args[]; /* of its bdev_KIND_create: one of these, and the kind's own behind it */
+};
+
+struct nvl_vendor_channel {
+	struct nvl_bdev_channel base;
+	struct nvl_vendor_io *free;
+};
+
+void nvl_vendor_open_channel(struct nvl_bdev_channel *channel);
+void nvl_vendor_close_channel(struct nvl_bdev_channel *channel);
+void nvl_vendor_submit(struct nvl_bdev_io *upper);
