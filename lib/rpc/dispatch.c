@@ -187,32 +187,35 @@ static bool is_slow(NVL_UNUSED void *context, const char *name)
 	return method && !(method->flags & NVL_READ_ONLY);
 }
 
-static int serve_call(void *context, struct nvl_rpc_request *request)
+int nvl_rpc_call(struct nvl_rpc *rpc, const struct nvl_method *method, struct nvl_rpc_request *request)
 {
-	struct nvl_call call = { .rpc = context,
-				 .method = nvl_method_find(request->method),
-				 .request = request };
-	struct nvl_target *target = call.rpc->target;
+	struct nvl_call call = { .rpc = rpc, .method = method, .request = request };
+	struct nvl_target *target = rpc->target;
 	int code;
 
-	if (!call.method || !nvl_method_is_allowed(call.method, call.rpc)) {
-		nvl_error_set(&request->err, ENOSYS, "Method not found: '%.200s' %s", request->method,
-			      call.method ? "is not in --rpcs-allowed"
-					  : "is not among those that rpc_get_methods lists");
-		return NVL_RPC_NO_METHOD;
-	}
-	if (call.method->flags & NVL_READ_ONLY) {
+	if (method->flags & NVL_READ_ONLY) {
 		pthread_mutex_lock(&target->lock);
 		code = nvl_call_run(&call);
 		pthread_mutex_unlock(&target->lock);
 	} else {
 		nvl_target_begin(target);
-		code = call.rpc->state ? nvl_state_run_and_save(&call) : nvl_call_run(&call);
+		code = rpc->state ? nvl_state_run_and_save(&call) : nvl_call_run(&call);
 		nvl_target_end(target);
 	}
 	if (code != NVL_RPC_NOT_YET)
 		nvl_debug(NVL_DEBUG_RPC, "%s: %s", request->method, code ? request->err.message : "done");
 	return code;
+}
+
+static int serve_call(void *rpc, struct nvl_rpc_request *request)
+{
+	const struct nvl_method *method = nvl_method_find(request->method);
+
+	if (method && nvl_method_is_allowed(method, rpc))
+		return nvl_rpc_call(rpc, method, request);
+	nvl_error_set(&request->err, ENOSYS, "Method not found: '%.200s' %s", request->method,
+		      method ? "is not in --rpcs-allowed" : "is not among those that rpc_get_methods lists");
+	return NVL_RPC_NO_METHOD;
 }
 
 struct nvl_rpc *nvl_rpc_create(struct nvl_target *target)

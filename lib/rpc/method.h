@@ -1,4 +1,4 @@
-/* A method is one table row. Private to lib/rpc. */
+/* A method is one table row. Private to lib/rpc and lib/api. */
 #pragma once
 
 #include "rpc/rpc.h"
@@ -48,6 +48,9 @@ const struct nvl_method *nvl_method_next(const struct nvl_method *method);
 const struct nvl_method *nvl_method_find(const char *name);
 bool nvl_method_is_current(const struct nvl_method *method, const struct nvl_target *target);
 bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc *rpc);
+
+/* Takes the locks, runs the method and saves the state. Returns 0, NVL_RPC_NOT_YET or the error's code. */
+int nvl_rpc_call(struct nvl_rpc *rpc, const struct nvl_method *method, struct nvl_rpc_request *request);
 
 /* With the locks that the method needs. Returns 0 or the error's code. */
 int nvl_call_run(struct nvl_call *call);
