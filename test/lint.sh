@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t sources < <(find app lib test -name '*.c')
+mapfile -t sources < <(find app examples lib test -name '*.c')
 mapfile -t headers < <(find app include lib test -name '*.h')
 mapfile -t scripts < <(find configure .ci/run mk man packaging scripts test -name '*.sh' -o -name '*.bash' -o -name 'vm-*' -o -name run -o -name configure)
 read -ra flags < <(make --silent lint-flags)
