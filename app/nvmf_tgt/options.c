@@ -232,6 +232,7 @@ void parse_options(int argc, char **argv, struct options *options)
 	char letters[2 * FLAG_COUNT + 2] = ":", *end = letters + 1;
 
 	*options = (struct options){ .target.size = sizeof(options->target),
+				     .target.rpc_may_signal = true,
 				     .export.size = sizeof(options->export) };
 	for (size_t i = 0; i < FLAG_COUNT; i++) {
 		names[i] =

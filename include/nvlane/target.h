@@ -1,7 +1,9 @@
 /* An NVMe-over-Fabrics target. A process runs one at a time.
  *
- * Create it, optionally load a configuration, start it, optionally export a disk, and destroy it. Make these
- * calls from one thread. Each returns 0 or a negative errno value, and fills in `err` unless that is NULL. */
+ * Create it, optionally load a configuration, start it, optionally export a disk, and destroy it. Any thread
+ * may make these calls, but none may overlap the creation or the destruction. Inside a reactor's turn, such
+ * as in a disk's callback, they fail with -EDEADLK and do nothing. Each returns 0 or a negative errno value,
+ * and fills in `err` unless that is NULL. */
 #ifndef NVLANE_TARGET_H
 #define NVLANE_TARGET_H
 
@@ -28,6 +30,7 @@ struct nvl_target_opts {
 	unsigned mem_size_mib; /* hugepage memory to take at once */
 	bool no_huge, no_pci;
 	const char *metrics; /* "ADDRESS:PORT" to serve Prometheus metrics on; the default is none */
+	bool rpc_may_signal; /* lets the RPC spdk_kill_instance send this process a signal */
 };
 
 struct nvl_export_opts {
@@ -42,7 +45,7 @@ struct nvl_export_opts {
 
 const char *nvl_version(void);
 
-/* Starts the reactors and takes the RPC socket. */
+/* Starts the reactors and takes the RPC socket. It fails with -EBUSY while another target exists. */
 int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **target, struct nvl_error *err);
 
 /* Keeps the configuration in a file, and restores it from there: start-up methods now, the others at the
@@ -70,7 +73,7 @@ int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err);
 int nvl_target_check_health(struct nvl_target *target, unsigned timeout_ms, struct nvl_error *err);
 
 /* Finishes the I/O in flight and flushes every disk. It fails if that could not be done; the target is gone
- * either way. */
+ * either way, and no reactor takes another turn. Only after -EDEADLK and -EAGAIN has nothing happened. */
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err);
 
 #ifdef __cplusplus

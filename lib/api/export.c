@@ -114,12 +114,20 @@ static int export(struct nvl_target *target, const struct nvl_export_opts *opts,
 	return rc;
 }
 
-int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *their_opts,
-		      struct nvl_error *err)
+struct request {
+	struct nvl_target *target;
+	const struct nvl_export_opts *opts;
+	struct nvl_error *err;
+};
+
+static int check_and_export(void *arg)
 {
+	const struct request *request = arg;
+	struct nvl_target *target = request->target;
+	struct nvl_error *err = request->err;
 	struct nvl_listen_address address = { 0 };
 	struct nvl_export_opts opts;
-	int rc = nvl_api_copy_opts(&opts, sizeof(opts), their_opts, err);
+	int rc = nvl_api_copy_opts(&opts, sizeof(opts), request->opts, err);
 
 	if (rc)
 		return rc;
@@ -127,8 +135,6 @@ int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *t
 	opts.nqn = opts.nqn ? opts.nqn : DEFAULT_NQN;
 	if (opts.allowed_hosts && !*opts.allowed_hosts)
 		opts.allowed_hosts = NULL;
-	if (target->rpc->state)
-		return nvl_fail(err, EINVAL, "--export and --state-file exclude each other");
 	if (!opts.path)
 		return nvl_fail(err, EINVAL, "there is no path to export");
 	if (opts.allowed_hosts && opts.allow_any_host)
@@ -137,7 +143,13 @@ int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *t
 	if (rc)
 		return rc;
 	nvl_target_begin(target);
-	rc = export(target, &opts, &address, err);
+	rc = target->rpc->state ? nvl_fail(err, EINVAL, "--export and --state-file exclude each other")
+				: export(target, &opts, &address, err);
 	nvl_target_end(target);
 	return rc;
+}
+
+int nvl_target_export(struct nvl_target *target, const struct nvl_export_opts *opts, struct nvl_error *err)
+{
+	return nvl_api_blocking(target, check_and_export, &(struct request){ target, opts, err }, err);
 }

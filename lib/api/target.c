@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The PCI policy and the choice of spare CPUs belong to the process. */
+static bool target_exists;
+
 const char *nvl_version(void)
 {
 	return NVL_VERSION;
@@ -67,6 +70,21 @@ static int start_reactors(const struct nvl_target_opts *opts, struct nvl_target 
 	return rc;
 }
 
+static int open_services(struct nvl_target *target, const struct nvl_target_opts *opts, struct nvl_error *err)
+{
+	int rc = 0;
+
+	target->may_signal = opts->rpc_may_signal;
+	target->rpc = nvl_rpc_create(target);
+	if (!target->rpc)
+		return nvl_fail_no_memory(err);
+	if (opts->rpc_socket)
+		rc = nvl_rpc_listen(target->rpc, opts->rpc_socket, opts->rpcs_allowed, err);
+	if (!rc && opts->metrics)
+		rc = nvl_metrics_start(target, opts->metrics, &target->metrics, err);
+	return rc;
+}
+
 int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_target **out,
 		      struct nvl_error *err)
 {
@@ -74,17 +92,16 @@ int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_targe
 	struct nvl_target *target;
 	int rc = nvl_api_copy_opts(&opts, sizeof(opts), their_opts, err);
 
-	if (!rc)
-		rc = start_reactors(&opts, &target, err);
 	if (rc)
 		return rc;
-	target->rpc = nvl_rpc_create(target);
-	if (!target->rpc)
-		rc = nvl_fail_no_memory(err);
-	else if (opts.rpc_socket)
-		rc = nvl_rpc_listen(target->rpc, opts.rpc_socket, opts.rpcs_allowed, err);
-	if (!rc && opts.metrics)
-		rc = nvl_metrics_start(target, opts.metrics, &target->metrics, err);
+	if (__atomic_exchange_n(&target_exists, true, __ATOMIC_ACQ_REL))
+		return nvl_fail(err, EBUSY, "this process has a target already; destroy that one first");
+	rc = start_reactors(&opts, &target, err);
+	if (rc) {
+		nvl_store(target_exists, false);
+		return rc;
+	}
+	rc = open_services(target, &opts, err);
 	if (rc)
 		nvl_target_destroy(target, NULL);
 	else
@@ -92,71 +109,133 @@ int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_targe
 	return rc;
 }
 
-int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found, struct nvl_error *err)
+/* A call's arguments, on their way through nvl_api_blocking. */
+struct call {
+	struct nvl_target *target;
+	struct nvl_error *err;
+	int (*change)(const struct call *call);
+	const char *path;
+	bool *found;
+	bool ignore_errors;
+	unsigned timeout_ms;
+};
+
+static int run_change(void *arg)
+{
+	const struct call *call = arg;
+
+	nvl_target_begin(call->target);
+
+	int rc = call->change(call);
+
+	nvl_target_end(call->target);
+	return rc;
+}
+
+/* Runs `call.change` as the control thread. */
+static int change(struct nvl_target *target, struct call call, struct nvl_error *err)
 {
 	struct nvl_error unread;
 
-	nvl_target_begin(target);
+	call.target = target;
+	call.err = err ? err : &unread;
+	return nvl_api_blocking(target, run_change, &call, err);
+}
 
-	int rc = target->started || target->rpc->file || target->rpc->state
-			 ? nvl_fail(err, EPERM, "a state file must be named once, before anything else")
-			 : nvl_rpc_use_state_file(target->rpc, path, found, err ? err : &unread);
+static int use_state_file(const struct call *call)
+{
+	struct nvl_rpc *rpc = call->target->rpc;
 
-	nvl_target_end(target);
-	return rc;
+	if (call->target->started || rpc->file || rpc->state)
+		return nvl_fail(call->err, EPERM, "a state file must be named once, before anything else");
+	return nvl_rpc_use_state_file(rpc, call->path, call->found, call->err);
+}
+
+int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found, struct nvl_error *err)
+{
+	return change(target, (struct call){ .change = use_state_file, .path = path, .found = found }, err);
+}
+
+static int load_config(const struct call *call)
+{
+	if (call->target->started || call->target->rpc->file)
+		return nvl_fail(call->err, EPERM,
+				"a configuration can be loaded once, before the target starts");
+	return nvl_rpc_load_file(call->target->rpc, call->path, call->ignore_errors, call->err);
 }
 
 int nvl_target_load_config(struct nvl_target *target, const char *path, bool ignore_errors,
 			   struct nvl_error *err)
 {
-	struct nvl_error unread;
+	return change(target,
+		      (struct call){ .change = load_config, .path = path, .ignore_errors = ignore_errors },
+		      err);
+}
 
-	nvl_target_begin(target);
-
-	int rc =
-		target->started || target->rpc->file
-			? nvl_fail(err, EPERM, "a configuration can be loaded once, before the target starts")
-			: nvl_rpc_load_file(target->rpc, path, ignore_errors, err ? err : &unread);
-
-	nvl_target_end(target);
-	return rc;
+static int start(const struct call *call)
+{
+	if (call->target->started)
+		return nvl_fail(call->err, EPERM, "the target has started already");
+	return nvl_rpc_start_target(call->target->rpc, call->err);
 }
 
 int nvl_target_start(struct nvl_target *target, struct nvl_error *err)
 {
-	struct nvl_error unread;
+	return change(target, (struct call){ .change = start }, err);
+}
 
-	nvl_target_begin(target);
+static int serve_rpc(const struct call *call)
+{
+	struct nvl_target *target = call->target;
 
-	int rc = target->started ? nvl_fail(err, EPERM, "the target has started already")
-				 : nvl_rpc_start_target(target->rpc, err ? err : &unread);
-
-	nvl_target_end(target);
-	return rc;
+	if (!target->rpc->server)
+		return nvl_fail(call->err, EINVAL, "the target was created without rpc_socket");
+	if (target->serves_rpc)
+		return nvl_fail(call->err, EPERM, "the RPC server can be started once");
+	target->serves_rpc = true;
+	return nvl_rpc_server_start(target->rpc->server, call->err);
 }
 
 int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err)
 {
-	if (!target->rpc->server)
-		return nvl_fail(err, EINVAL, "the target was created without rpc_socket");
-	return nvl_rpc_server_start(target->rpc->server, err);
+	return change(target, (struct call){ .change = serve_rpc }, err);
+}
+
+static int check_health(void *arg)
+{
+	const struct call *call = arg;
+	const struct nvl_reactor *stalled =
+		nvl_reactors_find_stalled(&call->target->reactors, call->timeout_ms * MSEC);
+
+	if (stalled)
+		return nvl_fail(call->err, ETIMEDOUT, "the reactor of core %u has taken no turn for %u ms",
+				stalled->core.id, call->timeout_ms);
+	return 0;
 }
 
 int nvl_target_check_health(struct nvl_target *target, unsigned timeout_ms, struct nvl_error *err)
 {
-	const struct nvl_reactor *stalled = nvl_reactors_find_stalled(&target->reactors, timeout_ms * MSEC);
-
-	if (stalled)
-		return nvl_fail(err, ETIMEDOUT, "the reactor of core %u has taken no turn for %u ms",
-				stalled->core.id, timeout_ms);
-	return 0;
+	return nvl_api_blocking(target, check_health, &(struct call){ target, err, .timeout_ms = timeout_ms },
+				err);
 }
 
-int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err)
+static int destroy(void *arg)
 {
+	const struct call *call = arg;
+	struct nvl_target *target = call->target;
+
 	nvl_store(target->stopping, true);
 	nvl_metrics_stop(target->metrics);
 	if (target->rpc)
 		nvl_rpc_destroy(target->rpc);
-	return nvl_target_free(target, err);
+
+	int rc = nvl_target_free(target, call->err);
+
+	nvl_store(target_exists, false);
+	return rc;
+}
+
+int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err)
+{
+	return nvl_api_blocking(target, destroy, &(struct call){ target, err }, err);
 }

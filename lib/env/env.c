@@ -7,6 +7,7 @@
 
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_lcore.h>
 #include <rte_log.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@ struct eal_start {
 	int argc, error;
 };
 
-static bool started, hugepages;
+static bool started, owned, hugepages;
 
 __attribute__((format(printf, 2, 3))) static void add_arg(struct eal_start *start, const char *format, ...)
 {
@@ -95,6 +96,14 @@ static void build_args(struct eal_start *start, const struct nvl_env_opts *opts)
 		add_arg(start, "--vfio-vf-token=%s", opts->vfio_vf_token);
 }
 
+static void join_running_dpdk(const struct nvl_env_opts *opts)
+{
+	if (opts->mem_size_mib || opts->huge_dir || opts->vfio_vf_token)
+		nvl_notice("mem_size_mib, huge_dir and vfio_vf_token have no effect: the program has started "
+			   "DPDK");
+	started = true;
+}
+
 int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 {
 	static struct eal_start start; /* DPDK keeps pointers into its arguments */
@@ -110,6 +119,10 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 	if (rc)
 		return rc;
 	hugepages = !opts->no_huge && can_get_hugepages();
+	if (rte_lcore_count()) {
+		join_running_dpdk(opts);
+		return 0;
+	}
 	if (!hugepages && (opts->mem_size_mib || opts->huge_dir))
 		nvl_notice(
 			"--mem-size and --huge-dir have no effect without hugepages: memory grows as needed");
@@ -121,8 +134,13 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 	if (start.error)
 		return nvl_fail(err, start.error, "DPDK did not start: %m%s",
 				hugepages ? "; check --mem-size and --huge-dir, or pass --no-huge" : "");
-	started = true;
+	started = owned = true;
 	return 0;
+}
+
+bool nvl_env_owns_dpdk(void)
+{
+	return owned;
 }
 
 bool nvl_env_has_hugepages(void)

@@ -14,16 +14,18 @@ struct nvl_env_opts {
 	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
 };
 
-/* DPDK starts once in a process, so only the first call's memory options count. */
+/* DPDK starts once in a process, so only the first call's memory options count. If the program has started
+ * it, its heap, its log and its lcores are left alone. */
 int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err);
 bool nvl_env_has_hugepages(void);
+bool nvl_env_owns_dpdk(void);
 
 /* Checks that this process may run on every CPU of `cores`. */
 int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err);
 unsigned nvl_env_first_cpu(void);
 int nvl_env_node_of_cpu(int cpu);
 
-/* Makes the calling thread a DPDK core on `cpus`, and ends that. */
+/* Pins the calling thread to `cpus`, as a DPDK core if DPDK is ours, and ends that. */
 void nvl_env_enter_core(const cpu_set_t *cpus);
 void nvl_env_leave_core(void);
 

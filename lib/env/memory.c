@@ -17,6 +17,7 @@
 /* Low, because many IOMMUs translate only 39 bits. */
 #define ARENA_ADDRESS (UINT64_C(4) << 30)
 #define ARENA_SIZE (UINT64_C(60) << 30)
+#define ARENA_STEP (UINT64_C(32) << 30)
 #define NARROW_IOMMU_END (UINT64_C(1) << 39)
 #define PAGE 4096U
 #define MAX_NODES 64
@@ -63,10 +64,24 @@ static void prefer_node(void *memory, size_t size, int node)
 		mbind(memory, size, MPOL_PREFERRED, &(unsigned long){ 1UL << node }, MAX_NODES + 1, 0);
 }
 
+/* A DPDK that the program has started lies at the first address. The last try is kept wherever it lands. */
+static char *map_low(void)
+{
+	for (uint64_t at = ARENA_ADDRESS;; at += ARENA_STEP) {
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address hint */
+		char *base = map_aligned((void *)at, ARENA_SIZE, PROT_NONE, MAP_NORESERVE);
+
+		if (!base || (uintptr_t)base + ARENA_SIZE <= NARROW_IOMMU_END ||
+		    at + ARENA_STEP + ARENA_SIZE > NARROW_IOMMU_END)
+			return base;
+		munmap(base, ARENA_SIZE);
+	}
+}
+
 int nvl_dma_reserve_arena(struct nvl_error *err)
 {
-	if (!arena.base) /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address hint */
-		arena.base = map_aligned((void *)ARENA_ADDRESS, ARENA_SIZE, PROT_NONE, MAP_NORESERVE);
+	if (!arena.base)
+		arena.base = map_low();
 	if (!arena.base)
 		return nvl_fail(err, errno, "cannot reserve %d GiB of address space: %m; raise ulimit -v",
 				(int)(ARENA_SIZE >> 30));
@@ -158,7 +173,7 @@ static bool may_lock_any_amount(void)
  * without an error. So the heap is used only where a refusal is not to be expected. */
 static void *take_from_heap(size_t size, int node)
 {
-	char *memory = nvl_env_has_hugepages() && may_lock_any_amount()
+	char *memory = nvl_env_owns_dpdk() && nvl_env_has_hugepages() && may_lock_any_amount()
 			       ? rte_malloc_socket(NULL, size, PAGE, node)
 			       : NULL;
 

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <linux/pci_regs.h>
 #include <linux/vfio.h>
+#include <rte_eal.h>
 #include <rte_vfio.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,6 +112,13 @@ static int check_usable(const char *address, struct nvl_error *err)
 		return nvl_fail(err, EPERM, "%s: the target was started with --no-pci", address);
 	if (listed(&blocked, address) || (allowed.count && !listed(&allowed, address)))
 		return nvl_fail(err, EPERM, "%s is excluded by --pci-allowed or --pci-blocked", address);
+	/* Our I/O addresses are pointers, and could collide with the program's physical ones. */
+	if (rte_eal_iova_mode() != RTE_IOVA_VA || rte_eal_process_type() != RTE_PROC_PRIMARY)
+		return nvl_fail(
+			err, ENOTSUP,
+			"%s: the program has started DPDK with physical I/O addresses or as a secondary "
+			"process; PCIe drives need --iova-mode=va in a primary one",
+			address);
 	if (!nvl_text_read_file(text, sizeof(text), SYSFS "/%s/class", address))
 		return nvl_fail(
 			err, ENODEV,

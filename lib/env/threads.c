@@ -62,16 +62,18 @@ void nvl_env_enter_core(const cpu_set_t *cpus)
 {
 	rte_cpuset_t set = *cpus;
 
-	if (rte_thread_set_affinity(&set))
+	if (nvl_env_owns_dpdk() ? rte_thread_set_affinity(&set) : sched_setaffinity(0, sizeof(set), &set))
 		nvl_warn("cannot pin a reactor to CPU %d", nvl_cpus_first(cpus));
-	rte_thread_register();
+	if (nvl_env_owns_dpdk())
+		rte_thread_register();
 	/* Short naps must be short. */
 	prctl(PR_SET_TIMERSLACK, 1);
 }
 
 void nvl_env_leave_core(void)
 {
-	rte_thread_unregister();
+	if (nvl_env_owns_dpdk())
+		rte_thread_unregister();
 }
 
 void nvl_env_reserve_cores(const struct nvl_cores *cores)

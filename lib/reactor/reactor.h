@@ -62,6 +62,8 @@ struct nvl_reactor {
 	pthread_t thread;
 	uint64_t started_at;
 	struct nvl_loan loan;
+	bool adopted; /* it has no thread of its own; see loop.h */
+	sem_t adopter_left;
 	struct nvl_msg ping;
 	bool pinged;
 	struct nvl_mailbox mailbox;
@@ -79,6 +81,12 @@ enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
 /* Gives each reactor a pinned thread that spins while there is work and sleeps when there is none. */
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err);
 void nvl_reactors_stop(struct nvl_reactors *reactors);
+
+/* Ends the reactor's own thread, for one that adopts it. Messages wait meanwhile. */
+void nvl_reactor_vacate(struct nvl_reactor *reactor);
+
+/* True on a reactor's own thread, and on an adopting one during a turn. */
+extern _Thread_local bool nvl_on_reactor;
 
 /* Between these two the reactor's own thread is parked, and the caller takes the turns. Calls on the reactor
  * wait for those, so the caller must not make one, or wait for a thread that does. A second borrower waits

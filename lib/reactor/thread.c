@@ -1,5 +1,5 @@
 /* A reactor's own thread: when it spins, when it sleeps, and when it stands aside for a borrower. */
-#include "reactor/reactor.h"
+#include "reactor/pace.h"
 
 #include "env/env.h"
 #include "util/clock.h"
@@ -7,38 +7,18 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Work that comes at least this often keeps a reactor spinning. */
-#define SPIN_MAX (1 * MSEC)
-/* Short sleeps in a row that start the spinning: a Keep Alive now and then must not. */
-#define SHORT_SLEEPS_TO_SPIN 2
-/* While a disk is slow, naps grow with the wait, and add at most an eighth to it. */
-#define NAP_FRACTION 8
-#define NAP_MAX (2 * MSEC)
-#define SLEEP_MAX (60 * SEC)
-#define WATCHED_MAX 512
+_Thread_local bool nvl_on_reactor;
 
 static void sleep_for(struct nvl_reactor *reactor, uint64_t longest)
 {
-	struct pollfd fds[WATCHED_MAX];
-	const struct nvl_timer *timer = reactor->timers.first;
-	unsigned count = 1;
+	struct pollfd fds[NVL_WATCHED_MAX];
+	struct timespec timeout = nvl_timespec(nvl_until_timer(reactor, longest));
+	unsigned count = 1 + nvl_watch_sources(reactor, fds + 1, NVL_WATCHED_MAX - 1);
 
-	if (timer)
-		longest = NVL_MIN(longest, timer->due - NVL_MIN(timer->due, reactor->now));
 	fds[0] = (struct pollfd){ .fd = reactor->mailbox.wake_fd, .events = POLLIN };
-	nvl_list_for_each(source, &reactor->sources, struct nvl_source, link)
-		count += source->watch(source, fds + count, WATCHED_MAX - count);
-
-	struct timespec timeout = nvl_timespec(longest);
-
 	if (nvl_mailbox_begin_sleep(&reactor->mailbox))
 		ppoll(fds, count, &timeout, NULL);
 	nvl_mailbox_end_sleep(&reactor->mailbox, fds[0].revents);
-}
-
-static uint64_t longest_sleep(enum nvl_progress progress, uint64_t quiet)
-{
-	return progress == NVL_IDLE ? SLEEP_MAX : NVL_MIN(quiet / NAP_FRACTION, NAP_MAX);
 }
 
 void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, uint64_t last_work,
@@ -46,8 +26,8 @@ void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, u
 {
 	uint64_t quiet = reactor->now - last_work;
 
-	if (quiet >= SPIN_MAX)
-		sleep_for(reactor, NVL_MIN(longest, longest_sleep(progress, quiet)));
+	if (quiet >= NVL_SPIN_MAX)
+		sleep_for(reactor, NVL_MIN(longest, nvl_longest_sleep(progress, quiet)));
 }
 
 static void note_loan_request(struct nvl_msg *msg)
@@ -80,10 +60,9 @@ static void *run_reactor(void *arg)
 {
 	struct nvl_reactor *reactor = arg;
 	enum nvl_progress progress = NVL_IDLE;
-	uint64_t last_work = 0;
-	unsigned short_sleeps = 0;
-	bool slept = false;
+	struct nvl_pace pace = { 0 };
 
+	nvl_on_reactor = true;
 	nvl_env_enter_core(&reactor->core.cpus);
 	nvl_store(reactor->tid, gettid());
 	while (!reactor->stopping) {
@@ -94,20 +73,12 @@ static void *run_reactor(void *arg)
 		if (had_worked)
 			nvl_count(reactor->busy_time, reactor->now - previous_turn);
 
-		uint64_t quiet = reactor->now - last_work;
+		uint64_t longest = nvl_pace_after(&pace, progress, reactor->now);
 
-		if (progress == NVL_WORKED) {
-			if (slept)
-				short_sleeps = quiet < SPIN_MAX ? short_sleeps + 1 : 0;
-			slept = false;
-			last_work = reactor->now;
-			if (unlikely(reactor->loan.requested))
-				park(reactor);
-		} else if (quiet >= SPIN_MAX ||
-			   (progress == NVL_IDLE && short_sleeps < SHORT_SLEEPS_TO_SPIN)) {
-			sleep_for(reactor, longest_sleep(progress, quiet));
-			slept = true;
-		}
+		if (longest)
+			sleep_for(reactor, longest);
+		else if (unlikely(reactor->loan.requested))
+			park(reactor);
 	}
 	nvl_env_leave_core();
 	return NULL;
@@ -121,8 +92,20 @@ static void mark_stopping(struct nvl_reactor *reactor, NVL_UNUSED void *arg)
 void nvl_reactors_stop(struct nvl_reactors *reactors)
 {
 	nvl_reactors_call(reactors, mark_stopping, NULL);
-	for (unsigned i = 0; i < reactors->count; i++)
-		pthread_join(reactors->at[i]->thread, NULL);
+	for (unsigned i = 0; i < reactors->count; i++) {
+		if (reactors->at[i]->adopted)
+			TEMP_FAILURE_RETRY(sem_wait(&reactors->at[i]->adopter_left));
+		else
+			pthread_join(reactors->at[i]->thread, NULL);
+	}
+}
+
+void nvl_reactor_vacate(struct nvl_reactor *reactor)
+{
+	nvl_reactors_stop(&(struct nvl_reactors){ .count = 1, .at = { reactor } });
+	sem_init(&reactor->adopter_left, 0, 0);
+	reactor->stopping = false;
+	reactor->adopted = true;
 }
 
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)

@@ -103,8 +103,14 @@ static int kill_instance(struct nvl_call *call, const void *args)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGKILL, SIGUSR1 };
 
-	if (!call->target->is_rehearsal)
-		kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
+	if (call->target->is_rehearsal)
+		return 0;
+	if (!call->target->may_signal)
+		return nvl_fail(
+			call->err, EPERM,
+			"the program that embeds this target takes no signals from it; stop that program in "
+			"its own way, or have it set rpc_may_signal");
+	kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
 	return 0;
 }
 

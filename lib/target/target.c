@@ -178,10 +178,12 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	int rc = close_disks(target, err);
 
 	nvl_target_end(target);
-	if (!quiet || !nvl_list_empty(&target->bdevs))
-		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
 	if (!target->is_rehearsal)
 		nvl_acceptor_stop(&target->acceptor);
+	if (!quiet || !nvl_list_empty(&target->bdevs)) {
+		nvl_reactors_stop(&target->reactors);
+		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
+	}
 	if (target->started) {
 		nvl_sock_layer_destroy(&target->sockets);
 		nvl_nvmf_destroy(target->nvmf);

@@ -25,7 +25,8 @@ struct nvl_settings {
 struct nvl_target {
 	pthread_mutex_t control, lock;
 	bool started, stopping;
-	bool is_rehearsal; /* it has no threads, and its disks, drives and ports are stand-ins */
+	bool may_signal, serves_rpc; /* for lib/api and lib/rpc */
+	bool is_rehearsal;	     /* it has no threads, and its disks, drives and ports are stand-ins */
 	struct nvl_settings settings;
 	struct nvl_nvme_opts nvme_opts;
 	struct nvl_drive_env drive_env;
@@ -59,8 +60,8 @@ int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struc
 /* A target that takes every change and checks it as usual, but touches nothing. NULL without memory. */
 struct nvl_target *nvl_target_new_rehearsal(void);
 
-/* Finishes the I/O in flight, flushes, and frees everything. If a disk never answers, the target is left as
- * it is, since freeing would be unsafe. */
+/* Finishes the I/O in flight, flushes, and frees everything. If a disk never answers, the reactors stop
+ * all the same, but the memory stays, since freeing would be unsafe. */
 int nvl_target_free(struct nvl_target *target, struct nvl_error *err);
 
 /* Makes the calling thread the control thread. Every call below needs that. */

@@ -116,6 +116,7 @@ struct nvl_target *machine_boot(uint32_t seed)
 		CPU_SET(i, &cores.core[i].cpus);
 	}
 	REQUIRE(!nvl_target_new(&cores, &target, &err), "no target: %s", err.message);
+	target->may_signal = true;
 	return target;
 }
 

@@ -1,0 +1,217 @@
+#include "reactor/loop.h"
+
+#include "env/env.h"
+#include "util/clock.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* Those of this thread that have not ended. */
+static _Thread_local struct nvl_loop *own_loops;
+
+static bool watch(struct nvl_loop *loop, int operation, int fd, uint32_t events)
+{
+	return !epoll_ctl(loop->epoll_fd, operation, fd, &(struct epoll_event){ .events = events });
+}
+
+static bool open_descriptors(struct nvl_loop *loop)
+{
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (loop->epoll_fd < 0)
+		return false;
+	loop->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (loop->timer_fd < 0)
+		return false;
+	loop->wake_fd = fcntl(loop->reactor->mailbox.wake_fd, F_DUPFD_CLOEXEC, 0);
+	return loop->wake_fd >= 0 && watch(loop, EPOLL_CTL_ADD, loop->timer_fd, EPOLLIN) &&
+	       watch(loop, EPOLL_CTL_ADD, loop->wake_fd, EPOLLIN);
+}
+
+int nvl_loop_new(struct nvl_reactor *reactor, struct nvl_loop **out, struct nvl_error *err)
+{
+	struct nvl_loop *loop = nvl_alloc_lines(sizeof(*loop));
+
+	if (!loop)
+		return nvl_fail_no_memory(err);
+	loop->reactor = reactor;
+	loop->epoll_fd = loop->timer_fd = loop->wake_fd = -1;
+	if (!open_descriptors(loop)) {
+		int rc = nvl_fail(err, errno, "cannot create the descriptor of reactor %u: %m",
+				  reactor->index);
+
+		nvl_loop_delete(loop);
+		return rc;
+	}
+	*out = loop;
+	return 0;
+}
+
+void nvl_loop_delete(struct nvl_loop *loop)
+{
+	const int fds[] = { loop->epoll_fd, loop->timer_fd, loop->wake_fd };
+
+	for (size_t i = 0; i < NVL_COUNT(fds); i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+	free(loop);
+}
+
+void nvl_loop_enter(struct nvl_loop *loop)
+{
+	loop->thread = pthread_self();
+	loop->next = own_loops;
+	own_loops = loop;
+	nvl_store(loop->reactor->tid, gettid());
+	eventfd_write(loop->wake_fd, 1);
+}
+
+static bool is_among(int fd, const struct pollfd *fds, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		if (fds[i].fd == fd)
+			return true;
+	return false;
+}
+
+/* A number that is listed again may have been closed and reused meanwhile, so the kernel is asked about each.
+ * False if one cannot be watched. */
+static bool follow_sources(struct nvl_loop *loop)
+{
+	struct pollfd fds[NVL_WATCHED_MAX];
+	unsigned count = nvl_watch_sources(loop->reactor, fds, NVL_WATCHED_MAX);
+	bool complete = true;
+
+	for (unsigned i = 0; i < loop->watched_count; i++)
+		if (!is_among(loop->watched[i].fd, fds, count))
+			watch(loop, EPOLL_CTL_DEL, loop->watched[i].fd, 0);
+	for (unsigned i = 0; i < count; i++) {
+		loop->watched[i] = fds[i];
+		complete &= watch(loop, EPOLL_CTL_MOD, fds[i].fd, (uint16_t)fds[i].events) ||
+			    watch(loop, EPOLL_CTL_ADD, fds[i].fd, (uint16_t)fds[i].events);
+	}
+	loop->watched_count = count;
+	return complete;
+}
+
+static void stay_awake(struct nvl_loop *loop)
+{
+	if (loop->asleep)
+		eventfd_write(loop->wake_fd, 1);
+	loop->asleep = false;
+}
+
+/* Makes the descriptor unreadable until there may be work. False if there is some already. */
+static bool fall_asleep(struct nvl_loop *loop, uint64_t longest)
+{
+	struct nvl_mailbox *mailbox = &loop->reactor->mailbox;
+
+	if (!follow_sources(loop))
+		longest = NVL_MIN(longest, NVL_NAP_MAX);
+	longest = nvl_until_timer(loop->reactor, longest);
+	if (!longest)
+		return false;
+	timerfd_settime(loop->timer_fd, 0, &(struct itimerspec){ .it_value = nvl_timespec(longest) }, NULL);
+	eventfd_read(loop->wake_fd, &(eventfd_t){ 0 });
+	loop->asleep = true;
+	if (nvl_mailbox_begin_sleep(mailbox))
+		return true;
+	nvl_mailbox_end_sleep(mailbox, false);
+	return false;
+}
+
+static NVL_COLD void end(struct nvl_loop *loop)
+{
+	struct nvl_reactor *reactor = loop->reactor;
+	struct nvl_loop **link = &own_loops;
+
+	while (*link != loop)
+		link = &(*link)->next;
+	*link = loop->next;
+	stay_awake(loop);
+	nvl_store(loop->reactor, NULL);
+	sem_post(&reactor->adopter_left); /* from here on the reactor may be freed */
+}
+
+enum nvl_loop_state nvl_loop_turn(struct nvl_loop *loop)
+{
+	struct nvl_reactor *reactor = loop->reactor;
+
+	if (!reactor)
+		return NVL_LOOP_ENDED;
+	if (loop->asleep)
+		nvl_mailbox_end_sleep(&reactor->mailbox, false);
+	nvl_on_reactor = true;
+
+	enum nvl_progress progress = nvl_reactor_turn(reactor);
+
+	nvl_on_reactor = false;
+	if (unlikely(reactor->stopping)) {
+		end(loop);
+		return NVL_LOOP_ENDED;
+	}
+	/* The time until the next turn is the program's. */
+	if (progress == NVL_WORKED)
+		nvl_count(reactor->busy_time, nvl_clock_now() - reactor->now);
+
+	uint64_t longest = nvl_pace_after(&loop->pace, progress, reactor->now);
+
+	if (longest && fall_asleep(loop, longest))
+		return NVL_LOOP_IDLE;
+	stay_awake(loop);
+	return NVL_LOOP_BUSY;
+}
+
+struct errand {
+	int (*work)(void *arg);
+	void *arg;
+	int result, wake_fd;
+	bool done;
+};
+
+static void *run_errand(void *arg)
+{
+	struct errand *errand = arg;
+
+	errand->result = errand->work(errand->arg);
+	nvl_store(errand->done, true);
+	eventfd_write(errand->wake_fd, 1);
+	return NULL;
+}
+
+/* `done` is read after the turns, since those may have taken the errand's wake-up. */
+static void turn_until_done(struct errand *errand)
+{
+	while (own_loops && !nvl_load(errand->done)) {
+		struct pollfd fds[NVL_MAX_REACTORS];
+		unsigned count = 0;
+		bool idle = true;
+
+		for (struct nvl_loop *loop = own_loops, *next; loop; loop = next) {
+			next = loop->next;
+			fds[count++] = (struct pollfd){ .fd = loop->epoll_fd, .events = POLLIN };
+			idle &= nvl_loop_turn(loop) == NVL_LOOP_IDLE;
+		}
+		if (idle && !nvl_load(errand->done))
+			poll(fds, count, -1);
+	}
+}
+
+int nvl_loops_turn_during(int (*work)(void *arg), void *arg, struct nvl_error *err)
+{
+	if (!own_loops)
+		return work(arg);
+
+	struct errand errand = { .work = work, .arg = arg, .wake_fd = own_loops->wake_fd };
+	pthread_t thread;
+	int rc = nvl_env_start_thread(&thread, "nvl-call", run_errand, &errand);
+
+	if (rc)
+		return nvl_fail(err, EAGAIN, "cannot start a thread for the call: %s", strerrordesc_np(-rc));
+	turn_until_done(&errand);
+	pthread_join(thread, NULL);
+	return errand.result;
+}
