@@ -104,6 +104,7 @@ def test_a_failed_entry_is_named_with_its_line(fio):
 def test_configure_says_what_the_fio_folder_lacks(tmp_path):
     shutil.copy(REPO / "configure", tmp_path)
     (tmp_path / "mk").mkdir()
+    shutil.copy(REPO / "mk" / "check-folder.sh", tmp_path / "mk")
     (tmp_path / "src").mkdir()
     configure = ["./configure", "--with-fio=src"]
     for name, message in [
