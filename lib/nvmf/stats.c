@@ -181,9 +181,11 @@ static void copy_entry(struct nvl_stats_entry *entry, struct copy *to)
  * are left out: one may have the name of an entry that this walk has passed. */
 static struct nvl_stats_entry *step(struct nvl_stats *stats, struct nvl_stats_entry *place, uint64_t last_id)
 {
-	struct nvl_stats_entry *entry =
-		nvl_list_at(&stats->entries, place->link.next, struct nvl_stats_entry, link);
+	struct nvl_stats_entry *entry = place;
 
+	do /* past other readers too, or two could overtake each other for ever */
+		entry = nvl_list_at(&stats->entries, entry->link.next, struct nvl_stats_entry, link);
+	while (entry && !entry->id);
 	nvl_list_remove(&place->link);
 	if (!entry || entry->id > last_id)
 		return NULL;
@@ -203,7 +205,7 @@ void nvl_stats_walk(struct nvl_nvmf *nvmf, const struct nvl_subsystem *only,
 
 	nvl_list_append(nvmf->stats.entries.next, &place.link);
 	for (struct nvl_stats_entry *entry; (entry = step(&nvmf->stats, &place, last_id));) {
-		bool wanted = entry->id && (!only || entry->subsystem == only);
+		bool wanted = !only || entry->subsystem == only;
 
 		if (wanted)
 			copy_entry(entry, &copy);
