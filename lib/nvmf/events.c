@@ -10,7 +10,6 @@ static const struct {
 	uint32_t event, result;
 } notices[] = {
 	{ NVL_EVENT_NS_CHANGED, NOTICE(0x00, NVL_PAGE_CHANGED_NS) },
-	{ NVL_EVENT_ANA, NOTICE(0x03, NVL_PAGE_ANA) },
 	{ NVL_EVENT_DISCOVERY, NOTICE(0xf0, NVL_PAGE_DISCOVERY) },
 };
 
@@ -37,7 +36,6 @@ void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid)
 		}
 	}
 	nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_NS_CHANGED);
-	nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
 }
 
 void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)

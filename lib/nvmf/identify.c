@@ -14,7 +14,7 @@
 static void describe_ana(struct nvl_id_ctrlr *id)
 {
 	id->cmic |= NVL_CMIC_ANA;
-	id->oaes |= NVL_EVENT_ANA;
+	id->oaes |= NVL_EVENT_ANA; /* never due: no state changes, and namespaces have their own notice */
 	id->anatt = ANA_TRANSITION_SECONDS;
 	id->anacap = NVL_ANACAP_OPTIMIZED | NVL_ANACAP_FIXED_GROUPS;
 	id->anagrpmax = id->nanagrpid = NVL_ANA_GROUP;

@@ -160,8 +160,6 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 	if (cmd->log.id == NVL_PAGE_CHANGED_NS) {
 		event = NVL_EVENT_NS_CHANGED;
 		ctrlr->changed_count = 0;
-	} else if (cmd->log.id == NVL_PAGE_ANA) {
-		event = NVL_EVENT_ANA;
 	} else if (cmd->log.id == NVL_PAGE_DISCOVERY) {
 		event = NVL_EVENT_DISCOVERY;
 	}

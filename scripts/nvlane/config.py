@@ -51,6 +51,20 @@ def blank_comment(match: re.Match[str]) -> str:
     return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
 
 
+def explain(error: json.JSONDecodeError) -> str:
+    """The line, and the cause."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not before and not rest:
+        return "1: there is no JSON in it: it is empty"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        line = before.count("\n") + 1
+        return f"{line}: a comma before '{rest[0]}'; remove it"
+    if curly := CURLY_QUOTE.search(error.doc.split("\n")[error.lineno - 1]):
+        return f'{error.lineno}: curly quotes ({curly[0]}) are not JSON; replace them with straight ones (")'
+    place = f"column {error.colno}" if rest else "the end of the file"
+    return f"{error.lineno}: {error.msg.removesuffix(' at')} at {place}"
+
+
 def parse(data: bytes, name: str) -> Any:
     if len(data) > FILE_MAX:
         raise Failure(f"{name}: too large: a configuration may have {FILE_MAX >> 20} MiB")
@@ -66,13 +80,7 @@ def parse(data: bytes, name: str) -> Any:
 
         return json.loads(text, object_pairs_hook=build)
     except json.JSONDecodeError as error:
-        curly = CURLY_QUOTE.search(error.doc.split("\n")[error.lineno - 1])
-        reason = (
-            f'curly quotes ({curly[0]}) are not JSON; replace them with straight ones (")'
-            if curly
-            else error.msg
-        )
-        raise Failure(f"{name}:{error.lineno}: {reason}") from None
+        raise Failure(f"{name}:{explain(error)}") from None
     except RecursionError:
         raise Failure(f"{name}: nested too deeply") from None
     except ValueError as error:

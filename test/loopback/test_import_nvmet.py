@@ -1,21 +1,27 @@
 """rpc.py import_nvmet, and what the target has for it. test/guest runs it against the real kernel target."""
 
 import copy
+import ctypes
 import json
 import os
+import select
+import signal
 import socket
 import struct
+import subprocess
+import tempfile
 import uuid
 
 import pytest
 from harness import nvme
 from harness.host import CommandFailed, Queue
 from harness.target import Subsystem, nvlane_client
-from harness.util import DATA, free_port
+from harness.util import DATA, free_port, require, wait_until
 
 NQN, HOST = "nqn.2026-01.com.example:disk1", "nqn.2026-01.com.example:host1"
 KEY = "DHHC-1:00:c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2Vj:"
-ANA_LOG, ANA_NOTICES = 0x0C, 1 << 11
+CLONE_NEWNS = 0x20000
+ANA_LOG, ANA_NOTICES, NAMESPACE_NOTICES = 0x0C, 1 << 11, 1 << 8
 
 
 class Saved:
@@ -179,6 +185,19 @@ def test_a_file_of_another_kind(target, text):
     assert "Traceback" not in target.cli(nvlane_client(), "import_nvmet -", stdin=text, status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n", ":1: there is no JSON in it"),
+        ('{"hosts": [],\n}', ":1: a comma before '}'"),
+        ('{"hosts":\n[', ":2: Expecting value at the end of the file"),
+        ("```json", ":1: Expecting value at column 1"),
+    ],
+)
+def test_a_slip_in_the_json_is_named(target, text, cause):
+    assert cause in target.cli(nvlane_client(), "import_nvmet -", stdin=text, status=1).stderr
+
+
 def test_conflicts_with_the_target_are_found_first(saved, tmp_path):
     (tmp_path / "link").symlink_to(saved.disk)
     saved.target.export(saved.target.aio(tmp_path / "link", name="mine"), nqn=NQN, address=saved.address)
@@ -204,11 +223,77 @@ def test_a_failure_midway_is_undone(saved):
     assert saved.connect().active_namespaces() == [7]
 
 
-def test_rdma_ports_become_rdma_listeners(saved):
-    saved.port["addr"] |= {"trtype": "rdma", "tsas": "connected"}
-    calls = json.loads(saved.run("--dry-run").stdout)["subsystems"][0]["config"]
-    assert (calls[-2]["method"], calls[-2]["params"]["trtype"]) == ("nvmf_create_transport", "RDMA")
-    assert calls[-1]["params"]["listen_address"]["trtype"] == "RDMA"
+def test_an_rdma_port_is_lost_as_long_as_the_target_has_no_rdma(saved):
+    assert "not a transport" in saved.target.rpc_error("nvmf_create_transport", trtype="rdma").message
+    saved.add_port(trtype="rdma", tsas="connected")
+    assert "lost: port 2, since its trtype 'rdma'" in saved.refusal("--dry-run")
+    assert saved.run("--accept-losses").stdout == f"{NQN}: 1 namespace, 1 listener\n"
+
+
+def test_a_file_without_a_whole_block_is_named_first(saved):
+    saved.disk.write_bytes(bytes(100))
+    assert "holds less than a block" in saved.refusal("--dry-run")
+
+
+def test_a_folder_that_the_target_cannot_write_to_is_named_first(start_target, disk_file):
+    """As under the service's ProtectSystem."""
+    require(subprocess.call(["unshare", "--mount", "true"]) == 0, "cannot make a mount namespace")
+
+    def protect():
+        assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+        subprocess.check_call(["mount", "--make-rslave", "/"])
+        subprocess.check_call(["mount", "--bind", "-o", "ro", disk_file.parent, disk_file.parent])
+
+    assert "ReadWritePaths" in Saved(start_target(prepare=protect), disk_file).refusal("--dry-run")
+
+
+def test_a_mistyped_demand_for_tls_is_not_taken_for_none(saved):
+    saved.port["addr"] |= {"treq": "require", "tsas": "1.3"}
+    said = saved.refusal("--accept-losses --accept-weaker-security")
+    assert "treq 'require'" in said and "tsas '1.3'" in said
+
+
+def import_with_signals(saved, signals, *wrapper):
+    """Relays the calls, and sends each signal while its method waits for the answer."""
+    saved.path.write_text(json.dumps(saved.root))
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
+        relay = f"{folder}/rpc"
+        server.bind(relay)
+        server.listen()
+        command = [*wrapper, *nvlane_client(), "-s", relay, "import_nvmet", saved.path]
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        peers = [server]
+
+        def has_ended():
+            for peer in select.select(peers, [], [], 0.05)[0]:
+                if peer is server:
+                    peers.append(saved.target.keep(server.accept()[0]))
+                    continue
+                try:
+                    request = json.loads(peer.recv(1 << 16))
+                    result = saved.target.rpc(request["method"], **request.get("params", {}))
+                    if request["method"] in signals:
+                        process.send_signal(signals.pop(request["method"]))
+                    peer.sendall(json.dumps({"result": result}).encode() + b"\n")
+                except (OSError, ValueError):  # it has hung up
+                    peers.remove(peer)
+            return process.poll() is not None
+
+        wait_until(has_ended, "the import ends", interval=0)
+    assert not signals
+    return process.communicate()[1]
+
+
+def test_a_signal_undoes_the_import_and_a_second_does_not_stop_that(saved):
+    before = saved.target.configuration()
+    signals = {"nvmf_subsystem_add_ns": signal.SIGTERM, "nvmf_delete_subsystem": signal.SIGTERM}
+    assert "interrupted; the import is undone" in import_with_signals(saved, signals)
+    assert saved.target.configuration() == before
+
+
+def test_under_nohup_a_hangup_does_not_undo_it(saved):
+    import_with_signals(saved, {"nvmf_subsystem_add_ns": signal.SIGHUP}, "env", "--ignore-signal=HUP")
+    assert saved.connect().active_namespaces() == [7]
 
 
 def test_the_ipv6_wildcard_serves_ipv4_too(saved):
@@ -240,10 +325,12 @@ def ana_log(controller):
 def test_ana_has_one_optimized_group(target):
     subsystem = target.export(target.null(), ana_reporting=True)
     controller = subsystem.connect()
-    request, (changes, nsids) = controller.watch(ANA_NOTICES), ana_log(controller)
+    request, (changes, nsids) = controller.watch(ANA_NOTICES | NAMESPACE_NOTICES), ana_log(controller)
     assert nsids == [1] and controller.fetch(nvme.identify(nvme.Cns.NAMESPACE, 1))[92] == 1
     subsystem.add_namespace(target.null(), nsid=9)
-    assert controller.admin.finish(request).result == 0x0C0302
+    assert controller.admin.finish(request).result == 0x040002
+    controller.watch(ANA_NOTICES | NAMESPACE_NOTICES)
+    assert controller.admin.is_quiet()  # the new namespace has had its notice
     assert ana_log(controller) == (changes + 1, [1, 9])
 
 

@@ -6,7 +6,9 @@ import contextlib
 import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
 
 from ..client import Client, Failure, Params, RpcError
 from ..config import LISTENER
@@ -24,16 +26,23 @@ UNDO = {
 }
 
 
-def _check_disks(plan: Plan, bdevs: list[Params]) -> None:
-    wanted = {ns.disk.identity: ns.path for each in plan.subsystems.values() for ns in each.namespaces}
+def _check_disks(plan: Plan, client: Client, bdevs: list[Params]) -> None:
+    errors = plan.findings.errors
+    wanted = {ns.disk.identity: ns for each in plan.subsystems.values() for ns in each.namespaces}
     for bdev in bdevs:
         for details in bdev["driver_specific"].values():
             if isinstance(details, dict) and "filename" in details:
                 with contextlib.suppress(OSError, KeyError):
-                    path = wanted[machine.examine(details["filename"]).identity]
-                    plan.findings.errors.append(
-                        f"{path} is the target's bdev {bdev['name']}; delete that first"
-                    )
+                    path = wanted.pop(machine.examine(details["filename"]).identity).path
+                    errors.append(f"{path} is the target's bdev {bdev['name']}; delete that first")
+    for ns in wanted.values():
+        if use := machine.other_use(ns.path, ns.disk):
+            errors.append(f"{ns.path} {use}")
+        if not ns.disk.is_device and client.sock and machine.is_read_only_for(client.sock, ns.path):
+            errors.append(
+                f"{ns.path} is on a file system that is read-only for the target; if that is nvlane.service,"
+                " add its folder to ReadWritePaths"
+            )
 
 
 def _check_subsystems(plan: Plan, subsystems: list[Params], settings: list[Params]) -> None:
@@ -62,7 +71,7 @@ def _check_subsystems(plan: Plan, subsystems: list[Params], settings: list[Param
 def fit(plan: Plan, client: Client) -> Calls:
     """Adds the conflicts to the plan's findings."""
     bdevs = client.call("bdev_get_bdevs")
-    _check_disks(plan, bdevs)
+    _check_disks(plan, client, bdevs)
     _check_subsystems(
         plan, client.call("nvmf_get_subsystems"), client.call("framework_get_config", {"name": "nvmf"})
     )
@@ -83,16 +92,18 @@ def fit(plan: Plan, client: Client) -> Calls:
 
 
 @contextlib.contextmanager
-def _signals_interrupt() -> Iterator[None]:
+def _stop_signals(handler: Callable[[int, FrameType | None], Any] | signal.Handlers) -> Iterator[None]:
+    """One that is ignored, as under nohup, stays so."""
     before = {
-        number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP)
+        number: signal.signal(number, handler)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 class Change:
@@ -143,7 +154,7 @@ class Change:
 
     def apply(self, calls: Calls) -> None:
         try:
-            with _signals_interrupt():
+            with _stop_signals(signal.default_int_handler):
                 for method, params in calls:
                     self._make(method, params)
         except (Failure, KeyboardInterrupt) as failure:
@@ -152,7 +163,8 @@ class Change:
                 if re.match("nvmf_.*(transport|listener)", str(failure))
                 else ""
             )
-            raise Failure(f"{str(failure) or 'interrupted'}; {self._undo()}{hint}") from None
+            with _stop_signals(signal.SIG_IGN):  # an impatient second one must not leave half of it
+                raise Failure(f"{str(failure) or 'interrupted'}; {self._undo()}{hint}") from None
         finally:
             if self._paused_at is not None:
                 with contextlib.suppress(Failure):  # it ends by itself too

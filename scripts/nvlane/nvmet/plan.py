@@ -25,10 +25,7 @@ NQN_MAX, NSID_MAX, CNTLID_MAX = 223, 16384, 65519
 KERNEL_NAMESPACES, KERNEL_QUEUES = 1024, 128
 NO_ID = "0" * 32
 # The kernel's own sizes. A host that stays connected may have commands that large ready to send again.
-TRANSPORTS = {
-    "tcp": {"in_capsule_data_size": 16384, "max_io_size": 2 << 20},
-    "rdma": {"in_capsule_data_size": 4096, "max_io_size": 1 << 20},
-}
+TRANSPORTS = {"tcp": {"in_capsule_data_size": 16384, "max_io_size": 2 << 20}}
 OWN_IDENTITY = ("firmware", "ieee_oui", "subsys_vendor_id", "vendor_id", "version")
 
 
@@ -230,6 +227,8 @@ class Plan:
             disk = machine.examine(path)
             if disk.zoned:
                 raise ValueError("it is zoned")
+            if disk.size < self._block_sizes.get(path, disk.block_size):
+                raise ValueError("it holds less than a block")
         except (OSError, ValueError) as error:
             self._lose(f"{name}, on {path}: {getattr(error, 'strerror', error)}; it is left out")
             return None
@@ -259,12 +258,14 @@ class Plan:
             self._note(f"{name} is left out, " + ("as asked" if nqns else "since it has no subsystem"))
             node.ignore()
             return
-        if trtype not in TRANSPORTS or addr.text("adrfam").lower() == "ib":
-            self._lose(f"{name}, of trtype '{trtype}' and adrfam '{addr.text('adrfam')}'; it is left out")
+        if trtype not in TRANSPORTS:
+            self._lose(
+                f"{name}, since its trtype '{trtype}' is not {' or '.join(TRANSPORTS)}; it is left out"
+            )
             node.ignore()
             return
-        required = addr.text("treq").lower() == "required"
-        if addr.text("tsas").lower().startswith("tls") or required:
+        required = addr.choice("treq", "not specified", "not required", "required") == "required"
+        if addr.choice("tsas", "none", "reserved", "tls1.3") == "tls1.3" or required:
             self.findings.weakenings.append(
                 f"{name} {'requires' if required else 'offers'} TLS; it would be plain text only"
             )

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..terminal import harmless
+
 SECRET = re.compile(r"(DHHC-\d|NVMeTLSkey-\d):[^\s']*", re.IGNORECASE)
 SWITCHES = {"1": True, "y": True, "yes": True, "on": True, "true": True}
 SWITCHES |= {"0": False, "n": False, "no": False, "off": False, "false": False}
@@ -14,7 +16,7 @@ SWITCHES |= {"0": False, "n": False, "no": False, "off": False, "false": False}
 
 def printable(text: str) -> str:
     """Without a key that stands in the wrong place, and without anything that a terminal would act on."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in SECRET.sub("(a key)", text))
+    return harmless(SECRET.sub("(a key)", text))
 
 
 @dataclass
@@ -75,6 +77,13 @@ class Node:
         if text:
             self.refuse(key, f"'{text:.40}' is not a number from {low} to {high}")
         return default or 0
+
+    def choice(self, key: str, *choices: str) -> str:
+        """The first is the default."""
+        text = self.text(key, choices[0])
+        if text.lower() not in choices:
+            self.refuse(key, f"'{text:.40}' is none of: {', '.join(choices)}")
+        return text.lower()
 
     def switch(self, key: str) -> bool:
         text = self.text(key, "0")

@@ -88,10 +88,12 @@ mount -t configfs configfs /sys/kernel/config
 start_kernel_target
 save_kernel_target >nvmet.json
 
-step "the import refuses disks that the kernel still serves"
+step "the import refuses disks that the kernel still serves, or that are mounted"
 (
-    expect_refusal "still serves $NQN" rpc -r 600 import_nvmet nvmet.json
-    expect_match "$refusal" "pass --block-size $buffered=4096"
+    sed "s|/tmp/file.img|/tmp/ext4.img|; s|/tmp/small/file.img|$(findmnt -no SOURCE small)|" nvmet.json >mounted.json
+    expect_refusal "still serves $NQN" rpc -r 600 import_nvmet mounted.json
+    expect_match "$refusal" "pass --block-size $buffered=4096" 'ext4.img is in use as /dev/loop' 'loop[0-9]+ is mounted'
+    expect_equal "disks that are taken for mounted" "$(grep -cE 'is (mounted|in use)' <<<"$refusal")" 2
 ) &
 refusal_pid=$!
 
