@@ -44,11 +44,13 @@ bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 {
 	size_t size = mapping_size(subsystem);
 
-	ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (ns->counters == MAP_FAILED)
-		return false;
-	/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
-	madvise(ns->counters, size, MADV_NOHUGEPAGE);
+	if (size) { /* a rehearsal has no reactors */
+		ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (ns->counters == MAP_FAILED)
+			return false;
+		/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
+		madvise(ns->counters, size, MADV_NOHUGEPAGE);
+	}
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	enter(&ns->stats, subsystem);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
@@ -57,7 +59,8 @@ bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 
 void nvl_stats_free_ns(struct nvl_ns *ns)
 {
-	munmap(ns->counters, mapping_size(ns->stats.subsystem));
+	if (ns->counters)
+		munmap(ns->counters, mapping_size(ns->stats.subsystem));
 }
 
 static void end_absence(struct nvl_host_stats *host)
@@ -178,9 +181,11 @@ static void copy_entry(struct nvl_stats_entry *entry, struct copy *to)
  * are left out: one may have the name of an entry that this walk has passed. */
 static struct nvl_stats_entry *step(struct nvl_stats *stats, struct nvl_stats_entry *place, uint64_t last_id)
 {
-	struct nvl_stats_entry *entry =
-		nvl_list_at(&stats->entries, place->link.next, struct nvl_stats_entry, link);
+	struct nvl_stats_entry *entry = place;
 
+	do /* past other readers too, or two could overtake each other for ever */
+		entry = nvl_list_at(&stats->entries, entry->link.next, struct nvl_stats_entry, link);
+	while (entry && !entry->id);
 	nvl_list_remove(&place->link);
 	if (!entry || entry->id > last_id)
 		return NULL;
@@ -200,7 +205,7 @@ void nvl_stats_walk(struct nvl_nvmf *nvmf, const struct nvl_subsystem *only,
 
 	nvl_list_append(nvmf->stats.entries.next, &place.link);
 	for (struct nvl_stats_entry *entry; (entry = step(&nvmf->stats, &place, last_id));) {
-		bool wanted = entry->id && (!only || entry->subsystem == only);
+		bool wanted = !only || entry->subsystem == only;
 
 		if (wanted)
 			copy_entry(entry, &copy);
