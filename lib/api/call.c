@@ -112,14 +112,20 @@ static int give_result(const struct nvl_api_call *call, struct json_object *resu
 	return 0;
 }
 
-int nvl_api_call(struct nvl_target *target, const struct nvl_api_call *call, struct nvl_error *err)
+struct job {
+	struct nvl_target *target;
+	const struct nvl_api_call *call;
+	struct nvl_error *err;
+};
+
+static int make_call(void *arg)
 {
+	const struct job *job = arg;
+	struct nvl_target *target = job->target;
+	const struct nvl_api_call *call = job->call;
+	struct nvl_error *err = job->err;
 	struct nvl_rpc_request request = { 0 };
 	const struct nvl_method *method;
-
-	if (!target)
-		return nvl_fail(err, EINVAL, "target is NULL");
-
 	int rc = find_method(target, call, &method, err);
 
 	if (!rc)
@@ -133,6 +139,13 @@ int nvl_api_call(struct nvl_target *target, const struct nvl_api_call *call, str
 	json_object_put(request.params);
 	json_object_put(request.result);
 	return rc;
+}
+
+int nvl_api_call(struct nvl_target *target, const struct nvl_api_call *call, struct nvl_error *err)
+{
+	if (!target)
+		return nvl_fail(err, EINVAL, "target is NULL");
+	return nvl_api_blocking(target, make_call, &(struct job){ target, call, err }, err);
 }
 
 int nvl_target_call(struct nvl_target *target, const char *method, const char *params_json,

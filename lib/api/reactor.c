@@ -1,5 +1,5 @@
 /* Reactors on the program's threads, and calls that wait for reactors. */
-#include "api/api.h"
+#include "api/vendor.h"
 
 #include "reactor/loop.h"
 
@@ -14,6 +14,11 @@ static int refuse_inside_turn(struct nvl_error *err)
 int nvl_api_blocking(NVL_UNUSED struct nvl_target *target, int (*work)(void *arg), void *arg,
 		     struct nvl_error *err)
 {
+	if (nvl_vendor_barred)
+		return nvl_fail(err, EDEADLK,
+				"this call was made inside a read-only method, or a disk's open, close or "
+				"rescan; make "
+				"it from a method that is not read-only");
 	return nvl_on_reactor ? refuse_inside_turn(err) : nvl_loops_turn_during(work, arg, err);
 }
 

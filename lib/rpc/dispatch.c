@@ -173,7 +173,8 @@ int nvl_rpc_call(struct nvl_rpc *rpc, const struct nvl_method *method, struct nv
 		pthread_mutex_unlock(&target->lock);
 	} else {
 		nvl_target_begin(target);
-		code = rpc->state && !(method->flags & NVL_NOT_STATE) ? nvl_state_run_and_save(&call) : nvl_call_run(&call);
+		code = rpc->state && !(method->flags & NVL_NOT_STATE) ? nvl_state_run_and_save(&call)
+								      : nvl_call_run(&call);
 		nvl_target_end(target);
 	}
 	if (code != NVL_RPC_NOT_YET)

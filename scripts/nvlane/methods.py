@@ -106,7 +106,9 @@ def build_parser(method: Row, prog: str) -> argparse.ArgumentParser:
     for dest, param in params.values():
         add_flags(parser, dest, param)
     if "admin_cmd_passthru.identify_ctrlr" in {dest for dest, _ in params.values()}:
-        parser.add_argument("-p", "--passthru-admin-cmds", dest="-passthru", type=comma_list, help="No effect")
+        parser.add_argument(
+            "-p", "--passthru-admin-cmds", dest="-passthru", type=comma_list, help="No effect"
+        )
         parser.add_argument(
             "-i",
             "--passthru-identify-ctrlr",

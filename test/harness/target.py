@@ -110,7 +110,15 @@ class Target:
     """
 
     def __init__(
-        self, *flags, reactors=2, startup=(), transport=None, rpc_socket=None, user=None, prepare=None, binary=BINARY
+        self,
+        *flags,
+        reactors=2,
+        startup=(),
+        transport=None,
+        rpc_socket=None,
+        user=None,
+        prepare=None,
+        binary=BINARY,
     ):
         # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="nvl", dir="/tmp"))

@@ -13,6 +13,7 @@ class Model:
     """What a zeroed range of a namespace must hold after the commands that run_batch() has sent."""
 
     LANES = 8  # Commands of one batch stay in separate lanes: NVMe does not order overlapping ones.
+    discards = True  # False for a disk whose discarded blocks need not read as zeros
 
     def __init__(self, seed, size, nsid=1, block_size=512, start=0, keeps_data=True, largest=128 * KIB):
         self.rng = random.Random(seed)
@@ -47,7 +48,7 @@ class Model:
             self.image[span] = data
         if kind == "write":
             command = nvme.write(lba, data, self.nsid, size, fua=rng.random() < 0.1)
-        elif kind == "zero":
+        elif kind == "zero" or not self.discards:
             command = nvme.write_zeroes(lba, blocks, self.nsid, deallocate=rng.random() < 0.5)
         else:
             command = nvme.dataset_management([(lba, blocks)], self.nsid)

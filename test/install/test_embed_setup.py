@@ -1,6 +1,7 @@
-"""Configuring a target from C: examples/embed.c and the calls of nvlane/setup.h, against the installed library."""
+"""Configuring a target from C: the examples and the calls of nvlane/setup.h, against the installed library."""
 
 import json
+import re
 import select
 import signal
 import socket
@@ -10,9 +11,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from harness import nvme
 from harness.host import CommandFailed, Controller
 from harness.install import compile_program, output_of
-from harness.target import listen_address
+from harness.target import Target, listen_address
 from harness.util import KIB, MIB, PATIENCE, free_port
 
 EXAMPLE_NQN = "nqn.2025-01.org.example:embed"
@@ -61,6 +63,25 @@ def test_the_example_says_why_it_cannot_serve(embed):
     with socket.create_server(("127.0.0.1", 0)) as taken, running(embed, taken.getsockname()[1]) as process:
         output = process.communicate(timeout=PATIENCE)[0]
     assert process.returncode == 1 and output.startswith("embed: ") and "in use" in output
+
+
+def test_the_custom_disk_example_serves_its_disks_and_its_method(installed, tmp_path, rng):
+    source = installed / "share/doc/nvlane/examples/custom_disk.c"
+    program, data = compile_program(installed, source, tmp_path / "custom_disk"), rng.randbytes(64 * KIB)
+    target = Target()
+    target.argv = [str(program), str(target.socket_path), str(tmp_path / "state.json")]
+    calls = re.findall(r"\* +nvlane-rpc (.*)", source.read_text())
+    with target:
+        shown = [target.cli([installed / "bin/nvlane-rpc"], call).stdout for call in calls]
+        assert shown[:2] == ["Heap0\n", "Slice0\n"] and json.loads(shown[2]) == {"writes": 0}
+        subsystem = target.export("Slice0")
+        io = subsystem.connect().io_queue()
+        io.write(8, data)
+        io.run(nvme.write_zeroes(8, 1))
+        assert target.rpc("heap_get_writes", name="Heap0") == {"writes": 2}
+        subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
+        target.rpc("bdev_slice_delete", name="Slice0")
+        assert target.export("Heap0").connect().io_queue().read(2048 + 8, 128) == bytes(512) + data[512:]
 
 
 class Program:

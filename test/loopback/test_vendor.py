@@ -49,6 +49,7 @@ def test_data_is_kept_on_several_reactors(target, ending, stacked):
     disk = probe(target, ending=ending, has_cache=True)
     controller = target.export(invert(target, disk) if stacked else disk).connect()
     queues, model = [controller.io_queue(), controller.io_queue()], Model(ending, MIB)
+    model.discards = False
     queues[0].run(nvme.write_zeroes(0, 2048))
     for _ in range(10):
         model.run_batch(*queues)
@@ -62,7 +63,11 @@ def test_what_a_disk_cannot_do_is_made_of_writes_and_flushes(target):
     io.run(nvme.dataset_management([(0, 8)]))
     assert record(target) == [] and io.read(1, 1) == b"x" * 512
     io.run(nvme.write_zeroes(1, 257, fua=True))
-    expected = [("write", 512, 128 * KIB, False), ("write", 512 + 128 * KIB, 512, False), ("flush", 0, 0, False)]
+    expected = [
+        ("write", 512, 128 * KIB, False),
+        ("write", 512 + 128 * KIB, 512, False),
+        ("flush", 0, 0, False),
+    ]
     assert record(target)[1:] == expected and io.read(1, 1) == bytes(512)
 
 
@@ -71,7 +76,11 @@ def test_what_it_can_do_comes_as_it_is(target):
     io.write(1, b"x" * 512, fua=True)
     io.run(nvme.write_zeroes(2, 1000))
     io.run(nvme.dataset_management([(8, 8)]))
-    assert record(target) == [("write", 512, 512, True), ("zero", 1024, 512000, False), ("unmap", 4096, 4096, False)]
+    assert record(target) == [
+        ("write", 512, 512, True),
+        ("zero", 1024, 512000, False),
+        ("unmap", 4096, 4096, False),
+    ]
 
 
 @pytest.mark.parametrize("has_cache", [False, True])
@@ -147,7 +156,9 @@ def test_a_check_runs_none_of_the_programs_code(tmp_path):
     calls = [("bdev_probe_create", {"name": "P", "refuse": "no"}), ("echo", {"total_size": 2, "fail": 5})]
     calls += [("bdev_invert_create", {"name": "I", "base_bdev_name": "P"}), ("echo", {"total_size": 1})]
     config = [{"method": method, "params": params} for method, params in calls]
-    (path := tmp_path / "config").write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]}))
+    (path := tmp_path / "config").write_text(
+        json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]})
+    )
     done = subprocess.run([VENDOR_TGT, "--check-config", path], capture_output=True, text=True, check=False)
     said = done.stdout + done.stderr
     assert done.returncode == 1 and "total_size 1 is outside" in said and "has 1 mistake" in said
