@@ -10,7 +10,7 @@
 #   fio        the fio engine under the installed fio, with headers from Debian's source package
 #   report     report.py on one machine, and over ssh between network namespaces
 #   monitoring the metrics under promtool and a real Prometheus
-#   install    make install, the library and its ABI, the man pages and the completion
+#   install    make install, the library and its ABI, the man pages, the completion and the manual's commands
 #   deb        the Debian packages in a clean root, and their service under systemd in QEMU
 #   sim        seeded runs of the simulator, and bugs planted to show that it finds them
 #   fuzz       each libFuzzer target, briefly

@@ -1,0 +1,206 @@
+"""Every sh block of the manual, page by page and in order, and how test_manual_commands.py runs it.
+
+A page is one shell, at the top of the source tree, with $INSTALLED as an installed nvlane. $LISTINGS has the page's
+other blocks, named by their language. harness/manual.py has the fields of a Plan and its shell functions.
+"""
+
+from harness.manual import NotRun, Plan
+
+DEFAULT_NQN = "nqn.2016-06.io.spdk:cnode1"
+DISK_NQN = "nqn.2026-01.com.example:disk1"
+HOST_NQN = "nqn.2026-01.com.example:host1"
+EVERY_COMMAND = ""
+
+INSTALLED_COMMANDS = 'PATH="$INSTALLED/bin:$PATH"'
+A_TARGET = "build/bin/nvmf_tgt & scripts/rpc.py -r 300 spdk_get_version"
+A_NIC = """
+    ip link add eth0 numtxqueues 4 numrxqueues 4 type veth peer name eth1
+    ip address add 192.0.2.1/24 dev eth0
+    ip link set eth0 up
+    ip link set eth1 up
+    mount -t sysfs -o ro sysfs /sys
+"""
+
+
+def calls(*lines):
+    return "printf '%s\\n' " + " ".join(f"'{line}'" for line in lines) + " | scripts/rpc.py"
+
+
+def subsystem(nqn, address, disk="Ram0"):
+    return calls(
+        f"bdev_malloc_create -b {disk} 4 4096",
+        f"nvmf_create_subsystem {nqn} -a",
+        f"nvmf_subsystem_add_ns {nqn} {disk}",
+        f"nvmf_subsystem_add_listener {nqn} -t tcp -a {address} -s 4420",
+    )
+
+
+def exporting(address="127.0.0.1", nqn=DEFAULT_NQN):
+    return f"""
+        truncate -s 4M other.img
+        build/bin/nvmf_tgt --export other.img --nqn {nqn} --listen {address}:4420 --allow-any-host &
+        serves {nqn} {address}
+    """
+
+
+IS_CI = NotRun("it would run this test again", ".ci/run")
+LINUX_HOST = NotRun("it needs a Linux host", "test/guest/test_getting_started.py")
+DRIVE = NotRun("it needs a PCIe drive", "test/guest/test_pcie_drives.py")
+CHANGES_MACHINE = NotRun("it changes the whole machine's IRQs and services", "test/guest/test_adq.py")
+SIMULATOR = NotRun("it takes a build of its own, and minutes", "test/sim/run.sh")
+BENCHMARK = NotRun("it measures for minutes", "test/report/test_report_local.py")
+
+PLANS = {
+    "README.md": [
+        Plan(
+            "nvlane",
+            serving={"scripts/quickstart.sh": f"printed 'connect .* -n {DEFAULT_NQN}'; serves {DEFAULT_NQN}"},
+            not_run={"test/run.sh": IS_CI},
+        ),
+        Plan("nvlane", serving={"build/bin/nvmf_tgt": f"serves {DEFAULT_NQN}"}),
+    ],
+    "docs/getting-started.md": [
+        Plan("Build"),
+        Plan("Serve a file", then="printed serving"),
+        Plan("Connect from Linux", not_run={EVERY_COMMAND: LINUX_HOST}),
+        Plan("Connect from Linux", not_run={EVERY_COMMAND: LINUX_HOST}),
+        Plan("Measure"),
+        Plan("Configure by RPC", then=f"serves {DISK_NQN} 127.0.0.1 hostnqn:{HOST_NQN}"),
+        Plan("Restart"),
+    ],
+    "docs/installing.md": [
+        Plan("From source", then="/opt/nvlane/bin/nvlane-rpc --dry-run spdk_get_version"),
+        Plan(
+            "Debian packages",
+            not_run={EVERY_COMMAND: NotRun("it needs a clean root and systemd", "test/deb/test_packages.py")},
+        ),
+        Plan(
+            "The library",
+            given="""printf '%s\\n' '#include <nvlane/log.h>' \
+                'int main(void) { return !nvl_log_level_name(0); }' >app.c""",
+            then="./a.out; [[ $(ldd a.out) != *libnvlane* ]]",
+        ),
+    ],
+    "docs/configuration.md": [
+        Plan(
+            "One disk, with no RPC",
+            given="truncate -s 4M disk.img; ip address add 192.0.2.1/32 dev lo",
+            replace={"/dev/sdb": "disk.img"},
+            serving={"build/bin/nvmf_tgt": f"serves {DEFAULT_NQN} 192.0.2.1 hostnqn:{HOST_NQN}"},
+        ),
+        Plan("RPCs", then="grep -q Ram0 target.json; grep -q '\"max_subsystems\": 4096' target.json"),
+        Plan("Checking a file"),
+    ],
+    "docs/moving.md": [
+        # nvlane stands in for SPDK's target, with a configuration that SPDK saved.
+        Plan(
+            "Moving from SPDK",
+            given=f"""{INSTALLED_COMMANDS}
+                nvmf_tgt -c test/data/saved-by-spdk-26.05.json & nvlane-rpc -r 300 spdk_get_version""",
+            then="stop_all",
+        ),
+        Plan("Moving from SPDK", then="printed '\"nsid\": 1'; stop_all"),
+        Plan(
+            "Moving from the kernel target",
+            given="""truncate -s 4M disk.img
+                sed "s|disk.img|$PWD/disk.img|" test/data/nvmet.json >nvmet.json""",
+        ),
+        Plan("Moving from the kernel target", then=f"serves {DISK_NQN} 127.0.0.1 hostnqn:{HOST_NQN}"),
+    ],
+    "docs/monitoring.md": [
+        Plan(
+            "Monitoring",
+            not_run={r"scripts/top.py +#": NotRun("it needs a terminal", "test/loopback/test_top.py")},
+            then="""printed REACTOR
+                exec 3<>/dev/tcp/127.0.0.1/9420
+                printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3
+                grep '^nvlane_started.* 1$' <&3""",
+        ),
+    ],
+    "docs/drives.md": [
+        Plan("Serving a drive", not_run={"sudo": DRIVE}),
+        Plan("When a drive fails", given=A_TARGET),
+        Plan(
+            "Running the target without root",
+            not_run={EVERY_COMMAND: NotRun("it needs a PCIe drive", "test/guest/test_setup_script.py")},
+        ),
+    ],
+    "docs/adq.md": [
+        Plan("Setting it up", given=A_NIC, replace={"[1,3,5,7,9]": "[0,1]"}),
+        Plan(
+            "Setting it up",
+            given=subsystem(DISK_NQN, "192.0.2.1"),
+            not_run={"sudo": CHANGES_MACHINE},
+            then="printed eth0",
+        ),
+    ],
+    "docs/adq-script.md": [
+        Plan(
+            "adq.py",
+            given="\n".join(
+                [A_NIC, A_TARGET, calls("nvmf_create_transport -t tcp"), subsystem(DISK_NQN, "192.0.2.1")]
+            ),
+            not_run={"sudo": CHANGES_MACHINE},
+            then="printed eth0",
+        ),
+    ],
+    "docs/reliability.md": [
+        Plan("The state file"),
+        Plan("Making disks fail", then="grep -q bdev_error_create state.json"),
+    ],
+    "docs/initiator.md": [
+        Plan(
+            "Attaching",
+            given="\n".join(
+                ["ip address add 192.0.2.7/32 dev lo", exporting("192.0.2.7", DISK_NQN), A_TARGET]
+            ),
+            then="printed Farn1",
+        ),
+    ],
+    "docs/nvme_perf.md": [
+        Plan(
+            "nvme_perf",
+            given=exporting(),
+            replace={"-a 1 -t 10": "-a 0.1 -t 0.1"},
+            not_run={".*trtype:PCIe": DRIVE},
+            then="printed ' 0 errors'",
+        ),
+        Plan("Speed", not_run={EVERY_COMMAND: NotRun("it needs SPDK, and two idle cores", None)}),
+    ],
+    "docs/fio.md": [
+        Plan(
+            "Build and run",
+            given="\n".join(
+                [
+                    'cp "$LISTINGS/ini" job.fio',
+                    A_TARGET,
+                    calls("nvmf_create_transport -t tcp"),
+                    *(subsystem(f"nqn.2018-09.io.spdk:cnode{n}", "127.0.0.1", f"Ram{n}") for n in (0, 1)),
+                ]
+            ),
+            then="printed 'READ:.*io=4096KiB'",
+        ),
+    ],
+    "docs/performance.md": [Plan("Beside SPDK", not_run={EVERY_COMMAND: BENCHMARK})],
+    "docs/report.md": [
+        Plan(
+            "report.py",
+            not_run={
+                ".*--target-host": NotRun("it needs other machines", "test/report/test_report_ssh.py"),
+                "sudo": NotRun("it needs a Linux host", "test/guest/test_report_kernel.py"),
+                EVERY_COMMAND: BENCHMARK,
+            },
+        ),
+    ],
+    "docs/contributing.md": [Plan("Contributing", not_run={"test/run.sh": IS_CI})],
+    "docs/simulator.md": [Plan("The simulator", not_run={EVERY_COMMAND: SIMULATOR})],
+    "docs/fuzzing.md": [
+        Plan(
+            "Fuzzing",
+            not_run={
+                "test/fuzz/run.sh": NotRun("it takes a build of its own, and minutes", "test/fuzz/run.sh"),
+                EVERY_COMMAND: NotRun("it needs a corpus or a crash from an earlier run", None),
+            },
+        ),
+    ],
+}
