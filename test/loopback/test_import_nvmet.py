@@ -1,7 +1,6 @@
 """rpc.py import_nvmet, and what the target has for it. test/guest runs it against the real kernel target."""
 
 import copy
-import ctypes
 import json
 import os
 import select
@@ -15,12 +14,11 @@ import uuid
 import pytest
 from harness import nvme
 from harness.host import CommandFailed, Queue
-from harness.target import Subsystem, nvlane_client
+from harness.target import Subsystem, Target, nvlane_client
 from harness.util import DATA, free_port, require, wait_until
 
 NQN, HOST = "nqn.2026-01.com.example:disk1", "nqn.2026-01.com.example:host1"
 KEY = "DHHC-1:00:c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2Vj:"
-CLONE_NEWNS = 0x20000
 ANA_LOG, ANA_NOTICES, NAMESPACE_NOTICES = 0x0C, 1 << 11, 1 << 8
 
 
@@ -235,16 +233,14 @@ def test_a_file_without_a_whole_block_is_named_first(saved):
     assert "holds less than a block" in saved.refusal("--dry-run")
 
 
-def test_a_folder_that_the_target_cannot_write_to_is_named_first(start_target, disk_file):
+def test_a_folder_that_the_target_cannot_write_to_is_named_first(disk_file):
     """As under the service's ProtectSystem."""
-    require(subprocess.call(["unshare", "--mount", "true"]) == 0, "cannot make a mount namespace")
-
-    def protect():
-        assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
-        subprocess.check_call(["mount", "--make-rslave", "/"])
-        subprocess.check_call(["mount", "--bind", "-o", "ro", disk_file.parent, disk_file.parent])
-
-    assert "ReadWritePaths" in Saved(start_target(prepare=protect), disk_file).refusal("--dry-run")
+    private = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    require(subprocess.call([*private, "true"]) == 0, "cannot make a mount namespace")
+    target = Target()
+    target.argv[:0] = [*private, "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', disk_file.parent]
+    with target:
+        assert "ReadWritePaths" in Saved(target, disk_file).refusal("--dry-run")
 
 
 def test_a_mistyped_demand_for_tls_is_not_taken_for_none(saved):
