@@ -289,10 +289,9 @@ def test_nothing_grows_from_one_target_to_the_next(embed, life, disk_file, rng):
 
 def test_valgrind_finds_no_leak_and_no_bad_access(embed, life, disk_file, rng):
     require(shutil.which("valgrind"), "valgrind is not installed")
-    # DPDK's thread never ends, so its stack is "possibly lost". Its plug-ins stay loaded, so the C library's
-    # last clean-up would lose their records.
+    # DPDK's thread never ends, so its stack is "possibly lost".
     flags = ["--quiet", "--leak-check=full", "--show-leak-kinds=definite,indirect"]
-    flags += ["--run-libc-freeres=no", "--fair-sched=yes"]
+    flags += [f"--suppressions={PROGRAMS / 'valgrind.supp'}", "--fair-sched=yes"]
     program = embed("valgrind", *flags, life)
     for number in (1, 7):
         live_once(program, number, disk_file, rng)
