@@ -42,7 +42,8 @@ static void put_ns(struct json_object *row, const struct nvl_ns *ns)
 	nvl_put_text(row, "bdev_name", ns->bdev->opts.name);
 	nvl_put_text(row, "name", ns->bdev->opts.name);
 	nvl_hex_format(hex, ns->nguid, sizeof(ns->nguid));
-	nvl_put_text(row, "nguid", hex);
+	if (!ns->opts.no_nguid)
+		nvl_put_text(row, "nguid", hex);
 	nvl_hex_format(hex, ns->opts.eui64, sizeof(ns->opts.eui64));
 	if (!nvl_all_zero(ns->opts.eui64, sizeof(ns->opts.eui64)))
 		nvl_put_text(row, "eui64", hex);

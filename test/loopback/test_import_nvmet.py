@@ -76,6 +76,8 @@ def test_a_host_sees_what_the_kernel_showed(saved):
     assert controller.identifiers(7) == {"uuid": uuid.UUID(saved.namespace["device"]["uuid"]).bytes}
     assert controller.identifiers(2000) == {"uuid": uuid.UUID(int=2000).bytes, "nguid": b"\xab" * 16}
     assert (controller.namespace(7).nguid, 1 << controller.namespace(7).lbads) == (bytes(16), block_size)
+    listed = saved.target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["namespaces"]
+    assert ["nguid" in namespace for namespace in listed] == [False, True]
     assert controller.io_queue().read(1, 1, nsid=7, block_size=block_size) == b"data" * (block_size // 4)
     with pytest.raises(CommandFailed):
         saved.connect(hostnqn=HOST + "x")
