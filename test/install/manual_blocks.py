@@ -192,6 +192,13 @@ PLANS = {
             },
         ),
     ],
+    "docs/embedding.md": [
+        Plan(
+            "A first target",
+            given="export PKG_CONFIG_PATH=$INSTALLED/lib/pkgconfig",
+            serving={r"\./embed": "serves nqn.2025-01.org.example:embed"},
+        ),
+    ],
     "docs/contributing.md": [Plan("Contributing", not_run={"test/run.sh": IS_CI})],
     "docs/simulator.md": [Plan("The simulator", not_run={EVERY_COMMAND: SIMULATOR})],
     "docs/fuzzing.md": [
