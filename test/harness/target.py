@@ -123,7 +123,7 @@ class Target:
         # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="nvl", dir="/tmp"))
         self.socket_path = Path(rpc_socket or self.directory / "rpc.sock")
-        self.process = None
+        self.process, self._binary = None, binary
         self._flags = [str(flag) for flag in flags]
         self._transport, self._user, self._prepare = transport or {}, user, prepare
         self._serves_rpc = rpc_socket is not False and "--no-rpc-server" not in flags
@@ -155,7 +155,7 @@ class Target:
 
     def spawn(self):
         """Start the process and wait for nothing."""
-        with open(self.directory / "log", "wb") as log, open(self.argv[0], "rb") as binary:
+        with open(self.directory / "log", "wb") as log, open(self._binary, "rb") as binary:
             identity = {"preexec_fn": self._prepare}
             if self._user is not None:
                 os.chown(self.directory, self._user, self._user)
