@@ -16,7 +16,7 @@ endif
 include mk/flags.mk
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
-LIB_OBJECTS := $(call objects,lib/*/*.c)
+LIB_OBJECTS := $(call objects,$(LIB_SOURCES))
 LIBRARY := $(BUILD)/obj/internal.a
 
 .DELETE_ON_ERROR:

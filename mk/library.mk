@@ -8,7 +8,7 @@ LIBRARY_LIBS := $(DEP_LIBS) $(patsubst -l:lib%.a,-l%,$(DPDK_LIBS))
 
 PIC := $(BUILD)/pic
 pic_objects = $(patsubst %.c,$(PIC)/%.o,$(wildcard $(1)))
-PIC_OBJECTS := $(call pic_objects,lib/*/*.c)
+PIC_OBJECTS := $(call pic_objects,$(LIB_SOURCES))
 PIC_FLAGS := -fPIC -fno-semantic-interposition
 
 .PHONY: libraries

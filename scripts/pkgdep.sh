@@ -7,7 +7,7 @@
 set -euo pipefail
 
 readonly BUILD_PACKAGES=(gcc make pkg-config libc6-dev python3 libdpdk-dev libnuma-dev libisal-dev
-    libaio-dev liburing-dev libjson-c-dev libssl-dev)
+    libaio-dev liburing-dev libjson-c-dev libssl-dev libibverbs-dev librdmacm-dev ibverbs-providers)
 readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-format clang-tidy
     libclang-rt-14-dev shellcheck valgrind strace ethtool iproute2 git dpkg-dev python3-pytest-xdist)
 # Not openssh-server, which would start a daemon: test/report unpacks it privately, and it needs libwrap0.

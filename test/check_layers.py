@@ -12,10 +12,12 @@ LAYERS = [
     "reactor",
     "sock",
     "pdu",
+    "rdma",
     "nvme",
     "bdev",
     "nvmf",
     "nvmf_tcp",
+    "nvmf_rdma",
     "target",
     "metrics",
     "jsonrpc",
@@ -23,7 +25,8 @@ LAYERS = [
     "api",
 ]
 ALSO_FORBIDDEN = {
-    "nvmf": {"sock", "pdu", "nvme"},
+    "nvmf": {"sock", "pdu", "rdma", "nvme"},
+    "nvmf_rdma": {"pdu", "nvme", "nvmf_tcp"},
     "pdu": {"env", "reactor", "sock"},
     "jsonrpc": {"target", "nvmf"},
 }

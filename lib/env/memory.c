@@ -1,5 +1,6 @@
 #include "env/memory.h"
 
+#include "env/blocks.h"
 #include "env/env.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -185,19 +186,20 @@ static void *take_from_heap(size_t size, int node)
 
 void *nvl_dma_alloc(size_t size, int node)
 {
-
 	size = NVL_ROUND_UP(size, PAGE);
 	if (node < 0 || node >= MAX_NODES)
 		node = NVL_ANY_NODE;
+
 	void *memory = take_from_heap(size, node);
 
-	if (memory)
-		return memory;
 	pthread_mutex_lock(&arena.lock);
-	if (!nvl_dma_reserve_arena(NULL))
+	if (!memory && !nvl_dma_reserve_arena(NULL))
 		memory = take_from_arena(size, node);
 	pthread_mutex_unlock(&arena.lock);
-	return memory;
+	if (!memory || nvl_dma_list_block(memory, size))
+		return memory;
+	nvl_dma_free(memory, size);
+	return NULL;
 }
 
 void nvl_dma_free(void *memory, size_t size)
@@ -207,6 +209,7 @@ void nvl_dma_free(void *memory, size_t size)
 
 	if (!memory)
 		return;
+	nvl_dma_unlist_block(memory);
 	if (offset >= ARENA_SIZE) {
 		rte_free(memory);
 		return;

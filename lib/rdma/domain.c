@@ -1,0 +1,244 @@
+#include "rdma/domain.h"
+
+#include "env/blocks.h"
+#include "util/text.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define KEYS_AT_FIRST 16U
+
+struct region {
+	struct nvl_list link;
+	struct ibv_mr *mr;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct nvl_list domains = { &domains, &domains };
+unsigned nvl_rdma_generation;
+
+int nvl_rdma_fail(struct nvl_error *err, int error, const char *what, const char *device)
+{
+	struct rlimit limit;
+
+	if ((error == ENOMEM || error == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+	    limit.rlim_cur != RLIM_INFINITY)
+		return nvl_fail(err, ENOMEM,
+				"cannot %s on %s: the locked-memory limit is %ju KiB; raise it with ulimit "
+				"-l unlimited, or "
+				"LimitMEMLOCK=infinity in a service",
+				what, device, (uintmax_t)limit.rlim_cur / KIB);
+	return nvl_fail(err, error ? error : EIO, "cannot %s on %s: %m", what, device);
+}
+
+int nvl_rdma_check_devices(struct nvl_error *err)
+{
+	static const char manager[] = "/dev/infiniband/rdma_cm";
+	int count = 0;
+	struct ibv_device **devices = ibv_get_device_list(&count);
+
+	if (devices)
+		ibv_free_device_list(devices);
+	if (!devices || !count)
+		return nvl_fail(err, ENODEV,
+				"there is no RDMA device; load the NIC's RDMA driver and install its "
+				"provider (Debian: "
+				"ibverbs-providers), or for a trial run: rdma link add rxe0 type rxe netdev "
+				"INTERFACE");
+	if (access(manager, R_OK | W_OK))
+		return nvl_fail(err, errno, "cannot use %s: %m; %s", manager,
+				errno == ENOENT ? "run: modprobe rdma_ucm"
+						: "give this user access to /dev/infiniband");
+	return 0;
+}
+
+/* librdmacm keeps every device open, and notices that one has gone only when it lists them. */
+void nvl_rdma_forget_removed_devices(void)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+
+	if (devices)
+		rdma_free_devices(devices);
+}
+
+static void drop_region(struct region *region)
+{
+	nvl_list_remove(&region->link);
+	ibv_dereg_mr(region->mr);
+	free(region);
+}
+
+static struct region *find_region(struct nvl_rdma_domain *domain, const void *start)
+{
+	nvl_list_for_each(region, &domain->regions, struct region, link)
+		if (region->mr->addr == start)
+			return region;
+	return NULL;
+}
+
+static void forget_block(const void *start)
+{
+	pthread_mutex_lock(&lock);
+	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link) {
+		struct region *region = find_region(domain, start);
+
+		if (region) {
+			drop_region(region);
+			nvl_count(nvl_rdma_generation, 1);
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
+		       struct nvl_error *err)
+{
+	const char *name = ibv_get_device_name(verbs->device);
+	struct nvl_rdma_domain *domain = calloc(1, sizeof(*domain));
+	int error = domain ? ibv_query_device(verbs, &domain->limits) : ENOMEM;
+
+	if (!error)
+		domain->pd = ibv_alloc_pd(verbs);
+	if (error || !domain->pd) {
+		error = error ? error : errno;
+		free(domain);
+		return nvl_rdma_fail(err, error, "make a protection domain", name);
+	}
+	domain->verbs = verbs;
+	domain->role = role;
+	NVL_TEXT_COPY(domain->name, name);
+	nvl_list_init(&domain->regions);
+	nvl_list_append(&domains, &domain->link);
+	nvl_dma_watch_blocks(forget_block);
+	*out = domain;
+	return 0;
+}
+
+int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
+			struct nvl_error *err)
+{
+	struct nvl_rdma_domain *found = NULL;
+
+	pthread_mutex_lock(&lock);
+	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
+		if (domain->verbs == verbs && domain->role == role)
+			found = domain;
+
+	int rc = found ? 0 : open_domain(verbs, role, &found, err);
+
+	if (found) {
+		found->users++;
+		*out = found;
+	}
+	pthread_mutex_unlock(&lock);
+	return rc;
+}
+
+void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
+{
+	pthread_mutex_lock(&lock);
+
+	bool is_last = !--domain->users;
+
+	if (is_last)
+		nvl_list_remove(&domain->link);
+	pthread_mutex_unlock(&lock);
+	if (!is_last)
+		return;
+	nvl_list_for_each(region, &domain->regions, struct region, link)
+		drop_region(region);
+	ibv_dealloc_pd(domain->pd);
+	free(domain);
+}
+
+static int access_for(const struct nvl_rdma_domain *domain)
+{
+	if (domain->role == NVL_RDMA_HOST)
+		return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+	/* On iWARP the answer to a read is a remote write. */
+	return IBV_ACCESS_LOCAL_WRITE |
+	       (domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+static const struct ibv_mr *register_block(struct nvl_rdma_domain *domain, const struct nvl_dma_block *block,
+					   struct nvl_error *err)
+{
+	struct region *region = find_region(domain, block->start);
+
+	if (region)
+		return region->mr;
+	region = calloc(1, sizeof(*region));
+	if (region)
+		region->mr = ibv_reg_mr(domain->pd, block->start, block->size, access_for(domain));
+	if (!region || !region->mr) {
+		nvl_rdma_fail(err, errno, "register I/O buffers", domain->name);
+		free(region);
+		return NULL;
+	}
+	nvl_list_append(&domain->regions, &region->link);
+	return region->mr;
+}
+
+static NVL_COLD bool learn_key(struct nvl_rdma_keys *keys, unsigned place, const void *data,
+			       struct nvl_error *err)
+{
+	struct nvl_dma_block block;
+
+	if (!nvl_dma_find_block(data, &block))
+		return !nvl_fail(err, EFAULT, "an I/O buffer is not in DMA memory");
+	if (keys->count == keys->room) {
+		unsigned room = NVL_MAX(2 * keys->room, KEYS_AT_FIRST);
+		struct nvl_rdma_key *known = reallocarray(keys->known, room, sizeof(*known));
+
+		if (!known)
+			return !nvl_fail_no_memory(err);
+		keys->known = known;
+		keys->room = room;
+	}
+	pthread_mutex_lock(&lock);
+
+	const struct ibv_mr *mr = register_block(keys->domain, &block, err);
+
+	if (mr) {
+		memmove(keys->known + place + 1, keys->known + place,
+			(keys->count++ - place) * sizeof(*keys->known));
+		keys->known[place] =
+			(struct nvl_rdma_key){ (uintptr_t)block.start, block.size, mr->lkey, mr->rkey };
+	}
+	pthread_mutex_unlock(&lock);
+	return mr;
+}
+
+bool nvl_rdma_look_up_key(struct nvl_rdma_keys *keys, const void *data, size_t len, struct nvl_error *err)
+{
+	unsigned generation = nvl_load(nvl_rdma_generation), place = 0;
+
+	if (unlikely(keys->generation != generation)) {
+		keys->generation = generation;
+		keys->count = 0;
+		keys->last.size = 0;
+	}
+	/* The first key that ends beyond `data`. */
+	for (unsigned end = keys->count; place < end;) {
+		unsigned middle = (place + end) / 2;
+
+		if (keys->known[middle].start + keys->known[middle].size <= (uintptr_t)data)
+			place = middle + 1;
+		else
+			end = middle;
+	}
+	if ((place == keys->count || keys->known[place].start > (uintptr_t)data) &&
+	    !learn_key(keys, place, data, err))
+		return false;
+	keys->last = keys->known[place];
+	return nvl_rdma_key_covers(&keys->last, data, len) ||
+	       !nvl_fail(err, EFAULT, "an I/O buffer goes beyond its block of DMA memory");
+}
+
+void nvl_rdma_keys_free(struct nvl_rdma_keys *keys)
+{
+	free(keys->known);
+	*keys = (struct nvl_rdma_keys){ 0 };
+}

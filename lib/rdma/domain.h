@@ -1,0 +1,71 @@
+/* An RDMA device's protection domain, and the keys to DMA memory in it.
+ *
+ * A block of nvl_dma_alloc is registered when it is first used, and stays so until it is freed. */
+#pragma once
+
+#include "util/error.h"
+#include "util/list.h"
+
+#include <rdma/rdma_cma.h>
+
+/* Hosts have a domain apart: their peers get keys, and must not reach a target's memory with them. */
+enum nvl_rdma_role { NVL_RDMA_TARGET, NVL_RDMA_HOST };
+
+struct nvl_rdma_domain {
+	struct ibv_context *verbs;
+	struct ibv_pd *pd;
+	struct ibv_device_attr limits;
+	char name[IBV_SYSFS_NAME_MAX];
+
+	struct nvl_list link, regions;
+	enum nvl_rdma_role role;
+	unsigned users;
+};
+
+/* These may block. Fails, with the remedy, if this process can use no RDMA device. */
+int nvl_rdma_check_devices(struct nvl_error *err);
+int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
+			struct nvl_error *err);
+void nvl_rdma_domain_put(struct nvl_rdma_domain *domain);
+
+/* Closes removed devices that nothing here uses any more. Until then the kernel may be waiting for that. */
+void nvl_rdma_forget_removed_devices(void);
+
+/* Says "cannot WHAT on DEVICE: reason", and for a lack of memory what to do about the locked-memory limit. */
+int nvl_rdma_fail(struct nvl_error *err, int error, const char *what, const char *device);
+
+struct nvl_rdma_key {
+	uintptr_t start;
+	size_t size;
+	uint32_t local, remote;
+};
+
+/* What one thread has looked up. Zero it and set `domain`. */
+struct nvl_rdma_keys {
+	struct nvl_rdma_key last;
+	unsigned generation, count, room;
+	struct nvl_rdma_key *known; /* by address */
+	struct nvl_rdma_domain *domain;
+};
+
+void nvl_rdma_keys_free(struct nvl_rdma_keys *keys);
+
+/* Changes when a key ends. */
+extern unsigned nvl_rdma_generation;
+
+bool nvl_rdma_look_up_key(struct nvl_rdma_keys *keys, const void *data, size_t len, struct nvl_error *err);
+
+static inline bool nvl_rdma_key_covers(const struct nvl_rdma_key *key, const void *data, size_t len)
+{
+	return (uintptr_t)data - key->start < key->size && len <= key->size - ((uintptr_t)data - key->start);
+}
+
+/* Good until the next call. NULL if the memory is not in one block, or cannot be registered. */
+static inline const struct nvl_rdma_key *nvl_rdma_key_of(struct nvl_rdma_keys *keys, const void *data,
+							 size_t len, struct nvl_error *err)
+{
+	if (likely(nvl_rdma_key_covers(&keys->last, data, len) &&
+		   keys->generation == nvl_load(nvl_rdma_generation)))
+		return &keys->last;
+	return nvl_rdma_look_up_key(keys, data, len, err) ? &keys->last : NULL;
+}
