@@ -16,6 +16,7 @@ LAYERS = [
     "nvme",
     "bdev",
     "nvmf",
+    "nvmf_ip",
     "nvmf_tcp",
     "nvmf_rdma",
     "target",

@@ -71,11 +71,11 @@ static int serve(struct nvl_target *target, const struct nvl_export_opts *opts, 
 {
 	struct nvl_subsystem *subsystem = nvl_subsystem_find(target->nvmf, opts->nqn);
 	struct nvl_ns_opts ns = { 0 };
-	struct nvl_tcp_opts tcp = { 0 };
+	struct nvl_transport_args tcp = { 0 };
 	uint32_t nsid;
 
 	NVL_TEXT_COPY(ns.bdev_name, bdev->opts.name);
-	nvl_params_set_defaults(nvl_tcp_params, &tcp);
+	nvl_params_set_defaults(nvl_transport_params, &tcp);
 	NVL_TEXT_COPY(tcp.trtype, "tcp");
 
 	int rc = nvl_target_add_ns(target, subsystem, &ns, &nsid, err);
@@ -83,7 +83,7 @@ static int serve(struct nvl_target *target, const struct nvl_export_opts *opts, 
 	for (const char *const *host = opts->allowed_hosts; !rc && host && *host; host++)
 		if (!nvl_subsystem_find_host(subsystem, *host))
 			rc = nvl_subsystem_add_host(subsystem, *host, err);
-	if (!rc && !target->tcp)
+	if (!rc && !target->transports[NVL_TRTYPE_TCP].base)
 		rc = nvl_target_create_transport(target, &tcp, err);
 	return rc ? rc : nvl_target_add_listener(target, subsystem, address, NVL_SOCK_KINDS, err);
 }

@@ -131,7 +131,7 @@ static void report(const struct nvl_qpair *qp, struct nvl_qpair_report *to)
 		.qid = qp->qid,
 		.io_queue_count = qp->ctrlr->io_queue_count,
 		.core = nvl_load(qp->destination)->core.id,
-		.napi_id = qp->ops->napi_id(qp),
+		.napi_id = qp->ops->napi_id ? qp->ops->napi_id(qp) : 0,
 		.hostid = qp->ctrlr->hostid,
 		.port = qp->port,
 		.peer = qp->peer,

@@ -43,6 +43,8 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 	};
 	char without_zone[sizeof(port->address.traddr)];
 
+	memcpy(entry.tsas, port->transport->ops->address_subtype,
+	       sizeof(port->transport->ops->address_subtype));
 	/* An IPv6 zone names one of our interfaces, and means nothing to the host. */
 	nvl_text_copy(without_zone, strcspn(traddr, "%") + 1, traddr);
 	nvl_text_pad(entry.trsvcid, sizeof(entry.trsvcid), port->address.trsvcid);

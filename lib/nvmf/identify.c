@@ -67,8 +67,8 @@ static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 	id->lpa = NVL_LPA_OFFSETS;
 	id->kas = (uint16_t)transport->kas;
 	id->maxcmd = (uint16_t)transport->max_aq_depth;
-	id->sgls = NVL_SGLS_SUPPORTED | NVL_SGLS_OFFSETS | NVL_SGLS_TRANSPORT;
-	id->msdbd = 1;
+	id->sgls = qp->ops->sgl_support;
+	id->msdbd = qp->ops->sgl_descriptors_max;
 	if (!qp->subsystem->is_discovery)
 		describe_nvm_ctrlr(qp, id);
 }

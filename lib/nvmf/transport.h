@@ -45,11 +45,20 @@ struct nvl_transport_opts {
 	bool dif_insert_or_strip, zcopy, disable_command_passthru;
 };
 
-/* All of these run on the queue pair's reactor. */
 struct nvl_transport_ops {
 	const char *name;
-	uint8_t wire_type;
-	size_t req_size; /* of its own request, which starts with a struct nvl_req */
+	uint8_t wire_type, address_subtype[3]; /* for the discovery log */
+	uint32_t sgl_support;		       /* for Identify */
+	uint8_t sgl_descriptors_max;
+	size_t req_size, port_size; /* of its own structs, which start with the common ones */
+
+	/* On the control thread; they may block. After `unlisten` no new connection comes from that port. */
+	int (*listen)(struct nvl_port *port, struct nvl_error *err);
+	void (*unlisten)(struct nvl_port *port);
+	/* Optional. Ends its threads, and if it has no connections frees all that it holds. */
+	void (*stop)(struct nvl_transport *transport);
+
+	/* The rest run on the queue pair's reactor. */
 
 	/* Gets the command's data from the host, and then calls nvl_req_advance. */
 	void (*fetch)(struct nvl_req *req);
@@ -64,7 +73,7 @@ struct nvl_transport_ops {
 	/* Ends the connection and forgets every request; the core releases them. */
 	void (*close)(struct nvl_qpair *qp);
 	void (*free)(struct nvl_qpair *qp);
-	/* From any thread, while the queue pair is attached to a controller. */
+	/* Optional. From any thread, while the queue pair is attached to a controller. */
 	uint32_t (*napi_id)(const struct nvl_qpair *qp);
 };
 
@@ -73,6 +82,7 @@ struct nvl_transport {
 	struct nvl_nvmf *nvmf;
 	struct nvl_transport_opts opts;
 	unsigned controllers; /* under the nvmf lock */
+	unsigned connections; /* with those that are closed but still hold something */
 };
 
 /* clang-format off */
@@ -112,7 +122,7 @@ struct nvl_transport {
 	NVL_TRANSPORT_OPT(UINT, ack_timeout, .flags = NVL_NO_EFFECT, .help = "See data_timeout_sec"), \
 	NVL_TRANSPORT_OPT(BOOL, disable_command_passthru, .flags = NVL_NO_EFFECT, \
 			  .help = "No command is ever passed through"), \
-	NVL_TRANSPORT_OPT(UINT, data_wr_pool_size, .flags = NVL_NO_EFFECT, .help = "Concerns RDMA"), \
+	NVL_TRANSPORT_OPT(UINT, data_wr_pool_size, .flags = NVL_NO_EFFECT, .help = NVL_POOLS_SIZE_THEMSELVES), \
 	NVL_TRANSPORT_OPT(UINT, iobuf_small_cache_size, .flags = NVL_NO_EFFECT, .dflt = UINT32_MAX, \
 			  .help = NVL_POOLS_SIZE_THEMSELVES), \
 	NVL_TRANSPORT_OPT(UINT, iobuf_large_cache_size, .flags = NVL_NO_EFFECT, .dflt = UINT32_MAX, \

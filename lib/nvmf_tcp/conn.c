@@ -1,6 +1,7 @@
 /* A connection's life: its start, its moves between reactors, its timeouts and its end. */
 #include "nvmf_tcp/conn.h"
 
+#include "spec/identify.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -154,7 +155,7 @@ static void free_conn(struct nvl_qpair *qp)
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(qp->transport);
 
 	free(nvl_conn_of(qp));
-	nvl_atomic_add(tcp->connections, -1);
+	nvl_atomic_add(tcp->base.connections, -1);
 }
 
 static uint32_t napi_id(const struct nvl_qpair *qp)
@@ -165,7 +166,12 @@ static uint32_t napi_id(const struct nvl_qpair *qp)
 const struct nvl_transport_ops nvl_tcp_ops = {
 	.name = "TCP",
 	.wire_type = NVL_WIRE_TRTYPE_TCP,
+	.sgl_support = NVL_SGLS_SUPPORTED | NVL_SGLS_OFFSETS | NVL_SGLS_TRANSPORT,
+	.sgl_descriptors_max = 1,
 	.req_size = sizeof(struct nvl_tcp_req),
+	.port_size = sizeof(struct nvl_tcp_port),
+	.listen = nvl_tcp_listen,
+	.unlisten = nvl_tcp_unlisten,
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
 	.connected = leave_lobby,
@@ -180,7 +186,7 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 		       const char *shortage)
 {
 	char address[NVL_HOST_TEXT_SIZE] = "", name[NVL_ENDPOINT_TEXT_SIZE];
-	unsigned before = nvl_load(tcp->connections);
+	unsigned before = nvl_load(tcp->base.connections);
 
 	if (newcomer)
 		nvl_endpoint_host(newcomer, address);
@@ -199,12 +205,12 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 	if (!seat)
 		return false;
 	nvl_warn_limited("%s: closing to make room: it has not finished its Connect, and %s", name, shortage);
-	return nvl_wait_until(nvl_load(tcp->connections) < before, GIVING_WAY_TIME);
+	return nvl_wait_until(nvl_load(tcp->base.connections) < before, GIVING_WAY_TIME);
 }
 
 static bool is_full(const struct nvl_tcp_transport *tcp)
 {
-	return nvl_load(tcp->connections) >= tcp->base.opts.max_connections;
+	return nvl_load(tcp->base.connections) >= tcp->base.opts.max_connections;
 }
 
 /* A connection that has been reset already has no peer. Nobody gives way to it, and it is not worth a line.
@@ -228,7 +234,7 @@ static void refuse(int fd, const char *reason)
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 {
 	static const char full[] = "the transport has max_connections already";
-	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->port.transport);
+	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	union nvl_endpoint peer;
 
 	if (is_full(tcp) && read_peer(fd, &peer))
@@ -240,22 +246,23 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 
 	struct nvl_tcp_conn *conn = nvl_alloc_lines(sizeof(*conn));
 
-	if (!conn || !nvl_qpair_init(&conn->qp, &port->port)) {
+	if (!conn || !nvl_qpair_init(&conn->qp, &port->base.port)) {
 		free(conn);
 		refuse(fd, "the target is out of memory");
 		return;
 	}
 
-	struct nvl_reactor *reactor = nvl_sock_open(&conn->sock, tcp->sockets, port->sock_kind, fd, &handler);
+	struct nvl_reactor *reactor =
+		nvl_sock_open(&conn->sock, tcp->sockets, port->base.sock_kind, fd, &handler);
 
 	conn->c2h_success = tcp->opts.c2h_success;
 	conn->reader.from_host = true;
 	conn->watchdog.fire = check_on_host;
 	nvl_list_init(&conn->to_send);
-	nvl_tcp_describe(&conn->sock.local, &conn->qp.local);
-	nvl_tcp_describe(&conn->sock.peer, &conn->qp.peer);
+	nvl_ip_describe(&conn->sock.local, &conn->qp.local);
+	nvl_ip_describe(&conn->sock.peer, &conn->qp.peer);
 	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
-	nvl_atomic_add(tcp->connections, 1);
+	nvl_atomic_add(tcp->base.connections, 1);
 	/* Under one lock, so that it is neither signalled before its launch nor seated after its Connect. */
 	pthread_mutex_lock(&tcp->base.nvmf->lock);
 	nvl_lobby_enter(&tcp->lobby, &conn->seat, conn->qp.peer.traddr);

@@ -2,9 +2,23 @@
 #pragma once
 
 #include "nvmf/qpair.h"
+#include "nvmf_tcp/lobby.h"
 #include "nvmf_tcp/tcp.h"
 #include "pdu/reader.h"
 #include "pdu/writer.h"
+
+struct nvl_tcp_transport {
+	struct nvl_transport base;
+	struct nvl_tcp_opts opts;
+	struct nvl_sock_layer *sockets;
+	struct nvl_acceptor *acceptor;
+	struct nvl_lobby lobby;
+};
+
+struct nvl_tcp_port {
+	struct nvl_ip_port base;
+	struct nvl_listening listening;
+};
 
 struct nvl_tcp_req {
 	struct nvl_req base;
@@ -69,7 +83,11 @@ static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
 	return conn->qp.group->reactor->now;
 }
 
-void nvl_tcp_describe(const union nvl_endpoint *at, struct nvl_address *address);
+int nvl_tcp_listen(struct nvl_port *base, struct nvl_error *err);
+void nvl_tcp_unlisten(struct nvl_port *base);
+
+/* Serves a connected descriptor, or closes it if no room can be made. On any thread that may block. */
+void nvl_tcp_serve(struct nvl_tcp_port *port, int fd);
 
 /* Ends one connection that has not finished its Connect, and waits until it is gone. False if there is none.
  * `newcomer` may be NULL. `shortage` is for the log. */

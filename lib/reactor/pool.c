@@ -34,7 +34,10 @@ unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool)
 
 	for (size_t i = 0; i < NVL_COUNT(pool->in_use); i++)
 		count += nvl_load(pool->in_use[i]);
-	return count;
+
+	unsigned awaiting = nvl_load(pool->awaiting_input);
+
+	return count - NVL_MIN(count, awaiting);
 }
 
 NVL_COLD bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class)

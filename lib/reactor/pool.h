@@ -25,6 +25,7 @@ struct nvl_buf {
 struct nvl_pool {
 	struct nvl_buf *free[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
 	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
+	uint32_t awaiting_input; /* of those in use: a device has them, to receive into */
 	struct nvl_slab *slabs;
 	struct nvl_mailbox *home;
 	int node;

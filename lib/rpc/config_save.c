@@ -155,9 +155,9 @@ void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section)
 
 	if (!target->started)
 		return;
-	if (target->tcp)
-		nvl_params_encode(nvl_config_add(section, "nvmf_create_transport"), nvl_tcp_params,
-				  &target->tcp->opts);
+	nvl_for_each_transport(transport, target)
+		nvl_params_encode(nvl_config_add(section, "nvmf_create_transport"), transport->params,
+				  &transport->config);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		save_subsystem(subsystem, section);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)

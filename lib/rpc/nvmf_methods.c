@@ -214,7 +214,7 @@ static int pause_accepting(struct nvl_call *call, const void *args)
 	.target_flag = (flag), .failure_code = NVL_RPC_INVALID_PARAMS, .run = on_subsystem, .data = (action)
 
 static const struct nvl_param address_params[] = {
-	ADDRESS_PART(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: TCP"),
+	ADDRESS_PART(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: TCP or RDMA"),
 	ADDRESS_PART(CHOICE, adrfam, .cli = "-f", .choices = nvl_adrfam_names,
 		     .help = "Address family; that of traddr if left out"),
 	ADDRESS_PART(TEXT, traddr, .flags = NVL_REQUIRED, .cli = "-a",
@@ -265,8 +265,8 @@ const struct nvl_method nvl_nvmf_methods[] = {
 		   CONFIG(UINT, crdt2, .cli = "-t2", .help = "Only shown in Identify"),
 		   CONFIG(UINT, crdt3, .cli = "-t3", .help = "Only shown in Identify")),
 	  .saved_in = "nvmf", .run = set_retry_delays },
-	{ "nvmf_create_transport", NULL, "Create the TCP transport", NVL_AT_RUNTIME | NVL_LENIENT,
-	  nvl_tcp_params, sizeof(struct nvl_tcp_opts), .target_flag = "-g",
+	{ "nvmf_create_transport", NULL, "Create a transport", NVL_AT_RUNTIME | NVL_LENIENT,
+	  nvl_transport_params, sizeof(struct nvl_transport_args), .target_flag = "-g",
 	  .failure_code = NVL_RPC_INTERNAL_ERROR, .run = create_transport },
 	{ "nvmf_create_subsystem", "nvmf_subsystem_create", "Create a subsystem", NVL_AT_RUNTIME,
 	  nvl_subsystem_params, sizeof(struct nvl_subsystem_opts), .positional = "nqn", .target_flag = "-t",
@@ -296,7 +296,7 @@ const struct nvl_method nvl_nvmf_methods[] = {
 		   NVL_IGNORED(INT, "numa_id", .dflt = -1, .help = "The NIC's node is looked up")),
 	  .positional = "nqn", ACTION(add_listener, "-p") },
 	{ "nvmf_pause_accepting", NULL,
-	  "Keep new TCP connections waiting, so that no host is refused while listeners are added", NVL_QUERY,
+	  "Keep new connections waiting, so that no host is refused while listeners are added", NVL_QUERY,
 	  NVL_ARGS(struct subsystem_args, ARG(UINT, timeout_ms, .flags = NVL_REQUIRED, .max = 60000,
 					      .help = "For how long from now; 0 ends the pause")),
 	  .positional = "timeout_ms", .run = pause_accepting },

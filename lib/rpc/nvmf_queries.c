@@ -23,15 +23,18 @@ void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 static int get_transports(struct nvl_call *call, const void *arguments)
 {
 	const char *trtype = ((const struct query_args *)arguments)->trtype;
-	const struct nvl_tcp_transport *tcp = call->target->tcp;
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
+	bool found = !*trtype;
 
-	if (*trtype && (!tcp || strcasecmp(trtype, tcp->opts.trtype) != 0))
-		return nvl_fail(call->err, ENODEV, "No such device: there is no transport with trtype '%s'",
+	nvl_for_each_transport(transport, call->target) {
+		if (*trtype && strcasecmp(trtype, transport->config.trtype) != 0)
+			continue;
+		nvl_params_encode(nvl_put_object(rows, NULL), transport->params, &transport->config);
+		found = true;
+	}
+	return found ? 0
+		     : nvl_fail(call->err, ENODEV, "No such device: there is no transport with trtype '%s'",
 				trtype);
-	if (tcp)
-		nvl_params_encode(nvl_put_object(rows, NULL), nvl_tcp_params, &tcp->opts);
-	return 0;
 }
 
 static void put_ns(struct json_object *row, const struct nvl_ns *ns)
@@ -176,6 +179,24 @@ static void put_group(struct json_object *row, const struct nvl_poll_group *grou
 	nvl_put_uint(row, "buffers_in_use", nvl_pool_buffers_in_use(&group->reactor->pool));
 }
 
+static void put_rdma_device(void *rows, const struct nvl_rdma_report *report)
+{
+	struct json_object *row = nvl_put_object(rows, NULL);
+
+	nvl_put_text(row, "name", report->device);
+	nvl_put_bool(row, "srq", report->has_srq);
+	nvl_put_uint(row, "polls", report->polls);
+	nvl_put_uint(row, "idle_polls", report->idle_polls);
+	nvl_put_uint(row, "completions", report->completions);
+	nvl_put_uint(row, "notification_requests", report->armings);
+	nvl_put_uint(row, "requests", report->counts.requests);
+	nvl_put_uint(row, "pending_free_request", report->counts.early_requests);
+	nvl_put_uint(row, "total_send_wrs", report->counts.sends);
+	nvl_put_uint(row, "send_doorbell_updates", report->counts.send_calls);
+	nvl_put_uint(row, "total_recv_wrs", report->counts.receives);
+	nvl_put_uint(row, "recv_doorbell_updates", report->counts.receive_calls);
+}
+
 static int get_stats(struct nvl_call *call, NVL_UNUSED const void *args)
 {
 	struct nvl_target *target = call->target;
@@ -195,8 +216,14 @@ static int get_stats(struct nvl_call *call, NVL_UNUSED const void *args)
 
 		struct json_object *transports = nvl_put_array(row, "transports");
 
-		if (target->tcp)
-			nvl_put_text(nvl_put_object(transports, NULL), "trtype", target->tcp->opts.trtype);
+		nvl_for_each_transport(transport, target) {
+			struct json_object *own = nvl_put_object(transports, NULL);
+
+			nvl_put_text(own, "trtype", transport->config.trtype);
+			if (NVL_WITH_RDMA && transport == &target->transports[NVL_TRTYPE_RDMA])
+				nvl_rdma_report(transport->base, i, put_rdma_device,
+						nvl_put_array(own, "devices"));
+		}
 	}
 	return 0;
 }

@@ -1,7 +1,8 @@
 /* Keeping the configuration across restarts.
  *
- * A call of the state file that cannot be made, because its disk or its address is missing, waits: it stays
- * in the file, and is made when its disk comes or at the next start. Only the control thread is here. */
+ * A call of the state file that cannot be made, because its disk, its address or its RDMA device is missing,
+ * waits: it stays in the file, and is made when its disk comes or at the next start. Only the control thread
+ * is here. */
 #include "rpc/method.h"
 
 #include "rpc/state_file.h"
@@ -12,6 +13,7 @@
 
 #define ADD_NS "nvmf_subsystem_add_ns"
 #define ADD_LISTENER "nvmf_subsystem_add_listener"
+#define ADD_TRANSPORT "nvmf_create_transport"
 #define ATTACH "bdev_nvme_attach_controller"
 
 struct nvl_state {
@@ -81,7 +83,8 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 
 	int code = nvl_call_run(&call);
 	bool may_wait =
-		call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, ADD_LISTENER));
+		call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, ADD_LISTENER) ||
+				    (is(entry, ADD_TRANSPORT) && request.err.code != EINVAL));
 
 	json_object_put(request.result);
 	return code ? nvl_fail(err, may_wait ? EAGAIN : EINVAL, "%s: %s: %s", rpc->state->file.path,
@@ -149,6 +152,12 @@ static bool same(struct json_object *a, struct json_object *b, const char *key, 
 	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
 }
 
+static bool same_in_any_case(struct json_object *a, struct json_object *b, const char *key,
+			     const char *inner_key)
+{
+	return !strcasecmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
+}
+
 /* Whether `method` makes or removes what `waiting` would make, if the names agree. Controllers have names of
  * their own, a disk may be made again as another kind, and each kind has its own method to delete it. */
 static bool concerns_kind(const char *method, struct json_object *waiting)
@@ -168,6 +177,8 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 	struct json_object *its = member(waiting, "params", NULL);
 	bool same_subsystem = member(its, "nqn", NULL) && same(params, its, "nqn", NULL);
 
+	if (!strcmp(method, ADD_TRANSPORT))
+		return is(waiting, ADD_TRANSPORT) && same_in_any_case(params, its, "trtype", NULL);
 	if (!strcmp(method, "nvmf_delete_subsystem"))
 		return same_subsystem;
 	if (!strcmp(method, "nvmf_subsystem_remove_ns"))
@@ -177,6 +188,7 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 		return same_subsystem && is(waiting, ADD_NS) && same(params, its, "namespace", "nsid");
 	if (!strcmp(method, ADD_LISTENER) || !strcmp(method, "nvmf_subsystem_remove_listener"))
 		return same_subsystem && is(waiting, ADD_LISTENER) &&
+		       same_in_any_case(params, its, "listen_address", "trtype") &&
 		       same(params, its, "listen_address", "traddr") &&
 		       same(params, its, "listen_address", "trsvcid");
 	return concerns_kind(method, waiting) && makes(waiting, text_of(params, "name", NULL));
@@ -282,17 +294,17 @@ static void choose_name(struct nvl_rpc *rpc, struct json_object *params)
 static void spell_address(struct nvl_rpc *rpc, struct json_object *params)
 {
 	struct json_object *at = member(params, "listen_address", NULL);
-	struct nvl_tcp_port port;
+	struct nvl_ip_port port;
 
-	if (!at || !rpc->target->tcp || !json_object_array_length(rpc->state->waiting))
+	if (!at || !json_object_array_length(rpc->state->waiting))
 		return;
 
 	enum nvl_adrfam adrfam =
 		strcasecmp(text_of(at, "adrfam", NULL), "ipv6") ? NVL_ADRFAM_ANY : NVL_ADRFAM_IPV6;
 	const char *service = member(at, "trsvcid", NULL) ? text_of(at, "trsvcid", NULL) : NVL_DEFAULT_PORT;
 
-	if (nvl_unlocked(rpc->target, nvl_tcp_resolve(rpc->target->tcp, adrfam, text_of(at, "traddr", NULL),
-						      service, &port, NULL)))
+	if (nvl_unlocked(rpc->target,
+			 nvl_ip_resolve(adrfam, text_of(at, "traddr", NULL), service, &port, NULL)))
 		return;
 	nvl_put_text(at, "traddr", port.port.address.traddr);
 	nvl_put_text(at, "trsvcid", port.port.address.trsvcid);
@@ -358,6 +370,8 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	}
 	if (!code && rpc->target->started && !strncmp(method, "bdev_", 5))
 		build_on_new_disks(rpc);
+	if (!code && !strcmp(method, ADD_TRANSPORT))
+		make_waiting(rpc, is_listener, &err);
 	rc = save(rpc, &err); /* a removal that is still draining has changed the state too */
 	if (!rc || code)
 		return code;

@@ -199,8 +199,13 @@ static void *run_acceptor(void *arg)
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
 {
 	interrupt(acceptor);
-	acceptor->held = hold;
+	nvl_store(acceptor->held, hold);
 	resume(acceptor);
+}
+
+bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor)
+{
+	return nvl_load(acceptor->held) || nvl_clock_now() < nvl_load(acceptor->paused_until);
 }
 
 static void close_descriptors(struct nvl_acceptor *acceptor)

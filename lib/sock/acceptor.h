@@ -38,6 +38,9 @@ void nvl_acceptor_stop(struct nvl_acceptor *acceptor);
 /* While it is held, connections wait in the kernel's backlog. */
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
 
+/* For a transport that accepts by itself. */
+bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor);
+
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err);
 

@@ -27,7 +27,12 @@ enum { NVL_CTRLR_TYPE_IO = 1, NVL_CTRLR_TYPE_DISCOVERY = 2 };
 enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0 };
 enum { NVL_LPA_NS_HEALTH = 1 << 0, NVL_LPA_EFFECTS = 1 << 1, NVL_LPA_OFFSETS = 1 << 2 };
 enum { NVL_VWC_PRESENT = 1 << 0, NVL_VWC_FLUSH_ALL = 3 << 1 };
-enum { NVL_SGLS_SUPPORTED = 1 << 0, NVL_SGLS_OFFSETS = 1 << 20, NVL_SGLS_TRANSPORT = 1 << 21 };
+enum {
+	NVL_SGLS_SUPPORTED = 1 << 0,
+	NVL_SGLS_KEYED = 1 << 2,
+	NVL_SGLS_OFFSETS = 1 << 20,
+	NVL_SGLS_TRANSPORT = 1 << 21
+};
 
 struct nvl_id_ctrlr {
 	uint16_t vid, ssvid;

@@ -1,54 +1,29 @@
-/* Transports, and the ports that subsystems share. */
+/* The ports that subsystems share. */
 #include "target/target.h"
 
 #include "util/log.h"
 #include "util/text.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 struct shared_port {
 	struct nvl_list link;
 	struct nvl_index_link by_address, by_id;
-	struct nvl_tcp_port tcp;
 	enum nvl_sock_kind asked_kind;
 	unsigned listeners;
 	bool listening;
+	struct nvl_ip_port ip[]; /* one, as the start of the transport's own struct */
 };
 
-static int check_trtype(const char *trtype, struct nvl_error *err)
-{
-	if (strcasecmp(trtype, "tcp") != 0)
-		return nvl_fail(err, EINVAL, "trtype '%s' is not a transport of this target; use tcp",
-				trtype);
-	return 0;
-}
-
-int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tcp_opts *opts,
-				struct nvl_error *err)
-{
-	if (check_trtype(opts->trtype, err))
-		return -EINVAL;
-	if (target->tcp)
-		return nvl_fail(err, EEXIST, "Transport type '%s' already exists", opts->trtype);
-
-	struct nvl_tcp_transport *tcp = nvl_alloc_lines(sizeof(*tcp));
-	int rc = tcp ? nvl_tcp_init(tcp, opts, target->nvmf, &target->sockets, &target->acceptor, err)
-		     : nvl_fail_no_memory(err);
-
-	if (rc)
-		free(tcp);
-	else
-		target->tcp = tcp;
-	return rc;
-}
-
 static int resolve(struct nvl_target *target, const struct nvl_listen_address *address,
-		   struct nvl_tcp_port *port, struct nvl_error *err)
+		   struct nvl_ip_port *port, struct nvl_error *err)
 {
-	if (check_trtype(address->trtype, err))
+	const struct nvl_target_transport *transport =
+		nvl_target_find_transport(target, address->trtype, err);
+
+	if (!transport)
 		return -EINVAL;
-	if (!target->tcp)
+	if (!transport->base)
 		return nvl_fail(err, EINVAL,
 				"trtype '%s' has no transport yet; call nvmf_create_transport first",
 				address->trtype);
@@ -57,8 +32,12 @@ static int resolve(struct nvl_target *target, const struct nvl_listen_address *a
 
 	if (target->is_rehearsal)
 		nvl_rehearse_host(at.traddr, sizeof(at.traddr), at.adrfam == NVL_ADRFAM_IPV6);
-	return nvl_unlocked(target,
-			    nvl_tcp_resolve(target->tcp, at.adrfam, at.traddr, at.trsvcid, port, err));
+
+	int rc = nvl_unlocked(target, nvl_ip_resolve(at.adrfam, at.traddr, at.trsvcid, port, err));
+
+	port->port.transport = transport->base;
+	port->sock_kind = target->sockets.config.default_kind;
+	return rc;
 }
 
 static uint32_t hash_of_address(const struct nvl_address *address)
@@ -66,13 +45,14 @@ static uint32_t hash_of_address(const struct nvl_address *address)
 	return 31 * nvl_text_hash(address->traddr) + nvl_text_hash(address->trsvcid);
 }
 
-static struct shared_port *find_by_address(struct nvl_target *target, const struct nvl_address *address)
+static struct shared_port *find_by_address(struct nvl_target *target, const struct nvl_port *wanted)
 {
-	uint32_t hash = hash_of_address(address);
+	uint32_t hash = hash_of_address(&wanted->address);
 
 	nvl_index_for_each(port, &target->ports_by_address, hash, struct shared_port, by_address)
-		if (!strcmp(port->tcp.port.address.traddr, address->traddr) &&
-		    !strcmp(port->tcp.port.address.trsvcid, address->trsvcid))
+		if (port->ip->port.transport == wanted->transport &&
+		    !strcmp(port->ip->port.address.traddr, wanted->address.traddr) &&
+		    !strcmp(port->ip->port.address.trsvcid, wanted->address.trsvcid))
 			return port;
 	return NULL;
 }
@@ -90,7 +70,7 @@ enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t
 static void stop_listening(struct shared_port *port)
 {
 	if (port->listening)
-		nvl_tcp_unlisten(&port->tcp);
+		port->ip->port.transport->ops->unlisten(&port->ip->port);
 	port->listening = false;
 }
 
@@ -99,7 +79,7 @@ static void release_port(struct nvl_target *target, struct shared_port *port)
 	if (--port->listeners)
 		return;
 	stop_listening(port);
-	nvl_subsystem_disconnect(target->nvmf->discovery, NULL, port->tcp.port.id);
+	nvl_subsystem_disconnect(target->nvmf->discovery, NULL, port->ip->port.id);
 	nvl_list_remove(&port->link);
 	nvl_index_remove(&target->ports_by_address, &port->by_address);
 	nvl_index_remove(&target->ports_by_id, &port->by_id);
@@ -110,35 +90,37 @@ static int rehearse_listening(struct nvl_target *target, const struct shared_por
 			      struct nvl_error *err)
 {
 	nvl_list_for_each(other, &target->ports, struct shared_port, link)
-		if (nvl_rehearse_bind(&port->tcp.listening.at, &other->tcp.listening.at, err))
+		if (port->ip->port.transport == other->ip->port.transport &&
+		    nvl_rehearse_bind(&port->ip->at, &other->ip->at, err))
 			return -EADDRINUSE;
 	return 0;
 }
 
-static int open_port(struct nvl_target *target, const struct nvl_tcp_port *wanted, enum nvl_sock_kind kind,
+static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted, enum nvl_sock_kind kind,
 		     struct shared_port **out, struct nvl_error *err)
 {
-	struct shared_port *port = malloc(sizeof(*port));
+	const struct nvl_transport_ops *ops = wanted->port.transport->ops;
+	struct shared_port *port = calloc(1, sizeof(*port) + ops->port_size);
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
 	if (!port)
 		return nvl_fail_no_memory(err);
-	*port = (struct shared_port){ .tcp = *wanted,
-				      .asked_kind = kind,
-				      .listening = !target->is_rehearsal };
-	port->tcp.port.id = ++target->last_port_id;
+	*port = (struct shared_port){ .asked_kind = kind, .listening = !target->is_rehearsal };
+	*port->ip = *wanted;
+	port->ip->port.id = ++target->last_port_id;
 
-	int rc = port->listening ? nvl_tcp_listen(&port->tcp, err) : rehearse_listening(target, port, err);
+	int rc = port->listening ? nvl_unlocked(target, ops->listen(&port->ip->port, err))
+				 : rehearse_listening(target, port, err);
 
 	if (rc) {
 		free(port);
 		return rc;
 	}
 	if (port->listening)
-		nvl_notice("listening on %s", nvl_endpoint_format(&wanted->listening.at, name));
+		nvl_notice("listening on %s (%s)", nvl_endpoint_format(&wanted->at, name), ops->name);
 	nvl_list_append(&target->ports, &port->link);
-	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->tcp.port.address));
-	nvl_index_add(&target->ports_by_id, &port->by_id, port->tcp.port.id);
+	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->ip->port.address));
+	nvl_index_add(&target->ports_by_id, &port->by_id, port->ip->port.id);
 	*out = port;
 	return 0;
 }
@@ -147,28 +129,30 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 			    const struct nvl_listen_address *address, enum nvl_sock_kind sock_kind,
 			    struct nvl_error *err)
 {
-	struct nvl_tcp_port wanted;
+	struct nvl_ip_port wanted;
 	int rc = resolve(target, address, &wanted, err);
 
 	if (rc)
 		return rc;
 
-	struct shared_port *port = find_by_address(target, &wanted.port.address);
+	struct shared_port *port = find_by_address(target, &wanted.port);
 
 	if (sock_kind != NVL_SOCK_KINDS) {
+		if (wanted.port.transport != target->transports[NVL_TRTYPE_TCP].base)
+			return nvl_fail(err, EINVAL, "sock_impl concerns only TCP; leave it out");
 		if (nvl_sock_check_available(sock_kind, err))
 			return -EINVAL;
-		if (port && port->tcp.sock_kind != sock_kind)
+		if (port && port->ip->sock_kind != sock_kind)
 			return nvl_fail(err, EINVAL, "sock_impl '%s': that address already listens with %s",
 					nvl_sock_kind_names[sock_kind],
-					nvl_sock_kind_names[port->tcp.sock_kind]);
+					nvl_sock_kind_names[port->ip->sock_kind]);
 		wanted.sock_kind = sock_kind;
 	}
 	rc = port ? 0 : open_port(target, &wanted, sock_kind, &port, err);
 	if (rc)
 		return rc;
 	port->listeners++;
-	rc = nvl_subsystem_add_listener(subsystem, &port->tcp.port, err);
+	rc = nvl_subsystem_add_listener(subsystem, &port->ip->port, err);
 	if (rc)
 		release_port(target, port);
 	return rc;
@@ -186,15 +170,15 @@ static void drop_listener(struct nvl_target *target, struct nvl_subsystem *subsy
 int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
 			       const struct nvl_listen_address *address, struct nvl_error *err)
 {
-	struct nvl_tcp_port wanted;
+	struct nvl_ip_port wanted;
 	int rc = resolve(target, address, &wanted, err);
 
 	if (rc)
 		return rc;
 
-	struct shared_port *port = find_by_address(target, &wanted.port.address);
+	struct shared_port *port = find_by_address(target, &wanted.port);
 	struct nvl_listener *listener =
-		port ? nvl_subsystem_find_listener(subsystem, port->tcp.port.id) : NULL;
+		port ? nvl_subsystem_find_listener(subsystem, port->ip->port.id) : NULL;
 
 	if (!listener)
 		return nvl_fail(err, ENOENT, "%s has no listener on traddr %s, trsvcid %s",

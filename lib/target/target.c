@@ -118,17 +118,25 @@ int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
 	return 0;
 }
 
+static bool has_connections(struct nvl_target *target)
+{
+	nvl_for_each_transport(transport, target)
+		if (nvl_load(transport->base->connections))
+			return true;
+	return false;
+}
+
 static bool close_all(struct nvl_target *target)
 {
 	nvl_nvmf_stop(target->nvmf, true);
-	return !nvl_load(target->tcp->connections);
+	return !has_connections(target);
 }
 
 static bool end_connections(struct nvl_target *target)
 {
 	nvl_target_stop_listening(target);
 	nvl_nvmf_stop(target->nvmf, false);
-	return nvl_wait_until(!nvl_load(target->tcp->connections), GRACE_FOR_HOSTS) ||
+	return nvl_wait_until(!has_connections(target), GRACE_FOR_HOSTS) ||
 	       nvl_wait_until(close_all(target), NVL_DRAIN_TIMEOUT);
 }
 
@@ -171,7 +179,7 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 {
 	nvl_target_begin(target);
 
-	bool quiet = !target->tcp || end_connections(target);
+	bool quiet = !target->started || end_connections(target);
 
 	if (quiet && target->started)
 		delete_subsystems(target);
@@ -179,6 +187,9 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	int rc = close_disks(target, err);
 
 	nvl_target_end(target);
+	nvl_for_each_transport(transport, target)
+		if (transport->base->ops->stop)
+			transport->base->ops->stop(transport->base);
 	if (!target->is_rehearsal)
 		nvl_acceptor_stop(&target->acceptor);
 	if (!quiet || !nvl_list_empty(&target->bdevs)) {
@@ -191,7 +202,8 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	}
 	nvl_reactors_stop(&target->reactors);
 	nvl_reactors_destroy(&target->reactors);
-	free(target->tcp);
+	nvl_for_each_transport(transport, target)
+		free(transport->base);
 	free(target);
 	return rc;
 }

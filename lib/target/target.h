@@ -7,7 +7,7 @@
 #include "bdev/drive.h"
 #include "env/env.h"
 #include "nvmf/nvmf.h"
-#include "nvmf_tcp/tcp.h"
+#include "target/transports.h"
 
 /* How long a removal waits for I/O that a disk still has. */
 #define NVL_DRAIN_TIMEOUT (30 * SEC)
@@ -34,7 +34,7 @@ struct nvl_target {
 	struct nvl_acceptor acceptor;
 	struct nvl_sock_layer sockets;
 	struct nvl_nvmf *nvmf;
-	struct nvl_tcp_transport *tcp;
+	struct nvl_target_transport transports[NVL_TRTYPES];
 
 	struct nvl_list bdevs, drives, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
@@ -100,8 +100,11 @@ int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, 
 bool nvl_target_follow_drive(struct nvl_drive *drive);
 
 /* Transports and listeners. */
-int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tcp_opts *opts,
+int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *given,
 				struct nvl_error *err);
+/* Its place, whether or not it has been created. */
+struct nvl_target_transport *nvl_target_find_transport(struct nvl_target *target, const char *trtype,
+						       struct nvl_error *err);
 
 /* `sock_kind` may be NVL_SOCK_KINDS, for the default. */
 int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,

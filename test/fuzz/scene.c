@@ -73,9 +73,9 @@ static void create_disk(const struct nvl_bdev_driver *driver, const char *name, 
 
 static void create_transport(uint8_t options)
 {
-	struct nvl_tcp_opts opts = { 0 };
+	struct nvl_transport_args opts = { 0 };
 
-	nvl_params_set_defaults(nvl_tcp_params, &opts);
+	nvl_params_set_defaults(nvl_transport_params, &opts);
 	NVL_TEXT_COPY(opts.trtype, "tcp");
 	if (options & SHALLOW_QUEUES)
 		opts.common.max_queue_depth = opts.common.max_aq_depth = 4;
@@ -89,7 +89,7 @@ static void create_transport(uint8_t options)
 	}
 	if (options & FEWER_COMMANDS)
 		opts.common.masked_oncs = NVL_MASK_COMPARE | NVL_MASK_DSM | NVL_MASK_WRITE_ZEROES;
-	opts.c2h_success = !(options & NO_C2H_SUCCESS);
+	opts.tcp.c2h_success = !(options & NO_C2H_SUCCESS);
 	MUST(nvl_target_create_transport(target, &opts, &err));
 }
 
@@ -215,8 +215,11 @@ void scene_drain_disks(void)
 
 static void check_nobody_is_left(void)
 {
-	REQUIRE(!target->tcp->connections, "%u connections are left", target->tcp->connections);
-	REQUIRE(!target->tcp->base.controllers, "%u controllers are counted", target->tcp->base.controllers);
+
+	const struct nvl_transport *tcp = target->transports[NVL_TRTYPE_TCP].base;
+
+	REQUIRE(!tcp->connections, "%u connections are left", tcp->connections);
+	REQUIRE(!tcp->controllers, "%u controllers are counted", tcp->controllers);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		REQUIRE(nvl_list_empty(&subsystem->ctrlrs) && !subsystem->orphan_count,
 			"%s still has a controller or a write", subsystem->opts.nqn);

@@ -91,7 +91,7 @@ static bool hosts_are_idle(void)
 			return false;
 	if (sim_wire_count() != count_connections())
 		return complain("the target never closes a connection that its host has left");
-	if (sim_config.target->tcp->connections != count_connections())
+	if (sim_config.target->transports[NVL_TRTYPE_TCP].base->connections != count_connections())
 		return complain("a closed queue pair is never freed");
 	return sim_mishaps_are_over() || complain("a host's pause does not end");
 }

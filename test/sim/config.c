@@ -45,11 +45,11 @@ static void start_sockets(void)
 
 static void create_transport(void)
 {
-	struct nvl_tcp_opts *opts = &sim_config.transport;
+	struct nvl_transport_args *opts = &sim_config.transport;
 
-	nvl_params_set_defaults(nvl_tcp_params, opts);
+	nvl_params_set_defaults(nvl_transport_params, opts);
 	snprintf(opts->trtype, sizeof(opts->trtype), "tcp");
-	opts->c2h_success = !sim_one_in(4);
+	opts->tcp.c2h_success = !sim_one_in(4);
 	opts->common.max_queue_depth = opts->common.max_aq_depth = SIM_QUEUE_SIZE;
 	opts->common.max_io_size = (uint32_t)SIM_PICK(16 * KIB, 64 * KIB, 128 * KIB);
 	opts->common.in_capsule_data_size = (uint32_t)SIM_PICK(0, 4 * KIB, 4 * KIB, 16 * KIB);

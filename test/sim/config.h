@@ -31,7 +31,7 @@ struct sim_volume {
 
 struct sim_config {
 	struct nvl_target *target;
-	struct nvl_tcp_opts transport;
+	struct nvl_transport_args transport;
 	unsigned reactor_count, subsystem_count, volume_count, host_count;
 	struct sim_subsystem subsystems[SIM_SUBSYSTEMS];
 	struct sim_volume volumes[SIM_VOLUMES];

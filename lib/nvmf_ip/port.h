@@ -1,0 +1,24 @@
+/* What the transports with IP addresses share. */
+#pragma once
+
+#include "nvmf/transport.h"
+#include "sock/acceptor.h"
+#include "sock/sock.h"
+
+struct nvl_ip_port {
+	struct nvl_port port;
+	union nvl_endpoint at;
+	enum nvl_sock_kind sock_kind; /* if the transport uses sockets */
+};
+
+/* What a transport is given. It lasts as long as the transport does. */
+struct nvl_ip_env {
+	struct nvl_nvmf *nvmf;
+	struct nvl_sock_layer *sockets;
+	struct nvl_acceptor *acceptor;
+};
+
+/* Fills in all of a port but its transport, ID and kind of socket. This can block, to resolve a name. */
+int nvl_ip_resolve(enum nvl_adrfam adrfam, const char *traddr, const char *trsvcid, struct nvl_ip_port *port,
+		   struct nvl_error *err);
+void nvl_ip_describe(const union nvl_endpoint *at, struct nvl_address *address);

@@ -1,0 +1,195 @@
+/* The parts of the RDMA transport. Private to lib/nvmf_rdma.
+ *
+ * Reactors post and poll. Every call that enters the kernel's connection manager, or makes or destroys a
+ * queue pair, is slow, and belongs to the manager thread. A connection goes between the two by message:
+ *
+ *   manager: request -> reactor: arrive -> manager: accept
+ *   reactor: close -> manager: disconnect -> reactor: drain -> manager: destroy -> reactor: gone */
+#pragma once
+
+#include "nvmf/qpair.h"
+#include "nvmf_rdma/rdma.h"
+#include "rdma/cq.h"
+#include "spec/rdma.h"
+
+#define NVL_RDMA_DESCRIPTORS_MAX 16U
+/* The work of the longest reply: a write for each descriptor, and a send. */
+#define NVL_RDMA_REPLY_MAX (NVL_RDMA_DESCRIPTORS_MAX + 1)
+#define NVL_RDMA_BATCH_MAX 128U
+
+/* A work request's ID. Without these bits it points to a receive; with them, the rest is the number of send
+ * queue entries that have ended with it. */
+enum { NVL_WORK_SEND_QUEUE = 1 << 0, NVL_WORK_READ = 1 << 1, NVL_WORK_SHIFT = 2 };
+
+struct nvl_rdma_transport {
+	struct nvl_transport base;
+	struct nvl_rdma_opts opts;
+	struct nvl_ip_env env;
+
+	/* Whoever holds this is the manager: its thread, or the control thread. Reactors never take it. */
+	pthread_mutex_t lock;
+	pthread_mutex_t devices_lock; /* held to change `devices`, and by other threads to read it */
+	struct rdma_event_channel *channel;
+	struct nvl_list ports, devices;
+	struct nvl_list unaccepted, quieting; /* connections */
+	unsigned load[NVL_MAX_REACTORS][2];   /* admin queues, and I/O queues */
+	uint64_t next_retry;		      /* for the ports that have lost their device */
+	pthread_t thread;
+	bool stopping;
+	struct nvl_mailbox mailbox;
+};
+
+struct nvl_rdma_port {
+	struct nvl_ip_port base;
+	struct nvl_list link;
+	struct rdma_cm_id *id; /* NULL while its device is away */
+};
+
+struct nvl_rdma_receive {
+	struct nvl_sqe *sqe;
+	struct nvl_buf *data; /* a command that carries data takes this along */
+	struct nvl_rdma_receives *set;
+	struct nvl_rdma_receive *next_due;
+};
+
+/* A receive queue's buffers. Each is posted again in the turn that it was filled. */
+struct nvl_rdma_receives {
+	struct nvl_rdma_group *group;
+	struct ibv_qp *qp; /* NULL for the shared queue */
+	unsigned count;
+	struct nvl_rdma_receive *at, *due;
+	struct nvl_buf **pages; /* for the commands */
+	struct nvl_task post;
+	struct nvl_timer retry;
+};
+
+/* What one reactor has on one device. */
+struct nvl_rdma_group {
+	struct nvl_rdma_cq cq;
+	struct nvl_rdma_device *device;
+	struct nvl_reactor *reactor;
+	struct nvl_rdma_keys keys;
+	struct nvl_index conns; /* by queue pair number */
+	struct ibv_srq *srq;
+	struct nvl_rdma_receives shared;
+	uint32_t capsule_data;
+	struct nvl_rdma_counts counts;
+
+	/* The manager's. */
+	unsigned srq_depth, completions_promised;
+	struct nvl_error start_error;
+};
+
+/* The manager's. */
+struct nvl_rdma_device {
+	struct nvl_list link, conns;
+	struct nvl_rdma_transport *rdma;
+	struct nvl_rdma_domain *domain;
+	bool is_lost;
+	struct nvl_rdma_group *group[NVL_MAX_REACTORS]; /* NULL for a reactor that takes no connections */
+};
+
+struct nvl_rdma_req {
+	struct nvl_req base;
+	struct nvl_keyed_sgl only;
+	const struct nvl_keyed_sgl *descriptors; /* `only`, or in `capsule` */
+	struct nvl_buf *capsule;
+	uint8_t descriptor_count, next_descriptor;
+	bool invalidates;
+	uint32_t invalidated_key;
+	uint32_t moved;	  /* bytes for which work has been posted */
+	uint64_t ends_at; /* with the send queue's entry of this number */
+} NVL_OWN_LINE;
+
+struct nvl_rdma_conn {
+	struct nvl_qpair qp;
+	struct nvl_rdma_group *group;
+	struct rdma_cm_id *id;
+	struct ibv_qp *verbs;
+	uint32_t depth, send_depth, reads_max, reads;
+	uint64_t posted, ended; /* entries of the send queue, ever */
+	struct nvl_list to_reply, to_fetch, on_wire;
+	uint32_t replies; /* whose request has not been released */
+	struct nvl_list early;
+	uint32_t early_count;
+	struct nvl_task flush;
+	struct nvl_timer watchdog;
+	uint64_t progress_at;
+	bool can_invalidate, core_is_done, is_gone;
+	struct nvl_index_link by_number;
+	struct nvl_rdma_receives own;
+	struct nvl_buf *
+		*kept; /* one for each slot: what the device may use until the queue pair is destroyed */
+	uint32_t kept_count;
+	struct nvl_msg accept, hang_up, ending;
+
+	/* The manager's. */
+	struct nvl_list link, wait_link;
+	uint16_t qid;
+	bool accepted, hung_up, took_last_receive;
+	uint64_t quiet_at;
+};
+
+extern const struct nvl_transport_ops nvl_rdma_ops;
+
+static inline struct nvl_rdma_transport *nvl_rdma_of(struct nvl_transport *transport)
+{
+	return nvl_container_of(transport, struct nvl_rdma_transport, base);
+}
+
+static inline struct nvl_rdma_conn *nvl_rdma_conn_of(const struct nvl_qpair *qp)
+{
+	return nvl_container_of(qp, struct nvl_rdma_conn, qp);
+}
+
+static inline struct nvl_rdma_req *nvl_rdma_req_of(struct nvl_req *req)
+{
+	return nvl_container_of(req, struct nvl_rdma_req, base);
+}
+
+/* The manager's: manager.c, admit.c and device.c. */
+int nvl_rdma_listen(struct nvl_port *base, struct nvl_error *err);
+void nvl_rdma_unlisten(struct nvl_port *base);
+void nvl_rdma_stop(struct nvl_transport *transport);
+
+/* Takes a connection request. False if it was rejected; its ID is then the caller's to destroy. */
+bool nvl_rdma_admit(struct nvl_rdma_port *port, const struct rdma_cm_event *event);
+/* Adds it to the load of its reactor and its completion queue, or takes it off. */
+void nvl_rdma_count_conn(struct nvl_rdma_conn *conn, int sign);
+void nvl_rdma_accept(struct nvl_rdma_conn *conn);
+void nvl_rdma_reject(struct rdma_cm_id *id, enum nvl_rdma_reject_status status);
+
+/* Finds a device, or sets it up with all its groups. */
+int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct ibv_context *verbs,
+			struct nvl_rdma_device **out, struct nvl_error *err);
+/* It must have no connections. */
+void nvl_rdma_device_close(struct nvl_rdma_device *device);
+
+/* A connection's way, in conn.c. The first two are the manager's. */
+void nvl_rdma_hang_up(struct nvl_rdma_conn *conn);
+void nvl_rdma_quiet(struct nvl_rdma_conn *conn);
+void nvl_rdma_take_completions(struct nvl_rdma_cq *cq, const struct ibv_wc *done, unsigned count);
+void nvl_rdma_break(struct nvl_rdma_conn *conn, const char *reason);
+void nvl_rdma_check_on_host(struct nvl_timer *timer);
+
+/* Buffers to receive into, in receives.c. `qp` is NULL for the shared queue. Free them after a failure too.
+ */
+int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group, struct ibv_qp *qp,
+			    unsigned count, struct nvl_error *err);
+/* Stop before the queue is destroyed, and free after that. */
+void nvl_rdma_receives_stop(struct nvl_rdma_receives *set);
+void nvl_rdma_receives_free(struct nvl_rdma_receives *set);
+struct nvl_buf *nvl_rdma_receive_take_data(struct nvl_rdma_receive *receive);
+void nvl_rdma_receive_again(struct nvl_rdma_receive *receive);
+
+/* Commands, in capsule.c. */
+void nvl_rdma_take_capsule(struct nvl_rdma_conn *conn, struct nvl_rdma_receive *receive, uint32_t len);
+void nvl_rdma_begin_early_commands(struct nvl_rdma_conn *conn);
+void nvl_rdma_drop_early_commands(struct nvl_rdma_conn *conn);
+void nvl_rdma_drop_descriptors(struct nvl_rdma_req *req);
+
+/* The send queue, in send.c. */
+void nvl_rdma_fetch(struct nvl_req *req);
+void nvl_rdma_reply(struct nvl_req *req);
+void nvl_rdma_flush(struct nvl_task *task);
+void nvl_rdma_work_ended(struct nvl_rdma_conn *conn, uint64_t id);
