@@ -208,8 +208,8 @@ void open_controller(const struct host_options *options, struct controller *cont
 {
 	struct nvl_sqe enable = { .opcode = NVL_OPC_FABRICS, .fctype = NVL_FC_PROPERTY_SET };
 	struct nvl_sqe status = { .opcode = NVL_OPC_FABRICS, .fctype = NVL_FC_PROPERTY_GET };
-	struct nvl_id_ctrlr id;
-	struct nvl_id_ns ns;
+	struct nvl_id_ctrlr id = { 0 };
+	struct nvl_id_ns ns = { 0 };
 
 	*controller = (struct controller){ .cntlid = NVL_CNTLID_ANY };
 	controller->admin = open_queue(options, &controller->cntlid, 0, ADMIN_DEPTH);
