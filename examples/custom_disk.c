@@ -90,6 +90,8 @@ static int slice_open(void *context, const struct nvl_args *args, struct nvl_dis
 	*offset = first * info->block_size;
 	info->state = offset;
 	info->blocks = blocks;
+	/* Hosts must not take one slice for another. */
+	snprintf(info->identity, sizeof(info->identity), "at %llu", (unsigned long long)*offset);
 	info->can_fua = info->can_zero = info->can_unmap = true;
 	return 0;
 }

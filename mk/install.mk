@@ -2,7 +2,8 @@
 
 -include mk/folders.mk
 prefix ?= /usr/local
-ifdef PREFIX
+# Not from the environment, where other tools leave one of their own.
+ifeq ($(origin PREFIX),command line)
 prefix := $(PREFIX)
 endif
 

@@ -11,10 +11,12 @@ extern "C" {
 #define NVL_IO_BUFFERS_MAX 4
 #define NVL_IO_BUFFER_SIZE_MAX 2097152
 
+/* Later releases may add more, but only for a disk whose `open` asks for them. */
 enum nvl_disk_op { NVL_DISK_READ, NVL_DISK_WRITE, NVL_DISK_UNMAP, NVL_DISK_ZERO, NVL_DISK_FLUSH };
 
 /* One I/O. It is within the disk and in whole blocks; a flush has no range. It lasts until it is completed.
- */
+ * I/Os under way have no order, and may overlap. A flush must make durable all that was completed before it
+ * came, on any reactor. */
 struct nvl_io {
 	size_t size; /* of this struct in the library that runs */
 	enum nvl_disk_op op;
@@ -22,6 +24,7 @@ struct nvl_io {
 	uint64_t offset, len; /* in bytes */
 	void *data;	      /* of a read or a write; that of a write must not be changed */
 	bool durable;	      /* only with `can_fua`: it must survive a loss of power once it is completed */
+	bool may_unmap;	      /* zeroing may free the space; the range must read as zeros either way */
 	void *scratch[4];     /* the disk's own; NULL at first */
 };
 
@@ -36,17 +39,21 @@ struct nvl_disk_info {
 	uint32_t physical_block_size; /* or 0 */
 	uint32_t alignment;	      /* that `data` needs: a power of 2 up to 4,096, or 0 */
 	bool read_only;
-	bool has_cache; /* completed writes may be lost until a flush; otherwise no flush comes */
+	bool has_cache; /* completed writes may be lost until a flush; otherwise a back end gets none */
 	bool can_fua;	/* it honours `durable`; otherwise a flush follows such a write */
 	bool can_zero;	/* otherwise zeroing comes as writes */
 	bool can_unmap; /* otherwise unmapping succeeds, and does nothing */
 	bool unmapped_reads_zero;
-	/* Optional: text that names the data for ever, such as a serial number. The UUID derives from it. */
+	/* It stacks, is as large as the disk below, and takes that one's new size without being told. */
+	bool follows_size;
+	/* Optional: text that names the data for ever, such as a serial number. The UUID derives from it, and
+	 * from that of the disk below. */
 	char identity[256];
 };
 
 /* Set `size` to the struct's sizeof. A kind named KIND gets the methods bdev_KIND_create, bdev_KIND_delete
- * and, with `rescan`, bdev_KIND_rescan. Its disks are part of save_config and the state file. */
+ * and, with `rescan`, bdev_KIND_rescan. Its disks are part of save_config and the state file, with all
+ * their parameters. One that stacks gets flushes whatever `has_cache` says, and must pass them below. */
 struct nvl_disk_kind {
 	size_t size;
 	const char *name; /* a-z and 0-9, beginning with a letter; 32 bytes at most */
@@ -56,8 +63,8 @@ struct nvl_disk_kind {
 	void *context;
 
 	/* These three may block. Each returns 0 or a negative errno value. Calls on the target fail in them
-	 * with EDEADLK. `close` is optional. It comes when no I/O is left, and must make what was written
-	 * durable. */
+	 * with EDEADLK. `close` comes when no I/O is left, and not after a failed `open`. No flush precedes
+	 * it: it must make what was written durable, so it is optional only without `has_cache`. */
 	int (*open)(void *context, const struct nvl_args *args, struct nvl_disk_info *info,
 		    struct nvl_error *err);
 	int (*close)(void *state);
@@ -73,7 +80,8 @@ struct nvl_disk_kind {
 /* As nvl_register_method: the texts and the table must last. */
 int nvl_register_disk_kind(const struct nvl_disk_kind *kind, struct nvl_error *err);
 
-/* In a method: the `state` of the disk that the text parameter `name` names, if it is of that kind. */
+/* In a method: the `state` of the disk that the text parameter `name` names, if it is of that kind. It
+ * lasts until the method returns or deletes the disk. */
 int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind, void **state,
 		 struct nvl_error *err);
 
@@ -92,9 +100,11 @@ void *nvl_io_buffer(struct nvl_io *io, size_t size);
 /* `result` is 0, or a positive number to pass to nvl_io_complete. */
 typedef void nvl_below_done(void *state, struct nvl_io *io, void *context, int result);
 
-/* Starts an I/O on the disk below, on behalf of `io`; several may be under way. `data` lies in the I/O's own
- * data or in one of its buffers. `done` comes later, on the same reactor; NULL, for the only one, completes
- * `io`. A write is durable if `io` is. Returns 0, or a negative errno value, and then `done` does not come.
+/* Starts an I/O on the disk below, on behalf of `io`; several may be under way. `data` lies in one of the
+ * I/O's buffers or in its own data, which for a write may only be written out. `done` comes later, on the
+ * same reactor; NULL, for the only one, completes `io`. Writing and zeroing take `durable` and `may_unmap`
+ * from `io`; unmapping is durable only after a flush. Returns 0, or a negative errno value, and then `done`
+ * does not come.
  */
 int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
 			nvl_below_done *done, void *context);

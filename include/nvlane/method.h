@@ -60,10 +60,12 @@ struct nvl_method_spec {
 };
 
 /* Adds a method to every target of this process, for good: the texts and the table must last. There is room
- * for 256, of which a kind of disk takes two or three. Fails with EEXIST if the name is taken. */
+ * for 256, of which a kind of disk takes two or three. Fails with EEXIST if the name is taken. Later releases
+ * add methods, so put a name of your own, such as your product's, into it. */
 int nvl_register_method(const struct nvl_method_spec *spec, struct nvl_error *err);
 
-/* Fills in `err`, which may be NULL, and returns -code. The format may use %m for the text of `code`. */
+/* Fills in `err`, which may be NULL, and returns -code. `code` is an errno value of either sign. The format
+ * may use %m for the text of `code`. */
 int nvl_set_error(struct nvl_error *err, int code, const char *format, ...)
 	__attribute__((__format__(__printf__, 3, 4)));
 

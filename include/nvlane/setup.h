@@ -8,9 +8,9 @@
  * or false, a comma-separated list or plain text, as the parameter needs. A member of an object goes by its
  * own name. An unknown or repeated name is an error.
  *
- * The calls block, and may come from several threads, but not from a function that the library has called.
- * All but nvl_target_call need a target that has started. Each returns 0 or a negative errno value, and fills
- * in `err` unless that is NULL. Arguments need to last only for the call. */
+ * The calls block, and may come from several threads, but of the functions that the library calls, only from
+ * a method that is not read-only. All but nvl_target_call need a target that has started. Each returns 0 or a
+ * negative errno value, and fills in `err` unless that is NULL. Arguments need to last only for the call. */
 #ifndef NVLANE_SETUP_H
 #define NVLANE_SETUP_H
 

@@ -50,7 +50,7 @@ int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **ta
 
 /* Keeps the configuration in a file, and restores it from there: start-up methods now, the others at the
  * start. Call it once, before anything else. If `*found` is false there was no file, and a configuration may
- * seed it. */
+ * seed it. `found` may be NULL. */
 int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found,
 			      struct nvl_error *err);
 
@@ -73,7 +73,8 @@ int nvl_target_serve_rpc(struct nvl_target *target, struct nvl_error *err);
 int nvl_target_check_health(struct nvl_target *target, unsigned timeout_ms, struct nvl_error *err);
 
 /* Finishes the I/O in flight and flushes every disk. It fails if that could not be done; the target is gone
- * either way, and no reactor takes another turn. Only after -EDEADLK and -EAGAIN has nothing happened. */
+ * either way, and no reactor takes another turn. Only after -EDEADLK and -EAGAIN has nothing happened;
+ * a method gets the former. `target` may be NULL. */
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err);
 
 #ifdef __cplusplus

@@ -143,8 +143,6 @@ static int make_call(void *arg)
 
 int nvl_api_call(struct nvl_target *target, const struct nvl_api_call *call, struct nvl_error *err)
 {
-	if (!target)
-		return nvl_fail(err, EINVAL, "target is NULL");
 	return nvl_api_blocking(target, make_call, &(struct job){ target, call, err }, err);
 }
 

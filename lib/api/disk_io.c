@@ -1,6 +1,8 @@
 /* I/O on a program's own disks. What a disk cannot do is made of what it can, one step after another. */
 #include "api/vendor.h"
 
+#include "util/clock.h"
+
 #include <stdlib.h>
 
 /* Marks a result that is an NVMe status from the disk below. */
@@ -86,6 +88,25 @@ static void post(struct nvl_bdev_channel *channel, void *step_or_below, void (*d
 	nvl_post(channel->reactor, &((struct nvl_vendor_io *)step_or_below)->msg, deliver);
 }
 
+static unsigned *posting(struct nvl_bdev_channel *channel)
+{
+	return &nvl_container_of(channel, struct nvl_vendor_channel, base)->posting;
+}
+
+/* The message may end the last I/O, and the target be destroyed, before another thread has woken the reactor.
+ */
+static void post_from_any_thread(struct step *step, void (*deliver)(struct nvl_msg *))
+{
+	struct nvl_bdev_channel *channel = step->upper->channel;
+	bool is_foreign = inside != channel;
+
+	if (is_foreign)
+		__atomic_fetch_add(posting(channel), 1, __ATOMIC_RELAXED);
+	post(channel, step, deliver);
+	if (is_foreign)
+		__atomic_fetch_sub(posting(channel), 1, __ATOMIC_RELEASE);
+}
+
 static struct nvl_vendor_io *subject_of(struct nvl_msg *msg)
 {
 	return nvl_container_of(msg, struct nvl_vendor_io, msg);
@@ -106,6 +127,7 @@ static void begin_step(struct step *step)
 		io->offset = upper->offset + step->done_bytes;
 		io->len = upper->len - step->done_bytes;
 		io->durable = upper->flags & NVL_BDEV_FUA && !step->needs_flush;
+		io->may_unmap = io->op == NVL_DISK_ZERO && upper->flags & NVL_BDEV_DEALLOCATE;
 		io->data = upper->op <= NVL_BDEV_WRITE ? upper->data : NULL;
 		if (step->zeros) {
 			io->data = step->zeros->data;
@@ -172,7 +194,7 @@ void nvl_io_complete(struct nvl_io *io, int result)
 	struct step *step = nvl_container_of(io, struct step, shown);
 
 	step->result = result;
-	post(step->upper->channel, step, deliver_completion);
+	post_from_any_thread(step, deliver_completion);
 }
 
 static void deliver_continuation(struct nvl_msg *msg)
@@ -188,7 +210,7 @@ void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io 
 	struct step *step = nvl_container_of(io, struct step, shown);
 
 	step->next = next;
-	post(step->upper->channel, step, deliver_continuation);
+	post_from_any_thread(step, deliver_continuation);
 }
 
 void nvl_vendor_submit(struct nvl_bdev_io *upper)
@@ -239,12 +261,14 @@ static bool lies_in(const void *data, uint64_t len, const void *area, uint64_t a
 	return area && len <= area_len && (uintptr_t)data - (uintptr_t)area <= area_len - len;
 }
 
-static bool is_reachable(const struct step *step, const void *data, uint64_t len)
+/* Nothing is read into a write's data: it may be the zeros that later steps write too. */
+static bool may_use(const struct step *step, const void *data, uint64_t len, bool to_change)
 {
 	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && step->buffers[i]; i++)
 		if (lies_in(data, len, step->buffers[i]->data, step->buffers[i]->size))
 			return true;
-	return lies_in(data, len, step->shown.data, step->shown.len);
+	return (!to_change || step->upper->op == NVL_BDEV_READ) &&
+	       lies_in(data, len, step->shown.data, step->shown.len);
 }
 
 static int check_below(const struct step *step, const struct nvl_bdev *lower, const struct nvl_bdev_io *io)
@@ -259,8 +283,8 @@ static int check_below(const struct step *step, const struct nvl_bdev *lower, co
 		return -ERANGE;
 	if (io->op != NVL_BDEV_READ && lower->read_only)
 		return -EROFS;
-	if (io->op <= NVL_BDEV_WRITE &&
-	    (!is_reachable(step, io->data, io->len) || (uintptr_t)io->data & (lower->alignment - 1)))
+	if (io->op <= NVL_BDEV_WRITE && (!may_use(step, io->data, io->len, io->op == NVL_BDEV_READ) ||
+					 (uintptr_t)io->data & (lower->alignment - 1)))
 		return -EFAULT;
 	return 0;
 }
@@ -313,6 +337,8 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 	}
 	if (io->durable && lower->has_cache && (op == NVL_DISK_WRITE || op == NVL_DISK_ZERO))
 		wanted.flags = NVL_BDEV_FUA;
+	if (io->may_unmap && op == NVL_DISK_ZERO)
+		wanted.flags |= NVL_BDEV_DEALLOCATE;
 
 	int rc = (unsigned)op > NVL_DISK_FLUSH ? -EINVAL : check_below(step, lower, &wanted);
 	struct nvl_vendor_io *own = rc ? NULL : take(channel);
@@ -348,6 +374,8 @@ void nvl_vendor_open_channel(struct nvl_bdev_channel *channel)
 
 void nvl_vendor_close_channel(struct nvl_bdev_channel *channel)
 {
+	while (__atomic_load_n(posting(channel), __ATOMIC_ACQUIRE))
+		nvl_clock_sleep(20 * USEC);
 	while (*free_list(channel))
 		free(take(channel));
 }

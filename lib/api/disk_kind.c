@@ -57,12 +57,43 @@ static int check_size(const struct nvl_vendor_disk *disk, uint64_t blocks, struc
 	return 0;
 }
 
+static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *err)
+{
+	const struct nvl_disk_info *info = &disk->info;
+
+	if (info->has_cache && !disk->kind->stacks && !disk->kind->close)
+		return nvl_fail(err, EINVAL,
+				"the %s disk has a cache, so its kind needs a close that empties it",
+				disk->kind->name);
+	if (info->follows_size &&
+	    (info->blocks != disk->base.blocks || info->block_size != disk->base.block_size))
+		return nvl_fail(
+			err, EINVAL,
+			"the %s disk sets follows_size, so it needs a disk below with the same blocks",
+			disk->kind->name);
+	return 0;
+}
+
+/* Hosts store the result: these texts are fixed. */
+static void derive_uuid(struct nvl_vendor_disk *disk)
+{
+	const struct nvl_bdev *lower = disk->base.context;
+	char text[NVL_UUID_TEXT_SIZE];
+
+	if (lower)
+		nvl_uuid_derive(&disk->base.uuid, "nvlane %s on %s named %.255s", disk->kind->name,
+				nvl_uuid_format(&lower->uuid, text), disk->info.identity);
+	else
+		nvl_uuid_derive(&disk->base.uuid, "nvlane %s named %.255s", disk->kind->name,
+				disk->info.identity);
+}
+
 static void take_info(struct nvl_vendor_disk *disk)
 {
 	const struct nvl_disk_info *info = &disk->info;
 	struct nvl_bdev *bdev = &disk->base;
 
-	bdev->keeps_size = bdev->blocks != info->blocks || bdev->block_size != info->block_size;
+	bdev->keeps_size = !info->follows_size;
 	bdev->blocks = info->blocks;
 	bdev->block_size = info->block_size;
 	bdev->physical_block_size = info->physical_block_size;
@@ -70,9 +101,8 @@ static void take_info(struct nvl_vendor_disk *disk)
 	bdev->read_only |= info->read_only;
 	bdev->has_cache |= info->has_cache;
 	bdev->unmapped_reads_zero = info->can_unmap && info->unmapped_reads_zero;
-	if (*info->identity &&
-	    nvl_uuid_is_null(&bdev->opts.uuid)) /* hosts store the result: this text is fixed */
-		nvl_uuid_derive(&bdev->uuid, "nvlane %s named %.255s", disk->kind->name, info->identity);
+	if (*info->identity && nvl_uuid_is_null(&bdev->opts.uuid))
+		derive_uuid(disk);
 	if (nvl_uuid_is_null(&bdev->uuid)) {
 		nvl_uuid_random(&bdev->uuid);
 		disk->args->uuid = bdev->uuid;
@@ -105,6 +135,8 @@ static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (rc)
 		return nvl_vendor_outcome(rc, "opening the disk", err);
 	rc = check_size(disk, disk->info.blocks, err);
+	if (!rc)
+		rc = check_promises(disk, err);
 	if (rc)
 		close_disk(bdev);
 	else
@@ -172,6 +204,13 @@ static int add_methods(struct vendor_kind *kind, struct nvl_error *err)
 	return nvl_methods_add(rows, kind->spec.rescan ? VERBS : RESCAN, err);
 }
 
+/* The state file tells what a method does by these words in its name. */
+static bool looks_like_verb(const char *name)
+{
+	return !strncmp(name, "create", 6) || !strncmp(name, "delete", 6) || !strcmp(name, "remove") ||
+	       !strcmp(name, "detach");
+}
+
 static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs, struct nvl_error *err)
 {
 	const struct nvl_disk_kind *spec = &kind->spec;
@@ -179,6 +218,10 @@ static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs
 
 	if (!rc)
 		rc = nvl_vendor_check_name("kind of disk", spec->name, false, KIND_NAME_MAX, err);
+	if (!rc && looks_like_verb(spec->name))
+		rc = nvl_fail(err, EINVAL,
+			      "the kind of disk '%s' would read as a verb in its methods; rename it",
+			      spec->name);
 	if (!rc && !strcmp(spec->name, "nvme"))
 		rc = nvl_fail(err, EEXIST, "the kind of disk 'nvme' exists already");
 	if (!rc)

@@ -15,13 +15,14 @@ struct vendor_method {
 	struct nvl_arg_table table;
 };
 
-__thread unsigned nvl_vendor_barred;
+__thread unsigned nvl_vendor_barred, nvl_vendor_methods_running;
 
 int nvl_set_error(struct nvl_error *err, int code, const char *format, ...)
 {
 	char text[sizeof(err->message)];
 	va_list values;
 
+	code = code && code >= -ERRNO_MAX && code <= ERRNO_MAX ? abs(code) : EIO;
 	va_start(values, format);
 	errno = code;
 	vsnprintf(text, sizeof(text), format, values);
@@ -55,12 +56,14 @@ static int run(struct nvl_call *call, const void *values)
 	if (!result)
 		return nvl_fail_no_memory(call->err);
 	*call->err->message = '\0';
+	nvl_vendor_methods_running++;
 
 	int rc = spec->read_only ? nvl_with_calls_barred(
 					   spec->run(spec->context, call->target, &args, reply, call->err))
 				 : nvl_unlocked(call->target, spec->run(spec->context, call->target, &args,
 									reply, call->err));
 
+	nvl_vendor_methods_running--;
 	if (json_object_object_length(result))
 		nvl_call_result(call, result);
 	else

@@ -11,9 +11,10 @@ static int refuse_inside_turn(struct nvl_error *err)
 		"outside the callback");
 }
 
-int nvl_api_blocking(NVL_UNUSED struct nvl_target *target, int (*work)(void *arg), void *arg,
-		     struct nvl_error *err)
+int nvl_api_blocking(struct nvl_target *target, int (*work)(void *arg), void *arg, struct nvl_error *err)
 {
+	if (!target)
+		return nvl_fail(err, EINVAL, "target is NULL");
 	if (nvl_vendor_barred)
 		return nvl_fail(err, EDEADLK,
 				"this call was made inside a read-only method, or a disk's open, close or "

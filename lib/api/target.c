@@ -1,4 +1,4 @@
-#include "api/api.h"
+#include "api/vendor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +13,9 @@ const char *nvl_version(void)
 
 int nvl_api_copy_opts(void *ours, size_t our_size, const void *theirs, struct nvl_error *err)
 {
+	if (!theirs)
+		return nvl_fail(err, EINVAL, "the options are NULL");
+
 	size_t their_size = *(const size_t *)theirs;
 
 	if (their_size < sizeof(size_t))
@@ -153,7 +156,14 @@ static int use_state_file(const struct call *call)
 
 int nvl_target_use_state_file(struct nvl_target *target, const char *path, bool *found, struct nvl_error *err)
 {
-	return change(target, (struct call){ .change = use_state_file, .path = path, .found = found }, err);
+	bool unread;
+
+	if (!path)
+		return nvl_fail(err, EINVAL, "path is NULL");
+	return change(
+		target,
+		(struct call){ .change = use_state_file, .path = path, .found = found ? found : &unread },
+		err);
 }
 
 static int load_config(const struct call *call)
@@ -167,6 +177,8 @@ static int load_config(const struct call *call)
 int nvl_target_load_config(struct nvl_target *target, const char *path, bool ignore_errors,
 			   struct nvl_error *err)
 {
+	if (!path)
+		return nvl_fail(err, EINVAL, "path is NULL");
 	return change(target,
 		      (struct call){ .change = load_config, .path = path, .ignore_errors = ignore_errors },
 		      err);
@@ -237,5 +249,11 @@ static int destroy(void *arg)
 
 int nvl_target_destroy(struct nvl_target *target, struct nvl_error *err)
 {
+	if (!target)
+		return 0;
+	if (nvl_vendor_methods_running)
+		return nvl_fail(
+			err, EDEADLK,
+			"a method cannot destroy the target that runs it; have another thread do that");
 	return nvl_api_blocking(target, destroy, &(struct call){ target, err }, err);
 }

@@ -31,6 +31,9 @@ int nvl_vendor_outcome(int rc, const char *who, struct nvl_error *err);
 /* Nonzero while this thread is in a program's function that must not call on the target. */
 extern __thread unsigned nvl_vendor_barred;
 
+/* Nonzero while this thread is in a program's method. */
+extern __thread unsigned nvl_vendor_methods_running;
+
 #define nvl_with_calls_barred(call)                                                                          \
 	({                                                                                                   \
 		nvl_vendor_barred++;                                                                         \
@@ -49,6 +52,7 @@ struct nvl_vendor_disk {
 struct nvl_vendor_channel {
 	struct nvl_bdev_channel base;
 	struct nvl_vendor_io *free;
+	unsigned posting; /* other threads that may still be touching the reactor's mailbox */
 };
 
 void nvl_vendor_open_channel(struct nvl_bdev_channel *channel);

@@ -55,6 +55,7 @@ int nvl_bdev_method_create(struct nvl_call *call, const void *args);
 /* Every method, in turn: start with NULL. */
 const struct nvl_method *nvl_method_next(const struct nvl_method *method);
 const struct nvl_method *nvl_method_find(const char *name);
+bool nvl_method_is_added(const struct nvl_method *method); /* by the program */
 bool nvl_method_is_current(const struct nvl_method *method, const struct nvl_target *target);
 bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc *rpc);
 

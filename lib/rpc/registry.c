@@ -16,11 +16,16 @@ static const struct nvl_method *added_at(size_t index)
 	return index < nvl_load(added_count) ? &added[index] : NULL;
 }
 
+bool nvl_method_is_added(const struct nvl_method *method)
+{
+	return (uintptr_t)method - (uintptr_t)added < sizeof(added);
+}
+
 const struct nvl_method *nvl_method_next(const struct nvl_method *method)
 {
 	if (!method)
 		return tables[0];
-	if ((uintptr_t)method - (uintptr_t)added < sizeof(added))
+	if (nvl_method_is_added(method))
 		return added_at((size_t)(method - added) + 1);
 	if (method[1].name)
 		return method + 1;

@@ -78,6 +78,10 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 				request.method);
 	if (call.method->flags & NVL_NOT_FROM_FILES)
 		return 0;
+	/* Its own calls would save half of the state, and change the list that is being walked. */
+	if (call.method->flags & NVL_NOT_STATE && nvl_method_is_added(call.method))
+		return nvl_fail(err, EINVAL, "%s: %s cannot be part of a state file; remove the call",
+				rpc->state->file.path, request.method);
 
 	int code = nvl_call_run(&call);
 	bool may_wait =

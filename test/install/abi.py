@@ -76,6 +76,9 @@ def _drop_appended_fields(old, new):
             if name in before
             else []
         )
+        # An older program may have left rubbish in the padding at its struct's end.
+        if appended and int(appended[0].get("layout-offset-in-bits")) < int(before[name].get("size-in-bits")):
+            continue
         for member in appended:
             struct.remove(member)
         if appended:

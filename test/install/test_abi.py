@@ -81,3 +81,8 @@ def test_an_addition_passes(planted, change):
 @pytest.mark.parametrize("change", BREAKS)
 def test_a_break_fails(planted, change):
     assert "planted" in breaks_after(planted, "planted.h", *BREAKS[change]).lower()
+
+
+def test_a_field_in_the_padding_at_the_end_fails(planted):
+    assert breaks_after(planted, "planted.h", "(int); };", "(int); char last; };") == ""
+    assert "planted" in breaks_after(planted, "planted.h", "char last;", "char last, padding;")

@@ -128,6 +128,14 @@ def test_a_staged_install_and_its_removal(tmp_path):
     assert not [*staged.rglob("*nvlane*")]
 
 
+def test_a_prefix_counts_on_the_command_line_but_not_in_the_environment():
+    def prefix(*words, **variables):
+        command = ["make", "-sC", REPO, "--eval=show-prefix:; @echo $(prefix)", "show-prefix", *words]
+        return subprocess.check_output(command, env={"PATH": os.environ["PATH"], **variables}, text=True)
+
+    assert prefix(PREFIX="/stray") == prefix() != prefix("PREFIX=/meant") == "/meant\n"
+
+
 def test_another_prefix_compiles_nothing_again(configure, tmp_path):
     assert configure().returncode == 0
     written = (tmp_path / "mk/config.mk").stat().st_mtime_ns

@@ -109,10 +109,65 @@ def test_a_stacked_disk_changes_what_a_file_holds(target, disk_file):
     assert disk_file.read_bytes()[:2048] == b"\xf0" * 1024 + b"\xff" * 512 + bytes(512)
 
 
-def test_only_a_disk_as_large_as_the_one_below_grows_with_it(target):
-    invert(target, invert(target, probe(target)), name="Less", spare=96)
+def test_only_a_disk_that_asks_for_it_grows_with_the_one_below(target):
+    lower = invert(target, probe(target), follows_size=True)
+    error = target.rpc_error(
+        "bdev_invert_create", name="Less", base_bdev_name=lower, spare=1, follows_size=True
+    )
+    assert "follows_size" in error.message
+    invert(target, lower, name="Fixed")
     target.rpc("bdev_probe_rescan", name="P")
-    assert described(target, "num_blocks") == {"P": 8192, "I": 8192, "Less": 4000}
+    assert described(target, "num_blocks") == {"P": 8192, "I": 8192, "Fixed": 4096}
+
+
+def test_leave_to_deallocate_goes_down_a_stack(target):
+    disk = invert(target, probe(target, has_cache=True, can_all=True), passes_zeroing=True)
+    io = target.export(disk).connect().io_queue()
+    io.run(nvme.write_zeroes(0, 1))
+    io.run(nvme.write_zeroes(0, 1, deallocate=True, fua=True))
+    assert [row[0] for row in record(target)] == ["zero", "zero or unmap", "flush"]
+
+
+def test_a_stacked_identity_counts_together_with_the_disk_below(target):
+    invert(target, probe(target), identity="a")
+    invert(target, probe(target, "Q"), name="J", identity="a")
+    first = described(target, "uuid")["I"]
+    for identity in "ba":
+        target.rpc("bdev_invert_delete", name="I")
+        invert(target, "P", identity=identity)
+        assert (described(target, "uuid")["I"] == first) == (identity == "a")
+
+
+def test_a_stacked_disk_needs_one_below(target):
+    assert "base_bdev_name" in target.rpc_error("bdev_invert_create", name="I", base_bdev_name="").message
+
+
+def test_the_target_may_end_right_after_a_completion_from_any_thread():
+    """It takes the thread sanitizer to see this go wrong."""
+    with Target(binary=VENDOR_TGT) as target:
+        io = target.export(probe(target, ending=3)).connect().io_queue()
+        io.write(0, b"x" * 512)
+        assert io.read(0, 1) == b"x" * 512
+
+
+def test_misuse_is_refused(start_target):
+    target = start_target(binary=VENDOR_TGT)
+    expected = dict.fromkeys(["no target", "no options", "no path", "verb"], errno.EINVAL)
+    expected |= {"destroy": errno.EDEADLK, "destroy nothing": 0, "negative code": errno.ENOSPC}
+    assert target.rpc("misuse") == expected
+    assert "needs a close" in target.rpc_error("bdev_closeless_create", name="C").message
+
+
+def test_a_method_may_make_calls_from_a_configuration_but_not_from_a_state_file(start_target, tmp_path):
+    config, state, call = tmp_path / "config", tmp_path / "state", {"method": "make_disk"}
+    config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": [call]}]}))
+    start_target("--state-file", state, "-c", config, binary=VENDOR_TGT).kill()
+    saved = json.loads(state.read_text())
+    assert "bdev_probe_create" in [made["method"] for made in saved["calls"]]
+    del saved["crc32c"]
+    state.write_text(edited := json.dumps(saved | {"calls": [call]}))
+    assert "cannot be part of a state file" in Target("--state-file", state, binary=VENDOR_TGT).refusal()
+    assert state.read_text() == edited
 
 
 @pytest.mark.parametrize(
@@ -120,7 +175,7 @@ def test_only_a_disk_as_large_as_the_one_below_grows_with_it(target):
     [
         ({"refuse": "100% 'gone'"}, "100% 'gone': No such device or address"),
         ({"block_size": 1000}, "blocks of 1000 bytes"),
-        ({"ending": 3}, "ending 3 is outside its range"),
+        ({"ending": 4}, "ending 4 is outside its range"),
         ({"has_cash": True}, "did you mean has_cache?"),
     ],
 )
@@ -192,8 +247,8 @@ def test_registration_is_checked_and_limited(start_target):
         ({"name": "new", "min": 1}, "the default of the parameter 'first'"),
     ]:
         assert reason in target.rpc_error("register", **params).message
-    added_at_start = 10
+    added_at_start = 11
     for number in range(256 - added_at_start):
         target.rpc("register", name=f"new{number}")
     assert "256 methods" in target.rpc_error("register", name="last").message
-    assert target.rpc("rpc_get_methods")[-1] == "new245"
+    assert target.rpc("rpc_get_methods")[-1] == "new244"
