@@ -142,12 +142,13 @@ def test_a_stacked_disk_needs_one_below(target):
     assert "base_bdev_name" in target.rpc_error("bdev_invert_create", name="I", base_bdev_name="").message
 
 
-def test_the_target_may_end_right_after_a_completion_from_any_thread():
-    """It takes the thread sanitizer to see this go wrong."""
-    with Target(binary=VENDOR_TGT) as target:
-        io = target.export(probe(target, ending=3)).connect().io_queue()
-        io.write(0, b"x" * 512)
-        assert io.read(0, 1) == b"x" * 512
+def test_a_disk_closes_only_once_its_completing_threads_have_left_the_library(target):
+    io = target.export(probe(target, ending=3)).connect().io_queue()
+    io.write(0, b"x" * 512)
+    for subsystem in target.rpc("nvmf_get_subsystems"):
+        if subsystem.get("namespaces"):
+            target.rpc("nvmf_subsystem_remove_ns", nqn=subsystem["nqn"], nsid=1)
+    assert target.rpc("bdev_probe_delete", name="P") is True
 
 
 def test_misuse_is_refused(start_target):
