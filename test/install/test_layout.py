@@ -47,6 +47,7 @@ def test_everything_is_there_for_every_user(installed):
     expected = {"lib/libnvlane.so", "lib/libnvlane.so.1", "lib/libnvlane.a", "lib/pkgconfig/nvlane.pc"}
     for name in COMMANDS:
         expected |= {f"bin/{name}", f"share/man/man1/{name}.1", f"share/bash-completion/completions/{name}"}
+    expected |= {f"share/doc/nvlane/examples/{name}.c" for name in ("embed", "custom_disk")}
     for pattern in ("README.md", "LICENSE", "docs/*.md", "examples/*.c"):
         expected |= {f"share/doc/nvlane/{path.relative_to(REPO)}" for path in REPO.glob(pattern)}
     if (REPO / "build/fio/spdk_bdev").exists():

@@ -53,7 +53,7 @@ FAILURES = [
     (("bdev_get_bdevs", {"name": "ghost"}), -errno.ENODEV, ["ghost", "No such device"]),
     (("nvmf_get_subsystems", {"nqn": NEW}), -errno.ENODEV, [NEW, "No such device"]),
     (("nvmf_get_transports", {"trtype": "rdma"}), -errno.ENODEV, ["rdma"]),
-    (("nvmf_create_transport", {"trtype": "rdma"}), ANY, ["trtype", "rdma"]),
+    (("nvmf_create_transport", {"trtype": "fc"}), ANY, ["trtype", "fc"]),
     (("nvmf_delete_subsystem", {"nqn": NEW}), INVALID_PARAMS, ["Invalid parameters", NEW]),
     (("nvmf_delete_subsystem", {"nqn": "nqn.2014-08.org.nvmexpress.discovery"}), ANY, ["discovery"]),
     (new_subsystem(nqn=NQN), INTERNAL_ERROR, [NQN]),
