@@ -19,9 +19,9 @@ LAYERS = [
     "nvmf_ip",
     "nvmf_tcp",
     "nvmf_rdma",
+    "jsonrpc",
     "target",
     "metrics",
-    "jsonrpc",
     "rpc",
     "api",
 ]
@@ -29,7 +29,7 @@ ALSO_FORBIDDEN = {
     "nvmf": {"sock", "pdu", "rdma", "nvme"},
     "nvmf_rdma": {"pdu", "nvme", "nvmf_tcp"},
     "pdu": {"env", "reactor", "sock"},
-    "jsonrpc": {"target", "nvmf"},
+    "jsonrpc": {"nvmf"},
 }
 LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "rpc"}}
 

@@ -85,7 +85,7 @@ static int serve(struct nvl_target *target, const struct nvl_export_opts *opts, 
 			rc = nvl_subsystem_add_host(subsystem, *host, err);
 	if (!rc && !target->transports[NVL_TRTYPE_TCP].base)
 		rc = nvl_target_create_transport(target, &tcp, err);
-	return rc ? rc : nvl_target_add_listener(target, subsystem, address, NVL_SOCK_KINDS, err);
+	return rc ? rc : nvl_target_add_listener(target, subsystem, address, NULL, err);
 }
 
 static int export(struct nvl_target *target, const struct nvl_export_opts *opts,

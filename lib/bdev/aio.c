@@ -31,11 +31,6 @@ static struct aio_channel *aio_of(struct nvl_bdev_channel *channel)
 	return nvl_container_of(channel, struct aio_channel, base);
 }
 
-static void give_to_workers(struct nvl_bdev_io *io)
-{
-	nvl_workers_submit(&nvl_file_of(io->channel->bdev)->workers, io);
-}
-
 static void describe(struct iocb *iocb, struct nvl_bdev_io *io)
 {
 	int fd = nvl_file_of(io->channel->bdev)->fd;
@@ -70,7 +65,7 @@ static void submit_batch(struct aio_channel *channel)
 		}
 		if (taken == -EOPNOTSUPP) /* this file system cannot promise not to block */
 			channel->usable = false;
-		give_to_workers(batch[at++]->data);
+		nvl_file_give_to_workers(batch[at++]->data);
 	}
 }
 
@@ -122,7 +117,7 @@ static void aio_submit(struct nvl_bdev_io *io)
 	if (nvl_file_copy_in_place(io))
 		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->usable) {
-		give_to_workers(io);
+		nvl_file_give_to_workers(io);
 		return;
 	}
 	nvl_list_append(&channel->pending, &io->link);

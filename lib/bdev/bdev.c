@@ -79,6 +79,13 @@ int nvl_bdev_destroy(struct nvl_bdev *bdev)
 	return rc;
 }
 
+bool nvl_bdev_is_shared(const struct nvl_bdev *bdev)
+{
+	while (bdev->opts.base_bdev_name[0])
+		bdev = bdev->context;
+	return bdev->opts.shared;
+}
+
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev)
 {
 	unsigned count = 0;

@@ -141,6 +141,8 @@ int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_
 		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err);
 int nvl_bdev_destroy(struct nvl_bdev *bdev);
 
+/* Whether another daemon may write to it, or to a disk below it. */
+bool nvl_bdev_is_shared(const struct nvl_bdev *bdev);
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
 
 /* From any thread. Totals count from the disk's creation, and the others from the last reset. */

@@ -3,7 +3,8 @@
  * A back end tries reads and writes without blocking. Everything else goes to the workers. */
 #pragma once
 
-#include "bdev/workers.h"
+#include "bdev/bdev.h"
+#include "reactor/workers.h"
 
 #include <sys/stat.h>
 
@@ -16,7 +17,8 @@ struct nvl_file_disk {
 	pthread_mutex_t sync_lock;
 	uint64_t syncs_begun;
 	int sync_error;
-	struct nvl_workers workers;
+	struct nvl_workers workers; /* its own, so that a slow disk delays no other */
+	unsigned with_workers;
 	bool in_memory; /* on tmpfs */
 };
 
@@ -35,6 +37,8 @@ int64_t nvl_file_size(const struct nvl_file_disk *disk);
 
 /* Does any I/O with blocking calls. */
 uint16_t nvl_file_run(struct nvl_bdev_io *io);
+void nvl_file_start_workers(struct nvl_file_disk *disk);
+void nvl_file_give_to_workers(struct nvl_bdev_io *io);
 
 /* Makes every completed write durable. Returns 0 or an errno value; after one failure, always that one. */
 int nvl_file_sync(struct nvl_file_disk *disk);
@@ -51,7 +55,7 @@ static inline void nvl_file_finish_attempt(struct nvl_bdev_io *io, long result)
 	else if (result < 0 && result != -EAGAIN && result != -EOPNOTSUPP && io->flags & NVL_BDEV_FUA)
 		nvl_file_fail_durable_write(io, (int)-result);
 	else
-		nvl_workers_submit(&nvl_file_of(io->channel->bdev)->workers, io);
+		nvl_file_give_to_workers(io);
 }
 
 /* A transfer on tmpfs is only a copy, far cheaper than handing it to a thread. It could wait for a worker
@@ -61,7 +65,7 @@ static inline bool nvl_file_copy_in_place(struct nvl_bdev_io *io)
 	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
 
 	if (!disk->in_memory || io->op > NVL_BDEV_WRITE || io->flags & NVL_BDEV_FUA ||
-	    nvl_load(disk->workers.unfinished))
+	    nvl_load(disk->with_workers))
 		return false;
 	nvl_bdev_complete(io, nvl_file_run(io));
 	return true;

@@ -215,7 +215,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;
 	pthread_mutex_init(&disk->sync_lock, NULL);
-	nvl_workers_init(&disk->workers, nvl_file_run);
+	nvl_file_start_workers(disk);
 	return 0;
 }
 

@@ -70,7 +70,7 @@ static void uring_submit(struct nvl_bdev_io *io)
 	if (nvl_file_copy_in_place(io))
 		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->has_ring || (io->op == NVL_BDEV_WRITE && !disk->direct)) {
-		nvl_workers_submit(&disk->workers, io);
+		nvl_file_give_to_workers(io);
 		return;
 	}
 	nvl_list_append(&channel->pending, &io->link);

@@ -12,6 +12,8 @@ enum nvl_command_flag {
 	NVL_CMD_CHANGES_BLOCKS = 1 << 4,
 	NVL_CMD_MAY_BORROW = 1 << 5,
 	NVL_CMD_DISCOVERY_TOO = 1 << 6,
+	NVL_CMD_READS = 1 << 7, /* these two are for reservations; changing blocks counts as the second */
+	NVL_CMD_WRITES = 1 << 8,
 };
 
 struct nvl_command {
@@ -57,6 +59,31 @@ void nvl_run_event_request(struct nvl_req *req);
 void nvl_run_abort(struct nvl_req *req);
 void nvl_run_flush_all(struct nvl_req *req);
 
+/* For I/O commands. The second is for a running one, on the reactor that began it. */
+bool nvl_ns_has_blocks(const struct nvl_ns *ns, uint64_t lba, uint64_t count);
+void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
+		    void (*done)(struct nvl_bdev_io *));
+uint8_t nvl_req_durability(const struct nvl_req *req);
+/* Gives it a buffer that its disk can write from, or fails it. */
+bool nvl_req_align_data(struct nvl_req *req);
+
+#define NVL_COPY_RANGES_MAX 128U
+#define NVL_COPY_BYTES_MAX (128 * MIB)
+uint16_t nvl_check_copy(struct nvl_req *req);
+void nvl_run_copy(struct nvl_req *req);
+
+/* Fused Compare and Write, in fused.c. */
+bool nvl_fused_is_offered(const struct nvl_qpair *qp);
+void nvl_fused_arrive(struct nvl_req *req);
+uint16_t nvl_fused_check(const struct nvl_req *req);
+void nvl_fused_run(struct nvl_req *req);
+void nvl_fused_fail(struct nvl_req *req);
+
+/* Reservations, in reservation_commands.c. */
+uint16_t nvl_check_reservation_command(struct nvl_req *req);
+void nvl_run_reservation_change(struct nvl_req *req);
+void nvl_run_reservation_report(struct nvl_req *req);
+
 /* The part of a log that a command asks for. */
 struct nvl_log_window {
 	uint8_t *data;
@@ -69,3 +96,4 @@ void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len)
 
 /* With the nvmf lock held. */
 void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *window);
+void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct nvl_log_window *window);

@@ -127,7 +127,8 @@ static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
 
 static struct nvl_ctrlr *alloc_ctrlr(struct attempt *attempt)
 {
-	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr));
+	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr) + attempt->subsystem->opts.max_namespaces *
+									   sizeof(struct nvl_view));
 
 	if (!ctrlr || attempt->subsystem->is_discovery)
 		return ctrlr;
@@ -160,6 +161,7 @@ static bool create_ctrlr(struct attempt *attempt)
 	ctrlr->subsystem = attempt->subsystem;
 	ctrlr->transport = transport;
 	ctrlr->cntlid = cntlid;
+	ctrlr->port_id = attempt->qp->port.id;
 	ctrlr->admin = attempt->qp;
 	ctrlr->admin_alive = true;
 	memcpy(&ctrlr->hostid, attempt->data.hostid, sizeof(ctrlr->hostid));
@@ -167,6 +169,7 @@ static bool create_ctrlr(struct attempt *attempt)
 	nvl_list_init(&ctrlr->event_requests);
 	nvl_list_init(&ctrlr->io_queues);
 	nvl_ctrlr_reset_features(ctrlr);
+	nvl_ctrlr_update_views(ctrlr);
 	nvl_list_append(&attempt->subsystem->ctrlrs, &ctrlr->link);
 	transport->controllers++;
 	attach(attempt, ctrlr);

@@ -7,6 +7,17 @@
 #define NVL_EVENT_REQUESTS_MAX 4
 #define NVL_ABORTS_MAX 4
 #define NVL_ERROR_LOG_ENTRIES 16
+#define NVL_RESERVATION_NOTICES_MAX 32U
+/* Beside the bits of the event configuration, which has none for this one. */
+#define NVL_EVENT_RESERVATION (1U << 30)
+
+enum nvl_bar { NVL_BAR_HIDDEN = 1 << 0, NVL_BAR_INACCESSIBLE = 1 << 1 };
+
+/* One namespace ID, as one controller has it. It changes under the nvmf lock; I/O reads `bars` without. */
+struct nvl_view {
+	uint8_t bars;
+	uint8_t muted_notices;
+};
 
 /* Written by the admin queue. I/O queues read the last two. */
 struct nvl_features {
@@ -25,6 +36,7 @@ struct nvl_ctrlr {
 	struct nvl_subsystem *subsystem;
 	struct nvl_transport *transport;
 	uint16_t cntlid;
+	uint32_t port_id; /* of its admin queue, which decides its ANA states */
 	struct nvl_uuid hostid;
 	struct nvl_features features;
 	char hostnqn[NVL_NQN_SIZE];
@@ -47,7 +59,23 @@ struct nvl_ctrlr {
 	struct nvl_error_entry errors[NVL_ERROR_LOG_ENTRIES];
 	unsigned changed_count; /* above NVL_CHANGED_NS_MAX when too many have changed */
 	uint32_t changed[NVL_CHANGED_NS_MAX];
+	uint64_t notices_ever;
+	unsigned notice_count;
+	struct {
+		uint64_t number;
+		uint32_t nsid;
+		uint8_t kind;
+	} notices[NVL_RESERVATION_NOTICES_MAX]; /* the oldest first */
+	struct nvl_view views[];		/* entry N - 1 is namespace N */
 };
+
+/* NULL also if it is hidden from this host. */
+static inline struct nvl_ns *nvl_ctrlr_find_ns(const struct nvl_ctrlr *ctrlr, uint32_t nsid)
+{
+	struct nvl_ns *ns = nvl_ns_find(ctrlr->subsystem, nsid);
+
+	return ns && !(nvl_load(ctrlr->views[nsid - 1].bars) & NVL_BAR_HIDDEN) ? ns : NULL;
+}
 
 static inline void nvl_ctrlr_lock(struct nvl_ctrlr *ctrlr)
 {
@@ -79,6 +107,9 @@ void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event);
 void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid);
 void nvl_ctrlr_answer_aborts(struct nvl_ctrlr *ctrlr, uint16_t sqid);
 void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_update_view(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns);
+void nvl_ctrlr_update_views(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_notify(struct nvl_ctrlr *ctrlr, uint32_t nsid, enum nvl_reservation_notice kind);
 
 /* Without it. */
 void nvl_ctrlr_detach(struct nvl_qpair *qp);

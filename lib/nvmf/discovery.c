@@ -4,6 +4,11 @@
 #include "nvmf/ctrlr.h"
 #include "util/text.h"
 
+#include <stdlib.h>
+
+/* What every subsystem must offer. */
+#define REFERRED_ADMIN_QUEUE 32
+
 /* A wildcard is shown as the address that this host has reached us on. In the other family there is none. */
 static const char *address_for(const struct nvl_port *port, const struct nvl_qpair *qp)
 {
@@ -19,6 +24,36 @@ static bool passes_filter(const struct nvl_port *port, const char *traddr, const
 	return (!(filter & NVL_MATCH_TRANSPORT) || port->transport == qp->transport) &&
 	       (!(filter & NVL_MATCH_ADDRESS) || !strcmp(traddr, qp->local.traddr)) &&
 	       (!(filter & NVL_MATCH_SERVICE) || !strcmp(port->address.trsvcid, qp->local.trsvcid));
+}
+
+static void append_entry(struct nvl_discovery_entry *entry, const char *subnqn, const char *traddr,
+			 const char *trsvcid, struct nvl_log_window *window)
+{
+	char without_zone[sizeof(((struct nvl_address *)0)->traddr)];
+
+	/* An IPv6 zone names one of our interfaces, and means nothing to the host. */
+	nvl_text_copy(without_zone, strcspn(traddr, "%") + 1, traddr);
+	nvl_text_pad(entry->trsvcid, sizeof(entry->trsvcid), trsvcid);
+	nvl_text_pad(entry->traddr, sizeof(entry->traddr), without_zone);
+	NVL_TEXT_COPY(entry->subnqn, subnqn);
+	nvl_log_append(window, entry, sizeof(*entry));
+}
+
+static void add_referral(const struct nvl_referral *referral, uint16_t port_id, struct nvl_log_window *window)
+{
+	struct nvl_discovery_entry entry = {
+		.trtype = referral->wire_type,
+		.adrfam = referral->address.adrfam,
+		.subtype =
+			strcmp(referral->subnqn, NVL_DISCOVERY_NQN) ? NVL_SUBTYPE_NVM : NVL_SUBTYPE_REFERRAL,
+		.treq = referral->secure_channel ? NVL_TREQ_SECURE_CHANNEL : 0,
+		.portid = port_id,
+		.cntlid = NVL_CNTLID_ANY,
+		.asqsz = REFERRED_ADMIN_QUEUE,
+	};
+
+	memcpy(entry.tsas, referral->address_subtype, sizeof(referral->address_subtype));
+	append_entry(&entry, referral->subnqn, referral->address.traddr, referral->address.trsvcid, window);
 }
 
 static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_port *port, const char *traddr,
@@ -41,16 +76,10 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 		.asqsz = (uint16_t)port->transport->opts.max_aq_depth,
 		.eflags = subsystem->is_discovery ? NVL_EFLAGS_SAME_RECORDS | NVL_EFLAGS_PERSISTENT : 0,
 	};
-	char without_zone[sizeof(port->address.traddr)];
 
 	memcpy(entry.tsas, port->transport->ops->address_subtype,
 	       sizeof(port->transport->ops->address_subtype));
-	/* An IPv6 zone names one of our interfaces, and means nothing to the host. */
-	nvl_text_copy(without_zone, strcspn(traddr, "%") + 1, traddr);
-	nvl_text_pad(entry.trsvcid, sizeof(entry.trsvcid), port->address.trsvcid);
-	nvl_text_pad(entry.traddr, sizeof(entry.traddr), without_zone);
-	NVL_TEXT_COPY(entry.subnqn, subsystem->opts.nqn);
-	nvl_log_append(window, &entry, sizeof(entry));
+	append_entry(&entry, subsystem->opts.nqn, traddr, port->address.trsvcid, window);
 }
 
 void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *window)
@@ -72,5 +101,72 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 			}
 		}
 	}
+
+	uint16_t port_id = UINT16_MAX;
+
+	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link)
+		add_referral(referral, --port_id, window);
+	header.records += nvmf->referral_count;
 	nvl_log_append(&for_header, &header, sizeof(header));
+}
+
+void nvl_discovery_changed(struct nvl_nvmf *nvmf, const char *hostnqn)
+{
+	nvmf->generation++;
+	if (nvmf->discovery_is_told)
+		return;
+	nvmf->discovery_is_told = !hostnqn;
+	nvl_list_for_each(ctrlr, &nvmf->discovery->ctrlrs, struct nvl_ctrlr, link)
+		if (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn))
+			nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_DISCOVERY);
+}
+
+static struct nvl_referral *find_referral(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted)
+{
+	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link)
+		if (referral->wire_type == wanted->wire_type && !strcmp(referral->subnqn, wanted->subnqn) &&
+		    !strcmp(referral->address.traddr, wanted->address.traddr) &&
+		    !strcmp(referral->address.trsvcid, wanted->address.trsvcid))
+			return referral;
+	return NULL;
+}
+
+int nvl_referral_add(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err)
+{
+	if (nvl_nqn_check("subnqn", wanted->subnqn, err))
+		return -EINVAL;
+	if (find_referral(nvmf, wanted))
+		return nvl_fail(err, EEXIST, "a referral to traddr %s, trsvcid %s already exists",
+				wanted->address.traddr, wanted->address.trsvcid);
+	if (nvmf->referral_count == NVL_REFERRALS_MAX)
+		return nvl_fail(err, ENOSPC, "there are %u referrals, the most there can be",
+				NVL_REFERRALS_MAX);
+
+	struct nvl_referral *referral = malloc(sizeof(*referral));
+
+	if (!referral)
+		return nvl_fail_no_memory(err);
+	*referral = *wanted;
+	pthread_mutex_lock(&nvmf->lock);
+	nvl_list_append(&nvmf->referrals, &referral->link);
+	nvmf->referral_count++;
+	nvl_discovery_changed(nvmf, NULL);
+	pthread_mutex_unlock(&nvmf->lock);
+	return 0;
+}
+
+int nvl_referral_remove(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err)
+{
+	struct nvl_referral *referral = find_referral(nvmf, wanted);
+
+	if (!referral)
+		return nvl_fail(err, ENOENT, "there is no referral to %s on traddr %s, trsvcid %s",
+				wanted->subnqn, wanted->address.traddr, wanted->address.trsvcid);
+	pthread_mutex_lock(&nvmf->lock);
+	nvl_list_remove(&referral->link);
+	nvmf->referral_count--;
+	nvl_discovery_changed(nvmf, NULL);
+	pthread_mutex_unlock(&nvmf->lock);
+	free(referral);
+	return 0;
 }

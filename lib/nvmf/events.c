@@ -4,12 +4,15 @@
 #include "nvmf/ctrlr.h"
 
 #define TYPE_NOTICE 2U
+#define TYPE_COMMAND_SET 6U
 #define NOTICE(information, page) (TYPE_NOTICE | (information) << 8 | (page) << 16)
 
 static const struct {
 	uint32_t event, result;
 } notices[] = {
 	{ NVL_EVENT_NS_CHANGED, NOTICE(0x00, NVL_PAGE_CHANGED_NS) },
+	{ NVL_EVENT_ANA, NOTICE(0x03, NVL_PAGE_ANA) },
+	{ NVL_EVENT_RESERVATION, TYPE_COMMAND_SET | NVL_PAGE_RESERVATION << 16 },
 	{ NVL_EVENT_DISCOVERY, NOTICE(0xf0, NVL_PAGE_DISCOVERY) },
 };
 
@@ -36,6 +39,20 @@ void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid)
 		}
 	}
 	nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_NS_CHANGED);
+}
+
+/* When the queue is full, the gap in the numbers tells the host that it has missed some. */
+void nvl_ctrlr_notify(struct nvl_ctrlr *ctrlr, uint32_t nsid, enum nvl_reservation_notice kind)
+{
+	if (ctrlr->views[nsid - 1].muted_notices & 1U << kind || !nvl_ctrlr_find_ns(ctrlr, nsid))
+		return;
+	ctrlr->notices_ever++;
+	if (ctrlr->notice_count < NVL_RESERVATION_NOTICES_MAX) {
+		ctrlr->notices[ctrlr->notice_count].nsid = nsid;
+		ctrlr->notices[ctrlr->notice_count++].kind = (uint8_t)kind;
+	}
+	ctrlr->notices[ctrlr->notice_count - 1].number = ctrlr->notices_ever;
+	nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_RESERVATION);
 }
 
 void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)

@@ -4,6 +4,7 @@
 #include "nvmf/ctrlr.h"
 
 #define SAVE (1U << 31)
+#define IS_PER_NAMESPACE (1U << 1)
 #define CAN_CHANGE (1U << 2)
 #define HOST_BEHAVIOUR_SIZE 512U
 
@@ -29,7 +30,10 @@ void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr)
 	memcpy(features, &defaults, offsetof(struct nvl_features, write_cache));
 	nvl_store(features->write_cache, defaults.write_cache);
 	nvl_store(features->retry_delays, defaults.retry_delays);
-	ctrlr->events_enabled = events_offered(ctrlr);
+	ctrlr->events_enabled = events_offered(ctrlr) | NVL_EVENT_RESERVATION;
+	ctrlr->notice_count = 0;
+	for (uint32_t i = 0; i < ctrlr->subsystem->opts.max_namespaces; i++)
+		ctrlr->views[i].muted_notices = 0;
 	ctrlr->events_pending = ctrlr->events_masked = ctrlr->changed_count = 0;
 	nvl_ctrlr_await_events(ctrlr);
 }
@@ -69,6 +73,38 @@ static uint16_t get_with_data(struct nvl_req *req, const struct nvl_features *fe
 	return NVL_SC_SUCCESS;
 }
 
+static bool concerns_reservations(uint8_t feature)
+{
+	return feature == NVL_FEAT_RESERVATION_MASK || feature == NVL_FEAT_RESERVATION_PERSISTENCE;
+}
+
+static uint16_t find_reservable(struct nvl_req *req)
+{
+	req->ns = nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid);
+	if (req->cmd.nsid == NVL_NSID_ALL || req->qp->transport->opts.masked_oncs & NVL_MASK_RESERVATIONS)
+		return NVL_SC_INVALID_FIELD;
+	if (!req->ns)
+		return NVL_SC_INVALID_NS;
+	return req->ns->is_shared ? NVL_SC_INVALID_FIELD : NVL_SC_SUCCESS;
+}
+
+static uint16_t get_for_reservations(struct nvl_req *req, enum select select, uint64_t *value)
+{
+	uint16_t status = find_reservable(req);
+
+	if (status || select != CURRENT)
+		return status;
+
+	const struct nvl_reservation *reservation = nvl_load(req->ns->reservation);
+
+	nvl_ctrlr_lock(req->qp->ctrlr);
+	*value = (uint8_t)req->cmd.cdw10 == NVL_FEAT_RESERVATION_MASK
+			 ? req->qp->ctrlr->views[req->cmd.nsid - 1].muted_notices
+			 : reservation && reservation->persists;
+	nvl_ctrlr_unlock(req->qp->ctrlr);
+	return NVL_SC_SUCCESS;
+}
+
 static uint16_t get(struct nvl_req *req, enum select select, uint64_t *value)
 {
 	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
@@ -99,7 +135,8 @@ static uint16_t get(struct nvl_req *req, enum select select, uint64_t *value)
 		*value = features->write_atomicity;
 		break;
 	case NVL_FEAT_EVENTS:
-		*value = select == CURRENT ? ctrlr->events_enabled : events_offered(ctrlr);
+		*value = select == CURRENT ? ctrlr->events_enabled & ~NVL_EVENT_RESERVATION
+					   : events_offered(ctrlr);
 		break;
 	case NVL_FEAT_KEEP_ALIVE:
 		*value = select == CURRENT ? ctrlr->kato : 0;
@@ -107,6 +144,9 @@ static uint16_t get(struct nvl_req *req, enum select select, uint64_t *value)
 	case NVL_FEAT_HOST_BEHAVIOUR:
 	case NVL_FEAT_HOST_ID:
 		return select == CAPABILITIES ? NVL_SC_SUCCESS : get_with_data(req, features);
+	case NVL_FEAT_RESERVATION_MASK:
+	case NVL_FEAT_RESERVATION_PERSISTENCE:
+		return get_for_reservations(req, select, value);
 	default:
 		return NVL_SC_INVALID_FIELD;
 	}
@@ -122,7 +162,10 @@ void nvl_run_get_features(struct nvl_req *req)
 				  : NVL_SC_INVALID_FIELD;
 
 	if (!status && select == CAPABILITIES)
-		req->cqe.result = feature == NVL_FEAT_HOST_ID ? 0 : CAN_CHANGE;
+		req->cqe.result =
+			feature == NVL_FEAT_HOST_ID
+				? 0
+				: CAN_CHANGE | (concerns_reservations(feature) ? IS_PER_NAMESPACE : 0);
 	nvl_req_conclude(req, status);
 }
 
@@ -140,10 +183,34 @@ static uint16_t set_queues(struct nvl_req *req, uint32_t value)
 static void set_events(struct nvl_ctrlr *ctrlr, uint32_t value)
 {
 	nvl_ctrlr_lock(ctrlr);
-	ctrlr->events_enabled = value & (events_offered(ctrlr) | NVL_EVENT_HEALTH);
+	ctrlr->events_enabled = (value & (events_offered(ctrlr) | NVL_EVENT_HEALTH)) | NVL_EVENT_RESERVATION;
 	nvl_ctrlr_await_events(ctrlr);
 	nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
 	nvl_ctrlr_unlock(ctrlr);
+}
+
+static uint16_t mute_notices(struct nvl_req *req, uint32_t value)
+{
+	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
+	bool all = req->cmd.nsid == NVL_NSID_ALL;
+	uint16_t status = all ? NVL_SC_SUCCESS : find_reservable(req);
+
+	nvl_ctrlr_lock(ctrlr);
+	for (uint32_t nsid = 1; !status && nsid <= ctrlr->subsystem->opts.max_namespaces; nsid++)
+		if (all || nsid == req->cmd.nsid)
+			ctrlr->views[nsid - 1].muted_notices = value & NVL_RESERVATION_NOTICES;
+	nvl_ctrlr_unlock(ctrlr);
+	return status;
+}
+
+static void set_persistence(struct nvl_req *req)
+{
+	uint16_t status = find_reservable(req);
+
+	if (status)
+		nvl_req_refuse(req, status);
+	else
+		nvl_run_reservation_change(req);
 }
 
 static uint16_t set(struct nvl_req *req, uint32_t value)
@@ -190,6 +257,8 @@ static uint16_t set(struct nvl_req *req, uint32_t value)
 			return NVL_SC_INVALID_FIELD;
 		nvl_store(features->retry_delays, req->data[0]);
 		break;
+	case NVL_FEAT_RESERVATION_MASK:
+		return mute_notices(req, value);
 	case NVL_FEAT_HOST_ID: /* Connect has set it */
 		return NVL_SC_SEQUENCE_ERROR;
 	default:
@@ -202,6 +271,8 @@ void nvl_run_set_features(struct nvl_req *req)
 {
 	if (!applies(req->qp->ctrlr, (uint8_t)req->cmd.cdw10))
 		nvl_req_refuse(req, NVL_SC_INVALID_FIELD);
+	else if ((uint8_t)req->cmd.cdw10 == NVL_FEAT_RESERVATION_PERSISTENCE)
+		set_persistence(req);
 	else if (req->cmd.cdw10 & SAVE)
 		nvl_req_refuse(req, NVL_SC_NOT_SAVEABLE);
 	else

@@ -11,14 +11,26 @@
 #define WZSL_MAX 13
 #define ANA_TRANSITION_SECONDS 10
 
-static void describe_ana(struct nvl_id_ctrlr *id)
+static void describe_ana(const struct nvl_subsystem *subsystem, struct nvl_id_ctrlr *id)
 {
 	id->cmic |= NVL_CMIC_ANA;
-	id->oaes |= NVL_EVENT_ANA; /* never due: no state changes, and namespaces have their own notice */
+	id->oaes |= NVL_EVENT_ANA;
 	id->anatt = ANA_TRANSITION_SECONDS;
-	id->anacap = NVL_ANACAP_OPTIMIZED | NVL_ANACAP_FIXED_GROUPS;
-	id->anagrpmax = id->nanagrpid = NVL_ANA_GROUP;
+	id->anacap = NVL_ANACAP_FIRST_THREE_STATES;
+	id->anagrpmax = id->nanagrpid = subsystem->ana_groups;
 	id->mnan = id->nn;
+}
+
+/* There is no such bit for a namespace, so one that cannot have them withholds them from all. */
+static bool offers_fused(const struct nvl_qpair *qp)
+{
+	for (uint32_t nsid = 1; nsid <= qp->subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ctrlr_find_ns(qp->ctrlr, nsid);
+
+		if (ns && ns->is_shared)
+			return false;
+	}
+	return nvl_fused_is_offered(qp);
 }
 
 static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
@@ -37,11 +49,13 @@ static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *
 	id->maxcmd = (uint16_t)qp->transport->opts.max_queue_depth;
 	id->nn = qp->subsystem->opts.max_namespaces;
 	if (qp->subsystem->opts.ana_reporting)
-		describe_ana(id);
+		describe_ana(qp->subsystem, id);
 	id->oncs = NVL_ONCS_FEATURE_SELECT;
 	for (unsigned opcode = 0; opcode < NVL_OPCODES; opcode++)
 		if (nvl_command_is_offered(&nvl_io_commands[opcode], qp))
 			id->oncs |= nvl_io_commands[opcode].oncs;
+	id->fuses = offers_fused(qp) ? NVL_FUSES_COMPARE_AND_WRITE : 0;
+	id->ocfs = id->oncs & NVL_ONCS_COPY ? NVL_OCFS_FORMAT_0 : 0;
 	/* Always, since a namespace with a cache can be added at any time. */
 	id->vwc = NVL_VWC_PRESENT | NVL_VWC_FLUSH_ALL;
 	id->ioccsz =
@@ -87,6 +101,22 @@ static void describe_limits(const struct nvl_qpair *qp, struct nvl_id_ctrlr_nvm 
 	}
 }
 
+static void describe_sharing(const struct nvl_qpair *qp, const struct nvl_ns *ns, struct nvl_id_ns *id)
+{
+	if (qp->subsystem->ana_groups)
+		id->anagrpid = nvl_load(ns->opts.anagrpid);
+	if (nvl_load(qp->ctrlr->views[ns->opts.nsid - 1].bars) & NVL_BAR_INACCESSIBLE)
+		id->nuse = id->nvmcap[0] = 0;
+	if (!ns->is_shared && nvl_command_is_offered(&nvl_io_commands[NVL_OPC_ACQUIRE], qp))
+		id->rescap = NVL_RESCAP_ALL_TYPES | NVL_RESCAP_IGNORE_KEY_1_3 |
+			     (ns->store ? NVL_RESCAP_PERSISTENCE : 0);
+	if (nvl_command_is_offered(&nvl_io_commands[NVL_OPC_COPY], qp)) {
+		id->mcl = NVL_COPY_BYTES_MAX >> ns->block_shift;
+		id->mssrl = (uint16_t)NVL_MIN(id->mcl, UINT16_MAX);
+		id->msrc = NVL_COPY_RANGES_MAX - 1;
+	}
+}
+
 static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 {
 	const struct nvl_bdev *bdev = ns->bdev;
@@ -96,7 +126,7 @@ static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 	id->nvmcap[0] = id->nsze << ns->block_shift;
 	id->nmic = NVL_NMIC_SHARED;
 	id->dlfeat = bdev->unmapped_reads_zero ? NVL_DLFEAT_READS_ZERO | NVL_DLFEAT_ZEROES_DEALLOCATE : 0;
-	id->nsattr = bdev->read_only ? NVL_NSATTR_WRITE_PROTECTED : 0;
+	id->nsattr = ns->read_only ? NVL_NSATTR_WRITE_PROTECTED : 0;
 	if (blocks_per_physical > 1) {
 		id->nsfeat = NVL_NSFEAT_PREFERRED_SIZES;
 		id->npwg = id->npwa = id->npdg = id->npda = id->nows = (uint16_t)(blocks_per_physical - 1);
@@ -121,14 +151,14 @@ static void list_descriptors(const struct nvl_ns *ns, uint8_t *at)
 	add_descriptor(at, NVL_NID_UUID, ns->uuid.bytes, sizeof(ns->uuid));
 }
 
-static uint16_t list_active(const struct nvl_subsystem *subsystem, uint32_t after, uint32_t *list)
+static uint16_t list_active(const struct nvl_ctrlr *ctrlr, uint32_t after, uint32_t *list)
 {
 	const uint32_t *end = list + NVL_IDENTIFY_SIZE / sizeof(*list);
 
 	if (after >= NVL_NSID_ALL - 1)
 		return NVL_SC_INVALID_NS;
-	for (uint32_t nsid = after + 1; nsid <= subsystem->opts.max_namespaces && list < end; nsid++)
-		if (nvl_ns_find(subsystem, nsid))
+	for (uint32_t nsid = after + 1; nsid <= ctrlr->subsystem->opts.max_namespaces && list < end; nsid++)
+		if (nvl_ctrlr_find_ns(ctrlr, nsid))
 			*list++ = nsid;
 	return NVL_SC_SUCCESS;
 }
@@ -136,7 +166,7 @@ static uint16_t list_active(const struct nvl_subsystem *subsystem, uint32_t afte
 static uint16_t identify(const struct nvl_req *req, void *data)
 {
 	const struct nvl_subsystem *subsystem = req->qp->subsystem;
-	const struct nvl_ns *ns = nvl_ns_find(subsystem, req->cmd.nsid);
+	const struct nvl_ns *ns = nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid);
 	uint8_t cns = (uint8_t)req->cmd.cdw10, command_set = (uint8_t)(req->cmd.cdw11 >> 24);
 	/* An ID that is valid but not in use gives zeros. */
 	uint16_t nsid_status =
@@ -152,10 +182,10 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 		describe_limits(req->qp, data);
 		return NVL_SC_SUCCESS;
 	case NVL_CNS_NS:
-		if (ns)
+		if (ns) {
 			describe_ns(ns, data);
-		if (ns && subsystem->opts.ana_reporting)
-			((struct nvl_id_ns *)data)->anagrpid = NVL_ANA_GROUP;
+			describe_sharing(req->qp, ns, data);
+		}
 		return nsid_status;
 	case NVL_CNS_SET_NS:
 		return nsid_status;
@@ -165,7 +195,7 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 		return ns ? NVL_SC_SUCCESS : NVL_SC_INVALID_NS;
 	case NVL_CNS_ACTIVE_LIST:
 	case NVL_CNS_SET_ACTIVE_LIST:
-		return list_active(subsystem, req->cmd.nsid, data);
+		return list_active(req->qp->ctrlr, req->cmd.nsid, data);
 	default:
 		return NVL_SC_INVALID_FIELD;
 	}

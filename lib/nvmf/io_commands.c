@@ -1,6 +1,7 @@
 /* The NVM command set. A command's later steps run on the reactor that began it. */
 #include "nvmf/command.h"
 
+#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 #include "spec/identify.h"
 
@@ -14,8 +15,8 @@ static void finish(struct nvl_bdev_io *io)
 	nvl_req_finish(req_of(io), io->status);
 }
 
-static void submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
-		   void (*done)(struct nvl_bdev_io *))
+void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
+		    void (*done)(struct nvl_bdev_io *))
 {
 	req->io.op = op;
 	req->io.flags = flags;
@@ -27,10 +28,10 @@ static void submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
 static void start(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags, void (*done)(struct nvl_bdev_io *))
 {
 	req->state = NVL_REQ_RUNNING;
-	submit(req, op, flags, done);
+	nvl_req_submit(req, op, flags, done);
 }
 
-static bool in_range(const struct nvl_ns *ns, uint64_t lba, uint64_t count)
+bool nvl_ns_has_blocks(const struct nvl_ns *ns, uint64_t lba, uint64_t count)
 {
 	uint64_t blocks = nvl_load(ns->bdev->blocks);
 
@@ -51,8 +52,9 @@ static void set_command_range(struct nvl_req *req)
 static uint16_t check_range(struct nvl_req *req)
 {
 	set_command_range(req);
-	return in_range(req->ns, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U) ? NVL_SC_SUCCESS
-										   : NVL_SC_LBA_OUT_OF_RANGE;
+	return nvl_ns_has_blocks(req->ns, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U)
+		       ? NVL_SC_SUCCESS
+		       : NVL_SC_LBA_OUT_OF_RANGE;
 }
 
 static uint16_t check_transfer(struct nvl_req *req)
@@ -64,7 +66,7 @@ static uint16_t check_transfer(struct nvl_req *req)
 	return req->io.len > req->qp->transport->opts.max_io_size ? NVL_SC_INVALID_FIELD : NVL_SC_SGL_LENGTH;
 }
 
-static uint8_t durability(const struct nvl_req *req)
+uint8_t nvl_req_durability(const struct nvl_req *req)
 {
 	return req->ns->bdev->has_cache && (req->cmd.rw.control & NVL_RW_FUA ||
 					    !nvl_load(req->qp->ctrlr->features.write_cache))
@@ -88,7 +90,7 @@ static void read_after_flush(struct nvl_bdev_io *io)
 	if (io->status)
 		finish(io);
 	else
-		submit(req, NVL_BDEV_READ, 0, req->spare ? compare : finish);
+		nvl_req_submit(req, NVL_BDEV_READ, 0, req->spare ? compare : finish);
 }
 
 /* FUA on a read means that cached data goes to the media first. */
@@ -117,20 +119,37 @@ static void run_compare(struct nvl_req *req)
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 }
 
+bool nvl_req_align_data(struct nvl_req *req)
+{
+	if (likely(!((uintptr_t)req->data & (req->ns->bdev->alignment - 1))) || nvl_req_own_buffer(req))
+		return true;
+	nvl_req_complete(req, NVL_SC_INTERNAL);
+	return false;
+}
+
+static void write_blocks(struct nvl_req *req)
+{
+	req->io.data = req->data;
+	nvl_req_submit(req, NVL_BDEV_WRITE, nvl_req_durability(req), finish);
+}
+
 static void run_write(struct nvl_req *req)
 {
-	if (unlikely((uintptr_t)req->data & (req->ns->bdev->alignment - 1)) && !nvl_req_own_buffer(req)) {
-		nvl_req_complete(req, NVL_SC_INTERNAL);
-		return;
-	}
-	req->io.data = req->data;
-	start(req, NVL_BDEV_WRITE, durability(req), finish);
+	if (likely(nvl_req_align_data(req)))
+		nvl_claim_blocks(req, req->io.offset, req->io.len, write_blocks);
+}
+
+static void zero_blocks(struct nvl_req *req)
+{
+	nvl_req_submit(req, NVL_BDEV_ZERO,
+		       nvl_req_durability(req) |
+			       (req->cmd.rw.control & NVL_RW_DEALLOCATE ? NVL_BDEV_DEALLOCATE : 0),
+		       finish);
 }
 
 static void run_write_zeroes(struct nvl_req *req)
 {
-	start(req, NVL_BDEV_ZERO,
-	      durability(req) | (req->cmd.rw.control & NVL_RW_DEALLOCATE ? NVL_BDEV_DEALLOCATE : 0), finish);
+	nvl_claim_blocks(req, req->io.offset, req->io.len, zero_blocks);
 }
 
 /* Tries every namespace, and reports the first failure. `step` is the last one tried. */
@@ -144,7 +163,7 @@ static void flush_next(struct nvl_bdev_io *io)
 	while (req->step < subsystem->opts.max_namespaces) {
 		req->ns = nvl_ns_find(subsystem, ++req->step);
 		if (req->ns && req->ns->bdev->has_cache) {
-			submit(req, NVL_BDEV_FLUSH, 0, flush_next);
+			nvl_req_submit(req, NVL_BDEV_FLUSH, 0, flush_next);
 			return;
 		}
 	}
@@ -201,39 +220,58 @@ static void unmap_next(struct nvl_bdev_io *io)
 
 		if (range.blocks) {
 			set_range(req, range.lba, range.blocks);
-			submit(req, NVL_BDEV_UNMAP, 0, unmap_next);
+			nvl_req_submit(req, NVL_BDEV_UNMAP, 0, unmap_next);
 			return;
 		}
 	}
 	finish(io);
 }
 
-static void run_dsm(struct nvl_req *req)
+static void unmap_ranges(struct nvl_req *req)
 {
-	for (uint32_t i = 0; i < range_count(req); i++) {
-		if (!in_range(req->ns, range_at(req, i).lba, range_at(req, i).blocks)) {
-			nvl_req_refuse(req, NVL_SC_LBA_OUT_OF_RANGE);
-			return;
-		}
-	}
-	if (!(req->cmd.cdw11 & NVL_DSM_DEALLOCATE)) { /* the other attributes are hints */
-		nvl_req_complete(req, NVL_SC_SUCCESS);
-		return;
-	}
-	req->state = NVL_REQ_RUNNING;
 	req->io.status = NVL_SC_SUCCESS;
 	unmap_next(&req->io);
 }
 
+static void run_dsm(struct nvl_req *req)
+{
+	uint64_t first = UINT64_MAX, end = 0;
+
+	for (uint32_t i = 0; i < range_count(req); i++) {
+		struct nvl_dsm_range range = range_at(req, i);
+
+		if (!nvl_ns_has_blocks(req->ns, range.lba, range.blocks)) {
+			nvl_req_refuse(req, NVL_SC_LBA_OUT_OF_RANGE);
+			return;
+		}
+		if (range.blocks) {
+			first = NVL_MIN(first, range.lba);
+			end = NVL_MAX(end, range.lba + range.blocks);
+		}
+	}
+	if (end && req->cmd.cdw11 & NVL_DSM_DEALLOCATE) /* the other attributes are hints */
+		nvl_claim_blocks(req, first << req->ns->block_shift, (end - first) << req->ns->block_shift,
+				 unmap_ranges);
+	else
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+}
+
+#define RESERVATION_COMMAND(direction, function)                                                             \
+	{                                                                                                    \
+		.flags = NVL_CMD_NEEDS_NS | (direction), .oncs = NVL_ONCS_RESERVATIONS,                      \
+		.mask = NVL_MASK_RESERVATIONS, .check = nvl_check_reservation_command, .run = (function)     \
+	}
+
 const struct nvl_command nvl_io_commands[NVL_OPCODES] = {
-	[NVL_OPC_FLUSH] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_OR_ALL_NS, .run = run_flush },
+	[NVL_OPC_FLUSH] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_OR_ALL_NS | NVL_CMD_WRITES,
+			    .run = run_flush },
 	[NVL_OPC_WRITE] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST | NVL_CMD_CHANGES_BLOCKS,
 			    .check = check_transfer,
 			    .run = run_write },
-	[NVL_OPC_READ] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_TO_HOST | NVL_CMD_MAY_BORROW,
+	[NVL_OPC_READ] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_TO_HOST | NVL_CMD_MAY_BORROW | NVL_CMD_READS,
 			   .check = check_transfer,
 			   .run = run_read },
-	[NVL_OPC_COMPARE] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST,
+	[NVL_OPC_COMPARE] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST | NVL_CMD_READS,
 			      .oncs = NVL_ONCS_COMPARE,
 			      .mask = NVL_MASK_COMPARE,
 			      .check = check_transfer,
@@ -248,4 +286,13 @@ const struct nvl_command nvl_io_commands[NVL_OPCODES] = {
 			  .mask = NVL_MASK_DSM,
 			  .check = check_dsm,
 			  .run = run_dsm },
+	[NVL_OPC_REGISTER] = RESERVATION_COMMAND(NVL_CMD_FROM_HOST, nvl_run_reservation_change),
+	[NVL_OPC_REPORT] = RESERVATION_COMMAND(NVL_CMD_TO_HOST, nvl_run_reservation_report),
+	[NVL_OPC_ACQUIRE] = RESERVATION_COMMAND(NVL_CMD_FROM_HOST, nvl_run_reservation_change),
+	[NVL_OPC_RELEASE] = RESERVATION_COMMAND(NVL_CMD_FROM_HOST, nvl_run_reservation_change),
+	[NVL_OPC_COPY] = { .flags = NVL_CMD_NEEDS_NS | NVL_CMD_FROM_HOST | NVL_CMD_CHANGES_BLOCKS,
+			   .oncs = NVL_ONCS_COPY,
+			   .mask = NVL_MASK_COPY,
+			   .check = nvl_check_copy,
+			   .run = nvl_run_copy },
 };

@@ -32,10 +32,10 @@ static uint16_t build_health(const struct nvl_req *req, struct nvl_log_window *w
 	bool all = !req->cmd.nsid || req->cmd.nsid == NVL_NSID_ALL;
 	struct nvl_usage usage = all ? subsystem->past_usage : (struct nvl_usage){ 0 };
 
-	if (!all && !nvl_ns_find(subsystem, req->cmd.nsid))
+	if (!all && !nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid))
 		return NVL_SC_INVALID_NS;
 	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+		const struct nvl_ns *ns = nvl_ctrlr_find_ns(req->qp->ctrlr, nsid);
 
 		if (ns && (all || nsid == req->cmd.nsid))
 			nvl_ns_add_usage(ns, &usage);
@@ -92,33 +92,19 @@ static void build_effects(const struct nvl_qpair *qp, struct nvl_log_window *win
 	nvl_log_append(window, &page, sizeof(page));
 }
 
-/* The group is there even while it is empty: Linux looks a new namespace's group up in its last copy. */
-static uint16_t build_ana(const struct nvl_req *req, struct nvl_log_window *window)
+/* Reading takes the oldest one away. */
+static void build_reservation_notice(struct nvl_ctrlr *ctrlr, struct nvl_log_window *window)
 {
-	const struct nvl_subsystem *subsystem = req->qp->subsystem;
-	uint32_t highest = req->cmd.log.flags & NVL_ANA_GROUPS_ONLY ? 0 : subsystem->opts.max_namespaces;
-	struct nvl_ana_header header = { .changes = subsystem->ana_changes, .groups = 1 };
-	struct nvl_ana_group group = { .id = NVL_ANA_GROUP,
-				       .changes = subsystem->ana_changes + 1,
-				       .state = NVL_ANA_OPTIMIZED };
+	struct nvl_reservation_page page = { 0 };
 
-	if (!subsystem->opts.ana_reporting)
-		return NVL_SC_INVALID_LOG;
-	nvl_log_append(window, &header, sizeof(header));
-
-	/* Namespaces come without the lock, so they are counted as they are listed. */
-	struct nvl_log_window at_group = *window;
-
-	nvl_log_append(window, NULL, sizeof(group));
-	for (uint32_t nsid = 1; nsid <= highest; nsid++) {
-		if (!nvl_ns_find(subsystem, nsid))
-			continue;
-		nvl_log_append(window, &nsid, sizeof(nsid));
-		group.namespaces++;
+	if (ctrlr->notice_count && !window->offset) {
+		page = (struct nvl_reservation_page){ .count = ctrlr->notices->number,
+						      .notice = ctrlr->notices->kind,
+						      .more = (uint8_t)--ctrlr->notice_count,
+						      .nsid = ctrlr->notices->nsid };
+		memmove(ctrlr->notices, ctrlr->notices + 1, ctrlr->notice_count * sizeof(*ctrlr->notices));
 	}
-	nvl_log_append(&at_group, &group, sizeof(group));
-	nvl_log_append(window, NULL, (subsystem->opts.max_namespaces - group.namespaces) * sizeof(uint32_t));
-	return NVL_SC_SUCCESS;
+	nvl_log_append(window, &page, sizeof(page));
 }
 
 static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
@@ -141,7 +127,13 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 		build_effects(req->qp, window);
 		break;
 	case NVL_PAGE_ANA:
-		return build_ana(req, window);
+		if (!req->qp->subsystem->ana_groups)
+			return NVL_SC_INVALID_LOG;
+		nvl_build_ana_log(req->qp->ctrlr, req->cmd.log.flags & NVL_ANA_GROUPS_ONLY, window);
+		break;
+	case NVL_PAGE_RESERVATION:
+		build_reservation_notice(req->qp->ctrlr, window);
+		break;
 	case NVL_PAGE_DISCOVERY:
 		nvl_build_discovery_log(req->qp, window);
 		break;
@@ -162,10 +154,16 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 		ctrlr->changed_count = 0;
 	} else if (cmd->log.id == NVL_PAGE_DISCOVERY) {
 		event = NVL_EVENT_DISCOVERY;
+	} else if (cmd->log.id == NVL_PAGE_ANA) {
+		event = NVL_EVENT_ANA;
+	} else if (cmd->log.id == NVL_PAGE_RESERVATION) {
+		event = NVL_EVENT_RESERVATION;
 	}
 	ctrlr->events_masked &= ~event;
 	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.offset)
 		ctrlr->events_pending &= ~event;
+	if (event == NVL_EVENT_RESERVATION && ctrlr->notice_count)
+		ctrlr->events_pending |= event;
 	nvl_ctrlr_await_events(ctrlr);
 }
 

@@ -57,13 +57,9 @@ static int check_unique(struct nvl_subsystem *subsystem, const struct nvl_ns *ns
 	return 0;
 }
 
-int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
-	       uint32_t *nsid, struct nvl_error *err)
+static int check_opts(const struct nvl_subsystem *subsystem, const struct nvl_bdev *bdev,
+		      const struct nvl_ns_opts *opts, struct nvl_error *err)
 {
-	struct nvl_ns draft = { .bdev = bdev,
-				.opts = *opts,
-				.block_shift = (uint8_t)nvl_log2(bdev->block_size) };
-
 	if (subsystem->is_discovery)
 		return nvl_fail(err, EINVAL, "nqn '%s' is the discovery subsystem, which has no namespaces",
 				subsystem->opts.nqn);
@@ -75,13 +71,52 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 				bdev->opts.name, bdev->block_size);
 	if (opts->no_nguid && !nvl_all_zero(opts->nguid, sizeof(opts->nguid)))
 		return nvl_fail(err, EINVAL, "no_nguid and nguid exclude each other; leave one out");
+	if (*opts->ptpl_file && nvl_bdev_is_shared(bdev))
+		return nvl_fail(err, EINVAL,
+				"bdev '%s' is shared with other daemons, and so has no reservations; leave "
+				"ptpl_file out",
+				bdev->opts.name);
+	return subsystem->ana_groups ? nvl_ana_check_group(subsystem, opts->anagrpid, err) : 0;
+}
+
+/* The lock keeps a new controller from missing it. Its views are right before any I/O can find it. */
+static void publish(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
+{
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
+		nvl_ctrlr_update_view(ctrlr, ns);
+		ctrlr->views[ns->opts.nsid - 1].muted_notices = 0;
+	}
+	nvl_store(subsystem->namespaces[ns->opts.nsid - 1], ns);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		if (nvl_ctrlr_find_ns(ctrlr, ns->opts.nsid))
+			nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
+	subsystem->ana_changes++;
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	nvl_ns_announce(subsystem, ns->opts.nsid);
+}
+
+int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
+	       struct nvl_reservation_store *store, uint32_t *nsid, struct nvl_error *err)
+{
+	struct nvl_ns draft = { .bdev = bdev,
+				.opts = *opts,
+				.block_shift = (uint8_t)nvl_log2(bdev->block_size),
+				.read_only = bdev->read_only || opts->read_only,
+				.is_shared = nvl_bdev_is_shared(bdev),
+				.reservation = store ? store->loaded : NULL,
+				.store = store,
+				.locks_mutex = PTHREAD_MUTEX_INITIALIZER };
+
 	draft.uuid = nvl_uuid_is_null(&opts->uuid) ? bdev->uuid : opts->uuid;
 	memcpy(draft.nguid, opts->nguid, sizeof(draft.nguid));
 	if (!opts->no_nguid && nvl_all_zero(draft.nguid, sizeof(draft.nguid)))
 		memcpy(draft.nguid, draft.uuid.bytes, sizeof(draft.nguid));
 
-	int rc = choose_nsid(subsystem, &draft.opts.nsid, err);
+	int rc = check_opts(subsystem, bdev, opts, err);
 
+	if (!rc)
+		rc = choose_nsid(subsystem, &draft.opts.nsid, err);
 	if (!rc)
 		rc = check_unique(subsystem, &draft, err);
 	if (rc)
@@ -92,6 +127,10 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	if (!ns)
 		return nvl_fail_no_memory(err);
 	*ns = draft;
+	if (subsystem->ana_groups && !opts->anagrpid)
+		ns->opts.anagrpid = (ns->opts.nsid - 1) % subsystem->ana_groups + 1;
+	nvl_list_init(&ns->hosts.list);
+	nvl_list_init(&ns->locks);
 	if (!nvl_stats_add_ns(subsystem, ns)) {
 		free(ns);
 		return nvl_fail_no_memory(err);
@@ -100,8 +139,9 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	nvl_bdev_total_stats(bdev, &ns->stats_at_start);
 	bdev->owner = subsystem->opts.nqn;
 	*nsid = ns->opts.nsid;
-	nvl_store(subsystem->namespaces[*nsid - 1], ns);
-	nvl_ns_announce(subsystem, *nsid);
+	if (store)
+		store->loaded = NULL;
+	publish(subsystem, ns);
 	return 0;
 }
 
@@ -122,6 +162,10 @@ void nvl_ns_free(struct nvl_ns *ns)
 	nvl_list_remove(&ns->link);
 	ns->bdev->owner = NULL;
 	nvl_stats_free_ns(ns);
+	nvl_hosts_free(&ns->hosts);
+	if (ns->store)
+		ns->store->close(ns->store);
+	free(ns->reservation);
 	free(ns);
 }
 
@@ -130,7 +174,8 @@ void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid)
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-		nvl_ctrlr_note_ns_change(ctrlr, nsid);
+		if (!(ctrlr->views[nsid - 1].bars & NVL_BAR_HIDDEN))
+			nvl_ctrlr_note_ns_change(ctrlr, nsid);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 

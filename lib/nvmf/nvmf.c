@@ -24,6 +24,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	nvmf->started_at = nvl_clock_now();
 	pthread_mutex_init(&nvmf->lock, NULL);
 	nvl_list_init(&nvmf->subsystems);
+	nvl_list_init(&nvmf->referrals);
 	nvl_stats_init(&nvmf->stats);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
@@ -36,6 +37,8 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 
 void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
 {
+	nvl_list_drain(referral, &nvmf->referrals, struct nvl_referral, link)
+		free(referral);
 	nvl_reactors_sync(nvmf->reactors);
 	nvl_subsystem_hide(nvmf->discovery);
 	nvl_subsystem_free(nvmf->discovery);

@@ -6,8 +6,10 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "nvmf/reservation.h"
 #include "nvmf/stats.h"
 #include "nvmf/transport.h"
+#include "spec/log_pages.h"
 #include "util/index.h"
 
 #define NVL_SERIAL_MAX 20
@@ -15,6 +17,9 @@
 #define NVL_NAMESPACES_MAX 16384U
 #define NVL_HOSTS_MAX 16384U
 #define NVL_LISTENERS_MAX 256U
+#define NVL_REFERRALS_MAX 256U
+/* Linux gives up on ANA unless the whole log fits one transfer. */
+#define NVL_ANA_GROUPS_MAX 1024U
 
 /* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
 enum { NVL_MATCH_TRANSPORT = 1 << 0, NVL_MATCH_ADDRESS = 1 << 1, NVL_MATCH_SERVICE = 1 << 2 };
@@ -24,7 +29,15 @@ struct nvl_ns_opts {
 	uint32_t nsid;
 	struct nvl_uuid uuid;
 	uint8_t nguid[16], eui64[8];
-	bool no_nguid;
+	bool no_nguid, no_auto_visible, read_only;
+	uint32_t anagrpid;
+	char ptpl_file[NVL_PTPL_PATH_SIZE];
+};
+
+struct nvl_hosts {
+	struct nvl_list list;
+	struct nvl_index by_nqn;
+	unsigned count;
 };
 
 struct nvl_ns {
@@ -32,6 +45,14 @@ struct nvl_ns {
 	struct nvl_ns_counters *counters; /* one for each reactor */
 	uint32_t serial;		  /* tells it from an earlier namespace with the same ID */
 	uint8_t block_shift;
+	bool read_only;
+	bool is_shared;	     /* with other daemons, so that locks and reservations would not hold */
+	unsigned lock_count; /* see claim.h */
+	struct nvl_reservation *reservation; /* NULL until there has been one; each is immutable */
+	struct nvl_reservation_store *store; /* NULL without ptpl_file */
+	struct nvl_hosts hosts;		     /* that see it, with no_auto_visible */
+	pthread_mutex_t locks_mutex;
+	struct nvl_list locks;
 	struct nvl_uuid uuid;
 	uint8_t nguid[16];
 	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
@@ -49,14 +70,23 @@ struct nvl_host {
 struct nvl_listener {
 	struct nvl_list link;
 	struct nvl_port port;
+	uint8_t ana_states[]; /* entry N - 1 is group N */
+};
+
+/* Another place that the discovery log sends hosts to. */
+struct nvl_referral {
+	struct nvl_list link;
+	const char *trtype;
+	uint8_t wire_type, address_subtype[3];
+	struct nvl_address address;
+	char subnqn[NVL_NQN_SIZE];
+	bool secure_channel;
 };
 
 /* What the health log counts. */
 struct nvl_usage {
 	uint64_t reads, writes, bytes_read, bytes_written, media_errors;
 };
-
-#define NVL_ANA_GROUP 1U /* the only one */
 
 struct nvl_subsystem_opts {
 	char nqn[NVL_NQN_SIZE], serial_number[NVL_SERIAL_MAX + 1], model_number[NVL_MODEL_MAX + 1];
@@ -74,14 +104,15 @@ struct nvl_subsystem {
 	struct nvl_list draining;   /* namespaces that hosts no longer see; the control thread's */
 	unsigned orphan_count;	    /* I/O reads it without the lock */
 
-	struct nvl_list link, hosts, listeners, ctrlrs;
+	struct nvl_list link, listeners, ctrlrs;
 	struct nvl_index_link by_nqn;
-	struct nvl_index hosts_by_nqn;
+	struct nvl_hosts hosts;
 	struct nvl_list leaving; /* hosts whose removal has not succeeded yet, so that it can be repeated */
 	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
-	unsigned host_count, listener_count;
+	unsigned listener_count;
 	uint16_t last_cntlid;
 	bool cntlids_wrapped;
+	uint32_t ana_groups; /* 0 without ana_reporting */
 	uint64_t ana_changes;
 	struct nvl_usage past_usage; /* of namespaces that have been removed */
 	struct nvl_list host_stats;
@@ -94,6 +125,9 @@ struct nvl_poll_group {
 	struct nvl_list qpairs;
 	struct nvl_list starved; /* queue pairs with a request that waits for buffer space */
 	struct nvl_task feed;
+	struct nvl_list writes, tours; /* see claim.h */
+	struct nvl_task resume_tours;
+	uint64_t writes_begun;
 	bool stopping;
 	unsigned connections, admin_qpairs, io_qpairs;
 	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;
@@ -110,7 +144,8 @@ struct nvl_nvmf {
 	struct nvl_subsystem *discovery;
 	struct nvl_list subsystems; /* in the order of their creation, discovery first */
 	struct nvl_index subsystems_by_nqn;
-	unsigned subsystem_count;
+	struct nvl_list referrals;
+	unsigned subsystem_count, referral_count;
 	uint64_t generation;	/* of the discovery log */
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
 	struct nvl_stats stats;
@@ -144,7 +179,7 @@ int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn,
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host);
 void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow);
 int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
-			       struct nvl_error *err);
+			       enum nvl_ana_state ana_state, struct nvl_error *err);
 void nvl_subsystem_remove_listener(struct nvl_subsystem *subsystem, struct nvl_listener *listener);
 
 /* Close the queue pairs of a host, or of a port. NULL and 0 match any. */
@@ -153,8 +188,33 @@ void nvl_subsystem_disconnect(struct nvl_subsystem *subsystem, const char *hostn
 /* Whether a closed controller of this host (NULL for any) still has I/O on a disk, or is not closed yet. */
 bool nvl_subsystem_is_closing(struct nvl_subsystem *subsystem, const char *hostnqn);
 
+/* Takes `store`, which may be NULL, if it succeeds. */
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
-	       uint32_t *nsid, struct nvl_error *err);
+	       struct nvl_reservation_store *store, uint32_t *nsid, struct nvl_error *err);
+
+/* What each host may do, in access.c. It holds for commands that begin after a reactor sync. */
+int nvl_ns_add_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
+		    struct nvl_error *err);
+int nvl_ns_remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
+		       struct nvl_error *err);
+int nvl_ana_check_group(const struct nvl_subsystem *subsystem, uint32_t group, struct nvl_error *err);
+/* Group 0 stands for all. */
+void nvl_ana_set_state(struct nvl_subsystem *subsystem, struct nvl_listener *listener, uint32_t group,
+		       enum nvl_ana_state state);
+void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint32_t group);
+extern const char *const nvl_ana_state_names[];
+
+int nvl_referral_add(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err);
+int nvl_referral_remove(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err);
+
+/* For the rest of lib/nvmf. The first adds under the nvmf lock, which it leaves held if it succeeds. */
+int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *hosts, const char *hostnqn,
+			   struct nvl_error *err);
+struct nvl_host *nvl_hosts_find(const struct nvl_hosts *hosts, const char *hostnqn);
+void nvl_hosts_remove(struct nvl_hosts *hosts, struct nvl_host *host);
+void nvl_hosts_free(struct nvl_hosts *hosts);
+/* With the lock. `hostnqn` is the one host concerned, or NULL. */
+void nvl_discovery_changed(struct nvl_nvmf *nvmf, const char *hostnqn);
 
 /* Moves it to the `draining` list. Free it after a reactor sync, once its bdev has nothing in flight. */
 void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns);

@@ -3,12 +3,17 @@
  * wait. */
 #include "nvmf/command.h"
 
-/* Dataset Management counts as touching every block. */
+static bool has_ranges(const struct nvl_req *req)
+{
+	return req->cmd.opcode == NVL_OPC_DSM || req->cmd.opcode == NVL_OPC_COPY;
+}
+
+/* Dataset Management and Copy count as touching every block. */
 static bool overlap(const struct nvl_req *a, const struct nvl_req *b)
 {
 	if (a->ns_serial != b->ns_serial)
 		return false;
-	if (a->cmd.opcode == NVL_OPC_DSM || b->cmd.opcode == NVL_OPC_DSM)
+	if (has_ranges(a) || has_ranges(b))
 		return true;
 	return a->cmd.rw.lba <= b->cmd.rw.lba + b->cmd.rw.blocks_minus_1 &&
 	       b->cmd.rw.lba <= a->cmd.rw.lba + a->cmd.rw.blocks_minus_1;

@@ -12,9 +12,22 @@ enum nvl_req_state {
 	NVL_REQ_RECEIVING, /* the transport is getting its capsule or its data */
 	NVL_REQ_STARVED,   /* waits for buffer space */
 	NVL_REQ_DELAYED,   /* is tried again shortly */
-	NVL_REQ_HELD,	   /* its controller keeps it: an event request, or an Abort */
+	NVL_REQ_HELD,	   /* its controller keeps it: an event request, an Abort or half of a fused pair */
 	NVL_REQ_RUNNING,   /* a disk has it; the only state that cannot be cancelled */
 	NVL_REQ_REPLYING,
+};
+
+/* The blocks that a running command changes; see claim.h. */
+struct nvl_claim {
+	struct nvl_list link, lock_link;
+	struct nvl_poll_group *group; /* that lists it */
+	uint64_t start, end;	      /* in bytes */
+	uint64_t number;	      /* among its reactor's writes */
+	uint64_t toured_number;	      /* of the last write that its tour must wait for */
+	void (*next)(struct nvl_req *req);
+	uint16_t stop; /* the index of the reactor that its tour is at */
+	uint8_t tour;
+	bool is_locked, is_granted;
 };
 
 struct nvl_req {
@@ -35,6 +48,10 @@ struct nvl_req {
 	bool borrows; /* its data is borrowed from the disk at the moment of sending */
 	bool no_borrowing, is_orphan, is_internal;
 	struct nvl_bdev_io io;
+	struct nvl_claim claim;
+	struct nvl_reservation_work *reservation_work;
+	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
+	uint16_t fused_failure;
 };
 
 enum nvl_signal {
@@ -55,6 +72,8 @@ struct nvl_qpair {
 	uint64_t released_at;		       /* when its first request of some turn ended */
 	uint16_t qid, sq_head, sq_last;
 	bool flow_control;
+	bool awaits_second;	     /* the last command was the first of a fused pair */
+	struct nvl_req *first_fused; /* that one, unless it has ended */
 	bool finishing, closing, closed;
 	uint32_t host_hash;
 

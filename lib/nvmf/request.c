@@ -1,6 +1,7 @@
 /* A command's way from its capsule to its completion. */
 #include "nvmf/command.h"
 
+#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 
@@ -37,6 +38,8 @@ struct nvl_req *nvl_req_begin(struct nvl_qpair *qp, const void *sqe)
 	if (likely(req)) {
 		memcpy(&req->cmd, sqe, sizeof(req->cmd));
 		req->received_at = qp->group->reactor->now;
+		if (unlikely((req->cmd.flags & NVL_SQE_FUSED) | qp->awaits_second))
+			nvl_fused_arrive(req);
 	}
 	qp->sq_head = qp->sq_head == qp->sq_last ? 0 : qp->sq_head + 1;
 	return req;
@@ -115,6 +118,8 @@ static NVL_COLD uint16_t note_failure(struct nvl_req *req, uint16_t status)
 	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
 
 	req->to_host = req->borrows = false;
+	if (req->cmd.flags & NVL_SQE_FUSED && !req->is_internal)
+		nvl_fused_fail(req);
 	if (!ctrlr || req->qp->closing)
 		return status;
 	if (!(status & NVL_SC_DNR) && nvl_load(ctrlr->features.retry_delays) &&
@@ -162,6 +167,8 @@ static void complete_at_owner(struct nvl_msg *msg)
 
 void nvl_req_finish(struct nvl_req *req, uint16_t status)
 {
+	if (nvl_list_linked(&req->claim.link))
+		nvl_claim_end(req);
 	/* A write's data may be part of a receive buffer, which only this reactor may touch. */
 	if (!req->to_host) {
 		drop_buffer(&req->reactor->pool, &req->buf);
@@ -218,10 +225,36 @@ static bool find_namespace(struct nvl_req *req)
 	return true;
 }
 
+static NVL_COLD uint16_t check_access(const struct nvl_req *req, const struct nvl_command *command,
+				      uint8_t bars)
+{
+	const struct nvl_reservation *reservation = nvl_load(req->ns->reservation);
+	bool writes = command->flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_WRITES);
+
+	if (bars)
+		return bars & NVL_BAR_HIDDEN ? NVL_SC_INVALID_NS : NVL_SC_ANA_INACCESSIBLE;
+	if (!writes && !(command->flags & NVL_CMD_READS))
+		return NVL_SC_SUCCESS;
+	return nvl_reservation_check(reservation, &req->qp->ctrlr->hostid, writes, req->received_at);
+}
+
+static uint16_t check_namespace(struct nvl_req *req, const struct nvl_command *command)
+{
+	uint8_t bars = nvl_load(req->qp->ctrlr->views[req->cmd.nsid - 1].bars);
+	uint16_t status =
+		unlikely(bars || nvl_load(req->ns->reservation)) ? check_access(req, command, bars) : 0;
+
+	if (likely(!status) && command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(req->ns->read_only))
+		return NVL_SC_WRITE_PROTECTED;
+	return status;
+}
+
 static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 {
-	if (unlikely(req->cmd.flags & NVL_SQE_FUSED))
-		return NVL_SC_INVALID_FIELD;
+	uint16_t status = unlikely(req->cmd.flags & NVL_SQE_FUSED) ? nvl_fused_check(req) : NVL_SC_SUCCESS;
+
+	if (unlikely(status))
+		return status;
 	if (unlikely(req->data && !(command->flags & NVL_CMD_FROM_HOST)))
 		return NVL_SC_SGL_TYPE;
 	if (!(command->flags & (NVL_CMD_TO_HOST | NVL_CMD_FROM_HOST)))
@@ -232,9 +265,9 @@ static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 		return command->flags & NVL_CMD_OR_ALL_NS && req->cmd.nsid == NVL_NSID_ALL
 			       ? NVL_SC_SUCCESS
 			       : NVL_SC_INVALID_NS;
-	if (command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(req->ns->bdev->read_only))
-		return NVL_SC_WRITE_PROTECTED;
-	return command->check ? command->check(req) : NVL_SC_SUCCESS;
+	if (command->flags & NVL_CMD_NEEDS_NS)
+		status = check_namespace(req, command);
+	return likely(!status) && command->check ? command->check(req) : status;
 }
 
 /* False if the request has been parked, handed to the transport or completed. */
@@ -247,7 +280,9 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 		nvl_req_complete(req, NVL_SC_SUCCESS);
 		return false;
 	}
-	if (req->len > UNCHARGED_MAX && !req->charge && !nvl_req_charge(req))
+	/* Half of a fused pair could wait for ever for what the other half holds. */
+	if (req->len > UNCHARGED_MAX && !req->charge && !(req->cmd.flags & NVL_SQE_FUSED) &&
+	    !nvl_req_charge(req))
 		return false;
 	if (command->flags & NVL_CMD_FROM_HOST) {
 		req->state = NVL_REQ_RECEIVING;
@@ -274,7 +309,10 @@ void nvl_req_advance(struct nvl_req *req)
 	if (likely(command))
 		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);
 	if (unlikely(status)) {
-		nvl_req_refuse(req, status);
+		/* These two may succeed on another path, or when they are sent again. */
+		nvl_req_complete(req, status == NVL_SC_ANA_INACCESSIBLE || status == NVL_SC_PREEMPTED
+					      ? status
+					      : status | NVL_SC_DNR);
 		return;
 	}
 	if (req->len && !req->data && !provide_data(req, command))
@@ -284,7 +322,10 @@ void nvl_req_advance(struct nvl_req *req)
 		nvl_req_delay(req);
 		return;
 	}
-	command->run(req);
+	if (unlikely(req->cmd.flags & NVL_SQE_FUSED))
+		nvl_fused_run(req);
+	else
+		command->run(req);
 }
 
 bool nvl_req_borrow(struct nvl_req *req)

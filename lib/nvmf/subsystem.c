@@ -15,14 +15,34 @@ struct nvl_subsystem *nvl_subsystem_find(struct nvl_nvmf *nvmf, const char *nqn)
 	return NULL;
 }
 
-struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn)
+struct nvl_host *nvl_hosts_find(const struct nvl_hosts *hosts, const char *hostnqn)
 {
 	uint32_t hash = nvl_text_hash(hostnqn);
 
-	nvl_index_for_each(host, &subsystem->hosts_by_nqn, hash, struct nvl_host, by_nqn)
+	nvl_index_for_each(host, &hosts->by_nqn, hash, struct nvl_host, by_nqn)
 		if (!strcmp(host->nqn, hostnqn))
 			return host;
 	return NULL;
+}
+
+void nvl_hosts_remove(struct nvl_hosts *hosts, struct nvl_host *host)
+{
+	nvl_list_remove(&host->link);
+	nvl_index_remove(&hosts->by_nqn, &host->by_nqn);
+	hosts->count--;
+}
+
+void nvl_hosts_free(struct nvl_hosts *hosts)
+{
+	nvl_list_for_each(host, &hosts->list, struct nvl_host, link) {
+		nvl_hosts_remove(hosts, host);
+		free(host);
+	}
+}
+
+struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	return nvl_hosts_find(&subsystem->hosts, hostnqn);
 }
 
 bool nvl_subsystem_allows(struct nvl_subsystem *subsystem, const char *hostnqn)
@@ -46,16 +66,9 @@ static void begin_change(struct nvl_subsystem *subsystem)
 /* Only a subsystem with a listener is in the discovery log. `hostnqn` is the one host concerned, or NULL. */
 static void end_change(struct nvl_subsystem *subsystem, bool in_discovery_log, const char *hostnqn)
 {
-	struct nvl_nvmf *nvmf = subsystem->nvmf;
-
-	nvmf->generation += in_discovery_log;
-	if (in_discovery_log && !nvmf->discovery_is_told) {
-		nvmf->discovery_is_told = !hostnqn;
-		nvl_list_for_each(ctrlr, &nvmf->discovery->ctrlrs, struct nvl_ctrlr, link)
-			if (!hostnqn || !strcmp(ctrlr->hostnqn, hostnqn))
-				nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_DISCOVERY);
-	}
-	pthread_mutex_unlock(&nvmf->lock);
+	if (in_discovery_log)
+		nvl_discovery_changed(subsystem->nvmf, hostnqn);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 
 static int check_label(const char *parameter, const char *text, struct nvl_error *err)
@@ -109,9 +122,10 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	subsystem->opts = *opts;
 	subsystem->namespaces = namespaces;
 	subsystem->is_discovery = !nvmf->discovery;
+	subsystem->ana_groups = opts->ana_reporting ? NVL_MIN(opts->max_namespaces, NVL_ANA_GROUPS_MAX) : 0;
 	subsystem->last_cntlid = opts->min_cntlid - 1;
 	nvl_list_init(&subsystem->draining);
-	nvl_list_init(&subsystem->hosts);
+	nvl_list_init(&subsystem->hosts.list);
 	nvl_list_init(&subsystem->leaving);
 	nvl_list_init(&subsystem->listeners);
 	nvl_list_init(&subsystem->ctrlrs);
@@ -167,45 +181,52 @@ void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 	nvl_stats_forget_hosts(subsystem);
 	nvl_list_drain(host, &subsystem->leaving, struct nvl_host, link)
 		free(host);
-	nvl_list_drain(host, &subsystem->hosts, struct nvl_host, link) {
-		nvl_index_remove(&subsystem->hosts_by_nqn, &host->by_nqn);
-		free(host);
-	}
+	nvl_hosts_free(&subsystem->hosts);
 	nvl_list_drain(listener, &subsystem->listeners, struct nvl_listener, link)
 		free(listener);
 	free(subsystem->namespaces);
 	free(subsystem);
 }
 
-int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
+int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *hosts, const char *hostnqn,
+			   struct nvl_error *err)
 {
+	const char *part = hosts == &subsystem->hosts ? "" : "that namespace of ";
+
 	if (check_nqn(&subsystem->opts, "host", hostnqn, err))
 		return -EINVAL;
-	if (nvl_subsystem_find_host(subsystem, hostnqn))
-		return nvl_fail(err, EEXIST, "host '%s' already exists in %s", hostnqn, subsystem->opts.nqn);
-	if (subsystem->host_count == NVL_HOSTS_MAX)
-		return nvl_fail(err, ENOSPC, "%s has %u hosts, the most there can be", subsystem->opts.nqn,
-				NVL_HOSTS_MAX);
+	if (nvl_hosts_find(hosts, hostnqn))
+		return nvl_fail(err, EEXIST, "host '%s' already exists in %s%s", hostnqn, part,
+				subsystem->opts.nqn);
+	if (hosts->count == NVL_HOSTS_MAX)
+		return nvl_fail(err, ENOSPC, "%s%s has %u hosts, the most there can be", part,
+				subsystem->opts.nqn, NVL_HOSTS_MAX);
 
-	struct nvl_host *host = malloc(sizeof(*host));
+	struct nvl_host *host = calloc(1, sizeof(*host));
 
 	if (!host)
 		return nvl_fail_no_memory(err);
 	NVL_TEXT_COPY(host->nqn, hostnqn);
 	begin_change(subsystem);
-	nvl_list_append(&subsystem->hosts, &host->link);
-	nvl_index_add(&subsystem->hosts_by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
-	subsystem->host_count++;
-	end_change(subsystem, subsystem->listener_count, hostnqn);
+	nvl_list_append(&hosts->list, &host->link);
+	nvl_index_add(&hosts->by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
+	hosts->count++;
 	return 0;
+}
+
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
+{
+	int rc = nvl_hosts_begin_adding(subsystem, &subsystem->hosts, hostnqn, err);
+
+	if (!rc)
+		end_change(subsystem, subsystem->listener_count, hostnqn);
+	return rc;
 }
 
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host)
 {
 	begin_change(subsystem);
-	nvl_list_remove(&host->link);
-	nvl_index_remove(&subsystem->hosts_by_nqn, &host->by_nqn);
-	subsystem->host_count--;
+	nvl_hosts_remove(&subsystem->hosts, host);
 	disconnect(subsystem, host->nqn, 0);
 	end_change(subsystem, subsystem->listener_count, host->nqn);
 	free(host);
@@ -221,7 +242,7 @@ void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow)
 }
 
 int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
-			       struct nvl_error *err)
+			       enum nvl_ana_state ana_state, struct nvl_error *err)
 {
 	if (nvl_subsystem_find_listener(subsystem, port->id))
 		return nvl_fail(err, EEXIST, "a listener of %s on traddr %s, trsvcid %s already exists",
@@ -230,11 +251,12 @@ int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl
 		return nvl_fail(err, ENOSPC, "%s has %u listeners, the most there can be",
 				subsystem->opts.nqn, NVL_LISTENERS_MAX);
 
-	struct nvl_listener *listener = malloc(sizeof(*listener));
+	struct nvl_listener *listener = malloc(sizeof(*listener) + subsystem->ana_groups);
 
 	if (!listener)
 		return nvl_fail_no_memory(err);
 	listener->port = *port;
+	memset(listener->ana_states, ana_state, subsystem->ana_groups);
 	begin_change(subsystem);
 	nvl_list_append(&subsystem->listeners, &listener->link);
 	subsystem->listener_count++;

@@ -31,12 +31,18 @@ struct nvl_port {
 };
 
 /* The bits of masked_oncs, in the order of their names. */
-enum { NVL_MASK_COMPARE = 1 << 0, NVL_MASK_DSM = 1 << 1, NVL_MASK_WRITE_ZEROES = 1 << 2 };
+enum {
+	NVL_MASK_COMPARE = 1 << 0,
+	NVL_MASK_DSM = 1 << 1,
+	NVL_MASK_WRITE_ZEROES = 1 << 2,
+	NVL_MASK_RESERVATIONS = 1 << 3,
+	NVL_MASK_COPY = 1 << 4
+};
 
 /* Each transport's own options start with these. */
 struct nvl_transport_opts {
 	uint32_t max_queue_depth, max_io_qpairs_per_ctrlr, in_capsule_data_size, max_io_size, max_aq_depth;
-	uint32_t kas, min_kato, masked_oncs;
+	uint32_t kas, min_kato, masked_oncs, masked_fuses;
 	uint32_t max_connections, max_controllers, handshake_timeout_sec, data_timeout_sec;
 
 	/* Without effect, but part of nvmf_get_transports. */
@@ -131,5 +137,6 @@ struct nvl_transport {
 	NVL_IGNORED(UINT, "num_shared_buffers", .cli = "-n", .help = NVL_POOLS_SIZE_THEMSELVES), \
 	NVL_IGNORED(UINT, "buf_cache_size", .cli = "-b", .help = NVL_POOLS_SIZE_THEMSELVES), \
 	NVL_IGNORED(UINT, "acceptor_poll_rate", .dflt = 10000, .help = "Connections are accepted as they come"), \
-	NVL_IGNORED(LIST, "masked_fuses", .help = "There are no fused commands")
+	NVL_TRANSPORT_OPT(SET, masked_fuses, .flags = NVL_SAVE_IF_SET, .choices = NVL_CHOICES("fcws"), \
+			  .help = "Withholds fused Compare and Write")
 /* clang-format on */

@@ -114,6 +114,19 @@ static struct json_object *add_for(struct json_object *section, const char *meth
 	return params;
 }
 
+static void save_namespace(const struct nvl_subsystem *subsystem, struct nvl_ns *ns,
+			   struct json_object *section)
+{
+	nvl_params_encode(nvl_put_object(add_for(section, "nvmf_subsystem_add_ns", subsystem), "namespace"),
+			  nvl_ns_params, &ns->opts);
+	nvl_list_for_each(host, &ns->hosts.list, struct nvl_host, link) {
+		struct json_object *params = add_for(section, "nvmf_ns_add_host", subsystem);
+
+		nvl_put_uint(params, "nsid", ns->opts.nsid);
+		nvl_put_text(params, "host", host->nqn);
+	}
+}
+
 static void save_subsystem(struct nvl_subsystem *subsystem, struct json_object *section)
 {
 	if (!subsystem->is_discovery)
@@ -122,15 +135,32 @@ static void save_subsystem(struct nvl_subsystem *subsystem, struct json_object *
 	else if (!subsystem->opts.allow_any_host)
 		nvl_put_bool(add_for(section, "nvmf_subsystem_allow_any_host", subsystem), "allow_any_host",
 			     false);
-	nvl_list_for_each(host, &subsystem->hosts, struct nvl_host, link)
+	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link)
 		nvl_put_text(add_for(section, "nvmf_subsystem_add_host", subsystem), "host", host->nqn);
-	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++)
+		if (nvl_ns_find(subsystem, nsid))
+			save_namespace(subsystem, nvl_ns_find(subsystem, nsid), section);
+}
 
-		if (ns)
-			nvl_params_encode(nvl_put_object(add_for(section, "nvmf_subsystem_add_ns", subsystem),
-							 "namespace"),
-					  nvl_ns_params, &ns->opts);
+/* The listener is added with the state of its last group, which is the least likely to be in use. */
+static void save_ana_states(const struct nvl_subsystem *subsystem, const struct nvl_listener *listener,
+			    struct json_object *adding, struct json_object *section)
+{
+	uint8_t usual = listener->ana_states[subsystem->ana_groups - 1];
+
+	if (usual != NVL_ANA_OPTIMIZED)
+		nvl_put_text(adding, "ana_state", nvl_ana_state_names[usual]);
+	for (uint32_t i = 0; i < subsystem->ana_groups; i++) {
+		if (listener->ana_states[i] == usual)
+			continue;
+
+		struct json_object *params =
+			add_for(section, "nvmf_subsystem_listener_set_ana_state", subsystem);
+
+		nvl_put_address(nvl_put_object(params, "listen_address"), &listener->port,
+				&listener->port.address);
+		nvl_put_text(params, "ana_state", nvl_ana_state_names[listener->ana_states[i]]);
+		nvl_put_uint(params, "anagrpid", i + 1);
 	}
 }
 
@@ -145,6 +175,8 @@ static void save_listeners(struct nvl_target *target, struct nvl_subsystem *subs
 				&listener->port.address);
 		if (kind != NVL_SOCK_KINDS)
 			nvl_put_text(params, "sock_impl", nvl_sock_kind_names[kind]);
+		if (subsystem->ana_groups)
+			save_ana_states(subsystem, listener, params, section);
 	}
 }
 
@@ -160,6 +192,8 @@ void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section)
 				  &transport->config);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		save_subsystem(subsystem, section);
+	nvl_list_for_each(referral, &target->nvmf->referrals, struct nvl_referral, link)
+		nvl_put_referral(nvl_config_add(section, "nvmf_discovery_add_referral"), referral);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		save_listeners(target, subsystem, section);
 }

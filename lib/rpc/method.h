@@ -42,7 +42,7 @@ struct nvl_method {
 
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
 	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
-	nvl_nvmf_stats_methods[], nvl_inert_methods[];
+	nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_inert_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U
 
@@ -96,6 +96,9 @@ void nvl_config_file_free(struct nvl_config_file *file);
 void nvl_put_group_name(struct json_object *object, const char *key, unsigned core);
 void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 		     const struct nvl_address *address);
+void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address);
+void nvl_put_referral(struct json_object *row, const struct nvl_referral *referral);
+extern const struct nvl_param nvl_address_params[];
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);
 
 /* clang-format off */

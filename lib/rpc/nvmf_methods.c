@@ -17,7 +17,7 @@ struct subsystem_args {
 	char nqn[NVL_NQN_SIZE], host[NVL_NQN_SIZE];
 	struct nvl_ns_opts namespace;
 	struct nvl_listen_address listen_address;
-	uint32_t nsid, timeout_ms, sock_impl;
+	uint32_t nsid, timeout_ms, sock_impl, ana_state;
 	bool allow_any_host;
 };
 
@@ -164,9 +164,9 @@ static int add_listener(struct nvl_call *call, struct nvl_subsystem *subsystem,
 			const struct subsystem_args *args)
 {
 	bool chosen = json_object_object_get(call->request->params, "sock_impl");
+	struct nvl_listener_opts opts = { chosen ? args->sock_impl : NVL_SOCK_KINDS, args->ana_state };
 
-	return nvl_target_add_listener(call->target, subsystem, &args->listen_address,
-				       chosen ? args->sock_impl : NVL_SOCK_KINDS, call->err);
+	return nvl_target_add_listener(call->target, subsystem, &args->listen_address, &opts, call->err);
 }
 
 static int remove_listener(struct nvl_call *call, struct nvl_subsystem *subsystem,
@@ -209,11 +209,12 @@ static int pause_accepting(struct nvl_call *call, const void *args)
 #define NQN ARG(TEXT, nqn, .flags = NVL_REQUIRED, .help = "The subsystem")
 #define HOST ARG(TEXT, host, .flags = NVL_REQUIRED, .help = "The host's NQN")
 #define ADDRESS                                                                                              \
-	ARG(OBJECT, listen_address, .flags = NVL_REQUIRED, .members = address_params, .help = "The address")
+	ARG(OBJECT, listen_address, .flags = NVL_REQUIRED, .members = nvl_address_params,                    \
+	    .help = "The address")
 #define ACTION(action, flag)                                                                                 \
 	.target_flag = (flag), .failure_code = NVL_RPC_INVALID_PARAMS, .run = on_subsystem, .data = (action)
 
-static const struct nvl_param address_params[] = {
+const struct nvl_param nvl_address_params[] = {
 	ADDRESS_PART(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: TCP or RDMA"),
 	ADDRESS_PART(CHOICE, adrfam, .cli = "-f", .choices = nvl_adrfam_names,
 		     .help = "Address family; that of traddr if left out"),
@@ -291,8 +292,8 @@ const struct nvl_method nvl_nvmf_methods[] = {
 		   ARG(CHOICE, sock_impl, .cli = "-S", .choices = nvl_sock_kind_names,
 		       .help = "Socket implementation, if not the default"),
 		   NVL_REFUSED(BOOL, "secure_channel", .cli = "-k", .help = "There is no TLS"),
-		   NVL_REFUSED(TEXT, "ana_state", .cli = "-n", .dflt_text = "optimized",
-			       .help = "Every listener is optimized"),
+		   ARG(CHOICE, ana_state, .cli = "-n", .choices = nvl_ana_state_names,
+		       .dflt = NVL_ANA_OPTIMIZED, .help = "ANA state of every group"),
 		   NVL_IGNORED(INT, "numa_id", .dflt = -1, .help = "The NIC's node is looked up")),
 	  .positional = "nqn", ACTION(add_listener, "-p") },
 	{ "nvmf_pause_accepting", NULL,

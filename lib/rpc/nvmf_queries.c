@@ -11,13 +11,18 @@ struct query_args {
 	char nqn[NVL_NQN_SIZE], trtype[16];
 };
 
-void nvl_put_address(struct json_object *object, const struct nvl_port *port,
-		     const struct nvl_address *address)
+void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address)
 {
-	nvl_put_text(object, "trtype", port->transport->ops->name);
+	nvl_put_text(object, "trtype", trtype);
 	nvl_put_text(object, "adrfam", nvl_adrfam_names[address->adrfam]);
 	nvl_put_text(object, "traddr", address->traddr);
 	nvl_put_text(object, "trsvcid", address->trsvcid);
+}
+
+void nvl_put_address(struct json_object *object, const struct nvl_port *port,
+		     const struct nvl_address *address)
+{
+	nvl_put_named_address(object, port->transport->ops->name, address);
 }
 
 static int get_transports(struct nvl_call *call, const void *arguments)
@@ -37,7 +42,7 @@ static int get_transports(struct nvl_call *call, const void *arguments)
 				trtype);
 }
 
-static void put_ns(struct json_object *row, const struct nvl_ns *ns)
+static void put_ns(struct json_object *row, const struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 {
 	char hex[2 * sizeof(ns->nguid) + 1];
 
@@ -51,6 +56,20 @@ static void put_ns(struct json_object *row, const struct nvl_ns *ns)
 	if (!nvl_all_zero(ns->opts.eui64, sizeof(ns->opts.eui64)))
 		nvl_put_text(row, "eui64", hex);
 	nvl_put_uuid(row, "uuid", &ns->uuid);
+	if (subsystem->ana_groups)
+		nvl_put_uint(row, "anagrpid", ns->opts.anagrpid);
+	if (ns->read_only)
+		nvl_put_bool(row, "read_only", true);
+	if (*ns->opts.ptpl_file)
+		nvl_put_text(row, "ptpl_file", ns->opts.ptpl_file);
+	if (!ns->opts.no_auto_visible)
+		return;
+
+	struct json_object *hosts = nvl_put_array(row, "hosts");
+
+	nvl_put_bool(row, "no_auto_visible", true);
+	nvl_list_for_each(host, &ns->hosts.list, struct nvl_host, link)
+		nvl_put_text(nvl_put_object(hosts, NULL), "nqn", host->nqn);
 }
 
 static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsystem)
@@ -64,7 +83,7 @@ static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsyst
 		nvl_put_address(nvl_put_object(rows, NULL), &listener->port, &listener->port.address);
 	nvl_put_bool(row, "allow_any_host", subsystem->opts.allow_any_host);
 	rows = nvl_put_array(row, "hosts");
-	nvl_list_for_each(host, &subsystem->hosts, struct nvl_host, link)
+	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link)
 		nvl_put_text(nvl_put_object(rows, NULL), "nqn", host->nqn);
 	if (subsystem->is_discovery)
 		return;
@@ -73,7 +92,7 @@ static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsyst
 	rows = nvl_put_array(row, "namespaces");
 	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++)
 		if (nvl_ns_find(subsystem, nsid))
-			put_ns(nvl_put_object(rows, NULL), nvl_ns_find(subsystem, nsid));
+			put_ns(nvl_put_object(rows, NULL), subsystem, nvl_ns_find(subsystem, nsid));
 }
 
 static struct nvl_subsystem *find(struct nvl_call *call, const void *args)
@@ -104,9 +123,20 @@ static int get_listeners(struct nvl_call *call, const void *args)
 
 	if (!subsystem)
 		return -ENODEV;
-	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link)
-		nvl_put_address(nvl_put_object(nvl_put_object(rows, NULL), "address"), &listener->port,
-				&listener->port.address);
+	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link) {
+		struct json_object *row = nvl_put_object(rows, NULL);
+
+		nvl_put_address(nvl_put_object(row, "address"), &listener->port, &listener->port.address);
+
+		struct json_object *states = subsystem->ana_groups ? nvl_put_array(row, "ana_states") : NULL;
+
+		for (uint32_t i = 0; i < subsystem->ana_groups; i++) {
+			struct json_object *state = nvl_put_object(states, NULL);
+
+			nvl_put_uint(state, "ana_group", i + 1);
+			nvl_put_text(state, "ana_state", nvl_ana_state_names[listener->ana_states[i]]);
+		}
+	}
 	return 0;
 }
 

@@ -14,6 +14,8 @@
 #define ADD_NS "nvmf_subsystem_add_ns"
 #define ADD_LISTENER "nvmf_subsystem_add_listener"
 #define ADD_TRANSPORT "nvmf_create_transport"
+#define SHOW_NS "nvmf_ns_add_host"
+#define SET_ANA_STATE "nvmf_subsystem_listener_set_ana_state"
 #define ATTACH "bdev_nvme_attach_controller"
 
 struct nvl_state {
@@ -67,6 +69,11 @@ static const char *disk_needed_by(struct json_object *call)
 	return text_of(params, member(params, "base_name", NULL) ? "base_name" : "base_bdev_name", NULL);
 }
 
+static bool concerns_listener(struct json_object *call)
+{
+	return is(call, ADD_LISTENER) || is(call, SET_ANA_STATE);
+}
+
 /* Fails with EAGAIN if only a disk or an address may be missing. */
 static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error *err)
 {
@@ -86,9 +93,9 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 				rpc->state->file.path, request.method);
 
 	int code = nvl_call_run(&call);
-	bool may_wait =
-		call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, ADD_LISTENER) ||
-				    (is(entry, ADD_TRANSPORT) && request.err.code != EINVAL));
+	bool may_wait = call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, SHOW_NS) ||
+					    concerns_listener(entry) ||
+					    (is(entry, ADD_TRANSPORT) && request.err.code != EINVAL));
 
 	json_object_put(request.result);
 	return code ? nvl_fail(err, may_wait ? EAGAIN : EINVAL, "%s: %s: %s", rpc->state->file.path,
@@ -131,7 +138,7 @@ static bool is_for_startup(NVL_UNUSED struct nvl_rpc *rpc, struct json_object *c
 
 static bool is_listener(NVL_UNUSED struct nvl_rpc *rpc, struct json_object *call)
 {
-	return is(call, ADD_LISTENER);
+	return concerns_listener(call);
 }
 
 static bool is_not_listener(struct nvl_rpc *rpc, struct json_object *call)
@@ -141,7 +148,14 @@ static bool is_not_listener(struct nvl_rpc *rpc, struct json_object *call)
 
 static bool has_its_disk(struct nvl_rpc *rpc, struct json_object *call)
 {
-	return nvl_target_find_bdev(rpc->target, disk_needed_by(call), NULL);
+	if (!is(call, SHOW_NS))
+		return nvl_target_find_bdev(rpc->target, disk_needed_by(call), NULL);
+
+	struct nvl_subsystem *subsystem =
+		nvl_subsystem_find(rpc->target->nvmf, text_of(call, "params", "nqn"));
+
+	return subsystem &&
+	       nvl_ns_find(subsystem, (uint32_t)json_object_get_int64(member(call, "params", "nsid")));
 }
 
 static void build_on_new_disks(struct nvl_rpc *rpc)
@@ -175,6 +189,16 @@ static bool concerns_kind(const char *method, struct json_object *waiting)
 	return !strncmp(method, "bdev_", 5) && strstr(method, "_create");
 }
 
+/* A host that was to see a missing namespace must not come to see another with that ID. */
+static bool hides_again(const char *method, struct json_object *params, struct json_object *showing)
+{
+	if (!strcmp(method, ADD_NS))
+		return !strcmp(text_of(params, "namespace", "nsid"), text_of(showing, "nsid", NULL));
+	if (!strcmp(method, "nvmf_ns_remove_host"))
+		return same(params, showing, "nsid", NULL) && same(params, showing, "host", NULL);
+	return !strcmp(method, "nvmf_subsystem_remove_ns") && same(params, showing, "nsid", NULL);
+}
+
 /* Whether a call from a client makes, or removes, the very thing that a waiting call would make. */
 static bool supersedes(const char *method, struct json_object *params, struct json_object *waiting)
 {
@@ -185,13 +209,15 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 		return is(waiting, ADD_TRANSPORT) && same_in_any_case(params, its, "trtype", NULL);
 	if (!strcmp(method, "nvmf_delete_subsystem"))
 		return same_subsystem;
+	if (is(waiting, SHOW_NS))
+		return same_subsystem && hides_again(method, params, its);
 	if (!strcmp(method, "nvmf_subsystem_remove_ns"))
 		return same_subsystem && is(waiting, ADD_NS) &&
 		       !strcmp(text_of(params, "nsid", NULL), text_of(its, "namespace", "nsid"));
 	if (!strcmp(method, ADD_NS))
 		return same_subsystem && is(waiting, ADD_NS) && same(params, its, "namespace", "nsid");
 	if (!strcmp(method, ADD_LISTENER) || !strcmp(method, "nvmf_subsystem_remove_listener"))
-		return same_subsystem && is(waiting, ADD_LISTENER) &&
+		return same_subsystem && concerns_listener(waiting) &&
 		       same_in_any_case(params, its, "listen_address", "trtype") &&
 		       same(params, its, "listen_address", "traddr") &&
 		       same(params, its, "listen_address", "trsvcid");

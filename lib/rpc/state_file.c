@@ -7,7 +7,6 @@
 #include "util/text.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -159,20 +158,6 @@ static char *render(struct json_object *calls)
 	return text;
 }
 
-static bool sync_directory(const char *path)
-{
-	char copy[PATH_MAX];
-
-	NVL_TEXT_COPY(copy, path);
-
-	int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	bool synced = fd >= 0 && !fsync(fd);
-
-	if (fd >= 0)
-		close(fd);
-	return synced;
-}
-
 static int replace(struct nvl_state_file *file, const char *text, struct nvl_error *err)
 {
 	size_t len = strlen(text);
@@ -180,10 +165,9 @@ static int replace(struct nvl_state_file *file, const char *text, struct nvl_err
 
 	if (rc)
 		return rc;
-	errno = len > (size_t)NVL_CONFIG_FILE_MAX ? EFBIG : ENOSPC; /* a short write sets none */
-	if (len > (size_t)NVL_CONFIG_FILE_MAX || write(file->draft_fd, text, len) != (ssize_t)len ||
-	    ftruncate(file->draft_fd, (off_t)len) || fsync(file->draft_fd) ||
-	    rename(file->draft_path, file->path) || !sync_directory(file->path))
+	errno = EFBIG;
+	if (len > (size_t)NVL_CONFIG_FILE_MAX ||
+	    !nvl_file_replace(file->path, file->draft_path, file->draft_fd, text))
 		return nvl_fail(err, errno, "cannot write the state file %s: %m", file->path);
 	return 0;
 }

@@ -20,9 +20,12 @@ enum {
 	NVL_ONCS_DSM = 1 << 2,
 	NVL_ONCS_WRITE_ZEROES = 1 << 3,
 	NVL_ONCS_FEATURE_SELECT = 1 << 4,
+	NVL_ONCS_RESERVATIONS = 1 << 5,
+	NVL_ONCS_COPY = 1 << 8,
 };
+enum { NVL_FUSES_COMPARE_AND_WRITE = 1 << 0, NVL_OCFS_FORMAT_0 = 1 << 0 };
 enum { NVL_CMIC_MANY_PORTS = 1 << 0, NVL_CMIC_MANY_CTRLRS = 1 << 1, NVL_CMIC_ANA = 1 << 3 };
-enum { NVL_ANACAP_OPTIMIZED = 1 << 0, NVL_ANACAP_FIXED_GROUPS = 1 << 6 };
+enum { NVL_ANACAP_FIRST_THREE_STATES = 7 };
 enum { NVL_CTRLR_TYPE_IO = 1, NVL_CTRLR_TYPE_DISCOVERY = 2 };
 enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0 };
 enum { NVL_LPA_NS_HEALTH = 1 << 0, NVL_LPA_EFFECTS = 1 << 1, NVL_LPA_OFFSETS = 1 << 2 };
@@ -57,7 +60,7 @@ struct nvl_id_ctrlr {
 	uint8_t fna, vwc;
 	uint16_t awun, awupf;
 	uint8_t nvscc, nwpc;
-	uint16_t acwu, reserved534;
+	uint16_t acwu, ocfs;
 	uint32_t sgls, mnan;
 	uint8_t reserved544[224];
 	char subnqn[256];
@@ -88,7 +91,9 @@ struct nvl_id_ns {
 	uint16_t nawun, nawupf, nacwu, nabsn, nabo, nabspf, noiob;
 	uint64_t nvmcap[2];
 	uint16_t npwg, npwa, npdg, npda, nows;
-	uint8_t reserved74[18];
+	uint16_t mssrl;
+	uint32_t mcl;
+	uint8_t msrc, reserved81[11];
 	uint32_t anagrpid;
 	uint8_t reserved96[3], nsattr;
 	uint16_t nvmsetid, endgid;

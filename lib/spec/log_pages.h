@@ -11,6 +11,7 @@ enum nvl_log_page {
 	NVL_PAGE_EFFECTS = 0x05,
 	NVL_PAGE_ANA = 0x0c,
 	NVL_PAGE_DISCOVERY = 0x70,
+	NVL_PAGE_RESERVATION = 0x80,
 };
 
 #define NVL_CHANGED_NS_MAX 1024U
@@ -48,7 +49,7 @@ struct nvl_effects_page {
 NVL_WIRE_SIZE(struct nvl_effects_page, 4096);
 
 enum { NVL_ANA_GROUPS_ONLY = 1 << 0 }; /* in the command's flags */
-enum { NVL_ANA_OPTIMIZED = 1 };
+enum nvl_ana_state { NVL_ANA_OPTIMIZED = 1, NVL_ANA_NON_OPTIMIZED, NVL_ANA_INACCESSIBLE };
 
 struct nvl_ana_header {
 	uint64_t changes;
@@ -72,8 +73,9 @@ struct nvl_discovery_header {
 };
 NVL_WIRE_SIZE(struct nvl_discovery_header, 1024);
 
-enum { NVL_SUBTYPE_NVM = 2, NVL_SUBTYPE_THIS_DISCOVERY = 3 };
-enum { NVL_TREQ_FLOW_CONTROL_OPTIONAL = 4 };
+enum { NVL_SUBTYPE_REFERRAL = 1, NVL_SUBTYPE_NVM = 2, NVL_SUBTYPE_THIS_DISCOVERY = 3 };
+enum { NVL_TSAS_TLS_1_3 = 2 };
+enum { NVL_TREQ_SECURE_CHANNEL = 1, NVL_TREQ_FLOW_CONTROL_OPTIONAL = 4 };
 enum { NVL_EFLAGS_SAME_RECORDS = 1 << 0, NVL_EFLAGS_PERSISTENT = 1 << 1 };
 
 struct nvl_discovery_entry {

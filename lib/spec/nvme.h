@@ -19,7 +19,13 @@ struct nvl_sgl {
 	uint8_t reserved[3], type;
 };
 
-enum { NVL_SQE_FUSED = 0x03, NVL_SQE_PSDT = 0xc0, NVL_SQE_USES_SGL = 0x40 };
+enum {
+	NVL_SQE_FIRST = 0x01,
+	NVL_SQE_SECOND = 0x02,
+	NVL_SQE_FUSED = 0x03,
+	NVL_SQE_PSDT = 0xc0,
+	NVL_SQE_USES_SGL = 0x40
+};
 
 struct nvl_sqe {
 	uint8_t opcode, flags;
@@ -71,6 +77,13 @@ struct nvl_dsm_range {
 };
 NVL_WIRE_SIZE(struct nvl_dsm_range, 16);
 
+struct nvl_copy_range {
+	uint64_t reserved0, lba;
+	uint16_t blocks_minus_1;
+	uint8_t reserved18[14];
+};
+NVL_WIRE_SIZE(struct nvl_copy_range, 32);
+
 struct nvl_cqe {
 	uint64_t result;
 	uint16_t sq_head, sqid, cid;
@@ -86,19 +99,25 @@ enum nvl_status {
 	NVL_SC_INTERNAL = 0x06,
 	NVL_SC_ABORT_REQUESTED = 0x07,
 	NVL_SC_QUEUE_DELETED = 0x08,
+	NVL_SC_FAILED_FUSED = 0x09,
+	NVL_SC_MISSING_FUSED = 0x0a,
 	NVL_SC_INVALID_NS = 0x0b,
 	NVL_SC_SEQUENCE_ERROR = 0x0c,
 	NVL_SC_SGL_SEGMENT = 0x0d,
 	NVL_SC_SGL_COUNT = 0x0e,
 	NVL_SC_SGL_LENGTH = 0x0f,
 	NVL_SC_SGL_TYPE = 0x11,
+	NVL_SC_ATOMIC_UNIT = 0x14,
 	NVL_SC_SGL_OFFSET = 0x16,
+	NVL_SC_HOST_ID_FORMAT = 0x18,
+	NVL_SC_PREEMPTED = 0x1b,
 	NVL_SC_WRITE_PROTECTED = 0x20,
 	NVL_SC_INTERRUPTED = 0x21,
 	NVL_SC_TRANSIENT_TRANSPORT = 0x22,
 	NVL_SC_LBA_OUT_OF_RANGE = 0x80,
 	NVL_SC_CAPACITY_EXCEEDED = 0x81,
 	NVL_SC_NS_NOT_READY = 0x82,
+	NVL_SC_RESERVATION_CONFLICT = 0x83,
 	NVL_SC_ABORT_LIMIT = 0x103,
 	NVL_SC_EVENT_LIMIT = 0x105,
 	NVL_SC_INVALID_LOG = 0x109,
@@ -107,11 +126,14 @@ enum nvl_status {
 	NVL_SC_CONNECT_FORMAT = 0x180,
 	NVL_SC_CONNECT_BUSY = 0x181,
 	NVL_SC_CONNECT_INVALID = 0x182,
+	NVL_SC_COMMAND_SIZE = 0x183,
 	NVL_SC_CONNECT_HOST = 0x184,
+	NVL_SC_OVERLAPPING_RANGE = 0x187,
 	NVL_SC_WRITE_FAULT = 0x280,
 	NVL_SC_READ_ERROR = 0x281,
 	NVL_SC_COMPARE_FAILURE = 0x285,
 	NVL_SC_PATH_ERROR = 0x300,
+	NVL_SC_ANA_INACCESSIBLE = 0x302,
 
 	NVL_SC_MASK = 0x7ff,
 	NVL_SC_TYPE_MASK = 0x700,
@@ -142,6 +164,11 @@ enum nvl_io_opcode {
 	NVL_OPC_COMPARE = 0x05,
 	NVL_OPC_WRITE_ZEROES = 0x08,
 	NVL_OPC_DSM = 0x09,
+	NVL_OPC_REGISTER = 0x0d,
+	NVL_OPC_REPORT = 0x0e,
+	NVL_OPC_ACQUIRE = 0x11,
+	NVL_OPC_RELEASE = 0x15,
+	NVL_OPC_COPY = 0x19,
 };
 
 enum nvl_feature {
@@ -156,6 +183,8 @@ enum nvl_feature {
 	NVL_FEAT_KEEP_ALIVE = 0x0f,
 	NVL_FEAT_HOST_BEHAVIOUR = 0x16,
 	NVL_FEAT_HOST_ID = 0x81,
+	NVL_FEAT_RESERVATION_MASK = 0x82,
+	NVL_FEAT_RESERVATION_PERSISTENCE = 0x83,
 };
 
 /* Bits of the event configuration feature and of OAES. */

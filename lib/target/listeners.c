@@ -1,6 +1,7 @@
 /* The ports that subsystems share. */
 #include "target/target.h"
 
+#include "spec/rdma.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -15,6 +16,16 @@ struct shared_port {
 	struct nvl_ip_port ip[]; /* one, as the start of the transport's own struct */
 };
 
+static int resolve_address(struct nvl_target *target, const struct nvl_listen_address *address,
+			   struct nvl_ip_port *port, struct nvl_error *err)
+{
+	struct nvl_listen_address at = *address;
+
+	if (target->is_rehearsal)
+		nvl_rehearse_host(at.traddr, sizeof(at.traddr), at.adrfam == NVL_ADRFAM_IPV6);
+	return nvl_unlocked(target, nvl_ip_resolve(at.adrfam, at.traddr, at.trsvcid, port, err));
+}
+
 static int resolve(struct nvl_target *target, const struct nvl_listen_address *address,
 		   struct nvl_ip_port *port, struct nvl_error *err)
 {
@@ -28,12 +39,7 @@ static int resolve(struct nvl_target *target, const struct nvl_listen_address *a
 				"trtype '%s' has no transport yet; call nvmf_create_transport first",
 				address->trtype);
 
-	struct nvl_listen_address at = *address;
-
-	if (target->is_rehearsal)
-		nvl_rehearse_host(at.traddr, sizeof(at.traddr), at.adrfam == NVL_ADRFAM_IPV6);
-
-	int rc = nvl_unlocked(target, nvl_ip_resolve(at.adrfam, at.traddr, at.trsvcid, port, err));
+	int rc = resolve_address(target, address, port, err);
 
 	port->port.transport = transport->base;
 	port->sock_kind = target->sockets.config.default_kind;
@@ -126,12 +132,16 @@ static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted
 }
 
 int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
-			    const struct nvl_listen_address *address, enum nvl_sock_kind sock_kind,
+			    const struct nvl_listen_address *address, const struct nvl_listener_opts *opts,
 			    struct nvl_error *err)
 {
+	enum nvl_sock_kind sock_kind = opts ? opts->sock_kind : NVL_SOCK_KINDS;
+	enum nvl_ana_state ana_state = opts && opts->ana_state ? opts->ana_state : NVL_ANA_OPTIMIZED;
 	struct nvl_ip_port wanted;
-	int rc = resolve(target, address, &wanted, err);
+	int rc = ana_state == NVL_ANA_OPTIMIZED ? 0 : nvl_ana_check_group(subsystem, 0, err);
 
+	if (!rc)
+		rc = resolve(target, address, &wanted, err);
 	if (rc)
 		return rc;
 
@@ -152,7 +162,7 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 	if (rc)
 		return rc;
 	port->listeners++;
-	rc = nvl_subsystem_add_listener(subsystem, &port->ip->port, err);
+	rc = nvl_subsystem_add_listener(subsystem, &port->ip->port, ana_state, err);
 	if (rc)
 		release_port(target, port);
 	return rc;
@@ -167,8 +177,9 @@ static void drop_listener(struct nvl_target *target, struct nvl_subsystem *subsy
 	release_port(target, port);
 }
 
-int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
-			       const struct nvl_listen_address *address, struct nvl_error *err)
+int nvl_target_find_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			     const struct nvl_listen_address *address, struct nvl_listener **out,
+			     struct nvl_error *err)
 {
 	struct nvl_ip_port wanted;
 	int rc = resolve(target, address, &wanted, err);
@@ -177,13 +188,51 @@ int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *
 		return rc;
 
 	struct shared_port *port = find_by_address(target, &wanted.port);
-	struct nvl_listener *listener =
-		port ? nvl_subsystem_find_listener(subsystem, port->ip->port.id) : NULL;
 
-	if (!listener)
+	*out = port ? nvl_subsystem_find_listener(subsystem, port->ip->port.id) : NULL;
+	if (!*out)
 		return nvl_fail(err, ENOENT, "%s has no listener on traddr %s, trsvcid %s",
 				subsystem->opts.nqn, address->traddr, address->trsvcid);
-	drop_listener(target, subsystem, listener);
+	return 0;
+}
+
+int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			       const struct nvl_listen_address *address, struct nvl_error *err)
+{
+	struct nvl_listener *listener;
+	int rc = nvl_target_find_listener(target, subsystem, address, &listener, err);
+
+	if (!rc)
+		drop_listener(target, subsystem, listener);
+	return rc;
+}
+
+int nvl_target_describe_referral(struct nvl_target *target, const struct nvl_listen_address *address,
+				 struct nvl_referral *referral, struct nvl_error *err)
+{
+	static const uint8_t for_rdma[] = { NVL_RDMA_QP_RELIABLE, NVL_RDMA_PROVIDER_ANY,
+					    NVL_RDMA_SERVICE_CM };
+	const struct nvl_target_transport *transport =
+		nvl_target_find_transport(target, address->trtype, err);
+	bool is_rdma = transport == &target->transports[NVL_TRTYPE_RDMA];
+	struct nvl_ip_port port;
+	int rc = transport ? resolve_address(target, address, &port, err) : -EINVAL;
+
+	if (rc)
+		return rc;
+	if (port.port.wildcard)
+		return nvl_fail(err, EINVAL,
+				"traddr '%s' is a wildcard; a referral needs an address that hosts can reach",
+				address->traddr);
+	if (is_rdma && referral->secure_channel)
+		return nvl_fail(err, EINVAL, "secure_channel concerns only TCP; leave it out");
+	referral->address = port.port.address;
+	referral->trtype = is_rdma ? "RDMA" : "TCP";
+	referral->wire_type = is_rdma ? (uint8_t)NVL_WIRE_TRTYPE_RDMA : (uint8_t)NVL_WIRE_TRTYPE_TCP;
+	if (is_rdma)
+		memcpy(referral->address_subtype, for_rdma, sizeof(for_rdma));
+	else if (referral->secure_channel)
+		referral->address_subtype[0] = NVL_TSAS_TLS_1_3;
 	return 0;
 }
 

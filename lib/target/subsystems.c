@@ -2,6 +2,7 @@
 #include "target/target.h"
 
 #include "util/clock.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -27,7 +28,7 @@ const struct nvl_param nvl_subsystem_params[] = {
 	OPT(UINT, wzsl, .dflt = 12, .max = 20,
 	    .help = "Hosts should zero at most 4 KiB times 2 to this power at once; 0 for any"),
 	OPT(BOOL, ana_reporting, .flags = NVL_SAVE_IF_SET, .cli = "-r",
-	    .help = "Report ANA: one group, which is optimized on every listener"),
+	    .help = "Tell hosts each listener's ANA states"),
 	OPT(BOOL, free_form_nqns, .flags = NVL_SAVE_IF_SET,
 	    .help = "Take any text as its NQN and those of its hosts, as the kernel target does"),
 	NVL_IGNORED(UINT, "max_discard_size_kib", .cli = "--max-discard-size", .help = "See dmrsl"),
@@ -47,10 +48,14 @@ const struct nvl_param nvl_ns_params[] = {
 	       .help = "Show no NGUID, for hosts that know the namespace without one"),
 	NS_OPT(HEX, eui64, .flags = NVL_SAVE_IF_SET, .cli = "-e", .help = "EUI-64; none if left out"),
 	NS_OPT(UUID, uuid, .flags = NVL_SAVE_IF_SET, .cli = "-u", .help = "UUID; the disk's if left out"),
-	NVL_IGNORED(UINT, "anagrpid", .cli = "-a", .help = "There is one ANA group"),
+	NS_OPT(UINT, anagrpid, .flags = NVL_SAVE_IF_SET, .cli = "-a",
+	       .help = "ANA group, with ana_reporting; the ID if left out"),
+	NS_OPT(TEXT, ptpl_file, .flags = NVL_SAVE_IF_SET, .cli = "-p",
+	       .help = "File in which hosts can have reservations persist"),
+	NS_OPT(BOOL, no_auto_visible, .flags = NVL_SAVE_IF_SET, .cli = "-i",
+	       .help = "Show it only to the hosts of nvmf_ns_add_host"),
+	NS_OPT(BOOL, read_only, .flags = NVL_SAVE_IF_SET, .help = "Refuse writes"),
 	NVL_IGNORED(BOOL, "hide_metadata", .cli = "-N", .help = "Blocks have no metadata"),
-	NVL_REFUSED(TEXT, "ptpl_file", .cli = "-p", .help = "There are no reservations"),
-	NVL_REFUSED(BOOL, "no_auto_visible", .cli = "-i", .help = "Every allowed host sees every namespace"),
 	NVL_PARAMS_END,
 };
 
@@ -138,7 +143,25 @@ int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem
 		return -ENODEV;
 	memcpy(named.bdev_name, bdev->opts.name,
 	       sizeof(named.bdev_name)); /* it may have been found by its UUID */
-	return nvl_ns_add(subsystem, bdev, &named, nsid, err);
+
+	struct nvl_uuid disk = bdev->uuid;
+	struct nvl_reservation_store *store = NULL;
+	int rc =
+		*opts->ptpl_file && !target->is_rehearsal
+			? nvl_unlocked(target, nvl_reservation_file_open(opts->ptpl_file, &disk, &store, err))
+			: 0;
+
+	if (rc)
+		return rc;
+	/* A remote controller may have dropped it meanwhile. */
+	bdev = nvl_target_find_bdev(target, named.bdev_name, err);
+	rc = bdev ? nvl_ns_add(subsystem, bdev, &named, store, nsid, err) : -ENODEV;
+	if (rc && store)
+		store->close(store);
+	if (!rc && opts->anagrpid && !subsystem->ana_groups)
+		nvl_notice(
+			"nvmf_subsystem_add_ns: anagrpid has no effect (the subsystem has no ana_reporting)");
+	return rc;
 }
 
 int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,

@@ -106,10 +106,21 @@ int nvl_target_create_transport(struct nvl_target *target, const struct nvl_tran
 struct nvl_target_transport *nvl_target_find_transport(struct nvl_target *target, const char *trtype,
 						       struct nvl_error *err);
 
-/* `sock_kind` may be NVL_SOCK_KINDS, for the default. */
+struct nvl_listener_opts {
+	enum nvl_sock_kind sock_kind; /* NVL_SOCK_KINDS for the default */
+	enum nvl_ana_state ana_state;
+};
+
+/* `opts` may be NULL. */
 int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
-			    const struct nvl_listen_address *address, enum nvl_sock_kind sock_kind,
+			    const struct nvl_listen_address *address, const struct nvl_listener_opts *opts,
 			    struct nvl_error *err);
+int nvl_target_find_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
+			     const struct nvl_listen_address *address, struct nvl_listener **out,
+			     struct nvl_error *err);
+/* Fills in a referral's transport and address. The transport need not exist here. */
+int nvl_target_describe_referral(struct nvl_target *target, const struct nvl_listen_address *address,
+				 struct nvl_referral *referral, struct nvl_error *err);
 int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *subsystem,
 			       const struct nvl_listen_address *address, struct nvl_error *err);
 void nvl_target_drop_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem);
@@ -130,6 +141,10 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 			 struct nvl_error *err);
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err);
+
+/* It may block. */
+int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
+			      struct nvl_reservation_store **out, struct nvl_error *err);
 
 /* Only for a rehearsal. These stand in for a name server, a file lock, bind and a controller. */
 void nvl_rehearse_host(char *host, size_t size, bool ipv6);

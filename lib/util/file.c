@@ -1,6 +1,11 @@
 #include "util/file.h"
 
+#include "util/text.h"
+
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -26,6 +31,29 @@ int nvl_file_read_all(const char *path, size_t limit, char **text, size_t *len, 
 	if (fd >= 0)
 		close(fd);
 	return rc;
+}
+
+static bool sync_directory(const char *path)
+{
+	char copy[PATH_MAX];
+
+	NVL_TEXT_COPY(copy, path);
+
+	int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	bool synced = fd >= 0 && !fsync(fd);
+
+	if (fd >= 0)
+		close(fd);
+	return synced;
+}
+
+bool nvl_file_replace(const char *path, const char *draft_path, int draft_fd, const char *text)
+{
+	size_t len = strlen(text);
+
+	errno = ENOSPC; /* a short write sets none */
+	return write(draft_fd, text, len) == (ssize_t)len && !ftruncate(draft_fd, (off_t)len) &&
+	       !fsync(draft_fd) && !rename(draft_path, path) && sync_directory(path);
 }
 
 /* An owner that leaves removes the file, so a lock counts only if the name still leads to it. */

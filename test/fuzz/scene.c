@@ -142,8 +142,8 @@ void scene_open(uint8_t options)
 	MUST(nvl_subsystem_add_host(subsystem, SCENE_HOST, &err));
 	for (uint32_t nsid = 1; nsid <= NVL_COUNT(disk_names); nsid++)
 		MUST(add_namespace(subsystem, nsid));
-	MUST(nvl_target_add_listener(target, subsystem, &addresses[0], NVL_SOCK_KINDS, &err));
-	MUST(nvl_target_add_listener(target, target->nvmf->discovery, &addresses[1], NVL_SOCK_KINDS, &err));
+	MUST(nvl_target_add_listener(target, subsystem, &addresses[0], NULL, &err));
+	MUST(nvl_target_add_listener(target, target->nvmf->discovery, &addresses[1], NULL, &err));
 	create_subsystem(SCENE_CLOSED_NQN, options);
 	nvl_target_end(target);
 }
@@ -171,8 +171,7 @@ static void change(struct nvl_subsystem *subsystem, enum disturbance what, uint8
 		nvl_target_remove_ns(target, subsystem, nsid, &err);
 	else if (what == TOGGLE_HOST && nvl_subsystem_add_host(subsystem, host, &err))
 		nvl_target_remove_host(target, subsystem, host, SEC, &err);
-	else if (what == TOGGLE_LISTENER &&
-		 nvl_target_add_listener(target, subsystem, address, NVL_SOCK_KINDS, &err))
+	else if (what == TOGGLE_LISTENER && nvl_target_add_listener(target, subsystem, address, NULL, &err))
 		nvl_target_remove_listener(target, subsystem, address, &err);
 	else if (what == RESIZE)
 		nvl_target_resize_bdev(target, nvl_target_find_bdev(target, "null", NULL), detail + 1U);

@@ -107,8 +107,9 @@ static void toggle_listener(struct sim_subsystem *subsystem, unsigned port)
 	snprintf(address.trsvcid, sizeof(address.trsvcid), "%u", SIM_FIRST_PORT + port);
 	sim_config.listeners_changed_at = sim_moment();
 	if (adds) {
-		sim_must(nvl_target_add_listener(sim_config.target, real(subsystem), &address,
-						 port ? NVL_SOCK_URING : NVL_SOCK_POSIX, &err));
+		sim_must(nvl_target_add_listener(
+			sim_config.target, real(subsystem), &address,
+			&(struct nvl_listener_opts){ port ? NVL_SOCK_URING : NVL_SOCK_POSIX }, &err));
 	} else {
 		sim_config.port_closed_at = SIM_ONGOING;
 		sim_must(nvl_target_remove_listener(sim_config.target, real(subsystem), &address, &err));

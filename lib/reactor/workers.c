@@ -1,16 +1,19 @@
-#include "bdev/workers.h"
+#include "reactor/workers.h"
 
 #include "env/env.h"
 #include "util/clock.h"
 
 #define IDLE_LIFE (10 * SEC)
 
-void nvl_workers_init(struct nvl_workers *workers, uint16_t (*run)(struct nvl_bdev_io *io))
+void nvl_workers_init(struct nvl_workers *workers, const char *name, unsigned threads_max,
+		      void (*run)(struct nvl_list *job))
 {
 	pthread_condattr_t monotonic;
 
 	*workers = (struct nvl_workers){ .lock = PTHREAD_MUTEX_INITIALIZER,
 					 .all_gone = PTHREAD_COND_INITIALIZER,
+					 .threads_max = threads_max,
+					 .name = name,
 					 .run = run };
 	pthread_condattr_init(&monotonic);
 	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -19,7 +22,7 @@ void nvl_workers_init(struct nvl_workers *workers, uint16_t (*run)(struct nvl_bd
 }
 
 /* With the lock held. NULL when this thread should end. */
-static struct nvl_bdev_io *await_work(struct nvl_workers *workers)
+static struct nvl_list *await_work(struct nvl_workers *workers)
 {
 	struct timespec deadline = nvl_timespec(nvl_clock_now() + IDLE_LIFE);
 	int rc = 0;
@@ -30,7 +33,7 @@ static struct nvl_bdev_io *await_work(struct nvl_workers *workers)
 	if (!workers->queued)
 		return NULL;
 	workers->queued--;
-	return nvl_container_of(nvl_list_pop(&workers->queue), struct nvl_bdev_io, link);
+	return nvl_list_pop(&workers->queue);
 }
 
 static void *work(void *arg)
@@ -38,11 +41,9 @@ static void *work(void *arg)
 	struct nvl_workers *workers = arg;
 
 	pthread_mutex_lock(&workers->lock);
-	for (struct nvl_bdev_io *io; (io = await_work(workers)); workers->idle++) {
+	for (struct nvl_list *job; (job = await_work(workers)); workers->idle++) {
 		pthread_mutex_unlock(&workers->lock);
-		io->status = workers->run(io);
-		nvl_atomic_add(workers->unfinished, -1);
-		nvl_bdev_complete_from_afar(io);
+		workers->run(job);
 		pthread_mutex_lock(&workers->lock);
 	}
 	if (!--workers->threads)
@@ -51,13 +52,13 @@ static void *work(void *arg)
 	return NULL;
 }
 
-void nvl_workers_submit(struct nvl_workers *workers, struct nvl_bdev_io *io)
+bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 {
 	pthread_t thread;
 
 	pthread_mutex_lock(&workers->lock);
-	if (workers->queued >= workers->idle && workers->threads < NVL_WORKERS_MAX &&
-	    !nvl_env_start_thread(&thread, "nvl-disk", work, workers)) {
+	if (workers->queued >= workers->idle && workers->threads < workers->threads_max &&
+	    !nvl_env_start_thread(&thread, workers->name, work, workers)) {
 		pthread_detach(thread);
 		workers->threads++;
 		workers->idle++;
@@ -66,15 +67,13 @@ void nvl_workers_submit(struct nvl_workers *workers, struct nvl_bdev_io *io)
 	bool staffed = workers->threads > 0;
 
 	if (staffed) {
-		nvl_list_append(&workers->queue, &io->link);
+		nvl_list_append(&workers->queue, job);
 		workers->queued++;
-		nvl_atomic_add(workers->unfinished, 1);
 	}
 	pthread_mutex_unlock(&workers->lock);
 	if (staffed)
 		pthread_cond_signal(&workers->work_arrived);
-	else
-		nvl_bdev_complete(io, NVL_SC_INTERNAL);
+	return staffed;
 }
 
 void nvl_workers_stop(struct nvl_workers *workers)

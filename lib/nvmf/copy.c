@@ -1,0 +1,138 @@
+/* The Copy command, within one namespace. It goes through one buffer, a piece at a time. */
+#include "nvmf/command.h"
+
+#include "nvmf/claim.h"
+
+/* Or one block, if that is more. */
+#define PIECE (64 * KIB)
+
+static struct nvl_req *req_of(struct nvl_bdev_io *io)
+{
+	return nvl_container_of(io, struct nvl_req, io);
+}
+
+static uint32_t range_count(const struct nvl_req *req)
+{
+	return (req->cmd.cdw12 & 0xff) + 1;
+}
+
+static struct nvl_copy_range range_at(const struct nvl_req *req, uint32_t index)
+{
+	struct nvl_copy_range range;
+
+	memcpy(&range, req->data + index * sizeof(range), sizeof(range));
+	return range;
+}
+
+uint16_t nvl_check_copy(struct nvl_req *req)
+{
+	if (req->cmd.cdw12 >> 8 & 0xf) /* the descriptors' format */
+		return NVL_SC_INVALID_FIELD;
+	if (range_count(req) > NVL_COPY_RANGES_MAX)
+		return NVL_SC_COMMAND_SIZE;
+	return req->len < range_count(req) * sizeof(struct nvl_copy_range) ? NVL_SC_SGL_LENGTH
+									   : NVL_SC_SUCCESS;
+}
+
+/* `step` is the blocks that have been copied. Sets the range to the next piece of the source. */
+static void find_piece(struct nvl_req *req)
+{
+	uint32_t skip = req->step;
+	struct nvl_copy_range range = range_at(req, 0);
+
+	for (uint32_t i = 1; skip > range.blocks_minus_1; range = range_at(req, i++))
+		skip -= range.blocks_minus_1 + 1U;
+	req->io.offset = (range.lba + skip) << req->ns->block_shift;
+	req->io.len = NVL_MIN((uint64_t)(range.blocks_minus_1 + 1U - skip) << req->ns->block_shift,
+			      req->spare->size);
+}
+
+static uint64_t destination(const struct nvl_req *req)
+{
+	return req->claim.start + ((uint64_t)req->step << req->ns->block_shift);
+}
+
+static void read_piece(struct nvl_req *req);
+
+static void deliver_next_piece(struct nvl_msg *msg)
+{
+	read_piece(nvl_container_of(msg, struct nvl_req, io.msg));
+}
+
+static void finish(struct nvl_bdev_io *io)
+{
+	nvl_req_finish(req_of(io), io->status);
+}
+
+static void piece_written(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = req_of(io);
+
+	req->step += (uint32_t)(io->len >> req->ns->block_shift);
+	if (!io->status && destination(req) < req->claim.end) {
+		nvl_post(req->reactor, &io->msg,
+			 deliver_next_piece); /* a RAM disk must not hold up the turn */
+	} else if (!io->status && nvl_req_durability(req)) {
+		io->offset = io->len = 0;
+		nvl_req_submit(req, NVL_BDEV_FLUSH, 0, finish);
+	} else {
+		finish(io);
+	}
+}
+
+static void write_piece(struct nvl_bdev_io *io)
+{
+	io->offset = destination(req_of(io));
+	if (io->status)
+		finish(io);
+	else
+		nvl_req_submit(req_of(io), NVL_BDEV_WRITE, 0, piece_written);
+}
+
+static void read_piece(struct nvl_req *req)
+{
+	find_piece(req);
+	req->io.data = req->spare->data;
+	nvl_req_submit(req, NVL_BDEV_READ, 0, write_piece);
+}
+
+static uint16_t check_ranges(const struct nvl_req *req, uint64_t *blocks)
+{
+	uint64_t first = req->cmd.rw.lba, most = NVL_COPY_BYTES_MAX >> req->ns->block_shift;
+
+	for (uint32_t i = 0; i < range_count(req); i++) {
+		struct nvl_copy_range range = range_at(req, i);
+
+		*blocks += range.blocks_minus_1 + 1U;
+		if (range.blocks_minus_1 == UINT16_MAX || *blocks > most)
+			return NVL_SC_COMMAND_SIZE;
+		if (!nvl_ns_has_blocks(req->ns, range.lba, range.blocks_minus_1 + 1U))
+			return NVL_SC_LBA_OUT_OF_RANGE;
+	}
+	if (!nvl_ns_has_blocks(req->ns, first, *blocks))
+		return NVL_SC_LBA_OUT_OF_RANGE;
+	for (uint32_t i = 0; i < range_count(req); i++)
+		if (range_at(req, i).lba < first + *blocks &&
+		    first <= range_at(req, i).lba + range_at(req, i).blocks_minus_1)
+			return NVL_SC_OVERLAPPING_RANGE;
+	return NVL_SC_SUCCESS;
+}
+
+/* It locks its blocks, since that also keeps the namespace alive between the pieces. */
+void nvl_run_copy(struct nvl_req *req)
+{
+	uint64_t blocks = 0;
+	uint16_t status = check_ranges(req, &blocks);
+	uint64_t len = blocks << req->ns->block_shift;
+
+	if (status) {
+		nvl_req_refuse(req, status);
+		return;
+	}
+	req->spare =
+		nvl_buf_get(&req->reactor->pool, NVL_MAX(NVL_MIN(len, PIECE), req->ns->bdev->block_size));
+	if (req->spare)
+		nvl_claim_lock(req, req->cmd.rw.lba << req->ns->block_shift, len, read_piece);
+	else
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+}

@@ -1,0 +1,191 @@
+/* Fused Compare and Write. The two are paired as their capsules come. Each then gets its data like any other
+ * command, and the one that is ready first waits for the other. The Write does the work of both. */
+#include "nvmf/command.h"
+
+#include "nvmf/claim.h"
+
+/* Or one block, if that is more. They are not charged for their buffers. */
+#define FUSED_BYTES_MAX (8 * KIB)
+
+bool nvl_fused_is_offered(const struct nvl_qpair *qp)
+{
+	return !qp->transport->opts.masked_fuses && !(qp->transport->opts.masked_oncs & NVL_MASK_COMPARE);
+}
+
+/* One that is still getting its data fails when that has come. */
+static void abandon(struct nvl_req *req, uint16_t status)
+{
+	req->partner = NULL;
+	req->fused_failure = status;
+	if (req->state == NVL_REQ_HELD)
+		nvl_req_cancel(req, status | NVL_SC_DNR);
+}
+
+static bool is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second)
+{
+	return first->opcode == NVL_OPC_COMPARE && second->opcode == NVL_OPC_WRITE &&
+	       first->nsid == second->nsid && first->rw.lba == second->rw.lba &&
+	       first->rw.blocks_minus_1 == second->rw.blocks_minus_1;
+}
+
+void nvl_fused_arrive(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	struct nvl_req *first = qp->first_fused;
+	uint8_t role = req->cmd.flags & NVL_SQE_FUSED;
+	bool had_first = qp->awaits_second;
+
+	req->partner = NULL;
+	req->fused_failure = role == NVL_SQE_FUSED ? NVL_SC_INVALID_FIELD : NVL_SC_SUCCESS;
+	qp->awaits_second = role == NVL_SQE_FIRST;
+	qp->first_fused = qp->awaits_second ? req : NULL;
+	if (role != NVL_SQE_SECOND) {
+		if (first)
+			abandon(first, NVL_SC_MISSING_FUSED);
+	} else if (!first) {
+		req->fused_failure = had_first ? NVL_SC_FAILED_FUSED : NVL_SC_MISSING_FUSED;
+	} else if (!is_pair(&first->cmd, &req->cmd)) {
+		req->fused_failure = NVL_SC_INVALID_FIELD;
+		abandon(first, NVL_SC_INVALID_FIELD);
+	} else {
+		first->partner = req;
+		req->partner = first;
+	}
+}
+
+void nvl_fused_fail(struct nvl_req *req)
+{
+	struct nvl_req *partner = req->partner;
+
+	if (req->qp->first_fused == req)
+		req->qp->first_fused = NULL;
+	req->partner = NULL;
+	if (partner)
+		abandon(partner, NVL_SC_FAILED_FUSED);
+}
+
+uint16_t nvl_fused_check(const struct nvl_req *req)
+{
+	const struct nvl_qpair *qp = req->qp;
+	uint8_t opcode = (req->cmd.flags & NVL_SQE_FUSED) == NVL_SQE_FIRST ? NVL_OPC_COMPARE : NVL_OPC_WRITE;
+
+	if (!qp->io_commands || !nvl_fused_is_offered(qp) || req->cmd.opcode != opcode)
+		return NVL_SC_INVALID_FIELD;
+
+	const struct nvl_ns *ns = nvl_ns_find(qp->subsystem, req->cmd.nsid);
+
+	if (ns && ns->is_shared)
+		return NVL_SC_INVALID_FIELD;
+	if (req->cmd.rw.blocks_minus_1 && req->len > FUSED_BYTES_MAX)
+		return NVL_SC_ATOMIC_UNIT;
+	return req->fused_failure;
+}
+
+static struct nvl_req *req_of(struct nvl_bdev_io *io)
+{
+	return nvl_container_of(io, struct nvl_req, io);
+}
+
+static void finish(struct nvl_req *write, uint16_t compare_status, uint16_t write_status)
+{
+	struct nvl_req *compare = write->partner;
+
+	write->partner = compare->partner = NULL;
+	nvl_req_finish(compare, compare_status);
+	nvl_req_finish(write, write_status);
+}
+
+static void written(struct nvl_bdev_io *io)
+{
+	finish(req_of(io), NVL_SC_SUCCESS, io->status);
+}
+
+static void compare_and_write(struct nvl_bdev_io *io)
+{
+	struct nvl_req *write = req_of(io);
+
+	if (io->status) {
+		finish(write, io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
+	} else if (memcmp(io->data, write->partner->data, write->len) != 0) {
+		finish(write, NVL_SC_COMPARE_FAILURE | NVL_SC_DNR, NVL_SC_FAILED_FUSED | NVL_SC_DNR);
+	} else {
+		io->data = write->data;
+		nvl_req_submit(write, NVL_BDEV_WRITE, nvl_req_durability(write), written);
+	}
+}
+
+static void read_blocks(struct nvl_bdev_io *io)
+{
+	struct nvl_req *write = req_of(io);
+
+	io->offset = write->claim.start;
+	io->len = write->len;
+	io->data = write->spare->data;
+	if (io->status)
+		compare_and_write(io);
+	else
+		nvl_req_submit(write, NVL_BDEV_READ, 0, compare_and_write);
+}
+
+static void begin_alone(struct nvl_req *write)
+{
+	write->io.offset = write->io.len = write->io.status = 0;
+	if (write->partner->cmd.rw.control & NVL_RW_FUA && write->ns->bdev->has_cache)
+		nvl_req_submit(write, NVL_BDEV_FLUSH, 0, read_blocks);
+	else
+		read_blocks(&write->io);
+}
+
+static void await_earlier_writes(struct nvl_req *write)
+{
+	nvl_claim_tour(write, NVL_TOUR_OVERLAPPING, begin_alone);
+}
+
+static void end_holding(struct nvl_req *req)
+{
+	req->qp->slots_held--;
+	req->state = NVL_REQ_RECEIVING;
+}
+
+static void run_pair(struct nvl_req *write)
+{
+	struct nvl_req *compare = write->partner;
+
+	if (compare->ns_serial != write->ns_serial) {
+		nvl_req_refuse(write, NVL_SC_INVALID_NS);
+		return;
+	}
+	if (!nvl_req_align_data(write))
+		return;
+	write->spare = nvl_buf_get(&write->reactor->pool, write->len);
+	if (!write->spare) {
+		nvl_req_complete(write, NVL_SC_INTERNAL);
+		return;
+	}
+	end_holding(compare);
+	compare->state = NVL_REQ_RUNNING;
+	compare->reactor = write->reactor;
+	nvl_claim_lock(write, write->io.offset, write->len, await_earlier_writes);
+}
+
+void nvl_fused_run(struct nvl_req *req)
+{
+	struct nvl_req *partner = req->partner;
+	bool partner_waits = partner && partner->state == NVL_REQ_HELD;
+
+	if (partner_waits && req->cmd.opcode == NVL_OPC_WRITE) {
+		run_pair(req);
+		return;
+	}
+	/* Its data may be part of a receive buffer, which could not follow the queue pair to another reactor.
+	 */
+	if (!nvl_req_own_buffer(req)) {
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+		return;
+	}
+	nvl_req_hold(req);
+	if (partner_waits) { /* the Write's checks must be of this turn */
+		end_holding(partner);
+		nvl_req_advance(partner);
+	}
+}

@@ -1,0 +1,210 @@
+/* A namespace's ptpl_file. It has SPDK's format, so that either target can read what the other wrote. */
+#include "target/target.h"
+
+#include "jsonrpc/build.h"
+#include "jsonrpc/text.h"
+#include "util/file.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define FILE_MAX (1 * MIB)
+/* The first one has no number, since SPDK would refuse that key. */
+#define VERSION 1
+
+struct reservation_file {
+	struct nvl_reservation_store base;
+	struct nvl_uuid disk;
+	int lock_fd;
+	char path[PATH_MAX], lock_path[PATH_MAX + 8], draft_path[PATH_MAX + 8];
+};
+
+static struct json_object *encode(const struct reservation_file *file, const struct nvl_reservation *state)
+{
+	struct json_object *root = json_object_new_object();
+	const struct nvl_registrant *holder = NULL;
+	unsigned count = state->persists ? state->count : 0;
+
+	for (unsigned i = count; i--;)
+		if (nvl_reservation_is_held_by(state, &state->registrants[i].host))
+			holder = &state->registrants[i];
+	nvl_put_bool(root, "ptpl", state->persists);
+	nvl_put_uint(root, "rtype", holder ? state->type : NVL_UNRESERVED);
+	nvl_put_uint(root, "crkey", holder ? holder->key : 0);
+	nvl_put_uuid(root, "bdev_uuid", &file->disk);
+	if (holder)
+		nvl_put_uuid(root, "holder_uuid", &holder->host);
+
+	struct json_object *rows = nvl_put_array(root, "registrants");
+
+	for (unsigned i = 0; i < count; i++) {
+		struct json_object *row = nvl_put_object(rows, NULL);
+
+		nvl_put_uint(row, "rkey", state->registrants[i].key);
+		nvl_put_uuid(row, "host_uuid", &state->registrants[i].host);
+	}
+	return root;
+}
+
+static int save(struct nvl_reservation_store *store, const struct nvl_reservation *state,
+		struct nvl_error *err)
+{
+	struct reservation_file *file = nvl_container_of(store, struct reservation_file, base);
+	struct json_object *root = encode(file, state);
+	const char *text = root ? nvl_json_text(root) : NULL;
+	int rc = 0;
+
+	unlink(file->draft_path);
+
+	int fd = open(file->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	if (!text) {
+		rc = nvl_fail_no_memory(err);
+	} else if (fd < 0 || !nvl_file_replace(file->path, file->draft_path, fd, text)) {
+		rc = nvl_fail(err, errno, "cannot write the ptpl_file %s: %m", file->path);
+		unlink(file->draft_path);
+	}
+	if (fd >= 0)
+		close(fd);
+	json_object_put(root);
+	return rc;
+}
+
+static bool get_uuid(struct json_object *object, const char *key, struct nvl_uuid *uuid)
+{
+	struct json_object *value = json_object_object_get(object, key);
+
+	return json_object_is_type(value, json_type_string) &&
+	       nvl_uuid_parse(json_object_get_string(value), uuid);
+}
+
+static bool is_unsigned(struct json_object *value)
+{
+	return json_object_is_type(value, json_type_int) && json_object_get_int64(value) >= 0;
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *decode(struct json_object *root, struct nvl_reservation *state, struct nvl_uuid *disk)
+{
+	struct json_object *rows = json_object_object_get(root, "registrants"),
+			   *type = json_object_object_get(root, "rtype"),
+			   *persists = json_object_object_get(root, "ptpl");
+
+	if (!get_uuid(root, "bdev_uuid", disk) || !json_object_is_type(rows, json_type_array) ||
+	    !json_object_is_type(persists, json_type_boolean) || !is_unsigned(type))
+		return "it needs ptpl, rtype, bdev_uuid and registrants";
+	if (json_object_get_int64(type) > NVL_EXCLUSIVE_ACCESS_ALL_REGISTRANTS)
+		return "its rtype is unknown";
+	if (json_object_array_length(rows) > NVL_REGISTRANTS_MAX)
+		return "it has too many registrants";
+	for (; state->count < json_object_array_length(rows); state->count++) {
+		struct json_object *row = json_object_array_get_idx(rows, state->count),
+				   *key = json_object_object_get(row, "rkey");
+		struct nvl_registrant *registrant = &state->registrants[state->count];
+
+		registrant->key = json_object_get_uint64(key);
+		if (!is_unsigned(key) || !registrant->key || !get_uuid(row, "host_uuid", &registrant->host) ||
+		    nvl_uuid_is_null(&registrant->host) || nvl_reservation_find(state, &registrant->host))
+			return "each registrant needs an rkey, and a host_uuid of its own";
+	}
+	state->persists = json_object_get_boolean(persists);
+	state->type = (uint8_t)json_object_get_int64(type);
+	if (state->type >= NVL_WRITE_EXCLUSIVE_ALL_REGISTRANTS)
+		return state->count ? NULL : "it has a reservation and no registrant";
+	if (state->type &&
+	    (!get_uuid(root, "holder_uuid", &state->holder) || !nvl_reservation_find(state, &state->holder)))
+		return "its holder_uuid is not that of a registrant";
+	return NULL;
+}
+
+static int parse(struct reservation_file *file, const char *text, size_t len, struct nvl_reservation *state,
+		 struct nvl_error *err)
+{
+	char uuid[NVL_UUID_TEXT_SIZE];
+	struct nvl_error syntax;
+	struct nvl_uuid disk;
+	size_t fault_at;
+	struct json_object *root = nvl_json_parse(text, len, &fault_at, &syntax);
+	bool is_newer = json_object_get_int64(json_object_object_get(root, "version")) > VERSION;
+	const char *fault = fault_at != NVL_JSON_NOWHERE ? syntax.message : decode(root, state, &disk);
+
+	json_object_put(root);
+	if (is_newer)
+		return nvl_fail(err, ENOTSUP, "the ptpl_file %s is from a newer nvlane", file->path);
+	if (fault)
+		return nvl_fail(err, EBADMSG,
+				"the ptpl_file %s is damaged: %s; restore it, or move it away to start with "
+				"no reservation",
+				file->path, fault);
+	if (state->persists && !nvl_uuid_equal(&disk, &file->disk))
+		return nvl_fail(
+			err, EBADMSG,
+			"the ptpl_file %s is that of the disk with UUID %s; give each namespace its own",
+			file->path, nvl_uuid_format(&disk, uuid));
+	return 0;
+}
+
+/* SPDK leaves an empty file when persistence is switched off. */
+static int load(struct reservation_file *file, struct nvl_error *err)
+{
+	struct nvl_reservation *state = calloc(1, sizeof(*state));
+	char *text = NULL;
+	size_t len = 0;
+	int rc = state ? nvl_file_read_all(file->path, FILE_MAX, &text, &len, err) : nvl_fail_no_memory(err);
+
+	if (!rc && len)
+		rc = parse(file, text, len, state, err);
+	free(text);
+	if (!rc && state->persists)
+		file->base.loaded = state;
+	else
+		free(state);
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static void close_file(struct nvl_reservation_store *store)
+{
+	struct reservation_file *file = nvl_container_of(store, struct reservation_file, base);
+
+	nvl_workers_stop(&store->workers);
+	nvl_lock_file_drop(file->lock_path, file->lock_fd);
+	free(store->loaded);
+	free(file);
+}
+
+int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
+			      struct nvl_reservation_store **out, struct nvl_error *err)
+{
+	struct reservation_file *file = calloc(1, sizeof(*file));
+
+	if (!file)
+		return nvl_fail_no_memory(err);
+	if (!realpath(path, file->path)) /* so that a link survives the renaming */
+		NVL_TEXT_COPY(file->path, path);
+	snprintf(file->lock_path, sizeof(file->lock_path), "%s.lock", file->path);
+	snprintf(file->draft_path, sizeof(file->draft_path), "%s.new", file->path);
+	file->lock_fd = nvl_lock_file_take(file->lock_path, err);
+
+	int rc = NVL_MIN(file->lock_fd, 0);
+
+	if (rc) {
+		free(file);
+		return rc == -EWOULDBLOCK
+			       ? nvl_fail(err, EBUSY,
+					  "the ptpl_file %s is in use; give each namespace its own", path)
+			       : rc;
+	}
+	file->disk = *disk;
+	file->base.save = save;
+	file->base.close = close_file;
+	nvl_workers_init(&file->base.workers, "nvl-ptpl", 1, nvl_reservation_save_job);
+	rc = load(file, err);
+	if (rc)
+		close_file(&file->base);
+	else
+		*out = &file->base;
+	return rc;
+}
