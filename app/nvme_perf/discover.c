@@ -84,7 +84,7 @@ int show_subsystems(struct host *host, struct nvl_error *err)
 	int rc = rows ? 0 : nvl_fail_no_memory(err);
 
 	for (const struct transport_id *id = options->ids; !rc && id < options->ids + options->id_count; id++)
-		rc = id->is_tcp ? put_remote(rows, host, id, err) : put_local(rows, host, id, err);
+		rc = id->is_remote ? put_remote(rows, host, id, err) : put_local(rows, host, id, err);
 	if (!rc && options->json)
 		print_json(json_object_get(document));
 	else if (!rc)

@@ -32,7 +32,7 @@ bool disk_is_driven_by(const struct disks *disks, unsigned disk, unsigned reacto
 /* A local drive can be opened only once, however many -r name it. */
 static bool share_a_controller(const struct transport_id *a, const struct transport_id *b)
 {
-	return a == b || (!a->is_tcp && !b->is_tcp && !strcmp(a->at.traddr, b->at.traddr));
+	return a == b || (!a->is_remote && !b->is_remote && !strcmp(a->at.traddr, b->at.traddr));
 }
 
 static bool is_first_of_its_controller(const struct id_list *ids, const struct transport_id *id)
@@ -115,9 +115,9 @@ static int add_disk(struct disks *disks, struct nvl_drive *drive, const struct t
 	disk->command_max = drive->ctrlr->id.max_transfer;
 	disk->boundary = (uint64_t)ns->boundary << ns->block_shift;
 	disk->identity = nvl_uuid_is_null(&ns->uuid) ? disk->bdev->uuid : ns->uuid;
-	if (id->is_tcp)
-		snprintf(disk->name, sizeof(disk->name), "TCP (addr:%s subnqn:%s) NSID %u", id->at.traddr,
-			 id->at.subnqn, ns->nsid);
+	if (id->is_remote)
+		snprintf(disk->name, sizeof(disk->name), "%s (addr:%s subnqn:%s) NSID %u", trtype_of(id),
+			 id->at.traddr, id->at.subnqn, ns->nsid);
 	else
 		snprintf(disk->name, sizeof(disk->name), "PCIE (%s) NSID %u", id->at.traddr, ns->nsid);
 	return 0;
@@ -167,7 +167,7 @@ static int attach(struct disks *disks, unsigned index, struct nvl_error *err)
 				       .separate_write_queues = options->separate_write_queues };
 
 	snprintf(opts.name, sizeof(opts.name), "Nvme%u", index);
-	snprintf(opts.trtype, sizeof(opts.trtype), "%s", id->is_tcp ? "TCP" : "PCIe");
+	snprintf(opts.trtype, sizeof(opts.trtype), "%s", trtype_of(id));
 
 	int rc = nvl_drive_opts_settle(&opts, err);
 

@@ -12,9 +12,9 @@ void put_real(struct json_object *to, const char *key, double number, int decima
 
 void put_transport_id(struct json_object *to, const struct transport_id *id)
 {
-	nvl_put_text(to, "trtype", id->is_tcp ? "TCP" : "PCIe");
+	nvl_put_text(to, "trtype", trtype_of(id));
 	nvl_put_text(to, "traddr", id->at.traddr);
-	if (!id->is_tcp)
+	if (!id->is_remote)
 		return;
 	nvl_put_text(to, "trsvcid", id->at.trsvcid);
 	nvl_put_text(to, "subnqn", id->at.subnqn);

@@ -21,7 +21,7 @@ struct flag {
 	size_t offset;
 	double min, max;
 	int (*take)(const char *text, struct options *options, struct nvl_error *err);
-	bool only_tcp;
+	bool only_tcp, only_remote;
 };
 
 #define FLAGS_MAX 100

@@ -48,7 +48,7 @@ static void start_sockets(struct host *host)
 	memset(&every_core, 0xff, sizeof(every_core));
 	nvl_sock_layer_init(&host->sockets, &host->reactors, &config, &every_core);
 	for (unsigned i = 0; i < options->id_count; i++)
-		uses_tcp |= options->ids[i].is_tcp;
+		uses_tcp |= is_tcp(&options->ids[i]);
 	if (uses_tcp && !options->discover && !options->identify)
 		nvl_sock_layer_start(&host->sockets);
 }
@@ -94,7 +94,7 @@ void host_stop(struct host *host)
 int host_open_admin(struct host *host, const struct transport_id *id, struct nvl_nvme_ctrlr **ctrlr,
 		    struct nvl_error *err)
 {
-	return id->is_tcp
-		       ? nvl_nvme_attach_tcp(&id->at, &host->nvme_opts, &host->sockets, 0, NULL, ctrlr, err)
-		       : nvl_nvme_attach_pcie(id->at.traddr, &host->nvme_opts, 0, NULL, ctrlr, err);
+	return id->is_remote ? nvl_nvme_attach_remote(&id->at, &host->nvme_opts, &host->sockets, 0, NULL,
+						      ctrlr, err)
+			     : nvl_nvme_attach_pcie(id->at.traddr, &host->nvme_opts, 0, NULL, ctrlr, err);
 }

@@ -210,7 +210,7 @@ void job_start(struct job *job)
 	job->measure_from = now + (uint64_t)(options->warm_up_seconds * (double)SEC);
 	job->measure_until = job->measure_from + (uint64_t)(options->seconds * (double)SEC);
 	job->active = (unsigned)job->plan.depth;
-	if (!job->plan.disk->id->is_tcp)
+	if (!is_tcp(job->plan.disk->id))
 		nvl_poller_start(job->plan.reactor, &job->keep_awake);
 	for (unsigned i = 0; i < job->plan.depth; i++)
 		issue(job, &job->ios[i], now);

@@ -1,4 +1,4 @@
-/* nvme_perf: a load generator for NVMe/TCP targets and local drives. */
+/* nvme_perf: a load generator for NVMe-oF targets and local drives. */
 #include "console.h"
 #include "describe.h"
 #include "guard.h"

@@ -22,7 +22,7 @@ void print_help(void)
 {
 	puts("Usage: nvme_perf -q DEPTH -o SIZE -w PATTERN -t SECONDS [-r TRANSPORT]... [FLAG]...\n"
 	     "       nvme_perf --discover|--identify [-r TRANSPORT]... [--json]\n\n"
-	     "TRANSPORT is 'trtype:TCP traddr:HOST trsvcid:PORT subnqn:NQN' or 'trtype:PCIe "
+	     "TRANSPORT is 'trtype:TCP|RDMA traddr:HOST trsvcid:PORT subnqn:NQN' or 'trtype:PCIe "
 	     "traddr:ADDRESS'.\n"
 	     "Its other keys are ns, adrfam, hostnqn, hostaddr and priority. With no subnqn, every "
 	     "subsystem\n"
@@ -180,12 +180,13 @@ static int settle_workload(struct options *options, struct nvl_error *err)
 
 static void settle_transports(struct options *options, const bool *given)
 {
-	bool uses_tcp = false;
+	bool uses_tcp = false, uses_rdma = false;
 	char name[LABEL_SIZE];
 
 	options->id_count = NVL_MAX(options->id_count, 1); /* an empty one stands for the local drives */
 	for (struct transport_id *id = options->ids; id < options->ids + options->id_count; id++) {
-		if (!id->is_tcp)
+		uses_rdma |= id->at.is_rdma;
+		if (!is_tcp(id))
 			continue;
 		uses_tcp = true;
 		id->at.hdgst = options->header_digest;
@@ -194,9 +195,12 @@ static void settle_transports(struct options *options, const bool *given)
 			snprintf(id->at.priority, sizeof(id->at.priority), "%" PRIu64,
 				 options->sock_priority);
 	}
-	for (unsigned i = 0; i < flag_count && !uses_tcp; i++)
-		if (given[i] && flags[i].only_tcp)
+	for (unsigned i = 0; i < flag_count; i++) {
+		if (given[i] && flags[i].only_tcp && uses_rdma)
+			nvl_notice("%s has no effect over RDMA", label(&flags[i], name));
+		else if (given[i] && (flags[i].only_tcp || flags[i].only_remote) && !uses_tcp && !uses_rdma)
 			nvl_notice("%s has no effect on PCIe drives", label(&flags[i], name));
+	}
 
 	bool polls = options->busy_poll_usecs && options->busy_poll_usecs != NOT_GIVEN;
 

@@ -1,5 +1,6 @@
 #include "search.h"
 
+#include "spec/rdma.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -47,6 +48,13 @@ int search_local_drives(const struct options *options, const struct transport_id
 	return rc;
 }
 
+/* Only by the transport that was named: a subsystem that listens on both would otherwise count twice. */
+static bool can_reach(const struct nvl_discovery_entry *entry, const struct transport_id *service)
+{
+	return service->at.is_rdma ? entry->trtype == NVL_WIRE_TRTYPE_RDMA
+				   : entry->trtype == NVL_WIRE_TRTYPE_TCP && !entry->tsas[0];
+}
+
 static int add_entry(const struct nvl_discovery_entry *entry, const struct transport_id *service,
 		     struct id_list *found, struct nvl_error *err)
 {
@@ -54,10 +62,10 @@ static int add_entry(const struct nvl_discovery_entry *entry, const struct trans
 
 	if (entry->subtype == NVL_SUBTYPE_THIS_DISCOVERY)
 		return 0;
-	if (entry->subtype != NVL_SUBTYPE_NVM || entry->trtype != NVL_WIRE_TRTYPE_TCP || entry->tsas[0] ||
+	if (entry->subtype != NVL_SUBTYPE_NVM || !can_reach(entry, service) ||
 	    !NVL_TEXT_COPY(id.at.subnqn, entry->subnqn)) {
-		nvl_notice("%s at %s is left out: it is no subsystem on plain TCP", entry->subnqn,
-			   entry->traddr);
+		nvl_notice("%s at %s is left out: it is no subsystem on %s", entry->subnqn, entry->traddr,
+			   service->at.is_rdma ? "RDMA" : "plain TCP");
 		return 0;
 	}
 	NVL_TEXT_COPY(id.at.trsvcid, entry->trsvcid);
@@ -93,9 +101,9 @@ static int search(struct host *host, const struct transport_id *id, struct id_li
 {
 	unsigned before = found->count;
 
-	if (id->is_tcp ? id->at.subnqn[0] : id->at.traddr[0])
+	if (id->is_remote ? id->at.subnqn[0] : id->at.traddr[0])
 		return add(found, id, err);
-	if (id->is_tcp)
+	if (id->is_remote)
 		return search_subsystems(host, id, found, err);
 
 	int rc = search_local_drives(host->options, id, found, err);

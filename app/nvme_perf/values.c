@@ -45,9 +45,10 @@ int parse_real(const char *text, double min, double max, double *real, struct nv
 
 static int take_transport_type(const char *value, struct transport_id *id, struct nvl_error *err)
 {
-	id->is_tcp = !strcasecmp(value, "tcp");
-	if (!id->is_tcp && strcasecmp(value, "pcie") != 0)
-		return nvl_fail(err, EINVAL, "trtype '%s' is not available; use TCP or PCIe", value);
+	id->at.is_rdma = !strcasecmp(value, "rdma");
+	id->is_remote = id->at.is_rdma || !strcasecmp(value, "tcp");
+	if (!id->is_remote && strcasecmp(value, "pcie") != 0)
+		return nvl_fail(err, EINVAL, "trtype '%s' is not available; use TCP, RDMA or PCIe", value);
 	return 0;
 }
 
@@ -106,20 +107,21 @@ static int settle(struct transport_id *id, struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
-	if (id->is_tcp) {
+	if (id->is_remote) {
 		if (!strcmp(id->at.subnqn, NVL_DISCOVERY_NQN))
 			id->at.subnqn[0] = '\0';
 		if (!id->at.trsvcid[0])
 			NVL_TEXT_COPY(id->at.trsvcid, NVL_DEFAULT_PORT);
-		return id->at.traddr[0] ? 0 : nvl_fail(err, EINVAL, "trtype:TCP needs a traddr");
+		return id->at.traddr[0] ? 0
+					: nvl_fail(err, EINVAL, "trtype:%s needs a traddr", trtype_of(id));
 	}
 	/* Or a forgotten trtype would send the workload to every local drive. */
 	if (id->at.trsvcid[0] || id->at.subnqn[0] || id->at.adrfam[0] || id->at.hostaddr[0])
-		return nvl_fail(err, EINVAL, "adrfam, trsvcid, subnqn and hostaddr need trtype:TCP");
+		return nvl_fail(err, EINVAL, "adrfam, trsvcid, subnqn and hostaddr need trtype:TCP or RDMA");
 	if (!id->at.traddr[0])
 		return 0;
 	if (nvl_pci_parse_address(id->at.traddr, address, err)) {
-		nvl_error_prefix(err, "without trtype:TCP, traddr ");
+		nvl_error_prefix(err, "without trtype:TCP or RDMA, traddr ");
 		return -EINVAL;
 	}
 	NVL_TEXT_COPY(id->at.traddr, address);

@@ -92,8 +92,8 @@ static int open_ctrlr(struct nvl_drive *drive, unsigned queues, struct nvl_error
 	for (unsigned i = 0; i < queues; i++)
 		nodes[i] = drive->users[i % drive->user_count]->node;
 	return nvl_drive_is_remote(own)
-		       ? nvl_nvme_attach_tcp(&own->at, &opts, drive->env->sockets, queues, nodes,
-					     &drive->ctrlr, err)
+		       ? nvl_nvme_attach_remote(&own->at, &opts, drive->env->sockets, queues, nodes,
+						&drive->ctrlr, err)
 		       : nvl_nvme_attach_pcie(own->at.traddr, &opts, queues, nodes, &drive->ctrlr, err);
 }
 

@@ -19,7 +19,7 @@
 const struct nvl_param nvl_drive_params[] = {
 	OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-b",
 	    .help = "Its name; namespace N becomes the bdev NAMEnN"),
-	OPT(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: pcie or tcp"),
+	OPT(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: pcie, tcp or rdma"),
 	AT(TEXT, traddr, NVL_REQUIRED, .cli = "-a", .help = "PCI address, IP address or host name"),
 	OPT(UINT, num_io_queues, .flags = NVL_SAVE_IF_SET,
 	    .help = "The most I/O queues to use; 0 for no limit"),
@@ -32,16 +32,15 @@ const struct nvl_param nvl_drive_params[] = {
 	OPT(BOOL, avoid_write_zeroes, .flags = NVL_SAVE_IF_SET,
 	    .help = "Zero blocks with plain writes, for a drive whose Write Zeroes is faulty"),
 	REMOTE(TEXT, adrfam, .cli = "-f", .help = "ipv4 or ipv6; either if left out"),
-	AT(TEXT, trsvcid, NVL_SAVE_IF_SET | NVL_NUMBER_TOO, .cli = "-s",
-	   .help = "TCP port; 4420 if left out"),
+	AT(TEXT, trsvcid, NVL_SAVE_IF_SET | NVL_NUMBER_TOO, .cli = "-s", .help = "Port; 4420 if left out"),
 	REMOTE(TEXT, subnqn, .cli = "-n", .help = "The remote subsystem"),
 	REMOTE(TEXT, hostnqn, .cli = "-q",
 	       .help = "This host's NQN; a random one for each process if left out"),
 	REMOTE(TEXT, hostaddr, .cli = "-i", .help = "The local address to connect from"),
 	AT(TEXT, priority, NVL_SAVE_IF_SET | NVL_NUMBER_TOO, .cli = "-p",
-	   .help = "SO_PRIORITY of the connections"),
-	REMOTE(BOOL, hdgst, .cli = "-e", .help = "Use header digests"),
-	REMOTE(BOOL, ddgst, .cli = "-d", .help = "Use data digests"),
+	   .help = "SO_PRIORITY of TCP connections"),
+	REMOTE(BOOL, hdgst, .cli = "-e", .help = "Use header digests over TCP"),
+	REMOTE(BOOL, ddgst, .cli = "-d", .help = "Use data digests over TCP"),
 	REMOTE(BOOL, disable_sq_flow_control,
 	       .help = "Let the target end a read with its data, and no response"),
 	REMOTE(UINT, fabrics_connect_timeout_us, .cli = "--fabrics-timeout", .max = 3600 * SEC / USEC,
@@ -73,12 +72,25 @@ static void report_remote_options(const struct nvl_drive_opts *opts)
 			nvl_notice("%s has no effect on PCIe drive '%s'", param->name, opts->name);
 }
 
+static void report_tcp_options(const struct nvl_drive_opts *opts)
+{
+	const char *given[] = { opts->at.priority[0] ? "priority" : NULL, opts->at.hdgst ? "hdgst" : NULL,
+				opts->at.ddgst ? "ddgst" : NULL };
+
+	for (size_t i = 0; i < NVL_COUNT(given); i++)
+		if (given[i])
+			nvl_notice("%s has no effect on RDMA controller '%s'", given[i], opts->name);
+}
+
 int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
-	if (!strcasecmp(opts->trtype, "tcp")) {
-		NVL_TEXT_COPY(opts->trtype, "TCP");
+	opts->at.is_rdma = !strcasecmp(opts->trtype, "rdma");
+	if (opts->at.is_rdma)
+		report_tcp_options(opts);
+	if (opts->at.is_rdma || !strcasecmp(opts->trtype, "tcp")) {
+		NVL_TEXT_COPY(opts->trtype, nvl_nvme_remote_trtype(&opts->at));
 		if (!strcmp(opts->at.subnqn, NVL_DISCOVERY_NQN))
 			return nvl_fail(
 				err, EINVAL,
@@ -87,7 +99,8 @@ int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
 		return 0;
 	}
 	if (strcasecmp(opts->trtype, "pcie") != 0)
-		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie or tcp", opts->trtype);
+		return nvl_fail(err, EINVAL, "trtype '%s' cannot be attached; use pcie, tcp or rdma",
+				opts->trtype);
 	if (nvl_pci_parse_address(opts->at.traddr, address, err)) {
 		nvl_error_prefix(err, "traddr ");
 		return -EINVAL;

@@ -160,7 +160,8 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 		return rc;
 	if (!ctrlr->admin)
 		ctrlr->admin = alloc_queue(ctrlr, 0, NVL_NVME_ADMIN_ENTRIES, ctrlr->node);
-	ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
+	if (!ctrlr->admin_data)
+		ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
 	if (!ctrlr->admin || !ctrlr->admin_data)
 		return nvl_fail_no_memory(err);
 	rc = reset(ctrlr, err);

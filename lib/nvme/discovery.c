@@ -83,7 +83,7 @@ int nvl_nvme_discover(const struct nvl_nvme_remote *remote, const struct nvl_nvm
 	NVL_TEXT_COPY(service.subnqn, NVL_DISCOVERY_NQN);
 	brief.keep_alive_timeout_ms = 0;
 
-	int rc = nvl_nvme_attach_tcp(&service, &brief, sockets, 0, NULL, &ctrlr, err);
+	int rc = nvl_nvme_attach_remote(&service, &brief, sockets, 0, NULL, &ctrlr, err);
 
 	if (rc)
 		return rc;

@@ -62,6 +62,7 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	out->cntlid = id->cntlid;
 	out->max_commands = id->maxcmd;
 	ctrlr->link.capsule_data = capsule_data(id);
+	ctrlr->link.takes_offsets = id->sgls & NVL_SGLS_OFFSETS;
 	out->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
 	out->has_cache = id->vwc & NVL_VWC_PRESENT;
 	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);

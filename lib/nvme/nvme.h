@@ -103,6 +103,7 @@ struct nvl_nvme_keeper {
 struct nvl_nvme_link {
 	const char *trouble;   /* why the connections are no good; any thread may set it */
 	uint32_t capsule_data; /* bytes that an I/O command may carry */
+	bool takes_offsets;    /* its SGLs can point into a capsule, which only RDMA has to ask */
 	bool event_arrived, namespaces_changed, failing_fast;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 	uint64_t attempt_ends; /* while the keeper tries to reconnect, else 0 */

@@ -2,7 +2,8 @@
 
 #define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_nvme_opts, field, __VA_ARGS__)
 #define A_DAY_IN_US UINT64_C(86400000000)
-#define FABRICS "Concerns RDMA, multipath or authentication"
+#define FABRICS "Concerns multipath or authentication"
+#define RDMA_FIXED "RDMA connections have fixed settings"
 #define WEIGHTS "Concerns weighted arbitration"
 
 const struct nvl_param nvl_nvme_params[] = {
@@ -39,17 +40,19 @@ const struct nvl_param nvl_nvme_params[] = {
 	NVL_IGNORED(UINT, "high_priority_weight", .help = WEIGHTS),
 	OPT(UINT, keep_alive_timeout_ms, .cli = "-k", .dflt = 10000,
 	    .help = "Keep Alive timeout of remote controllers; 0 for none"),
-	NVL_IGNORED(UINT, "transport_retry_count", .cli = "-c", .dflt = 4, .help = FABRICS),
-	NVL_IGNORED(UINT, "transport_ack_timeout", .cli = "-e", .help = FABRICS),
+	NVL_IGNORED(UINT, "transport_retry_count", .cli = "-c", .dflt = 4, .help = RDMA_FIXED),
+	NVL_IGNORED(UINT, "transport_ack_timeout", .cli = "-e", .help = RDMA_FIXED),
 	NVL_RECONNECT_PARAMS(struct nvl_nvme_opts, 0),
 	NVL_IGNORED(BOOL, "disable_auto_failback", .cli = "-f", .help = FABRICS),
-	NVL_IGNORED(UINT, "transport_tos", .help = "Use a controller's priority instead"),
+	NVL_IGNORED(UINT, "transport_tos",
+		    .help = "Over TCP, use a controller's priority; over RDMA, the port's default applies"),
 	NVL_IGNORED(BOOL, "io_path_stat", .help = FABRICS),
-	NVL_IGNORED(UINT, "rdma_srq_size", .cli = "-q", .help = FABRICS),
-	NVL_IGNORED(UINT, "rdma_max_cq_size", .help = FABRICS),
-	NVL_IGNORED(UINT, "rdma_cm_event_timeout_ms", .help = FABRICS),
-	NVL_IGNORED(BOOL, "rdma_umr_per_io", .help = FABRICS),
-	OPT(UINT, tcp_connect_timeout_ms, .help = "Timeout of each step of connecting; 0 for 10 s"),
+	NVL_IGNORED(UINT, "rdma_srq_size", .cli = "-q", .help = RDMA_FIXED),
+	NVL_IGNORED(UINT, "rdma_max_cq_size", .help = RDMA_FIXED),
+	NVL_IGNORED(UINT, "rdma_cm_event_timeout_ms",
+		    .help = "Use a controller's fabrics_connect_timeout_us instead"),
+	NVL_IGNORED(BOOL, "rdma_umr_per_io", .help = "Memory is registered once"),
+	OPT(UINT, tcp_connect_timeout_ms, .help = "Timeout of each step of connecting over TCP; 0 for 10 s"),
 	NVL_IGNORED(LIST, "dhchap_digests", .help = FABRICS),
 	NVL_IGNORED(LIST, "dhchap_dhgroups", .help = FABRICS),
 	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = FABRICS),

@@ -1,4 +1,4 @@
-/* Controllers that are reached over NVMe/TCP. */
+/* Controllers that are reached over TCP or RDMA. */
 #pragma once
 
 #include "nvme/nvme.h"
@@ -13,18 +13,24 @@ struct nvl_nvme_remote {
 	char traddr[256], trsvcid[32], adrfam[16];
 	char subnqn[NVL_NQN_SIZE], hostnqn[NVL_NQN_SIZE];
 	char hostaddr[256];
-	char priority[16];
-	bool hdgst, ddgst, disable_sq_flow_control;
+	bool is_rdma, disable_sq_flow_control;
+	char priority[16]; /* these three are only for TCP */
+	bool hdgst, ddgst;
 	uint64_t fabrics_connect_timeout_us;
 };
+
+static inline const char *nvl_nvme_remote_trtype(const struct nvl_nvme_remote *remote)
+{
+	return remote->is_rdma ? "RDMA" : "TCP";
+}
 
 /* What attaching checks before it connects. */
 int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error *err);
 
-/* Connects up to `queues` I/O queues, which may be none. Their sockets join the groups of their reactors. */
-int nvl_nvme_attach_tcp(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
-			struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,
-			struct nvl_nvme_ctrlr **out, struct nvl_error *err);
+/* Connects up to `queues` I/O queues, which may be none. Over TCP they join their reactors' socket groups. */
+int nvl_nvme_attach_remote(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
+			   struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,
+			   struct nvl_nvme_ctrlr **out, struct nvl_error *err);
 
 /* Reads the discovery log at that address; `subnqn` is ignored. Release the entries with free(). Their texts
  * are terminated, unpadded and printable. */

@@ -320,7 +320,7 @@ def test_guard_names_what_it_finds_and_writes_nothing(target, tmp_path):
         ("--dhchap-key key", "there is no authentication"),
         ("--fast", "--fast is unknown"),
         ("disk", "'disk' is no flag"),
-        ("-r trtype:RDMA", "use TCP or PCIe"),
+        ("-r trtype:FC", "use TCP, RDMA or PCIe"),
         ("-r trtype:TCP", "needs a traddr"),
         ("-r subnqn:x", "need trtype:TCP"),
         ("-r colour:\x1b", "is not printable"),

@@ -1,0 +1,34 @@
+/* What the TCP and RDMA transports share. Private to lib/nvme. */
+#pragma once
+
+#include "nvme/remote.h"
+#include "nvme/transport.h"
+#include "sock/connect.h"
+
+struct nvl_fabric {
+	struct nvl_nvme_ctrlr base; /* first, because the core frees it */
+	struct nvl_nvme_remote remote;
+	struct nvl_sock_layer *sockets;
+	struct nvl_connecting how;
+	struct nvl_connect_data identity;
+};
+
+struct nvl_fabric_kind {
+	size_t ctrlr_size; /* of a struct that begins with a struct nvl_fabric */
+	struct nvl_nvme_transport transport;
+};
+
+extern const struct nvl_fabric_kind nvl_tcp_fabric, nvl_rdma_fabric;
+
+static inline struct nvl_fabric *nvl_fabric_of(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return nvl_container_of(ctrlr, struct nvl_fabric, base);
+}
+
+/* For struct nvl_nvme_transport. A failed open ends with a close. */
+uint32_t nvl_fabric_read32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg);
+void nvl_fabric_write32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value);
+int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
+
+/* The last step of `connect_queue`. It overwrites ctrlr->admin_data. */
+int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err);
