@@ -18,13 +18,14 @@
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
+#   rdma       the RDMA target and initiator over soft-RoCE, in QEMU
 #   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 # Among other suites, lint uses only the CPU time that they leave, and reports last.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest)
+all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest rdma)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -160,9 +161,19 @@ suite_tsan() {
 }
 
 # A guest keeps one core busy, and takes up to 3 GiB.
+in_guests() { pytest_on "$(($(nproc) > 1 ? 2 : 1))" --dist load "$@"; } # PYTEST_ARGUMENT...
+
 suite_guest() {
     build
-    pytest_on "$(($(nproc) > 1 ? 2 : 1))" --dist load test/guest
+    in_guests test/guest
+}
+
+suite_rdma() {
+    local source
+    grep -qx 'RDMA := y' mk/config.mk || { cannot "skipping the RDMA tests: this build has no RDMA"; return; }
+    source=$(test/fio/headers.sh) || { cannot "skipping the RDMA tests: fio's headers are missing"; return; }
+    quiet_make FIO_DIR="$source" all tests
+    in_guests test/rdma
 }
 
 suite_long() {

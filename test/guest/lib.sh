@@ -16,7 +16,7 @@ readonly HOST_ID=6e766c61-6e65-4000-8000-000000000001
 readonly HOST_NQN=nqn.2014-08.org.nvmexpress:uuid:$HOST_ID
 # Generous, because the guest is emulated and its machine may be busy.
 readonly PATIENCE_SECONDS=60
-address=127.0.0.1 port=4420
+transport=tcp address=127.0.0.1 port=4420
 cd /tmp
 
 # ---- Steps and checks
@@ -183,13 +183,13 @@ stop_target() {
 
 target_hugepage_kib() { awk '$1 == "HugetlbPages:" { print $2 }' "/proc/$target_pid/status"; }
 
-# Makes the bdevs namespaces 1, 2, ... of $NQN, for any host, at $address and $port.
+# Makes the bdevs namespaces 1, 2, ... of $NQN, for any host, over $transport at $address and $port.
 export_bdevs() { # BDEV...
     local bdev
-    rpc nvmf_create_transport -t tcp
+    rpc nvmf_create_transport -t "$transport"
     rpc nvmf_create_subsystem "$NQN" -a -s NVLANE01 -d 'Guest test'
     for bdev; do rpc nvmf_subsystem_add_ns "$NQN" "$bdev" >/dev/null; done
-    rpc nvmf_subsystem_add_listener "$NQN" -t tcp -a "$address" -s "$port"
+    rpc nvmf_subsystem_add_listener "$NQN" -t "$transport" -a "$address" -s "$port"
 }
 
 # ---- The Linux host
@@ -197,8 +197,8 @@ export_bdevs() { # BDEV...
 nvme() { timeout "$PATIENCE_SECONDS" nvme "$@"; }
 
 fabrics() { # discover|connect [OPTION...]
-    [[ -d /sys/module/nvme_tcp ]] || modprobe nvme-tcp
-    nvme "$1" -t tcp -a "$address" -s "$port" --hostnqn "$HOST_NQN" --hostid "$HOST_ID" "${@:2}"
+    [[ -d /sys/module/nvme_$transport ]] || modprobe "nvme-$transport"
+    nvme "$1" -t "$transport" -a "$address" -s "$port" --hostnqn "$HOST_NQN" --hostid "$HOST_ID" "${@:2}"
 }
 
 # Sets $controller to the device of the new controller.
