@@ -61,4 +61,4 @@ include mk/install.mk
 include mk/fio.mk
 include mk/tests.mk
 include mk/sim.mk
--include $(wildcard $(BUILD)/obj/*/*/*.d)
+-include $(wildcard $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)

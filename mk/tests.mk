@@ -13,6 +13,12 @@ $(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
 $(BUILD)/test/vendor_tgt: $(call objects,test/vendor/*.c app/nvmf_tgt/*.c) $(LIBRARY)
 	$(link)
 
+ifeq ($(RDMA),y)
+tests: $(BUILD)/test/rdma_host
+$(BUILD)/test/rdma_host: $(call objects,test/rdma/host/*.c)
+	$(link)
+endif
+
 lint-flags:
 	@echo -std=gnu11 -D_GNU_SOURCE $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
 

@@ -1,0 +1,46 @@
+/* Sends an NVMe/RDMA target what Linux's host never does.
+ *
+ * Namespace 1 must be a disk of 512-byte blocks whose first 4 MiB it may overwrite, and namespace 2 a slow one. */
+#include "cases.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+	const char *name;
+	void (*run)(void);
+} cases[] = {
+	{ "segments", segments },
+	{ "invalidation", invalidation },
+	{ "one-read-at-a-time", one_read_at_a_time },
+	{ "rejections", rejections },
+	{ "bad-descriptors", bad_descriptors },
+	{ "wrong-keys", wrong_keys },
+	{ "bad-capsules", bad_capsules },
+	{ "overrun", overrun },
+	{ "no-receives", no_receives },
+	{ "silence", silence },
+	{ "flood", flood },
+};
+
+static void run(const char *name)
+{
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		if (!strcmp(cases[i].name, name)) {
+			printf("%s\n", name);
+			cases[i].run();
+			return;
+		}
+	}
+	give_up("there is no case '%s'", name);
+}
+
+int main(int count, char **words)
+{
+	CHECK(count > 4, "usage: rdma_host ADDRESS PORT NQN CASE...");
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	destination = (struct destination){ words[1], words[2], words[3] };
+	for (int i = 4; i < count; i++)
+		run(words[i]);
+	return 0;
+}
