@@ -17,6 +17,10 @@ ifeq ($(RDMA),y)
 tests: $(BUILD)/test/rdma_host
 $(BUILD)/test/rdma_host: $(call objects,test/rdma/host/*.c)
 	$(link)
+
+tests: $(BUILD)/test/rogue_target
+$(BUILD)/test/rogue_target: $(call objects,test/rdma/rogue_target.c)
+	$(link)
 endif
 
 lint-flags:

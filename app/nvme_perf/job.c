@@ -196,7 +196,7 @@ static void complete(struct nvl_bdev_io *bdev_io)
 		issue(job, io, now);
 }
 
-/* A local drive cannot wake a reactor, and a nap would count as the drive's latency. */
+/* A nap would count as latency: a local drive cannot wake a reactor, and RDMA only by an interrupt. */
 static enum nvl_progress keep_awake(struct nvl_poller *poller)
 {
 	return nvl_container_of(poller, struct job, keep_awake)->active ? NVL_WORKED : NVL_IDLE;

@@ -1,6 +1,7 @@
 """Options, cores, cases and arithmetic, for machines larger than this one too."""
 
 import pytest
+from nvlane.client import Failure
 from nvlane.report.cores import physical_cores, share
 from nvlane.report.experiments import EXPERIMENTS, Scale
 from nvlane.report.load import combine
@@ -108,3 +109,17 @@ def test_cpu_use_leaves_out_the_start():
     idle_then_half_busy = [(second, max(0, second - 10) / 2) for second in range(21)]
     assert busy_cores(idle_then_half_busy, seconds=10) == 0.5
     assert busy_cores([], seconds=10) is None
+
+
+def test_rdma_reaches_existing_targets_and_leaves_adq_out():
+    options = parse(["--transport", "RDMA", "--without-nvlane", "--existing", "192.0.2.1:4420/nqn.a"])
+    assert options.targets[0].existing.transport == "rdma"
+    assert set(EXPERIMENTS) - set(options.experiments) == {"adq"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [([], "that of an RDMA device"), (["--address", "192.0.2.1", "-e", "adq"], "only TCP")]
+)
+def test_what_rdma_cannot_do_is_refused(flags, message):
+    with pytest.raises(Failure, match=message):
+        parse(["--transport", "rdma", *flags])

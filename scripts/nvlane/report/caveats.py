@@ -33,7 +33,8 @@ def general_notes(options: Options, testbed: Testbed) -> list[str]:
                 " If it went on, the figures are worse than a quiet machine's."
             )
     if names := _over_loopback(options, testbed):
-        notes.append(f"Traffic to {names} ran over loopback: no NIC, wire or interrupt was involved.")
+        absent = "NIC, wire or interrupt" if options.transport == "tcp" else "wire"
+        notes.append(f"Traffic to {names} ran over loopback: no {absent} was involved.")
     if options.disk == "null" and any(target.program for target in options.targets):
         notes.append("Targets that were started served a null disk, so no drive's time is in their figures.")
     if len(testbed.initiators) > 1:

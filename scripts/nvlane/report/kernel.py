@@ -26,7 +26,8 @@ def _host_id(hostnqn: str) -> uuid.UUID:
 
 def _connect_options(machine: Machine, load: Load) -> str:
     # Without ctrl_loss_tmo, I/O to a target that has died would hang for 10 minutes.
-    options = f"transport=tcp,traddr={load.endpoint.address},trsvcid={load.endpoint.port}"
+    endpoint = load.endpoint
+    options = f"transport={endpoint.transport},traddr={endpoint.address},trsvcid={endpoint.port}"
     options += ",duplicate_connect,ctrl_loss_tmo=0"
     if load.case.separate_queues:
         options += f",nr_write_queues={len(machine.cpus)}"
@@ -71,14 +72,16 @@ def _connect(machine: Machine, load: Load) -> list[str]:
 class Kernel:
     name = "kernel"
 
+    def __init__(self, transport: str) -> None:
+        self.transport = transport
+
     def check(self, machine: Machine) -> str:
         machine.require_program("fio", "install the package fio")
         if not machine.is_root:
             raise Failure(f"{machine.name}: the kernel's initiator needs root")
-        if not all(
-            machine.call("exists", path=path) for path in ("/sys/module/nvme_tcp", "/dev/nvme-fabrics")
-        ):
-            raise Failure(f"{machine.name}: the kernel's initiator is not loaded; run modprobe nvme-tcp")
+        needed = (f"/sys/module/nvme_{self.transport}", "/dev/nvme-fabrics")
+        if not all(machine.call("exists", path=path) for path in needed):
+            raise Failure(f"{machine.name}: the kernel's initiator is not loaded; run modprobe nvme-{self.transport}")
         return f"{machine.kernel}, {machine.run(['fio', '--version']).output.strip()} with libaio"
 
     def prepare(self, machine: Machine, cpus: list[int], load: Load) -> list[str]:

@@ -8,7 +8,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from ..adq.notation import parse_cpus
@@ -28,6 +28,7 @@ class Endpoint:
     port: int
     nqn: str
     nsid: int = 1
+    transport: str = "tcp"
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Options:
     warm_up: float | None
     targets: list[Target]
     disk: str
+    transport: str
     initiators: list[str]
     hostnqn: str | None
     bin: str
@@ -171,7 +173,7 @@ def _output(text: str) -> Path:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROG,
-        description="Runs the published NVMe/TCP experiments. It writes a page with plots and a JSON file, and"
+        description="Runs the published NVMe-oF experiments. It writes a page with plots and a JSON file, and"
         " prints the medians as Markdown. docs/report.md has examples.",
         allow_abbrev=False,
     )
@@ -184,7 +186,10 @@ def _parser() -> argparse.ArgumentParser:
         add(flag, metavar, parse, f"{text}; repeatable", action="append", default=[], **more)
 
     names = list(EXPERIMENTS)
-    add("-e --experiments", "A,B", _some_of(names), f"of {', '.join(names)} (default: all)", default=names)
+    add("-e --experiments", "A,B", _some_of(names), f"of {', '.join(names)} (default: all; adq needs TCP)")
+    group.add_argument(
+        "--transport", type=str.lower, choices=("tcp", "rdma"), default="tcp", help="of all targets (default: tcp)"
+    )
     group.add_argument("--short", action="store_true", help="fewer cases, in about 2 minutes")
     add("--rounds", "N", _whole(1, 1000), "runs of each case (default: 5; 3 if --short compares several)")
     add("--seconds", "S", _seconds(0.1), "of one run (default: 10; with --short, 0.5 to 2)")
@@ -245,12 +250,23 @@ def _targets(args: argparse.Namespace) -> list[Target]:
         if name not in by_name or not by_name[name].existing:
             raise Failure(f"--allow-writes: no --existing target is called {name!r}")
         by_name[name].writable = True
+    for target in args.existing:
+        target.existing = replace(target.existing, transport=args.transport)
     return list(by_name.values())
+
+
+def _experiments(args: argparse.Namespace) -> list[str]:
+    if args.transport == "tcp":
+        return list(args.experiments or EXPERIMENTS)
+    if "adq" in (args.experiments or []) or args.adq_script:
+        raise Failure("ADQ concerns only TCP; with --transport rdma, leave out -e adq and --adq-script")
+    return list(args.experiments or (name for name in EXPERIMENTS if name != "adq"))
 
 
 def parse(argv: list[str]) -> Options:
     args = _parser().parse_args(argv)
     args.targets = _targets(args)
+    args.experiments = _experiments(args)
     is_comparison = len(args.targets) * len(args.initiators) > 1
     args.rounds = args.rounds or (3 if args.short and is_comparison else 5)
     args.output = args.output or (
@@ -261,6 +277,8 @@ def parse(argv: list[str]) -> Options:
     is_spread = any(host != args.target_host for host in args.initiator_hosts or [None])
     args.address = args.address or "127.0.0.1"
     starts_targets = any(target.program for target in args.targets)
+    if args.transport == "rdma" and starts_targets and ipaddress.ip_address(args.address).is_loopback:
+        raise Failure("with --transport rdma, --address must be that of an RDMA device; see: rdma link")
     if is_spread and starts_targets and ipaddress.ip_address(args.address).is_loopback:
         raise Failure("with several machines, --address must be the target's as the initiators see it")
     return Options(**{each.name: getattr(args, each.name) for each in fields(Options)})

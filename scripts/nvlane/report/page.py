@@ -123,7 +123,7 @@ def _set_up(results: Results) -> Markup:
 
 
 def render(results: Results) -> str:
-    title = f"NVMe/TCP performance: {', '.join(results.targets)}"
+    title = f"NVMe/{results.settings.get('Transport', 'TCP')} performance: {', '.join(results.targets)}"
     links = [
         tag("a", Summary(results, name).experiment.title, href=f"#{name}") for name in results.experiments
     ]

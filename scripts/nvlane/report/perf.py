@@ -25,8 +25,8 @@ class Perf:
     def prepare(self, machine: Machine, cpus: list[int], load: Load) -> list[str]:
         case, endpoint = load.case, load.endpoint
         transport = (
-            f"trtype:TCP adrfam:{address_family(endpoint.address)} traddr:{endpoint.address}"
-            f" trsvcid:{endpoint.port} subnqn:{endpoint.nqn} ns:{endpoint.nsid}"
+            f"trtype:{endpoint.transport.upper()} adrfam:{address_family(endpoint.address)}"
+            f" traddr:{endpoint.address} trsvcid:{endpoint.port} subnqn:{endpoint.nqn} ns:{endpoint.nsid}"
         )
         if load.hostnqn:
             transport += f" hostnqn:{load.hostnqn}"

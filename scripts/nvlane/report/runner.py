@@ -41,7 +41,7 @@ class Runner:
         if not self.turns:
             raise Failure("every chosen case writes, and no target may be written to; see --allow-writes")
         self.seconds, self.warm_up = timing(options, len(self.turns))
-        known: list[Initiator] = [Perf(options.bin), Kernel()]
+        known: list[Initiator] = [Perf(options.bin), Kernel(options.transport)]
         self.initiators = {each.name: each for each in known if each.name in options.initiators}
         self.nics = Nics(options.adq_script) if options.adq_script else None
 
@@ -58,6 +58,7 @@ class Runner:
         targets = {target.name: self._try_target(target) for target in options.targets}
         settings = {
             "Command": command,
+            "Transport": options.transport.upper(),
             "Cases": "the short set" if options.short else "the full set",
             "Rounds": str(options.rounds),
             "One run": f"{self.seconds:g} s, after {self.warm_up:g} s of warm-up",
@@ -82,7 +83,8 @@ class Runner:
         )
 
     def _reach(self, target: Target, endpoint: Endpoint) -> None:
-        for machine in self.testbed.initiators:
+        """Python cannot try an RDMA connection, so there the first run does."""
+        for machine in self.testbed.initiators if endpoint.transport == "tcp" else []:
             doing = f"reach {target.name} at {endpoint.address} port {endpoint.port}"
             machine.call("reach", doing, address=endpoint.address, port=endpoint.port)
 

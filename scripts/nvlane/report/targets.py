@@ -28,8 +28,10 @@ def configuration(
         return {"method": method, "params": params}
 
     nqn, blocks = endpoint.nqn, (DISK_MIB[disk] << 20) // BLOCK_SIZE
+    trtype = endpoint.transport.upper()
+    tuning = {"sock_priority": ADQ_PRIORITY if adq else 0} if trtype == "TCP" else {}
     listener = {
-        "trtype": "TCP",
+        "trtype": trtype,
         "adrfam": address_family(endpoint.address),
         "traddr": endpoint.address,
         "trsvcid": str(endpoint.port),
@@ -40,7 +42,7 @@ def configuration(
         else [],
         "bdev": [call(f"bdev_{disk}_create", name="Disk", num_blocks=blocks, block_size=BLOCK_SIZE)],
         "nvmf": [
-            call("nvmf_create_transport", trtype="TCP", sock_priority=ADQ_PRIORITY if adq else 0),
+            call("nvmf_create_transport", trtype=trtype, **tuning),
             call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True, serial_number="REPORT"),
             call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "Disk", "nsid": endpoint.nsid}),
             call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=listener),
@@ -60,7 +62,8 @@ def choose_endpoint(machine: Machine, options: Options) -> Endpoint:
     """The NQN is random, so that no write can reach another target that has taken the port."""
     where = f"listen on {options.address}" + (f" port {options.port}" if options.port else "")
     port = machine.call("free_port", where, address=options.address, port=options.port)
-    return Endpoint(options.address, port, f"nqn.2016-06.io.spdk:report-{uuid.uuid4().hex[:12]}")
+    nqn = f"nqn.2016-06.io.spdk:report-{uuid.uuid4().hex[:12]}"
+    return Endpoint(options.address, port, nqn, transport=options.transport)
 
 
 class Daemon:
