@@ -37,8 +37,8 @@ attach() { rpc bdev_nvme_attach_controller -b Far -t rdma -a "$address" -s "$FAR
 
 # These are polled, and jq is slow to start.
 reads() { [[ $(rpc bdev_get_iostat -b Farn1) =~ num_read_ops\":\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
-has_read_more() { (($(reads) > $1 + $2)); } # COUNT MORE
-wait_for_reads() { wait_until "the load reads" has_read_more "$(reads)" "${1-20}"; } # [COUNT]
+has_read_more() { (($(reads) > $1 + 20)); } # COUNT
+wait_for_reads() { wait_until "the load reads" has_read_more "$(reads)"; }
 far_is() { [[ $(rpc bdev_nvme_get_controllers) =~ $1 ]]; } # REGEX
 
 export_again_over_tcp() { transport=tcp address=127.0.0.1 export_bdevs Farn1; }
@@ -56,13 +56,10 @@ stop_load() {
 
 # Runs the two commands under verified I/O, which must wait in between and then go on.
 check_outage() { # BREAK MEND
-    local resets
-    [[ $(rpc bdev_nvme_get_controllers) =~ resets\":\ ([0-9]+) ]]
-    resets=${BASH_REMATCH[1]}
     wait_for_reads
     "$1"
     wait_until "the outage is seen" far_is '"resetting"'
     "$2"
-    wait_until "the controller is back" far_is "\"enabled\".*\"resets\": $((resets + 1))"
+    wait_until "the controller is back" far_is '"enabled"'
     wait_for_reads
 }

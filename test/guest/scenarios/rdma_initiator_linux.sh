@@ -58,6 +58,10 @@ expect_refusal 'Connection refused; is a target listening' attach -s 4431
 expect_refusal 'check subnqn' attach -n "$FAR_NQN-not"
 expect_refusal "hostaddr 198.18.99.1: .* an RDMA device's" attach -i 198.18.99.1
 files=$(open_files)
+# There is room for the queues, but not for these buffers.
+expect_refusal 'cannot register I/O buffers on rxe0: the locked-memory limit is 1024 KiB' \
+    prlimit --memlock=1048576 setpriv --bounding-set -ipc_lock \
+    "$NVL_BUILD/bin/nvme_perf" --no-huge -r "$FAR" -w read -o 1m -q 4 -t 50
 
 step "a target that misbehaves"
 misdeeds=(6 999 short long idle-id huge-id hang-up silence)
@@ -94,6 +98,7 @@ start_load 32768
 step "the target goes away under verified I/O"
 check_outage stop_listening listen
 step "so does the device"
+add_rdma_link 1 # librdmacm never closes a machine's last device
 check_outage remove_device restore_device
 stop_load
 stop_target

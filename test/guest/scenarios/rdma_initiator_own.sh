@@ -39,8 +39,8 @@ step "a bdev that is exported again"
 start_target -m 0x1
 attach
 export_again_over_tcp
-start_load 1048576
-wait_for_reads 8
+start_load 131072
+wait_for_reads
 stop_load
 
 step "the target is killed under verified I/O"
