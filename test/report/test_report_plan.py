@@ -118,7 +118,8 @@ def test_rdma_reaches_existing_targets_and_leaves_adq_out():
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"), [([], "that of an RDMA device"), (["--address", "192.0.2.1", "-e", "adq"], "only TCP")]
+    ("flags", "message"),
+    [([], "that of an RDMA device"), (["--address", "192.0.2.1", "-e", "adq"], "only TCP")],
 )
 def test_what_rdma_cannot_do_is_refused(flags, message):
     with pytest.raises(Failure, match=message):

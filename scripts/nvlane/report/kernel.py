@@ -81,7 +81,9 @@ class Kernel:
             raise Failure(f"{machine.name}: the kernel's initiator needs root")
         needed = (f"/sys/module/nvme_{self.transport}", "/dev/nvme-fabrics")
         if not all(machine.call("exists", path=path) for path in needed):
-            raise Failure(f"{machine.name}: the kernel's initiator is not loaded; run modprobe nvme-{self.transport}")
+            raise Failure(
+                f"{machine.name}: the kernel's initiator is not loaded; run modprobe nvme-{self.transport}"
+            )
         return f"{machine.kernel}, {machine.run(['fio', '--version']).output.strip()} with libaio"
 
     def prepare(self, machine: Machine, cpus: list[int], load: Load) -> list[str]:

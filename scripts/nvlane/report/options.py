@@ -188,7 +188,11 @@ def _parser() -> argparse.ArgumentParser:
     names = list(EXPERIMENTS)
     add("-e --experiments", "A,B", _some_of(names), f"of {', '.join(names)} (default: all; adq needs TCP)")
     group.add_argument(
-        "--transport", type=str.lower, choices=("tcp", "rdma"), default="tcp", help="of all targets (default: tcp)"
+        "--transport",
+        type=str.lower,
+        choices=("tcp", "rdma"),
+        default="tcp",
+        help="of all targets (default: tcp)",
     )
     group.add_argument("--short", action="store_true", help="fewer cases, in about 2 minutes")
     add("--rounds", "N", _whole(1, 1000), "runs of each case (default: 5; 3 if --short compares several)")

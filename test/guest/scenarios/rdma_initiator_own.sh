@@ -37,7 +37,7 @@ check_fio_engine
 
 step "a bdev that is exported again"
 start_target -m 0x1
-attach
+attach --separate-write-queues
 export_again_over_tcp
 start_load 131072
 wait_for_reads
