@@ -223,11 +223,13 @@ def test_a_failure_midway_is_undone(saved):
     assert saved.connect().active_namespaces() == [7]
 
 
-def test_an_rdma_port_is_lost_as_long_as_the_target_has_no_rdma(saved):
-    assert "not a transport" in saved.target.rpc_error("nvmf_create_transport", trtype="rdma").message
-    saved.add_port(trtype="rdma", tsas="connected")
-    assert "lost: port 2, since its trtype 'rdma'" in saved.refusal("--dry-run")
-    assert saved.run("--accept-losses").stdout == f"{NQN}: 1 namespace, 1 listener\n"
+def test_rdma_ports_become_rdma_listeners(saved):
+    saved.port["addr"] |= {"trtype": "rdma", "tsas": "connected"}
+    calls = json.loads(saved.run("--dry-run").stdout)["subsystems"][0]["config"]
+    assert (calls[-2]["method"], calls[-2]["params"]["trtype"]) == ("nvmf_create_transport", "RDMA")
+    assert calls[-1]["params"]["listen_address"]["trtype"] == "RDMA"
+    saved.add_port(adrfam="ib", traddr="fe80::1")
+    assert "lost: port 2, since it has an InfiniBand address" in saved.refusal("--dry-run")
 
 
 def test_a_file_without_a_whole_block_is_named_first(saved):

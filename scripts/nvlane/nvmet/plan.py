@@ -25,7 +25,10 @@ NQN_MAX, NSID_MAX, CNTLID_MAX = 223, 16384, 65519
 KERNEL_NAMESPACES, KERNEL_QUEUES = 1024, 128
 NO_ID = "0" * 32
 # The kernel's own sizes. A host that stays connected may have commands that large ready to send again.
-TRANSPORTS = {"tcp": {"in_capsule_data_size": 16384, "max_io_size": 2 << 20}}
+TRANSPORTS = {
+    "tcp": {"in_capsule_data_size": 16384, "max_io_size": 2 << 20},
+    "rdma": {"in_capsule_data_size": 4096, "max_io_size": 1 << 20},
+}
 OWN_IDENTITY = ("firmware", "ieee_oui", "subsys_vendor_id", "vendor_id", "version")
 
 
@@ -264,8 +267,12 @@ class Plan:
             )
             node.ignore()
             return
+        if addr.text("adrfam").lower() == "ib":
+            self._lose(f"{name}, since it has an InfiniBand address and not an IP one; it is left out")
+            node.ignore()
+            return
         required = addr.choice("treq", "not specified", "not required", "required") == "required"
-        if addr.choice("tsas", "none", "reserved", "tls1.3") == "tls1.3" or required:
+        if addr.choice("tsas", "none", "reserved", "tls1.3", "connected") == "tls1.3" or required:
             self.findings.weakenings.append(
                 f"{name} {'requires' if required else 'offers'} TLS; it would be plain text only"
             )

@@ -30,7 +30,10 @@ void give_up(const char *format, ...)
 struct offer good_offer(uint16_t qid, uint16_t cntlid)
 {
 	return (struct offer){
-		.request = { .qid = qid, .hrqsize = QUEUE_SIZE + 1, .hsqsize = QUEUE_SIZE - 1, .cntlid = cntlid },
+		.request = { .qid = qid,
+			     .hrqsize = QUEUE_SIZE + 1,
+			     .hsqsize = QUEUE_SIZE - 1,
+			     .cntlid = cntlid },
 		.length = sizeof(struct nvl_rdma_request),
 		.responder_resources = 16,
 	};
@@ -77,7 +80,10 @@ static void make_queue_pair(struct link *link)
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = link->cq,
 		.recv_cq = link->cq,
-		.cap = { .max_send_wr = 2 * SLOTS, .max_recv_wr = SLOTS, .max_send_sge = 1, .max_recv_sge = 1 },
+		.cap = { .max_send_wr = 2 * SLOTS,
+			 .max_recv_wr = SLOTS,
+			 .max_send_sge = 1,
+			 .max_recv_sge = 1 },
 		.qp_type = IBV_QPT_RC,
 		.sq_sig_all = 1,
 	};
@@ -87,7 +93,8 @@ static void make_queue_pair(struct link *link)
 
 static void post_receive(struct link *link, uint64_t slot)
 {
-	struct ibv_sge sge = { (uintptr_t)&link->memory->response[slot], sizeof(struct nvl_cqe), link->mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)&link->memory->response[slot], sizeof(struct nvl_cqe),
+			       link->mr->lkey };
 	struct ibv_recv_wr *refused, request = { .wr_id = slot, .sg_list = &sge, .num_sge = 1 };
 
 	CHECK(!ibv_post_recv(link->id->qp, &request, &refused), "cannot post a receive");
@@ -118,7 +125,8 @@ static unsigned take_answer(struct link *link)
 		CHECK(event->event == RDMA_CM_EVENT_REJECTED, "got %s", rdma_event_str(event->event));
 		CHECK(answer->private_data_len >= sizeof(reject), "the reject has no private data");
 		memcpy(&reject, answer->private_data, sizeof(reject));
-		CHECK(!reject.format && reject.status, "rejected for reason %d, with no status", event->status);
+		CHECK(!reject.format && reject.status, "rejected for reason %d, with no status",
+		      event->status);
 	}
 	rdma_ack_cm_event(event);
 	return reject.status;
@@ -162,8 +170,9 @@ void link_close(struct link *link)
 void link_send(struct link *link, unsigned slot, size_t length)
 {
 	struct ibv_sge sge = { (uintptr_t)&link->memory->capsule[slot], (uint32_t)length, link->mr->lkey };
-	struct ibv_send_wr *refused,
-		request = { .wr_id = NO_RECEIVE, .sg_list = &sge, .num_sge = !!length, .opcode = IBV_WR_SEND };
+	struct ibv_send_wr *refused, request = {
+		.wr_id = NO_RECEIVE, .sg_list = &sge, .num_sge = !!length, .opcode = IBV_WR_SEND
+	};
 
 	/* If the queue pair has failed, link_receive says so. */
 	ibv_post_send(link->id->qp, &request, &refused);
@@ -199,7 +208,8 @@ int link_receive(struct link *link)
 	} while (done.wr_id == NO_RECEIVE);
 	CHECK(done.byte_len == sizeof(link->last), "a response has %u bytes", done.byte_len);
 	link->last = link->memory->response[done.wr_id];
-	link->invalidated = done.wc_flags & IBV_WC_WITH_INV ? done.invalidated_rkey : 0;
+	/* Soft-RoCE sets the kernel's bit for it, which is not IBV_WC_WITH_INV. */
+	link->invalidated = done.wc_flags ? done.invalidated_rkey : 0;
 	if (!link->posts_no_receives)
 		post_receive(link, done.wr_id);
 	return link->last.status >> 1 & NVL_SC_MASK;
@@ -226,7 +236,8 @@ struct ibv_mw *link_bind_window(struct link *link, uint32_t *key)
 	struct ibv_send_wr *refused, request = {
 		.wr_id = NO_RECEIVE,
 		.opcode = IBV_WR_BIND_MW,
-		.bind_mw = { window, *key,
+		.bind_mw = { window,
+			     *key,
 			     { link->mr, (uintptr_t)link->memory->data, DATA_SIZE,
 			       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE } },
 	};

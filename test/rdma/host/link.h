@@ -1,4 +1,5 @@
-/* One queue of a raw NVMe/RDMA host. It shares only wire structs with the product, and exits at any surprise. */
+/* One queue of a raw NVMe/RDMA host. It shares only wire structs with the product, and exits at any surprise.
+ */
 #pragma once
 
 #include "spec/rdma.h"

@@ -1,6 +1,7 @@
 /* Sends an NVMe/RDMA target what Linux's host never does.
  *
- * Namespace 1 must be a disk of 512-byte blocks whose first 4 MiB it may overwrite, and namespace 2 a slow one. */
+ * Namespace 1 must be a disk of 512-byte blocks whose first 4 MiB it may overwrite, and namespace 2 a slow
+ * one. */
 #include "cases.h"
 
 #include <stdio.h>

@@ -17,11 +17,11 @@ static void expect_rejection(const char *what, struct offer offer, unsigned expe
 	link_close(&link);
 }
 
-#define EXPECT_REJECTION(qid, field, value, status) \
-	({ \
-		struct offer offer = good_offer(qid, 0); \
-		offer.field = (value); \
-		expect_rejection(#field " = " #value " for queue " #qid, offer, NVL_REJECT_##status); \
+#define EXPECT_REJECTION(qid, field, value, status)                                                          \
+	({                                                                                                   \
+		struct offer offer = good_offer(qid, 0);                                                     \
+		offer.field = (value);                                                                       \
+		expect_rejection(#field " = " #value " for queue " #qid, offer, NVL_REJECT_##status);        \
 	})
 
 void rejections(void)
@@ -112,7 +112,8 @@ static struct capsule *prepare_list(struct link *io, uint8_t opcode, unsigned co
 
 	capsule->sqe.sgl = (struct nvl_sgl){ offset, count * DESCRIPTOR, .type = NVL_SGL_LAST_SEGMENT };
 	for (size_t i = 0, share = count ? LENGTH / count : 0; i < count; i++) {
-		struct nvl_keyed_sgl sgl = link_keyed(io, i * share, i + 1 < count ? share : LENGTH - i * share);
+		struct nvl_keyed_sgl sgl =
+			link_keyed(io, i * share, i + 1 < count ? share : LENGTH - i * share);
 
 		memcpy(capsule->data + offset + i * DESCRIPTOR, &sgl, DESCRIPTOR);
 	}
@@ -124,11 +125,11 @@ static void try_lists(struct link *io, uint8_t opcode)
 	const size_t two = 2 * (size_t)DESCRIPTOR;
 
 	prepare_list(io, opcode, 17, 0);
-	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, LIST_TOO_LONG);
+	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, NVL_SC_SGL_LENGTH);
 	prepare_list(io, opcode, 0, 0);
-	expect_status(io, "no descriptors", two, LIST_EMPTY);
+	expect_status(io, "no descriptors", two, NVL_SC_SGL_LENGTH);
 	prepare_list(io, opcode, 2, 0)->sqe.sgl.length--;
-	expect_status(io, "a part of a descriptor", two, LIST_PARTIAL);
+	expect_status(io, "a part of a descriptor", two, NVL_SC_SGL_LENGTH);
 	prepare_list(io, opcode, 2, 3);
 	expect_status(io, "a misaligned list", two + 3, NVL_SC_SGL_OFFSET);
 	prepare_list(io, opcode, 2, 0);

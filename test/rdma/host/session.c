@@ -20,7 +20,8 @@ static struct capsule *prepare(struct link *link, unsigned slot, uint8_t opcode,
 	return capsule;
 }
 
-struct capsule *prepare_io(struct link *link, unsigned slot, uint8_t opcode, size_t disk_offset, size_t length)
+struct capsule *prepare_io(struct link *link, unsigned slot, uint8_t opcode, size_t disk_offset,
+			   size_t length)
 {
 	struct capsule *capsule = prepare(link, slot, opcode, length);
 
@@ -123,5 +124,6 @@ void expect_on_disk(struct link *link, size_t disk_offset, const void *data, siz
 	memset(link->memory->data, 0, length);
 	prepare_io(link, 0, NVL_OPC_READ, disk_offset, length);
 	succeed(link, "a plain read");
-	CHECK(!memcmp(link->memory->data, data, length), "the %zu bytes at %zu are wrong", length, disk_offset);
+	CHECK(!memcmp(link->memory->data, data, length), "the %zu bytes at %zu are wrong", length,
+	      disk_offset);
 }

@@ -19,7 +19,8 @@ void session_add_io_queue(struct session *session, uint8_t responder_resources, 
 void session_close(struct session *session);
 
 /* Fills a slot with a command whose data is the slot's part of the link's. */
-struct capsule *prepare_io(struct link *link, unsigned slot, uint8_t opcode, size_t disk_offset, size_t length);
+struct capsule *prepare_io(struct link *link, unsigned slot, uint8_t opcode, size_t disk_offset,
+			   size_t length);
 void set_keyed(struct capsule *capsule, struct nvl_keyed_sgl sgl);
 
 /* Sends slot 0, with this much data in its capsule, and returns what link_receive does. */

@@ -19,7 +19,8 @@ static size_t piece_start(unsigned piece, unsigned pieces, size_t length)
 	return piece == pieces ? length : length / pieces * piece + (size_t)piece * 3;
 }
 
-static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, size_t length, size_t list_offset)
+static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, size_t length,
+			   size_t list_offset)
 {
 	struct capsule *capsule = prepare_io(io, 0, opcode, 0, length);
 	size_t list_size = pieces * sizeof(struct nvl_keyed_sgl);
@@ -27,7 +28,8 @@ static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, siz
 	memset(io->memory->data, 0, DATA_SIZE);
 	capsule->sqe.sgl = (struct nvl_sgl){ list_offset, (uint32_t)list_size, .type = NVL_SGL_LAST_SEGMENT };
 	for (unsigned i = 0; i < pieces; i++) {
-		size_t start = piece_start(i, pieces, length), size = piece_start(i + 1, pieces, length) - start;
+		size_t start = piece_start(i, pieces, length),
+		       size = piece_start(i + 1, pieces, length) - start;
 		struct nvl_keyed_sgl sgl = link_keyed(io, piece_place(i), size);
 
 		memcpy(capsule->data + list_offset + i * sizeof(sgl), &sgl, sizeof(sgl));
@@ -39,10 +41,12 @@ static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, siz
 
 	CHECK(!status, "opcode %u in %u pieces got status %#x", opcode, pieces, (unsigned)status);
 	for (unsigned i = 0; i < pieces; i++) {
-		size_t start = piece_start(i, pieces, length), size = piece_start(i + 1, pieces, length) - start;
+		size_t start = piece_start(i, pieces, length),
+		       size = piece_start(i + 1, pieces, length) - start;
 		const uint8_t *piece = io->memory->data + piece_place(i);
 
-		CHECK(!memcmp(piece, payload + start, size) && !piece[size], "piece %u of %u is wrong", i, pieces);
+		CHECK(!memcmp(piece, payload + start, size) && !piece[size], "piece %u of %u is wrong", i,
+		      pieces);
 	}
 }
 
@@ -145,7 +149,8 @@ void one_read_at_a_time(void)
 
 static void send_large(struct link *io, unsigned slot)
 {
-	prepare_io(io, slot, slot % 2 ? NVL_OPC_READ : NVL_OPC_WRITE, (size_t)slot * TRANSFER_MAX, TRANSFER_MAX)
+	prepare_io(io, slot, slot % 2 ? NVL_OPC_READ : NVL_OPC_WRITE, (size_t)slot * TRANSFER_MAX,
+		   TRANSFER_MAX)
 		->sqe.nsid = slot % 8 < 2 ? SLOW_NSID : 1;
 	link_send(io, slot, sizeof(struct nvl_sqe));
 }
