@@ -105,17 +105,16 @@ static void try_in_capsule(struct link *io)
 	expect_status(io, "a read into the capsule", LENGTH, NVL_SC_SGL_TYPE);
 }
 
-/* A list that would be good but for its place or its count. */
-static struct capsule *prepare_list(struct link *io, uint8_t opcode, unsigned count, size_t offset)
+static struct capsule *prepare_list(struct link *io, uint8_t opcode, unsigned count)
 {
 	struct capsule *capsule = prepare_mistake(io, opcode);
 
-	capsule->sqe.sgl = (struct nvl_sgl){ offset, count * DESCRIPTOR, .type = NVL_SGL_LAST_SEGMENT };
+	capsule->sqe.sgl = (struct nvl_sgl){ 0, count * DESCRIPTOR, .type = NVL_SGL_LAST_SEGMENT };
 	for (size_t i = 0, share = count ? LENGTH / count : 0; i < count; i++) {
 		struct nvl_keyed_sgl sgl =
 			link_keyed(io, i * share, i + 1 < count ? share : LENGTH - i * share);
 
-		memcpy(capsule->data + offset + i * DESCRIPTOR, &sgl, DESCRIPTOR);
+		memcpy(capsule->data + i * DESCRIPTOR, &sgl, DESCRIPTOR);
 	}
 	return capsule;
 }
@@ -124,21 +123,19 @@ static void try_lists(struct link *io, uint8_t opcode)
 {
 	const size_t two = 2 * (size_t)DESCRIPTOR;
 
-	prepare_list(io, opcode, 17, 0);
-	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, NVL_SC_SGL_LENGTH);
-	prepare_list(io, opcode, 0, 0);
-	expect_status(io, "no descriptors", two, NVL_SC_SGL_LENGTH);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.length--;
-	expect_status(io, "a part of a descriptor", two, NVL_SC_SGL_LENGTH);
-	prepare_list(io, opcode, 2, 3);
-	expect_status(io, "a misaligned list", two + 3, NVL_SC_SGL_OFFSET);
-	prepare_list(io, opcode, 2, 0);
+	prepare_list(io, opcode, 17);
+	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, NVL_SC_SGL_COUNT);
+	prepare_list(io, opcode, 0);
+	expect_status(io, "no descriptors", two, NVL_SC_SGL_SEGMENT);
+	prepare_list(io, opcode, 2)->sqe.sgl.length--;
+	expect_status(io, "a part of a descriptor", two, NVL_SC_SGL_SEGMENT);
+	prepare_list(io, opcode, 2);
 	expect_status(io, "a list that ends beyond the capsule", DESCRIPTOR, NVL_SC_SGL_LENGTH);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.address = -(uint64_t)two;
+	prepare_list(io, opcode, 2)->sqe.sgl.address = -(uint64_t)two;
 	expect_status(io, "a list whose offset wraps", two, NVL_SC_SGL_OFFSET);
-	prepare_list(io, opcode, 2, 0)->data[two - 1] = NVL_SGL_LAST_SEGMENT;
+	prepare_list(io, opcode, 2)->data[two - 1] = NVL_SGL_LAST_SEGMENT;
 	expect_status(io, "a list in a list", two, NVL_SC_SGL_TYPE);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.length = DESCRIPTOR;
+	prepare_list(io, opcode, 2)->sqe.sgl.length = DESCRIPTOR;
 	expect_status(io, "a list of half the data", two, NVL_SC_SGL_LENGTH);
 }
 
@@ -156,12 +153,17 @@ void bad_descriptors(void)
 }
 
 /* The target must disconnect, and the controller must then take another queue. */
-static void expect_end(struct session *session, const char *what)
+static void await_replacement(struct session *session)
 {
-	CHECK(link_receive(&session->io) == LINK_ENDED, "%s got a response", what);
 	link_await_end(&session->io);
 	link_close(&session->io);
 	session_add_io_queue(session, 16, QUEUE_SIZE);
+}
+
+static void expect_end(struct session *session, const char *what)
+{
+	CHECK(link_receive(&session->io) == LINK_ENDED, "%s got a response", what);
+	await_replacement(session);
 }
 
 void wrong_keys(void)
@@ -183,7 +185,7 @@ void wrong_keys(void)
 		expect_end(&session, "a length beyond the key's memory");
 
 		/* The first half of the data can be moved. */
-		prepare_list(io, (uint8_t)opcode, 2, 0)->data[DESCRIPTOR + 11] ^= 1;
+		prepare_list(io, (uint8_t)opcode, 2)->data[DESCRIPTOR + 11] ^= 1;
 		link_send(io, 0, sizeof(struct nvl_sqe) + 2 * (size_t)DESCRIPTOR);
 		expect_end(&session, "a wrong key in a list");
 	}
@@ -212,23 +214,22 @@ static void send_slow_reads(struct link *io, unsigned count)
 		link_send(io, i % QUEUE_SIZE, sizeof(struct nvl_sqe));
 }
 
-/* A target that is out of receives holds the host back, and one that is not must disconnect. */
 void overrun(void)
 {
 	struct session session;
-	int status = 0;
+	int status;
 
 	begin(&session);
 	link_close(&session.io);
 	session_add_io_queue(&session, 16, SLOTS);
-	send_slow_reads(&session.io, 3 * QUEUE_SIZE);
-	for (unsigned i = 0; i < 3 * QUEUE_SIZE && !status; i++)
-		status = link_receive(&session.io);
-	CHECK(status <= 0, "a command beyond the queue's size got status %#x", (unsigned)status);
-	if (status)
-		link_await_end(&session.io);
-	link_close(&session.io);
-	session_add_io_queue(&session, 16, QUEUE_SIZE);
+	send_slow_reads(&session.io, QUEUE_SIZE + 1);
+	/* If the emulator is slower than the disk, the excess grows until it shows. */
+	for (unsigned excess = 1; !(status = link_receive(&session.io)); excess++) {
+		CHECK(excess < SLOTS - QUEUE_SIZE, "the queue takes %u commands too many", excess);
+		send_slow_reads(&session.io, 2);
+	}
+	CHECK(status == LINK_ENDED, "a command beyond the queue's size got status %#x", (unsigned)status);
+	await_replacement(&session);
 	end(&session);
 }
 

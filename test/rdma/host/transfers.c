@@ -69,7 +69,7 @@ static void move_every_count(uint8_t responder_resources, size_t length, size_t 
 void segments(void)
 {
 	move_every_count(16, TRANSFER_MAX, 0);
-	move_every_count(1, 4096, 64); /* more descriptors than reads at a time */
+	move_every_count(1, 4096, 67); /* more descriptors than reads at a time, at an odd offset */
 }
 
 static void move_through_window(struct link *io, uint8_t opcode, size_t length)
