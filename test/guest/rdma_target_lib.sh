@@ -38,7 +38,10 @@ connections() { sum_of '.current_admin_qpairs, .current_io_qpairs, .current_unas
 connections_are() { (($(connections) == $1)); }
 buffers_are() { (($(sum_of .buffers_in_use) == $1)); }
 
+# The sockets keep some to receive into.
+note_idle_buffers() { idle_buffers=$(sum_of .buffers_in_use); }
+
 expect_nothing_held() { # [CONNECTIONS]
     wait_until "there are ${1-0} connections" connections_are "${1-0}"
-    wait_until "every buffer is back" buffers_are 0
+    wait_until "every buffer is back" buffers_are "$idle_buffers"
 }

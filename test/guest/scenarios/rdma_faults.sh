@@ -7,6 +7,7 @@ read -ra transport_options <"$SHARE/transport-options"
 disconnects=$(<"$SHARE/disconnects")
 
 start_target -m 0x3
+note_idle_buffers
 rpc nvmf_create_transport -t rdma --data-timeout-sec 5 -i 1048576 "${transport_options[@]}"
 make_subsystems
 listen "$NQN"

@@ -28,6 +28,7 @@ modprobe -a nvme-tcp nvme-rdma
 add_rdma_link 1
 ip address add "$IPV6/64" dev roce0 nodad
 start
+note_idle_buffers
 rpc nvmf_create_transport -t rdma --data-timeout-sec 5 --max-srq-depth 512
 rpc nvmf_create_transport -t tcp
 make_subsystems
@@ -58,7 +59,7 @@ for any in 0.0.0.0 ::; do port=4421 listen "$RAW_NQN" "$any"; done
 for one in "$address" "$second" "$IPV6"; do address=$one port=4421 raw_host invalidation; done
 address=$second port=4421 is_discovered ".trsvcid == \"4421\" and .traddr == \"$second\"" >/dev/null
 expect_refusal 198.18.99.1 listen "$RAW_NQN" 198.18.99.1
-expect_refusal 'RDMA device' listen "$RAW_NQN" 127.0.0.2
+expect_refusal "'rdma link' shows" listen "$RAW_NQN" 127.0.0.2
 forget_kernel_log
 
 step "a link goes down under load"

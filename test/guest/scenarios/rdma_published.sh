@@ -16,6 +16,7 @@ connect_to() { # NQN
 step "four drives, a subsystem each"
 HUGEMEM=512 "$SETUP"
 start_target -m 0x3
+note_idle_buffers
 for n in {0..3}; do rpc bdev_nvme_attach_controller -t PCIe -b "Nvme$n" -a "$(drive $((n + 1)))"; done
 rpc nvmf_create_transport -t RDMA -n 8192
 for n in {1..4}; do

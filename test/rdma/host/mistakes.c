@@ -85,7 +85,7 @@ static void try_plain_descriptors(struct link *io, uint8_t opcode)
 	set_keyed(capsule, link_keyed(io, 0, 0));
 	expect_status(io, "an empty descriptor", 0, NVL_SC_SGL_LENGTH);
 	set_keyed(capsule, link_keyed(io, 0, NVL_KEYED_LENGTH_MAX));
-	expect_status(io, "a huge descriptor", 0, NVL_SC_SGL_LENGTH);
+	expect_status(io, "a descriptor beyond max_io_size", 0, NVL_SC_INVALID_FIELD);
 }
 
 static void try_in_capsule(struct link *io)
