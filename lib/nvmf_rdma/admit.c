@@ -33,9 +33,8 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 	if (data->qid > opts->max_io_qpairs_per_ctrlr)
 		return refuse(request, QID, "its queue ID %u is above max_io_qpairs_per_ctrlr", data->qid);
 	if (!data->hsqsize || data->hsqsize >= (data->qid ? opts->max_queue_depth : opts->max_aq_depth))
-		return refuse(request, HSQSIZE,
-			      "its queue size %u is 1, or above max_queue_depth or max_aq_depth",
-			      data->hsqsize + 1U);
+		return refuse(request, HSQSIZE, "its queue size %u is not from 2 to %s", data->hsqsize + 1U,
+			      data->qid ? "max_queue_depth" : "max_aq_depth");
 	if (data->hrqsize < data->hsqsize) /* not less 1, since old hosts give both in the same way */
 		return refuse(request, HRQSIZE, "it has %u receives for %u commands", data->hrqsize,
 			      data->hsqsize + 1U);

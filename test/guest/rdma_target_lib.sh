@@ -18,9 +18,12 @@ make_subsystems() {
     rpc bdev_malloc_create -b Raw 4 512
     rpc bdev_malloc_create -b Below 4 512
     rpc bdev_delay_create -b Below -d Slow -r 300000 -t 300000 -w 300000 -n 300000
+    rpc bdev_null_create Null 4 512
+    rpc bdev_delay_create -b Null -d Slowest -r 10000000 -t 10000000 -w 0 -n 0
     rpc nvmf_create_subsystem "$RAW_NQN" -a
     rpc nvmf_subsystem_add_ns "$RAW_NQN" Raw
     rpc nvmf_subsystem_add_ns "$RAW_NQN" Slow
+    rpc nvmf_subsystem_add_ns "$RAW_NQN" Slowest
 } >/dev/null
 
 raw_host() { "$NVL_BUILD/test/rdma_host" "$address" "$port" "$RAW_NQN" "$@"; } # CASE...

@@ -56,4 +56,4 @@ def test_a_build_without_rdma_says_so(tmp_path):
         assert "libc.so" in libraries and "libibverbs" not in libraries and "librdmacm" not in libraries
     for flag in ("-c", "--check-config"):
         done = load(tmp_path / "build/bin/nvmf_tgt", tmp_path, flag)
-        assert done.returncode == 1 and "without RDMA" in done.stderr, done.stderr
+        assert done.returncode == 1 and "this build has no RDMA" in done.stderr, done.stderr

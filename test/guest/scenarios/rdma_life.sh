@@ -18,6 +18,17 @@ sleeps() { # for most of a second; one spinning reactor would take at least 50 t
 
 is_discovered() { fabrics discover -o json 2>/dev/null | jq -e ".records[] | select($1)"; } # JQ_CONDITION
 
+# The others are those of Linux's TCP host and of a flood on the first device.
+replace_device() {
+    local port
+    timeout "$PATIENCE_SECONDS" rdma link delete rxe1
+    wait_until "only the other connections are left" connections_are 5
+    add_rdma_device 1
+    for port in 4420 4421; do
+        address=$second wait_until "port $port is back" is_discovered ".trsvcid == \"$port\""
+    done
+}
+
 as_user() { # LOCKED_KIB FLAG...
     prlimit --memlock=$(($1 * 1024)) setpriv --reuid 1000 --regid 1000 --clear-groups \
         timeout "$PATIENCE_SECONDS" "$NVL_BUILD/bin/nvmf_tgt" -r /tmp/user/rpc.sock "${@:2}"
@@ -74,19 +85,12 @@ wait_until "its I/O queue has ended" not connections_are 7
 kill -KILL "$flood_pid" 2>/dev/null || :
 wait "$flood_pid" 2>/dev/null || :
 ip link set roce1 up
-wait_until "its connections have ended" connections_are 5
+replace_device # soft-RoCE's own management queue has failed for good
 
 step "a device goes and comes back under load"
 start_flood "$second"
-timeout "$PATIENCE_SECONDS" rdma link delete rxe1 &
-deletion_pid=$!
-wait "$flood_pid" || :
-wait "$deletion_pid"
-wait_until "its connections have ended" connections_are 5
-add_rdma_device 1
-for on in 4420 4421; do
-    address=$second port=$on wait_until "port $on is back" is_discovered ".trsvcid == \"$on\""
-done
+replace_device
+wait "$flood_pid"
 start_flood "$second"
 wait_for_io "$disk"
 kill -0 "$bystander_pid" || fail "the other device's connection has ended"

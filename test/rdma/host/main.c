@@ -1,7 +1,7 @@
 /* Sends an NVMe/RDMA target what Linux's host never does.
  *
- * Namespace 1 must be a disk of 512-byte blocks whose first 4 MiB it may overwrite, and namespace 2 a slow
- * one. */
+ * It overwrites namespaces 1 and 2, which need 4 MiB in blocks of 512 bytes. Namespace 2 must be slow, and
+ * namespace 3 must take seconds. */
 #include "cases.h"
 
 #include <stdio.h>

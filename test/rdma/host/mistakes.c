@@ -153,17 +153,12 @@ void bad_descriptors(void)
 }
 
 /* The target must disconnect, and the controller must then take another queue. */
-static void await_replacement(struct session *session)
-{
-	link_await_end(&session->io);
-	link_close(&session->io);
-	session_add_io_queue(session, 16, QUEUE_SIZE);
-}
-
 static void expect_end(struct session *session, const char *what)
 {
 	CHECK(link_receive(&session->io) == LINK_ENDED, "%s got a response", what);
-	await_replacement(session);
+	link_await_end(&session->io);
+	link_close(&session->io);
+	session_add_io_queue(session, 16, QUEUE_SIZE);
 }
 
 void wrong_keys(void)
@@ -206,10 +201,10 @@ void bad_capsules(void)
 	end(&session);
 }
 
-static void send_slow_reads(struct link *io, unsigned count)
+static void send_reads(struct link *io, uint32_t nsid, unsigned count)
 {
 	for (unsigned slot = 0; slot < QUEUE_SIZE; slot++)
-		prepare_io(io, slot, NVL_OPC_READ, 0, 4 * (size_t)LENGTH)->sqe.nsid = SLOW_NSID;
+		prepare_io(io, slot, NVL_OPC_READ, 0, 4 * (size_t)LENGTH)->sqe.nsid = nsid;
 	for (unsigned i = 0; i < count; i++)
 		link_send(io, i % QUEUE_SIZE, sizeof(struct nvl_sqe));
 }
@@ -217,19 +212,11 @@ static void send_slow_reads(struct link *io, unsigned count)
 void overrun(void)
 {
 	struct session session;
-	int status;
 
 	begin(&session);
-	link_close(&session.io);
-	session_add_io_queue(&session, 16, SLOTS);
-	send_slow_reads(&session.io, QUEUE_SIZE + 1);
-	/* If the emulator is slower than the disk, the excess grows until it shows. */
-	for (unsigned excess = 1; !(status = link_receive(&session.io)); excess++) {
-		CHECK(excess < SLOTS - QUEUE_SIZE, "the queue takes %u commands too many", excess);
-		send_slow_reads(&session.io, 2);
-	}
-	CHECK(status == LINK_ENDED, "a command beyond the queue's size got status %#x", (unsigned)status);
-	await_replacement(&session);
+	/* The target forgives up to max_queue_depth. */
+	send_reads(&session.io, SLOWEST_NSID, SLOTS);
+	expect_end(&session, "a command of too many");
 	end(&session);
 }
 
@@ -240,7 +227,7 @@ void no_receives(void)
 	begin(&session);
 	link_close(&session.io);
 	session_add_io_queue(&session, 16, 0);
-	send_slow_reads(&session.io, QUEUE_SIZE - 1);
+	send_reads(&session.io, 1, QUEUE_SIZE - 1);
 	expect_end(&session, "a host without receives");
 	end(&session);
 }

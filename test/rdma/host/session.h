@@ -3,7 +3,7 @@
 
 #include "link.h"
 
-enum { BLOCK = 512, SLOW_NSID = 2 };
+enum { BLOCK = 512, SLOW_NSID = 2, SLOWEST_NSID = 3 };
 
 struct session {
 	struct link admin, io;
