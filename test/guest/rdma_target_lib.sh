@@ -28,12 +28,12 @@ make_subsystems() {
 
 raw_host() { "$NVL_BUILD/test/rdma_host" "$address" "$port" "$RAW_NQN" "$@"; } # CASE...
 
-# Sets $flood_pid. The flood ends by itself when its connection does.
-start_flood() { # [ADDRESS]
-    : >flood.log
-    "$NVL_BUILD/test/rdma_host" "${1-$address}" "$port" "$RAW_NQN" flood >flood.log &
-    flood_pid=$!
-    wait_until "the flood has begun" grep -q flooding flood.log
+# Sets $load_pid. The load ends by itself when its connection does.
+start_load() { # flood|trickle [ADDRESS]
+    rm -f load.log
+    "$NVL_BUILD/test/rdma_host" "${2-$address}" "$port" "$RAW_NQN" "$1" >load.log &
+    load_pid=$!
+    wait_until "the $1 has begun" grep -qs begun load.log
 }
 
 sum_of() { rpc nvmf_get_stats | jq "[.poll_groups[] | $1] | add"; } # JQ_NUMBERS

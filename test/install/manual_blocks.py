@@ -125,6 +125,12 @@ PLANS = {
             not_run={EVERY_COMMAND: NotRun("it needs a PCIe drive", "test/guest/test_setup_script.py")},
         ),
     ],
+    "docs/rdma.md": [
+        Plan(
+            "Setting it up",
+            not_run={EVERY_COMMAND: NotRun("it needs an RDMA device", "test/rdma/test_target.py")},
+        ),
+    ],
     "docs/adq.md": [
         Plan("Setting it up", given=A_NIC, replace={"[1,3,5,7,9]": "[0,1]"}),
         Plan(

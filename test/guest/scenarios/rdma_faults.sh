@@ -27,9 +27,9 @@ raw_host rejections bad-descriptors wrong-keys bad-capsules overrun
 
 step "hosts that stop"
 raw_host no-receives silence
-start_flood
-kill -KILL "$flood_pid"
-wait "$flood_pid" 2>/dev/null || :
+start_load flood
+kill -KILL "$load_pid"
+wait "$load_pid" 2>/dev/null || :
 wait_until "only Linux's connections are left" connections_are 3
 wait_for_io "${disks[0]}"
 stop_verifying

@@ -18,7 +18,7 @@ sleeps() { # for most of a second; one spinning reactor would take at least 50 t
 
 is_discovered() { fabrics discover -o json 2>/dev/null | jq -e ".records[] | select($1)"; } # JQ_CONDITION
 
-# The others are those of Linux's TCP host and of a flood on the first device.
+# The others are those of Linux's TCP host and of a trickle on the first device.
 replace_device() {
     local port
     timeout "$PATIENCE_SECONDS" rdma link delete rxe1
@@ -76,32 +76,33 @@ forget_kernel_log
 step "a link goes down under load"
 listen "$RAW_NQN"
 listen "$RAW_NQN" "$second"
-start_verifying "$disk"
-start_flood
-bystander_pid=$flood_pid
-start_flood "$second"
+start_load trickle
+bystander_pid=$load_pid
+start_load flood "$second"
 ip link set roce1 down
 wait_until "its I/O queue has ended" not connections_are 7
-kill -KILL "$flood_pid" 2>/dev/null || :
-wait "$flood_pid" 2>/dev/null || :
+kill -KILL "$load_pid" 2>/dev/null || :
+wait "$load_pid" 2>/dev/null || :
 ip link set roce1 up
 replace_device # soft-RoCE's own management queue has failed for good
 
 step "a device goes and comes back under load"
-start_flood "$second"
-replace_device
-wait "$flood_pid"
-start_flood "$second"
+start_verifying "$disk"
 wait_for_io "$disk"
+start_load flood "$second"
+replace_device
+wait "$load_pid"
+wait_for_io "$disk"
+stop_verifying
 kill -0 "$bystander_pid" || fail "the other device's connection has ended"
 expect_clean_kernel_log_but 'Connect rejected|rdma connection establishment failed|resolution|CM error'
 
 step "SIGTERM under load, and the state file"
 saved=$(rpc save_config)
 expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 512)'
-stop_verifying
+start_load flood "$second"
 stop_target
-wait "$flood_pid" "$bystander_pid"
+wait "$load_pid" "$bystander_pid"
 start
 expect_equal "the configuration" "$(rpc save_config)" "$saved"
 address=$second raw_host invalidation

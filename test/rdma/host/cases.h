@@ -21,3 +21,5 @@ void silence(void);
 
 /* Keeps a full queue of large transfers going, and says so once it has begun. Returns when the queue ends. */
 void flood(void);
+/* The same with one slow command, which leaves the emulator time for other things. */
+void trickle(void);

@@ -22,6 +22,7 @@ static const struct {
 	{ "no-receives", no_receives },
 	{ "silence", silence },
 	{ "flood", flood },
+	{ "trickle", trickle },
 };
 
 static void run(const char *name)

@@ -155,8 +155,8 @@ static void send_large(struct link *io, unsigned slot)
 	link_send(io, slot, sizeof(struct nvl_sqe));
 }
 
-/* Leaves the queue full. False if it has ended. */
-static bool keep_full(struct link *io, unsigned commands)
+/* Sends each answered command again. False if the queue has ended. */
+static bool keep_going(struct link *io, unsigned commands)
 {
 	for (unsigned i = 0; i < commands; i++) {
 		int status = link_receive(io);
@@ -169,25 +169,35 @@ static bool keep_full(struct link *io, unsigned commands)
 	return true;
 }
 
-static void begin_flood(struct session *session)
+static void begin_load(struct session *session, unsigned depth)
 {
 	session_open(session);
 	session_add_io_queue(session, 4, QUEUE_SIZE);
-	for (unsigned slot = 0; slot < QUEUE_SIZE - 1; slot++)
+	for (unsigned slot = 0; slot < depth; slot++)
 		send_large(&session->io, slot);
-	CHECK(keep_full(&session->io, 4), "the queue has ended at once");
+	CHECK(keep_going(&session->io, 1), "the queue has ended at once");
+}
+
+static void load(unsigned depth)
+{
+	struct session session;
+
+	begin_load(&session, depth);
+	puts("begun");
+	while (keep_going(&session.io, QUEUE_SIZE))
+		;
+	link_close(&session.io);
+	link_close(&session.admin);
 }
 
 void flood(void)
 {
-	struct session session;
+	load(QUEUE_SIZE - 1);
+}
 
-	begin_flood(&session);
-	puts("flooding");
-	while (keep_full(&session.io, QUEUE_SIZE))
-		;
-	link_close(&session.io);
-	link_close(&session.admin);
+void trickle(void)
+{
+	load(1);
 }
 
 /* A failed queue pair drops every packet, as a host without power does. */
@@ -196,7 +206,7 @@ void silence(void)
 	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
 	struct session session;
 
-	begin_flood(&session);
+	begin_load(&session, QUEUE_SIZE - 1);
 	CHECK(!ibv_modify_qp(session.io.id->qp, &failed, IBV_QP_STATE), "cannot stop the queue pair");
 	link_await_end(&session.io);
 	link_close(&session.io);
