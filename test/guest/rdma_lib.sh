@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # For scenarios over RDMA, in place of lib.sh: a soft-RoCE device rxe0 on the dummy link roce0, at $address.
-# shellcheck source-path=SCRIPTDIR source=lib.sh
+# shellcheck source=test/guest/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
 rdma_address() { echo "198.18.$((100 + $1)).1"; } # NUMBER

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the scenarios of the RDMA target share.
-# shellcheck source-path=SCRIPTDIR source=rdma_lib.sh
+# shellcheck source=test/guest/rdma_lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/rdma_lib.sh"
 
 readonly RAW_NQN=nqn.2016-06.io.spdk:raw
@@ -32,6 +32,7 @@ raw_host() { "$NVL_BUILD/test/rdma_host" "$address" "$port" "$RAW_NQN" "$@"; } #
 start_load() { # flood|trickle [ADDRESS]
     rm -f load.log
     "$NVL_BUILD/test/rdma_host" "${2-$address}" "$port" "$RAW_NQN" "$1" >load.log &
+    # shellcheck disable=SC2034 # for the scenarios
     load_pid=$!
     wait_until "the $1 has begun" grep -qs begun load.log
 }
@@ -44,7 +45,7 @@ buffers_are() { (($(sum_of .buffers_in_use) == $1)); }
 # The sockets keep some to receive into.
 note_idle_buffers() { idle_buffers=$(sum_of .buffers_in_use); }
 
-expect_nothing_held() { # [CONNECTIONS]
-    wait_until "there are ${1-0} connections" connections_are "${1-0}"
+expect_nothing_held() { # CONNECTIONS
+    wait_until "there are $1 connections" connections_are "$1"
     wait_until "every buffer is back" buffers_are "$idle_buffers"
 }

@@ -30,17 +30,18 @@ def load(binary, folder, flag, *, traddr="192.0.2.1", **options):
 
 
 @pytest.mark.skipif(any(Path("/sys/class").glob("infiniband/*")), reason="this machine has an RDMA device")
-def test_the_lack_of_a_device_has_a_remedy(target):
+def test_the_lack_of_a_device_has_a_remedy(start_target):
+    target = start_target()
     message = target.rpc_error("nvmf_create_transport", trtype="rdma").message
     assert "no RDMA device" in message and "rdma link add" in message
-    assert [each["trtype"] for each in target.rpc("nvmf_get_transports")] == ["TCP"]
+    assert not target.rpc("nvmf_get_transports")
 
 
 def test_a_check_needs_no_device(tmp_path):
     good = load(BINARY, tmp_path, "--check-config", no_srq=True)
     assert good.returncode == 0, good.stderr
-    bad = load(BINARY, tmp_path, "--check-config", traddr="192.0.2", max_srq_depth="many")
-    assert bad.returncode == 1 and "192.0.2" in bad.stderr and "max_srq_depth" in bad.stderr
+    bad = load(BINARY, tmp_path, "--check-config", traddr="192.0.2.999", max_srq_depth="many")
+    assert bad.returncode == 1 and "192.0.2.999" in bad.stderr and "max_srq_depth" in bad.stderr
 
 
 def test_a_build_without_rdma_says_so(tmp_path):

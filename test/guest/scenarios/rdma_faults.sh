@@ -26,7 +26,9 @@ wait_for_io "${disks[0]}"
 raw_host rejections bad-descriptors wrong-keys bad-capsules overrun
 
 step "hosts that stop"
+raw_host no-connect &
 raw_host no-receives silence
+wait $!
 start_load flood
 kill -KILL "$load_pid"
 wait "$load_pid" 2>/dev/null || :
@@ -53,5 +55,5 @@ wait_for_io "${disks[0]}"
 stop_verifying
 ! dmesg | grep -E 'I/O error, dev|identifiers changed' || fail "the host saw an error"
 disconnect
-expect_nothing_held
+expect_nothing_held 0
 stop_target

@@ -40,7 +40,7 @@ add_rdma_link 1
 ip address add "$IPV6/64" dev roce0 nodad
 start
 note_idle_buffers
-rpc nvmf_create_transport -t rdma --data-timeout-sec 5 --max-srq-depth 512
+rpc nvmf_create_transport -t rdma --data-timeout-sec 5 --max-srq-depth 16 --no-wr-batching --in-capsule-data-size 0 --num-cqe 1
 rpc nvmf_create_transport -t tcp
 make_subsystems
 listen "$NQN"
@@ -99,7 +99,7 @@ expect_clean_kernel_log_but 'Connect rejected|rdma connection establishment fail
 
 step "SIGTERM under load, and the state file"
 saved=$(rpc save_config)
-expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 512)'
+expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 16)'
 start_load flood "$second"
 stop_target
 wait "$load_pid" "$bystander_pid"
@@ -107,7 +107,7 @@ start
 expect_equal "the configuration" "$(rpc save_config)" "$saved"
 address=$second raw_host invalidation
 disconnect
-expect_nothing_held
+expect_nothing_held 0
 stop_target
 
 step "the saved configuration, and an ordinary user who may lock too little"
@@ -116,6 +116,13 @@ echo "$saved" >saved.json
 install -d -o 1000 user
 chmod 666 file.img
 expect_refusal 'locked-memory limit is 64 KiB; raise it with ulimit -l' as_user 64 -c saved.json
+jq '(.. | objects | select(has("no_srq")).no_srq) = true' saved.json >no-srq.json
+as_user 64 -c no-srq.json &>user.log &
+wait_until "it listens" grep -q "listening on $second" user.log
+expect_refusal 'rejected with status 6' raw_host invalidation
+expect_match "$(<user.log)" 'locked-memory limit is 64 KiB'
+kill -TERM "$(<"/proc/$!/task/$!/children")"
+wait $!
 
 step "import_nvmet"
 start_target

@@ -34,7 +34,7 @@ done
 fio_verify 2m "${disks[@]}"
 (($(target_hugepage_kib) > 0)) || fail "the target uses no hugepages"
 nvme disconnect-all
-expect_nothing_held
+expect_nothing_held 0
 stop_target
 
 step "the null disk"

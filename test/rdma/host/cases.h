@@ -16,6 +16,7 @@ void bad_descriptors(void);
 void wrong_keys(void);
 void bad_capsules(void);
 void overrun(void);
+void no_connect(void);
 void no_receives(void);
 void silence(void);
 

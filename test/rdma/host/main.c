@@ -19,6 +19,7 @@ static const struct {
 	{ "wrong-keys", wrong_keys },
 	{ "bad-capsules", bad_capsules },
 	{ "overrun", overrun },
+	{ "no-connect", no_connect },
 	{ "no-receives", no_receives },
 	{ "silence", silence },
 	{ "flood", flood },

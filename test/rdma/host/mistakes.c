@@ -220,6 +220,16 @@ void overrun(void)
 	end(&session);
 }
 
+void no_connect(void)
+{
+	struct offer offer = good_offer(0, 0);
+	struct link link;
+
+	CHECK(!link_open(&link, &offer, QUEUE_SIZE), "a good request is rejected");
+	link_await_end(&link);
+	link_close(&link);
+}
+
 void no_receives(void)
 {
 	struct session session;
