@@ -117,7 +117,9 @@ static int set_up(struct nvl_rdma_conn *conn, struct request *request, struct nv
 	conn->id = request->id;
 	conn->qid = request->data.qid;
 	conn->depth = request->data.hsqsize + 1U;
-	conn->send_depth = NVL_MIN(2 * conn->depth + NVL_RDMA_REPLY_MAX, (uint32_t)limits->max_qp_wr);
+	/* Just below a power of two, to which devices round up. Work that finds no room waits. */
+	conn->send_depth = NVL_MAX(2 * conn->depth - 1, NVL_RDMA_REPLY_MAX);
+	conn->send_depth = NVL_MIN(conn->send_depth, (uint32_t)limits->max_qp_wr);
 	conn->reads_max = NVL_MIN(request->reads_max, (uint32_t)limits->max_qp_init_rd_atom);
 	conn->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	conn->flush.run = nvl_rdma_flush;

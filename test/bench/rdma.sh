@@ -9,7 +9,8 @@ repo=$(realpath "$(dirname "$0")/../..")
 readonly CONTROLLERS=12 QUEUES=5 # an admin queue of 32 and four I/O queues of 128
 
 counters() { rpc nvmf_get_stats | jq '.poll_groups[0].transports[0].devices[0]'; }
-resident_kib() { awk '$1 == "VmRSS:" { print $2 }' "/proc/$target_pid/status"; }
+resident_kib() { awk -v key="${1-VmRSS}:" '$1 == key { print $2 }' "/proc/$target_pid/status"; } # [KEY]
+for_each() { echo "$((($(resident_kib "$1") - $2) / (CONTROLLERS * QUEUES))) KiB"; }             # KEY BEFORE
 
 serve() { # [TRANSPORT_OPTION...]
     start_target -m 0x1
@@ -33,14 +34,15 @@ count_calls() { # DISK PATTERN SIZE DEPTH COMMANDS
 }
 
 measure_memory() { # NAME [TRANSPORT_OPTION...]
-    local listening first i
+    local listening all mapped i
     serve "${@:2}"
     listening=$(resident_kib)
     for ((i = 0; i <= CONTROLLERS; i++)); do
-        fabrics connect -n "$NQN" --duplicate-connect --nr-io-queues=2 --nr-write-queues=2 --keep-alive-tmo=120
-        ((i)) || first=$(resident_kib)
+        # nvme-cli makes no second controller at one address.
+        echo "transport=rdma,traddr=$address,nqn=$NQN,duplicate_connect,nr_io_queues=2,nr_write_queues=2" >/dev/nvme-fabrics
+        ((i)) || all=$(resident_kib) mapped=$(resident_kib RssFile)
     done
-    echo "| $1 | $((listening - before_listening)) KiB | $((($(resident_kib) - first) / (CONTROLLERS * QUEUES))) KiB |"
+    echo "| $1 | $((listening - before_listening)) KiB | $(for_each VmRSS "$all") | $(for_each RssFile "$mapped") |"
     disconnect
     stop_target
 }
@@ -57,6 +59,6 @@ done
 disconnect
 stop_target
 
-echo "| Resident memory | For the first listener | For each connection |"
+echo "| Resident memory | For the first listener | For each connection | Of that, the device's queues |"
 measure_memory "Shared receive queue"
 measure_memory no_srq --no-srq

@@ -109,13 +109,29 @@ void invalidation(void)
 	session_close(&session);
 }
 
-static void fill_queue(struct link *io, uint8_t opcode)
+/* Turns the command's descriptor into a list of equal ones, and returns its size. */
+static size_t split(struct link *io, unsigned slot, unsigned pieces)
+{
+	struct capsule *capsule = &io->memory->capsule[slot];
+	size_t size = TRANSFER_MAX / pieces;
+
+	for (unsigned i = 0; i < pieces; i++) {
+		struct nvl_keyed_sgl sgl = link_keyed(io, (size_t)slot * TRANSFER_MAX + i * size, size);
+
+		memcpy(capsule->data + i * sizeof(sgl), &sgl, sizeof(sgl));
+	}
+	capsule->sqe.sgl =
+		(struct nvl_sgl){ 0, pieces * sizeof(struct nvl_keyed_sgl), .type = NVL_SGL_LAST_SEGMENT };
+	return capsule->sqe.sgl.length;
+}
+
+static void fill_queue(struct link *io, uint8_t opcode, unsigned pieces)
 {
 	uint64_t answered = 0;
 
 	for (unsigned slot = 0; slot < QUEUE_SIZE - 1; slot++) {
 		prepare_io(io, slot, opcode, (size_t)slot * TRANSFER_MAX, TRANSFER_MAX);
-		link_send(io, slot, sizeof(struct nvl_sqe));
+		link_send(io, slot, sizeof(struct nvl_sqe) + (pieces > 1 ? split(io, slot, pieces) : 0));
 	}
 	for (unsigned i = 0; i < QUEUE_SIZE - 1; i++) {
 		CHECK(!link_receive(io), "command %u of a full queue has failed", i);
@@ -124,9 +140,20 @@ static void fill_queue(struct link *io, uint8_t opcode)
 	CHECK(answered == (UINT64_C(1) << (QUEUE_SIZE - 1)) - 1, "a command was answered twice");
 }
 
-void one_read_at_a_time(void)
+static void move_full_queue(struct link *io, unsigned pieces)
 {
 	const size_t length = DATA_SIZE - TRANSFER_MAX;
+
+	fill_randomly(payload, length);
+	memcpy(io->memory->data, payload, length);
+	fill_queue(io, NVL_OPC_WRITE, pieces);
+	memset(io->memory->data, 0, length);
+	fill_queue(io, NVL_OPC_READ, pieces);
+	CHECK(!memcmp(io->memory->data, payload, length), "a full queue's data is wrong");
+}
+
+void one_read_at_a_time(void)
+{
 	struct session session;
 	struct link *io = &session.io;
 	struct ibv_qp_init_attr created;
@@ -137,12 +164,8 @@ void one_read_at_a_time(void)
 	CHECK(!ibv_query_qp(io->id->qp, &attributes, IBV_QP_MAX_DEST_RD_ATOMIC, &created) &&
 		      attributes.max_dest_rd_atomic == 1,
 	      "the target has not agreed to one read at a time");
-	fill_randomly(payload, length);
-	memcpy(io->memory->data, payload, length);
-	fill_queue(io, NVL_OPC_WRITE);
-	memset(io->memory->data, 0, length);
-	fill_queue(io, NVL_OPC_READ);
-	CHECK(!memcmp(io->memory->data, payload, length), "a full queue's data is wrong");
+	move_full_queue(io, 1);
+	move_full_queue(io, DESCRIPTORS_MAX); /* more work than the target's send queue holds */
 	link_close(io);
 	session_close(&session);
 }
