@@ -7,6 +7,7 @@ read -ra transport_options <"$SHARE/transport-options"
 disconnects=$(<"$SHARE/disconnects")
 
 start_target -m 0x3
+note_idle_buffers
 rpc nvmf_create_transport -t rdma --data-timeout-sec 5 -i 1048576 "${transport_options[@]}"
 make_subsystems
 listen "$NQN"
@@ -25,10 +26,12 @@ wait_for_io "${disks[0]}"
 raw_host rejections bad-descriptors wrong-keys bad-capsules overrun
 
 step "hosts that stop"
+raw_host no-connect &
 raw_host no-receives silence
-start_flood
-kill -KILL "$flood_pid"
-wait "$flood_pid" 2>/dev/null || :
+wait $!
+start_load flood
+kill -KILL "$load_pid"
+wait "$load_pid" 2>/dev/null || :
 wait_until "only Linux's connections are left" connections_are 3
 wait_for_io "${disks[0]}"
 stop_verifying
@@ -52,5 +55,5 @@ wait_for_io "${disks[0]}"
 stop_verifying
 ! dmesg | grep -E 'I/O error, dev|identifiers changed' || fail "the host saw an error"
 disconnect
-expect_nothing_held
+expect_nothing_held 0
 stop_target

@@ -18,6 +18,17 @@ sleeps() { # for most of a second; one spinning reactor would take at least 50 t
 
 is_discovered() { fabrics discover -o json 2>/dev/null | jq -e ".records[] | select($1)"; } # JQ_CONDITION
 
+# The others are those of Linux's TCP host and of a trickle on the first device.
+replace_device() {
+    local port
+    timeout "$PATIENCE_SECONDS" rdma link delete rxe1
+    wait_until "only the other connections are left" connections_are 5
+    add_rdma_device 1
+    for port in 4420 4421; do
+        address=$second wait_until "port $port is back" is_discovered ".trsvcid == \"$port\""
+    done
+}
+
 as_user() { # LOCKED_KIB FLAG...
     prlimit --memlock=$(($1 * 1024)) setpriv --reuid 1000 --regid 1000 --clear-groups \
         timeout "$PATIENCE_SECONDS" "$NVL_BUILD/bin/nvmf_tgt" -r /tmp/user/rpc.sock "${@:2}"
@@ -28,7 +39,8 @@ modprobe -a nvme-tcp nvme-rdma
 add_rdma_link 1
 ip address add "$IPV6/64" dev roce0 nodad
 start
-rpc nvmf_create_transport -t rdma --data-timeout-sec 5 --max-srq-depth 512
+note_idle_buffers
+rpc nvmf_create_transport -t rdma --data-timeout-sec 5 --max-srq-depth 16 --no-wr-batching --in-capsule-data-size 0 --num-cqe 1
 rpc nvmf_create_transport -t tcp
 make_subsystems
 listen "$NQN"
@@ -58,50 +70,44 @@ for any in 0.0.0.0 ::; do port=4421 listen "$RAW_NQN" "$any"; done
 for one in "$address" "$second" "$IPV6"; do address=$one port=4421 raw_host invalidation; done
 address=$second port=4421 is_discovered ".trsvcid == \"4421\" and .traddr == \"$second\"" >/dev/null
 expect_refusal 198.18.99.1 listen "$RAW_NQN" 198.18.99.1
-expect_refusal 'RDMA device' listen "$RAW_NQN" 127.0.0.2
+expect_refusal "'rdma link' shows" listen "$RAW_NQN" 127.0.0.2
 forget_kernel_log
 
 step "a link goes down under load"
 listen "$RAW_NQN"
 listen "$RAW_NQN" "$second"
-start_verifying "$disk"
-start_flood
-bystander_pid=$flood_pid
-start_flood "$second"
+start_load trickle
+bystander_pid=$load_pid
+start_load flood "$second"
 ip link set roce1 down
 wait_until "its I/O queue has ended" not connections_are 7
-kill -KILL "$flood_pid" 2>/dev/null || :
-wait "$flood_pid" 2>/dev/null || :
+kill -KILL "$load_pid" 2>/dev/null || :
+wait "$load_pid" 2>/dev/null || :
 ip link set roce1 up
-wait_until "its connections have ended" connections_are 5
+replace_device # soft-RoCE's own management queue has failed for good
 
 step "a device goes and comes back under load"
-start_flood "$second"
-timeout "$PATIENCE_SECONDS" rdma link delete rxe1 &
-deletion_pid=$!
-wait "$flood_pid" || :
-wait "$deletion_pid"
-wait_until "its connections have ended" connections_are 5
-add_rdma_device 1
-for on in 4420 4421; do
-    address=$second port=$on wait_until "port $on is back" is_discovered ".trsvcid == \"$on\""
-done
-start_flood "$second"
+start_verifying "$disk"
 wait_for_io "$disk"
+start_load flood "$second"
+replace_device
+wait "$load_pid"
+wait_for_io "$disk"
+stop_verifying
 kill -0 "$bystander_pid" || fail "the other device's connection has ended"
 expect_clean_kernel_log_but 'Connect rejected|rdma connection establishment failed|resolution|CM error'
 
 step "SIGTERM under load, and the state file"
 saved=$(rpc save_config)
-expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 512)'
-stop_verifying
+expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 16)'
+start_load flood "$second"
 stop_target
-wait "$flood_pid" "$bystander_pid"
+wait "$load_pid" "$bystander_pid"
 start
 expect_equal "the configuration" "$(rpc save_config)" "$saved"
 address=$second raw_host invalidation
 disconnect
-expect_nothing_held
+expect_nothing_held 0
 stop_target
 
 step "the saved configuration, and an ordinary user who may lock too little"
@@ -110,6 +116,13 @@ echo "$saved" >saved.json
 install -d -o 1000 user
 chmod 666 file.img
 expect_refusal 'locked-memory limit is 64 KiB; raise it with ulimit -l' as_user 64 -c saved.json
+jq '(.. | objects | select(has("no_srq")).no_srq) = true' saved.json >no-srq.json
+as_user 64 -c no-srq.json &>user.log &
+wait_until "it listens" grep -q "listening on $second" user.log
+expect_refusal 'rejected with status 6' raw_host invalidation
+expect_match "$(<user.log)" 'locked-memory limit is 64 KiB'
+kill -TERM "$(<"/proc/$!/task/$!/children")"
+wait $!
 
 step "import_nvmet"
 start_target

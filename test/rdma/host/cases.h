@@ -16,8 +16,11 @@ void bad_descriptors(void);
 void wrong_keys(void);
 void bad_capsules(void);
 void overrun(void);
+void no_connect(void);
 void no_receives(void);
 void silence(void);
 
 /* Keeps a full queue of large transfers going, and says so once it has begun. Returns when the queue ends. */
 void flood(void);
+/* The same with one slow command, which leaves the emulator time for other things. */
+void trickle(void);

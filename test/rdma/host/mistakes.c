@@ -17,11 +17,11 @@ static void expect_rejection(const char *what, struct offer offer, unsigned expe
 	link_close(&link);
 }
 
-#define EXPECT_REJECTION(qid, field, value, status) \
-	({ \
-		struct offer offer = good_offer(qid, 0); \
-		offer.field = (value); \
-		expect_rejection(#field " = " #value " for queue " #qid, offer, NVL_REJECT_##status); \
+#define EXPECT_REJECTION(qid, field, value, status)                                                          \
+	({                                                                                                   \
+		struct offer offer = good_offer(qid, 0);                                                     \
+		offer.field = (value);                                                                       \
+		expect_rejection(#field " = " #value " for queue " #qid, offer, NVL_REJECT_##status);        \
 	})
 
 void rejections(void)
@@ -85,7 +85,7 @@ static void try_plain_descriptors(struct link *io, uint8_t opcode)
 	set_keyed(capsule, link_keyed(io, 0, 0));
 	expect_status(io, "an empty descriptor", 0, NVL_SC_SGL_LENGTH);
 	set_keyed(capsule, link_keyed(io, 0, NVL_KEYED_LENGTH_MAX));
-	expect_status(io, "a huge descriptor", 0, NVL_SC_SGL_LENGTH);
+	expect_status(io, "a descriptor beyond max_io_size", 0, NVL_SC_INVALID_FIELD);
 }
 
 static void try_in_capsule(struct link *io)
@@ -105,16 +105,16 @@ static void try_in_capsule(struct link *io)
 	expect_status(io, "a read into the capsule", LENGTH, NVL_SC_SGL_TYPE);
 }
 
-/* A list that would be good but for its place or its count. */
-static struct capsule *prepare_list(struct link *io, uint8_t opcode, unsigned count, size_t offset)
+static struct capsule *prepare_list(struct link *io, uint8_t opcode, unsigned count)
 {
 	struct capsule *capsule = prepare_mistake(io, opcode);
 
-	capsule->sqe.sgl = (struct nvl_sgl){ offset, count * DESCRIPTOR, .type = NVL_SGL_LAST_SEGMENT };
+	capsule->sqe.sgl = (struct nvl_sgl){ 0, count * DESCRIPTOR, .type = NVL_SGL_LAST_SEGMENT };
 	for (size_t i = 0, share = count ? LENGTH / count : 0; i < count; i++) {
-		struct nvl_keyed_sgl sgl = link_keyed(io, i * share, i + 1 < count ? share : LENGTH - i * share);
+		struct nvl_keyed_sgl sgl =
+			link_keyed(io, i * share, i + 1 < count ? share : LENGTH - i * share);
 
-		memcpy(capsule->data + offset + i * DESCRIPTOR, &sgl, DESCRIPTOR);
+		memcpy(capsule->data + i * DESCRIPTOR, &sgl, DESCRIPTOR);
 	}
 	return capsule;
 }
@@ -123,21 +123,19 @@ static void try_lists(struct link *io, uint8_t opcode)
 {
 	const size_t two = 2 * (size_t)DESCRIPTOR;
 
-	prepare_list(io, opcode, 17, 0);
-	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, LIST_TOO_LONG);
-	prepare_list(io, opcode, 0, 0);
-	expect_status(io, "no descriptors", two, LIST_EMPTY);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.length--;
-	expect_status(io, "a part of a descriptor", two, LIST_PARTIAL);
-	prepare_list(io, opcode, 2, 3);
-	expect_status(io, "a misaligned list", two + 3, NVL_SC_SGL_OFFSET);
-	prepare_list(io, opcode, 2, 0);
+	prepare_list(io, opcode, 17);
+	expect_status(io, "17 descriptors", 17 * (size_t)DESCRIPTOR, NVL_SC_SGL_COUNT);
+	prepare_list(io, opcode, 0);
+	expect_status(io, "no descriptors", two, NVL_SC_SGL_SEGMENT);
+	prepare_list(io, opcode, 2)->sqe.sgl.length--;
+	expect_status(io, "a part of a descriptor", two, NVL_SC_SGL_SEGMENT);
+	prepare_list(io, opcode, 2);
 	expect_status(io, "a list that ends beyond the capsule", DESCRIPTOR, NVL_SC_SGL_LENGTH);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.address = -(uint64_t)two;
+	prepare_list(io, opcode, 2)->sqe.sgl.address = -(uint64_t)two;
 	expect_status(io, "a list whose offset wraps", two, NVL_SC_SGL_OFFSET);
-	prepare_list(io, opcode, 2, 0)->data[two - 1] = NVL_SGL_LAST_SEGMENT;
+	prepare_list(io, opcode, 2)->data[two - 1] = NVL_SGL_LAST_SEGMENT;
 	expect_status(io, "a list in a list", two, NVL_SC_SGL_TYPE);
-	prepare_list(io, opcode, 2, 0)->sqe.sgl.length = DESCRIPTOR;
+	prepare_list(io, opcode, 2)->sqe.sgl.length = DESCRIPTOR;
 	expect_status(io, "a list of half the data", two, NVL_SC_SGL_LENGTH);
 }
 
@@ -182,7 +180,7 @@ void wrong_keys(void)
 		expect_end(&session, "a length beyond the key's memory");
 
 		/* The first half of the data can be moved. */
-		prepare_list(io, (uint8_t)opcode, 2, 0)->data[DESCRIPTOR + 11] ^= 1;
+		prepare_list(io, (uint8_t)opcode, 2)->data[DESCRIPTOR + 11] ^= 1;
 		link_send(io, 0, sizeof(struct nvl_sqe) + 2 * (size_t)DESCRIPTOR);
 		expect_end(&session, "a wrong key in a list");
 	}
@@ -203,32 +201,33 @@ void bad_capsules(void)
 	end(&session);
 }
 
-static void send_slow_reads(struct link *io, unsigned count)
+static void send_reads(struct link *io, uint32_t nsid, unsigned count)
 {
 	for (unsigned slot = 0; slot < QUEUE_SIZE; slot++)
-		prepare_io(io, slot, NVL_OPC_READ, 0, 4 * (size_t)LENGTH)->sqe.nsid = SLOW_NSID;
+		prepare_io(io, slot, NVL_OPC_READ, 0, 4 * (size_t)LENGTH)->sqe.nsid = nsid;
 	for (unsigned i = 0; i < count; i++)
 		link_send(io, i % QUEUE_SIZE, sizeof(struct nvl_sqe));
 }
 
-/* A target that is out of receives holds the host back, and one that is not must disconnect. */
 void overrun(void)
 {
 	struct session session;
-	int status = 0;
 
 	begin(&session);
-	link_close(&session.io);
-	session_add_io_queue(&session, 16, SLOTS);
-	send_slow_reads(&session.io, 3 * QUEUE_SIZE);
-	for (unsigned i = 0; i < 3 * QUEUE_SIZE && !status; i++)
-		status = link_receive(&session.io);
-	CHECK(status <= 0, "a command beyond the queue's size got status %#x", (unsigned)status);
-	if (status)
-		link_await_end(&session.io);
-	link_close(&session.io);
-	session_add_io_queue(&session, 16, QUEUE_SIZE);
+	/* The target forgives up to max_queue_depth. */
+	send_reads(&session.io, SLOWEST_NSID, SLOTS);
+	expect_end(&session, "a command of too many");
 	end(&session);
+}
+
+void no_connect(void)
+{
+	struct offer offer = good_offer(0, 0);
+	struct link link;
+
+	CHECK(!link_open(&link, &offer, QUEUE_SIZE), "a good request is rejected");
+	link_await_end(&link);
+	link_close(&link);
 }
 
 void no_receives(void)
@@ -238,7 +237,7 @@ void no_receives(void)
 	begin(&session);
 	link_close(&session.io);
 	session_add_io_queue(&session, 16, 0);
-	send_slow_reads(&session.io, QUEUE_SIZE - 1);
+	send_reads(&session.io, 1, QUEUE_SIZE - 1);
 	expect_end(&session, "a host without receives");
 	end(&session);
 }

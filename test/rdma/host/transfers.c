@@ -19,7 +19,8 @@ static size_t piece_start(unsigned piece, unsigned pieces, size_t length)
 	return piece == pieces ? length : length / pieces * piece + (size_t)piece * 3;
 }
 
-static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, size_t length, size_t list_offset)
+static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, size_t length,
+			   size_t list_offset)
 {
 	struct capsule *capsule = prepare_io(io, 0, opcode, 0, length);
 	size_t list_size = pieces * sizeof(struct nvl_keyed_sgl);
@@ -27,7 +28,8 @@ static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, siz
 	memset(io->memory->data, 0, DATA_SIZE);
 	capsule->sqe.sgl = (struct nvl_sgl){ list_offset, (uint32_t)list_size, .type = NVL_SGL_LAST_SEGMENT };
 	for (unsigned i = 0; i < pieces; i++) {
-		size_t start = piece_start(i, pieces, length), size = piece_start(i + 1, pieces, length) - start;
+		size_t start = piece_start(i, pieces, length),
+		       size = piece_start(i + 1, pieces, length) - start;
 		struct nvl_keyed_sgl sgl = link_keyed(io, piece_place(i), size);
 
 		memcpy(capsule->data + list_offset + i * sizeof(sgl), &sgl, sizeof(sgl));
@@ -39,10 +41,12 @@ static void move_in_pieces(struct link *io, uint8_t opcode, unsigned pieces, siz
 
 	CHECK(!status, "opcode %u in %u pieces got status %#x", opcode, pieces, (unsigned)status);
 	for (unsigned i = 0; i < pieces; i++) {
-		size_t start = piece_start(i, pieces, length), size = piece_start(i + 1, pieces, length) - start;
+		size_t start = piece_start(i, pieces, length),
+		       size = piece_start(i + 1, pieces, length) - start;
 		const uint8_t *piece = io->memory->data + piece_place(i);
 
-		CHECK(!memcmp(piece, payload + start, size) && !piece[size], "piece %u of %u is wrong", i, pieces);
+		CHECK(!memcmp(piece, payload + start, size) && !piece[size], "piece %u of %u is wrong", i,
+		      pieces);
 	}
 }
 
@@ -65,7 +69,7 @@ static void move_every_count(uint8_t responder_resources, size_t length, size_t 
 void segments(void)
 {
 	move_every_count(16, TRANSFER_MAX, 0);
-	move_every_count(1, 4096, 64); /* more descriptors than reads at a time */
+	move_every_count(1, 4096, 67); /* more descriptors than reads at a time, at an odd offset */
 }
 
 static void move_through_window(struct link *io, uint8_t opcode, size_t length)
@@ -105,13 +109,29 @@ void invalidation(void)
 	session_close(&session);
 }
 
-static void fill_queue(struct link *io, uint8_t opcode)
+/* Turns the command's descriptor into a list of equal ones, and returns its size. */
+static size_t split(struct link *io, unsigned slot, unsigned pieces)
+{
+	struct capsule *capsule = &io->memory->capsule[slot];
+	size_t size = TRANSFER_MAX / pieces;
+
+	for (unsigned i = 0; i < pieces; i++) {
+		struct nvl_keyed_sgl sgl = link_keyed(io, (size_t)slot * TRANSFER_MAX + i * size, size);
+
+		memcpy(capsule->data + i * sizeof(sgl), &sgl, sizeof(sgl));
+	}
+	capsule->sqe.sgl =
+		(struct nvl_sgl){ 0, pieces * sizeof(struct nvl_keyed_sgl), .type = NVL_SGL_LAST_SEGMENT };
+	return capsule->sqe.sgl.length;
+}
+
+static void fill_queue(struct link *io, uint8_t opcode, unsigned pieces)
 {
 	uint64_t answered = 0;
 
 	for (unsigned slot = 0; slot < QUEUE_SIZE - 1; slot++) {
 		prepare_io(io, slot, opcode, (size_t)slot * TRANSFER_MAX, TRANSFER_MAX);
-		link_send(io, slot, sizeof(struct nvl_sqe));
+		link_send(io, slot, sizeof(struct nvl_sqe) + (pieces > 1 ? split(io, slot, pieces) : 0));
 	}
 	for (unsigned i = 0; i < QUEUE_SIZE - 1; i++) {
 		CHECK(!link_receive(io), "command %u of a full queue has failed", i);
@@ -120,9 +140,20 @@ static void fill_queue(struct link *io, uint8_t opcode)
 	CHECK(answered == (UINT64_C(1) << (QUEUE_SIZE - 1)) - 1, "a command was answered twice");
 }
 
-void one_read_at_a_time(void)
+static void move_full_queue(struct link *io, unsigned pieces)
 {
 	const size_t length = DATA_SIZE - TRANSFER_MAX;
+
+	fill_randomly(payload, length);
+	memcpy(io->memory->data, payload, length);
+	fill_queue(io, NVL_OPC_WRITE, pieces);
+	memset(io->memory->data, 0, length);
+	fill_queue(io, NVL_OPC_READ, pieces);
+	CHECK(!memcmp(io->memory->data, payload, length), "a full queue's data is wrong");
+}
+
+void one_read_at_a_time(void)
+{
 	struct session session;
 	struct link *io = &session.io;
 	struct ibv_qp_init_attr created;
@@ -133,25 +164,22 @@ void one_read_at_a_time(void)
 	CHECK(!ibv_query_qp(io->id->qp, &attributes, IBV_QP_MAX_DEST_RD_ATOMIC, &created) &&
 		      attributes.max_dest_rd_atomic == 1,
 	      "the target has not agreed to one read at a time");
-	fill_randomly(payload, length);
-	memcpy(io->memory->data, payload, length);
-	fill_queue(io, NVL_OPC_WRITE);
-	memset(io->memory->data, 0, length);
-	fill_queue(io, NVL_OPC_READ);
-	CHECK(!memcmp(io->memory->data, payload, length), "a full queue's data is wrong");
+	move_full_queue(io, 1);
+	move_full_queue(io, DESCRIPTORS_MAX); /* more work than the target's send queue holds */
 	link_close(io);
 	session_close(&session);
 }
 
 static void send_large(struct link *io, unsigned slot)
 {
-	prepare_io(io, slot, slot % 2 ? NVL_OPC_READ : NVL_OPC_WRITE, (size_t)slot * TRANSFER_MAX, TRANSFER_MAX)
+	prepare_io(io, slot, slot % 2 ? NVL_OPC_READ : NVL_OPC_WRITE, (size_t)slot * TRANSFER_MAX,
+		   TRANSFER_MAX)
 		->sqe.nsid = slot % 8 < 2 ? SLOW_NSID : 1;
 	link_send(io, slot, sizeof(struct nvl_sqe));
 }
 
-/* Leaves the queue full. False if it has ended. */
-static bool keep_full(struct link *io, unsigned commands)
+/* Sends each answered command again. False if the queue has ended. */
+static bool keep_going(struct link *io, unsigned commands)
 {
 	for (unsigned i = 0; i < commands; i++) {
 		int status = link_receive(io);
@@ -164,25 +192,35 @@ static bool keep_full(struct link *io, unsigned commands)
 	return true;
 }
 
-static void begin_flood(struct session *session)
+static void begin_load(struct session *session, unsigned depth)
 {
 	session_open(session);
 	session_add_io_queue(session, 4, QUEUE_SIZE);
-	for (unsigned slot = 0; slot < QUEUE_SIZE - 1; slot++)
+	for (unsigned slot = 0; slot < depth; slot++)
 		send_large(&session->io, slot);
-	CHECK(keep_full(&session->io, 4), "the queue has ended at once");
+	CHECK(keep_going(&session->io, 1), "the queue has ended at once");
+}
+
+static void load(unsigned depth)
+{
+	struct session session;
+
+	begin_load(&session, depth);
+	puts("begun");
+	while (keep_going(&session.io, QUEUE_SIZE))
+		;
+	link_close(&session.io);
+	link_close(&session.admin);
 }
 
 void flood(void)
 {
-	struct session session;
+	load(QUEUE_SIZE - 1);
+}
 
-	begin_flood(&session);
-	puts("flooding");
-	while (keep_full(&session.io, QUEUE_SIZE))
-		;
-	link_close(&session.io);
-	link_close(&session.admin);
+void trickle(void)
+{
+	load(1);
 }
 
 /* A failed queue pair drops every packet, as a host without power does. */
@@ -191,7 +229,7 @@ void silence(void)
 	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
 	struct session session;
 
-	begin_flood(&session);
+	begin_load(&session, QUEUE_SIZE - 1);
 	CHECK(!ibv_modify_qp(session.io.id->qp, &failed, IBV_QP_STATE), "cannot stop the queue pair");
 	link_await_end(&session.io);
 	link_close(&session.io);
