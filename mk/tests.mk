@@ -13,6 +13,16 @@ $(BUILD)/test/load: $(call objects,test/load/*.c) $(LIBRARY)
 $(BUILD)/test/vendor_tgt: $(call objects,test/vendor/*.c app/nvmf_tgt/*.c) $(LIBRARY)
 	$(link)
 
+ifeq ($(RDMA),y)
+tests: $(BUILD)/test/rdma_host
+$(BUILD)/test/rdma_host: $(call objects,test/rdma/host/*.c)
+	$(link)
+
+tests: $(BUILD)/test/rogue_target
+$(BUILD)/test/rogue_target: $(call objects,test/rdma/rogue_target.c)
+	$(link)
+endif
+
 lint-flags:
 	@echo -std=gnu11 -D_GNU_SOURCE $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
 

@@ -196,7 +196,7 @@ static void complete(struct nvl_bdev_io *bdev_io)
 		issue(job, io, now);
 }
 
-/* A local drive cannot wake a reactor, and a nap would count as the drive's latency. */
+/* A nap would count as latency: a local drive cannot wake a reactor, and RDMA only by an interrupt. */
 static enum nvl_progress keep_awake(struct nvl_poller *poller)
 {
 	return nvl_container_of(poller, struct job, keep_awake)->active ? NVL_WORKED : NVL_IDLE;
@@ -210,7 +210,7 @@ void job_start(struct job *job)
 	job->measure_from = now + (uint64_t)(options->warm_up_seconds * (double)SEC);
 	job->measure_until = job->measure_from + (uint64_t)(options->seconds * (double)SEC);
 	job->active = (unsigned)job->plan.depth;
-	if (!job->plan.disk->id->is_tcp)
+	if (!is_tcp(job->plan.disk->id))
 		nvl_poller_start(job->plan.reactor, &job->keep_awake);
 	for (unsigned i = 0; i < job->plan.depth; i++)
 		issue(job, &job->ios[i], now);

@@ -33,9 +33,8 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 	if (data->qid > opts->max_io_qpairs_per_ctrlr)
 		return refuse(request, QID, "its queue ID %u is above max_io_qpairs_per_ctrlr", data->qid);
 	if (!data->hsqsize || data->hsqsize >= (data->qid ? opts->max_queue_depth : opts->max_aq_depth))
-		return refuse(request, HSQSIZE,
-			      "its queue size %u is 1, or above max_queue_depth or max_aq_depth",
-			      data->hsqsize + 1U);
+		return refuse(request, HSQSIZE, "its queue size %u is not from 2 to %s", data->hsqsize + 1U,
+			      data->qid ? "max_queue_depth" : "max_aq_depth");
 	if (data->hrqsize < data->hsqsize) /* not less 1, since old hosts give both in the same way */
 		return refuse(request, HRQSIZE, "it has %u receives for %u commands", data->hrqsize,
 			      data->hsqsize + 1U);
@@ -118,7 +117,9 @@ static int set_up(struct nvl_rdma_conn *conn, struct request *request, struct nv
 	conn->id = request->id;
 	conn->qid = request->data.qid;
 	conn->depth = request->data.hsqsize + 1U;
-	conn->send_depth = NVL_MIN(2 * conn->depth + NVL_RDMA_REPLY_MAX, (uint32_t)limits->max_qp_wr);
+	/* Just below a power of two, to which devices round up. Work that finds no room waits. */
+	conn->send_depth = NVL_MAX(2 * conn->depth - 1, NVL_RDMA_REPLY_MAX);
+	conn->send_depth = NVL_MIN(conn->send_depth, (uint32_t)limits->max_qp_wr);
 	conn->reads_max = NVL_MIN(request->reads_max, (uint32_t)limits->max_qp_init_rd_atom);
 	conn->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	conn->flush.run = nvl_rdma_flush;
