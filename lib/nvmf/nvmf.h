@@ -6,6 +6,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "keys/key.h"
 #include "nvmf/reservation.h"
 #include "nvmf/stats.h"
 #include "nvmf/transport.h"
@@ -61,9 +62,15 @@ struct nvl_ns {
 	struct nvl_stats_entry stats;
 };
 
+/* Each may be NULL. A listed host holds a reference to each; they change under the nvmf lock. */
+struct nvl_host_keys {
+	struct nvl_key *psk, *dhchap_key, *dhchap_ctrlr_key;
+};
+
 struct nvl_host {
 	struct nvl_list link;
 	struct nvl_index_link by_nqn;
+	struct nvl_host_keys keys;
 	char nqn[NVL_NQN_SIZE];
 };
 
@@ -176,6 +183,11 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem);
 void nvl_subsystem_free(struct nvl_subsystem *subsystem);
 
 int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err);
+int nvl_subsystem_add_host_with_keys(struct nvl_subsystem *subsystem, const char *hostnqn,
+				     const struct nvl_host_keys *keys, struct nvl_error *err);
+/* Only the DH-HMAC-CHAP keys. They hold from each queue's next authentication. */
+void nvl_subsystem_set_keys(struct nvl_subsystem *subsystem, struct nvl_host *host,
+			    const struct nvl_host_keys *keys);
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host);
 void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow);
 int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,

@@ -30,6 +30,9 @@ void nvl_hosts_remove(struct nvl_hosts *hosts, struct nvl_host *host)
 	nvl_list_remove(&host->link);
 	nvl_index_remove(&hosts->by_nqn, &host->by_nqn);
 	hosts->count--;
+	nvl_key_drop(host->keys.psk);
+	nvl_key_drop(host->keys.dhchap_key);
+	nvl_key_drop(host->keys.dhchap_ctrlr_key);
 }
 
 void nvl_hosts_free(struct nvl_hosts *hosts)
@@ -214,13 +217,36 @@ int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *ho
 	return 0;
 }
 
-int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
+int nvl_subsystem_add_host_with_keys(struct nvl_subsystem *subsystem, const char *hostnqn,
+				     const struct nvl_host_keys *keys, struct nvl_error *err)
 {
 	int rc = nvl_hosts_begin_adding(subsystem, &subsystem->hosts, hostnqn, err);
 
-	if (!rc)
-		end_change(subsystem, subsystem->listener_count, hostnqn);
-	return rc;
+	if (rc)
+		return rc;
+	nvl_subsystem_find_host(subsystem, hostnqn)->keys =
+		(struct nvl_host_keys){ nvl_key_hold(keys->psk), nvl_key_hold(keys->dhchap_key),
+					nvl_key_hold(keys->dhchap_ctrlr_key) };
+	end_change(subsystem, subsystem->listener_count, hostnqn);
+	return 0;
+}
+
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
+{
+	return nvl_subsystem_add_host_with_keys(subsystem, hostnqn, &(struct nvl_host_keys){ 0 }, err);
+}
+
+void nvl_subsystem_set_keys(struct nvl_subsystem *subsystem, struct nvl_host *host,
+			    const struct nvl_host_keys *keys)
+{
+	struct nvl_host_keys old = host->keys;
+
+	begin_change(subsystem);
+	host->keys.dhchap_key = nvl_key_hold(keys->dhchap_key);
+	host->keys.dhchap_ctrlr_key = nvl_key_hold(keys->dhchap_ctrlr_key);
+	end_change(subsystem, false, NULL);
+	nvl_key_drop(old.dhchap_key);
+	nvl_key_drop(old.dhchap_ctrlr_key);
 }
 
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host)

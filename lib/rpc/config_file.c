@@ -127,7 +127,8 @@ static int run_entry(struct nvl_walk *walk, struct json_object *entry)
 					   .waited = UINT64_MAX };
 	struct nvl_call call = { .rpc = walk->rpc,
 				 .method = name ? nvl_method_find(name) : NULL,
-				 .request = &request };
+				 .request = &request,
+				 .is_restoring = walk->file->ignore_errors };
 
 	if (!call.method || nvl_config_pass_of(call.method) != walk->pass ||
 	    call.method->flags & NVL_NOT_FROM_FILES)

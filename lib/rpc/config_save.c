@@ -5,12 +5,16 @@
 
 static const struct section {
 	const char *name;
-	const char *depends_on[3];
+	const char *depends_on[4];
 	void (*save)(struct nvl_rpc *rpc, struct json_object *section);
 } sections[] = {
-	{ .name = "iobuf" },	 { .name = "sock", .save = nvl_save_sockets },
-	{ .name = "accel" },	 { .name = "bdev", .depends_on = { "sock" }, .save = nvl_save_bdevs },
-	{ .name = "scheduler" }, { .name = "nvmf", .depends_on = { "bdev", "sock" }, .save = nvl_save_nvmf },
+	{ .name = "keyring", .save = nvl_save_keyring },
+	{ .name = "iobuf" },
+	{ .name = "sock", .save = nvl_save_sockets },
+	{ .name = "accel" },
+	{ .name = "bdev", .depends_on = { "keyring", "sock" }, .save = nvl_save_bdevs },
+	{ .name = "scheduler" },
+	{ .name = "nvmf", .depends_on = { "bdev", "keyring", "sock" }, .save = nvl_save_nvmf },
 };
 
 /* Returns the new call's parameters. */
@@ -135,8 +139,12 @@ static void save_subsystem(struct nvl_subsystem *subsystem, struct json_object *
 	else if (!subsystem->opts.allow_any_host)
 		nvl_put_bool(add_for(section, "nvmf_subsystem_allow_any_host", subsystem), "allow_any_host",
 			     false);
-	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link)
-		nvl_put_text(add_for(section, "nvmf_subsystem_add_host", subsystem), "host", host->nqn);
+	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link) {
+		struct json_object *params = add_for(section, "nvmf_subsystem_add_host", subsystem);
+
+		nvl_put_text(params, "host", host->nqn);
+		nvl_put_host_keys(params, &host->keys);
+	}
 	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++)
 		if (nvl_ns_find(subsystem, nsid))
 			save_namespace(subsystem, nvl_ns_find(subsystem, nsid), section);

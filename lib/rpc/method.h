@@ -21,7 +21,8 @@ struct nvl_call {
 	struct nvl_rpc_request *request;
 	struct nvl_error *err;
 	struct nvl_decoder decoder;
-	bool is_decoded; /* its parameters fit the method's table */
+	bool is_decoded;   /* its parameters fit the method's table */
+	bool is_restoring; /* it comes from a file, and the start goes on without what is missing */
 };
 
 /* A table ends with a row that has no name. */
@@ -42,7 +43,7 @@ struct nvl_method {
 
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
 	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
-	nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_inert_methods[];
+	nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U
 
@@ -75,6 +76,7 @@ static inline struct json_object *nvl_call_result(struct nvl_call *call, struct 
 
 /* Saving. Each adds its calls to a section's array. */
 struct json_object *nvl_config_add(struct json_object *section, const char *method);
+void nvl_save_keyring(struct nvl_rpc *rpc, struct json_object *section);
 void nvl_save_sockets(struct nvl_rpc *rpc, struct json_object *section);
 void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section);
 void nvl_save_nvmf(struct nvl_rpc *rpc, struct json_object *section);
@@ -97,6 +99,7 @@ void nvl_put_group_name(struct json_object *object, const char *key, unsigned co
 void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 		     const struct nvl_address *address);
 void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address);
+void nvl_put_host_keys(struct json_object *object, const struct nvl_host_keys *keys);
 void nvl_put_referral(struct json_object *row, const struct nvl_referral *referral);
 extern const struct nvl_param nvl_address_params[];
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);

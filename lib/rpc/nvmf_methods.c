@@ -15,6 +15,7 @@ struct config_args {
 
 struct subsystem_args {
 	char nqn[NVL_NQN_SIZE], host[NVL_NQN_SIZE];
+	char psk[NVL_KEY_NAME_SIZE], dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE];
 	struct nvl_ns_opts namespace;
 	struct nvl_listen_address listen_address;
 	uint32_t nsid, timeout_ms, sock_impl, ana_state;
@@ -175,9 +176,38 @@ static int remove_listener(struct nvl_call *call, struct nvl_subsystem *subsyste
 	return nvl_target_remove_listener(call->target, subsystem, &args->listen_address, call->err);
 }
 
+static int look_up_keys(struct nvl_call *call, const struct subsystem_args *args, struct nvl_host_keys *keys)
+{
+	const struct nvl_keyring *ring = &call->target->keyring;
+
+	if (nvl_keyring_look_up(ring, "psk", args->psk, NVL_KEY_TLS, &keys->psk, call->err))
+		return -EINVAL;
+	return nvl_keyring_look_up_dhchap(ring, args->dhchap_key, args->dhchap_ctrlr_key, &keys->dhchap_key,
+					  &keys->dhchap_ctrlr_key, call->err);
+}
+
+static int set_keys(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
+{
+	struct nvl_host *host = nvl_subsystem_find_host(subsystem, args->host);
+	struct nvl_host_keys keys;
+
+	if (!host)
+		return nvl_fail(call->err, ENOENT, "host '%s' is not on the list of %s", args->host,
+				args->nqn);
+
+	int rc = look_up_keys(call, args, &keys);
+
+	if (!rc)
+		nvl_subsystem_set_keys(subsystem, host, &keys);
+	return rc;
+}
+
 static int add_host(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
 {
-	return nvl_subsystem_add_host(subsystem, args->host, call->err);
+	struct nvl_host_keys keys;
+	int rc = look_up_keys(call, args, &keys);
+
+	return rc ? rc : nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, call->err);
 }
 
 static int remove_host(struct nvl_call *call, struct nvl_subsystem *subsystem,
@@ -208,6 +238,10 @@ static int pause_accepting(struct nvl_call *call, const void *args)
 #define NO_AUTHENTICATION "There is no authentication"
 #define NQN ARG(TEXT, nqn, .flags = NVL_REQUIRED, .help = "The subsystem")
 #define HOST ARG(TEXT, host, .flags = NVL_REQUIRED, .help = "The host's NQN")
+#define DHCHAP_KEYS                                                                                          \
+	ARG(TEXT, dhchap_key, .help = "Name of the key that the host must prove it has"),                    \
+		ARG(TEXT, dhchap_ctrlr_key,                                                                  \
+		    .help = "Name of the key that the target proves it has, if the host asks")
 #define ADDRESS                                                                                              \
 	ARG(OBJECT, listen_address, .flags = NVL_REQUIRED, .members = nvl_address_params,                    \
 	    .help = "The address")
@@ -305,10 +339,13 @@ const struct nvl_method nvl_nvmf_methods[] = {
 	  "Stop serving a subsystem on an address, and end its connections there", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct subsystem_args, NQN, ADDRESS), .positional = "nqn", ACTION(remove_listener, "-p") },
 	{ "nvmf_subsystem_add_host", NULL, "Allow a host", NVL_AT_RUNTIME | NVL_LENIENT,
-	  NVL_ARGS(struct subsystem_args, NQN, HOST, NVL_REFUSED(TEXT, "psk", .help = "There is no TLS"),
-		   NVL_REFUSED(TEXT, "dhchap_key", .help = NO_AUTHENTICATION),
-		   NVL_REFUSED(TEXT, "dhchap_ctrlr_key", .help = NO_AUTHENTICATION)),
+	  NVL_ARGS(struct subsystem_args, NQN, HOST, ARG(TEXT, psk, .help = "Name of the host's TLS key"),
+		   DHCHAP_KEYS),
 	  .positional = "nqn host", ACTION(add_host, "-t") },
+	{ "nvmf_subsystem_set_keys", NULL,
+	  "Replace a host's DH-HMAC-CHAP keys; one that is left out is taken away", NVL_AT_RUNTIME,
+	  NVL_ARGS(struct subsystem_args, NQN, HOST, DHCHAP_KEYS), .positional = "nqn host",
+	  ACTION(set_keys, "-t") },
 	{ "nvmf_subsystem_remove_host", NULL, "Take a host off the list, and end its connections",
 	  NVL_AT_RUNTIME,
 	  NVL_ARGS(struct subsystem_args, NQN, HOST,

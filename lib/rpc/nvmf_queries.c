@@ -83,8 +83,12 @@ static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsyst
 		nvl_put_address(nvl_put_object(rows, NULL), &listener->port, &listener->port.address);
 	nvl_put_bool(row, "allow_any_host", subsystem->opts.allow_any_host);
 	rows = nvl_put_array(row, "hosts");
-	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link)
-		nvl_put_text(nvl_put_object(rows, NULL), "nqn", host->nqn);
+	nvl_list_for_each(host, &subsystem->hosts.list, struct nvl_host, link) {
+		struct json_object *entry = nvl_put_object(rows, NULL);
+
+		nvl_put_text(entry, "nqn", host->nqn);
+		nvl_put_host_keys(entry, &host->keys);
+	}
 	if (subsystem->is_discovery)
 		return;
 	nvl_params_encode(row, nvl_subsystem_params, &subsystem->opts);

@@ -80,7 +80,10 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 	struct nvl_rpc_request request = { .method = text_of(entry, "method", NULL),
 					   .params = member(entry, "params", NULL),
 					   .waited = UINT64_MAX };
-	struct nvl_call call = { .rpc = rpc, .method = nvl_method_find(request.method), .request = &request };
+	struct nvl_call call = { .rpc = rpc,
+				 .method = nvl_method_find(request.method),
+				 .request = &request,
+				 .is_restoring = true };
 
 	if (!call.method)
 		return nvl_fail(err, EINVAL, "%s: there is no method '%.100s'", rpc->state->file.path,

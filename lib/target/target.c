@@ -33,6 +33,7 @@ static void set_defaults(struct nvl_target *target)
 	nvl_list_init(&target->drives);
 	nvl_list_init(&target->ports);
 	nvl_list_init(&target->draining);
+	nvl_keyring_init(&target->keyring);
 	nvl_sock_config_init(&target->settings.sockets);
 	nvl_params_set_defaults(nvl_nvme_params, &target->nvme_opts);
 	target->drive_env = (struct nvl_drive_env){ .reactors = &target->reactors,
@@ -204,6 +205,7 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	nvl_reactors_destroy(&target->reactors);
 	nvl_for_each_transport(transport, target)
 		free(transport->base);
+	nvl_keyring_clear(&target->keyring);
 	free(target);
 	return rc;
 }

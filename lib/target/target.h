@@ -6,6 +6,7 @@
 
 #include "bdev/drive.h"
 #include "env/env.h"
+#include "keys/keyring.h"
 #include "nvmf/nvmf.h"
 #include "target/transports.h"
 
@@ -34,6 +35,7 @@ struct nvl_target {
 	struct nvl_acceptor acceptor;
 	struct nvl_sock_layer sockets;
 	struct nvl_nvmf *nvmf;
+	struct nvl_keyring keyring;
 	struct nvl_target_transport transports[NVL_TRTYPES];
 
 	struct nvl_list bdevs, drives, ports;
