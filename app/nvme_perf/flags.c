@@ -66,9 +66,14 @@ static int choose(const char *text, const char *const *names, uint64_t *index, s
 
 static int take_sock_kind(const char *text, struct options *options, struct nvl_error *err)
 {
-	if (!strcasecmp(text, "ssl"))
-		return nvl_fail(err, ENOTSUP, "there is no TLS; use posix or uring");
-	return choose(text, NVL_CHOICES("posix", "uring"), &options->sock_kind, err);
+	return choose(text, nvl_sock_kind_names, &options->sock_kind, err);
+}
+
+static int take_psk(const char *text, struct options *options, struct nvl_error *err)
+{
+	nvl_key_drop(options->psk);
+	options->psk = NULL;
+	return nvl_key_open("psk", text, NVL_KEY_TLS, &options->psk, err);
 }
 
 static int take_placement(const char *text, struct options *options, struct nvl_error *err)
@@ -112,7 +117,6 @@ static int add_latency_detail(NVL_UNUSED const char *text, struct options *optio
 #define TEXT(field) FLAG_TEXT, offsetof(struct options, field)
 #define CUSTOM(function) FLAG_CUSTOM, .take = (function)
 #define TCP .only_tcp = true
-#define NO_TLS "there is no TLS", FLAG_REFUSED
 #define NO_AUTHENTICATION "there is no authentication", FLAG_REFUSED
 #define ALWAYS_COPIES "outgoing connections always copy", FLAG_IGNORED
 
@@ -151,7 +155,11 @@ const struct flag flags[] = {
 	HEADING("TCP"),
 	{ 'H', "enable-tcp-hdgst", NULL, "header digests", SWITCH(header_digest), TCP },
 	{ 'I', "enable-tcp-ddgst", NULL, "data digests", SWITCH(data_digest), TCP },
-	{ 'S', "default-sock-impl", "NAME", "uring, or posix", CUSTOM(take_sock_kind), TCP },
+	{ 'S', "default-sock-impl", "NAME", "uring, or posix; ssl with --psk-path", CUSTOM(take_sock_kind), TCP },
+	{ 0, "psk-path", "FILE", "use TLS, with the NVMeTLSkey-1 key in this file", CUSTOM(take_psk), TCP },
+	{ 0, "tls-version", "N", "13, for TLS 1.3", COUNT(tls_version, NVL_TLS_VERSION, NVL_TLS_VERSION), TCP },
+	{ 0, "enable-ktls", NULL, "let the kernel encrypt, where it can", SWITCH(enable_ktls), TCP },
+	{ 0, "disable-ktls", NULL, "let OpenSSL encrypt, as it does otherwise", SWITCH(disable_ktls), TCP },
 	{ 0, "sock-priority", "N", "SO_PRIORITY of the connections", COUNT(sock_priority, 0, INT16_MAX), TCP },
 	{ 0, "placement", "MODE", "0 or none; 1 or napi polls the NIC queues; 3 or mark also sets SO_MARK",
 	  CUSTOM(take_placement), TCP },
@@ -203,11 +211,7 @@ const struct flag flags[] = {
 
 	HEADING("Refused"),
 	{ 'e', "metadata", "FORMAT", "blocks have no metadata or protection information", FLAG_REFUSED },
-	{ 0, "psk-path", "FILE", NO_TLS },
-	{ 0, "psk-identity", "ID", NO_TLS },
-	{ 0, "tls-version", "N", NO_TLS },
-	{ 0, "enable-ktls", NULL, NO_TLS },
-	{ 0, "disable-ktls", NULL, NO_TLS },
+	{ 0, "psk-identity", "ID", "the identity follows from hostnqn and subnqn", FLAG_REFUSED },
 	{ 0, "dhchap-key", "FILE", NO_AUTHENTICATION },
 	{ 0, "dhchap-ctrlr-key", "FILE", NO_AUTHENTICATION },
 };

@@ -38,13 +38,14 @@ static void start_sockets(struct host *host)
 	bool uses_tcp = false;
 
 	nvl_sock_config_init(&config);
-	if (options->sock_kind != NOT_GIVEN)
+	if (options->sock_kind != NOT_GIVEN && options->sock_kind != NVL_SOCK_SSL)
 		config.default_kind = (enum nvl_sock_kind)options->sock_kind;
 	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
 		config.opts[kind].enable_placement_id = (uint32_t)options->placement;
 		if (options->busy_poll_usecs != NOT_GIVEN)
 			config.opts[kind].busy_poll_usecs = (uint32_t)options->busy_poll_usecs;
 	}
+	config.opts[NVL_SOCK_SSL].enable_ktls = options->enable_ktls && !options->disable_ktls;
 	memset(&every_core, 0xff, sizeof(every_core));
 	nvl_sock_layer_init(&host->sockets, &host->reactors, &config, &every_core);
 	for (unsigned i = 0; i < options->id_count; i++)

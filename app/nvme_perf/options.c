@@ -190,6 +190,7 @@ static void settle_transports(struct options *options, const bool *given)
 			continue;
 		uses_tcp = true;
 		id->at.hdgst = options->header_digest;
+		id->at.tls_key = options->psk;
 		id->at.ddgst = options->data_digest;
 		if (!id->at.priority[0])
 			snprintf(id->at.priority, sizeof(id->at.priority), "%" PRIu64,
@@ -228,6 +229,12 @@ int parse_options(int argc, char **argv, struct options *options, struct nvl_err
 		return nvl_fail(err, EINVAL, "--discover and --identify exclude each other");
 	if (options->core_mask && options->core_map)
 		return nvl_fail(err, EINVAL, "-c (--core-mask) and --lcores exclude each other");
+	if (options->sock_kind == NVL_SOCK_SSL && !options->psk)
+		return nvl_fail(err, EINVAL, "-S (--default-sock-impl) ssl needs --psk-path");
+	for (unsigned i = 0; options->psk && i < options->id_count; i++)
+		if (options->ids[i].at.is_rdma)
+			return nvl_fail(err, EINVAL,
+					"--psk-path concerns only TCP; RDMA would not be encrypted");
 	settle_transports(options, given);
 	if (!options->discover && !options->identify)
 		return settle_workload(options, err);

@@ -28,7 +28,9 @@ struct options {
 	bool use_every_core, separate_write_queues;
 	uint64_t queues_per_core, queue_entries;
 
-	bool header_digest, data_digest;
+	bool header_digest, data_digest, enable_ktls, disable_ktls;
+	struct nvl_key *psk;
+	uint64_t tls_version;
 	uint64_t sock_kind, sock_priority, placement, busy_poll_usecs, keep_alive_ms;
 
 	bool no_huge;

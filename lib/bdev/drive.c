@@ -143,6 +143,7 @@ int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_drive_e
 		free(drive);
 		return rc;
 	}
+	nvl_key_hold(opts->at.tls_key);
 	make_lanes(drive, wanted);
 	*out = drive;
 	return 0;
@@ -158,5 +159,6 @@ void nvl_drive_detach(struct nvl_drive *drive)
 	nvl_nvme_stop_keeper(drive->ctrlr);
 	visit_lanes(&drive->user, NULL, NULL);
 	nvl_nvme_detach(drive->ctrlr);
+	nvl_key_drop(drive->opts.at.tls_key);
 	free(drive);
 }

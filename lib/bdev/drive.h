@@ -7,7 +7,8 @@
 struct nvl_drive_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
 	char trtype[16];
-	struct nvl_nvme_remote at; /* for PCIe only its `traddr` counts */
+	char psk[NVL_KEY_NAME_SIZE]; /* names at.tls_key */
+	struct nvl_nvme_remote at;   /* for PCIe only its `traddr` counts */
 	uint32_t num_io_queues, queues_per_core, io_queue_size;
 	bool separate_write_queues, avoid_write_zeroes;
 	/* 0 leaves what bdev_nvme_set_options has set. */

@@ -41,6 +41,8 @@ const struct nvl_param nvl_drive_params[] = {
 	   .help = "SO_PRIORITY of TCP connections"),
 	REMOTE(BOOL, hdgst, .cli = "-e", .help = "Use header digests over TCP"),
 	REMOTE(BOOL, ddgst, .cli = "-d", .help = "Use data digests over TCP"),
+	OPT(TEXT, psk, .flags = NVL_SAVE_IF_SET, .cli = "-k",
+	    .help = "Use TLS over TCP, with the key of this name"),
 	REMOTE(BOOL, disable_sq_flow_control,
 	       .help = "Let the target end a read with its data, and no response"),
 	REMOTE(UINT, fabrics_connect_timeout_us, .cli = "--fabrics-timeout", .max = 3600 * SEC / USEC,
@@ -53,7 +55,6 @@ const struct nvl_param nvl_drive_params[] = {
 	NVL_IGNORED(UINT, "max_bdevs", .cli = "-m", .help = "Every namespace, up to 1,024, becomes a bdev"),
 	NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = "Each connection needs a port of its own"),
 	NVL_IGNORED(TEXT, "multipath", .cli = "-x", .help = ONE_PATH),
-	NVL_REFUSED(TEXT, "psk", .cli = "-k", .help = "There is no TLS"),
 	NVL_REFUSED(TEXT, "dhchap_key", .help = "There is no authentication"),
 	NVL_REFUSED(TEXT, "dhchap_ctrlr_key", .help = "There is no authentication"),
 	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = ONE_PATH),
@@ -86,6 +87,8 @@ int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
+	if (opts->psk[0] && strcasecmp(opts->trtype, "tcp") != 0)
+		return nvl_fail(err, EINVAL, "psk concerns only TCP; leave it out");
 	opts->at.is_rdma = !strcasecmp(opts->trtype, "rdma");
 	if (opts->at.is_rdma)
 		report_tcp_options(opts);

@@ -11,6 +11,7 @@ struct nvl_fabric {
 	struct nvl_sock_layer *sockets;
 	struct nvl_connecting how;
 	struct nvl_connect_data identity;
+	unsigned psk_version; /* of the TLS identity to try first */
 };
 
 struct nvl_fabric_kind {

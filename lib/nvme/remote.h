@@ -17,6 +17,7 @@ struct nvl_nvme_remote {
 	char priority[16]; /* these three are only for TCP */
 	bool hdgst, ddgst;
 	uint64_t fabrics_connect_timeout_us;
+	struct nvl_key *tls_key; /* with one, TCP connections have TLS; it must outlive the controller */
 };
 
 static inline const char *nvl_nvme_remote_trtype(const struct nvl_nvme_remote *remote)

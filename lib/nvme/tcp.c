@@ -10,9 +10,12 @@ static int tcp_connect_queue(struct nvl_nvme_queue *queue, struct nvl_error *err
 	struct nvl_fabric *tcp = nvl_fabric_of(queue->ctrlr);
 	const struct nvl_sock_config *config = &tcp->sockets->config;
 	uint8_t digests = (tcp->remote.hdgst ? NVL_PDU_HDGST : 0) | (tcp->remote.ddgst ? NVL_PDU_DDGST : 0);
-	int fd = nvl_sock_connect(&tcp->how, &config->opts[config->default_kind], err);
+	struct nvl_tls *tls = NULL;
+	int fd = tcp->remote.tls_key ? nvl_host_connect_tls(queue->ctrlr, &tls, err)
+				     : nvl_sock_connect(&tcp->how, &config->opts[config->default_kind], err);
 	int rc = fd < 0 ? fd
-			: nvl_host_shake_hands(nvl_host_conn_of(queue), fd, digests, tcp->how.timeout, err);
+			: nvl_host_shake_hands(nvl_host_conn_of(queue), fd, tls, digests, tcp->how.timeout,
+					       err);
 
 	return rc ? rc : nvl_fabric_send_connect(queue, err);
 }

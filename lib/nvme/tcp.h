@@ -78,6 +78,9 @@ unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsig
 void nvl_host_leave(struct nvl_nvme_queue *queue);
 void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets);
 
-/* Takes a connected descriptor, forgets all commands, and shakes hands. */
-int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, uint64_t timeout,
-			 struct nvl_error *err);
+/* Like nvl_sock_connect, with the controller's psk. */
+int nvl_host_connect_tls(struct nvl_nvme_ctrlr *ctrlr, struct nvl_tls **tls, struct nvl_error *err);
+
+/* Takes a connected descriptor and its TLS if any, forgets all commands, and shakes hands. */
+int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
+			 uint64_t timeout, struct nvl_error *err);

@@ -37,10 +37,12 @@ void nvl_host_leave(struct nvl_nvme_queue *queue)
 	if (nvl_load(queue->ctrlr->link.trouble))
 		setsockopt(conn->sock.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
-	if (conn->in_group)
+	if (conn->in_group) {
 		nvl_sock_close(&conn->sock);
-	else
+	} else {
+		nvl_tls_free(conn->sock.tls);
 		close(conn->sock.fd);
+	}
 	conn->in_group = false;
 }
 
@@ -57,7 +59,7 @@ void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets)
 
 	if (conn->phase != NVL_HOST_OPEN)
 		return;
-	nvl_sock_open_outgoing(&conn->sock, sockets, conn->sock.fd, &handler);
+	nvl_sock_open_outgoing(&conn->sock, sockets, conn->sock.fd, conn->sock.tls, &handler);
 	conn->in_group = true;
 	nvl_sock_attach(&conn->sock, conn->base.reactor);
 }
@@ -81,6 +83,16 @@ static void check_result(struct nvl_host_conn *conn, ssize_t result)
 		ended(&conn->sock, result ? errno : 0);
 }
 
+static ssize_t send_parts(struct nvl_host_conn *conn, struct iovec *parts, size_t count)
+{
+	uint8_t wire[NVL_TLS_WIRE_MIN];
+
+	return conn->sock.tls
+		       ? nvl_tls_send(conn->sock.tls, parts, count, wire, sizeof(wire))
+		       : sendmsg(conn->sock.fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = count },
+				 MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 static void pump_out(struct nvl_host_conn *conn)
 {
 	struct iovec parts[PUMP_PDUS * NVL_GATHER_STEP_PARTS];
@@ -93,16 +105,29 @@ static void pump_out(struct nvl_host_conn *conn)
 				     .scratch_end = scratch + sizeof(scratch),
 				     .budget = SIZE_MAX };
 
+	if (conn->sock.tls && nvl_tls_flush(conn->sock.tls)) {
+		check_result(conn, -1);
+		return;
+	}
 	nvl_host_gather(&conn->sock, &gather);
 	if (!gather.bytes)
 		return;
 
-	struct msghdr message = { .msg_iov = gather.parts,
-				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
-	ssize_t sent = sendmsg(conn->sock.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+	ssize_t sent = send_parts(conn, gather.parts, (size_t)(gather.next - gather.parts));
 
 	check_result(conn, sent);
 	nvl_host_sent(&conn->sock, (size_t)NVL_MAX(sent, 0));
+}
+
+static void decrypt(struct nvl_host_conn *conn, const uint8_t *records, size_t len)
+{
+	uint8_t input[PUMP_BYTES];
+	ssize_t got;
+
+	nvl_tls_feed(conn->sock.tls, records, len);
+	while ((got = nvl_tls_read(conn->sock.tls, &(struct iovec){ input, sizeof(input) }, 1)) > 0)
+		nvl_host_receive(&conn->sock, &(struct nvl_received){ .data = input, .len = (size_t)got });
+	check_result(conn, got);
 }
 
 static void pump(struct nvl_host_conn *conn)
@@ -116,7 +141,9 @@ static void pump(struct nvl_host_conn *conn)
 	ssize_t got = recv(conn->sock.fd, input, sizeof(input), MSG_DONTWAIT);
 
 	check_result(conn, got);
-	if (got > 0)
+	if (got > 0 && conn->sock.tls)
+		decrypt(conn, input, (size_t)got);
+	else if (got > 0)
 		nvl_host_receive(&conn->sock, &(struct nvl_received){ .data = input, .len = (size_t)got });
 }
 
@@ -135,8 +162,8 @@ unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsig
 	return count;
 }
 
-int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, uint64_t timeout,
-			 struct nvl_error *err)
+int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
+			 uint64_t timeout, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = conn->base.ctrlr;
 	struct nvl_pdu_handshake request = {
@@ -151,9 +178,10 @@ int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, uint8_t digests, ui
 	conn->format.digests = digests;
 	conn->capsule_data = conn->base.qid ? ctrlr->link.capsule_data : NVL_ADMIN_CAPSULE_DATA;
 	conn->sock.fd = fd;
+	conn->sock.tls = tls;
 	conn->closer.run = close_broken;
 	nvl_list_init(&conn->to_send);
-	check_result(conn, send(fd, &request, sizeof(request), MSG_NOSIGNAL));
+	check_result(conn, send_parts(conn, &(struct iovec){ &request, sizeof(request) }, 1));
 	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_called_off(ctrlr),
 		       timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)

@@ -68,6 +68,20 @@ static bool check_request(struct attempt *attempt)
 	return true;
 }
 
+/* A name alone is no proof, so a host that has a psk is served only over TLS. */
+static bool check_channel(struct attempt *attempt, struct nvl_subsystem *subsystem)
+{
+	const struct nvl_qpair *qp = attempt->qp;
+	const struct nvl_host *host = nvl_subsystem_find_host(subsystem, attempt->data.hostnqn);
+	const char *reason = NULL;
+
+	if (qp->port.is_secure)
+		reason = qp->ops->check_channel(qp, attempt->data.subnqn, host);
+	else if (host && host->keys.psk)
+		reason = "the host has a psk, and this listener has no secure_channel";
+	return !reason || refuse(attempt, NVL_SC_CONNECT_HOST, 0, reason);
+}
+
 static bool find_subsystem(struct attempt *attempt)
 {
 	struct nvl_subsystem *subsystem =
@@ -81,7 +95,7 @@ static bool find_subsystem(struct attempt *attempt)
 		return refuse(attempt, NVL_SC_CONNECT_HOST, 0,
 			      "the host is not allowed; see nvmf_subsystem_add_host");
 	attempt->subsystem = subsystem;
-	return true;
+	return check_channel(attempt, subsystem);
 }
 
 /* The newest first: that is the one whose I/O queues are connecting. */

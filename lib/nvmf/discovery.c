@@ -69,8 +69,8 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 		.trtype = port->transport->ops->wire_type,
 		.adrfam = port->address.adrfam,
 		.subtype = subsystem->is_discovery ? NVL_SUBTYPE_THIS_DISCOVERY : NVL_SUBTYPE_NVM,
-		/* Silent on secure channels: libnvme 1.3 takes "not required" as a reason to use TLS. */
-		.treq = NVL_TREQ_FLOW_CONTROL_OPTIONAL,
+		/* A plain port is silent: libnvme 1.3 takes "not required" as a reason to use TLS. */
+		.treq = NVL_TREQ_FLOW_CONTROL_OPTIONAL | (port->is_secure ? NVL_TREQ_SECURE_CHANNEL : 0),
 		.portid = (uint16_t)port->id,
 		.cntlid = NVL_CNTLID_ANY,
 		.asqsz = (uint16_t)port->transport->opts.max_aq_depth,
@@ -79,6 +79,8 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 
 	memcpy(entry.tsas, port->transport->ops->address_subtype,
 	       sizeof(port->transport->ops->address_subtype));
+	if (port->is_secure)
+		entry.tsas[0] = NVL_TSAS_TLS_1_3;
 	append_entry(&entry, subsystem->opts.nqn, traddr, port->address.trsvcid, window);
 }
 

@@ -6,6 +6,7 @@
 #include "util/error.h"
 #include "util/param.h"
 
+struct nvl_host;
 struct nvl_qpair;
 struct nvl_req;
 
@@ -27,6 +28,7 @@ struct nvl_port {
 	struct nvl_transport *transport;
 	uint32_t id; /* never used twice */
 	bool wildcard;
+	bool is_secure; /* every connection to it has TLS */
 	struct nvl_address address;
 };
 
@@ -70,6 +72,10 @@ struct nvl_transport_ops {
 	void (*fetch)(struct nvl_req *req);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
+	/* For a secure port. Why its channel does not prove that it is `host`, which may be NULL, of that
+	 * subsystem; NULL if it does. The nvmf lock is held. */
+	const char *(*check_channel)(const struct nvl_qpair *qp, const char *subnqn,
+				     const struct nvl_host *host);
 	/* Optional. Its Connect has succeeded. The nvmf lock is held. */
 	void (*connected)(struct nvl_qpair *qp);
 	/* The queue pair has come to another reactor. */

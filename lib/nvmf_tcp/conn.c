@@ -84,7 +84,10 @@ static void socket_ended(struct nvl_sock *sock, int error)
 {
 	struct nvl_tcp_conn *conn = conn_of_sock(sock);
 
-	if (error && error != ECONNRESET && error != EPIPE)
+	if (error == EBADMSG)
+		nvl_warn_limited("%s: queue %u is lost: a TLS record is damaged, or an alert", conn->qp.name,
+				 conn->qp.qid);
+	else if (error && error != ECONNRESET && error != EPIPE)
 		nvl_warn_limited("%s: queue %u is lost: %s", conn->qp.name, conn->qp.qid,
 				 strerrordesc_np(error));
 	nvl_qpair_close(&conn->qp);
@@ -163,6 +166,20 @@ static uint32_t napi_id(const struct nvl_qpair *qp)
 	return nvl_load(nvl_conn_of(qp)->sock.napi_id);
 }
 
+static const char *check_channel(const struct nvl_qpair *qp, const char *subnqn, const struct nvl_host *host)
+{
+	const struct nvl_tls *tls = nvl_conn_of(qp)->sock.tls;
+	const struct nvl_psk_name *proven = nvl_tls_peer(tls);
+
+	if (!host || strcmp(proven->hostnqn, host->nqn) != 0 || strcmp(proven->subnqn, subnqn) != 0)
+		return "its TLS identity names another host or subsystem, or one that has been removed";
+
+	const struct nvl_secret *psk = nvl_key_secret(host->keys.psk, NVL_KEY_TLS);
+	bool is_same = psk && !memcmp(psk, nvl_tls_peer_key(tls), sizeof(*psk));
+
+	return is_same ? NULL : "the host's psk has changed since its TLS handshake";
+}
+
 const struct nvl_transport_ops nvl_tcp_ops = {
 	.name = "TCP",
 	.wire_type = NVL_WIRE_TRTYPE_TCP,
@@ -172,6 +189,8 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.port_size = sizeof(struct nvl_tcp_port),
 	.listen = nvl_tcp_listen,
 	.unlisten = nvl_tcp_unlisten,
+	.stop = nvl_tcp_stop,
+	.check_channel = check_channel,
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
 	.connected = leave_lobby,
@@ -221,17 +240,18 @@ static bool read_peer(int fd, union nvl_endpoint *peer)
 	return !getpeername(fd, &peer->any, &(socklen_t){ sizeof(*peer) });
 }
 
-static void refuse(int fd, const char *reason)
+static void refuse(int fd, struct nvl_tls *tls, const char *reason)
 {
 	union nvl_endpoint peer;
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
 	if (read_peer(fd, &peer))
 		nvl_warn_limited("%s: refused: %s", nvl_endpoint_format(&peer, name), reason);
+	nvl_tls_free(tls);
 	close(fd);
 }
 
-void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
+void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 {
 	static const char full[] = "the transport has max_connections already";
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
@@ -240,7 +260,7 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 	if (is_full(tcp) && read_peer(fd, &peer))
 		nvl_tcp_make_room(tcp, &peer, full);
 	if (is_full(tcp)) {
-		refuse(fd, full);
+		refuse(fd, tls, full);
 		return;
 	}
 
@@ -248,13 +268,14 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd)
 
 	if (!conn || !nvl_qpair_init(&conn->qp, &port->base.port)) {
 		free(conn);
-		refuse(fd, "the target is out of memory");
+		refuse(fd, tls, "the target is out of memory");
 		return;
 	}
 
 	struct nvl_reactor *reactor =
 		nvl_sock_open(&conn->sock, tcp->sockets, port->base.sock_kind, fd, &handler);
 
+	conn->sock.tls = tls;
 	conn->c2h_success = tcp->opts.c2h_success;
 	conn->reader.from_host = true;
 	conn->watchdog.fire = check_on_host;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nvmf/qpair.h"
-#include "nvmf_tcp/lobby.h"
+#include "nvmf_tcp/greeter.h"
 #include "nvmf_tcp/tcp.h"
 #include "pdu/reader.h"
 #include "pdu/writer.h"
@@ -13,6 +13,7 @@ struct nvl_tcp_transport {
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
 	struct nvl_lobby lobby;
+	struct nvl_greeter greeter;
 };
 
 struct nvl_tcp_port {
@@ -86,8 +87,11 @@ static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
 int nvl_tcp_listen(struct nvl_port *base, struct nvl_error *err);
 void nvl_tcp_unlisten(struct nvl_port *base);
 
-/* Serves a connected descriptor, or closes it if no room can be made. On any thread that may block. */
-void nvl_tcp_serve(struct nvl_tcp_port *port, int fd);
+void nvl_tcp_stop(struct nvl_transport *transport);
+
+/* Serves a connected descriptor, with its TLS if the port is secure, or closes it if no room can be made. On
+ * any thread that may block. */
+void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls);
 
 /* Ends one connection that has not finished its Connect, and waits until it is gone. False if there is none.
  * `newcomer` may be NULL. `shortage` is for the log. */

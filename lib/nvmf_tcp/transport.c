@@ -15,21 +15,34 @@ int nvl_tcp_create(const struct nvl_ip_env *env, const struct nvl_transport_opts
 		.acceptor = env->acceptor
 	};
 	nvl_lobby_init(&tcp->lobby);
+	nvl_greeter_init(&tcp->greeter);
 	*out = &tcp->base;
 	return 0;
 }
 
+void nvl_tcp_stop(struct nvl_transport *transport)
+{
+	nvl_greeter_stop(&nvl_tcp_of(transport)->greeter);
+}
+
 static void accepted(struct nvl_listening *listening, int fd)
 {
-	nvl_tcp_serve(nvl_container_of(listening, struct nvl_tcp_port, listening), fd);
+	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
+
+	if (port->base.port.is_secure)
+		nvl_greeter_add(&nvl_tcp_of(port->base.port.transport)->greeter, port, fd);
+	else
+		nvl_tcp_serve(port, fd, NULL);
 }
 
 static bool free_descriptor(struct nvl_listening *listening, const union nvl_endpoint *newcomer)
 {
 	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
+	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
+	const char *shortage = "file descriptors are short; raise ulimit -n";
 
-	return nvl_tcp_make_room(nvl_tcp_of(port->base.port.transport), newcomer,
-				 "file descriptors are short; raise ulimit -n");
+	return nvl_greeter_make_room(&tcp->greeter, newcomer, shortage) ||
+	       nvl_tcp_make_room(tcp, newcomer, shortage);
 }
 
 int nvl_tcp_listen(struct nvl_port *base, struct nvl_error *err)
@@ -47,6 +60,9 @@ int nvl_tcp_listen(struct nvl_port *base, struct nvl_error *err)
 
 void nvl_tcp_unlisten(struct nvl_port *base)
 {
-	nvl_acceptor_unlisten(nvl_tcp_of(base->transport)->acceptor,
-			      &nvl_container_of(base, struct nvl_tcp_port, base.port)->listening);
+	struct nvl_tcp_port *port = nvl_container_of(base, struct nvl_tcp_port, base.port);
+	struct nvl_tcp_transport *tcp = nvl_tcp_of(base->transport);
+
+	nvl_acceptor_unlisten(tcp->acceptor, &port->listening);
+	nvl_greeter_forget_port(&tcp->greeter, port);
 }

@@ -181,6 +181,8 @@ static void save_listeners(struct nvl_target *target, struct nvl_subsystem *subs
 
 		nvl_put_address(nvl_put_object(params, "listen_address"), &listener->port,
 				&listener->port.address);
+		if (listener->port.is_secure)
+			nvl_put_bool(params, "secure_channel", true);
 		if (kind != NVL_SOCK_KINDS)
 			nvl_put_text(params, "sock_impl", nvl_sock_kind_names[kind]);
 		if (subsystem->ana_groups)

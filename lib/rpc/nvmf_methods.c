@@ -19,7 +19,7 @@ struct subsystem_args {
 	struct nvl_ns_opts namespace;
 	struct nvl_listen_address listen_address;
 	uint32_t nsid, timeout_ms, sock_impl, ana_state;
-	bool allow_any_host;
+	bool allow_any_host, secure_channel;
 };
 
 /* In the order of NVL_MATCH_*. */
@@ -165,7 +165,8 @@ static int add_listener(struct nvl_call *call, struct nvl_subsystem *subsystem,
 			const struct subsystem_args *args)
 {
 	bool chosen = json_object_object_get(call->request->params, "sock_impl");
-	struct nvl_listener_opts opts = { chosen ? args->sock_impl : NVL_SOCK_KINDS, args->ana_state };
+	struct nvl_listener_opts opts = { chosen ? args->sock_impl : NVL_SOCK_KINDS, args->ana_state,
+					  args->secure_channel };
 
 	return nvl_target_add_listener(call->target, subsystem, &args->listen_address, &opts, call->err);
 }
@@ -217,9 +218,15 @@ static int remove_host(struct nvl_call *call, struct nvl_subsystem *subsystem,
 				      call->err);
 }
 
-static int allow_any_host(NVL_UNUSED struct nvl_call *call, struct nvl_subsystem *subsystem,
+static int allow_any_host(struct nvl_call *call, struct nvl_subsystem *subsystem,
 			  const struct subsystem_args *args)
 {
+	nvl_list_for_each(listener, &subsystem->listeners, struct nvl_listener, link)
+		if (args->allow_any_host && listener->port.is_secure)
+			return nvl_fail(call->err, EINVAL,
+					"allow_any_host cannot go with secure_channel; remove the listener "
+					"on traddr %s, trsvcid %s first",
+					listener->port.address.traddr, listener->port.address.trsvcid);
 	nvl_subsystem_allow_any_host(subsystem, args->allow_any_host);
 	return 0;
 }
@@ -325,7 +332,7 @@ const struct nvl_method nvl_nvmf_methods[] = {
 	  NVL_ARGS(struct subsystem_args, NQN, ADDRESS,
 		   ARG(CHOICE, sock_impl, .cli = "-S", .choices = nvl_sock_kind_names,
 		       .help = "Socket implementation, if not the default"),
-		   NVL_REFUSED(BOOL, "secure_channel", .cli = "-k", .help = "There is no TLS"),
+		   ARG(BOOL, secure_channel, .cli = "-k", .help = "Require TLS; each host needs a psk"),
 		   ARG(CHOICE, ana_state, .cli = "-n", .choices = nvl_ana_state_names,
 		       .dflt = NVL_ANA_OPTIMIZED, .help = "ANA state of every group"),
 		   NVL_IGNORED(INT, "numa_id", .dflt = -1, .help = "The NIC's node is looked up")),

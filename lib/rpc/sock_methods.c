@@ -15,11 +15,10 @@ static enum nvl_sock_kind kind_of(const void *args)
 
 static int set_options(struct nvl_call *call, const void *args)
 {
+	if (nvl_sock_check_opts(args, call->err))
+		return -EINVAL;
 	nvl_call_overlay(call, &config_of(call)->opts[kind_of(args)]);
 	config_of(call)->changed[kind_of(args)] = true;
-	if (nvl_sock_check_available(kind_of(args), NULL))
-		nvl_notice("sock_impl_set_options: impl_name '%s' is not available, so this has no effect",
-			   nvl_sock_kind_names[kind_of(args)]);
 	return 0;
 }
 
@@ -35,8 +34,10 @@ static int get_options(struct nvl_call *call, const void *args)
 static int set_default(struct nvl_call *call, const void *args)
 {
 	/* One that only this machine lacks falls back to posix at the start. */
-	if (nvl_sock_check_available(kind_of(args), call->err))
-		return -EINVAL;
+	if (kind_of(args) == NVL_SOCK_SSL)
+		return nvl_fail(call->err, EINVAL,
+				"impl_name 'ssl' cannot be the default; use posix or uring, and give "
+				"secure_channel to a listener or psk to a controller");
 	config_of(call)->default_kind = kind_of(args);
 	return 0;
 }

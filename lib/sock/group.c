@@ -261,6 +261,8 @@ void nvl_sock_close(struct nvl_sock *sock)
 		leave_group(sock);
 	if (!sock->outgoing)
 		nvl_place_remove(&sock->layer->placement, &sock->place);
+	nvl_tls_free(sock->tls);
+	sock->tls = NULL;
 	nvl_zerocopy_close(sock, group);
 }
 

@@ -14,8 +14,14 @@
 #define NVL_CONTENTION_LASTS (1 * MSEC)
 #define NVL_LARGE_TRANSFER (32 * KIB)
 
+/* Under TLS, in each direction: the records of one system call. */
+#define NVL_GROUP_WIRE ((size_t)160 * KIB)
+
 #define NVL_GROUP_PARTS 1024
 #define NVL_GROUP_SCRATCH (32 * KIB)
+
+/* For code that takes `is_tls`: each caller gets a copy without the other's branches. */
+#define NVL_SPECIALISED static inline __attribute__((always_inline))
 
 struct nvl_sock_impl {
 	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
@@ -34,7 +40,7 @@ struct nvl_sock_impl {
 	void (*flush)(struct nvl_sock_group *group);
 };
 
-extern const struct nvl_sock_impl nvl_posix_sockets, nvl_uring_sockets;
+extern const struct nvl_sock_impl nvl_posix_sockets, nvl_uring_sockets, nvl_ssl_sockets;
 
 struct nvl_sock_group {
 	const struct nvl_sock_impl *impl;
@@ -84,6 +90,9 @@ int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather);
 bool nvl_sock_read(struct nvl_sock *sock);
 /* Gathers and sends once. Returns whether the socket is now blocked. */
 bool nvl_sock_write(struct nvl_sock *sock);
+/* The same two under TLS, with NVL_GROUP_WIRE bytes to work in. */
+void nvl_sock_read_tls(struct nvl_sock *sock, uint8_t *wire);
+bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire);
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
 
 /* Reports a send's result, a count or a negative errno value. Returns whether the socket is now blocked. */

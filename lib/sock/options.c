@@ -44,9 +44,9 @@ const struct nvl_param nvl_sock_params[] = {
 	OPT(BOOL, prefer_busy_poll,
 	    .help = "Keep a polled queue's interrupt off; needs the NIC's napi_defer_hard_irqs and "
 		    "gro_flush_timeout"),
-	OPT(UINT, tls_version, .flags = NVL_NO_EFFECT, .help = "Concerns TLS"),
-	OPT(BOOL, enable_ktls, .flags = NVL_NO_EFFECT, .cli = "--ktls !--no-ktls !--disable-ktls",
-	    .help = "Concerns TLS"),
+	OPT(UINT, tls_version, .help = "For ssl: 13 or 0, which both mean TLS 1.3"),
+	OPT(BOOL, enable_ktls, .cli = "--ktls !--no-ktls !--disable-ktls",
+	    .help = "For ssl: let the kernel encrypt, where it can"),
 	NVL_PARAMS_END,
 };
 
@@ -59,11 +59,12 @@ void nvl_sock_config_init(struct nvl_sock_config *config)
 	}
 }
 
-int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err)
+int nvl_sock_check_opts(const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
-	if (kind == NVL_SOCK_SSL)
+	if (opts->tls_version && opts->tls_version != NVL_TLS_VERSION)
 		return nvl_fail(err, EINVAL,
-				"the socket implementation 'ssl' is not available; use posix or uring");
+				"tls_version %u is not one of NVMe/TCP; give 13 for TLS 1.3, or 0",
+				opts->tls_version);
 	return 0;
 }
 
@@ -78,6 +79,7 @@ static void inherit(struct nvl_sock_opts *heir, const struct nvl_sock_opts *from
 void nvl_sock_config_settle(struct nvl_sock_config *config)
 {
 	inherit(&config->opts[NVL_SOCK_URING], &config->opts[NVL_SOCK_POSIX]);
+	inherit(&config->opts[NVL_SOCK_SSL], &config->opts[NVL_SOCK_URING]);
 }
 
 void nvl_sock_config_fall_back(struct nvl_sock_config *config)

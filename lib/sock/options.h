@@ -9,6 +9,8 @@ extern const char *const nvl_sock_kind_names[];
 
 enum nvl_placement_mode { NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU, NVL_PLACE_BY_MARK };
 
+#define NVL_TLS_VERSION 13
+
 struct nvl_sock_opts {
 	uint32_t impl_name;
 	uint32_t recv_buf_size, send_buf_size;
@@ -33,9 +35,9 @@ struct nvl_sock_config {
 };
 
 void nvl_sock_config_init(struct nvl_sock_config *config);
-/* Published recipes set posix's options whichever implementation runs, so uring takes them over. */
+/* Published recipes set posix's options whichever implementation runs, so the others take them over. */
 void nvl_sock_config_settle(struct nvl_sock_config *config);
 
 /* Makes posix the default, with uring's options. */
 void nvl_sock_config_fall_back(struct nvl_sock_config *config);
-int nvl_sock_check_available(enum nvl_sock_kind kind, struct nvl_error *err);
+int nvl_sock_check_opts(const struct nvl_sock_opts *opts, struct nvl_error *err);

@@ -22,8 +22,17 @@ static bool prepare_chunk(struct nvl_sock_group *group)
 	return group->chunk != NULL;
 }
 
+NVL_SPECIALISED ssize_t read_parts(struct nvl_sock *sock, struct iovec parts[2], bool is_tls)
+{
+	if (is_tls)
+		return nvl_tls_read(sock->tls, parts, 2);
+	return parts[0].iov_len ? recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0)
+				: recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
+}
+
 /* Returns the bytes read if more may be waiting, and otherwise 0. */
-static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, size_t budget)
+NVL_SPECIALISED size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, size_t budget,
+				    bool is_tls)
 {
 	if (unlikely(!prepare_chunk(group))) {
 		nvl_sock_end(sock, ENOMEM);
@@ -36,8 +45,7 @@ static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, 
 		{ sock->direct, direct },
 		{ group->chunk->data + group->chunk_used, direct < sock->direct_len ? 0 : beyond },
 	};
-	ssize_t got = direct ? recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0)
-			     : recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
+	ssize_t got = read_parts(sock, parts, is_tls);
 
 	if (unlikely(got <= 0)) {
 		if (!got || (errno != EAGAIN && errno != EINTR))
@@ -54,7 +62,7 @@ static size_t receive_once(struct nvl_sock_group *group, struct nvl_sock *sock, 
 	nvl_sock_deliver(sock, &bytes);
 	if (group->chunk->holders > holders)
 		group->chunk_used += NVL_ROUND_UP(bytes.len, NVL_CACHE_LINE);
-	return (size_t)got == direct + parts[1].iov_len ? (size_t)got : 0;
+	return is_tls || (size_t)got == direct + parts[1].iov_len ? (size_t)got : 0;
 }
 
 static size_t share_of_turn(const struct nvl_sock_group *group, const struct nvl_sock *sock)
@@ -72,7 +80,7 @@ bool nvl_sock_read(struct nvl_sock *sock)
 	size_t got = 1, budget = share_of_turn(group, sock);
 
 	for (size_t total = 0; got && total < budget && !sock->ended; total += got)
-		got = receive_once(group, sock, budget - total);
+		got = receive_once(group, sock, budget - total, false);
 	return got && !sock->ended;
 }
 
@@ -90,4 +98,55 @@ bool nvl_sock_write(struct nvl_sock *sock)
 					       : sendmsg(sock->fd, &message, flags);
 
 	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags);
+}
+
+/* All that is taken from the kernel is delivered, so a socket can sleep or move after any turn. */
+void nvl_sock_read_tls(struct nvl_sock *sock, uint8_t *wire)
+{
+	if (sock->ended)
+		return;
+
+	ssize_t got = recv(sock->fd, wire, NVL_MIN(share_of_turn(sock->group, sock), NVL_GROUP_WIRE), 0);
+
+	if (unlikely(got <= 0)) {
+		if (!got || (errno != EAGAIN && errno != EINTR))
+			nvl_sock_end(sock, got ? errno : 0);
+		return;
+	}
+	nvl_tls_feed(sock->tls, wire, (size_t)got);
+	while (!sock->ended && receive_once(sock->group, sock, SIZE_MAX, true))
+		continue;
+}
+
+/* Returns whether the socket is now blocked. */
+static bool await_room(struct nvl_sock *sock)
+{
+	nvl_list_remove(&sock->send_link);
+	sock->blocked = !sock->ended;
+	return sock->blocked;
+}
+
+/* What is encrypted counts as sent, so lent blocks go back in this turn however little the kernel takes. */
+bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire)
+{
+	struct nvl_gather gather = nvl_group_gather(sock->group);
+
+	if (unlikely(nvl_tls_flush(sock->tls))) {
+		if (errno != EAGAIN)
+			nvl_sock_end(sock, errno);
+		return await_room(sock);
+	}
+	/* Encrypting takes longer than copying. */
+	gather.budget = NVL_MIN(gather.budget, (size_t)NVL_CONTENDED_SEND_BYTES);
+
+	int flags = nvl_sock_gather(sock, &gather);
+
+	if (!flags)
+		return false;
+
+	ssize_t sent = nvl_tls_send(sock->tls, gather.parts, (size_t)(gather.next - gather.parts), wire,
+				    NVL_GROUP_WIRE);
+
+	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags) ||
+	       (nvl_tls_has_backlog(sock->tls) && await_room(sock));
 }

@@ -1,4 +1,4 @@
-/* Sockets on epoll, recv and sendmsg. */
+/* Sockets on epoll, recv and sendmsg: posix, and ssl, which adds TLS. */
 #include "sock/group.h"
 
 #include <sys/epoll.h>
@@ -18,6 +18,7 @@ struct spin_settings {
 struct posix_group {
 	struct nvl_sock_group base;
 	int epoll_fd;
+	uint8_t wire[]; /* ssl's */
 };
 
 static struct posix_group *posix_of(struct nvl_sock_group *group)
@@ -65,19 +66,25 @@ static void posix_remove(struct nvl_sock *sock)
 	set_events(sock, EPOLL_CTL_DEL);
 }
 
-static void send_once(struct nvl_sock *sock)
+NVL_SPECIALISED void send_once(struct nvl_sock *sock, bool is_tls)
 {
-	if (unlikely(nvl_sock_write(sock)))
+	if (unlikely(is_tls ? nvl_sock_write_tls(sock, posix_of(sock->group)->wire) : nvl_sock_write(sock)))
 		set_events(sock, EPOLL_CTL_MOD);
 }
 
 static void posix_flush(struct nvl_sock_group *group)
 {
 	nvl_list_drain(sock, &group->to_send, struct nvl_sock, send_link)
-		send_once(sock);
+		send_once(sock, false);
 }
 
-static bool posix_poll(struct nvl_sock_group *base, bool spin)
+static void ssl_flush(struct nvl_sock_group *group)
+{
+	nvl_list_drain(sock, &group->to_send, struct nvl_sock, send_link)
+		send_once(sock, true);
+}
+
+NVL_SPECIALISED bool poll_sockets(struct nvl_sock_group *base, bool spin, bool is_tls)
 {
 	struct posix_group *group = posix_of(base);
 	struct epoll_event events[EVENTS_PER_TURN];
@@ -99,15 +106,27 @@ static bool posix_poll(struct nvl_sock_group *base, bool spin)
 		}
 		if (unlikely(events[i].events & EPOLLERR))
 			nvl_zerocopy_reap(base, &sock->zerocopy);
-		if (likely(events[i].events & ~EPOLLOUT))
+		if (is_tls && events[i].events & ~EPOLLOUT)
+			nvl_sock_read_tls(sock, group->wire);
+		else if (likely(events[i].events & ~EPOLLOUT))
 			nvl_sock_read(sock);
 		/* Answer now, so that this host works while the next one is served. */
 		if (nvl_list_linked(&sock->send_link)) {
 			nvl_list_remove(&sock->send_link);
-			send_once(sock);
+			send_once(sock, is_tls);
 		}
 	}
 	return count > 0;
+}
+
+static bool posix_poll(struct nvl_sock_group *group, bool spin)
+{
+	return poll_sockets(group, spin, false);
+}
+
+static bool ssl_poll(struct nvl_sock_group *group, bool spin)
+{
+	return poll_sockets(group, spin, true);
 }
 
 static unsigned posix_watch(struct nvl_sock_group *group, struct pollfd *fds, unsigned room)
@@ -127,4 +146,16 @@ const struct nvl_sock_impl nvl_posix_sockets = {
 	.poll = posix_poll,
 	.watch = posix_watch,
 	.flush = posix_flush,
+};
+
+const struct nvl_sock_impl nvl_ssl_sockets = {
+	.group_size = sizeof(struct posix_group) + NVL_GROUP_WIRE,
+	.create = posix_create,
+	.destroy = posix_destroy,
+	.enable_spin = posix_enable_spin,
+	.add = posix_add,
+	.remove = posix_remove,
+	.poll = ssl_poll,
+	.watch = posix_watch,
+	.flush = ssl_flush,
 };

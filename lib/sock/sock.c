@@ -12,6 +12,7 @@ void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reac
 	layer->config = *config;
 	layer->impl[NVL_SOCK_POSIX] = &nvl_posix_sockets;
 	layer->impl[NVL_SOCK_URING] = &nvl_uring_sockets;
+	layer->impl[NVL_SOCK_SSL] = &nvl_ssl_sockets;
 	nvl_sock_config_settle(&layer->config);
 	nvl_placement_init(&layer->placement);
 	for (unsigned i = 0; i < reactors->count; i++) {
@@ -65,13 +66,14 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node)];
 }
 
-void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd,
+void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,
 			    const struct nvl_sock_handler *handler)
 {
 	*sock = (struct nvl_sock){ .handler = handler,
 				   .fd = fd,
 				   .layer = layer,
-				   .kind = layer->config.default_kind,
+				   .kind = tls ? NVL_SOCK_SSL : layer->config.default_kind,
+				   .tls = tls,
 				   .outgoing = true };
 	nvl_list_init(&sock->zerocopy.sends);
 	sock->place.id = sock->id = nvl_sock_read_id(sock);
@@ -82,6 +84,8 @@ bool nvl_sock_finish_sending(struct nvl_sock *sock)
 	int unacknowledged = 1;
 
 	ioctl(sock->fd, SIOCOUTQ, &unacknowledged);
+	if (sock->tls)
+		nvl_tls_finish(sock->tls);
 	shutdown(sock->fd, SHUT_WR);
 	return !unacknowledged;
 }

@@ -8,6 +8,7 @@
 #include "sock/gather.h"
 #include "sock/options.h"
 #include "sock/placement.h"
+#include "sock/tls.h"
 #include "sock/zerocopy.h"
 
 struct nvl_sock;
@@ -60,6 +61,7 @@ struct nvl_sock {
 	uint32_t mark;
 	struct nvl_place place;
 	union nvl_endpoint local, peer;
+	struct nvl_tls *tls; /* exactly if its kind is ssl */
 };
 
 struct nvl_sock_layer {
@@ -105,12 +107,13 @@ void nvl_sock_layer_report(struct nvl_sock_layer *layer, struct nvl_sock_report 
 /* Every socket must be closed, and the reactors still running. */
 void nvl_sock_layer_destroy(struct nvl_sock_layer *layer);
 
-/* Takes a connected descriptor, on any thread that may block. Returns the reactor that must attach it. */
+/* Takes a connected descriptor, on any thread that may block. Returns the reactor that must attach it. For
+ * the kind ssl, set `tls` before that. */
 struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler);
 
-/* Takes a descriptor from nvl_sock_connect, for whichever reactor attaches it. */
-void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd,
+/* Takes a descriptor from nvl_sock_connect, and its TLS if any, for whichever reactor attaches it. */
+void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,
 			    const struct nvl_sock_handler *handler);
 
 /* A failure arrives through `ended`. */

@@ -106,7 +106,8 @@ void nvl_zerocopy_open(struct nvl_sock *sock)
 
 	nvl_list_init(&zerocopy->sends);
 	zerocopy->fd = sock->fd;
-	zerocopy->enabled = sock->layer->config.opts[sock->kind].enable_zerocopy_send_server &&
+	zerocopy->enabled = sock->kind != NVL_SOCK_SSL &&
+			    sock->layer->config.opts[sock->kind].enable_zerocopy_send_server &&
 			    !setsockopt(sock->fd, SOL_SOCKET, SO_ZEROCOPY, &(int){ 1 }, sizeof(int));
 }
 

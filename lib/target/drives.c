@@ -88,7 +88,8 @@ static bool is_same_place(const struct nvl_drive_opts *a, const struct nvl_drive
 static bool connects_alike(const struct nvl_nvme_remote *a, const struct nvl_nvme_remote *b)
 {
 	return !strcmp(a->hostnqn, b->hostnqn) && !strcmp(a->hostaddr, b->hostaddr) &&
-	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst;
+	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst &&
+	       a->tls_key == b->tls_key;
 }
 
 /* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
@@ -120,6 +121,9 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 	struct nvl_drive *drive = NULL;
 	int rc = nvl_drive_opts_settle(&settled, err);
 
+	if (!rc)
+		rc = nvl_keyring_look_up(&target->keyring, "psk", settled.psk, NVL_KEY_TLS,
+					 &settled.at.tls_key, err);
 	if (!rc)
 		rc = check_new(target, &settled, &drive, err);
 	*out = drive;

@@ -123,11 +123,47 @@ static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted
 		return rc;
 	}
 	if (port->listening)
-		nvl_notice("listening on %s (%s)", nvl_endpoint_format(&wanted->at, name), ops->name);
+		nvl_notice("listening on %s (%s%s)", nvl_endpoint_format(&wanted->at, name), ops->name,
+			   wanted->port.is_secure ? ", TLS" : "");
 	nvl_list_append(&target->ports, &port->link);
 	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->ip->port.address));
 	nvl_index_add(&target->ports_by_id, &port->by_id, port->ip->port.id);
 	*out = port;
+	return 0;
+}
+
+/* A port has TLS for all of its subsystems or for none. `port` is NULL if it is new. */
+static int choose_sockets(struct nvl_target *target, const struct nvl_subsystem *subsystem,
+			  const struct nvl_listener_opts *opts, const struct shared_port *port,
+			  struct nvl_ip_port *wanted, struct nvl_error *err)
+{
+	enum nvl_sock_kind kind = opts ? opts->sock_kind : NVL_SOCK_KINDS;
+	bool is_secure = kind == NVL_SOCK_SSL || (opts && opts->secure_channel);
+
+	if ((is_secure || kind != NVL_SOCK_KINDS) &&
+	    wanted->port.transport != target->transports[NVL_TRTYPE_TCP].base)
+		return nvl_fail(err, EINVAL, "%s concerns only TCP; leave it out",
+				kind == NVL_SOCK_KINDS ? "secure_channel" : "sock_impl");
+	if (is_secure && kind != NVL_SOCK_SSL && kind != NVL_SOCK_KINDS)
+		return nvl_fail(err, EINVAL,
+				"sock_impl '%s' has no TLS; with secure_channel give ssl, or none",
+				nvl_sock_kind_names[kind]);
+	if (is_secure && subsystem->opts.allow_any_host)
+		return nvl_fail(err, EINVAL,
+				"secure_channel cannot go with allow_any_host; turn that off for %s, and "
+				"give each host a psk",
+				subsystem->opts.nqn);
+	if (port && port->ip->port.is_secure != is_secure)
+		return nvl_fail(
+			err, EINVAL,
+			"that address already listens %s secure_channel; do the same, or use another port",
+			is_secure ? "without" : "with");
+	if (port && kind != NVL_SOCK_KINDS && port->ip->sock_kind != kind)
+		return nvl_fail(err, EINVAL, "sock_impl '%s': that address already listens with %s",
+				nvl_sock_kind_names[kind], nvl_sock_kind_names[port->ip->sock_kind]);
+	if (is_secure || kind != NVL_SOCK_KINDS)
+		wanted->sock_kind = is_secure ? NVL_SOCK_SSL : kind;
+	wanted->port.is_secure = is_secure;
 	return 0;
 }
 
@@ -147,17 +183,8 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 
 	struct shared_port *port = find_by_address(target, &wanted.port);
 
-	if (sock_kind != NVL_SOCK_KINDS) {
-		if (wanted.port.transport != target->transports[NVL_TRTYPE_TCP].base)
-			return nvl_fail(err, EINVAL, "sock_impl concerns only TCP; leave it out");
-		if (nvl_sock_check_available(sock_kind, err))
-			return -EINVAL;
-		if (port && port->ip->sock_kind != sock_kind)
-			return nvl_fail(err, EINVAL, "sock_impl '%s': that address already listens with %s",
-					nvl_sock_kind_names[sock_kind],
-					nvl_sock_kind_names[port->ip->sock_kind]);
-		wanted.sock_kind = sock_kind;
-	}
+	if (choose_sockets(target, subsystem, opts, port, &wanted, err))
+		return -EINVAL;
 	rc = port ? 0 : open_port(target, &wanted, sock_kind, &port, err);
 	if (rc)
 		return rc;

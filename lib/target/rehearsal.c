@@ -66,6 +66,7 @@ int nvl_rehearse_attach(struct nvl_target *target, const struct nvl_drive_opts *
 		return nvl_fail_no_memory(err);
 	}
 	drive->opts = *opts;
+	nvl_key_hold(opts->at.tls_key);
 	drive->env = &target->drive_env;
 	drive->ctrlr = ctrlr;
 	NVL_TEXT_COPY(ctrlr->subnqn, opts->name); /* its disks' UUIDs follow from that */
@@ -76,6 +77,7 @@ int nvl_rehearse_attach(struct nvl_target *target, const struct nvl_drive_opts *
 
 void nvl_rehearse_detach(struct nvl_drive *drive)
 {
+	nvl_key_drop(drive->opts.at.tls_key);
 	free(drive->ctrlr);
 	free(drive);
 }

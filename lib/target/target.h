@@ -111,6 +111,7 @@ struct nvl_target_transport *nvl_target_find_transport(struct nvl_target *target
 struct nvl_listener_opts {
 	enum nvl_sock_kind sock_kind; /* NVL_SOCK_KINDS for the default */
 	enum nvl_ana_state ana_state;
+	bool secure_channel;
 };
 
 /* `opts` may be NULL. */

@@ -5,6 +5,8 @@ import re
 
 import pytest
 from fio_run import attach, call, iostat, memory_disk
+from harness import tls
+from harness.host import HOST_NQN
 from harness.util import KIB, MIB, wait_until
 
 VERIFIED = {"rw": "randwrite", "verify": "crc32c", "iodepth": 16}
@@ -20,12 +22,18 @@ def file_disk(path, kind="aio", **params):
     return call(f"bdev_{kind}_create", name="File", filename=str(path), block_size=512, **params)
 
 
-@pytest.fixture(params=["aio", "uring", "remote", "remote with digests"])
-def bdev_on_file(request, fio, target, disk_file):
+@pytest.fixture(params=["aio", "uring", "remote", "remote with digests", "remote with TLS"])
+def bdev_on_file(request, fio, target, disk_file, tmp_path):
     """The name of a bdev whose blocks are those of disk_file."""
     if request.param in ("aio", "uring"):
         fio.configure(file_disk(disk_file, request.param))
         return "File"
+    if "TLS" in request.param:
+        psk = tls.Psk(bytes(range(32)))
+        far = tls.export(target, psk, target.aio(disk_file))
+        key = call("keyring_file_add_key", name="key", path=psk.write(tmp_path / "key"))
+        fio.configure(key, attach(far, hostnqn=HOST_NQN, psk="key"))
+        return "Nvme0n1"
     digests = "digests" in request.param
     fio.configure(attach(target.export(target.aio(disk_file)), hdgst=digests, ddgst=digests))
     return "Nvme0n1"

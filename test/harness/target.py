@@ -71,9 +71,9 @@ class Subsystem:
     def add_namespace(self, bdev, **options):
         return self.rpc("nvmf_subsystem_add_ns", namespace={"bdev_name": bdev, **options})
 
-    def listen(self, host="127.0.0.1", port=None):
+    def listen(self, host="127.0.0.1", port=None, **params):
         address = (host, port or free_port())
-        self.rpc("nvmf_subsystem_add_listener", listen_address=listen_address(address))
+        self.rpc("nvmf_subsystem_add_listener", listen_address=listen_address(address), **params)
         return address
 
     def describe(self):
@@ -303,7 +303,7 @@ class Target:
     def inject(self, bdev, io_type, error_type="pending", **params):
         self.rpc("bdev_error_inject_error", name=bdev, io_type=io_type, error_type=error_type, **params)
 
-    def export(self, *bdevs, address=None, nqn=None, allow_any_host=True, **params):
+    def export(self, *bdevs, address=None, nqn=None, allow_any_host=True, secure_channel=False, **params):
         """A listening subsystem with these bdevs as namespaces 1, 2 and so on."""
         if not self.rpc("nvmf_get_transports"):
             self.rpc("nvmf_create_transport", trtype="tcp", **self._transport)
@@ -312,7 +312,7 @@ class Target:
         subsystem.rpc("nvmf_create_subsystem", allow_any_host=allow_any_host, **params)
         for bdev in bdevs:
             subsystem.add_namespace(bdev)
-        subsystem.listen(*subsystem.address)
+        subsystem.listen(*subsystem.address, **{"secure_channel": True} if secure_channel else {})
         return subsystem
 
     def keep(self, host):

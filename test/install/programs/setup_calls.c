@@ -184,7 +184,8 @@ static void refuse_values(void)
 	FAILS(EINVAL, "no parameter 'colour'", nvl_remove_listener, NQN,
 	      CONFIG(listener, .traddr = "127.0.0.1", .trsvcid = port, OPTIONS("colour=red")));
 	FAILS(EINVAL, "no TLS", nvl_add_listener, NQN,
-	      CONFIG(listener, .traddr = "127.0.0.1", .trsvcid = port, OPTIONS("secure_channel=true")));
+	      CONFIG(listener, .traddr = "127.0.0.1", .trsvcid = port,
+		     OPTIONS("secure_channel=true", "sock_impl=posix")));
 }
 
 static void refuse_changes(void)

@@ -1,0 +1,82 @@
+/* A connection to a target that asks for TLS. */
+#include "nvme/tcp.h"
+
+#include "nvme/fabric.h"
+#include "util/clock.h"
+#include "util/text.h"
+
+#include <unistd.h>
+
+#define CALL_OFF_PERIOD_MS 50
+
+static int await_handshake(struct nvl_fabric *fabric, struct nvl_tls *tls, int fd, struct nvl_error *err)
+{
+	uint64_t deadline = nvl_clock_now() + fabric->how.timeout;
+	int awaited;
+
+	while ((awaited = nvl_tls_shake_hands(tls, err)) > 0) {
+		if (nvl_clock_now() >= deadline || nvl_nvme_is_called_off(&fabric->base))
+			return nvl_fail(err, ETIMEDOUT, "it does not answer");
+		poll(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1, CALL_OFF_PERIOD_MS);
+	}
+	return awaited;
+}
+
+static int derive_key(const struct nvl_fabric *fabric, unsigned version, struct nvl_tls_key *key,
+		      struct nvl_error *err)
+{
+	const struct nvl_secret *psk = nvl_key_secret(fabric->remote.tls_key, NVL_KEY_TLS);
+
+	if (!psk)
+		return nvl_fail(err, ENOKEY, "psk '%s' has not been read from its file; add the key again",
+				fabric->remote.tls_key->name);
+
+	struct nvl_psk_name name = { version, psk->len == NVL_PSK_MAX ? NVL_PSK_SHA384 : NVL_PSK_SHA256 };
+
+	NVL_TEXT_COPY(name.hostnqn, fabric->identity.hostnqn);
+	NVL_TEXT_COPY(name.subnqn, fabric->identity.subnqn);
+	return nvl_psk_derive(psk, &name, NVL_PSK_STANDARD_LABELS, key)
+		       ? 0
+		       : nvl_fail(err, EACCES, "no TLS key can be derived for that hostnqn and subnqn");
+}
+
+static int connect_with(struct nvl_fabric *fabric, const struct nvl_tls_key *key, struct nvl_tls **tls,
+			struct nvl_error *err)
+{
+	const struct nvl_sock_opts *opts = &fabric->sockets->config.opts[NVL_SOCK_SSL];
+	int fd = nvl_sock_connect(&fabric->how, opts, err);
+
+	if (fd < 0)
+		return fd;
+	*tls = nvl_tls_new_client(fd, opts, key);
+
+	int rc = *tls ? await_handshake(fabric, *tls, fd, err) : nvl_fail_no_memory(err);
+
+	if (!rc)
+		return fd;
+	nvl_tls_free(*tls);
+	close(fd);
+	nvl_error_prefix(err,
+			 "TLS with %s failed; check that its listener has secure_channel, and hostnqn '%s' "
+			 "this psk there: ",
+			 fabric->base.address, fabric->identity.hostnqn);
+	return rc;
+}
+
+/* SPDK knows only identities of version 0, and Linux only those that were put in its keyring. */
+int nvl_host_connect_tls(struct nvl_nvme_ctrlr *ctrlr, struct nvl_tls **tls, struct nvl_error *err)
+{
+	struct nvl_fabric *fabric = nvl_fabric_of(ctrlr);
+	struct nvl_tls_key key;
+	int fd = -EACCES;
+
+	for (int tries = 0; tries < 2 && (fd == -EACCES || fd == -ECONNRESET); tries++) {
+		fd = derive_key(fabric, fabric->psk_version, &key, err);
+		if (!fd)
+			fd = connect_with(fabric, &key, tls, err);
+		if (fd == -EACCES || fd == -ECONNRESET)
+			fabric->psk_version ^= 1;
+	}
+	nvl_wipe(&key, sizeof(key));
+	return fd;
+}

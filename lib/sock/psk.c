@@ -1,0 +1,147 @@
+#include "sock/psk.h"
+
+#include "util/text.h"
+
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+#include <stdio.h>
+
+#define PREFIX_LEN (sizeof("NVMe0R01 ") - 1)
+#define DIGEST_TEXT_SIZE (NVL_PSK_MAX / 3 * 4 + 1)
+#define LABEL_MAX 32
+
+struct label {
+	const char *text;
+	const void *context;
+	size_t context_len;
+	enum nvl_psk_labels form;
+};
+
+static const EVP_MD *digest_of(enum nvl_psk_hash hash)
+{
+	return hash == NVL_PSK_SHA384 ? EVP_sha384() : EVP_sha256();
+}
+
+static bool mac(enum nvl_psk_hash hash, const void *key, size_t key_len, const void *data, size_t len,
+		uint8_t *out)
+{
+	return HMAC(digest_of(hash), key, (int)key_len, data, len, out, NULL) != NULL;
+}
+
+/* HKDF-Expand-Label of RFC 8446, for as many bytes as the hash has. `out` may be `secret`. */
+static bool expand(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t *out)
+{
+	uint8_t info[LABEL_MAX + NVL_PSK_IDENTITY_SIZE], *at = info, size = (uint8_t)nvl_psk_hash_size(hash);
+	bool is_standard = label.form == NVL_PSK_STANDARD_LABELS;
+
+	if (is_standard && label.context_len > UINT8_MAX)
+		return false;
+	if (is_standard)
+		*at++ = 0;
+	*at++ = size;
+	*at++ = is_standard ? (uint8_t)strlen(label.text) : 0;
+	at = mempcpy(at, label.text, strlen(label.text));
+	if (is_standard)
+		*at++ = (uint8_t)label.context_len;
+	at = mempcpy(at, label.context, label.context_len);
+	*at++ = 1; /* the number of the only block */
+	return mac(hash, secret, size, info, (size_t)(at - info), out);
+}
+
+static bool extract_and_expand(enum nvl_psk_hash hash, const uint8_t *key, size_t len, struct label label,
+			       uint8_t *out)
+{
+	static const uint8_t salt[NVL_PSK_MAX];
+
+	return mac(hash, salt, nvl_psk_hash_size(hash), key, len, out) && expand(hash, out, label, out);
+}
+
+/* The part of a version 1 identity that tells one key from another. */
+static bool write_digest(const struct nvl_secret *retained, const struct nvl_psk_name *name,
+			 char text[DIGEST_TEXT_SIZE])
+{
+	char message[NVL_PSK_IDENTITY_SIZE];
+	uint8_t digest[NVL_PSK_MAX];
+
+	snprintf(message, sizeof(message), "%s %s NVMe-over-Fabrics", name->hostnqn, name->subnqn);
+	return mac(name->hash, retained->bytes, retained->len, message, strlen(message), digest) &&
+	       EVP_EncodeBlock((uint8_t *)text, digest, (int)nvl_psk_hash_size(name->hash)) > 0;
+}
+
+static bool derive_from_retained(const struct nvl_secret *retained, const struct nvl_psk_name *name,
+				 enum nvl_psk_labels labels, struct nvl_tls_key *key)
+{
+	char digest[DIGEST_TEXT_SIZE] = "", hash_and_digest[DIGEST_TEXT_SIZE + 16];
+
+	if (name->version && !write_digest(retained, name, digest))
+		return false;
+	key->hash = name->hash;
+	snprintf(key->identity, sizeof(key->identity), "NVMe%uR%02u %s %s%s%s", name->version, name->hash,
+		 name->hostnqn, name->subnqn, name->version ? " " : "", digest);
+	snprintf(hash_and_digest, sizeof(hash_and_digest), "%02u %s", name->hash, digest);
+
+	const char *context = name->version ? hash_and_digest : key->identity;
+
+	return extract_and_expand(name->hash, retained->bytes, retained->len,
+				  (struct label){ "tls13 nvme-tls-psk", context, strlen(context), labels },
+				  key->bytes);
+}
+
+bool nvl_psk_derive(const struct nvl_secret *psk, const struct nvl_psk_name *name, enum nvl_psk_labels labels,
+		    struct nvl_tls_key *key)
+{
+	struct label for_host = { "tls13 HostNQN", name->hostnqn, strlen(name->hostnqn), labels };
+	struct nvl_secret retained = *psk;
+
+	if (psk->hash)
+		retained.len = (uint8_t)nvl_psk_hash_size(psk->hash);
+
+	bool derived = (!psk->hash ||
+			extract_and_expand(psk->hash, psk->bytes, psk->len, for_host, retained.bytes)) &&
+		       derive_from_retained(&retained, name, labels, key);
+
+	nvl_wipe(&retained, sizeof(retained));
+	return derived;
+}
+
+bool nvl_psk_made_binder(const struct nvl_tls_key *key, const uint8_t *hello, size_t len,
+			 const uint8_t *binder)
+{
+	uint8_t of_nothing[NVL_PSK_MAX], of_hello[NVL_PSK_MAX], secret[NVL_PSK_MAX], expected[NVL_PSK_MAX];
+	size_t size = nvl_psk_hash_size(key->hash);
+	bool made = EVP_Digest("", 0, of_nothing, NULL, digest_of(key->hash), NULL) &&
+		    EVP_Digest(hello, len, of_hello, NULL, digest_of(key->hash), NULL) &&
+		    extract_and_expand(key->hash, key->bytes, size,
+				       (struct label){ "tls13 ext binder", of_nothing, size }, secret) &&
+		    expand(key->hash, secret, (struct label){ "tls13 finished", "", 0 }, secret) &&
+		    mac(key->hash, secret, size, of_hello, size, expected) &&
+		    !CRYPTO_memcmp(expected, binder, size);
+
+	nvl_wipe(secret, sizeof(secret));
+	return made;
+}
+
+static bool take_nqn(char **rest, char nqn[NVL_PSK_NQN_SIZE])
+{
+	const char *word = strsep(rest, " ");
+
+	if (!word || !*word || strlen(word) >= NVL_PSK_NQN_SIZE)
+		return false;
+	nvl_text_copy(nqn, NVL_PSK_NQN_SIZE, word);
+	return true;
+}
+
+bool nvl_psk_parse_identity(const uint8_t *identity, size_t len, struct nvl_psk_name *name)
+{
+	char text[NVL_PSK_IDENTITY_SIZE] = "", *rest = text + PREFIX_LEN;
+
+	if (len <= PREFIX_LEN || len >= sizeof(text))
+		return false;
+	memcpy(text, identity, len);
+	name->version = (unsigned)(text[4] - '0');
+	name->hash = (enum nvl_psk_hash)(text[7] - '0');
+	return strlen(text) == len && nvl_text_is_printable(text) && !strncmp(text, "NVMe", 4) &&
+	       name->version <= 1 && (!strncmp(text + 5, "R01 ", 4) || !strncmp(text + 5, "R02 ", 4)) &&
+	       take_nqn(&rest, name->hostnqn) && take_nqn(&rest, name->subnqn) &&
+	       (rest != NULL) == (name->version == 1);
+}

@@ -1,0 +1,43 @@
+/* From a configured key to the identity and the key of one TLS connection, as NVMe/TCP derives them. */
+#pragma once
+
+#include "keys/key.h"
+
+#define NVL_PSK_MAX 48
+#define NVL_PSK_NQN_SIZE 224
+/* Two NQNs, a digest in base64 and the rest. */
+#define NVL_PSK_IDENTITY_SIZE 528
+
+/* The numbers are those in keys and identities. */
+enum nvl_psk_hash { NVL_PSK_NO_HASH, NVL_PSK_SHA256, NVL_PSK_SHA384 };
+
+/* What an identity says. */
+struct nvl_psk_name {
+	unsigned version;
+	enum nvl_psk_hash hash;
+	char hostnqn[NVL_PSK_NQN_SIZE], subnqn[NVL_PSK_NQN_SIZE];
+};
+
+/* Earlier releases of libnvme encode HKDF's labels in a way of their own. */
+enum nvl_psk_labels { NVL_PSK_STANDARD_LABELS, NVL_PSK_OLD_LIBNVME_LABELS };
+
+struct nvl_tls_key {
+	enum nvl_psk_hash hash;
+	uint8_t bytes[NVL_PSK_MAX];
+	char identity[NVL_PSK_IDENTITY_SIZE];
+};
+
+static inline size_t nvl_psk_hash_size(enum nvl_psk_hash hash)
+{
+	return hash == NVL_PSK_SHA384 ? 48 : 32;
+}
+
+bool nvl_psk_parse_identity(const uint8_t *identity, size_t len, struct nvl_psk_name *name);
+
+/* False if the identity is too long for version 0, or without memory. */
+bool nvl_psk_derive(const struct nvl_secret *psk, const struct nvl_psk_name *name, enum nvl_psk_labels labels,
+		    struct nvl_tls_key *key);
+
+/* Whether the sender of a first ClientHello made `binder` with this key. `len` ends before the binders. */
+bool nvl_psk_made_binder(const struct nvl_tls_key *key, const uint8_t *hello, size_t len,
+			 const uint8_t *binder);
