@@ -9,7 +9,8 @@ set -euo pipefail
 readonly BUILD_PACKAGES=(gcc make pkg-config libc6-dev python3 libdpdk-dev libnuma-dev libisal-dev
     libaio-dev liburing-dev libjson-c-dev libssl-dev libibverbs-dev librdmacm-dev ibverbs-providers)
 readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-format clang-tidy
-    libclang-rt-14-dev shellcheck valgrind strace ethtool iproute2 git dpkg-dev python3-pytest-xdist)
+    libclang-rt-14-dev shellcheck valgrind strace ethtool iproute2 git dpkg-dev python3-pytest-xdist
+    openssl libgnutls30)
 # Not openssh-server, which would start a daemon: test/report unpacks it privately, and it needs libwrap0.
 readonly REPORT_PACKAGES=(python3-matplotlib openssh-client libwrap0)
 readonly INSTALL_PACKAGES=(g++ abigail-tools man-db groff-base bash-completion mmdebstrap)

@@ -72,7 +72,9 @@ def add_key(target, psk, name="key"):
 def export(target, psk, *bdevs, hostnqn=HOST_NQN, address=None):
     """A subsystem that only `hostnqn` can use, and only over TLS."""
     subsystem = target.export(*bdevs, allow_any_host=False, address=address, secure_channel=True)
-    subsystem.rpc("nvmf_subsystem_add_host", host=hostnqn, psk=add_key(target, psk, subsystem.nqn.split(":")[1]))
+    subsystem.rpc(
+        "nvmf_subsystem_add_host", host=hostnqn, psk=add_key(target, psk, subsystem.nqn.split(":")[1])
+    )
     return subsystem
 
 
@@ -95,6 +97,8 @@ class Bridge:
 
     def _keep(self, connection):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for buffer in (socket.SO_SNDBUF, socket.SO_RCVBUF):  # small, so that a slow reader is felt soon
+            connection.setsockopt(socket.SOL_SOCKET, buffer, 131072)
         self._sockets.append(connection)
         return connection
 
@@ -112,7 +116,6 @@ class Bridge:
 
     def dial(self):
         far = self._keep(socket.socket())
-        far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)  # so that a slow reader is felt soon
         far.connect(self.far)
         return far
 
@@ -165,7 +168,8 @@ class Wiretap(Bridge):
 class OpensslClient(Bridge):
     """`openssl s_client`, for SHA-384: GnuTLS has that for pre-shared keys only from 3.8.1."""
 
-    def __init__(self, far, credentials):
+    def __init__(self, far, credentials, groups="X25519"):
+        self.groups = groups
         require(shutil.which("openssl"), "openssl is not installed")
         super().__init__(far, credentials)
 
@@ -182,7 +186,7 @@ class OpensslClient(Bridge):
             session.write(self._session())
             argv = ["openssl", "s_client", "-quiet", "-no_ign_eof", "-nocommands", "-tls1_3"]
             argv += ["-connect", "{}:{}".format(*self.far), "-psk_session", session.name]
-            argv += ["-psk_identity", self.credentials.identity]
+            argv += ["-psk_identity", self.credentials.identity, "-groups", self.groups]
             subprocess.run(argv, stdin=near, stdout=near, check=False)
 
 
@@ -194,12 +198,12 @@ class Gnutls(Bridge):
     SERVER, CLIENT, NO_SIGNAL, PSK, RAW, AGAIN, INTERRUPTED = 1, 2, 64, 4, 0, -28, -52
     PRIORITIES = b"NORMAL:-VERS-ALL:+VERS-TLS1.3:-KX-ALL:+ECDHE-PSK:+DHE-PSK"
 
-    def __init__(self, far, credentials, groups=b"", record_size=16384):
+    def __init__(self, far, credentials, record_size=16384):
         try:
             self.library = ctypes.CDLL("libgnutls.so.30")
         except OSError:
             require(False, "GnuTLS is not installed")
-        self.priorities, self.record_size = self.PRIORITIES + groups, record_size
+        self.record_size = record_size
         super().__init__(far, credentials)
 
     def _retry(self, function, *arguments):
@@ -210,21 +214,26 @@ class Gnutls(Bridge):
     def join(self, role, keys, secure, plain):
         gnutls, session = self.library, ctypes.c_void_p()
         assert gnutls.gnutls_init(ctypes.byref(session), role | self.NO_SIGNAL) == 0
-        assert gnutls.gnutls_priority_set_direct(session, self.priorities, None) == 0
+        assert gnutls.gnutls_priority_set_direct(session, self.PRIORITIES, None) == 0
         assert gnutls.gnutls_credentials_set(session, self.PSK, keys) == 0
         gnutls.gnutls_transport_set_int2(session, secure.fileno(), secure.fileno())
 
         def encrypt():
             with suppress(OSError):
                 while chunk := plain.recv(self.record_size):
-                    if self._retry(gnutls.gnutls_record_send, session, chunk, ctypes.c_size_t(len(chunk))) < 0:
+                    if (
+                        self._retry(gnutls.gnutls_record_send, session, chunk, ctypes.c_size_t(len(chunk)))
+                        < 0
+                    ):
                         break
             hang_up(secure, plain)
 
         def decrypt():
             room = ctypes.create_string_buffer(16384)
             with suppress(OSError):
-                while (got := self._retry(gnutls.gnutls_record_recv, session, room, ctypes.c_size_t(16384))) > 0:
+                while (
+                    got := self._retry(gnutls.gnutls_record_recv, session, room, ctypes.c_size_t(16384))
+                ) > 0:
                     plain.sendall(room[:got])
             hang_up(secure, plain)
 

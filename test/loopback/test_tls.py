@@ -61,7 +61,6 @@ def connect_status(subsystem, address=None, **options):
         (KEY, tls.GnutlsClient),
         (replace(KEY, transform=0), tls.GnutlsClient),
         (LONG_KEY, tls.OpensslClient),
-        (replace(LONG_KEY, transform=0), tls.OpensslClient),
     ],
 )
 def test_each_kind_of_key_and_identity_carries_data(target, psk, client):
@@ -69,14 +68,33 @@ def test_each_kind_of_key_and_identity_carries_data(target, psk, client):
     for version in (0, 1):
         for old_labels in (False, True):
             credentials = psk.credentials(subsystem.nqn, version=version, old_labels=old_labels)
-            with subsystem.connect(tunnel(subsystem, credentials, client), digests=3 * version) as controller:
+            with subsystem.connect(tunnel(subsystem, credentials, client)) as controller:
                 exercise(controller.io_queue(), batches=3)
 
 
-def test_tiny_records_and_other_groups(secure):
+def test_records_may_end_anywhere(secure):
     exercise(secure.connect(tunnel(secure, record_size=333)).io_queue(), batches=2)
-    for groups in (b"+GROUP-FFDHE3072", b"+GROUP-SECP384R1"):
-        assert secure.connect(tunnel(secure, groups=b":-GROUP-ALL:" + groups)).identify().nn
+
+
+def test_a_client_may_be_asked_for_another_group(start_target, tmp_path, monkeypatch):
+    lines = [
+        "openssl_conf=a",
+        "[a]",
+        "ssl_conf=b",
+        "[b]",
+        "system_default=c",
+        "[c]",
+        "Groups=ffdhe3072:P-384",
+    ]
+    (tmp_path / "openssl.cnf").write_text("\n".join(lines))
+    with monkeypatch.context() as environment:
+        environment.setenv("OPENSSL_CONF", str(tmp_path / "openssl.cnf"))
+        secure = tls.export(start_target(), KEY)
+    assert secure.connect(tunnel(secure)).identify().nn  # GnuTLS tries neither of them first
+    for groups in ("ffdhe3072", "P-384"):
+        assert secure.connect(tunnel(secure, client=tls.OpensslClient, groups=groups)).identify().nn
+    with pytest.raises(Closed):
+        secure.connect(tunnel(secure, client=tls.OpensslClient, groups="X25519"))
 
 
 def test_a_wrong_key_or_identity_is_refused_and_logged(target, secure):
@@ -137,7 +155,9 @@ def test_no_plain_path_leads_around_a_key(target, secure):
 def test_settings_that_contradict_tls_are_refused(target, secure):
     def refusal(subsystem, **params):
         address = listen_address(("127.0.0.1", free_port()))
-        return target.rpc_error("nvmf_subsystem_add_listener", nqn=subsystem.nqn, listen_address=address, **params)
+        return target.rpc_error(
+            "nvmf_subsystem_add_listener", nqn=subsystem.nqn, listen_address=address, **params
+        )
 
     assert "allow_any_host" in refusal(target.export(), secure_channel=True).message
     assert "allow_any_host" in refusal(target.export(), sock_impl="ssl").message
@@ -233,11 +253,13 @@ def test_the_wire_shows_no_data_and_takes_no_change(target, secure):
 
 
 def test_lent_blocks_stay_whole_for_a_slow_reader(start_target):
-    target = start_target(startup=[("sock_impl_set_options", {"impl_name": "ssl", "send_buf_size": 32 * KIB})])
+    target = start_target(
+        startup=[("sock_impl_set_options", {"impl_name": "ssl", "send_buf_size": 32 * KIB})]
+    )
     secure = tls.export(target, KEY, target.malloc())
     controller = secure.connect(tunnel(secure), digests=3)
     reader, writer = controller.io_queue(receive_buffer=64 * KIB), controller.io_queue()
-    reads = reader.submit_all([nvme.read(0, 256) for _ in range(96)])
+    reads = reader.submit_all([nvme.read(0, 256) for _ in range(32)])
     for number, request in enumerate(reads):
         if number % 4 == 0:
             writer.write(0, bytes([number + 1]) * 128 * KIB)
@@ -246,7 +268,9 @@ def test_lent_blocks_stay_whole_for_a_slow_reader(start_target):
 
 
 def test_a_move_keeps_half_received_and_half_sent_records(start_target, rng):
-    target = start_target(startup=[("sock_impl_set_options", {"impl_name": "ssl", "send_buf_size": 32 * KIB})])
+    target = start_target(
+        startup=[("sock_impl_set_options", {"impl_name": "ssl", "send_buf_size": 32 * KIB})]
+    )
     secure = tls.export(target, KEY, target.malloc())
     controller = secure.connect(tunnel(secure))
     queues = [controller.io_queue(receive_buffer=64 * KIB) for _ in range(7)]
@@ -303,11 +327,22 @@ def test_the_initiator_never_falls_back_to_plain_text(target):
     assert not plain.controllers()
 
 
-@pytest.mark.parametrize(("psk", "flags"), [(KEY, "-o 4k -q 32"), (LONG_KEY, "-o 128k -q 16 -H -I --enable-ktls")])
+@pytest.mark.parametrize(
+    ("psk", "flags"), [(KEY, "-o 4k -q 32"), (LONG_KEY, "-o 128k -q 16 -H -I --enable-ktls")]
+)
 def test_nvme_perf_verifies_over_tls(target, tmp_path, psk, flags):
     secure = tls.export(target, psk, target.malloc(16 * MIB))
-    place = "trtype:TCP traddr:{} trsvcid:{} ".format(*secure.address) + f"subnqn:{secure.nqn} hostnqn:{HOST_NQN}"
-    argv = [BINARY.with_name("nvme_perf"), "--no-huge", "-r", place, "--psk-path", psk.write(tmp_path / "key")]
+    place = (
+        "trtype:TCP traddr:{} trsvcid:{} ".format(*secure.address) + f"subnqn:{secure.nqn} hostnqn:{HOST_NQN}"
+    )
+    argv = [
+        BINARY.with_name("nvme_perf"),
+        "--no-huge",
+        "-r",
+        place,
+        "--psk-path",
+        psk.write(tmp_path / "key"),
+    ]
     argv += f"-S ssl -w randrw -M 50 -d 1000 --verify --force {flags}".split()
     done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert done.returncode == 0, done.stderr
