@@ -6,6 +6,7 @@ static void release(struct nvl_bdev *bdev)
 {
 	for (unsigned i = 0; i < bdev->reactors->count; i++)
 		free(bdev->channel[i]);
+	free(bdev->qos);
 	free(bdev);
 }
 
@@ -34,13 +35,15 @@ int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_
 	bdev->block_size = opts->block_size;
 	bdev->physical_block_size = opts->physical_block_size;
 	bdev->uuid = opts->uuid;
+	bdev->lends = driver->lend;
 	bdev->alignment = 1;
 	bdev->node = -1;
 	for (unsigned i = 0; !rc && i < reactors->count; i++) {
 		bdev->channel[i] = nvl_alloc_lines(driver->channel_size);
 		if (bdev->channel[i])
-			*bdev->channel[i] =
-				(struct nvl_bdev_channel){ .bdev = bdev, .reactor = reactors->at[i] };
+			*bdev->channel[i] = (struct nvl_bdev_channel){ .bdev = bdev,
+								       .reactor = reactors->at[i],
+								       .submit = driver->submit };
 		else
 			rc = nvl_fail_no_memory(err);
 	}

@@ -61,6 +61,7 @@ struct nvl_bdev_stats {
 struct nvl_bdev_channel {
 	struct nvl_bdev *bdev;
 	struct nvl_reactor *reactor;
+	void (*submit)(struct nvl_bdev_io *io); /* the back end's, or that of the rate limits */
 	unsigned in_flight;
 	struct nvl_bdev_stats stats;
 	struct nvl_poller poller; /* both for the back end's use */
@@ -116,6 +117,9 @@ extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_
 extern const struct nvl_param nvl_null_params[], nvl_malloc_params[], nvl_aio_params[], nvl_uring_params[],
 	nvl_delay_params[], nvl_error_params[];
 
+/* Each is a rate per second, or 0. */
+enum nvl_qos_limit { NVL_QOS_IOS, NVL_QOS_MIB, NVL_QOS_READ_MIB, NVL_QOS_WRITE_MIB, NVL_QOS_LIMITS };
+
 struct nvl_bdev {
 	const struct nvl_bdev_driver *driver;
 	uint64_t blocks; /* the control thread may change it under I/O */
@@ -123,6 +127,7 @@ struct nvl_bdev {
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
 	bool keeps_size; /* when that of the disk below changes */
+	bool lends;	 /* its back end can, and no rate limit would be bypassed */
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;
@@ -130,7 +135,9 @@ struct nvl_bdev {
 
 	void *context; /* from nvl_bdev_create, for the back end; the disk below, if it has `base_bdev_name`
 			*/
-	const char *owner; /* who uses it, if anyone */
+	uint64_t limits[NVL_QOS_LIMITS];
+	struct nvl_qos *qos; /* NULL until it has had one */
+	const char *owner;   /* who uses it, if anyone */
 	struct nvl_list link;
 	struct nvl_index_link by_name, by_uuid;
 	struct nvl_bdev_opts opts;
@@ -164,7 +171,7 @@ static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_
 	io->started_at = channel->reactor->now;
 	nvl_count(channel->in_flight, 1);
 	channel->reactor->disk_ios++;
-	channel->bdev->driver->submit(io);
+	channel->submit(io);
 }
 
 static inline void nvl_bdev_count(struct nvl_bdev_channel *channel, const struct nvl_bdev_io *io)

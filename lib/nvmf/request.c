@@ -273,7 +273,7 @@ static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 /* False if the request has been parked, handed to the transport or completed. */
 static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 {
-	if (command->flags & NVL_CMD_MAY_BORROW && req->ns->bdev->driver->lend &&
+	if (command->flags & NVL_CMD_MAY_BORROW && nvl_load(req->ns->bdev->lends) &&
 	    likely(!req->no_borrowing)) {
 		req->to_host = req->borrows = true;
 		req->io.started_at = req->reactor->now;

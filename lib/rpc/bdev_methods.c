@@ -2,6 +2,7 @@
 #include "rpc/method.h"
 
 #include "bdev/faults.h"
+#include "bdev/qos.h"
 
 struct bdev_args {
 	char name[NVL_BDEV_NAME_SIZE];
@@ -90,6 +91,42 @@ static int resume_pending(struct nvl_call *call, const void *args)
 	return 0;
 }
 
+struct qos_args {
+	uint64_t limits[NVL_QOS_LIMITS]; /* first, for nvl_qos_params */
+	char name[NVL_BDEV_NAME_SIZE];
+};
+
+#define LIMIT(key, index, text)                                                                              \
+	{                                                                                                    \
+		.name = (key), .type = NVL_PARAM_UINT, .offset = (index) * sizeof(uint64_t),                 \
+		.size = sizeof(uint64_t), .max = NVL_QOS_RATE_MAX,                                           \
+		.help = text "; 0 for no limit, and unchanged if left out"                                   \
+	}
+#define LIMITS                                                                                               \
+	LIMIT("rw_ios_per_sec", NVL_QOS_IOS, "Reads and writes a second"),                                   \
+		LIMIT("rw_mbytes_per_sec", NVL_QOS_MIB, "MiB read and written a second"),                    \
+		LIMIT("r_mbytes_per_sec", NVL_QOS_READ_MIB, "MiB read a second"),                            \
+		LIMIT("w_mbytes_per_sec", NVL_QOS_WRITE_MIB, "MiB written a second")
+
+const struct nvl_param nvl_qos_params[] = { LIMITS, NVL_PARAMS_END };
+
+static int set_limits(struct nvl_call *call, const void *arguments)
+{
+	struct qos_args args = *(const struct qos_args *)arguments;
+	struct nvl_bdev *bdev = nvl_target_find_bdev(call->target, args.name, call->err);
+	bool any = false;
+
+	if (!bdev)
+		return -ENODEV;
+	for (const struct nvl_param *limit = nvl_qos_params; limit->name; limit++)
+		any |= json_object_object_get(call->request->params, limit->name) != NULL;
+	if (!any)
+		return nvl_fail(call->err, EINVAL, "no limit is given; name one, such as rw_ios_per_sec");
+	memcpy(args.limits, bdev->limits, sizeof(args.limits));
+	nvl_call_overlay(call, &args);
+	return nvl_qos_set(bdev, args.limits, call->err);
+}
+
 /* Disks are ready as soon as they are created. */
 static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const void *args)
 {
@@ -159,6 +196,11 @@ const struct nvl_method nvl_bdev_methods[] = {
 	{ "bdev_error_resume_pending", NULL, "Let an error disk's held I/O go on, and hold no more",
 	  NVL_QUERY, NVL_ARGS(struct bdev_args, NAME), .positional = "name", .run = resume_pending,
 	  .data = &nvl_error_driver },
+	{ "bdev_set_qos_limit", "set_bdev_qos_limit", "Limit a disk's rate of reads and writes",
+	  NVL_AT_RUNTIME,
+	  NVL_ARGS(struct qos_args,
+		   NVL_PARAM(TEXT, struct qos_args, name, .flags = NVL_REQUIRED, .help = "The disk"), LIMITS),
+	  .positional = "name", .run = set_limits },
 	{ "bdev_wait_for_examine", NULL, "Answer once every disk is ready", NVL_AT_RUNTIME,
 	  .run = wait_for_examine },
 	NVL_METHODS_END,

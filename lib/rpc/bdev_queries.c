@@ -67,9 +67,6 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 
 static void put_bdev(struct json_object *row, const struct nvl_bdev *bdev)
 {
-	static const char *const limits[] = { "rw_ios_per_sec", "rw_mbytes_per_sec", "r_mbytes_per_sec",
-					      "w_mbytes_per_sec" };
-
 	nvl_put_text(row, "name", bdev->opts.name);
 	nvl_put_uuid(nvl_put_array(row, "aliases"), NULL, &bdev->uuid);
 	nvl_put_text(row, "product_name", bdev->driver->product);
@@ -77,11 +74,7 @@ static void put_bdev(struct json_object *row, const struct nvl_bdev *bdev)
 	nvl_put_uint(row, "num_blocks", bdev->blocks);
 	nvl_put_uuid(row, "uuid", &bdev->uuid);
 	nvl_put_int(row, "numa_id", bdev->node);
-
-	struct json_object *rates = nvl_put_object(row, "assigned_rate_limits");
-
-	for (size_t i = 0; i < NVL_COUNT(limits); i++)
-		nvl_put_uint(rates, limits[i], 0);
+	nvl_params_encode(nvl_put_object(row, "assigned_rate_limits"), nvl_qos_params, bdev->limits);
 	nvl_put_bool(row, "claimed", bdev->owner);
 	if (bdev->owner)
 		nvl_put_text(row, "claim_type", "exclusive_write");

@@ -1,6 +1,8 @@
 /* The running configuration, as the calls that would make it again. */
 #include "rpc/method.h"
 
+#include "bdev/qos.h"
+
 #include <stdio.h>
 
 static const struct section {
@@ -102,6 +104,10 @@ void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section)
 		if (bdev->driver->params)
 			nvl_params_encode(nvl_config_add(section, method), bdev->driver->params,
 					  bdev->opts.whole ? bdev->opts.whole : &bdev->opts);
+		if (nvl_qos_is_set(bdev))
+			nvl_put_text(nvl_params_encode(nvl_config_add(section, "bdev_set_qos_limit"),
+						       nvl_qos_params, bdev->limits),
+				     "name", bdev->opts.name);
 	}
 }
 

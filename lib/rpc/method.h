@@ -98,7 +98,7 @@ void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 		     const struct nvl_address *address);
 void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address);
 void nvl_put_referral(struct json_object *row, const struct nvl_referral *referral);
-extern const struct nvl_param nvl_address_params[];
+extern const struct nvl_param nvl_address_params[], nvl_qos_params[];
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);
 
 /* clang-format off */

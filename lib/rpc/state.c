@@ -12,6 +12,7 @@
 #include <strings.h>
 
 #define ADD_NS "nvmf_subsystem_add_ns"
+#define SET_LIMITS "bdev_set_qos_limit"
 #define ADD_LISTENER "nvmf_subsystem_add_listener"
 #define ADD_TRANSPORT "nvmf_create_transport"
 #define SHOW_NS "nvmf_ns_add_host"
@@ -64,6 +65,8 @@ static const char *disk_needed_by(struct json_object *call)
 {
 	struct json_object *params = member(call, "params", NULL);
 
+	if (is(call, SET_LIMITS))
+		return text_of(params, "name", NULL);
 	if (is(call, ADD_NS))
 		return text_of(params, "namespace", "bdev_name");
 	return text_of(params, member(params, "base_name", NULL) ? "base_name" : "base_bdev_name", NULL);
@@ -93,8 +96,8 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 				rpc->state->file.path, request.method);
 
 	int code = nvl_call_run(&call);
-	bool may_wait = call.is_decoded && (makes_disk(entry) || is(entry, ADD_NS) || is(entry, SHOW_NS) ||
-					    concerns_listener(entry) ||
+	bool may_wait = call.is_decoded && (makes_disk(entry) || is(entry, SET_LIMITS) || is(entry, ADD_NS) ||
+					    is(entry, SHOW_NS) || concerns_listener(entry) ||
 					    (is(entry, ADD_TRANSPORT) && request.err.code != EINVAL));
 
 	json_object_put(request.result);
@@ -189,6 +192,24 @@ static bool concerns_kind(const char *method, struct json_object *waiting)
 	return !strncmp(method, "bdev_", 5) && strstr(method, "_create");
 }
 
+/* A controller's disks have its name, an n and a number. */
+static bool is_disk_of(const char *disk, const char *controller)
+{
+	size_t len = strlen(controller);
+
+	return !strncmp(disk, controller, len) && disk[len] == 'n' && disk[len + 1] &&
+	       !disk[len + 1 + strspn(disk + len + 1, "0123456789")];
+}
+
+static bool removes_disk(const char *method, struct json_object *params, const char *disk)
+{
+	const char *name = text_of(params, "name", NULL);
+
+	if (!strcmp(method, "bdev_nvme_detach_controller"))
+		return is_disk_of(disk, name);
+	return !strncmp(method, "bdev_", 5) && strstr(method, "_delete") && !strcmp(name, disk);
+}
+
 /* A host that was to see a missing namespace must not come to see another with that ID. */
 static bool hides_again(const char *method, struct json_object *params, struct json_object *showing)
 {
@@ -231,19 +252,23 @@ static bool forget_superseded(struct nvl_state *state, const char *method, struc
 	for (size_t i = before; i--;)
 		if (supersedes(method, params, json_object_array_get_idx(state->waiting, i)))
 			json_object_array_del_idx(state->waiting, i, 1);
-	return json_object_array_length(state->waiting) < before;
+	if (json_object_array_length(state->waiting) == before)
+		return false;
+	for (size_t i = json_object_array_length(state->waiting); i--;) {
+		struct json_object *call = json_object_array_get_idx(state->waiting, i);
+
+		if (is(call, SET_LIMITS) && removes_disk(method, params, disk_needed_by(call)))
+			json_object_array_del_idx(state->waiting, i, 1);
+	}
+	return true;
 }
 
-/* A controller's disks have its name, an n and a number. */
 static bool builds_on(struct json_object *user, struct json_object *maker)
 {
-	const char *disk = disk_needed_by(user), *name = text_of(maker, "params", "name");
-	size_t len = strlen(name);
+	const char *disk = disk_needed_by(user);
 
-	if (!is(maker, ATTACH))
-		return *disk && makes(maker, disk);
-	return !strncmp(disk, name, len) && disk[len] == 'n' && disk[len + 1] &&
-	       !disk[len + 1 + strspn(disk + len + 1, "0123456789")];
+	return is(maker, ATTACH) ? is_disk_of(disk, text_of(maker, "params", "name"))
+				 : *disk && makes(maker, disk);
 }
 
 /* As with a disk that is there. What was left on top would take the next disk of that name, unasked. */
@@ -260,7 +285,7 @@ static int check_unused(struct nvl_state *state, const char *method, struct json
 		for (size_t j = 0; j < count; j++) {
 			struct json_object *user = json_object_array_get_idx(state->waiting, j);
 
-			if (builds_on(user, maker))
+			if (builds_on(user, maker) && !is(user, SET_LIMITS))
 				return nvl_fail(err, EBUSY,
 						"bdev '%s' is missing, but the state file has it in use by "
 						"%s %s; remove that first",

@@ -1,6 +1,7 @@
 /* Starting and stopping. */
 #include "target/target.h"
 
+#include "bdev/qos.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -134,6 +135,8 @@ static bool close_all(struct nvl_target *target)
 
 static bool end_connections(struct nvl_target *target)
 {
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link) /* or what waits could take minutes */
+		nvl_qos_set(bdev, (uint64_t[NVL_QOS_LIMITS]){ 0 }, NULL);
 	nvl_target_stop_listening(target);
 	nvl_nvmf_stop(target->nvmf, false);
 	return nvl_wait_until(!has_connections(target), GRACE_FOR_HOSTS) ||
