@@ -5,6 +5,7 @@ other blocks, named by their language. harness/manual.py has the fields of a Pla
 """
 
 from harness.manual import NotRun, Plan
+from harness.tls import Psk
 
 DEFAULT_NQN = "nqn.2016-06.io.spdk:cnode1"
 DISK_NQN = "nqn.2026-01.com.example:disk1"
@@ -162,6 +163,26 @@ PLANS = {
             ),
             then="printed Farn1",
         ),
+    ],
+    "docs/tls.md": [
+        Plan(
+            "Securing a listener",
+            given="\n".join(
+                [
+                    f"NQN={DISK_NQN}; ip address add 192.0.2.7/32 dev lo",
+                    A_TARGET,
+                    calls(
+                        "nvmf_create_transport -t tcp",
+                        "bdev_malloc_create -b Ram0 4 4096",
+                        f"nvmf_create_subsystem {DISK_NQN}",
+                        f"nvmf_subsystem_add_ns {DISK_NQN} Ram0",
+                    ),
+                ]
+            ),
+            replace={"nvme gen-tls-key --hmac 1": f"echo {Psk(bytes(range(32))).text()}"},
+        ),
+        Plan("As a host", replace={"-t 10": "-t 0.1"}, then="printed Farn1; printed ' 0 errors'"),
+        Plan("Cost", not_run={EVERY_COMMAND: NotRun("it needs two idle cores", None)}),
     ],
     "docs/nvme_perf.md": [
         Plan(
