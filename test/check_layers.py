@@ -9,6 +9,7 @@ LAYERS = [
     "util",
     "spec",
     "keys",
+    "auth",
     "env",
     "reactor",
     "sock",

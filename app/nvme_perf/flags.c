@@ -113,7 +113,6 @@ static int add_latency_detail(NVL_UNUSED const char *text, struct options *optio
 #define CUSTOM(function) FLAG_CUSTOM, .take = (function)
 #define TCP .only_tcp = true
 #define NO_TLS "there is no TLS", FLAG_REFUSED
-#define NO_AUTHENTICATION "there is no authentication", FLAG_REFUSED
 #define ALWAYS_COPIES "outgoing connections always copy", FLAG_IGNORED
 
 const struct flag flags[] = {
@@ -146,6 +145,9 @@ const struct flag flags[] = {
 	{ 0, "separate-write-queues", NULL, "as many queues again, for the writes", SWITCH(separate_write_queues) },
 	{ 0, "io-queue-size", "N", "entries in a queue", COUNT(queue_entries, 2, 4096) },
 	{ 'k', "keepalive", "MS", "Keep Alive timeout; 10000 if left out", COUNT(keep_alive_ms, 0, UINT32_MAX),
+	  .only_remote = true },
+	{ 0, "dhchap-key", "FILE", "the DH-HMAC-CHAP key of this hostnqn", TEXT(dhchap_key), .only_remote = true },
+	{ 0, "dhchap-ctrlr-key", "FILE", "the key that the target must prove it has", TEXT(dhchap_ctrlr_key),
 	  .only_remote = true },
 
 	HEADING("TCP"),
@@ -208,8 +210,6 @@ const struct flag flags[] = {
 	{ 0, "tls-version", "N", NO_TLS },
 	{ 0, "enable-ktls", NULL, NO_TLS },
 	{ 0, "disable-ktls", NULL, NO_TLS },
-	{ 0, "dhchap-key", "FILE", NO_AUTHENTICATION },
-	{ 0, "dhchap-ctrlr-key", "FILE", NO_AUTHENTICATION },
 };
 /* clang-format on */
 const unsigned flag_count = NVL_COUNT(flags);

@@ -90,7 +90,7 @@ int main(int argc, char **argv)
 		puts("nvme_perf of nvlane " NVL_VERSION);
 	if (options.help || options.version)
 		return conclude(0, &err);
-	if (host_start(&host, &options, &err))
+	if (open_dhchap_keys(&options, &err) || host_start(&host, &options, &err))
 		return conclude(-err.code, &err);
 	if (options.discover)
 		status = conclude(show_subsystems(&host, &err), &err);
@@ -99,5 +99,7 @@ int main(int argc, char **argv)
 	else
 		status = run_workload(&host, &err);
 	host_stop(&host);
+	nvl_key_drop(options.dhchap.host);
+	nvl_key_drop(options.dhchap.ctrlr);
 	return status;
 }

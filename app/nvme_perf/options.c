@@ -235,3 +235,20 @@ int parse_options(int argc, char **argv, struct options *options, struct nvl_err
 		nvl_notice("the workload has no effect with --discover or --identify");
 	return 0;
 }
+
+int open_dhchap_keys(struct options *options, struct nvl_error *err)
+{
+	struct nvl_dhchap_keys *keys = &options->dhchap;
+
+	if (options->dhchap_ctrlr_key && !options->dhchap_key)
+		return nvl_fail(err, EINVAL, "--dhchap-ctrlr-key needs --dhchap-key");
+	if (options->dhchap_key &&
+	    nvl_key_open("--dhchap-key", options->dhchap_key, NVL_KEY_DHCHAP, &keys->host, err))
+		return -EINVAL;
+	if (options->dhchap_ctrlr_key &&
+	    nvl_key_open("--dhchap-ctrlr-key", options->dhchap_ctrlr_key, NVL_KEY_DHCHAP, &keys->ctrlr, err))
+		return -EINVAL;
+	for (unsigned i = 0; i < options->id_count; i++)
+		options->ids[i].at.dhchap = *keys;
+	return 0;
+}

@@ -28,6 +28,9 @@ struct options {
 	bool use_every_core, separate_write_queues;
 	uint64_t queues_per_core, queue_entries;
 
+	const char *dhchap_key, *dhchap_ctrlr_key;
+	struct nvl_dhchap_keys dhchap;
+
 	bool header_digest, data_digest;
 	uint64_t sock_kind, sock_priority, placement, busy_poll_usecs, keep_alive_ms;
 
@@ -40,6 +43,8 @@ struct options {
 };
 
 int parse_options(int argc, char **argv, struct options *options, struct nvl_error *err);
+/* Reads the DH-HMAC-CHAP keys, and gives them to every transport ID. */
+int open_dhchap_keys(struct options *options, struct nvl_error *err);
 void print_help(void);
 
 static inline bool options_write(const struct options *options)

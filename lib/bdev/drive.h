@@ -13,8 +13,17 @@ struct nvl_drive_opts {
 	/* 0 leaves what bdev_nvme_set_options has set. */
 	int32_t ctrlr_loss_timeout_sec;
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
+	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE]; /* the names of at.dhchap */
 };
 extern const struct nvl_param nvl_drive_params[];
+
+/* clang-format off */
+#define NVL_DRIVE_KEY_PARAMS(owner) \
+	NVL_PARAM(TEXT, owner, dhchap_key, .flags = NVL_SAVE_IF_SET, \
+		  .help = "Name of the key with which this host proves itself"), \
+	NVL_PARAM(TEXT, owner, dhchap_ctrlr_key, .flags = NVL_SAVE_IF_SET, \
+		  .help = "Name of the key that the target must prove it has")
+/* clang-format on */
 
 /* Checks the options, and spells `trtype` and a PCI address in the one usual way. */
 int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err);

@@ -45,6 +45,7 @@ const struct nvl_param nvl_drive_params[] = {
 	       .help = "Let the target end a read with its data, and no response"),
 	REMOTE(UINT, fabrics_connect_timeout_us, .cli = "--fabrics-timeout", .max = 3600 * SEC / USEC,
 	       .help = "Timeout of each step of connecting; 0 for 10 s"),
+	NVL_DRIVE_KEY_PARAMS(struct nvl_drive_opts),
 	NVL_RECONNECT_PARAMS(struct nvl_drive_opts, NVL_SAVE_IF_SET),
 	NVL_REFUSED(BOOL, "prchk_reftag", .cli = "-r", .help = "Blocks have no protection information"),
 	NVL_REFUSED(BOOL, "prchk_guard", .cli = "-g", .help = "Blocks have no protection information"),
@@ -54,8 +55,6 @@ const struct nvl_param nvl_drive_params[] = {
 	NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = "Each connection needs a port of its own"),
 	NVL_IGNORED(TEXT, "multipath", .cli = "-x", .help = ONE_PATH),
 	NVL_REFUSED(TEXT, "psk", .cli = "-k", .help = "There is no TLS"),
-	NVL_REFUSED(TEXT, "dhchap_key", .help = "There is no authentication"),
-	NVL_REFUSED(TEXT, "dhchap_ctrlr_key", .help = "There is no authentication"),
 	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = ONE_PATH),
 	NVL_PARAMS_END,
 };

@@ -84,12 +84,9 @@ int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err)
 	if (rc)
 		return rc == -EIO ? explain_refusal(fabric, queue, command.cqe.status >> 1 & NVL_SC_MASK, err)
 				  : rc;
-	if (command.cqe.result & NVL_CONNECT_NEEDS_AUTHENTICATION)
-		return nvl_fail(err, EACCES, "%s asks for authentication, which nvlane does not have",
-				fabric->base.address);
 	if (!queue->qid)
 		fabric->identity.cntlid = (uint16_t)command.cqe.result;
-	return 0;
+	return nvl_fabric_authenticate(queue, command.cqe.result, err);
 }
 
 int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address, struct nvl_error *err)

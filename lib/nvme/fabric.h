@@ -11,6 +11,7 @@ struct nvl_fabric {
 	struct nvl_sock_layer *sockets;
 	struct nvl_connecting how;
 	struct nvl_connect_data identity;
+	uint16_t transactions; /* of authentication */
 };
 
 struct nvl_fabric_kind {
@@ -32,3 +33,5 @@ int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nv
 
 /* The last step of `connect_queue`. It overwrites ctrlr->admin_data. */
 int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err);
+/* Its own last step: whatever the Connect's result and the keys call for. */
+int nvl_fabric_authenticate(struct nvl_nvme_queue *queue, uint64_t connect_result, struct nvl_error *err);

@@ -2,7 +2,7 @@
 
 #define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_nvme_opts, field, __VA_ARGS__)
 #define A_DAY_IN_US UINT64_C(86400000000)
-#define FABRICS "Concerns multipath or authentication"
+#define FABRICS "Concerns multipath"
 #define RDMA_FIXED "RDMA connections have fixed settings"
 #define WEIGHTS "Concerns weighted arbitration"
 
@@ -53,8 +53,7 @@ const struct nvl_param nvl_nvme_params[] = {
 		    .help = "Use a controller's fabrics_connect_timeout_us instead"),
 	NVL_IGNORED(BOOL, "rdma_umr_per_io", .help = "Memory is registered once"),
 	OPT(UINT, tcp_connect_timeout_ms, .help = "Timeout of each step of connecting over TCP; 0 for 10 s"),
-	NVL_IGNORED(LIST, "dhchap_digests", .help = FABRICS),
-	NVL_IGNORED(LIST, "dhchap_dhgroups", .help = FABRICS),
+	NVL_DHCHAP_PARAMS(struct nvl_nvme_opts),
 	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = FABRICS),
 	NVL_PARAMS_END,
 };

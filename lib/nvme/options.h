@@ -1,6 +1,7 @@
 /* What bdev_nvme_set_options sets. */
 #pragma once
 
+#include "auth/dhchap.h"
 #include "util/param.h"
 
 enum nvl_timeout_action { NVL_ON_TIMEOUT_NONE, NVL_ON_TIMEOUT_RESET, NVL_ON_TIMEOUT_ABORT };
@@ -15,6 +16,7 @@ struct nvl_nvme_opts {
 	uint32_t keep_alive_timeout_ms, tcp_connect_timeout_ms;
 	int32_t ctrlr_loss_timeout_sec;
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
+	uint32_t dhchap_digests, dhchap_dhgroups;
 
 	/* Set for each drive. */
 	bool avoid_write_zeroes;

@@ -8,6 +8,11 @@
 #define NVL_DEFAULT_PORT "4420"
 #define NVL_DISCOVERY_ENTRIES_MAX 65536U
 
+/* Each may be NULL. Whoever attaches keeps them until it detaches, or sets others. */
+struct nvl_dhchap_keys {
+	struct nvl_key *host, *ctrlr;
+};
+
 /* Only `traddr` and `subnqn` are needed. */
 struct nvl_nvme_remote {
 	char traddr[256], trsvcid[32], adrfam[16];
@@ -17,6 +22,7 @@ struct nvl_nvme_remote {
 	char priority[16]; /* these three are only for TCP */
 	bool hdgst, ddgst;
 	uint64_t fabrics_connect_timeout_us;
+	struct nvl_dhchap_keys dhchap;
 };
 
 static inline const char *nvl_nvme_remote_trtype(const struct nvl_nvme_remote *remote)
@@ -31,6 +37,11 @@ int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error
 int nvl_nvme_attach_remote(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
 			   struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,
 			   struct nvl_nvme_ctrlr **out, struct nvl_error *err);
+
+/* Later connections use these keys. A connected admin queue authenticates with them at once, while I/O goes
+ * on; if that fails, the old keys stay. */
+int nvl_nvme_set_keys(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_dhchap_keys *keys,
+		      struct nvl_error *err);
 
 /* Reads the discovery log at that address; `subnqn` is ignored. Release the entries with free(). Their texts
  * are terminated, unpadded and printable. */

@@ -57,7 +57,7 @@ static inline struct nvl_host_conn *nvl_host_on(struct nvl_sock *sock)
 
 static inline bool nvl_host_req_reads(const struct nvl_host_req *req)
 {
-	return req->len && req->sqe.opcode != NVL_OPC_FABRICS && !(req->sqe.opcode & 1);
+	return req->len && !((req->sqe.opcode == NVL_OPC_FABRICS ? req->sqe.fctype : req->sqe.opcode) & 1);
 }
 
 /* Nothing more is sent or received, and the keeper is told. `reason` is never freed. */

@@ -27,7 +27,7 @@ struct nvl_command {
 };
 
 #define NVL_OPCODES 256
-#define NVL_FABRICS_TYPES 5
+#define NVL_FABRICS_TYPES 7
 
 extern const struct nvl_command nvl_io_commands[NVL_OPCODES], nvl_admin_commands[NVL_OPCODES];
 extern const struct nvl_command nvl_fabrics_commands[NVL_FABRICS_TYPES];

@@ -17,6 +17,7 @@ struct attempt {
 	struct nvl_qpair *qp;
 	struct nvl_connect_data data;
 	struct nvl_subsystem *subsystem;
+	struct nvl_auth *auth; /* if the host has a key */
 	uint16_t status;
 	const char *reason;
 	bool wait;
@@ -84,6 +85,17 @@ static bool find_subsystem(struct attempt *attempt)
 	return true;
 }
 
+static bool prepare_auth(struct attempt *attempt)
+{
+	if (!nvl_auth_is_required(attempt->subsystem, attempt->data.hostnqn))
+		return true;
+	attempt->auth = calloc(1, sizeof(*attempt->auth));
+	if (!attempt->auth)
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
+	attempt->auth->kato = attempt->req->cmd.connect.kato;
+	return true;
+}
+
 /* The newest first: that is the one whose I/O queues are connecting. */
 static struct nvl_ctrlr *find_ctrlr(struct nvl_subsystem *subsystem, uint16_t cntlid)
 {
@@ -116,13 +128,26 @@ static uint16_t next_cntlid(struct nvl_subsystem *subsystem)
 	return 0;
 }
 
+static void take_place(struct nvl_qpair *qp)
+{
+	if (qp->qid)
+		qp->ctrlr->io_queue_count++;
+	else
+		qp->transport->controllers++;
+	qp->awaits_auth = false;
+	if (qp->ops->connected)
+		qp->ops->connected(qp);
+}
+
 static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
 {
 	attempt->qp->ctrlr = ctrlr;
 	attempt->qp->subsystem = attempt->subsystem;
 	attempt->qp->qid = attempt->req->cmd.connect.qid;
-	if (attempt->qp->ops->connected)
-		attempt->qp->ops->connected(attempt->qp);
+	attempt->qp->auth = attempt->auth;
+	attempt->qp->awaits_auth = true;
+	if (!attempt->auth)
+		take_place(attempt->qp);
 }
 
 static struct nvl_ctrlr *alloc_ctrlr(struct attempt *attempt)
@@ -171,7 +196,6 @@ static bool create_ctrlr(struct attempt *attempt)
 	nvl_ctrlr_reset_features(ctrlr);
 	nvl_ctrlr_update_views(ctrlr);
 	nvl_list_append(&attempt->subsystem->ctrlrs, &ctrlr->link);
-	transport->controllers++;
 	attach(attempt, ctrlr);
 	return true;
 }
@@ -197,21 +221,17 @@ static bool join_ctrlr(struct attempt *attempt)
 		attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
 		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "that queue is connected already");
 	}
-	qp->stats = nvl_stats_add_queue(ctrlr->host_stats);
-	if (!qp->stats)
+	qp->stats = attempt->auth ? NULL : nvl_stats_add_queue(ctrlr->host_stats);
+	if (!qp->stats && !attempt->auth)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
 	nvl_list_append(&ctrlr->io_queues, &qp->ctrlr_link);
-	ctrlr->io_queue_count++;
 	ctrlr->io_queues_alive++;
 	attach(attempt, ctrlr);
 	return true;
 }
 
-static void start_queue(struct nvl_qpair *qp, const struct nvl_sqe *cmd)
+static void start_serving(struct nvl_qpair *qp, uint32_t kato)
 {
-	qp->sq_last = cmd->connect.sqsize;
-	qp->sq_head = 1; /* this command was its first entry */
-	qp->flow_control = !(cmd->connect.attributes & NVL_CONNECT_NO_FLOW_CONTROL);
 	qp->host_hash = nvl_text_hash(qp->ctrlr->hostnqn);
 	nvl_qpair_count(qp, 1);
 	if (qp->qid) {
@@ -219,11 +239,50 @@ static void start_queue(struct nvl_qpair *qp, const struct nvl_sqe *cmd)
 		nvl_qpair_expire_in(qp, 0);
 		nvl_count(qp->group->io_qpairs_ever, 1);
 	} else {
-		nvl_ctrlr_set_kato(qp, cmd->connect.kato);
+		nvl_ctrlr_set_kato(qp, kato);
 		nvl_count(qp->group->admin_qpairs_ever, 1);
 		nvl_log_limited(NVL_LOG_INFO, "%s: host %s is controller %u of %s", qp->name,
 				qp->ctrlr->hostnqn, qp->ctrlr->cntlid, qp->subsystem->opts.nqn);
 	}
+}
+
+static void start_queue(struct nvl_qpair *qp, const struct nvl_sqe *cmd)
+{
+	qp->sq_last = cmd->connect.sqsize;
+	qp->sq_head = 1; /* this command was its first entry */
+	qp->flow_control = !(cmd->connect.attributes & NVL_CONNECT_NO_FLOW_CONTROL);
+	if (!qp->awaits_auth)
+		start_serving(qp, cmd->connect.kato);
+}
+
+/* Others may have come since its Connect. */
+static const char *claim_place(struct nvl_qpair *qp)
+{
+	struct nvl_ctrlr *ctrlr = qp->ctrlr;
+
+	if (ctrlr->ended || nvl_load(qp->signals) & NVL_SIGNAL_CLOSE)
+		return "it is being disconnected";
+	if (!qp->qid && qp->transport->controllers >= qp->transport->opts.max_controllers)
+		return "the transport has max_controllers already";
+	if (qp->qid && nvl_ctrlr_find_queue(ctrlr, qp->qid))
+		return "that queue is connected already";
+	qp->stats = qp->qid ? nvl_stats_add_queue(ctrlr->host_stats) : NULL;
+	if (qp->qid && !qp->stats)
+		return "the target is out of memory";
+	take_place(qp);
+	return NULL;
+}
+
+const char *nvl_qpair_admit(struct nvl_qpair *qp)
+{
+	nvl_ctrlr_lock(qp->ctrlr);
+
+	const char *obstacle = claim_place(qp);
+
+	nvl_ctrlr_unlock(qp->ctrlr);
+	if (!obstacle)
+		start_serving(qp, qp->auth->kato);
+	return obstacle;
 }
 
 void nvl_run_connect(struct nvl_req *req)
@@ -234,17 +293,19 @@ void nvl_run_connect(struct nvl_req *req)
 	memcpy(&attempt.data, req->data, sizeof(attempt.data));
 	pthread_mutex_lock(&qp->transport->nvmf->lock);
 
-	bool connected = check_request(&attempt) && find_subsystem(&attempt) &&
+	bool connected = check_request(&attempt) && find_subsystem(&attempt) && prepare_auth(&attempt) &&
 			 (req->cmd.connect.qid ? join_ctrlr(&attempt) : create_ctrlr(&attempt));
 
 	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	if (!connected)
+		nvl_auth_free(attempt.auth);
 	if (attempt.wait) {
 		nvl_req_delay(req);
 		return;
 	}
 	if (connected) {
 		start_queue(qp, &req->cmd);
-		req->cqe.result = qp->ctrlr->cntlid;
+		req->cqe.result = qp->ctrlr->cntlid | (qp->awaits_auth ? NVL_CONNECT_AUTHENTICATE : 0);
 	} else {
 		nvl_warn_limited("%s: refused Connect of host '%s' to '%s', queue %u: %s", qp->name,
 				 attempt.data.hostnqn, attempt.data.subnqn, req->cmd.connect.qid,

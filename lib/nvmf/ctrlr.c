@@ -14,7 +14,7 @@ struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
 	if (!qid)
 		return ctrlr->admin;
 	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
-		if (qp->qid == qid)
+		if (qp->qid == qid && !qp->awaits_auth)
 			return qp;
 	return NULL;
 }
@@ -42,7 +42,9 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 	struct nvl_ctrlr *ctrlr = qp->ctrlr;
 
 	nvl_ctrlr_lock(ctrlr);
-	if (qp->qid) {
+	if (qp->qid && qp->awaits_auth) {
+		nvl_list_remove(&qp->ctrlr_link);
+	} else if (qp->qid) {
 		nvl_list_remove(&qp->ctrlr_link);
 		ctrlr->io_queue_count--;
 		nvl_ctrlr_answer_aborts(ctrlr, qp->qid);
@@ -52,7 +54,7 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 	} else {
 		ctrlr->admin = NULL;
 		ctrlr->ended = true;
-		ctrlr->transport->controllers--;
+		ctrlr->transport->controllers -= !qp->awaits_auth;
 		memset(ctrlr->aborts, 0, sizeof(ctrlr->aborts));
 		nvl_ctrlr_close_io_queues(ctrlr);
 	}
@@ -66,7 +68,8 @@ void nvl_ctrlr_release(struct nvl_qpair *qp)
 
 	pthread_mutex_lock(lock);
 	if (qp->qid) {
-		nvl_stats_end_queue(ctrlr->host_stats, qp->stats);
+		if (qp->stats)
+			nvl_stats_end_queue(ctrlr->host_stats, qp->stats);
 		ctrlr->io_queues_alive--;
 	} else {
 		ctrlr->admin_alive = false;
@@ -135,6 +138,9 @@ static void report(const struct nvl_qpair *qp, struct nvl_qpair_report *to)
 		.hostid = qp->ctrlr->hostid,
 		.port = qp->port,
 		.peer = qp->peer,
+		.has_auth = qp->auth,
+		.awaits_auth = qp->awaits_auth,
+		.auth = qp->auth ? qp->auth->progress : (struct nvl_auth_progress){ 0 },
 	};
 	NVL_TEXT_COPY(to->hostnqn, qp->ctrlr->hostnqn);
 }
@@ -146,7 +152,7 @@ struct nvl_qpair_report *nvl_subsystem_report_qpairs(struct nvl_subsystem *subsy
 	*count = 0;
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-		most += 1 + ctrlr->io_queue_count;
+		most += 1 + ctrlr->io_queues_alive;
 
 	struct nvl_qpair_report *reports = malloc(most * sizeof(*reports));
 

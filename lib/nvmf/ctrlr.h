@@ -1,7 +1,7 @@
 /* A controller: one host's association with a subsystem. It lives until its last queue pair is freed. */
 #pragma once
 
-#include "nvmf/qpair.h"
+#include "nvmf/auth.h"
 #include "spec/log_pages.h"
 
 #define NVL_EVENT_REQUESTS_MAX 4
@@ -132,6 +132,8 @@ struct nvl_qpair_report {
 	struct nvl_uuid hostid;
 	struct nvl_port port;
 	struct nvl_address peer;
+	bool has_auth, awaits_auth;
+	struct nvl_auth_progress auth;
 	char hostnqn[NVL_NQN_SIZE];
 };
 

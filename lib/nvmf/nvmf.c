@@ -1,4 +1,4 @@
-#include "nvmf/qpair.h"
+#include "nvmf/auth.h"
 
 #include "util/clock.h"
 
@@ -25,6 +25,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	pthread_mutex_init(&nvmf->lock, NULL);
 	nvl_list_init(&nvmf->subsystems);
 	nvl_list_init(&nvmf->referrals);
+	nvl_workers_init(&nvmf->auth_workers, "nvl-auth", NVL_AUTH_THREADS, nvl_auth_compute);
 	nvl_stats_init(&nvmf->stats);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
@@ -39,6 +40,7 @@ void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
 {
 	nvl_list_drain(referral, &nvmf->referrals, struct nvl_referral, link)
 		free(referral);
+	nvl_workers_stop(&nvmf->auth_workers);
 	nvl_reactors_sync(nvmf->reactors);
 	nvl_subsystem_hide(nvmf->discovery);
 	nvl_subsystem_free(nvmf->discovery);

@@ -10,6 +10,7 @@
 #include "nvmf/reservation.h"
 #include "nvmf/stats.h"
 #include "nvmf/transport.h"
+#include "reactor/workers.h"
 #include "spec/log_pages.h"
 #include "util/index.h"
 
@@ -146,6 +147,7 @@ struct nvl_nvmf {
 	uint16_t retry_delays[3];
 	uint64_t started_at;
 	uint32_t last_ns_serial;
+	uint32_t dhchap_digests, dhchap_dhgroups;
 
 	pthread_mutex_t lock NVL_OWN_LINE;
 	struct nvl_subsystem *discovery;
@@ -156,6 +158,9 @@ struct nvl_nvmf {
 	uint64_t generation;	/* of the discovery log */
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
 	struct nvl_stats stats;
+
+	struct nvl_workers auth_workers;
+	unsigned auth_pending;
 
 	struct nvl_poll_group groups[NVL_MAX_REACTORS];
 };

@@ -4,6 +4,7 @@
  * read. */
 #include "nvmf/command.h"
 
+#include "nvmf/auth.h"
 #include "nvmf/ctrlr.h"
 
 #define READY_TIMEOUT 60U /* in units of 500 ms */
@@ -135,4 +136,10 @@ const struct nvl_command nvl_fabrics_commands[NVL_FABRICS_TYPES] = {
 	[NVL_FC_PROPERTY_SET] = { .check = check_property, .run = run_property_set },
 	[NVL_FC_CONNECT] = { .flags = NVL_CMD_FROM_HOST, .check = check_connect, .run = nvl_run_connect },
 	[NVL_FC_PROPERTY_GET] = { .check = check_property, .run = run_property_get },
+	[NVL_FC_AUTH_SEND] = { .flags = NVL_CMD_FROM_HOST,
+			       .check = nvl_check_auth,
+			       .run = nvl_run_auth_send },
+	[NVL_FC_AUTH_RECEIVE] = { .flags = NVL_CMD_TO_HOST,
+				  .check = nvl_check_auth,
+				  .run = nvl_run_auth_receive },
 };

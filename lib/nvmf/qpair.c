@@ -1,3 +1,4 @@
+#include "nvmf/auth.h"
 #include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 
@@ -25,7 +26,7 @@ void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *react
 /* Counts it among its group's connected queue pairs, or takes it out. */
 void nvl_qpair_count(struct nvl_qpair *qp, int sign)
 {
-	if (!qp->ctrlr)
+	if (!qp->ctrlr || qp->awaits_auth)
 		return;
 	if (qp->qid)
 		nvl_count(qp->group->io_qpairs, (unsigned)sign);
@@ -48,7 +49,12 @@ static void expire(struct nvl_timer *timer)
 {
 	struct nvl_qpair *qp = nvl_container_of(timer, struct nvl_qpair, expiry);
 
-	if (qp->ctrlr)
+	if (qp->awaits_auth)
+		nvl_warn_limited("%s: closing: host '%s' did not authenticate to '%s' within "
+				 "handshake_timeout_sec, %u s",
+				 qp->name, qp->ctrlr->hostnqn, qp->subsystem->opts.nqn,
+				 qp->transport->opts.handshake_timeout_sec);
+	else if (qp->ctrlr)
 		nvl_warn_limited("%s: closing controller %u of %s: host %s sent no Keep Alive for %u ms",
 				 qp->name, qp->ctrlr->cntlid, qp->subsystem->opts.nqn, qp->ctrlr->hostnqn,
 				 qp->ctrlr->kato);
@@ -153,6 +159,13 @@ static void close_now(struct nvl_qpair *qp)
 			nvl_req_orphan(nvl_qpair_slot(qp, i));
 	if (qp->ctrlr)
 		nvl_ctrlr_detach(qp);
+	if (qp->auth)
+		nvl_store(qp->auth->is_abandoned, true);
+	if (qp->auth && qp->awaits_auth && qp->auth->progress.state == NVL_AUTH_AT_NEGOTIATE &&
+	    nvl_timer_armed(&qp->expiry))
+		nvl_warn_limited(
+			"%s: closed before host '%s' began to authenticate to '%s'; it may lack its key",
+			qp->name, qp->ctrlr->hostnqn, qp->subsystem->opts.nqn);
 	qp->ops->close(qp);
 	for (uint32_t i = 0; i < qp->slots_made; i++) {
 		struct nvl_req *req = nvl_qpair_slot(qp, i);
@@ -179,6 +192,7 @@ static void tear_down(struct nvl_task *task)
 	nvl_list_remove(&qp->link);
 	if (qp->ctrlr)
 		nvl_ctrlr_release(qp);
+	nvl_auth_free(qp->auth);
 	free(qp->slots);
 	qp->ops->free(qp);
 }

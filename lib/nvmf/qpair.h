@@ -83,8 +83,12 @@ struct nvl_qpair {
 	uint32_t slots_held, charged_reqs;
 	struct nvl_list starved, delayed, starved_link;
 	struct nvl_timer retry, expiry;
-	uint64_t expires_at; /* for its Connect, and then for Keep Alive; 0 for never */
+	uint64_t expires_at; /* for its Connect and authentication, then for Keep Alive; 0 for never */
 	uint64_t qid_wait_ends;
+	/* Both change under the nvmf lock. Until it has authenticated it is on its controller's list, so that
+	 * it ends with that, but it has neither its queue ID nor a place among max_controllers. */
+	struct nvl_auth *auth; /* NULL unless its host has a key */
+	bool awaits_auth;
 
 	struct nvl_list link, ctrlr_link;
 	struct nvl_task teardown;

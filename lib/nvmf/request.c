@@ -120,7 +120,7 @@ static NVL_COLD uint16_t note_failure(struct nvl_req *req, uint16_t status)
 	req->to_host = req->borrows = false;
 	if (req->cmd.flags & NVL_SQE_FUSED && !req->is_internal)
 		nvl_fused_fail(req);
-	if (!ctrlr || req->qp->closing)
+	if (!ctrlr || req->qp->closing || req->qp->awaits_auth)
 		return status;
 	if (!(status & NVL_SC_DNR) && nvl_load(ctrlr->features.retry_delays) &&
 	    ctrlr->subsystem->nvmf->retry_delays[0])
@@ -183,6 +183,12 @@ static NVL_COLD const struct nvl_command *look_up_other(const struct nvl_req *re
 {
 	const struct nvl_qpair *qp = req->qp;
 
+	if (qp->ctrlr && req->cmd.opcode == NVL_OPC_FABRICS &&
+	    (req->cmd.fctype == NVL_FC_AUTH_SEND || req->cmd.fctype == NVL_FC_AUTH_RECEIVE))
+		return &nvl_fabrics_commands[req->cmd.fctype];
+	*status = NVL_SC_AUTH_REQUIRED;
+	if (qp->awaits_auth)
+		return NULL;
 	*status = NVL_SC_SEQUENCE_ERROR;
 	if (req->cmd.opcode != NVL_OPC_FABRICS) {
 		if (!qp->ctrlr || !nvl_ctrlr_is_enabled(qp->ctrlr))

@@ -70,7 +70,7 @@ struct nvl_transport_ops {
 	void (*fetch)(struct nvl_req *req);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
-	/* Optional. Its Connect has succeeded. The nvmf lock is held. */
+	/* Optional. Its Connect has succeeded, and any authentication. The nvmf lock is held. */
 	void (*connected)(struct nvl_qpair *qp);
 	/* The queue pair has come to another reactor. */
 	void (*arrive)(struct nvl_qpair *qp);
@@ -116,7 +116,7 @@ struct nvl_transport {
 	NVL_TRANSPORT_OPT(UINT, max_controllers, .dflt = 8192, .min = 1, \
 			  .help = "Controllers at one time"), \
 	NVL_TRANSPORT_OPT(UINT, handshake_timeout_sec, .dflt = 10, .min = 1, .max = 3600, \
-			  .help = "Time from a new connection to its Connect"), \
+			  .help = "Time from a new connection to its Connect, and to the end of any authentication"), \
 	NVL_TRANSPORT_OPT(UINT, data_timeout_sec, .dflt = 30, .min = 1, .max = 3600, \
 			  .help = "How long a host may withhold data that it owes, or leave replies unread"), \
 	NVL_TRANSPORT_OPT(BOOL, dif_insert_or_strip, .flags = NVL_NO_EFFECT, .cli = "-f", \

@@ -139,7 +139,7 @@ static void close_conn(struct nvl_qpair *qp)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(qp);
 
-	if (!qp->ctrlr) {
+	if (!qp->ctrlr || qp->awaits_auth) {
 		pthread_mutex_lock(&qp->transport->nvmf->lock);
 		leave_lobby(qp);
 		pthread_mutex_unlock(&qp->transport->nvmf->lock);

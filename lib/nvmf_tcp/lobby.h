@@ -1,5 +1,5 @@
-/* The connections that have not finished their Connect, by peer address. When there is no room for a
- * newcomer, one of these gives way. The nvmf lock guards all of it. */
+/* The connections that have not finished their Connect and authentication, by peer address. When there is no
+ * room for a newcomer, one of these gives way. The nvmf lock guards all of it. */
 #pragma once
 
 #include "util/index.h"

@@ -7,10 +7,15 @@
 
 struct drive_args {
 	char name[NVL_BDEV_NAME_SIZE], traddr[256];
+	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE];
 };
 
-static int set_options(struct nvl_call *call, NVL_UNUSED const void *args)
+static int set_options(struct nvl_call *call, const void *arguments)
 {
+	const struct nvl_nvme_opts *args = arguments;
+
+	if (nvl_dhchap_check_params(args->dhchap_digests, args->dhchap_dhgroups, call->err))
+		return -EINVAL;
 	if (!nvl_list_empty(&call->target->drives))
 		return nvl_fail(
 			call->err, EPERM,
@@ -57,6 +62,16 @@ static int reset(struct nvl_call *call, const void *arguments)
 	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
 
 	return drive ? nvl_target_reset_drive(call->target, drive, drive->opts.at.traddr, call->err)
+		     : -ENODEV;
+}
+
+static int set_keys(struct nvl_call *call, const void *arguments)
+{
+	const struct drive_args *args = arguments;
+	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
+
+	return drive ? nvl_target_set_drive_keys(call->target, drive, args->dhchap_key,
+						 args->dhchap_ctrlr_key, call->err)
 		     : -ENODEV;
 }
 
@@ -133,6 +148,12 @@ const struct nvl_method nvl_drive_methods[] = {
 		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
 		   NVL_IGNORED(UINT, "cntlid", .cli = "-c", .help = ONE_PATH)),
 	  .positional = "name", .run = reset },
+	{ "bdev_nvme_set_keys", NULL,
+	  "Replace a remote controller's DH-HMAC-CHAP keys, and authenticate again", NVL_AT_RUNTIME,
+	  NVL_ARGS(struct drive_args,
+		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
+		   NVL_DRIVE_KEY_PARAMS(struct drive_args)),
+	  .positional = "name", .run = set_keys },
 	{ "bdev_nvme_get_controllers", "get_nvme_controllers", "List the attached drives", NVL_QUERY,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .cli = "-n", .help = "Only this one")),

@@ -9,7 +9,7 @@
 
 struct config_args {
 	char poll_groups_mask[512], discovery_filter[64];
-	uint32_t discovery_filters, max_subsystems;
+	uint32_t discovery_filters, max_subsystems, dhchap_digests, dhchap_dhgroups;
 	uint16_t crdt1, crdt2, crdt3;
 };
 
@@ -92,6 +92,12 @@ static int set_config(struct nvl_call *call, const void *arguments)
 	    (args->poll_groups_mask[0] &&
 	     parse_poll_cores(&call->target->reactors, args->poll_groups_mask, &cores, call->err)))
 		return -EINVAL;
+	if (nvl_dhchap_check_params(args->dhchap_digests, args->dhchap_dhgroups, call->err))
+		return -EINVAL;
+	if (json_object_object_get(call->request->params, "dhchap_digests"))
+		settings->dhchap_digests = args->dhchap_digests;
+	if (json_object_object_get(call->request->params, "dhchap_dhgroups"))
+		settings->dhchap_dhgroups = args->dhchap_dhgroups;
 	if (filter_array_wins(call->request->params))
 		filter = args->discovery_filters;
 	settings->discovery_filter = filter & FILTER_BITS;
@@ -235,7 +241,6 @@ static int pause_accepting(struct nvl_call *call, const void *args)
 #define ARG(kind, field, ...) NVL_PARAM(kind, struct subsystem_args, field, __VA_ARGS__)
 #define ADDRESS_PART(kind, field, ...) NVL_PARAM(kind, struct nvl_listen_address, field, __VA_ARGS__)
 #define PASSTHRU(key) NVL_IGNORED(BOOL, key, .help = "No command is passed through")
-#define NO_AUTHENTICATION "There is no authentication"
 #define NQN ARG(TEXT, nqn, .flags = NVL_REQUIRED, .help = "The subsystem")
 #define HOST ARG(TEXT, host, .flags = NVL_REQUIRED, .help = "The host's NQN")
 #define DHCHAP_KEYS                                                                                          \
@@ -278,8 +283,7 @@ static const struct nvl_param config_params[] = {
 		     .help = "No command is passed through"),
 	NVL_IGNORED(UINT, "acceptor_poll_rate", .cli = "-r", .help = "Connections are accepted as they come"),
 	NVL_IGNORED(TEXT, "conn_sched", .cli = "-s", .help = "See enable_placement_id"),
-	NVL_IGNORED(LIST, "dhchap_digests", .help = NO_AUTHENTICATION),
-	NVL_IGNORED(LIST, "dhchap_dhgroups", .help = NO_AUTHENTICATION),
+	NVL_DHCHAP_PARAMS(struct config_args),
 	NVL_IGNORED(TEXT, "dup_host_policy", .dflt_text = "allow",
 		    .help = "A host may have any number of controllers"),
 	NVL_PARAMS_END,

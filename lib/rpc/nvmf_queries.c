@@ -150,7 +150,7 @@ typedef void report_writer(struct json_object *rows, const struct nvl_subsystem 
 static void put_ctrlr(struct json_object *rows, const struct nvl_subsystem *subsystem,
 		      const struct nvl_qpair_report *qp)
 {
-	if (qp->qid)
+	if (qp->qid || qp->awaits_auth)
 		return;
 
 	struct json_object *row = nvl_put_object(rows, NULL);
@@ -162,6 +162,13 @@ static void put_ctrlr(struct json_object *rows, const struct nvl_subsystem *subs
 	nvl_put_uint(row, "num_io_qpairs", qp->io_queue_count);
 }
 
+static void put_auth(struct json_object *object, const struct nvl_auth_progress *auth)
+{
+	nvl_put_text(object, "state", nvl_auth_state_names[auth->state]);
+	nvl_put_text(object, "digest", auth->hash ? nvl_dhchap_digest_names[auth->hash - 1] : "unknown");
+	nvl_put_text(object, "dhgroup", auth->hash ? nvl_dhchap_group_names[auth->group] : "unknown");
+}
+
 static void put_qpair(struct json_object *rows, NVL_UNUSED const struct nvl_subsystem *subsystem,
 		      const struct nvl_qpair_report *qp)
 {
@@ -169,13 +176,15 @@ static void put_qpair(struct json_object *rows, NVL_UNUSED const struct nvl_subs
 
 	nvl_put_uint(row, "cntlid", qp->cntlid);
 	nvl_put_uint(row, "qid", qp->qid);
-	nvl_put_text(row, "state", "enabled");
+	nvl_put_text(row, "state", qp->awaits_auth ? "authenticating" : "enabled");
 	nvl_put_group_name(row, "thread", qp->core);
 	nvl_put_text(row, "hostnqn", qp->hostnqn);
 	nvl_put_address(nvl_put_object(row, "listen_address"), &qp->port, &qp->port.address);
 	nvl_put_address(nvl_put_object(row, "peer_address"), &qp->port, &qp->peer);
 	nvl_put_uint(row, "core", qp->core);
 	nvl_put_uint(row, "napi_id", qp->napi_id);
+	if (qp->has_auth)
+		put_auth(nvl_put_object(row, "auth"), &qp->auth);
 }
 
 static int get_reports(struct nvl_call *call, const void *args)

@@ -88,7 +88,8 @@ static bool is_same_place(const struct nvl_drive_opts *a, const struct nvl_drive
 static bool connects_alike(const struct nvl_nvme_remote *a, const struct nvl_nvme_remote *b)
 {
 	return !strcmp(a->hostnqn, b->hostnqn) && !strcmp(a->hostaddr, b->hostaddr) &&
-	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst;
+	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst &&
+	       a->dhchap.host == b->dhchap.host && a->dhchap.ctrlr == b->dhchap.ctrlr;
 }
 
 /* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
@@ -113,6 +114,41 @@ static int check_new(struct nvl_target *target, const struct nvl_drive_opts *opt
 	return 0;
 }
 
+static void hold_keys(const struct nvl_dhchap_keys *keys)
+{
+	nvl_key_hold(keys->host);
+	nvl_key_hold(keys->ctrlr);
+}
+
+static void drop_keys(const struct nvl_dhchap_keys *keys)
+{
+	nvl_key_drop(keys->host);
+	nvl_key_drop(keys->ctrlr);
+}
+
+int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive, const char *key,
+			      const char *ctrlr_key, struct nvl_error *err)
+{
+	struct nvl_dhchap_keys keys;
+
+	if (!nvl_drive_is_remote(&drive->opts))
+		return nvl_fail(err, EINVAL, "name '%s' is a PCIe drive, which has no keys",
+				drive->opts.name);
+
+	int rc = nvl_keyring_look_up_dhchap(&target->keyring, key, ctrlr_key, &keys.host, &keys.ctrlr, err);
+
+	if (!rc && !target->is_rehearsal)
+		rc = nvl_unlocked(target, nvl_nvme_set_keys(drive->ctrlr, &keys, err));
+	if (rc)
+		return rc;
+	hold_keys(&keys);
+	drop_keys(&drive->opts.at.dhchap);
+	drive->opts.at.dhchap = keys;
+	NVL_TEXT_COPY(drive->opts.dhchap_key, key);
+	NVL_TEXT_COPY(drive->opts.dhchap_ctrlr_key, ctrlr_key);
+	return 0;
+}
+
 int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
 			    struct nvl_drive **out, struct nvl_error *err)
 {
@@ -121,15 +157,21 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 	int rc = nvl_drive_opts_settle(&settled, err);
 
 	if (!rc)
+		rc = nvl_keyring_look_up_dhchap(&target->keyring, opts->dhchap_key, opts->dhchap_ctrlr_key,
+						&settled.at.dhchap.host, &settled.at.dhchap.ctrlr, err);
+	if (!rc)
 		rc = check_new(target, &settled, &drive, err);
 	*out = drive;
 	if (!rc && drive)
 		return nvl_target_reset_drive(target, drive, settled.at.traddr, err);
-	if (!rc && target->is_rehearsal)
-		return nvl_rehearse_attach(target, &settled, out, err);
 	if (!rc)
-		rc = nvl_unlocked(target, nvl_drive_attach(&settled, &target->drive_env, &drive, err));
-	if (rc)
+		rc = target->is_rehearsal
+			     ? nvl_rehearse_attach(target, &settled, out, err)
+			     : nvl_unlocked(target,
+					    nvl_drive_attach(&settled, &target->drive_env, &drive, err));
+	if (!rc)
+		hold_keys(&settled.at.dhchap);
+	if (rc || target->is_rehearsal)
 		return rc;
 
 	struct nvl_nvme_identity *id = &drive->ctrlr->id;
@@ -159,6 +201,10 @@ int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, 
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
 		if (nvl_drive_of(bdev) == drive)
 			nvl_target_delete_bdev(target, bdev, NULL);
-	return nvl_unlocked(target,
-			    ((target->is_rehearsal ? nvl_rehearse_detach : nvl_drive_detach)(drive), 0));
+
+	struct nvl_dhchap_keys keys = drive->opts.at.dhchap;
+
+	nvl_unlocked(target, ((target->is_rehearsal ? nvl_rehearse_detach : nvl_drive_detach)(drive), 0));
+	drop_keys(&keys);
+	return 0;
 }

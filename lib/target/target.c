@@ -43,6 +43,8 @@ static void set_defaults(struct nvl_target *target)
 						    .namespaces_changed = follow_drive };
 	memset(&target->settings.poll_group_cores, 0xff, sizeof(cpu_set_t));
 	target->settings.max_subsystems = DEFAULT_MAX_SUBSYSTEMS;
+	target->settings.dhchap_digests = NVL_DHCHAP_ALL_DIGESTS;
+	target->settings.dhchap_dhgroups = NVL_DHCHAP_ALL_GROUPS;
 }
 
 static int start_threads(struct nvl_target *target, struct nvl_error *err)
@@ -112,6 +114,8 @@ int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
 	if (!target->nvmf)
 		return nvl_fail_no_memory(err);
 	target->nvmf->discovery_filter = settings->discovery_filter;
+	target->nvmf->dhchap_digests = settings->dhchap_digests;
+	target->nvmf->dhchap_dhgroups = settings->dhchap_dhgroups;
 	memcpy(target->nvmf->retry_delays, settings->retry_delays, sizeof(settings->retry_delays));
 	nvl_sock_layer_init(&target->sockets, &target->reactors, &settings->sockets,
 			    &settings->poll_group_cores);

@@ -21,6 +21,7 @@ struct nvl_settings {
 	uint32_t max_subsystems;
 	unsigned discovery_filter;
 	uint16_t retry_delays[3];
+	uint32_t dhchap_digests, dhchap_dhgroups;
 };
 
 struct nvl_target {
@@ -98,6 +99,9 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 /* `address` counts only for a drive that has failed, and may be back in another slot. */
 int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
 			   struct nvl_error *err);
+/* By their names; an empty one stands for none. */
+int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive, const char *key,
+			      const char *ctrlr_key, struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
 bool nvl_target_follow_drive(struct nvl_drive *drive);
 

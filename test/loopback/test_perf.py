@@ -317,7 +317,6 @@ def test_guard_names_what_it_finds_and_writes_nothing(target, tmp_path):
         ("--placement far", "'far' is none of"),
         ("--psk-path key", "there is no TLS"),
         ("-S ssl", "there is no TLS"),
-        ("--dhchap-key key", "there is no authentication"),
         ("--fast", "--fast is unknown"),
         ("disk", "'disk' is no flag"),
         ("-r trtype:FC", "use TCP, RDMA or PCIe"),

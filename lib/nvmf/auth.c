@@ -1,0 +1,226 @@
+/* Authentication Send only keeps the host's message. The Authentication Receive that follows has a worker
+ * check it and make the answer, and counts as running meanwhile, so that its queue pair stays. */
+#include "nvmf/auth.h"
+
+#include "nvmf/command.h"
+#include "nvmf/ctrlr.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+
+const char *const nvl_auth_state_names[] = { "negotiate", "challenge", "reply", "success1",
+					     "success2",  "completed", "error" };
+
+bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	const struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn);
+
+	return host && host->keys.dhchap_key;
+}
+
+void nvl_auth_free(struct nvl_auth *auth)
+{
+	if (auth)
+		nvl_wipe(auth, sizeof(*auth));
+	free(auth);
+}
+
+uint16_t nvl_check_auth(struct nvl_req *req)
+{
+	if ((req->cmd.cdw10 & NVL_AUTH_PROTOCOL_MASK) != NVL_AUTH_PROTOCOL || !req->cmd.cdw11 ||
+	    req->cmd.cdw11 > NVL_ADMIN_CAPSULE_DATA)
+		return NVL_SC_INVALID_FIELD;
+	return req->len == req->cmd.cdw11 ? NVL_SC_SUCCESS : NVL_SC_SGL_LENGTH;
+}
+
+static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)
+{
+	struct nvl_auth *auth = qp->auth;
+
+	nvl_ctrlr_lock(qp->ctrlr);
+	auth->progress.state = state;
+	if (state == NVL_AUTH_AT_REPLY) {
+		auth->progress.hash = auth->exchange.hash;
+		auth->progress.group = auth->exchange.group;
+	}
+	nvl_ctrlr_unlock(qp->ctrlr);
+}
+
+/* The connection ends once `req` has been answered. An admin queue takes its controller along. */
+static void fail(struct nvl_req *req, uint16_t status, const char *reason)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	nvl_warn_limited("%s: refused authentication of host '%s' to '%s', queue %u: %s", qp->name,
+			 qp->ctrlr->hostnqn, qp->subsystem->opts.nqn, qp->qid, reason);
+	nvl_ctrlr_lock(qp->ctrlr);
+	qp->auth->progress.state = NVL_AUTH_ERROR;
+	if (!qp->qid) {
+		qp->ctrlr->ended = true;
+		nvl_ctrlr_close_io_queues(qp->ctrlr);
+	}
+	nvl_ctrlr_unlock(qp->ctrlr);
+	nvl_req_conclude(req, status);
+	nvl_qpair_finish(qp);
+}
+
+static void succeed(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	const char *obstacle = qp->awaits_auth ? nvl_qpair_admit(qp) : NULL;
+
+	if (obstacle) {
+		fail(req, NVL_SC_SEQUENCE_ERROR, obstacle);
+		return;
+	}
+	enter(qp, NVL_AUTH_COMPLETED);
+	nvl_req_complete(req, NVL_SC_SUCCESS);
+}
+
+/* A host may have been given its key after it connected. False if the request has been completed. */
+static bool prepare(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+	uint16_t status = NVL_SC_SUCCESS;
+
+	nvl_ctrlr_lock(qp->ctrlr);
+	if (!qp->auth && nvl_auth_is_required(qp->subsystem, qp->ctrlr->hostnqn)) {
+		qp->auth = calloc(1, sizeof(*qp->auth));
+		status = qp->auth ? NVL_SC_SUCCESS : NVL_SC_INTERNAL;
+	} else if (!qp->auth) {
+		status = NVL_SC_INVALID_OPCODE;
+	} else if (qp->auth->working || qp->auth->progress.state == NVL_AUTH_ERROR) {
+		status = NVL_SC_SEQUENCE_ERROR;
+	}
+	nvl_ctrlr_unlock(qp->ctrlr);
+	if (status)
+		nvl_req_refuse(req, status);
+	return !status;
+}
+
+void nvl_run_auth_send(struct nvl_req *req)
+{
+	if (!prepare(req))
+		return;
+
+	struct nvl_dhchap *exchange = &req->qp->auth->exchange;
+	enum nvl_auth_state state = req->qp->auth->progress.state;
+
+	nvl_dhchap_take(exchange, req->data, req->len);
+
+	bool gives_up = exchange->message.kind == NVL_AUTH_FAILURE2;
+	bool begins = exchange->message.kind == NVL_AUTH_NEGOTIATE || state == NVL_AUTH_AT_NEGOTIATE;
+
+	if (!gives_up && (begins || state == NVL_AUTH_AT_REPLY)) {
+		enter(req->qp, begins ? NVL_AUTH_AT_CHALLENGE : NVL_AUTH_AT_SUCCESS1);
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+		return;
+	}
+
+	const char *reason = nvl_dhchap_accept_success(exchange);
+
+	if (!reason && (state == NVL_AUTH_AT_SUCCESS2 || state == NVL_AUTH_COMPLETED))
+		succeed(req);
+	else
+		fail(req, gives_up ? NVL_SC_SUCCESS : NVL_SC_SEQUENCE_ERROR,
+		     reason ? reason : "its message is out of order");
+}
+
+static void answer(struct nvl_req *req)
+{
+	struct nvl_auth *auth = req->qp->auth;
+	const struct nvl_dhchap *exchange = &auth->exchange;
+	bool was_challenge = auth->progress.state == NVL_AUTH_AT_CHALLENGE;
+
+	memset(req->data, 0, req->len);
+	memcpy(req->data, &exchange->message, NVL_MIN(exchange->len, req->len));
+	if (auth->failure) {
+		fail(req, exchange->len ? NVL_SC_SUCCESS : NVL_SC_SEQUENCE_ERROR, auth->failure);
+	} else if (exchange->len > req->len) {
+		fail(req, NVL_SC_INVALID_FIELD, "its buffer is too small for the answer");
+	} else if (was_challenge || exchange->is_two_way) {
+		enter(req->qp, was_challenge ? NVL_AUTH_AT_REPLY : NVL_AUTH_AT_SUCCESS2);
+		nvl_req_complete(req, NVL_SC_SUCCESS);
+	} else {
+		succeed(req);
+	}
+}
+
+static void end_work(struct nvl_qpair *qp)
+{
+	qp->auth->working = NULL;
+	nvl_atomic_add(qp->transport->nvmf->auth_pending, -1);
+}
+
+static void computed(struct nvl_msg *msg)
+{
+	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, io.msg);
+	struct nvl_qpair *qp = req->qp;
+
+	if (nvl_load(qp->owner) != req->reactor) {
+		req->reactor = nvl_load(qp->destination);
+		nvl_post(req->reactor, msg, computed);
+		return;
+	}
+	end_work(qp);
+	if (qp->closing)
+		nvl_req_complete(req, NVL_SC_QUEUE_DELETED);
+	else
+		answer(req);
+}
+
+void nvl_auth_compute(struct nvl_list *job)
+{
+	struct nvl_auth *auth = nvl_container_of(job, struct nvl_auth, job);
+
+	if (!nvl_load(auth->is_abandoned))
+		auth->failure = auth->step(&auth->exchange);
+	nvl_dhchap_use_keys(&auth->exchange, NULL, NULL);
+	if (auth->step == nvl_dhchap_verify_host)
+		nvl_wipe(auth->exchange.session_key, sizeof(auth->exchange.session_key));
+	nvl_post(auth->working->reactor, &auth->working->io.msg, computed);
+}
+
+/* The keys are those of the moment of checking, so that a handshake cannot outlive a change of keys. */
+static void describe_ends(struct nvl_qpair *qp, struct nvl_dhchap *exchange)
+{
+	exchange->hostnqn = qp->ctrlr->hostnqn;
+	exchange->subnqn = qp->subsystem->opts.nqn;
+	exchange->digests = qp->transport->nvmf->dhchap_digests;
+	exchange->groups = qp->transport->nvmf->dhchap_dhgroups;
+	nvl_ctrlr_lock(qp->ctrlr);
+
+	const struct nvl_host *host = nvl_subsystem_find_host(qp->subsystem, exchange->hostnqn);
+
+	nvl_dhchap_use_keys(exchange, host ? host->keys.dhchap_key : NULL,
+			    host ? host->keys.dhchap_ctrlr_key : NULL);
+	nvl_ctrlr_unlock(qp->ctrlr);
+}
+
+void nvl_run_auth_receive(struct nvl_req *req)
+{
+	if (!prepare(req))
+		return;
+
+	struct nvl_qpair *qp = req->qp;
+	struct nvl_auth *auth = qp->auth;
+	struct nvl_nvmf *nvmf = qp->transport->nvmf;
+	enum nvl_auth_state state = auth->progress.state;
+
+	if (state != NVL_AUTH_AT_CHALLENGE && state != NVL_AUTH_AT_SUCCESS1) {
+		fail(req, NVL_SC_SEQUENCE_ERROR, "it asks for a message when none is due");
+		return;
+	}
+	describe_ends(qp, &auth->exchange);
+	auth->step = state == NVL_AUTH_AT_CHALLENGE ? nvl_dhchap_challenge : nvl_dhchap_verify_host;
+	auth->working = req;
+	req->state = NVL_REQ_RUNNING;
+	if (nvl_atomic_add(nvmf->auth_pending, 1) <= NVL_AUTH_PENDING_MAX &&
+	    nvl_workers_submit(&nvmf->auth_workers, &auth->job))
+		return;
+	end_work(qp);
+	nvl_dhchap_use_keys(&auth->exchange, NULL, NULL);
+	nvl_warn_limited("%s: host '%s' must try its authentication again: too many are pending", qp->name,
+			 qp->ctrlr->hostnqn);
+	nvl_req_complete(req, NVL_SC_INTERRUPTED);
+}

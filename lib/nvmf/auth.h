@@ -1,0 +1,52 @@
+/* DH-HMAC-CHAP on one queue pair. */
+#pragma once
+
+#include "auth/dhchap.h"
+#include "nvmf/qpair.h"
+
+#define NVL_AUTH_THREADS 2U
+/* Steps that wait for a thread or have one. A queue pair has at most one. */
+#define NVL_AUTH_PENDING_MAX 512U
+
+/* The message that comes next. */
+enum nvl_auth_state {
+	NVL_AUTH_AT_NEGOTIATE,
+	NVL_AUTH_AT_CHALLENGE,
+	NVL_AUTH_AT_REPLY,
+	NVL_AUTH_AT_SUCCESS1,
+	NVL_AUTH_AT_SUCCESS2,
+	NVL_AUTH_COMPLETED,
+	NVL_AUTH_ERROR,
+};
+extern const char *const nvl_auth_state_names[];
+
+/* For the RPCs. It changes under the nvmf lock. */
+struct nvl_auth_progress {
+	uint8_t state, hash, group;
+};
+
+struct nvl_auth {
+	struct nvl_auth_progress progress;
+	uint32_t kato;	   /* of its Connect; it counts from the first success */
+	bool is_abandoned; /* its connection has ended */
+
+	/* While there is this Authentication Receive, a worker has all that follows. */
+	struct nvl_req *working;
+	struct nvl_list job;
+	nvl_dhchap_step *step;
+	const char *failure;
+	struct nvl_dhchap exchange;
+};
+
+/* With the nvmf lock. */
+bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn);
+
+void nvl_auth_free(struct nvl_auth *auth);
+void nvl_auth_compute(struct nvl_list *job);
+
+uint16_t nvl_check_auth(struct nvl_req *req);
+void nvl_run_auth_send(struct nvl_req *req);
+void nvl_run_auth_receive(struct nvl_req *req);
+
+/* In connect.c: gives a queue pair that has authenticated what its Connect withheld. NULL, or why not. */
+const char *nvl_qpair_admit(struct nvl_qpair *qp);

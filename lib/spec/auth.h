@@ -1,0 +1,63 @@
+/* The messages of in-band authentication. */
+#pragma once
+
+#include "spec/nvme.h"
+
+/* CDW10 of Authentication Send and Receive: the protocol, and its two specific bytes. CDW11 is the length. */
+#define NVL_AUTH_PROTOCOL 0xe9010100U
+#define NVL_AUTH_PROTOCOL_MASK 0xffffff00U
+#define NVL_AUTH_DHCHAP 1
+
+/* The type, and above it the ID. */
+enum nvl_auth_kind {
+	NVL_AUTH_NEGOTIATE = 0x0000,
+	NVL_AUTH_FAILURE2 = 0xf000,
+	NVL_AUTH_FAILURE1 = 0xf100,
+	NVL_AUTH_CHALLENGE = 0x0101,
+	NVL_AUTH_REPLY = 0x0201,
+	NVL_AUTH_SUCCESS1 = 0x0301,
+	NVL_AUTH_SUCCESS2 = 0x0401,
+};
+
+enum nvl_auth_explanation {
+	NVL_AUTH_FAILED = 1,
+	NVL_AUTH_NO_PROTOCOL,
+	NVL_AUTH_NO_CONCATENATION,
+	NVL_AUTH_NO_HASH,
+	NVL_AUTH_NO_GROUP,
+	NVL_AUTH_BAD_PAYLOAD,
+	NVL_AUTH_BAD_MESSAGE,
+};
+
+struct nvl_auth_offer {
+	uint8_t protocol, reserved, hash_count, group_count;
+	uint8_t hashes[30], groups[30];
+};
+NVL_WIRE_SIZE(struct nvl_auth_offer, 64);
+
+#define NVL_AUTH_SHORT_HEADER 8U /* of Negotiate, and all of a failure */
+#define NVL_AUTH_LONG_HEADER 16U
+#define NVL_AUTH_OFFERS_MAX 18U
+
+/* With room for the longest Reply. */
+struct nvl_auth_message {
+	uint16_t kind, reserved, transaction;
+	union {
+		struct {
+			uint8_t concatenation, count;
+			struct nvl_auth_offer offers[NVL_AUTH_OFFERS_MAX];
+		} __attribute__((packed)) negotiate;
+		struct {
+			uint8_t code, explanation;
+		} failure;
+		struct {
+			uint8_t hash_len, reserved7;
+			uint8_t hash_or_valid; /* Challenge: the hash. Others: whether it is two-way. */
+			uint8_t group;
+			uint16_t public_len;
+			uint32_t sequence;
+			uint8_t values[2 * 64 + 1024];
+		} __attribute__((packed));
+	};
+};
+NVL_WIRE_SIZE(struct nvl_auth_message, 1168);
