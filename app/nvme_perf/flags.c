@@ -117,7 +117,6 @@ static int add_latency_detail(NVL_UNUSED const char *text, struct options *optio
 #define TEXT(field) FLAG_TEXT, offsetof(struct options, field)
 #define CUSTOM(function) FLAG_CUSTOM, .take = (function)
 #define TCP .only_tcp = true
-#define NO_AUTHENTICATION "there is no authentication", FLAG_REFUSED
 #define ALWAYS_COPIES "outgoing connections always copy", FLAG_IGNORED
 
 const struct flag flags[] = {
@@ -150,6 +149,9 @@ const struct flag flags[] = {
 	{ 0, "separate-write-queues", NULL, "as many queues again, for the writes", SWITCH(separate_write_queues) },
 	{ 0, "io-queue-size", "N", "entries in a queue", COUNT(queue_entries, 2, 4096) },
 	{ 'k', "keepalive", "MS", "Keep Alive timeout; 10000 if left out", COUNT(keep_alive_ms, 0, UINT32_MAX),
+	  .only_remote = true },
+	{ 0, "dhchap-key", "FILE", "the DH-HMAC-CHAP key of this hostnqn", TEXT(dhchap_key), .only_remote = true },
+	{ 0, "dhchap-ctrlr-key", "FILE", "the key that the target must prove it has", TEXT(dhchap_ctrlr_key),
 	  .only_remote = true },
 
 	HEADING("TCP"),
@@ -212,8 +214,6 @@ const struct flag flags[] = {
 	HEADING("Refused"),
 	{ 'e', "metadata", "FORMAT", "blocks have no metadata or protection information", FLAG_REFUSED },
 	{ 0, "psk-identity", "ID", "the identity follows from hostnqn and subnqn", FLAG_REFUSED },
-	{ 0, "dhchap-key", "FILE", NO_AUTHENTICATION },
-	{ 0, "dhchap-ctrlr-key", "FILE", NO_AUTHENTICATION },
 };
 /* clang-format on */
 const unsigned flag_count = NVL_COUNT(flags);
