@@ -21,8 +21,9 @@ struct nvl_target_transport {
 	const struct nvl_param *params; /* those that concern it */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared */
 #define nvl_for_each_transport(item, target)                                                                 \
-	for (struct nvl_target_transport *item =                                                             \
-		     (target)->transports; /* NOLINT(bugprone-macro-parentheses) */                          \
+	for (struct nvl_target_transport *item = (target)->transports;                                       \
 	     (item) < (target)->transports + NVL_TRTYPES; (item)++)                                          \
 		if ((item)->base)
+/* NOLINTEND(bugprone-macro-parentheses) */
