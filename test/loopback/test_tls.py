@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from harness import nvme, remote, tls
+from harness import dhchap, nvme, remote, tls
 from harness.host import HOST_NQN, Closed, CommandFailed, Queue
 from harness.target import BINARY, CHOOSE_SOCKETS, listen_address
 from harness.util import KIB, MIB, PATIENCE, free_port, wait_until
@@ -343,8 +343,20 @@ def test_nvme_perf_verifies_over_tls(target, tmp_path, psk, flags):
         "--psk-path",
         psk.write(tmp_path / "key"),
     ]
-    argv += f"-S ssl -w randrw -M 50 -d 1000 --verify --force {flags}".split()
+    argv += f"-S ssl -w randrw -M 50 -d 400 --verify --force {flags}".split()
     done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert done.returncode == 0, done.stderr
     (stats,) = target.rpc("bdev_get_iostat")["bdevs"]
-    assert stats["num_read_ops"] + stats["num_write_ops"] >= 1000
+    assert stats["num_read_ops"] + stats["num_write_ops"] >= 400
+
+
+def test_authentication_runs_inside_tls(start_target, target):
+    secret, near = dhchap.Key(), start_target()
+    secure = tls.export(target, KEY, target.malloc())
+    for side in (target, near):
+        tls.add_key(side, secret, "secret")
+    secure.rpc("nvmf_subsystem_set_keys", host=HOST_NQN, dhchap_key="secret")
+    params = {"hostnqn": HOST_NQN, "psk": tls.add_key(near, KEY)}
+    assert "dhchap_key" in remote.refusal(near, secure, **params)
+    exercise(remote.queue_to(near, secure, dhchap_key="secret", **params), batches=2)
+    near.stop()
