@@ -30,9 +30,6 @@ int nvl_tls_shake_hands(struct nvl_tls *tls, struct nvl_error *err);
 const struct nvl_psk_name *nvl_tls_peer(const struct nvl_tls *tls);
 const struct nvl_secret *nvl_tls_peer_key(const struct nvl_tls *tls);
 
-/* If so, write to the descriptor as if there were no TLS. */
-bool nvl_tls_kernel_sends(const struct nvl_tls *tls);
-
 /* Like sendmsg. What it has taken is encrypted, and no longer needed; records that the kernel had no room for
  * are kept as a backlog. `wire` is space to work in. */
 ssize_t nvl_tls_send(struct nvl_tls *tls, const struct iovec *parts, size_t count, uint8_t *wire,

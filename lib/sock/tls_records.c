@@ -106,11 +106,6 @@ BIO *nvl_tls_new_bio(struct nvl_tls *tls)
 	return bio;
 }
 
-bool nvl_tls_kernel_sends(const struct nvl_tls *tls)
-{
-	return tls->kernel_sends;
-}
-
 bool nvl_tls_has_backlog(const struct nvl_tls *tls)
 {
 	return tls->backlog != NULL;

@@ -44,9 +44,8 @@ def measure(subsystem, flags):
     done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, check=False)
     if done.returncode:
         sys.exit(f"nvme_perf failed:\n{done.stderr}")
-    return json.loads(done.stdout)["total"]["iops"], (target.cpu_seconds() - seconds) * 1e6 / (
-        served() - count
-    )
+    spent = target.cpu_seconds() - seconds
+    return json.loads(done.stdout)["iops"], spent * 1e6 / (served() - count)
 
 
 def compare(sides, flags, rounds):
