@@ -11,8 +11,9 @@ declare -A meant_for=(
     [commands]="lib/nvmf/*.c"
     [rpc]="lib/jsonrpc/*.c lib/rpc/*.c"
     [initiator]="lib/nvme/tcp*.c lib/nvme/identify.c lib/nvme/discovery.c"
+    [auth]="lib/auth/*.c lib/nvmf/auth.c"
 )
-(($#)) || set -- pdu commands rpc initiator
+(($#)) || set -- pdu commands rpc initiator auth
 
 make --silent --no-print-directory -j"$(nproc)" say=@: VARIANT=fuzz-coverage fuzzers
 for target; do

@@ -45,5 +45,8 @@ bool machine_accept(unsigned index, int fd);
 /* Takes the buffers that are free from the pool, so that ASan sees any further use of them. */
 void buffers_quarantine(struct nvl_pool *pool);
 
+/* What every key file holds. */
+#define FAKE_SECRET ((struct nvl_secret){ .hash = 1, .len = 32, .bytes = { 7 } })
+
 /* The only directory in which the target may open files. */
 const char *scratch_directory(void);

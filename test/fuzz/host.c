@@ -80,6 +80,7 @@ static void take_response(struct host *host, const struct nvl_pdu_response *pdu)
 	struct host_command *command = outstanding(host, pdu->cqe.cid);
 
 	command->outstanding = false;
+	command->status = pdu->cqe.status;
 	if (command->sqe.opcode == NVL_OPC_FABRICS && command->sqe.fctype == NVL_FC_CONNECT &&
 	    !pdu->cqe.status)
 		host->cntlid = (uint16_t)pdu->cqe.result;
@@ -144,6 +145,8 @@ static void take_data(struct host *host, const struct nvl_pdu_transfer *pdu, uin
 	REQUIRE(nvl_all_zero((const uint8_t *)pdu + head, header->pdo - head), "padding is not zero");
 	if (digests & NVL_PDU_DDGST)
 		check_digest((const uint8_t *)pdu + header->pdo, pdu->length);
+	memcpy(host->last_data, (const uint8_t *)pdu + header->pdo,
+	       NVL_MIN(pdu->length, sizeof(host->last_data)));
 
 	struct host_command *command = take_transfer(host, pdu);
 

@@ -3,6 +3,7 @@
 
 #include "wire.h"
 
+#include "spec/auth.h"
 #include "spec/fabrics.h"
 #include "spec/tcp.h"
 
@@ -26,6 +27,7 @@ struct host_command {
 	struct nvl_sqe sqe;
 	uint8_t *data; /* that an R2T may ask for */
 	uint32_t data_len;
+	uint16_t status;
 	bool outstanding, has_moved_data;
 };
 
@@ -37,6 +39,7 @@ struct host {
 	bool greeted, terminated;
 	bool knows_commands; /* every capsule went through host_submit */
 	uint16_t cntlid;
+	uint8_t last_data[sizeof(struct nvl_auth_message)]; /* the start of its last C2HData */
 	unsigned command_count;
 	struct host_command commands[HOST_COMMANDS_MAX]; /* by command ID */
 };

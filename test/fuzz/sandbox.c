@@ -45,6 +45,16 @@ int fake_open(const char *path, int flags, ...)
 	return openat(AT_FDCWD, path, flags, 0600);
 }
 
+REPLACE(nvl_key_read);
+int fake_nvl_key_read(struct nvl_key *key, struct nvl_error *err)
+{
+	if (strchr(key->path, '!'))
+		return nvl_fail(err, ENOENT, "cannot open path '%s': %m", key->path);
+	key->secret = FAKE_SECRET;
+	key->kind = strstr(key->path, "tls") ? NVL_KEY_TLS : NVL_KEY_DHCHAP;
+	return 0;
+}
+
 /* A buffer of the file's own size is quick to get, and lets ASan see a read past its end. */
 REPLACE(nvl_file_read_all);
 KEEP_REAL(nvl_file_read_all);

@@ -194,6 +194,27 @@ void scene_disturb(uint8_t what, uint8_t detail)
 	nvl_target_end(target);
 }
 
+void scene_give_keys(unsigned how)
+{
+	struct nvl_subsystem *subsystem = nvl_subsystem_find(target->nvmf, SCENE_NQN);
+	struct nvl_key *key = nvl_key_new("key", "/key"), *missing = nvl_key_new("missing", "/missing");
+	struct nvl_host_keys keys = { .dhchap_key = how & 4 ? missing : key,
+				      .dhchap_ctrlr_key = how & 2 ? NULL : key };
+
+	MUST(nvl_key_read(key, &err));
+	nvl_target_begin(target);
+	target->nvmf->dhchap_dhgroups = SCENE_GROUPS;
+	if (how & 1) {
+		MUST(nvl_target_remove_host(target, subsystem, SCENE_HOST, SEC, &err));
+		MUST(nvl_subsystem_add_host_with_keys(subsystem, SCENE_HOST, &keys, &err));
+	} else {
+		nvl_subsystem_set_keys(subsystem, nvl_subsystem_find_host(subsystem, SCENE_HOST), &keys);
+	}
+	nvl_target_end(target);
+	nvl_key_drop(key);
+	nvl_key_drop(missing);
+}
+
 static bool disks_are_busy(void)
 {
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)

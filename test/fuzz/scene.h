@@ -14,6 +14,13 @@ void scene_open(uint8_t options);
 /* Something that an admin or a disk does. */
 void scene_disturb(uint8_t what, uint8_t detail);
 
+/* The null group and ffdhe2048. The larger ones differ only in being slow. */
+#define SCENE_GROUPS 3
+
+/* SCENE_HOST must authenticate. Bit 0: it is removed first. Bit 1: it has no controller key. Bit 2: its own
+ * key's file is missing. */
+void scene_give_keys(unsigned how);
+
 /* Lets every disk finish what it has. */
 void scene_drain_disks(void);
 

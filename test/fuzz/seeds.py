@@ -253,6 +253,19 @@ def rpc_words():
     yield from (b"\\u0000", b"\\ud800", "\u00e9".encode(), "\u201c".encode(), b"\x1e", b"[" * 8, b"]" * 8)
 
 
+def auth_seeds():
+    go_on, send, receive, probe, hold_work, hang_up, _, move, disturb = range(9)
+
+    def steps(queue, *actions, length=0):
+        return b"".join(struct.pack("<BBH8x", action, queue, length) for action in actions)
+
+    for traits in (0x00, 0x01, 0x22, 0x06, 0x48, 0x7A):
+        handshake = [go_on] * (3 if traits & 2 else 2)
+        start = bytes([0, traits]) + steps(ADMIN, *handshake, probe)
+        yield start + steps(IO_1, probe, *handshake, probe) + steps(ADMIN, disturb, *handshake, probe)
+        yield start + steps(IO_1, send, hold_work) + steps(IO_1, receive, move, send, hang_up, length=2049)
+
+
 def wire_words():
     yield from (name.encode() for name in (NQN, HOST, nvme.DISCOVERY_NQN))
     yield from (struct.pack("<I", number) for number in (512, 1024, 4096, 8192, 8704, 32768, 131072))
@@ -273,5 +286,6 @@ if __name__ == "__main__":
     output = Path(sys.argv[1])
     write(output / "pdu", pdu_seeds(), wire_words())
     write(output / "commands", command_seeds(), wire_words())
+    write(output / "auth", auth_seeds(), [b"\0\xf0", b"\0\xf1", b"\1\4"])
     write(output / "rpc", rpc_seeds(), rpc_words())
     write(output / "initiator", initiator_seeds(), wire_words())

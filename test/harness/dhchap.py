@@ -115,7 +115,9 @@ class Transaction:
         assert answer[:9] == self.header(1, 3) + bytes([size, 0, bool(self.ctrlr_key)])
         proof = b""
         if self.ctrlr_key:
-            proof = self.proof(self.ctrlr_key, "Controller", self.own_challenge, 77, self.subnqn, self.hostnqn)
+            proof = self.proof(
+                self.ctrlr_key, "Controller", self.own_challenge, 77, self.subnqn, self.hostnqn
+            )
         assert answer[16:] == proof.ljust(4080, b"\0")
 
     def success(self):

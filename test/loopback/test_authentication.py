@@ -109,7 +109,9 @@ def test_bad_key_files_are_refused_without_being_quoted(guarded, tmp_path):
     ]:
         key.write(path)
         path.write_text(text)
-        assert cause in (said := guarded.target.rpc_error("keyring_file_add_key", name="k", path=str(path)).message)
+        assert cause in (
+            said := guarded.target.rpc_error("keyring_file_add_key", name="k", path=str(path)).message
+        )
         assert key.digits[:16] not in said
     key.write(path)
     path.chmod(0o640)
@@ -138,7 +140,10 @@ def test_keys_are_counted_and_of_one_kind(guarded, tmp_path):
         ({"dhchap_key": guarded.key.text}, "a key itself"),
         ({"dhchap_ctrlr_key": "ctrlr"}, "needs dhchap_key"),
     ]:
-        assert cause in target.rpc_error("nvmf_subsystem_set_keys", nqn=guarded.nqn, host=HOST_NQN, **names).message
+        assert (
+            cause
+            in target.rpc_error("nvmf_subsystem_set_keys", nqn=guarded.nqn, host=HOST_NQN, **names).message
+        )
     assert guarded.subsystem.describe()["hosts"] == [{"nqn": HOST_NQN} | guarded.names]
     target.cli(nvlane_client(), f"nvmf_subsystem_set_keys {guarded.nqn} {HOST_NQN} --dhchap-key ctrlr")
     target.rpc("keyring_file_remove_key", name="host")
@@ -361,7 +366,9 @@ def test_the_initiator_authenticates_again_and_with_new_keys(guarded):
     assert [row["auth"] for row in guarded.subsystem.qpairs()] == [wanted] * 3
 
     guarded.add_key("new", Key())
-    assert "rejects dhchap_key" in target.rpc_error("bdev_nvme_set_keys", name="Far", dhchap_key="new").message
+    assert (
+        "rejects dhchap_key" in target.rpc_error("bdev_nvme_set_keys", name="Far", dhchap_key="new").message
+    )
     remote.wait_for_state(target, "enabled", resets=1)
     assert queue.read(0, 1) == BLOCK
 

@@ -50,6 +50,19 @@ stop_load
 stop_target
 kill_far
 
+step "two-way authentication"
+start_target -m 0x1
+(umask 077 && nvme gen-dhchap-key --nqn "$HOST_NQN" >host.key && nvme gen-dhchap-key --nqn "$NQN" >ctrlr.key)
+for key in host ctrlr; do rpc keyring_file_add_key "$key" "/tmp/$key.key"; done
+export_bdevs "$(rpc bdev_malloc_create 4 512)"
+rpc nvmf_subsystem_add_host "$NQN" "$HOST_NQN" --dhchap-key host --dhchap-ctrlr-key ctrlr
+attach_own=(rpc bdev_nvme_attach_controller -b Own -t rdma -a "$address" -s "$port" -n "$NQN" -q "$HOST_NQN")
+expect_refusal 'rejects dhchap_key' "${attach_own[@]}" --dhchap-key ctrlr
+"${attach_own[@]}" --dhchap-key host --dhchap-ctrlr-key ctrlr
+expect_json "$(rpc nvmf_subsystem_get_qpairs "$NQN")" 'map(.auth.state) == ["completed", "completed"]'
+rpc bdev_nvme_detach_controller Own
+stop_target
+
 step "report.py"
 modprobe nvme-rdma
 "$REPO/scripts/report.py" --transport rdma --address "$address" --bin "$NVL_BUILD/bin" --initiators nvme_perf,kernel \
