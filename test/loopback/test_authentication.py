@@ -399,7 +399,22 @@ def test_the_initiator_names_what_is_wrong(guarded):
 def test_nvme_perf(guarded, tmp_path):
     def run(*flags):
         where = "trtype:tcp traddr:{} trsvcid:{} hostnqn:{}".format(*guarded.address, HOST_NQN)
-        workload = "--no-huge -q 4 -o 4096 -w randrw -M 50 -d 100 -t 60 --verify".split()
+        workload = [
+            "--no-huge",
+            "-q",
+            "4",
+            "-o",
+            "4096",
+            "-w",
+            "randrw",
+            "-M",
+            "50",
+            "-d",
+            "100",
+            "-t",
+            "60",
+            "--verify",
+        ]
         argv = [BINARY.with_name("nvme_perf"), "-r", where, *workload, *flags]
         return subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE, check=False)
 
