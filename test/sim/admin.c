@@ -11,7 +11,7 @@
 #define ANSWER_TIME_MAX (100 * MSEC)
 #define POLL_PAUSE_MAX (200 * MSEC)
 /* The rest of the queue is kept for commands that cannot wait. */
-#define CASUAL_COMMANDS_MAX 16
+#define CASUAL_COMMANDS_MAX 14
 #define LOG_BYTES (4 * KIB)
 
 enum abort_fact { SAID_ABORTED = 1, SAID_NOT_ABORTED = 2, WAS_ABORTED = 4, WAS_NOT_ABORTED = 8 };
@@ -57,8 +57,10 @@ static void enabled(struct sim_queue *queue, struct sim_command *command)
 	if (!has_succeeded(queue, command))
 		return;
 	queue->host->phase = SIM_READY;
-	queue->host->log_read_at = sim_moment();
-	queue->host->must_read_log = false;
+	for (unsigned log = 0; log < SIM_LOGS; log++) {
+		queue->host->log_read_at[log] = sim_moment();
+		queue->host->must_read_log[log] = false;
+	}
 	sim_turn(&queue->host->cache_off, SIM_OFF);
 }
 
@@ -147,6 +149,15 @@ static void kept_alive(struct sim_queue *queue, struct sim_command *command)
 		sim_note(SIM_KEEP_ALIVE, queue->host->index, 0);
 }
 
+static const uint8_t log_pages[SIM_LOGS] = { NVL_PAGE_CHANGED_NS, NVL_PAGE_ANA, NVL_PAGE_RESERVATION };
+
+static enum sim_log log_of(uint8_t page)
+{
+	return page == NVL_PAGE_ANA	      ? SIM_LOG_ANA
+	       : page == NVL_PAGE_RESERVATION ? SIM_LOG_RESERVATION
+					      : SIM_LOG_NAMESPACES;
+}
+
 static void event_reported(struct sim_queue *queue, struct sim_command *command)
 {
 	queue->host->event_requests--;
@@ -154,14 +165,19 @@ static void event_reported(struct sim_queue *queue, struct sim_command *command)
 		return;
 	sim_require(!command->status, "an event request failed with %#x", command->status);
 	sim_note(SIM_NOTICE, queue->host->index, command->result);
-	queue->host->must_read_log = true;
+	queue->host->must_read_log[log_of((uint8_t)(command->result >> 16))] = true;
 }
 
 static void log_read(struct sim_queue *queue, struct sim_command *command)
 {
 	if (!has_succeeded(queue, command))
 		return;
-	queue->host->log_read_at = sim_moment();
+	queue->host->log_read_at[log_of(command->sqe.log.id)] = sim_moment();
+	if (command->sqe.log.id == NVL_PAGE_ANA)
+		sim_access_check_log(queue->host, command);
+	if (command->sqe.log.id == NVL_PAGE_RESERVATION)
+		sim_note(SIM_RESERVATION_NOTICE, queue->host->index,
+			 ((struct nvl_reservation_page *)command->data)->notice);
 	if (command->sqe.log.id == NVL_PAGE_DISCOVERY)
 		sim_note(SIM_DISCOVERY_LOG, queue->host->index,
 			 ((struct nvl_discovery_header *)command->data)->records);
@@ -196,10 +212,11 @@ void sim_admin_tend(struct sim_host *host)
 		host->keep_alive_due = sim_now + host->kato / 2;
 		submit(host, sim_command_new(NVL_OPC_KEEP_ALIVE, 0, kept_alive));
 	}
-	if (host->must_read_log) {
-		host->must_read_log = false;
-		read_log(host, host->subsystem == SIM_DISCOVERY ? NVL_PAGE_DISCOVERY : NVL_PAGE_CHANGED_NS,
-			 log_read);
+	for (unsigned log = 0; log < SIM_LOGS; log++) {
+		if (host->must_read_log[log])
+			read_log(host, host->subsystem == SIM_DISCOVERY ? NVL_PAGE_DISCOVERY : log_pages[log],
+				 log_read);
+		host->must_read_log[log] = false;
 	}
 	if (host->event_requests <= host->index && host->event_requests < NVL_EVENT_REQUESTS_MAX) {
 		host->event_requests++;
@@ -270,14 +287,17 @@ static void switch_cache(struct sim_host *host)
 static void namespace_identified(struct sim_queue *queue, struct sim_command *command)
 {
 	const struct sim_volume *volume = &sim_config.volumes[command->sqe.nsid - 1];
+	const struct sim_switch *visible = &volume->visible[queue->host->index];
 	uint64_t blocks = ((struct nvl_id_ns *)command->data)->nsze;
 
 	if (!has_succeeded(queue, command))
 		return;
 	if (volume->subsystem != queue->host->subsystem ||
+	    (sim_stayed(visible, SIM_OFF, command->began) && volume->attached.position != SIM_CHANGING) ||
 	    sim_stayed(&volume->attached, SIM_OFF, command->began))
 		sim_require(nvl_all_zero(command->data, command->len), "Identify shows an absent namespace");
-	else if (sim_stayed(&volume->attached, SIM_ON, command->began) && volume->resized_at < command->began)
+	else if (sim_stayed(&volume->attached, SIM_ON, command->began) &&
+		 sim_stayed(visible, SIM_ON, command->began) && volume->resized_at < command->began)
 		sim_require(blocks == volume->blocks, "Identify gives a wrong size for volume %u",
 			    volume->index);
 }

@@ -58,6 +58,8 @@ static bool queue_is_idle(const struct sim_queue *queue)
 
 static bool host_is_idle(const struct sim_host *host)
 {
+	static const char *const topics[SIM_LOGS] = { "what it sees", "ANA", "a reservation" };
+
 	for (unsigned qid = 0; qid < SIM_QUEUES; qid++)
 		if (!queue_is_idle(&host->queues[qid]))
 			return false;
@@ -65,12 +67,17 @@ static bool host_is_idle(const struct sim_host *host)
 		return true;
 	if (host->phase != SIM_READY)
 		return complain("the reset or shutdown of host %u hangs", host->index);
-	if (host->subsystem == SIM_DISCOVERY && sim_config.listeners_changed_at > host->log_read_at)
+	if (host->subsystem == SIM_DISCOVERY &&
+	    sim_config.listeners_changed_at > host->log_read_at[SIM_LOG_NAMESPACES])
 		return complain("host %u is never told that the discovery log has changed", host->index);
 	for (unsigned i = 0; i < sim_config.volume_count; i++)
 		if (sim_config.volumes[i].subsystem == host->subsystem &&
-		    sim_config.volumes[i].announced_at > host->log_read_at)
+		    sim_config.volumes[i].announced_at > host->log_read_at[SIM_LOG_NAMESPACES] &&
+		    sim_config.volumes[i].visible[host->index].position == SIM_ON)
 			return complain("host %u is never told that volume %u has changed", host->index, i);
+	for (unsigned log = 0; log < SIM_LOGS; log++)
+		if (host->log_changed_at[log] > host->log_read_at[log])
+			return complain("host %u is never told of a change to %s", host->index, topics[log]);
 	return true;
 }
 
@@ -127,6 +134,23 @@ static unsigned receive_chunks(unsigned reactor)
 	return count;
 }
 
+static bool claims_are_back(void)
+{
+	for (unsigned i = 0; i < sim_config.reactor_count; i++) {
+		const struct nvl_poll_group *group = &sim_config.target->nvmf->groups[i];
+
+		if (!nvl_list_empty(&group->writes) || !nvl_list_empty(&group->tours))
+			return complain("reactor %u still lists a write, or one that waits for it", i);
+	}
+	for (unsigned i = 0; i < sim_config.volume_count; i++) {
+		const struct nvl_ns *ns = sim_config.volumes[i].ns;
+
+		if (ns && (ns->lock_count || !nvl_list_empty(&ns->locks) || nvl_bdev_in_flight(ns->bdev)))
+			return complain("volume %u is still locked or in use", i);
+	}
+	return true;
+}
+
 static bool all_is_back(void)
 {
 	struct nvl_target *target = sim_config.target;
@@ -159,7 +183,7 @@ static bool all_is_back(void)
 
 static bool is_settled(void)
 {
-	return hosts_are_idle() && all_is_back();
+	return hosts_are_idle() && all_is_back() && claims_are_back();
 }
 
 void sim_audit_idle(void)

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "disk.h"
+#include "history.h"
 #include "random.h"
 #include "trace.h"
 #include "util/text.h"
@@ -29,7 +30,7 @@ static bool has_drained(int rc, uint64_t began, const struct nvl_error *err)
 	return false;
 }
 
-static struct nvl_subsystem *real(const struct sim_subsystem *subsystem)
+struct nvl_subsystem *sim_real_subsystem(const struct sim_subsystem *subsystem)
 {
 	return nvl_target_find_subsystem(sim_config.target, subsystem->nqn, NULL);
 }
@@ -46,8 +47,10 @@ static bool begin_toggle(struct sim_switch *which, enum sim_event on, enum sim_e
 
 static void toggle_namespace(struct sim_volume *volume)
 {
-	struct nvl_subsystem *subsystem = real(&sim_config.subsystems[volume->subsystem]);
-	struct nvl_ns_opts opts = { .nsid = volume->index + 1 };
+	struct nvl_subsystem *subsystem = sim_real_subsystem(&sim_config.subsystems[volume->subsystem]);
+	struct nvl_ns_opts opts = { .nsid = volume->index + 1,
+				    .no_auto_visible = volume->is_hideable,
+				    .anagrpid = subsystem->ana_groups ? volume->group + 1 : 0 };
 
 	if (volume->attached.position == SIM_OFF && sim_one_in(8))
 		sim_volume_replace_disks(volume);
@@ -58,7 +61,11 @@ static void toggle_namespace(struct sim_volume *volume)
 	volume->announced_at = sim_moment();
 	if (adds) {
 		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &(uint32_t){ 0 }, &err));
+		volume->ns = nvl_ns_find(subsystem, opts.nsid);
+		sim_history_restart(volume->index);
+		sim_access_open(volume);
 	} else {
+		volume->ns = NULL;
 		must_drain(nvl_target_remove_ns(sim_config.target, subsystem, opts.nsid, &err));
 		volume->removed_from = volume->attached.since;
 		sim_require(!nvl_bdev_in_flight(volume->top),
@@ -93,26 +100,38 @@ static void toggle_host(struct sim_subsystem *subsystem, unsigned host)
 	bool adds = begin_toggle(&subsystem->allows[host], SIM_ADD_HOST, SIM_REMOVE_HOST, host);
 
 	if (adds)
-		sim_must(nvl_subsystem_add_host(real(subsystem), sim_config.hostnqn[host], &err));
+		sim_must(nvl_subsystem_add_host(sim_real_subsystem(subsystem), sim_config.hostnqn[host],
+						&err));
 	else
-		remove_host(real(subsystem), sim_config.hostnqn[host]);
+		remove_host(sim_real_subsystem(subsystem), sim_config.hostnqn[host]);
 	sim_turn(&subsystem->allows[host], adds ? SIM_ON : SIM_OFF);
+}
+
+struct nvl_listen_address sim_address_of(unsigned port)
+{
+	struct nvl_listen_address address = { "tcp", NVL_ADRFAM_IPV4, "127.0.0.1" };
+
+	snprintf(address.trsvcid, sizeof(address.trsvcid), "%u", SIM_FIRST_PORT + port);
+	return address;
 }
 
 static void toggle_listener(struct sim_subsystem *subsystem, unsigned port)
 {
-	struct nvl_listen_address address = { "tcp", NVL_ADRFAM_IPV4, "127.0.0.1" };
+	struct nvl_listen_address address = sim_address_of(port);
 	bool adds = begin_toggle(&subsystem->listens[port], SIM_ADD_LISTENER, SIM_REMOVE_LISTENER, port);
 
-	snprintf(address.trsvcid, sizeof(address.trsvcid), "%u", SIM_FIRST_PORT + port);
 	sim_config.listeners_changed_at = sim_moment();
 	if (adds) {
 		sim_must(nvl_target_add_listener(
-			sim_config.target, real(subsystem), &address,
-			&(struct nvl_listener_opts){ port ? NVL_SOCK_URING : NVL_SOCK_POSIX }, &err));
+			sim_config.target, sim_real_subsystem(subsystem), &address,
+			&(struct nvl_listener_opts){ port ? NVL_SOCK_URING : NVL_SOCK_POSIX,
+						     NVL_ANA_OPTIMIZED },
+			&err));
+		sim_access_reset_port(subsystem, port);
 	} else {
 		sim_config.port_closed_at = SIM_ONGOING;
-		sim_must(nvl_target_remove_listener(sim_config.target, real(subsystem), &address, &err));
+		sim_must(nvl_target_remove_listener(sim_config.target, sim_real_subsystem(subsystem),
+						    &address, &err));
 		sim_config.port_closed_at = sim_moment();
 	}
 	sim_turn(&subsystem->listens[port], adds ? SIM_ON : SIM_OFF);
@@ -142,6 +161,7 @@ void sim_create_subsystem(unsigned index)
 
 	nvl_params_set_defaults(nvl_subsystem_params, &opts);
 	NVL_TEXT_COPY(opts.nqn, subsystem->nqn);
+	opts.ana_reporting = subsystem->reports_ana;
 	sim_note(SIM_CREATE_SUBSYSTEM, index, 0);
 	sim_must(nvl_target_create_subsystem(sim_config.target, &opts, &err));
 	sim_turn(&subsystem->exists, SIM_ON);
@@ -157,9 +177,12 @@ static void turn_everything(unsigned index, enum sim_position position)
 		sim_turn(&subsystem->allows[host], position);
 	for (unsigned port = 0; port < SIM_PORTS; port++)
 		sim_turn(&subsystem->listens[port], position);
-	for (unsigned i = 0; i < sim_config.volume_count; i++)
-		if (sim_config.volumes[i].subsystem == index)
+	for (unsigned i = 0; i < sim_config.volume_count; i++) {
+		if (sim_config.volumes[i].subsystem == index) {
 			sim_turn(&sim_config.volumes[i].attached, position);
+			sim_config.volumes[i].ns = NULL;
+		}
+	}
 	sim_config.port_closed_at = position == SIM_CHANGING ? SIM_ONGOING : sim_moment();
 }
 

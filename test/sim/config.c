@@ -66,6 +66,9 @@ void sim_start_target(void)
 	sim_config.subsystem_count = (unsigned)SIM_PICK(1, 1, SIM_SUBSYSTEMS);
 	sim_config.volume_count = (unsigned)sim_between(sim_config.subsystem_count, SIM_VOLUMES);
 	sim_config.host_count = (unsigned)sim_between(1, SIM_HOSTS);
+	sim_config.reservation_odds = (unsigned)SIM_PICK(0, 0, 0, 6, 20);
+	sim_config.fused_odds = (unsigned)SIM_PICK(0, 0, 3, 12);
+	sim_config.copy_odds = (unsigned)SIM_PICK(0, 0, 15);
 	for (unsigned i = 0; i < SIM_HOSTS; i++)
 		snprintf(sim_config.hostnqn[i], NVL_NQN_SIZE, "nqn.2025-01.test.sim:host%u", i);
 	create_target();
@@ -76,6 +79,7 @@ void sim_start_target(void)
 		sim_volume_init(&sim_config.volumes[i], i);
 	for (unsigned i = 0; i < sim_config.subsystem_count; i++) {
 		snprintf(sim_config.subsystems[i].nqn, NVL_NQN_SIZE, "nqn.2025-01.test.sim:subsystem%u", i);
+		sim_config.subsystems[i].reports_ana = sim_one_in(2);
 		sim_create_subsystem(i);
 	}
 }
@@ -84,6 +88,7 @@ void sim_stop_target(void)
 {
 	sim_config.stopping = true;
 	for (unsigned i = 0; i < sim_config.volume_count; i++) {
+		sim_config.volumes[i].ns = NULL;
 		sim_volume_heal(&sim_config.volumes[i]);
 		sim_actor_stop(&sim_config.volumes[i].repair);
 	}

@@ -44,7 +44,7 @@ static void change_blocks(struct sim_disk *disk, struct sim_extent extent, const
 		uint32_t number =
 			io->op == NVL_BDEV_WRITE ? sim_identify_block(extent, io->data, i) : SIM_ZEROS;
 
-		sim_model_check(&sim_floors, extent.volume, extent.lba + i, number, "landing on the disk");
+		sim_model_land(extent.volume, extent.lba + i, number, disk->cached[extent.lba + i]);
 		disk->cached[extent.lba + i] = number;
 		if (io->flags & NVL_BDEV_FUA)
 			disk->durable[extent.lba + i] = number;

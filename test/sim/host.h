@@ -13,6 +13,8 @@
 struct sim_command;
 typedef void sim_completion(struct sim_queue *queue, struct sim_command *command);
 
+enum sim_pairing { SIM_NOT_FUSED, SIM_PAIRED, SIM_MISMATCHED, SIM_ALONE };
+
 struct sim_command {
 	struct nvl_sqe sqe;
 	sim_completion *done;
@@ -31,6 +33,10 @@ struct sim_command {
 	struct sim_extent extent;
 	uint32_t write;		   /* its number in the model, or 0 */
 	struct sim_floors *floors; /* at its beginning, if it needs them */
+
+	enum sim_pairing pairing;
+	struct sim_command *partner; /* until one of them completes */
+	uint16_t partner_status;
 	uint8_t data[] __attribute__((aligned(8)));
 };
 
@@ -56,6 +62,9 @@ struct sim_queue {
 
 enum sim_host_phase { SIM_DOWN, SIM_STARTING, SIM_READY, SIM_RESETTING, SIM_SHUTTING_DOWN };
 
+/* The logs that a notice names. The first is the discovery log, for a discovery controller. */
+enum sim_log { SIM_LOG_NAMESPACES, SIM_LOG_ANA, SIM_LOG_RESERVATION, SIM_LOGS };
+
 struct sim_host {
 	struct sim_actor actor;
 	unsigned index;
@@ -65,11 +74,12 @@ struct sim_host {
 	/* Its association with a controller. */
 	enum sim_host_phase phase;
 	unsigned subsystem, port, queue_count;
-	uint32_t began, log_read_at, phase_began; /* moments */
+	uint32_t began, phase_began; /* moments */
+	uint32_t log_read_at[SIM_LOGS], log_changed_at[SIM_LOGS];
 	uint16_t cntlid;
 	uint64_t kato, keep_alive_due, poll_due, poll_pause;
 	unsigned event_requests;
-	bool must_read_log;
+	bool must_read_log[SIM_LOGS];
 	struct sim_switch cache_off;
 	struct sim_floors at_shutdown;
 	struct sim_queue queues[SIM_QUEUES];
@@ -93,6 +103,11 @@ static inline void sim_host_wake(struct sim_host *host)
 	sim_wake_by(&host->actor, sim_now + host->pace);
 }
 
+static inline void sim_expect_notice(struct sim_host *host, enum sim_log log, uint32_t moment)
+{
+	host->log_changed_at[log] = NVL_MAX(host->log_changed_at[log], moment);
+}
+
 /* In queue.c: commands and the PDUs that carry them to the target. */
 bool sim_queue_open(struct sim_queue *queue);
 void sim_queue_close(struct sim_queue *queue, uint64_t delay);
@@ -112,7 +127,24 @@ void sim_admin_submit_any(struct sim_host *host);
 void sim_admin_check_abort(struct sim_host *host, const struct sim_command *completed);
 
 /* In io.c. */
+struct sim_command *sim_io_new(struct sim_queue *queue, uint8_t opcode, struct sim_extent extent,
+			       uint32_t len);
 void sim_io_submit_any(struct sim_queue *queue);
+
+/* In verdict.c. */
+sim_completion sim_io_judge;
+
+/* In fused.c. It sends two commands. */
+void sim_fused_submit_any(struct sim_queue *queue, struct sim_extent extent);
+
+/* In reservations.c. */
+void sim_reservation_submit_any(struct sim_queue *queue, unsigned volume);
+
+/* In access.c. Whether the host may have seen and reached the namespace, and whether ANA may have barred it.
+ */
+bool sim_access_was_open(const struct sim_host *host, const struct sim_command *command);
+bool sim_access_was_cut(const struct sim_host *host, const struct sim_command *command);
+void sim_access_check_log(const struct sim_host *host, const struct sim_command *command);
 
 /* In mishaps.c. */
 void sim_cause_mishap(void);

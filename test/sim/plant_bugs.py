@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Shows that the simulator can fail: links it with a faulty copy of one file, for each of three bugs."""
+"""Shows that the simulator can fail: links it with a faulty copy of one file, for each of some bugs."""
 
 import re
 import subprocess
@@ -41,6 +41,34 @@ BUGS = [
         right="nvl_buf_put(buf->pool, nvl_buf_hold(buf));",
         wrong="",
         symptom="buffers out",
+    ),
+    Bug(
+        "write-ignores-fused-lock",
+        "lib/nvmf/claim.c",
+        right="return meets;",
+        wrong="return false;",
+        symptom="does not hold what it compared",
+    ),
+    Bug(
+        "fused-pair-overtakes-write",
+        "lib/nvmf/fused.c",
+        right="NVL_TOUR_OVERLAPPING",
+        wrong="NVL_TOUR_NONE",
+        symptom="does not hold what it compared",
+    ),
+    Bug(
+        "preempt-does-not-wait",
+        "lib/nvmf/reservation_commands.c",
+        right="NVL_TOUR_ALL",
+        wrong="NVL_TOUR_NONE",
+        symptom="fenced host",
+    ),
+    Bug(
+        "ana-state-misses-controllers",
+        "lib/nvmf/access.c",
+        right="nvl_ctrlr_update_views(ctrlr);",
+        wrong="",
+        symptom="inaccessible",
     ),
 ]
 

@@ -3,6 +3,7 @@
 
 #include "audit.h"
 #include "disk.h"
+#include "history.h"
 #include "host.h"
 #include "kernel.h"
 #include "machine.h"
@@ -18,7 +19,7 @@
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
-	unsigned mishap, change, disk, move, stall;
+	unsigned mishap, change, disk, move, stall, access;
 	uint64_t gust_max;
 };
 
@@ -66,6 +67,8 @@ static void blow_gust(const struct weather *weather)
 		sim_cause_mishap();
 	if (sim_one_in(weather->change))
 		sim_change_something();
+	if (sim_one_in(weather->access))
+		sim_change_access();
 }
 
 /* For longer than any Keep Alive timeout, or even than a removal waits. */
@@ -86,6 +89,7 @@ static void blow_storm(bool may_stick)
 	weather.disk = (unsigned)SIM_PICK(0, 3, 10);
 	weather.move = (unsigned)SIM_PICK(0, 1, 1);
 	weather.stall = (unsigned)SIM_PICK(0, 4);
+	weather.access = (unsigned)SIM_PICK(0, 0, 2, 6);
 	weather.gust_max = SIM_PICK(200 * USEC, 1 * MSEC, 3 * MSEC);
 	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
 		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))
@@ -119,6 +123,7 @@ uint64_t sim_run(uint64_t seed, bool print_trace)
 	sim_scheduler_reset();
 	sim_trace_begin(seed, print_trace);
 	sim_model_reset();
+	sim_history_reset();
 	sim_wires_reset();
 	sim_audit_reset();
 	sim_memory = (struct sim_memory){ .failure_odds = sim_one_in(10) ? 2 : 0 };

@@ -31,7 +31,7 @@ static void create_disks(struct sim_volume *volume)
 
 	memset(disk->cached, 0, sizeof(disk->cached));
 	memset(disk->durable, 0, sizeof(disk->durable));
-	sim_model_end(sim_model_begin(all, true, 0), SIM_WRITTEN);
+	sim_model_end(sim_model_begin(all, true, 0, 0), SIM_WRITTEN);
 	add_layer(volume, volume->is_ram ? &nvl_malloc_driver : &sim_disk_driver, &opts);
 	if (volume->has_faults) {
 		add_layer(volume, &nvl_error_driver, &opts);
@@ -71,6 +71,8 @@ void sim_volume_init(struct sim_volume *volume, unsigned index)
 	volume->is_ram = sim_one_in(3);
 	volume->has_delay = sim_one_in(5);
 	volume->has_faults = sim_one_in(5);
+	volume->is_hideable = sim_one_in(3);
+	volume->group = (unsigned)sim_below(SIM_ANA_GROUPS);
 	*disk = (struct sim_disk){ .has_cache = !sim_one_in(5) };
 	disk->alignment = (uint32_t)SIM_PICK(1, 4, 512);
 	disk->completion = SIM_PICK(SIM_BY_MESSAGE, SIM_BY_MESSAGE, SIM_BY_POLLING, SIM_AT_ONCE);
