@@ -167,7 +167,7 @@ void sim_access_check_log(const struct sim_host *host, const struct sim_command 
 {
 	const uint8_t *next = command->data + sizeof(struct nvl_ana_header);
 
-	if (sim_config.access_changed_at > command->began || !has_listener(host))
+	if (sim_config.stopping || sim_config.access_changed_at > command->began || !has_listener(host))
 		return;
 	for (uint32_t id = 1; id <= SIM_ANA_GROUPS; id++) {
 		struct {
