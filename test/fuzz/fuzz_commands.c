@@ -157,12 +157,18 @@ static void take_step(const struct step *step)
 		exchange();
 }
 
+/* The first half of a fused pair waits for whichever command comes next. */
+static bool may_wait(const struct host *host, const struct nvl_sqe *sqe)
+{
+	return sqe->opcode == NVL_OPC_ASYNC_EVENT ||
+	       ((sqe->flags & NVL_SQE_FUSED) == NVL_SQE_FIRST && sqe->cid + 1U == host->command_count);
+}
+
 static const struct host_command *unanswered(void)
 {
 	for (const struct host *host = hosts; host < hosts + QUEUES; host++)
 		for (unsigned cid = 0; host_is_open(host) && cid < host->command_count; cid++)
-			if (host->commands[cid].outstanding &&
-			    host->commands[cid].sqe.opcode != NVL_OPC_ASYNC_EVENT)
+			if (host->commands[cid].outstanding && !may_wait(host, &host->commands[cid].sqe))
 				return &host->commands[cid];
 	return NULL;
 }

@@ -222,9 +222,9 @@ bool host_receive(struct host *host)
 	return at;
 }
 
-static void connect_queue(struct host *host, const char *nqn, uint16_t qid, uint16_t cntlid)
+static void connect_queue(struct host *host, const char *nqn, uint16_t qid, uint16_t cntlid, uint8_t hostid)
 {
-	struct nvl_connect_data data = { .cntlid = cntlid };
+	struct nvl_connect_data data = { .hostid = { hostid }, .cntlid = cntlid };
 	struct nvl_sqe sqe = {
 		.opcode = NVL_OPC_FABRICS,
 		.fctype = NVL_FC_CONNECT,
@@ -277,10 +277,10 @@ void host_open(struct host *host, enum host_role role, uint8_t style, uint16_t c
 	if (role != ROLE_NO_HANDSHAKE)
 		shake_hands(host);
 	if (role == ROLE_IO_1 || role == ROLE_IO_2)
-		connect_queue(host, SCENE_NQN, role == ROLE_IO_1 ? 1 : 2, cntlid);
+		connect_queue(host, SCENE_NQN, role == ROLE_IO_1 ? 1 : 2, cntlid, 1);
 	else if (role != ROLE_NO_HANDSHAKE && role != ROLE_NOT_CONNECTED)
-		connect_queue(host, role == ROLE_DISCOVERY ? NVL_DISCOVERY_NQN : SCENE_NQN, 0,
-			      NVL_CNTLID_ANY);
+		connect_queue(host, role == ROLE_DISCOVERY ? NVL_DISCOVERY_NQN : SCENE_NQN, 0, NVL_CNTLID_ANY,
+			      role == ROLE_NOT_ENABLED ? 2 : 1);
 	if (role == ROLE_ADMIN || role == ROLE_DISCOVERY)
 		enable(host);
 	machine_settle();

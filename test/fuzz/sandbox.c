@@ -4,7 +4,12 @@
 #include "env/memory.h"
 #include "env/pci.h"
 #include "sock/group.h"
+#include "target/target.h"
 #include "util/file.h"
+
+#if NVL_WITH_RDMA
+#include "rdma/domain.h"
+#endif
 
 #include <fcntl.h>
 #include <netdb.h>
@@ -108,6 +113,45 @@ int fake_nvl_pci_open_nvme(NVL_UNUSED struct nvl_pci_device *device, const char 
 			   struct nvl_error *err)
 {
 	return nvl_fail(err, ENODEV, "there is no PCI device %s", address);
+}
+
+#if NVL_WITH_RDMA
+/* Both the transport and the initiator ask this before they touch a device. */
+REPLACE(nvl_rdma_check_devices);
+int fake_nvl_rdma_check_devices(struct nvl_error *err)
+{
+	return nvl_fail(err, ENODEV, "there is no RDMA device");
+}
+#endif
+
+static int save_nowhere(NVL_UNUSED struct nvl_reservation_store *store, const struct nvl_reservation *state,
+			struct nvl_error *err)
+{
+	return state->generation % 8 == 7 ? nvl_fail(err, ENOSPC, "the ptpl_file's disk is full") : 0;
+}
+
+static void close_store(struct nvl_reservation_store *store)
+{
+	free(store);
+}
+
+/* Every ptpl_file is empty, and keeps nothing. */
+REPLACE(nvl_reservation_file_open);
+int fake_nvl_reservation_file_open(NVL_UNUSED const char *path, NVL_UNUSED const struct nvl_uuid *disk,
+				   struct nvl_reservation_store **out, NVL_UNUSED struct nvl_error *err)
+{
+	*out = malloc(sizeof(**out));
+	**out = (struct nvl_reservation_store){ .workers.run = nvl_reservation_save_job,
+						.save = save_nowhere,
+						.close = close_store };
+	return 0;
+}
+
+REPLACE(nvl_workers_submit);
+bool fake_nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
+{
+	workers->run(job);
+	return true;
 }
 
 REPLACE(nvl_dma_alloc);

@@ -7,6 +7,7 @@
 #include "util/text.h"
 
 #define SLOW_DISK_US 20000
+#define HIDEABLE_NSID 3
 /* One command can be a chain of this many steps on the slow disk. */
 #define CHAIN_MAX (NVL_DSM_MAX_RANGES + 8)
 
@@ -29,6 +30,8 @@ enum disturbance {
 	RESIZE,
 	DELETE,
 	CONTEND,
+	SET_ANA,
+	TOGGLE_VISIBLE,
 	DISTURBANCES
 };
 
@@ -100,6 +103,7 @@ static struct nvl_subsystem *create_subsystem(const char *nqn, uint8_t options)
 	nvl_params_set_defaults(nvl_subsystem_params, &opts);
 	NVL_TEXT_COPY(opts.nqn, nqn);
 	opts.max_namespaces = NVL_COUNT(disk_names) + 1;
+	opts.ana_reporting = !(options & FEWER_COMMANDS);
 	if (options & FEW_CONTROLLERS)
 		opts.max_cntlid = 2;
 	MUST(nvl_target_create_subsystem(target, &opts, &err));
@@ -108,10 +112,18 @@ static struct nvl_subsystem *create_subsystem(const char *nqn, uint8_t options)
 
 static int add_namespace(struct nvl_subsystem *subsystem, uint32_t nsid)
 {
-	struct nvl_ns_opts opts = { .nsid = nsid, .eui64 = { nsid == 1 } };
+	struct nvl_ns_opts opts = { .nsid = nsid,
+				    .eui64 = { nsid == 1 },
+				    .no_auto_visible = nsid == HIDEABLE_NSID };
 
 	NVL_TEXT_COPY(opts.bdev_name, disk_names[nsid - 1]);
-	return nvl_target_add_ns(target, subsystem, &opts, &nsid, &err);
+	NVL_TEXT_COPY(opts.ptpl_file, nsid == 1 ? "reservations" : "");
+
+	int rc = nvl_target_add_ns(target, subsystem, &opts, &nsid, &err);
+
+	if (!rc && opts.no_auto_visible)
+		MUST(nvl_ns_add_host(subsystem, nvl_ns_find(subsystem, nsid), SCENE_HOST, &err));
+	return rc;
 }
 
 void scene_open(uint8_t options)
@@ -160,12 +172,27 @@ static void inject_fault(uint32_t io_type, uint32_t error_type)
 	MUST(nvl_fault_inject(nvl_target_find_bdev(target, "faulty", NULL), &fault, &err));
 }
 
+/* Bits 0 and 1 choose the namespace, 2 and 3 the state or else a change of group, and the rest the group. */
+static void set_ana(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint8_t detail)
+{
+	uint32_t state = detail >> 2 & 3, group = detail >> 4;
+	struct nvl_listener *listener;
+
+	if (nvl_ana_check_group(subsystem, group, &err))
+		return;
+	if (!state && ns && group)
+		nvl_ana_set_group(subsystem, ns, group);
+	else if (state && !nvl_target_find_listener(target, subsystem, &addresses[0], &listener, &err))
+		nvl_ana_set_state(subsystem, listener, group, state);
+}
+
 /* Any of these may fail, as they do for an admin while a disk holds I/O. */
 static void change(struct nvl_subsystem *subsystem, enum disturbance what, uint8_t detail)
 {
 	uint32_t nsid = detail % NVL_COUNT(disk_names) + 1;
 	const char *host = detail & 1 ? SCENE_OTHER_HOST : SCENE_HOST;
 	const struct nvl_listen_address *address = &addresses[detail & 1];
+	struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
 
 	if (what == TOGGLE_NS && add_namespace(subsystem, nsid))
 		nvl_target_remove_ns(target, subsystem, nsid, &err);
@@ -175,6 +202,10 @@ static void change(struct nvl_subsystem *subsystem, enum disturbance what, uint8
 		nvl_target_remove_listener(target, subsystem, address, &err);
 	else if (what == RESIZE)
 		nvl_target_resize_bdev(target, nvl_target_find_bdev(target, "null", NULL), detail + 1U);
+	else if (what == SET_ANA)
+		set_ana(subsystem, ns, detail);
+	else if (what == TOGGLE_VISIBLE && ns && nvl_ns_remove_host(subsystem, ns, host, &err))
+		nvl_ns_add_host(subsystem, ns, host, &err);
 	else if (what == DELETE)
 		nvl_target_delete_subsystem(target, SCENE_NQN, &err);
 }
@@ -225,7 +256,7 @@ static void check_nobody_is_left(void)
 	for (const struct nvl_poll_group *group = target->nvmf->groups;
 	     group < target->nvmf->groups + REACTORS; group++)
 		REQUIRE(!group->connections && !group->admin_qpairs && !group->io_qpairs &&
-				!group->reactor->disk_ios,
+				!group->reactor->disk_ios && nvl_list_empty(&group->writes),
 			"reactor %u still counts a queue or an I/O", group->reactor->index);
 }
 

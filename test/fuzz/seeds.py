@@ -20,11 +20,13 @@ ADMIN, IO_1, IO_2, NOT_CONNECTED, NOT_ENABLED, DISCOVERY, NO_HANDSHAKE = range(7
 RAM, NULL, SLOW, FAULTY = range(1, 5)
 SHALLOW_QUEUES, SMALL_BUDGET = 1, 4
 NO_FLOW_CONTROL = 4
-TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, CONTEND = range(7)
+TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, CONTEND, SET_ANA, TOGGLE_VISIBLE = range(9)
 MEND_DIGESTS, CUT_AFTER_PDUS, ZERO_TAIL, READ_AT_END, FALL_SILENT, STOP_TARGET = 3, 4, 8, 16, 32, 64
 SUBMIT, SUBMIT_WITH_NEXT, HANG_UP, WAIT, LIMIT_READING, MOVE, DISTURB = range(7)
 CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC = 1, 2, 4, 8
 
+REGISTER, REPORT, ACQUIRE, RELEASE, COPY = 0x0D, 0x0E, 0x11, 0x15, 0x19
+ANA_LOG, RESERVATION_LOG, RESERVATION_MASK, RESERVATION_PERSISTENCE = 0x0C, 0x80, 0x82, 0x83
 BLOCK = bytes(range(32)) * 16
 ENABLE = nvme.property_set(nvme.Property.CC, nvme.CC_ENABLE)
 STATUS = nvme.property_get(nvme.Property.CSTS)
@@ -89,10 +91,10 @@ def pdu_seeds():
         yield plan(IO_1, digests, CUT_AFTER_PDUS | ZERO_TAIL) + large[:200]
 
 
-def submit(queue, command, action=SUBMIT, in_capsule=None, pattern=None):
+def submit(queue, command, action=SUBMIT, in_capsule=None, pattern=None, fuse=0):
     in_capsule = 0 < len(command.data) <= 4096 if in_capsule is None else in_capsule
     dwords = (*command.dwords, 0, 0, 0, 0, 0, 0)[:6]
-    fields = (action, queue, command.opcode, 0x40, command.nsid, len(command.data) or command.expect)
+    fields = (action, queue, command.opcode, 0x40 | fuse, command.nsid, len(command.data) or command.expect)
     return struct.pack("<4B8IB3x32s", *fields, *dwords, in_capsule, pattern or command.data)
 
 
@@ -100,8 +102,9 @@ def act(action, queue=0, what=0, detail=0, length=0):
     return struct.pack("<4B4xI60x", action, queue, what, detail, length)
 
 
-def connect(qid, subsystem=0, in_capsule=True):
-    recipe = struct.pack("<4BH", subsystem, 0, 0, ADMIN, 0 if qid else nvme.ANY_CONTROLLER)
+def connect(qid, subsystem=0, in_capsule=True, admin=ADMIN):
+    hostid = 2 if admin == NOT_ENABLED else 1
+    recipe = struct.pack("<4BH", subsystem, 0, hostid, admin, 0 if qid else nvme.ANY_CONTROLLER)
     command = nvme.connect("", "", b"", qid, entries=4, kato=15000)
     return submit(NOT_CONNECTED, command, in_capsule=in_capsule, pattern=recipe)
 
@@ -136,8 +139,60 @@ def command_rows():
         yield [fault, *(submit(IO_1, command) for command in io_commands(FAULTY)[:3])]
 
 
+def reservation_rows():
+    def change(queue, nsid, opcode, dword, *keys):
+        return submit(queue, nvme.Command(opcode, nsid, (dword,), struct.pack(f"<{len(keys)}Q", *keys)))
+
+    # The other host's I/O queue is the one that was not connected.
+    rival = [submit(NOT_ENABLED, ENABLE), connect(1, admin=NOT_ENABLED), submit(ADMIN, nvme.async_event())]
+    notice = submit(ADMIN, nvme.get_log(RESERVATION_LOG, 64))
+    for kind in range(1, 7):
+        nsid, persist = (RAM, 3 << 30) if kind % 2 else (SLOW, 0)
+        work = [submit(IO_1, command) for command in io_commands(nsid)[:2]]
+        start = [
+            *rival,
+            change(IO_1, nsid, REGISTER, persist, 0, 1),
+            change(NOT_CONNECTED, nsid, REGISTER, 0, 0, 2),
+            change(IO_1, nsid, ACQUIRE, kind << 8, 1, 0),
+            submit(IO_2, nvme.Command(REPORT, nsid, (63, 1), expect=256)),
+            *work,
+        ]
+        for ending in (
+            change(NOT_CONNECTED, nsid, ACQUIRE, 1 << 8 | 1 + kind % 2, 2, int(kind != 6)),
+            change(NOT_CONNECTED, nsid, RELEASE, 1, 2),
+            change(IO_1, nsid, RELEASE, kind << 8, 1),
+            change(IO_1, nsid, REGISTER, 1 + kind % 2, 1, 3),
+        ):
+            yield [*start, ending, act(WAIT, what=16), *work, notice]
+    for feature, value in ((RESERVATION_MASK, 0xE), (RESERVATION_PERSISTENCE, 1)):
+        commands = (nvme.set_feature(feature, value, RAM), nvme.get_feature(feature, nsid=RAM))
+        yield [submit(ADMIN, command) for command in commands]
+
+
+def fused_and_copy_rows():
+    fault = act(DISTURB, what=INJECT_FAULT, detail=5)
+    for nsid in (RAM, SLOW, FAULTY):
+        write, compare = nvme.write(1, BLOCK, nsid), nvme.compare(1, bytes(512), nsid)
+        first, second, plain = submit(IO_1, compare, fuse=1), submit(IO_1, write, fuse=2), submit(IO_2, write)
+        late = submit(IO_1, compare, SUBMIT_WITH_NEXT, in_capsule=False, fuse=1)
+        copy = submit(IO_1, nvme.Command(COPY, nsid, (32, 0, 1), struct.pack("<8xQH14x", 0, 7) * 2))
+        yield [fault, first, second, plain, late, second, copy, plain]
+        yield [plain, late, second, copy, act(HANG_UP, IO_1), plain]
+        yield [first, first, submit(ADMIN, nvme.abort(1, 2)), second, second, first]
+
+
+def access_rows():
+    logs = [submit(ADMIN, nvme.get_log(page, 512)) for page in (ANA_LOG, nvme.Log.CHANGED_NAMESPACES)]
+    looks = [submit(ADMIN, nvme.identify(cns, nsid)) for cns, nsid in ((0, SLOW), (1, 0), (2, 0))]
+    write = submit(IO_1, nvme.write(0, BLOCK, SLOW))
+    for what, detail in ((SET_ANA, 0x0E), (SET_ANA, 0x3A), (SET_ANA, 0x12), (TOGGLE_VISIBLE, 2)):
+        disturb = act(DISTURB, what=what, detail=detail)
+        yield [submit(ADMIN, nvme.async_event()), write, disturb, write, *logs, *looks, disturb, write]
+
+
 def command_seeds():
-    for index, steps in enumerate(command_rows()):
+    rows = (*command_rows(), *reservation_rows(), *fused_and_copy_rows(), *access_rows())
+    for index, steps in enumerate(rows):
         yield struct.pack("<2B2x", SMALL_BUDGET, index % 16) + b"".join(steps)
 
 
