@@ -188,6 +188,15 @@ static bool is_number(const char *word, const char *end)
 	return digits && at == end;
 }
 
+/* json-c would take the nearest that fits 64 bits. A reservation's key can be any of those. */
+static bool is_too_large(const char *number)
+{
+	size_t digits = strspn(number + (*number == '-'), DIGITS);
+
+	return digits > 20 ||
+	       (digits == 20 && (*number == '-' || strncmp(number, "18446744073709551615", 20) > 0));
+}
+
 static int check_token(struct checker *checker, struct token token, struct token previous)
 {
 	const char *start = checker->text + token.start;
@@ -205,7 +214,7 @@ static int check_token(struct checker *checker, struct token token, struct token
 	if (token.kind == WORD && !strchr("tfn", *start) && !is_number(start, checker->text + token.end))
 		return nvl_fail(checker->err, EINVAL, "'%.*s' is not a JSON number, such as 10 or 0.5", shown,
 				start);
-	if (token.kind == WORD && strspn(start + (*start == '-'), DIGITS) > 19)
+	if (token.kind == WORD && is_too_large(start))
 		return nvl_fail(checker->err, EINVAL, "the number %.*s is too large", shown, start);
 	if (token.kind == OPEN && ++checker->depth > NVL_JSON_MAX_DEPTH)
 		return nvl_fail(checker->err, EINVAL, "nested deeper than %u levels", NVL_JSON_MAX_DEPTH);

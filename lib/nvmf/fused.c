@@ -18,7 +18,7 @@ static void abandon(struct nvl_req *req, uint16_t status)
 	req->partner = NULL;
 	req->fused_failure = status;
 	if (req->state == NVL_REQ_HELD)
-		nvl_req_cancel(req, status | NVL_SC_DNR);
+		nvl_req_cancel(req, status == NVL_SC_FAILED_FUSED ? status : status | NVL_SC_DNR);
 }
 
 static bool is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second)

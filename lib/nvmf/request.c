@@ -299,6 +299,13 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 	return true;
 }
 
+/* On another path, or later. For half of a fused pair, the other half's status decides. */
+static bool may_be_retried(uint16_t status)
+{
+	return status == NVL_SC_ANA_INACCESSIBLE || status == NVL_SC_PREEMPTED ||
+	       status == NVL_SC_FAILED_FUSED;
+}
+
 void nvl_req_advance(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -309,10 +316,7 @@ void nvl_req_advance(struct nvl_req *req)
 	if (likely(command))
 		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);
 	if (unlikely(status)) {
-		/* These two may succeed on another path, or when they are sent again. */
-		nvl_req_complete(req, status == NVL_SC_ANA_INACCESSIBLE || status == NVL_SC_PREEMPTED
-					      ? status
-					      : status | NVL_SC_DNR);
+		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
 		return;
 	}
 	if (req->len && !req->data && !provide_data(req, command))

@@ -61,7 +61,10 @@ enum nvl_pass nvl_config_pass_of(const struct nvl_method *method)
 {
 	if (method->flags & NVL_AT_STARTUP)
 		return NVL_PASS_STARTUP;
-	return strcmp(method->name, "nvmf_subsystem_add_listener") ? NVL_PASS_RUNTIME : NVL_PASS_LISTENERS;
+	if (!strcmp(method->name, "nvmf_subsystem_add_listener") ||
+	    !strcmp(method->name, "nvmf_subsystem_listener_set_ana_state"))
+		return NVL_PASS_LISTENERS;
+	return NVL_PASS_RUNTIME;
 }
 
 const struct nvl_method *nvl_method_guess(const char *name)

@@ -142,7 +142,8 @@ static int parse(struct reservation_file *file, const char *text, size_t len, st
 	if (state->persists && !nvl_uuid_equal(&disk, &file->disk))
 		return nvl_fail(
 			err, EBADMSG,
-			"the ptpl_file %s is that of the disk with UUID %s; give each namespace its own",
+			"the ptpl_file %s is that of the disk with UUID %s; give each namespace its own, or "
+			"move it away to start with no reservation",
 			file->path, nvl_uuid_format(&disk, uuid));
 	return 0;
 }

@@ -11,6 +11,7 @@ from .client import Client, Failure, Params, RpcError
 
 FILE_MAX = 64 << 20
 LISTENER = "nvmf_subsystem_add_listener"
+ANA_STATE = "nvmf_subsystem_listener_set_ana_state"
 START = "framework_start_init"
 STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 METHOD_KEY = re.compile(r'"method"\s*:')
@@ -126,7 +127,7 @@ def make(client: Client, call: Call) -> None:
 
 def load(client: Client, sections: Any, start: bool) -> None:
     """Listeners go last, so that no host finds a subsystem without its namespaces."""
-    calls = sorted(calls_of(sections), key=lambda call: call["method"] == LISTENER)
+    calls = sorted(calls_of(sections), key=lambda call: call["method"] in (LISTENER, ANA_STATE))
     known = client.call("rpc_get_methods", {"include_aliases": True})
     for call in calls:
         if known and call["method"] not in known:

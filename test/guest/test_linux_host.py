@@ -9,3 +9,7 @@ def test_admin_and_io_commands(tmp_path):
 
 def test_files_and_block_devices(tmp_path):
     Guest(tmp_path).run("aio_disks")
+
+
+def test_multipath_and_reservations(tmp_path):
+    Guest(tmp_path).run("sharing")

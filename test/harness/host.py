@@ -196,6 +196,7 @@ class Request:
     data: bytearray = field(default_factory=bytearray)
     saw_last: bool = False
     status: int | None = None
+    do_not_retry: bool = False
     result: int = 0
     sq_head: int | None = None  # stays None if the SUCCESS flag stood in for a response capsule
 
@@ -251,6 +252,10 @@ class Queue(Connection):
     def execute(self, command, **options):
         """Run a command to its end, good or bad."""
         return self.wait(self.submit(command, **options))
+
+    def statuses(self, commands, **options):
+        """Run commands that must be neighbours in the queue, such as a fused pair."""
+        return [self.wait(request).status for request in self.submit_all(commands, **options)]
 
     def status(self, command, **options):
         return self.execute(command, **options).status
@@ -321,7 +326,7 @@ class Queue(Connection):
     def _on_response(self, result, sq_head, sqid, cid, status):
         assert cid in self.pending, f"a response for command {cid}, which is not outstanding"
         request = self.pending[cid]
-        request.result, request.sq_head = result, sq_head
+        request.result, request.sq_head, request.do_not_retry = result, sq_head, bool(status >> 15)
         self._complete(request, status >> 1 & 0x7FF)
         command = request.command
         if request.status == Status.SUCCESS:

@@ -1,7 +1,7 @@
 """NVMe commands, status codes and the data structures that the tests read."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from types import SimpleNamespace
 
@@ -16,6 +16,7 @@ CC_SHUTDOWN = 1 << 14
 CSTS_READY, CSTS_FATAL, CSTS_SHUTDOWN_DONE = 1, 2, 8
 NOTICE_NAMESPACES, NOTICE_DISCOVERY = 1 << 8, 1 << 31  # bits of the event configuration
 EVENT_NAMESPACES, EVENT_DISCOVERY = 0x040002, 0x70F002  # log page, information, type
+NOTICE_ANA, EVENT_ANA, EVENT_RESERVATION = 1 << 11, 0x0C0302, 0x800006
 
 
 class Status(IntEnum):
@@ -26,25 +27,35 @@ class Status(IntEnum):
     INVALID_FIELD = 0x02
     INTERNAL_ERROR = 0x06
     ABORT_REQUESTED = 0x07
+    FAILED_FUSED = 0x09
+    MISSING_FUSED = 0x0A
     INVALID_NAMESPACE = 0x0B
     SEQUENCE_ERROR = 0x0C
     SGL_LENGTH_INVALID = 0x0F
     SGL_TYPE_INVALID = 0x11
+    ATOMIC_UNIT_EXCEEDED = 0x14
     SGL_OFFSET_INVALID = 0x16
+    HOST_ID_FORMAT = 0x18
+    PREEMPTED = 0x1B
     WRITE_PROTECTED = 0x20
     TRANSIENT_TRANSPORT_ERROR = 0x22
     LBA_OUT_OF_RANGE = 0x80
     CAPACITY_EXCEEDED = 0x81
+    RESERVATION_CONFLICT = 0x83
     EVENT_LIMIT_EXCEEDED = 0x105
     INVALID_LOG_PAGE = 0x109
     NOT_SAVEABLE = 0x10D
+    NOT_CHANGEABLE = 0x10E
     CONNECT_BAD_FORMAT = 0x180
     CONNECT_BUSY = 0x181
     CONNECT_BAD_PARAMETER = 0x182
+    COMMAND_SIZE_EXCEEDED = 0x183
     CONNECT_BAD_HOST = 0x184
+    OVERLAPPING_RANGE = 0x187
     WRITE_FAULT = 0x280
     UNRECOVERED_READ_ERROR = 0x281
     COMPARE_FAILURE = 0x285
+    ANA_INACCESSIBLE = 0x302
 
 
 class Admin(IntEnum):
@@ -64,6 +75,11 @@ class Io(IntEnum):
     COMPARE = 0x05
     WRITE_ZEROES = 0x08
     DATASET_MANAGEMENT = 0x09
+    REGISTER = 0x0D
+    REPORT = 0x0E
+    ACQUIRE = 0x11
+    RELEASE = 0x15
+    COPY = 0x19
 
 
 class Property(IntEnum):
@@ -86,7 +102,9 @@ class Log(IntEnum):
     FIRMWARE = 0x03
     CHANGED_NAMESPACES = 0x04
     EFFECTS = 0x05
+    ANA = 0x0C
     DISCOVERY = 0x70
+    RESERVATION = 0x80
 
 
 class Feature(IntEnum):
@@ -101,6 +119,8 @@ class Feature(IntEnum):
     KEEP_ALIVE_TIMER = 0x0F
     HOST_BEHAVIOUR = 0x16
     HOST_IDENTIFIER = 0x81
+    RESERVATION_MASK = 0x82
+    RESERVATION_PERSISTENCE = 0x83
 
 
 @dataclass
@@ -111,11 +131,12 @@ class Command:
     data: bytes = b""  # to the controller
     expect: int = 0  # how many bytes come back
     sgl: tuple | None = None  # (offset, length, type) in place of the right descriptor
+    fuse: int = 0  # 1 and 2 for the halves of a fused pair
 
     def encode(self, cid, in_capsule=False):
         sgl = self.sgl or (0, len(self.data) or self.expect, SGL_IN_CAPSULE if in_capsule else SGL_TRANSPORT)
         dwords = (*self.dwords, 0, 0, 0, 0, 0, 0)[:6]
-        return struct.pack("<BBHI16xQI3xB6I", self.opcode, 0x40, cid, self.nsid, *sgl, *dwords)
+        return struct.pack("<BBHI16xQI3xB6I", self.opcode, 0x40 | self.fuse, cid, self.nsid, *sgl, *dwords)
 
 
 def _halves(value):
@@ -190,6 +211,17 @@ def dataset_management(ranges, nsid=1, deallocate=True):
     return Command(Io.DATASET_MANAGEMENT, nsid, (len(ranges) - 1, deallocate << 2), data)
 
 
+def compare_and_write(lba, expected, new, **options):
+    """The two commands of a fused pair."""
+    return [replace(compare(lba, expected, **options), fuse=1), replace(write(lba, new, **options), fuse=2)]
+
+
+def copy(lba, ranges, nsid=1, fua=False):
+    """`ranges` holds the sources, as pairs of first block and block count."""
+    data = b"".join(struct.pack("<8xQH14x", first, blocks - 1) for first, blocks in ranges)
+    return Command(Io.COPY, nsid, (*_halves(lba), (len(ranges) - 1) | fua << 30), data)
+
+
 def flush(nsid=1):
     return Command(Io.FLUSH, nsid)
 
@@ -202,11 +234,13 @@ CONTROLLER = {
     "sqes": (512, 1), "cqes": (513, 1), "maxcmd": (514, 2), "nn": (516, 4), "oncs": (520, 2),
     "fuses": (522, 2), "vwc": (525, 1), "nwpc": (531, 1), "sgls": (536, 4), "subnqn": (768, 256, str),
     "ioccsz": (1792, 4), "iorcsz": (1796, 4), "icdoff": (1800, 2), "fcatt": (1802, 1), "msdbd": (1803, 1),
+    "anacap": (343, 1), "anagrpmax": (344, 4), "nanagrpid": (348, 4), "ocfs": (534, 2), "mnan": (540, 4),
 }  # fmt: skip
 NAMESPACE = {
     "nsze": (0, 8), "ncap": (8, 8), "nuse": (16, 8), "nlbaf": (25, 1), "flbas": (26, 1), "nmic": (30, 1),
     "dlfeat": (33, 1), "nsattr": (99, 1), "nguid": (104, 16, bytes), "eui64": (120, 8, bytes),
-    "ms": (128, 2), "lbads": (130, 1),
+    "ms": (128, 2), "lbads": (130, 1), "rescap": (31, 1), "mssrl": (74, 2), "mcl": (76, 4), "msrc": (80, 1),
+    "anagrpid": (92, 4),
 }  # fmt: skip
 SMART = {
     "critical_warning": (0, 1), "units_read": (32, 16), "units_written": (48, 16), "reads": (64, 16),

@@ -6,20 +6,18 @@ import os
 import select
 import signal
 import socket
-import struct
 import subprocess
 import tempfile
 import uuid
 
 import pytest
-from harness import nvme
 from harness.host import CommandFailed, Queue
+from harness.sharing import ana_log
 from harness.target import Subsystem, Target, nvlane_client
 from harness.util import DATA, free_port, require, wait_until
 
 NQN, HOST = "nqn.2026-01.com.example:disk1", "nqn.2026-01.com.example:host1"
 KEY = "DHHC-1:00:c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0c2Vj:"
-ANA_LOG, ANA_NOTICES, NAMESPACE_NOTICES = 0x0C, 1 << 11, 1 << 8
 
 
 class Saved:
@@ -115,7 +113,6 @@ def test_all_that_would_be_lost_is_named_first(saved):
     saved.add_namespace(3)
     saved.subsystem["namespaces"][-1]["enable"] = 0
     saved.add_port(trtype="fc", adrfam="fc", traddr="nn-0x1:pn-0x2")
-    saved.add_port()["ana_groups"][0]["ana"]["state"] = "inaccessible"
     saved.port["referrals"] = [{"name": "peer", "enable": 1, "addr": {}}]
     saved.namespace["resv"] = {"enable": "1"}
     saved.subsystem["attr"] |= {"pi_enable": "1", "new\x1b[2J": "x"}
@@ -134,7 +131,7 @@ def test_all_that_would_be_lost_is_named_first(saved):
         "through",
         "referral",
     ]
-    words += ["'fc'", "inaccessible", r"new\x1b"]
+    words += ["'fc'", r"new\x1b", "is shared"]
     assert len(lost) == len(words) and all(word in line for word, line in zip(words, lost, strict=True)), lost
     assert saved.run("--accept-losses").stdout == f"{NQN}: 2 namespaces, 1 listener\n"
 
@@ -314,26 +311,29 @@ def test_a_pause_keeps_new_connections_waiting(target, subsystem, io, ends_by_it
     waiting.handshake()
 
 
-def ana_log(controller):
-    raw = controller.log(ANA_LOG, 48 + 32 * 4)
-    changes, groups, group, count, _, state = struct.unpack_from("<QH6xIIQB", raw)
-    nsids = nvme.nsid_list(raw[48:])
-    assert (groups, group, state, count) == (1, 1, 1, len(nsids))
-    return changes, nsids
+def test_ana_groups_and_states_are_kept(saved):
+    for nsid in (8, 9):
+        saved.add_namespace(nsid)
+        saved.subsystem["namespaces"][-1] |= {"ana_grpid": nsid - 6, "ana": {"grpid": str(nsid - 6)}}
+    standby = saved.add_port()
+    standby["ana_groups"][0]["ana"]["state"] = "persistent-loss"
+    saved.port["ana_groups"].append({"grpid": 2, "ana": {"state": "non-optimized"}})
+    assert "persistent-loss" in saved.run().stderr
+    for port, states in [(saved.port, (1, 2, 3)), (standby, (3, 3, 3))]:
+        _, groups = ana_log(saved.connect(address=("127.0.0.1", int(port["addr"]["trsvcid"]))))
+        assert [groups[group] for group in (1, 2, 3)] == list(zip(states, ([7], [8], [9]), strict=True))
 
 
-def test_ana_has_one_optimized_group(target):
-    subsystem = target.export(target.null(), ana_reporting=True)
-    controller = subsystem.connect()
-    request, (changes, nsids) = controller.watch(ANA_NOTICES | NAMESPACE_NOTICES), ana_log(controller)
-    assert nsids == [1] and controller.fetch(nvme.identify(nvme.Cns.NAMESPACE, 1))[92] == 1
-    subsystem.add_namespace(target.null(), nsid=9)
-    assert controller.admin.finish(request).result == 0x040002
-    controller.watch(ANA_NOTICES | NAMESPACE_NOTICES)
-    assert controller.admin.is_quiet()  # the new namespace has had its notice
-    assert ana_log(controller) == (changes + 1, [1, 9])
-
-
-def test_there_is_no_ana_unless_it_is_asked_for(controller):
-    assert not controller.identify().cmic & 8
-    assert controller.admin.status(nvme.get_log(ANA_LOG, 48)) != 0
+def test_referrals_are_kept_and_taken_back_when_the_import_fails(start_target, disk_file):
+    saved = Saved(start_target(), disk_file)
+    peer = {"trtype": "tcp", "adrfam": "ipv4", "traddr": "127.0.0.2", "trsvcid": "8009", "treq": "required"}
+    saved.port["referrals"] = [{"name": "peer", "enable": 1, "addr": peer}, {"name": "off", "enable": 0}]
+    saved.add_port()
+    with socket.create_server(saved.address):
+        saved.run(status=1)
+    assert saved.target.rpc("nvmf_discovery_get_referrals") == []
+    for _ in range(2):  # the second time, the target has it already
+        saved.run()
+        (referral,) = saved.target.rpc("nvmf_discovery_get_referrals")
+        assert (referral["address"]["traddr"], referral["secure_channel"]) == ("127.0.0.2", True)
+        saved.target.clear()

@@ -46,6 +46,7 @@ TEST(faults_are_named_with_their_line)
 	CHECK(fault_line("{\n\n'a': 1}", "double quotes") == 3);
 	CHECK(fault_line("{\"a\": 1\n\"b\": 2}", "not valid JSON") == 2);
 	CHECK(fault_line("{\"a\": 184467440737095516160}", "too large") == 1);
+	CHECK(fault_line("{\"a\": 18446744073709551616}", "too large") == 1);
 	CHECK(fault_line("{}\n{}", "outside") == 2);
 	CHECK(fault_line("{\"a\":\n[", "ends before") == 2);
 	CHECK(fault_line("", "empty") == 1);

@@ -13,7 +13,7 @@ from typing import Any
 from ..client import Client, Failure, Params, RpcError
 from ..config import LISTENER
 from . import machine
-from .plan import Plan, clash, describe
+from .plan import DISCOVERY_NQN, Plan, clash, describe
 
 Calls = list[tuple[str, Params]]
 
@@ -23,6 +23,7 @@ PAUSE, PAUSE_SECONDS = "nvmf_pause_accepting", 10
 UNDO = {
     "nvmf_create_subsystem": ("nvmf_delete_subsystem", "nqn"),
     "bdev_aio_create": ("bdev_aio_delete", "name"),
+    "nvmf_discovery_add_referral": ("nvmf_discovery_remove_referral", "address"),
 }
 
 
@@ -82,8 +83,12 @@ def fit(plan: Plan, client: Client) -> Calls:
             for key, value in plan.transports[trtype].items()
             if transports[trtype].get(key, value) != value
         ]
+    for referral in client.call("nvmf_discovery_get_referrals") if plan.referrals else ():
+        if referral["subnqn"] == DISCOVERY_NQN:
+            plan.referrals.pop(describe(referral["address"]), None)
     calls = plan.calls({bdev["name"] for bdev in bdevs}, set(transports))
-    needed = {method for method, _ in calls} | {method for method, _ in UNDO.values()} | {PAUSE}
+    needed = {method for method, _ in calls} | {PAUSE}
+    needed |= {UNDO[method][0] for method in needed & UNDO.keys()}
     if missing := needed - set(client.call("rpc_get_methods")):
         plan.findings.errors.append(
             f"the target does not offer {', '.join(sorted(missing))}; see --rpcs-allowed"

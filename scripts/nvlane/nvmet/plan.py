@@ -30,6 +30,8 @@ TRANSPORTS = {
     "rdma": {"in_capsule_data_size": 4096, "max_io_size": 1 << 20},
 }
 OWN_IDENTITY = ("firmware", "ieee_oui", "subsys_vendor_id", "vendor_id", "version")
+# Hosts may use a group in none of the kernel's other states.
+ANA_STATES = {"optimized": "optimized", "non-optimized": "non_optimized", "inaccessible": "inaccessible"}
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Namespace:
     block_size: int
     identifiers: Params
     ana_group: int
+    reservations: bool
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Subsystem:
     queues: int
     namespaces: list[Namespace] = field(default_factory=list)
     listeners: list[Params] = field(default_factory=list)
+    ana_states: dict[str, dict[int, str]] = field(default_factory=dict)  # by describe(listener) and group
 
 
 def clash(a: Params, b: Params) -> bool:
@@ -76,6 +80,7 @@ class Plan:
         self.findings = Findings()
         self.subsystems: dict[str, Subsystem] = {}
         self.transports: dict[str, Params] = {}
+        self.referrals: dict[str, Params] = {}
         self.in_kernel: list[str] = []  # subsystems whose disks the kernel target still serves
         self._block_sizes, self._skipped_ports = block_sizes, skipped_ports
         self._left_out: set[str] = set()
@@ -199,8 +204,11 @@ class Plan:
         in_kernel = ("subsystems", nqn, "namespaces", str(nsid))
         if machine.kernel_attribute(*in_kernel, "enable") == "1" and nqn not in self.in_kernel:
             self.in_kernel.append(nqn)
-        if node.child("resv").switch("enable") | node.switch("resv_enable"):
-            self._lose(f"reservations on {name}; hosts that fence each other with them no longer can")
+        if reservations := node.child("resv").switch("enable") | node.switch("resv_enable"):
+            self._lose(
+                f"the reservations that hosts hold now on {name}, which no file has; they must register again,"
+                " and Linux's IOC_PR_REGISTER needs a ptpl_file for that"
+            )
         block_size = self._block_sizes.get(path, disk.block_size)
         buffered = node.switch("buffered_io")
         if disk.is_device and disk.block_size < machine.FILE_BLOCK_MAX and path not in self._block_sizes:
@@ -217,7 +225,7 @@ class Plan:
         if disk.is_device and block_size < disk.block_size:
             self.findings.errors.append(f"--block-size: {path} has blocks of {disk.block_size} bytes")
         group = node.number("ana_grpid", 0, 128, node.child("ana").number("grpid", 0, 128, 1)) or 1
-        return Namespace(nsid, path, disk, block_size, self._identifiers(name, device), group)
+        return Namespace(nsid, path, disk, block_size, self._identifiers(name, device), group, reservations)
 
     def _examine(self, name: str, path: str, enabled: bool, nsid: int) -> machine.Disk | None:
         try:
@@ -255,7 +263,7 @@ class Plan:
         self._port_ids.add(portid)
         for referral in node.children("referrals"):
             if referral.switch("enable") and portid not in self._skipped_ports:
-                self._lose(f"the referral {referral.text('name')} of {name}; discovery has no referrals")
+                self._read_referral(referral, name)
             referral.ignore()
         if portid in self._skipped_ports or not nqns:
             self._note(f"{name} is left out, " + ("as asked" if nqns else "since it has no subsystem"))
@@ -282,11 +290,14 @@ class Plan:
         listeners = self._listeners(addr, trtype)
         states = {1: "optimized"}
         for group in node.children("ana_groups"):
-            states[group.number("grpid", 1, 128)] = group.child("ana").text("state", "optimized")
-        served = [nqn for nqn in nqns if self._is_served(node, name, nqn, states)]
-        for nqn in served:
-            own = self.subsystems[nqn].listeners
-            own += [listener for listener in listeners if listener not in own]
+            state = group.child("ana").choice("state", *ANA_STATES, "persistent-loss", "change")
+            if state not in ANA_STATES:
+                self._note(f"the ANA state {state} on {name} becomes inaccessible")
+            states[group.number("grpid", 1, 128)] = ANA_STATES.get(state, "inaccessible")
+        served = [nqn for nqn in nqns if self._is_served(node, nqn)]
+        for subsystem in (self.subsystems[nqn] for nqn in served):
+            subsystem.listeners += [listener for listener in listeners if listener not in subsystem.listeners]
+            subsystem.ana_states |= {describe(listener): states for listener in listeners}
         if served:
             self._size_transport(trtype, param, max(self.subsystems[nqn].queues for nqn in served))
         param.ignore("inline_data_size", "max_queue_size")
@@ -315,20 +326,25 @@ class Plan:
             for one in addresses
         ]
 
-    def _is_served(self, node: Node, name: str, nqn: str, states: dict[int, str]) -> bool:
-        if nqn not in self.subsystems:
-            if nqn not in self._left_out:
-                node.refuse("subsystems", f"names {nqn:.300}, which the file does not have")
-            return False
-        found = {states.get(ns.ana_group, "inaccessible") for ns in self.subsystems[nqn].namespaces}
-        if not found - {"optimized"}:
-            return True
-        usable = bool(found & {"optimized", "non-optimized"})
-        self._lose(
-            f"the ANA state {', '.join(sorted(found - {'optimized'}))} of {nqn} on {name}; "
-            + ("all its namespaces become optimized there" if usable else "it gets no listener there")
-        )
-        return usable
+    def _is_served(self, node: Node, nqn: str) -> bool:
+        if nqn not in self.subsystems and nqn not in self._left_out:
+            node.refuse("subsystems", f"names {nqn:.300}, which the file does not have")
+        return nqn in self.subsystems
+
+    def _read_referral(self, node: Node, port: str) -> None:
+        addr = node.child("addr")
+        trtype = addr.text("trtype").lower()
+        if (
+            trtype not in TRANSPORTS
+            or addr.text("adrfam").lower() == "ib"
+            or addr.text("traddr") in ("0.0.0.0", "::")
+        ):
+            self._lose(f"the referral {node.text('name')} of {port}, which is to no TCP or RDMA IP address")
+            return
+        secure = trtype == "tcp" and addr.text("treq").lower() == "required"
+        for address in self._listeners(addr, trtype):
+            self.referrals[describe(address)] = {"address": address, "secure_channel": secure}
+        self._note("referrals are shown on every port, not only on their own")
 
     def _size_transport(self, trtype: str, param: Node, queues: int) -> None:
         """The kernel has these for each port or subsystem. Here the largest counts for all."""
@@ -347,6 +363,9 @@ class Plan:
         every = (listener for subsystem in self.subsystems.values() for listener in subsystem.listeners)
         return list({describe(listener): listener for listener in every}.values())
 
+    def _disk_users(self) -> Counter[object]:
+        return Counter(ns.disk.identity for each in self.subsystems.values() for ns in each.namespaces)
+
     def _check_whole(self) -> None:
         errors, listeners = self.findings.errors, self.listeners()
         for i, a in enumerate(listeners):
@@ -356,6 +375,11 @@ class Plan:
         errors += [
             f"--block-size: no namespace is on {path}" for path in self._block_sizes.keys() - self._paths
         ]
+        users = self._disk_users()
+        for nqn, subsystem in self.subsystems.items():
+            for ns in subsystem.namespaces:
+                if ns.reservations and users[ns.disk.identity] > 1:
+                    self._lose(f"all reservations on namespace {ns.nsid} of {nqn}, since its disk is shared")
         errors += [f"--skip-port: there is no port {n}" for n in set(self._skipped_ports) - self._port_ids]
         if not self.subsystems and not self._left_out and not errors:
             errors.append("the file has no subsystem; save it while the kernel target is set up")
@@ -363,7 +387,7 @@ class Plan:
     def calls(self, taken_names: set[str], existing_transports: set[str]) -> list[tuple[str, Params]]:
         """A transport cannot be removed, so those come late; and no host may find a subsystem half made."""
         calls: list[tuple[str, Params]] = []
-        users = Counter(ns.disk.identity for each in self.subsystems.values() for ns in each.namespaces)
+        users = self._disk_users()
         names = set(taken_names)
         for nqn, subsystem in self.subsystems.items():
             calls.append(("nvmf_create_subsystem", subsystem.params))
@@ -374,16 +398,29 @@ class Plan:
                 calls.append(
                     ("bdev_aio_create", disk | ({"shared": True} if users[ns.disk.identity] > 1 else {}))
                 )
-                namespace = {"nsid": ns.nsid, "bdev_name": name} | ns.identifiers
+                namespace = {"nsid": ns.nsid, "bdev_name": name, "anagrpid": ns.ana_group} | ns.identifiers
                 calls.append(("nvmf_subsystem_add_ns", {"nqn": nqn, "namespace": namespace}))
+        calls += [("nvmf_discovery_add_referral", referral) for referral in self.referrals.values()]
         for trtype in sorted(self.transports.keys() - existing_transports):
             calls.append(("nvmf_create_transport", {"trtype": trtype} | self.transports[trtype]))
         for nqn, subsystem in self.subsystems.items():
-            calls += [
-                ("nvmf_subsystem_add_listener", {"nqn": nqn, "listen_address": listener})
-                for listener in subsystem.listeners
-            ]
+            for listener in subsystem.listeners:
+                calls += _listening(nqn, listener, subsystem)
         return calls
+
+
+def _listening(nqn: str, listener: Params, subsystem: Subsystem) -> list[tuple[str, Params]]:
+    """In the kernel, a group that a port lacks is inaccessible there. Here only one that is in use is, so
+    that a namespace added later, whose group is its ID, can be reached."""
+    where, states = {"nqn": nqn, "listen_address": listener}, subsystem.ana_states[describe(listener)]
+    states = {ns.ana_group: "inaccessible" for ns in subsystem.namespaces} | states
+    usual = states[1] if len(set(states.values())) == 1 else "optimized"
+    first = where if usual == "optimized" else where | {"ana_state": usual}
+    return [("nvmf_subsystem_add_listener", first)] + [
+        ("nvmf_subsystem_listener_set_ana_state", where | {"ana_state": state, "anagrpid": group})
+        for group, state in sorted(states.items())
+        if state != usual
+    ]
 
 
 def _new_name(nqn: str, nsid: int, taken: set[str]) -> str:
