@@ -107,6 +107,20 @@ PLANS = {
         ),
         Plan("Moving from the kernel target", then=f"serves {DISK_NQN} 127.0.0.1 hostnqn:{HOST_NQN}"),
     ],
+    "docs/sharing.md": [
+        Plan(
+            "Multipath",
+            given=f"{A_TARGET}; truncate -s 4M disk.img",
+            then=f"""serves {DISK_NQN} 127.0.0.1
+                scripts/rpc.py nvmf_subsystem_get_listeners {DISK_NQN} >listeners.json
+                grep -q non_optimized listeners.json""",
+        ),
+        Plan(
+            "Namespaces by host",
+            then=f"scripts/rpc.py nvmf_get_subsystems >all.json; grep -q {HOST_NQN} all.json",
+        ),
+        Plan("Referrals", then="printed 192.0.2.2"),
+    ],
     "docs/monitoring.md": [
         Plan(
             "Monitoring",

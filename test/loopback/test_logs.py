@@ -65,7 +65,7 @@ def test_the_effects_log_says_which_commands_change_data(controller):
     admin, io = effects(controller)
     assert admin.keys() >= set(Admin) and io.keys() >= set(Io)
     changing = {op for op in Io if io[op] & 2} - {Io.FLUSH}
-    assert changing == {Io.WRITE, Io.WRITE_ZEROES, Io.DATASET_MANAGEMENT}
+    assert changing == {Io.WRITE, Io.WRITE_ZEROES, Io.DATASET_MANAGEMENT, Io.COPY}
 
 
 def test_exactly_the_commands_in_the_effects_log_exist(controller, io):

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Linux's native multipath over two daemons, then reservations, Copy and a hidden namespace with nvme-cli.
-# shellcheck source=test/guest/lib.sh
-source "$(dirname "$0")/../lib.sh"
+# shellcheck source-path=SCRIPTDIR source=../lib.sh
+. "$(dirname "$0")/../lib.sh"
 
 readonly OTHER_ID=6e766c61-6e65-4000-8000-000000000002
 readonly OTHER_NQN=nqn.2014-08.org.nvmexpress:uuid:$OTHER_ID
@@ -72,8 +72,9 @@ rpc bdev_malloc_create -b Ram0 4 512 >/dev/null
 rpc nvmf_create_subsystem "$OWN_NQN" -a
 rpc nvmf_subsystem_add_ns "$OWN_NQN" Ram0 -i -p /tmp/ptpl.json >/dev/null
 rpc nvmf_subsystem_add_listener "$OWN_NQN" -t tcp -a "$address" -s "$port"
+rpc nvmf_subsystem_add_listener "$OWN_NQN" -t tcp -a "$address" -s 4422 # nvme-cli takes a port only once
 fabrics connect -n "$OWN_NQN" -i 1
-nvme connect -t tcp -a "$address" -s "$port" -n "$OWN_NQN" -i 1 --hostnqn "$OTHER_NQN" --hostid "$OTHER_ID"
+nvme connect -t tcp -a "$address" -s 4422 -n "$OWN_NQN" -i 1 --hostnqn "$OTHER_NQN" --hostid "$OTHER_ID"
 
 controller_of() { # HOST_NQN
     local path
