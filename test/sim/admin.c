@@ -24,7 +24,9 @@ static void submit(struct sim_host *host, struct sim_command *command)
 /* If it has failed, the host has given up its controller. */
 static bool has_succeeded(struct sim_queue *queue, const struct sim_command *command)
 {
-	sim_require(sim_now - command->sent_at < ANSWER_TIME_MAX,
+	uint64_t excused = sim_time_preempted() - command->preempted_before;
+
+	sim_require(sim_now - command->sent_at < ANSWER_TIME_MAX + excused,
 		    "admin command %#x of host %u took %" PRIu64 " ms", command->sqe.opcode,
 		    queue->host->index, (sim_now - command->sent_at) / MSEC);
 	if (!command->status)

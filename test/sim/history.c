@@ -4,8 +4,6 @@
 #include "trace.h"
 
 #define ERAS_MAX (2 * SIM_RESERVATION_COMMANDS)
-/* The target dates a command by the start of the turn that received it, which may be before it was sent. */
-#define TURN_MAX (10 * MSEC)
 
 static struct history {
 	struct sim_era eras[ERAS_MAX];
@@ -119,12 +117,13 @@ bool sim_history_lets_land(unsigned volume, uint32_t host_id, uint32_t began)
 	return !sim_config.volumes[volume].ns || sim_history_has_said(true, volume, host_id, true, began);
 }
 
+/* The target dates a command by the start of the turn that received it, which may be before it was sent. */
 bool sim_history_has_aborted(unsigned volume, uint32_t host_id, uint64_t sent_at)
 {
 	unsigned host = sim_registrant_of(host_id);
 
 	for (const struct sim_era *era = sim_history_now(volume);
-	     era > histories[volume].eras && era->aborted_at + TURN_MAX >= sent_at; era--)
+	     era > histories[volume].eras && era->aborted_at + sim_time_preempted() >= sent_at; era--)
 		if (era->aborted_at != era[-1].aborted_at && era[-1].state.keys[host] &&
 		    !era->state.keys[host])
 			return true;

@@ -20,8 +20,9 @@ struct sim_command {
 	sim_completion *done;
 	uint16_t status; /* without its retry bits */
 	uint64_t result;
-	uint32_t began;		    /* a moment */
-	uint32_t position;	    /* commands before it in its queue */
+	uint32_t began;	   /* a moment */
+	uint32_t position; /* commands before it in its queue */
+	uint64_t preempted_before;
 	uint64_t sent_at, asked_at; /* the second, by its R2T */
 
 	bool to_host, in_capsule, has_r2t, damaged, abort_sent;

@@ -114,6 +114,7 @@ void sim_queue_submit(struct sim_queue *queue, struct sim_command *command)
 	command->position = queue->submitted++;
 	command->began = sim_moment();
 	command->sent_at = sim_now;
+	command->preempted_before = sim_time_preempted();
 	command->in_capsule =
 		command->len && !command->to_host && command->len <= capsule_limit && !sim_one_in(5);
 	command->sqe.cid = (uint16_t)(serial * SIM_QUEUE_SIZE + slot);

@@ -15,6 +15,7 @@ static struct nvl_list actors;
 static struct sim_actor *current; /* NULL for the control thread */
 static unsigned preemption_odds, nesting, locks_held;
 static uint32_t last_moment;
+static uint64_t time_preempted, preempted_at;
 static const pthread_mutex_t *ignored_locks[2];
 
 void sim_scheduler_reset(void)
@@ -22,6 +23,7 @@ void sim_scheduler_reset(void)
 	nvl_list_init(&actors);
 	sim_now = SIM_START;
 	last_moment = 0;
+	time_preempted = 0;
 	preemption_odds = (unsigned)SIM_PICK(0, 3, 10, 40);
 	sim_ignore_locks(NULL, NULL);
 }
@@ -89,9 +91,17 @@ void sim_yield(void)
 	if (locks_held || nesting == NESTING_MAX || (current && !current->preemptible) ||
 	    !sim_one_in(preemption_odds))
 		return;
+	if (!nesting)
+		preempted_at = sim_now;
 	sim_note(SIM_PREEMPTION, nesting++, 0);
 	run_for(sim_skewed(PREEMPTION_MAX / USEC) * USEC);
-	nesting--;
+	if (!--nesting)
+		time_preempted += sim_now - preempted_at;
+}
+
+uint64_t sim_time_preempted(void)
+{
+	return time_preempted + (nesting ? sim_now - preempted_at : 0);
 }
 
 uint64_t nvl_clock_now(void)

@@ -39,6 +39,9 @@ static inline void sim_wake_by(struct sim_actor *actor, uint64_t time)
 /* Perhaps lets others run, as other cores would during a system call or around a lock. */
 void sim_yield(void);
 
+/* How long some thread has been held up so in this run. Nested, that can stretch one turn to 100 ms. */
+uint64_t sim_time_preempted(void);
+
 /* The control thread sleeps with these two held, and no actor takes them. */
 void sim_ignore_locks(const pthread_mutex_t *first, const pthread_mutex_t *second);
 
