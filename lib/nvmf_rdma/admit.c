@@ -7,6 +7,8 @@
 
 /* A host that has no receive posted is tried for ever; data_timeout_sec ends that. */
 #define RETRY_FOR_EVER 7
+/* How long a host pauses when we have no receive posted. The connection manager's choice is 655 ms. */
+#define NOT_READY_PAUSE_1280_US 14
 
 struct request {
 	struct nvl_rdma_transport *rdma;
@@ -153,7 +155,7 @@ static enum nvl_rdma_reject_status launch(struct request *request, struct nvl_rd
 	union nvl_endpoint local = endpoint_of(rdma_get_local_addr(request->id));
 	struct nvl_rdma_device *device;
 
-	if (nvl_rdma_device_get(request->rdma, request->id->verbs, &device, &request->why))
+	if (nvl_rdma_device_get(request->rdma, request->id, &device, &request->why))
 		return NVL_REJECT_NO_RESOURCES;
 	if (request->data.hsqsize >= device->domain->limits.max_qp_wr)
 		return refuse(request, HSQSIZE, "its queue is deeper than %s allows", device->domain->name);
@@ -216,4 +218,7 @@ void nvl_rdma_accept(struct nvl_rdma_conn *conn)
 	conn->accepted = !conn->hung_up && !rdma_accept(conn->id, &param);
 	if (!conn->accepted)
 		nvl_rdma_hang_up(conn);
+	else if (conn->id->verbs->device->transport_type == IBV_TRANSPORT_IB) /* RoCE too */
+		ibv_modify_qp(conn->verbs, &(struct ibv_qp_attr){ .min_rnr_timer = NOT_READY_PAUSE_1280_US },
+			      IBV_QP_MIN_RNR_TIMER);
 }

@@ -85,6 +85,7 @@ struct nvl_rdma_device {
 	struct nvl_list link, conns;
 	struct nvl_rdma_transport *rdma;
 	struct nvl_rdma_domain *domain;
+	struct rdma_cm_id *anchor; /* keeps the device open, and learns of its removal */
 	bool is_lost;
 	struct nvl_rdma_group *group[NVL_MAX_REACTORS]; /* NULL for a reactor that takes no connections */
 };
@@ -159,9 +160,9 @@ void nvl_rdma_count_conn(struct nvl_rdma_conn *conn, int sign);
 void nvl_rdma_accept(struct nvl_rdma_conn *conn);
 void nvl_rdma_reject(struct rdma_cm_id *id, enum nvl_rdma_reject_status status);
 
-/* Finds a device, or sets it up with all its groups. */
-int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct ibv_context *verbs,
-			struct nvl_rdma_device **out, struct nvl_error *err);
+/* Finds an ID's device, or sets it up with all its groups. */
+int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, struct nvl_rdma_device **out,
+			struct nvl_error *err);
 /* It must have no connections. */
 void nvl_rdma_device_close(struct nvl_rdma_device *device);
 
@@ -181,6 +182,8 @@ void nvl_rdma_receives_stop(struct nvl_rdma_receives *set);
 void nvl_rdma_receives_free(struct nvl_rdma_receives *set);
 struct nvl_buf *nvl_rdma_receive_take_data(struct nvl_rdma_receive *receive);
 void nvl_rdma_receive_again(struct nvl_rdma_receive *receive);
+/* Posts those now, instead of later in the turn. */
+void nvl_rdma_receives_post(struct nvl_rdma_receives *set);
 
 /* Commands, in capsule.c. */
 void nvl_rdma_take_capsule(struct nvl_rdma_conn *conn, struct nvl_rdma_receive *receive, uint32_t len);

@@ -3,6 +3,7 @@
 
 #include "util/log.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #define for_each_group(item, device)                                                                         \
@@ -57,6 +58,8 @@ void nvl_rdma_device_close(struct nvl_rdma_device *device)
 		free(group);
 	}
 	nvl_rdma_domain_put(device->domain);
+	if (device->anchor)
+		rdma_destroy_id(device->anchor);
 	free(device);
 }
 
@@ -86,8 +89,10 @@ static int add_group(struct nvl_rdma_device *device, struct nvl_reactor *reactor
 					     domain->name);
 	}
 
-	int rc = nvl_rdma_cq_create(&group->cq, domain, NVL_MAX(rdma->opts.num_cqe, group->srq_depth),
-				    reactor->index, err);
+	/* Some devices cannot enlarge it, so the shared receives must leave room for connections. The sum
+	 * stays below a power of two. */
+	unsigned entries = rdma->opts.num_cqe + (group->srq ? group->srq_depth - 1 : 0);
+	int rc = nvl_rdma_cq_create(&group->cq, domain, entries, reactor->index, err);
 
 	group->cq.handle = nvl_rdma_take_completions;
 	return rc;
@@ -113,9 +118,25 @@ static int start_groups(struct nvl_rdma_device *device, struct nvl_error *err)
 	return 0;
 }
 
-int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct ibv_context *verbs,
-			struct nvl_rdma_device **out, struct nvl_error *err)
+/* A wildcard listener belongs to no device, and the other IDs end before the device's queues do. */
+static void bind_anchor(struct nvl_rdma_device *device, struct rdma_cm_id *beside)
 {
+	union nvl_endpoint at;
+
+	memcpy(&at, rdma_get_local_addr(beside), sizeof(at));
+	at.v4.sin_port = 0; /* the same place for IPv6 */
+	if (rdma_create_id(device->rdma->channel, &device->anchor, NULL, RDMA_PS_TCP) ||
+	    rdma_bind_addr(device->anchor, &at.any) || device->anchor->verbs != beside->verbs)
+		nvl_warn("cannot watch for the removal of the RDMA device %s; stop the target before "
+			 "removing it",
+			 device->domain->name);
+}
+
+int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, struct nvl_rdma_device **out,
+			struct nvl_error *err)
+{
+	struct ibv_context *verbs = id->verbs;
+
 	nvl_list_for_each(known, &rdma->devices, struct nvl_rdma_device, link) {
 		*out = known;
 		if (known->domain->verbs == verbs)
@@ -133,6 +154,9 @@ int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct ibv_context *ver
 	}
 	device->rdma = rdma;
 	nvl_list_init(&device->conns);
+	bind_anchor(device, id);
+	/* An event vanishes with its queue pair, which the initiator may destroy at any time. */
+	fcntl(verbs->async_fd, F_SETFL, O_NONBLOCK);
 	rc = start_groups(device, err);
 	if (rc) {
 		nvl_rdma_device_close(device);

@@ -34,7 +34,7 @@ static int open_port(struct nvl_rdma_transport *rdma, struct nvl_rdma_port *port
 				? "another program, or a listener on the wildcard address, has that port"
 				: "it must be an address of an interface that 'rdma link' shows");
 	else if (id->verbs)
-		rc = nvl_rdma_device_get(rdma, id->verbs, &device, err);
+		rc = nvl_rdma_device_get(rdma, id, &device, err);
 	else if (!port->base.port.wildcard)
 		rc = nvl_fail(err, ENODEV, "cannot listen on %s for RDMA: no RDMA device has that address",
 			      name);
@@ -123,7 +123,7 @@ static void take_event(struct nvl_rdma_transport *rdma, struct rdma_cm_event *ev
 		lose_device(rdma, id->verbs, "has been removed");
 	else if (port) /* its address has moved */
 		close_port(port);
-	else
+	else if (id->context) /* an anchor has none */
 		nvl_rdma_hang_up(id->context);
 }
 
@@ -173,7 +173,8 @@ static void look_after_device(struct nvl_rdma_device *device)
 
 	for (int i = 0; i < EVENTS_A_ROUND && !device->is_lost && poll(&events, 1, 0) > 0; i++) {
 		if (ibv_get_async_event(verbs, &event)) {
-			lose_device(device->rdma, verbs, "has been removed");
+			if (errno != EAGAIN)
+				lose_device(device->rdma, verbs, "has been removed");
 			break;
 		}
 		ibv_ack_async_event(&event);

@@ -94,9 +94,8 @@ static int post_due(struct nvl_rdma_receives *set, struct nvl_error *err)
 	return rc;
 }
 
-static void post_again(struct nvl_task *task)
+void nvl_rdma_receives_post(struct nvl_rdma_receives *set)
 {
-	struct nvl_rdma_receives *set = nvl_container_of(task, struct nvl_rdma_receives, post);
 	struct nvl_error err;
 
 	if (likely(!post_due(set, &err)))
@@ -105,9 +104,14 @@ static void post_again(struct nvl_task *task)
 	nvl_after(set->group->reactor, &set->retry, RETRY_PERIOD);
 }
 
+static void post_again(struct nvl_task *task)
+{
+	nvl_rdma_receives_post(nvl_container_of(task, struct nvl_rdma_receives, post));
+}
+
 static void retry(struct nvl_timer *timer)
 {
-	post_again(&nvl_container_of(timer, struct nvl_rdma_receives, retry)->post);
+	nvl_rdma_receives_post(nvl_container_of(timer, struct nvl_rdma_receives, retry));
 }
 
 void nvl_rdma_receive_again(struct nvl_rdma_receive *receive)

@@ -171,6 +171,8 @@ void nvl_rdma_flush(struct nvl_task *task)
 
 	if (unlikely(conn->qp.closing))
 		return;
+	/* A reply invites the next command. If that finds no receive, RoCE pauses and iWARP disconnects. */
+	nvl_rdma_receives_post(conn->group->srq ? &conn->group->shared : &conn->own);
 	batch.conn = conn;
 	batch.count = 0;
 	if (conn->posted == conn->ended)

@@ -3,6 +3,7 @@
 #include "env/blocks.h"
 #include "util/text.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -15,7 +16,9 @@ struct region {
 	struct ibv_mr *mr;
 };
 
+/* Reactors take this, so it is never held across a call to a device. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t region_dropped = PTHREAD_COND_INITIALIZER;
 static struct nvl_list domains = { &domains, &domains };
 unsigned nvl_rdma_generation;
 
@@ -65,7 +68,6 @@ void nvl_rdma_forget_removed_devices(void)
 
 static void drop_region(struct region *region)
 {
-	nvl_list_remove(&region->link);
 	ibv_dereg_mr(region->mr);
 	free(region);
 }
@@ -81,13 +83,21 @@ static struct region *find_region(struct nvl_rdma_domain *domain, const void *st
 static void forget_block(const void *start)
 {
 	pthread_mutex_lock(&lock);
-	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link) {
-		struct region *region = find_region(domain, start);
+	/* Others may leave the list while the lock is open, but not the domain at hand. */
+	for (struct nvl_list *at = domains.next; at != &domains; at = at->next) {
+		struct nvl_rdma_domain *domain = nvl_container_of(at, struct nvl_rdma_domain, link);
+		struct region *region = domain->users ? find_region(domain, start) : NULL;
 
-		if (region) {
-			drop_region(region);
-			nvl_count(nvl_rdma_generation, 1);
-		}
+		if (!region)
+			continue;
+		nvl_list_remove(&region->link);
+		nvl_count(nvl_rdma_generation, 1);
+		domain->regions_leaving++;
+		pthread_mutex_unlock(&lock);
+		drop_region(region);
+		pthread_mutex_lock(&lock);
+		domain->regions_leaving--;
+		pthread_cond_broadcast(&region_dropped);
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -108,14 +118,18 @@ static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struc
 	}
 	domain->verbs = verbs;
 	domain->role = role;
+	domain->users = 1;
 	NVL_TEXT_COPY(domain->name, name);
 	nvl_list_init(&domain->regions);
-	nvl_list_append(&domains, &domain->link);
 	nvl_dma_watch_blocks(forget_block);
+	pthread_mutex_lock(&lock);
+	nvl_list_append(&domains, &domain->link);
+	pthread_mutex_unlock(&lock);
 	*out = domain;
 	return 0;
 }
 
+/* Two threads that come at once may get a domain each. */
 int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
 			struct nvl_error *err)
 {
@@ -123,17 +137,53 @@ int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, stru
 
 	pthread_mutex_lock(&lock);
 	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
-		if (domain->verbs == verbs && domain->role == role)
+		if (domain->verbs == verbs && domain->role == role && domain->users)
 			found = domain;
-
-	int rc = found ? 0 : open_domain(verbs, role, &found, err);
-
 	if (found) {
 		found->users++;
 		*out = found;
 	}
 	pthread_mutex_unlock(&lock);
-	return rc;
+	return found ? 0 : open_domain(verbs, role, out, err);
+}
+
+static bool is_removed(const struct ibv_device *device)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	bool is_listed = false;
+
+	if (!devices)
+		return false;
+	for (struct ibv_device **at = devices; *at; at++)
+		is_listed |= *at == device;
+	ibv_free_device_list(devices);
+	return !is_listed;
+}
+
+/* librdmacm never closes the machine's last device, and the kernel may wait for that. The descriptors keep
+ * their numbers, since they are still the library's to close; every command on them fails. */
+static void let_go(const struct ibv_context *verbs)
+{
+	int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	if (nothing < 0)
+		return;
+	dup3(nothing, verbs->async_fd, O_CLOEXEC);
+	dup3(nothing, verbs->cmd_fd, O_CLOEXEC);
+	close(nothing);
+}
+
+/* Returns whether its device has no other domain. */
+static bool unlist(struct nvl_rdma_domain *domain)
+{
+	bool was_last = true;
+
+	pthread_mutex_lock(&lock);
+	nvl_list_remove(&domain->link);
+	nvl_list_for_each(other, &domains, struct nvl_rdma_domain, link)
+		was_last &= other->verbs != domain->verbs;
+	pthread_mutex_unlock(&lock);
+	return was_last;
 }
 
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
@@ -142,14 +192,16 @@ void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 
 	bool is_last = !--domain->users;
 
-	if (is_last)
-		nvl_list_remove(&domain->link);
+	while (is_last && domain->regions_leaving)
+		pthread_cond_wait(&region_dropped, &lock);
 	pthread_mutex_unlock(&lock);
 	if (!is_last)
 		return;
-	nvl_list_for_each(region, &domain->regions, struct region, link)
+	nvl_list_drain(region, &domain->regions, struct region, link)
 		drop_region(region);
 	ibv_dealloc_pd(domain->pd);
+	if (unlist(domain) && is_removed(domain->verbs->device))
+		let_go(domain->verbs);
 	free(domain);
 }
 
@@ -162,22 +214,40 @@ static int access_for(const struct nvl_rdma_domain *domain)
 	       (domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
+/* The block's region. If it has none, `fresh` becomes that, unless it is NULL. */
+static struct region *find_or_add(struct nvl_rdma_domain *domain, const void *start, struct region *fresh)
+{
+	pthread_mutex_lock(&lock);
+
+	struct region *region = find_region(domain, start);
+
+	if (!region && fresh)
+		nvl_list_append(&domain->regions, &fresh->link);
+	pthread_mutex_unlock(&lock);
+	return region ? region : fresh;
+}
+
+/* The result lasts as long as the block, of which the caller holds a part. */
 static const struct ibv_mr *register_block(struct nvl_rdma_domain *domain, const struct nvl_dma_block *block,
 					   struct nvl_error *err)
 {
-	struct region *region = find_region(domain, block->start);
+	struct region *region = find_or_add(domain, block->start, NULL);
 
 	if (region)
 		return region->mr;
-	region = calloc(1, sizeof(*region));
-	if (region)
-		region->mr = ibv_reg_mr(domain->pd, block->start, block->size, access_for(domain));
-	if (!region || !region->mr) {
+
+	struct region *fresh = calloc(1, sizeof(*fresh));
+
+	if (fresh)
+		fresh->mr = ibv_reg_mr(domain->pd, block->start, block->size, access_for(domain));
+	if (!fresh || !fresh->mr) {
 		nvl_rdma_fail(err, errno, "register I/O buffers", domain->name);
-		free(region);
+		free(fresh);
 		return NULL;
 	}
-	nvl_list_append(&domain->regions, &region->link);
+	region = find_or_add(domain, block->start, fresh);
+	if (region != fresh) /* another thread was faster */
+		drop_region(fresh);
 	return region->mr;
 }
 
@@ -197,7 +267,6 @@ static NVL_COLD bool learn_key(struct nvl_rdma_keys *keys, unsigned place, const
 		keys->known = known;
 		keys->room = room;
 	}
-	pthread_mutex_lock(&lock);
 
 	const struct ibv_mr *mr = register_block(keys->domain, &block, err);
 
@@ -207,7 +276,6 @@ static NVL_COLD bool learn_key(struct nvl_rdma_keys *keys, unsigned place, const
 		keys->known[place] =
 			(struct nvl_rdma_key){ (uintptr_t)block.start, block.size, mr->lkey, mr->rkey };
 	}
-	pthread_mutex_unlock(&lock);
 	return mr;
 }
 

@@ -19,11 +19,14 @@ struct nvl_rdma_domain {
 
 	struct nvl_list link, regions;
 	enum nvl_rdma_role role;
-	unsigned users;
+	unsigned users, regions_leaving;
 };
 
 /* These may block. Fails, with the remedy, if this process can use no RDMA device. */
 int nvl_rdma_check_devices(struct nvl_error *err);
+
+/* Keep an ID of the device from before the first until after the second: librdmacm may close a removed device
+ * that has none, from any thread. */
 int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
 			struct nvl_error *err);
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain);

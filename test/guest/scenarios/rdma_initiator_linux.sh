@@ -97,8 +97,7 @@ wait_until "the daemon sleeps" is_asleep
 start_load 32768
 step "the target goes away under verified I/O"
 check_outage stop_listening listen
-step "so does the device"
-add_rdma_link 1 # librdmacm never closes a machine's last device
+step "so does the machine's only device"
 check_outage remove_device restore_device
 stop_load
 stop_target

@@ -137,4 +137,12 @@ connect --nr-io-queues=1
 write_file_at "$(remote_disk 1)" 8192 payload
 cmp --bytes 262144 --ignore-initial 8192:0 file.img payload
 disconnect
+
+step "a device that only a wildcard has used goes, and then the last one"
+port=4421 listen "$NQN" 0.0.0.0
+address=$second port=4421 is_discovered '.trsvcid == "4421"' >/dev/null
+wait_until "no connection is left" connections_are 0
+for device in rxe1 rxe0; do timeout -s KILL "$PATIENCE_SECONDS" rdma link delete "$device"; done
+add_rdma_device 0
+wait_until "the listener is back" is_discovered '.trsvcid == "4420"'
 stop_target
