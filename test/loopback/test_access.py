@@ -96,11 +96,11 @@ def test_referrals_are_in_the_discovery_log(target, subsystem):
 def test_both_clients_have_the_methods(target, tmp_path, client):
     subsystem = target.export(ana_reporting=True)
     nqn, peer = subsystem.nqn, "-t tcp -a 127.0.0.2 -s 8009"
+    here = f"-t tcp -a 127.0.0.1 -s {subsystem.address[1]}"
     lines = [
         f"nvmf_subsystem_add_ns {nqn} {target.null()} -a 2 -i -p {tmp_path}/ptpl",
         f"nvmf_subsystem_set_ns_ana_group {nqn} 1 3",
-        f"nvmf_subsystem_listener_set_ana_state {nqn} -t tcp -a 127.0.0.1 -s {subsystem.address[1]} -g 3"
-        " -n non_optimized",
+        f"nvmf_subsystem_listener_set_ana_state {nqn} {here} -g 3 -n non_optimized",
         *(f"nvmf_ns_add_host {nqn} 1 {host_nqn(number)}" for number in range(2)),
         f"nvmf_ns_remove_host {nqn} 1 {host_nqn(1)}",
         f"nvmf_discovery_add_referral {peer} -k",

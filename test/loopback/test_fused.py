@@ -108,7 +108,7 @@ def held(target):
 
 OTHER_WRITES = {
     "write": ("write", nvme.write(0, ZERO * 2)),
-    "zeroes": ("write", nvme.write_zeroes(0, 2)),
+    "zeroes": ("write_zeroes", nvme.write_zeroes(0, 2)),
     "deallocate": ("unmap", nvme.dataset_management([(0, 2)])),
     "copy": ("write", nvme.copy(0, [(8, 2)])),
 }
