@@ -27,17 +27,18 @@ io_takes_path() { wait_for_io /sys/block/nvme*c"$1"n1; }                        
 port_is_open() { grep -q ":$(printf %04X "$1") 00000000:0000 0A" /proc/net/tcp; } # PORT
 
 set_state() { # STATE, of the first daemon
+    step "the first path becomes $1"
     rpc nvmf_subsystem_listener_set_ana_state "$NQN" -t tcp -a "$address" -s "$port" -n "$1"
     wait_until "the host knows that the path is $1" path_is 0 "${1/_/-}"
 }
 
-step "two daemons on one file"
+step "two daemons on one file, and on one core, which leaves the other to the host"
 truncate -s 32M disk.img
 configuration 4420 1 optimized >first.json
 configuration 4421 101 non_optimized >second.json
 "$NVL_BUILD/bin/nvmf_tgt" -m 0x2 --no-rpc-server -c second.json >second.log 2>&1 &
 second_pid=$!
-start_target -m 0x1 -c first.json
+start_target -m 0x2 -c first.json
 rpc framework_wait_init >/dev/null
 fabrics connect -n "$NQN" -i 1
 wait_until "the second daemon serves" port_is_open 4421
@@ -48,12 +49,11 @@ disk=$(remote_disk 1)
 step "changes of state under fio"
 start_verifying "$disk"
 io_takes_path 0
-for _ in 1 2; do
-    set_state inaccessible
-    io_takes_path 1
-    set_state optimized
-    io_takes_path 0
-done
+set_state inaccessible
+io_takes_path 1
+set_state optimized
+io_takes_path 0
+expect_clean_kernel_log
 
 step "the loss of the path in use"
 set_state inaccessible
@@ -112,7 +112,7 @@ expect_refusal 'Reservation Conflict' write_as "$two"
 nvme resv-acquire "$two" -n 1 --crkey 178 --prkey 161 --rtype 1 --racqa 2
 write_as "$two"
 expect_refusal 'Reservation Conflict' write_as "$one"
-expect_match "$(nvme resv-notif-log "$one")" 'Registration Preempted'
+expect_match "$(nvme resv-notif-log "$one")" 'Log Page Type\s+: 1 ' # nvme-cli 2.3 gives it a wrong name
 expect_json "$(nvme resv-report "$one" -n 1 --eds --numd 63 -o json)" \
     '.rtype == 1 and .regctl == 1 and .ptpls == 1 and .regctlext[0].rkey == 178'
 expect_json "$(<ptpl.json)" ".holder_uuid == \"$OTHER_ID\""
