@@ -1,9 +1,11 @@
 """Reservations: their rules, notifications and fencing."""
 
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import nvme
+from harness.host import Controller
 from harness.nvme import EVENT_RESERVATION, Feature, Log, Status
 from harness.sharing import (
     ACQUIRE,
@@ -29,6 +31,7 @@ from harness.sharing import (
     stays_pending,
     wait_for_report,
 )
+from harness.util import wait_until
 
 CONFLICT, INVALID = Status.RESERVATION_CONFLICT, Status.INVALID_FIELD
 UNREGISTERED, RELEASED, CLEARED = 1, 2, 3  # the kinds of notification
@@ -280,3 +283,39 @@ def test_a_write_whose_data_comes_after_the_preempt_does_not_land(subsystem, act
         victim.run(register(1))  # not even if the host may write again by then
     victim.release(late)
     assert victim.wait(late).status == status and winner.read(0, 1) == ZERO
+
+
+def test_a_namespace_can_be_removed_while_a_preempt_waits(target):
+    disk = target.faulty(target.malloc())
+    subsystem = target.export(disk)
+    victim, winner = on_two_reactors(subsystem)
+    victim.run(register(1))
+    winner.run(register(2))
+    target.inject(disk, "write")
+    write = victim.submit(nvme.write(0, DATA))
+    settle(victim)
+    changes = winner.submit_all([acquire(2, 1, PREEMPT, victim=1), acquire(2, 1)])
+    settle(winner)
+    with ThreadPoolExecutor() as pool:
+        removal = pool.submit(subsystem.rpc, "nvmf_subsystem_remove_ns", nsid=1)
+        wait_until(lambda: winner.status(READS[0]) == Status.INVALID_NAMESPACE, "it is hidden")
+        target.rpc("bdev_error_resume_pending", name=disk)
+        assert removal.result()
+    assert [victim.wait(write).status, *(winner.wait(each).status for each in changes)] == [0, 0, 0]
+
+
+def test_the_number_of_registrants_is_limited(subsystem, io):
+    for number in range(129):
+        with subsystem.target.own_hosts():
+            status = subsystem.connect(hostnqn=host_nqn(number)).io_queue().status(register(number + 1))
+        assert status == (Status.INTERNAL_ERROR if number == 128 else 0)
+    assert sorted(report(io, 64 * 129).keys.values()) == list(range(1, 129))
+
+
+def test_a_host_without_an_id_cannot_register(subsystem):
+    class Nameless(Controller):
+        def connect_command(self, **changes):
+            return super().connect_command(hostid=bytes(16), **changes)
+
+    with Nameless(subsystem.address, subsystem.nqn) as controller:
+        assert controller.io_queue().status(register(1)) == Status.SEQUENCE_ERROR
