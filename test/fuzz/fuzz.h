@@ -45,6 +45,9 @@ bool machine_accept(unsigned index, int fd);
 /* Takes the buffers that are free from the pool, so that ASan sees any further use of them. */
 void buffers_quarantine(struct nvl_pool *pool);
 
+/* If it is set, workers' jobs wait there for the fuzz target to run them. */
+extern struct nvl_list *held_jobs;
+
 /* What every key file holds. */
 #define FAKE_SECRET ((struct nvl_secret){ .hash = 1, .len = 32, .bytes = { 7 } })
 

@@ -46,13 +46,6 @@ int fake_RAND_priv_bytes(unsigned char *data, int len)
 	return 1;
 }
 
-REPLACE(nvl_workers_submit);
-bool fake_nvl_workers_submit(NVL_UNUSED struct nvl_workers *workers, struct nvl_list *job)
-{
-	nvl_list_append(&jobs, job);
-	return true;
-}
-
 static void settle(void)
 {
 	for (bool any = true; any;) {
@@ -216,6 +209,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size < 2 + sizeof(step))
 		return 0;
 	nvl_list_init(&jobs);
+	held_jobs = &jobs;
 	traits = data[1];
 	dice = 0;
 	scene_open(data[0]);

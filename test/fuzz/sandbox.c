@@ -22,6 +22,7 @@
 #define RAM_DISK_MAX ((size_t)1 * MIB)
 #define FILE_SIZE ((uint64_t)16 * MIB)
 
+struct nvl_list *held_jobs;
 static char scratch[PATH_MAX];
 
 static void remove_scratch(void)
@@ -160,6 +161,10 @@ int fake_nvl_reservation_file_open(NVL_UNUSED const char *path, NVL_UNUSED const
 REPLACE(nvl_workers_submit);
 bool fake_nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 {
+	if (held_jobs) {
+		nvl_list_append(held_jobs, job);
+		return true;
+	}
 	workers->run(job);
 	return true;
 }
