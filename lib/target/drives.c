@@ -166,13 +166,15 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 		return nvl_target_reset_drive(target, drive, settled.at.traddr, err);
 	if (!rc)
 		rc = target->is_rehearsal
-			     ? nvl_rehearse_attach(target, &settled, out, err)
+			     ? nvl_rehearse_attach(target, &settled, &drive, err)
 			     : nvl_unlocked(target,
 					    nvl_drive_attach(&settled, &target->drive_env, &drive, err));
-	if (!rc)
-		hold_keys(&settled.at.dhchap);
-	if (rc || target->is_rehearsal)
+	if (rc)
 		return rc;
+	hold_keys(&settled.at.dhchap);
+	*out = drive;
+	if (target->is_rehearsal)
+		return 0;
 
 	struct nvl_nvme_identity *id = &drive->ctrlr->id;
 	unsigned count = id->ns_count;
@@ -188,7 +190,6 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 	}
 	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", drive->ctrlr->address, settled.name,
 		   id->model, id->serial, count);
-	*out = drive;
 	return 0;
 }
 
