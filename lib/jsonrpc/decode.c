@@ -1,5 +1,6 @@
 #include "jsonrpc/params.h"
 
+#include "keys/key.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -157,6 +158,30 @@ unsigned nvl_edit_distance(const char *a, const char *b)
 	return row[len];
 }
 
+/* A slip in the name of one of these would leave a host or a listener unguarded, so it is never passed over.
+ */
+static bool looks_like_guard(const struct nvl_param *table, const char *key, const char *meant)
+{
+	static const char *const stems[] = { "psk", "dhchap", "secure", NULL };
+
+	for (const struct nvl_param *param = table; param && param->name; param++)
+		for (const char *const *stem = stems; *stem; stem++)
+			if (!(param->flags & NVL_NO_EFFECT) && strstr(param->name, *stem) &&
+			    (param->name == meant || strcasestr(key, *stem)))
+				return true;
+	return false;
+}
+
+/* Errors quote values, and saved files keep them. */
+static int check_not_secret(struct nvl_decoder *decoder, const char *key, struct json_object *value)
+{
+	bool holds_text =
+		json_object_is_type(value, json_type_string) || json_object_is_type(value, json_type_array);
+	const char *text = holds_text ? json_object_get_string(value) : NULL;
+
+	return text ? nvl_key_check_not_secret(key, text, decoder->err) : 0;
+}
+
 static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *table, const char *key,
 		       bool lenient)
 {
@@ -173,7 +198,7 @@ static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *tabl
 	}
 	if (meant)
 		snprintf(hint, sizeof(hint), "; did you mean %s?", meant);
-	if (!lenient) {
+	if (!lenient || looks_like_guard(table, key, meant)) {
 		decoder->meant = meant;
 		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key,
 				meant ? hint : "; remove it");
@@ -191,6 +216,8 @@ static int decode_member(struct field *field, const struct nvl_param *table, con
 
 	while (param && param->name && strcmp(param->name, key) != 0)
 		param++;
+	if (check_not_secret(decoder, key, field->value))
+		return -EINVAL;
 	if (!param || !param->name)
 		return unknown_key(decoder, table, key, decoder->lenient && !depth);
 	if (!field->value) /* null means absent */
@@ -235,6 +262,8 @@ static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *ta
 int nvl_params_decode(struct nvl_decoder *decoder, const struct nvl_param *table, struct json_object *params,
 		      void *owner)
 {
+	if (check_not_secret(decoder, "params", params))
+		return -EINVAL;
 	if (params && !json_object_is_type(params, json_type_object))
 		return nvl_fail(decoder->err, EINVAL, "params " SHOWN " must be an object",
 				nvl_json_text(params));

@@ -8,8 +8,8 @@
 
 #include <stdlib.h>
 
-/* How long a queue ID may still be taken by a connection whose end its reactor has not seen yet. */
-#define QID_WAIT (1 * SEC)
+/* How long a queue's or a controller's ID may still be taken by a connection that is ending. */
+#define ID_WAIT (1 * SEC)
 #define RESULT_IN_DATA (1U << 16)
 
 struct attempt {
@@ -21,6 +21,7 @@ struct attempt {
 	uint16_t status;
 	const char *reason;
 	bool wait;
+	uint16_t displaced; /* the controller that gives way to it */
 };
 
 static bool refuse(struct attempt *attempt, uint16_t status, uint32_t result, const char *reason)
@@ -142,6 +143,30 @@ static uint16_t next_cntlid(struct nvl_subsystem *subsystem)
 	return 0;
 }
 
+static void wait_for_id(struct attempt *attempt)
+{
+	struct nvl_qpair *qp = attempt->qp;
+
+	if (!qp->qid_wait_ends)
+		qp->qid_wait_ends = attempt->req->reactor->now + ID_WAIT;
+	attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
+}
+
+/* The oldest controller that has not authenticated gives way, or a narrow range would be anyone's to fill. */
+static void free_a_cntlid(struct attempt *attempt)
+{
+	nvl_list_for_each(ctrlr, &attempt->subsystem->ctrlrs, struct nvl_ctrlr, link) {
+		if (ctrlr->is_admitted)
+			continue;
+		wait_for_id(attempt);
+		if (attempt->wait && !ctrlr->ended) {
+			attempt->displaced = ctrlr->cntlid;
+			nvl_ctrlr_disconnect(ctrlr, 0);
+		}
+		return;
+	}
+}
+
 static void take_place(struct nvl_qpair *qp)
 {
 	if (qp->qid)
@@ -149,6 +174,7 @@ static void take_place(struct nvl_qpair *qp)
 	else
 		qp->transport->controllers++;
 	qp->awaits_auth = false;
+	qp->ctrlr->is_admitted = true;
 	if (qp->ops->connected)
 		qp->ops->connected(qp);
 }
@@ -189,9 +215,11 @@ static bool create_ctrlr(struct attempt *attempt)
 
 	uint16_t cntlid = next_cntlid(attempt->subsystem);
 
-	if (!cntlid)
+	if (!cntlid) {
+		free_a_cntlid(attempt);
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0,
 			      "every ID from min_cntlid to max_cntlid is taken");
+	}
 
 	struct nvl_ctrlr *ctrlr = alloc_ctrlr(attempt);
 
@@ -230,9 +258,7 @@ static bool join_ctrlr(struct attempt *attempt)
 	if (!ctrlr->takes_io_queues)
 		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "the controller is not enabled");
 	if (nvl_ctrlr_find_queue(ctrlr, attempt->req->cmd.connect.qid)) {
-		if (!qp->qid_wait_ends)
-			qp->qid_wait_ends = attempt->req->reactor->now + QID_WAIT;
-		attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
+		wait_for_id(attempt);
 		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "that queue is connected already");
 	}
 	qp->stats = attempt->auth ? NULL : nvl_stats_add_queue(ctrlr->host_stats);
@@ -313,6 +339,10 @@ void nvl_run_connect(struct nvl_req *req)
 	pthread_mutex_unlock(&qp->transport->nvmf->lock);
 	if (!connected)
 		nvl_auth_free(attempt.auth);
+	if (attempt.displaced)
+		nvl_warn_limited("%s: closing controller %u of %s to make room: it has not authenticated, "
+				 "and no other ID is free",
+				 qp->name, attempt.displaced, attempt.data.subnqn);
 	if (attempt.wait) {
 		nvl_req_delay(req);
 		return;

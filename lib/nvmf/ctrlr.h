@@ -53,6 +53,7 @@ struct nvl_ctrlr {
 	unsigned io_queue_count;
 	unsigned io_queues_alive; /* with those that are closed but still have commands on a disk */
 	bool admin_alive, takes_io_queues, ended;
+	bool is_admitted; /* its host has authenticated, or need not */
 	uint32_t events_enabled, events_pending, events_masked;
 	struct nvl_abort aborts[NVL_ABORTS_MAX];
 	uint64_t error_count;

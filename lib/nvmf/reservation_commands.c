@@ -176,7 +176,7 @@ static uint16_t newest_cntlid(struct nvl_subsystem *subsystem, const struct nvl_
 	uint16_t cntlid = NVL_CNTLID_ANY;
 
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-		if (!ctrlr->ended && nvl_uuid_equal(&ctrlr->hostid, host))
+		if (ctrlr->is_admitted && !ctrlr->ended && nvl_uuid_equal(&ctrlr->hostid, host))
 			cntlid = ctrlr->cntlid;
 	return cntlid;
 }

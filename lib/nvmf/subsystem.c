@@ -227,6 +227,8 @@ int nvl_subsystem_add_host_with_keys(struct nvl_subsystem *subsystem, const char
 	nvl_subsystem_find_host(subsystem, hostnqn)->keys =
 		(struct nvl_host_keys){ nvl_key_hold(keys->psk), nvl_key_hold(keys->dhchap_key),
 					nvl_key_hold(keys->dhchap_ctrlr_key) };
+	if (keys->psk) /* what allow_any_host let in under this name has no TLS */
+		disconnect(subsystem, hostnqn, 0);
 	end_change(subsystem, subsystem->listener_count, hostnqn);
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #define SUBSYSTEMS_MAX 65536
+#define UNUSABLE_KEY "nvlane-unusable"
 
 struct config_args {
 	char poll_groups_mask[512], discovery_filter[64];
@@ -193,6 +194,31 @@ static int look_up_keys(struct nvl_call *call, const struct subsystem_args *args
 					  &keys->dhchap_ctrlr_key, call->err);
 }
 
+/* A load that goes on after this error must not leave the host without keys, or to allow_any_host. So it gets
+ * one that can never be read, also after a restart. */
+static int shut_out(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args,
+		    int rc)
+{
+	struct nvl_keyring *ring = &call->target->keyring;
+	struct nvl_key *key = nvl_keyring_find(ring, UNUSABLE_KEY);
+	struct nvl_host *host = nvl_subsystem_find_host(subsystem, args->host);
+
+	if (!call->is_restoring)
+		return rc;
+	if (!key && !nvl_keyring_prepare(ring, UNUSABLE_KEY, "/dev/null", &key, NULL))
+		nvl_keyring_add(ring, key);
+	if (!key)
+		return rc;
+
+	struct nvl_host_keys keys = { .psk = *args->psk ? key : NULL, .dhchap_key = key };
+
+	if (host)
+		nvl_subsystem_set_keys(subsystem, host, &keys);
+	else
+		nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, NULL);
+	return rc;
+}
+
 static int set_keys(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
 {
 	struct nvl_host *host = nvl_subsystem_find_host(subsystem, args->host);
@@ -204,9 +230,10 @@ static int set_keys(struct nvl_call *call, struct nvl_subsystem *subsystem, cons
 
 	int rc = look_up_keys(call, args, &keys);
 
-	if (!rc)
-		nvl_subsystem_set_keys(subsystem, host, &keys);
-	return rc;
+	if (rc)
+		return shut_out(call, subsystem, args, rc);
+	nvl_subsystem_set_keys(subsystem, host, &keys);
+	return 0;
 }
 
 static int add_host(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
@@ -214,7 +241,8 @@ static int add_host(struct nvl_call *call, struct nvl_subsystem *subsystem, cons
 	struct nvl_host_keys keys;
 	int rc = look_up_keys(call, args, &keys);
 
-	return rc ? rc : nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, call->err);
+	return rc ? shut_out(call, subsystem, args, rc)
+		  : nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, call->err);
 }
 
 static int remove_host(struct nvl_call *call, struct nvl_subsystem *subsystem,

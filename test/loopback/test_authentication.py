@@ -1,25 +1,27 @@
 """The keyring, and DH-HMAC-CHAP in the target and the initiator."""
 
 import json
+import signal
 import subprocess
 
 import pytest
-from harness import dhchap, nvme, remote
+from harness import dhchap, nvme, remote, sharing
 from harness.dhchap import Key, Refused, Transaction
-from harness.host import HOST_NQN, Closed, Queue
+from harness.host import HOST_NQN, Closed, CommandFailed, Queue
 from harness.nvme import Property, Status
-from harness.target import BINARY, CHOOSE_SOCKETS, nvlane_client
-from harness.util import PATIENCE, wait_until
+from harness.target import BINARY, CHOOSE_SOCKETS, listen_address, nvlane_client
+from harness.util import PATIENCE, free_port, wait_until
 
 BLOCK = bytes(range(256)) * 2
+COMMAND_INTERRUPTED = 0x21
 
 
 class Guarded:
     """A subsystem that is open to any host, and has keys for one."""
 
-    def __init__(self, target, folder):
+    def __init__(self, target, folder, **subsystem):
         self.target, self.folder, self.keys = target, folder, {}
-        self.subsystem = target.export(target.malloc())
+        self.subsystem = target.export(target.malloc(), **subsystem)
         self.nqn, self.address = self.subsystem.nqn, self.subsystem.address
         self.key, self.ctrlr_key = self.add_key("host", Key(1)), self.add_key("ctrlr", Key(3, 64))
         self.subsystem.rpc("nvmf_subsystem_add_host", host=HOST_NQN, **self.names)
@@ -65,8 +67,8 @@ class Guarded:
 def guard(own_target, tmp_path):
     made = []
 
-    def start(*flags, **options):
-        made.append(Guarded(own_target(*flags, **options), tmp_path))
+    def start(*flags, subsystem=None, **options):
+        made.append(Guarded(own_target(*flags, **options), tmp_path, **subsystem or {}))
         return made[-1]
 
     yield start
@@ -149,6 +151,51 @@ def test_keys_are_counted_and_of_one_kind(guarded, tmp_path):
     target.rpc("keyring_file_remove_key", name="host")
     guarded.subsystem.rpc("nvmf_subsystem_remove_host", host=HOST_NQN)
     target.rpc("keyring_file_remove_key", name="ctrlr")
+
+
+def test_a_key_in_the_wrong_place_is_not_repeated(guarded):
+    text = guarded.key.text
+    for slip in [{"dhchap_key": text + "\n"}, {"dhchap_key": [text]}, {"host": text}, {"secret": text}]:
+        params = {"nqn": guarded.nqn, "host": HOST_NQN + "2"} | slip
+        said = guarded.target.rpc_error("nvmf_subsystem_add_host", **params).message
+        assert "a key itself" in said and guarded.key.digits[:16] not in said.replace("\\", "")
+
+
+def test_a_misspelt_guard_is_not_passed_over(guarded):
+    adding = {"nqn": guarded.nqn, "host": HOST_NQN + "2"}
+    listening = {"nqn": guarded.nqn, "listen_address": listen_address(("127.0.0.1", free_port()))}
+    for method, params in [
+        *(
+            ("nvmf_subsystem_add_host", adding | {slip: "host"})
+            for slip in ("dhcap_key", "dhchap_secret", "pks")
+        ),
+        ("nvmf_subsystem_add_listener", listening | {"secure-channel": True}),
+    ]:
+        assert "unknown parameter" in guarded.target.rpc_error(method, **params).message
+    guarded.target.rpc("nvmf_subsystem_add_host", **adding, of_a_later_release=1)
+
+
+@pytest.mark.parametrize("method", ["nvmf_subsystem_add_host", "nvmf_subsystem_set_keys"])
+def test_an_ignored_error_about_a_key_lets_nobody_in(guarded, own_target, tmp_path, method):
+    sections = [
+        {"subsystem": name, "config": guarded.target.rpc("framework_get_config", name=name)}
+        for name in ("keyring", "bdev", "nvmf")
+    ]
+    guarded.target.stop()
+    calls = sections[-1]["config"]
+    (adding,) = (call for call in calls if call["method"] == "nvmf_subsystem_add_host")
+    adding["params"] = {"nqn": guarded.nqn, "host": HOST_NQN}
+    if method == adding["method"]:
+        calls.remove(adding)
+    calls.append({"method": method, "params": adding["params"] | {"dhchap_key": "hots"}})
+    config, state = tmp_path / "config.json", tmp_path / "state.json"
+    config.write_text(json.dumps({"subsystems": sections}))
+    for flags in [("-c", config, "--json-ignore-init-errors"), ()]:
+        guarded.target = guarded.subsystem.target = own_target("--state-file", state, *flags)
+        queue = guarded.unproven().admin
+        assert queue.status(nvme.property_get(Property.CAP)) == dhchap.REQUIRED
+        expect_refusal(queue, dhchap.FAILED, guarded.transaction(queue, key=Key(length=0)).run)
+        guarded.target.stop()
 
 
 def test_a_key_that_is_missing_at_a_restore_lets_nobody_in(guard, own_target, tmp_path):
@@ -349,6 +396,60 @@ def test_an_unproven_queue_gives_way_to_a_newcomer(guard):
     wait_until(gets_in, "a newcomer gets in")
     idle.admin.wait_closed()
     host.admin.run(nvme.keep_alive())
+
+
+def test_an_unproven_controller_gives_up_its_id(guard):
+    guarded = guard(subsystem={"max_cntlid": 2})
+    host, idle = guarded.controller(), guarded.unproven()
+
+    def gets_in():
+        try:
+            return guarded.controller()
+        except CommandFailed:
+            return None
+
+    wait_until(gets_in, "a newcomer gets in")
+    idle.admin.wait_closed()
+    guarded.expect_log("to make room", "has not authenticated")
+    assert not gets_in()
+    host.admin.run(nvme.keep_alive())
+
+
+def test_an_unproven_controller_is_in_no_reservation_report(guarded):
+    host = guarded.controller()
+    queue = guarded.io_queue(host)
+    queue.run(sharing.register(1))
+    guarded.unproven()
+    assert list(sharing.report(queue).cntlids.values()) == [host.cntlid]
+
+
+def test_pending_arithmetic_is_bounded_and_holds_up_no_io(guard):
+    guarded = guard(transport={"handshake_timeout_sec": 3600})
+    io = guarded.io_queue(guarded.controller())
+    queues = [guarded.unproven().admin for _ in range(512 + 256)]
+    for queue in queues:
+        queue.run(dhchap.send(guarded.transaction(None, groups=(5,)).negotiation()))
+    guarded.target.process.send_signal(signal.SIGSTOP)  # so that they arrive together
+    try:
+        requests = {queue: queue.submit(dhchap.receive()) for queue in queues}
+    finally:
+        guarded.target.process.send_signal(signal.SIGCONT)
+    guarded.expect_log("too many are pending")
+    io.write(0, BLOCK)
+    put_off = []
+
+    def take_answers():
+        for queue in [queue for queue in requests if not queue.is_quiet(0)]:
+            if queue.wait(requests.pop(queue)).status == COMMAND_INTERRUPTED:
+                put_off.append(queue)
+        return put_off
+
+    wait_until(take_answers, "a command is interrupted")
+    for queue in set(queues) - {put_off[0]}:
+        queue.close()
+    wait_until(lambda: guarded.target.connection_count() == 3, "the others are freed")
+    assert bytes(put_off[0].run(dhchap.receive()).data[:2]) == b"\1\1"
+    guarded.transaction(put_off[0]).run()
 
 
 def test_an_unproven_queue_times_out(guard):

@@ -152,6 +152,14 @@ def test_no_plain_path_leads_around_a_key(target, secure):
     assert secure.connect(plain.address, hostnqn=OTHER_HOST).identify().nn
 
 
+def test_a_host_that_is_given_a_psk_loses_its_plain_connections(target):
+    plain = target.export(target.null())
+    io, other = plain.connect().io_queue(), plain.connect(hostnqn=OTHER_HOST)
+    plain.rpc("nvmf_subsystem_add_host", host=HOST_NQN, psk=tls.add_key(target, KEY))
+    io.wait_closed()
+    other.admin.run(nvme.keep_alive())
+
+
 def test_settings_that_contradict_tls_are_refused(target, secure):
     def refusal(subsystem, **params):
         address = listen_address(("127.0.0.1", free_port()))
@@ -360,3 +368,25 @@ def test_authentication_runs_inside_tls(start_target, target):
     assert "dhchap_key" in remote.refusal(near, secure, **params)
     exercise(remote.queue_to(near, secure, dhchap_key="secret", **params), batches=2)
     near.stop()
+
+
+def test_neither_key_stands_in_for_the_other(target, secure):
+    secret = dhchap.Key()
+    secure.rpc("nvmf_subsystem_set_keys", host=HOST_NQN, dhchap_key=tls.add_key(target, secret, "secret"))
+    assert connect_status(secure, secure.listen()) == INVALID_HOST
+
+    def prove(queue, key=secret):
+        dhchap.Transaction(queue, HOST_NQN, secure.nqn, key, groups=(1,)).run()
+
+    controller = secure.connect(tunnel(secure), enable=False)
+    assert controller.admin.status(nvme.keep_alive()) == dhchap.REQUIRED
+    prove(controller.admin)
+    controller.enable()
+    io, mistaken = controller.io_queue(), controller.io_queue()
+    assert io.status(nvme.read(0, 1)) == dhchap.REQUIRED
+    prove(io)
+    with pytest.raises(dhchap.Refused):
+        prove(mistaken, dhchap.Key())
+    mistaken.wait_closed()
+    prove(io)
+    exercise(io, batches=1)
