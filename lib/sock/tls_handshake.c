@@ -246,15 +246,16 @@ const struct nvl_secret *nvl_tls_peer_key(const struct nvl_tls *tls)
 /* OpenSSL's own writes raise SIGPIPE, which the program around us may not ignore. */
 static int step_without_signal(struct nvl_tls *tls)
 {
-	sigset_t broken_pipe, before;
+	sigset_t broken_pipe, before, pending;
 
 	sigemptyset(&broken_pipe);
 	sigaddset(&broken_pipe, SIGPIPE);
 	pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+	sigpending(&pending); /* one that is there already is the program's */
 
 	int outcome = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
 
-	if (outcome == SSL_ERROR_SYSCALL || outcome == SSL_ERROR_SSL)
+	if ((outcome == SSL_ERROR_SYSCALL || outcome == SSL_ERROR_SSL) && !sigismember(&pending, SIGPIPE))
 		sigtimedwait(&broken_pipe, NULL, &(struct timespec){ 0 });
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return outcome;

@@ -61,9 +61,9 @@ def print_help() -> None:
     global_parser().print_help()
     print("\nmethods:")
     for name, method in load_methods().items():
-        print(f"  {name:34}{'No effect: ' * ('status' in method)}{method['help']}")
+        print(f"  {name:32}  {'No effect: ' * ('status' in method)}{method['help']}")
     for name, text in OWN_COMMANDS.items():
-        print(f"  {name:34}{text}")
+        print(f"  {name:32}  {text}")
 
 
 def print_result(method: str, result: Any) -> None:

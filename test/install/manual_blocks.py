@@ -178,6 +178,28 @@ PLANS = {
             then="printed Farn1",
         ),
     ],
+    "docs/security.md": [
+        Plan(
+            "DH-HMAC-CHAP",
+            given="\n".join(
+                [
+                    f"NQN={DISK_NQN} HOST={HOST_NQN}; mkdir keys",
+                    A_TARGET,
+                    calls("nvmf_create_transport -t tcp"),
+                    subsystem(DISK_NQN, "127.0.0.1"),
+                ]
+            ),
+            replace={"/etc/nvlane": "$PWD/keys"},
+            then=f"""build/bin/nvme_perf --identify --dhchap-key keys/host1.key --dhchap-ctrlr-key keys/host1-ctrlr.key \\
+                -r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{DISK_NQN} hostnqn:{HOST_NQN}'""",
+        ),
+        Plan(
+            "DH-HMAC-CHAP",
+            not_run={
+                EVERY_COMMAND: NotRun("it needs a Linux host", "test/guest/test_authentication_linux.py")
+            },
+        ),
+    ],
     "docs/tls.md": [
         Plan(
             "Securing a listener",
@@ -203,7 +225,10 @@ PLANS = {
             "nvme_perf",
             given=exporting(),
             replace={"-a 1 -t 10": "-a 0.1 -t 0.1"},
-            not_run={".*trtype:PCIe": DRIVE},
+            not_run={
+                ".*trtype:PCIe": DRIVE,
+                ".*trtype:RDMA": NotRun("it needs an RDMA device", "test/rdma/test_initiator.py"),
+            },
             then="printed ' 0 errors'",
         ),
         Plan("Speed", not_run={EVERY_COMMAND: NotRun("it needs SPDK, and two idle cores", None)}),

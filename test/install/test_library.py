@@ -11,11 +11,12 @@ LANGUAGES = [("cc", "c", "c11"), ("c++", "c++", "c++11"), ("c++", "c++", "c++20"
 HEADERS = sorted(path.name for path in abi.INCLUDE.glob("nvlane/*.h"))
 
 # fprintf and fwrite are missing because the library writes to memory with them. Without stdout and stderr they
-# cannot print. kill is what a client asks for with spdk_kill_instance.
+# cannot print. kill is what a client asks for with spdk_kill_instance. sigtimedwait takes back the SIGPIPE
+# that OpenSSL raises in a handshake.
 FORBIDDEN = re.compile(
     r"_*(exit|Exit|quick_exit|abort|assert_fail|rte_exit|rte_panic|v?errx?|v?warnx?|error|error_at_line"
     r"|stdout|stderr|v?d?printf(_chk)?|puts|putchar|perror|psignal|v?syslog(_chk)?"
-    r"|(sysv_|bsd_)?signal|sigaction|sigset|sigignore|signalfd|sigwait|sigwaitinfo|sigtimedwait|raise|alarm)"
+    r"|(sysv_|bsd_)?signal|sigaction|sigset|sigignore|signalfd|sigwait|sigwaitinfo|raise|alarm)"
 )
 
 PROGRAM = """
