@@ -46,9 +46,17 @@ static void *work(void *arg)
 		workers->run(job);
 		pthread_mutex_lock(&workers->lock);
 	}
+
+	pthread_t earlier = workers->last_gone;
+	bool has_earlier = workers->has_gone;
+
+	workers->last_gone = pthread_self();
+	workers->has_gone = true;
 	if (!--workers->threads)
 		pthread_cond_signal(&workers->all_gone);
 	pthread_mutex_unlock(&workers->lock);
+	if (has_earlier)
+		pthread_join(earlier, NULL);
 	return NULL;
 }
 
@@ -59,7 +67,6 @@ bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 	pthread_mutex_lock(&workers->lock);
 	if (workers->queued >= workers->idle && workers->threads < workers->threads_max &&
 	    !nvl_env_start_thread(&thread, workers->name, work, workers)) {
-		pthread_detach(thread);
 		workers->threads++;
 		workers->idle++;
 	}
@@ -84,5 +91,7 @@ void nvl_workers_stop(struct nvl_workers *workers)
 	while (workers->threads)
 		pthread_cond_wait(&workers->all_gone, &workers->lock);
 	pthread_mutex_unlock(&workers->lock);
+	if (workers->has_gone)
+		pthread_join(workers->last_gone, NULL);
 	pthread_cond_destroy(&workers->work_arrived);
 }

@@ -10,7 +10,8 @@ struct nvl_workers {
 	pthread_cond_t work_arrived, all_gone;
 	struct nvl_list queue;
 	unsigned queued, threads, idle, threads_max;
-	bool stopping;
+	bool stopping, has_gone;
+	pthread_t last_gone; /* each thread that ends joins the one before it, and the stop joins the last */
 	const char *name;
 	void (*run)(struct nvl_list *job); /* it ends by posting a message to the job's reactor */
 };
@@ -21,5 +22,5 @@ void nvl_workers_init(struct nvl_workers *workers, const char *name, unsigned th
 /* False if there is no thread, and none can be started. */
 bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job);
 
-/* No job may be left. */
+/* No job may be left. Afterwards its threads have ended, with the destructors that libraries gave them. */
 void nvl_workers_stop(struct nvl_workers *workers);
