@@ -19,7 +19,7 @@
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
 #   rdma       the RDMA target and initiator over soft-RoCE, in QEMU
-#   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, 50 RDMA disconnects, and a deeper lint
+#   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 # Among other suites, lint uses only the CPU time that they leave, and reports last.
 set -euo pipefail
@@ -180,7 +180,6 @@ suite_long() {
     build
     NVL_SOAK_SECONDS=600 "${pytest[@]}" -s test/soak
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
-    NVL_RDMA_DISCONNECTS=50 suite_rdma -k faults
     NVL_ANALYZER_NODES=225000 suite_lint
 }
 

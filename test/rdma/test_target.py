@@ -6,7 +6,7 @@ import random
 import pytest
 from vm import MIB, Guest
 
-DISCONNECTS = os.environ.get("NVL_RDMA_DISCONNECTS", "5")
+DISCONNECTS = os.environ.get("NVL_RDMA_DISCONNECTS", "50")
 PAYLOAD_OFFSET = 60 * MIB + 4096  # as in rdma_published.sh
 
 
