@@ -59,6 +59,17 @@ void nvl_run_event_request(struct nvl_req *req);
 void nvl_run_abort(struct nvl_req *req);
 void nvl_run_flush_all(struct nvl_req *req);
 
+static inline struct nvl_req *nvl_req_of_io(struct nvl_bdev_io *io)
+{
+	return nvl_container_of(io, struct nvl_req, io);
+}
+
+/* Ends a request with the status of its disk I/O. */
+static inline void nvl_req_finish_io(struct nvl_bdev_io *io)
+{
+	nvl_req_finish(nvl_req_of_io(io), io->status);
+}
+
 /* For I/O commands. The second is for a running one, on the reactor that began it. */
 bool nvl_ns_has_blocks(const struct nvl_ns *ns, uint64_t lba, uint64_t count);
 void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,

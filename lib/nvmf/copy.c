@@ -6,11 +6,6 @@
 /* Or one block, if that is more. */
 #define PIECE (64 * KIB)
 
-static struct nvl_req *req_of(struct nvl_bdev_io *io)
-{
-	return nvl_container_of(io, struct nvl_req, io);
-}
-
 static uint32_t range_count(const struct nvl_req *req)
 {
 	return (req->cmd.cdw12 & 0xff) + 1;
@@ -59,14 +54,9 @@ static void deliver_next_piece(struct nvl_msg *msg)
 	read_piece(nvl_container_of(msg, struct nvl_req, io.msg));
 }
 
-static void finish(struct nvl_bdev_io *io)
-{
-	nvl_req_finish(req_of(io), io->status);
-}
-
 static void piece_written(struct nvl_bdev_io *io)
 {
-	struct nvl_req *req = req_of(io);
+	struct nvl_req *req = nvl_req_of_io(io);
 
 	req->step += (uint32_t)(io->len >> req->ns->block_shift);
 	if (!io->status && destination(req) < req->claim.end) {
@@ -74,19 +64,19 @@ static void piece_written(struct nvl_bdev_io *io)
 			 deliver_next_piece); /* a RAM disk must not hold up the turn */
 	} else if (!io->status && nvl_req_durability(req)) {
 		io->offset = io->len = 0;
-		nvl_req_submit(req, NVL_BDEV_FLUSH, 0, finish);
+		nvl_req_submit(req, NVL_BDEV_FLUSH, 0, nvl_req_finish_io);
 	} else {
-		finish(io);
+		nvl_req_finish_io(io);
 	}
 }
 
 static void write_piece(struct nvl_bdev_io *io)
 {
-	io->offset = destination(req_of(io));
+	io->offset = destination(nvl_req_of_io(io));
 	if (io->status)
-		finish(io);
+		nvl_req_finish_io(io);
 	else
-		nvl_req_submit(req_of(io), NVL_BDEV_WRITE, 0, piece_written);
+		nvl_req_submit(nvl_req_of_io(io), NVL_BDEV_WRITE, 0, piece_written);
 }
 
 static void read_piece(struct nvl_req *req)

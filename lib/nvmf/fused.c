@@ -81,11 +81,6 @@ uint16_t nvl_fused_check(const struct nvl_req *req)
 	return req->fused_failure;
 }
 
-static struct nvl_req *req_of(struct nvl_bdev_io *io)
-{
-	return nvl_container_of(io, struct nvl_req, io);
-}
-
 static void finish(struct nvl_req *write, uint16_t compare_status, uint16_t write_status)
 {
 	struct nvl_req *compare = write->partner;
@@ -97,12 +92,12 @@ static void finish(struct nvl_req *write, uint16_t compare_status, uint16_t writ
 
 static void written(struct nvl_bdev_io *io)
 {
-	finish(req_of(io), NVL_SC_SUCCESS, io->status);
+	finish(nvl_req_of_io(io), NVL_SC_SUCCESS, io->status);
 }
 
 static void compare_and_write(struct nvl_bdev_io *io)
 {
-	struct nvl_req *write = req_of(io);
+	struct nvl_req *write = nvl_req_of_io(io);
 
 	if (io->status) {
 		finish(write, io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
@@ -116,7 +111,7 @@ static void compare_and_write(struct nvl_bdev_io *io)
 
 static void read_blocks(struct nvl_bdev_io *io)
 {
-	struct nvl_req *write = req_of(io);
+	struct nvl_req *write = nvl_req_of_io(io);
 
 	io->offset = write->claim.start;
 	io->len = write->len;

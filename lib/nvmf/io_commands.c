@@ -5,16 +5,6 @@
 #include "nvmf/ctrlr.h"
 #include "spec/identify.h"
 
-static struct nvl_req *req_of(struct nvl_bdev_io *io)
-{
-	return nvl_container_of(io, struct nvl_req, io);
-}
-
-static void finish(struct nvl_bdev_io *io)
-{
-	nvl_req_finish(req_of(io), io->status);
-}
-
 void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
 		    void (*done)(struct nvl_bdev_io *))
 {
@@ -76,7 +66,7 @@ uint8_t nvl_req_durability(const struct nvl_req *req)
 
 static void compare(struct nvl_bdev_io *io)
 {
-	struct nvl_req *req = req_of(io);
+	struct nvl_req *req = nvl_req_of_io(io);
 	bool differs = !io->status && memcmp(io->data, req->data, req->len) != 0;
 
 	nvl_req_finish(req, differs ? NVL_SC_COMPARE_FAILURE | NVL_SC_DNR : io->status);
@@ -84,13 +74,13 @@ static void compare(struct nvl_bdev_io *io)
 
 static void read_after_flush(struct nvl_bdev_io *io)
 {
-	struct nvl_req *req = req_of(io);
+	struct nvl_req *req = nvl_req_of_io(io);
 
 	set_command_range(req);
 	if (io->status)
-		finish(io);
+		nvl_req_finish_io(io);
 	else
-		nvl_req_submit(req, NVL_BDEV_READ, 0, req->spare ? compare : finish);
+		nvl_req_submit(req, NVL_BDEV_READ, 0, req->spare ? compare : nvl_req_finish_io);
 }
 
 /* FUA on a read means that cached data goes to the media first. */
@@ -107,7 +97,7 @@ static void start_read(struct nvl_req *req, uint8_t *to, void (*done)(struct nvl
 
 static void run_read(struct nvl_req *req)
 {
-	start_read(req, req->data, finish);
+	start_read(req, req->data, nvl_req_finish_io);
 }
 
 static void run_compare(struct nvl_req *req)
@@ -130,7 +120,7 @@ bool nvl_req_align_data(struct nvl_req *req)
 static void write_blocks(struct nvl_req *req)
 {
 	req->io.data = req->data;
-	nvl_req_submit(req, NVL_BDEV_WRITE, nvl_req_durability(req), finish);
+	nvl_req_submit(req, NVL_BDEV_WRITE, nvl_req_durability(req), nvl_req_finish_io);
 }
 
 static void run_write(struct nvl_req *req)
@@ -144,7 +134,7 @@ static void zero_blocks(struct nvl_req *req)
 	nvl_req_submit(req, NVL_BDEV_ZERO,
 		       nvl_req_durability(req) |
 			       (req->cmd.rw.control & NVL_RW_DEALLOCATE ? NVL_BDEV_DEALLOCATE : 0),
-		       finish);
+		       nvl_req_finish_io);
 }
 
 static void run_write_zeroes(struct nvl_req *req)
@@ -155,7 +145,7 @@ static void run_write_zeroes(struct nvl_req *req)
 /* Tries every namespace, and reports the first failure. `step` is the last one tried. */
 static void flush_next(struct nvl_bdev_io *io)
 {
-	struct nvl_req *req = req_of(io);
+	struct nvl_req *req = nvl_req_of_io(io);
 	const struct nvl_subsystem *subsystem = req->qp->subsystem;
 
 	if (!req->cqe.result)
@@ -169,7 +159,7 @@ static void flush_next(struct nvl_bdev_io *io)
 	}
 	io->status = (uint16_t)req->cqe.result;
 	req->cqe.result = 0;
-	finish(io);
+	nvl_req_finish_io(io);
 }
 
 void nvl_run_flush_all(struct nvl_req *req)
@@ -185,7 +175,7 @@ static void run_flush(struct nvl_req *req)
 		nvl_run_flush_all(req);
 	} else if (req->ns->bdev->has_cache) {
 		set_range(req, 0, 0);
-		start(req, NVL_BDEV_FLUSH, 0, finish);
+		start(req, NVL_BDEV_FLUSH, 0, nvl_req_finish_io);
 	} else {
 		nvl_req_complete(req, NVL_SC_SUCCESS);
 	}
@@ -213,7 +203,7 @@ static uint16_t check_dsm(struct nvl_req *req)
 
 static void unmap_next(struct nvl_bdev_io *io)
 {
-	struct nvl_req *req = req_of(io);
+	struct nvl_req *req = nvl_req_of_io(io);
 
 	while (!io->status && req->step < range_count(req)) {
 		struct nvl_dsm_range range = range_at(req, req->step++);
@@ -224,7 +214,7 @@ static void unmap_next(struct nvl_bdev_io *io)
 			return;
 		}
 	}
-	finish(io);
+	nvl_req_finish_io(io);
 }
 
 static void unmap_ranges(struct nvl_req *req)

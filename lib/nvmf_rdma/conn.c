@@ -213,7 +213,7 @@ static void free_conn(struct nvl_qpair *qp)
 const struct nvl_transport_ops nvl_rdma_ops = {
 	.name = "RDMA",
 	.wire_type = NVL_WIRE_TRTYPE_RDMA,
-	.address_subtype = { NVL_RDMA_QP_RELIABLE, NVL_RDMA_PROVIDER_ANY, NVL_RDMA_SERVICE_CM },
+	.address_subtype = { NVL_RDMA_ADDRESS_SUBTYPE },
 	.sgl_support = NVL_SGLS_SUPPORTED | NVL_SGLS_KEYED | NVL_SGLS_OFFSETS,
 	.sgl_descriptors_max = NVL_RDMA_DESCRIPTORS_MAX,
 	.req_size = sizeof(struct nvl_rdma_req),

@@ -7,6 +7,7 @@ enum { NVL_WIRE_TRTYPE_RDMA = 1 };
 
 /* In the discovery log: reliable connections, any provider, made by the RDMA connection manager. */
 enum { NVL_RDMA_QP_RELIABLE = 1, NVL_RDMA_PROVIDER_ANY = 1, NVL_RDMA_SERVICE_CM = 1 };
+#define NVL_RDMA_ADDRESS_SUBTYPE NVL_RDMA_QP_RELIABLE, NVL_RDMA_PROVIDER_ANY, NVL_RDMA_SERVICE_CM
 
 enum nvl_rdma_sgl_type {
 	NVL_SGL_LAST_SEGMENT = 0x31, /* a list of descriptors in the capsule */

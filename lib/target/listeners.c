@@ -137,8 +137,8 @@ static int choose_sockets(struct nvl_target *target, const struct nvl_subsystem 
 			  const struct nvl_listener_opts *opts, const struct shared_port *port,
 			  struct nvl_ip_port *wanted, struct nvl_error *err)
 {
-	enum nvl_sock_kind kind = opts ? opts->sock_kind : NVL_SOCK_KINDS;
-	bool is_secure = kind == NVL_SOCK_SSL || (opts && opts->secure_channel);
+	enum nvl_sock_kind kind = opts->sock_kind;
+	bool is_secure = kind == NVL_SOCK_SSL || opts->secure_channel;
 
 	if ((is_secure || kind != NVL_SOCK_KINDS) &&
 	    wanted->port.transport != target->transports[NVL_TRTYPE_TCP].base)
@@ -171,8 +171,11 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 			    const struct nvl_listen_address *address, const struct nvl_listener_opts *opts,
 			    struct nvl_error *err)
 {
-	enum nvl_sock_kind sock_kind = opts ? opts->sock_kind : NVL_SOCK_KINDS;
-	enum nvl_ana_state ana_state = opts && opts->ana_state ? opts->ana_state : NVL_ANA_OPTIMIZED;
+	static const struct nvl_listener_opts defaults = { .sock_kind = NVL_SOCK_KINDS };
+
+	opts = opts ? opts : &defaults;
+
+	enum nvl_ana_state ana_state = opts->ana_state ? opts->ana_state : NVL_ANA_OPTIMIZED;
 	struct nvl_ip_port wanted;
 	int rc = ana_state == NVL_ANA_OPTIMIZED ? 0 : nvl_ana_check_group(subsystem, 0, err);
 
@@ -185,7 +188,7 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 
 	if (choose_sockets(target, subsystem, opts, port, &wanted, err))
 		return -EINVAL;
-	rc = port ? 0 : open_port(target, &wanted, sock_kind, &port, err);
+	rc = port ? 0 : open_port(target, &wanted, opts->sock_kind, &port, err);
 	if (rc)
 		return rc;
 	port->listeners++;
@@ -237,8 +240,7 @@ int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *
 int nvl_target_describe_referral(struct nvl_target *target, const struct nvl_listen_address *address,
 				 struct nvl_referral *referral, struct nvl_error *err)
 {
-	static const uint8_t for_rdma[] = { NVL_RDMA_QP_RELIABLE, NVL_RDMA_PROVIDER_ANY,
-					    NVL_RDMA_SERVICE_CM };
+	static const uint8_t for_rdma[] = { NVL_RDMA_ADDRESS_SUBTYPE };
 	const struct nvl_target_transport *transport =
 		nvl_target_find_transport(target, address->trtype, err);
 	bool is_rdma = transport == &target->transports[NVL_TRTYPE_RDMA];
