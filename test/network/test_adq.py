@@ -61,7 +61,8 @@ def test_queue_pairs_follow_their_nic_queues_under_verified_io(veth, start_targe
         time.sleep(2)
         assert_no_queue_is_shared(target, subsystem, 4)
         before = moves(target)
-        for queues in (3, 2):
+        # Flows hash to queues by chance, so only the step to one queue is sure to move any.
+        for queues in (3, 1, 2):
             veth.use_queues(queues)
             time.sleep(2)  # the promise
             assert_no_queue_is_shared(target, subsystem, queues)
