@@ -1,8 +1,9 @@
 # Compiler flags for each variant of the build.
 
 BUILD := build$(if $(VARIANT),/$(VARIANT))
-INCLUDES := -Iinclude $(DEP_CFLAGS) -DNVL_WITH_RDMA=$(if $(filter y,$(RDMA)),1,0)
-LEFT_OUT := $(if $(filter y,$(RDMA)),,$(wildcard lib/*rdma/*.c lib/nvme/rdma*.c))
+INCLUDES := -Iinclude $(DEP_CFLAGS) -DNVL_WITH_RDMA=$(if $(filter y,$(RDMA)),1,0) -DNVL_WITH_RBD=$(if $(filter y,$(RBD)),1,0)
+LEFT_OUT := $(if $(filter y,$(RDMA)),,$(wildcard lib/*rdma/*.c lib/nvme/rdma*.c)) \
+	$(if $(filter y,$(RBD)),,$(filter-out %/settings.c,$(wildcard lib/rbd/*.c)) lib/target/ceph.c)
 LIB_SOURCES := $(filter-out $(LEFT_OUT),$(wildcard lib/*/*.c))
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
 	-Wno-format-truncation -Wno-missing-field-initializers $(if $(filter y,$(WERROR)),-Werror)

@@ -17,6 +17,7 @@ LAYERS = [
     "rdma",
     "nvme",
     "bdev",
+    "rbd",
     "nvmf",
     "nvmf_ip",
     "nvmf_tcp",
@@ -28,12 +29,12 @@ LAYERS = [
     "api",
 ]
 ALSO_FORBIDDEN = {
-    "nvmf": {"sock", "pdu", "rdma", "nvme"},
+    "nvmf": {"sock", "pdu", "rdma", "nvme", "rbd"},
     "nvmf_rdma": {"pdu", "nvme", "nvmf_tcp"},
     "pdu": {"env", "reactor", "sock"},
     "jsonrpc": {"nvmf"},
 }
-LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "rpc"}}
+LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "rpc"}, "rbd/": {"rbd"}, "rados/": {"rbd"}}
 
 
 def faults(path):

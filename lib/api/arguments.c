@@ -115,10 +115,30 @@ static int put_integer(const struct builder *builder, struct place place, const 
 	return put(builder, place, json_object_new_int64(number));
 }
 
+/* Each option gives one member. */
+static int put_in_map(const struct builder *builder, struct place place, const char *text)
+{
+	const char *name = place.param->name, *equals = strchr(text, '=');
+
+	if (!equals)
+		return nvl_fail(builder->err, EINVAL, "write each setting as %s=KEY=VALUE", name);
+
+	int rc = is_given(builder, place) ? 0 : put(builder, place, json_object_new_object());
+	char *key = rc ? NULL : strndup(text, (size_t)(equals - text));
+
+	if (!key || !nvl_put(json_object_object_get(owner_of(builder, place), name), key,
+			     json_object_new_string(equals + 1)))
+		rc = nvl_fail_no_memory(builder->err);
+	free(key);
+	return rc;
+}
+
 static int put_text(const struct builder *builder, struct place place, const char *text)
 {
 	const struct nvl_param *param = place.param;
 
+	if (param->type == NVL_PARAM_MAP)
+		return put_in_map(builder, place, text);
 	if (strnlen(text, NVL_RPC_REQUEST_MAX + 1) > NVL_RPC_REQUEST_MAX)
 		return nvl_fail(builder->err, EINVAL, "%s '%.40s...' is longer than any call may be, %u KiB",
 				param->name, text, (unsigned)(NVL_RPC_REQUEST_MAX / KIB));

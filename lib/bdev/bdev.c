@@ -82,11 +82,23 @@ int nvl_bdev_destroy(struct nvl_bdev *bdev)
 	return rc;
 }
 
-bool nvl_bdev_is_shared(const struct nvl_bdev *bdev)
+struct nvl_bdev *nvl_bdev_lowest(struct nvl_bdev *bdev)
 {
 	while (bdev->opts.base_bdev_name[0])
 		bdev = bdev->context;
-	return bdev->opts.shared;
+	return bdev;
+}
+
+bool nvl_bdev_is_shared(struct nvl_bdev *bdev)
+{
+	return nvl_bdev_lowest(bdev)->opts.shared;
+}
+
+bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev)
+{
+	while (bdev->driver->passes_flags_down)
+		bdev = bdev->context;
+	return bdev->driver->writes_if_equal;
 }
 
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev)
@@ -140,7 +152,7 @@ void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
 	io->status = status;
 	if (likely(!status)) {
 		nvl_bdev_count(channel, io);
-	} else {
+	} else if (status != (NVL_SC_COMPARE_FAILURE | NVL_SC_DNR)) {
 		nvl_count(channel->stats.errors, 1);
 		nvl_count(channel->stats.media_errors, (status & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA);
 	}

@@ -24,6 +24,8 @@ enum nvl_bdev_op {
 enum nvl_bdev_io_flag {
 	NVL_BDEV_FUA = 1 << 0,	      /* a write or zeroing must be durable when it completes */
 	NVL_BDEV_DEALLOCATE = 1 << 1, /* zeroing may free the space */
+	NVL_BDEV_IF_EQUAL =
+		1 << 2, /* a write fails, and changes nothing, unless its blocks hold `expected` */
 };
 
 /* The submitter checks the range, and keeps `data` until `done`, which may come before submit returns. */
@@ -35,6 +37,7 @@ struct nvl_bdev_io {
 	void (*done)(struct nvl_bdev_io *io);
 	struct nvl_bdev_channel *channel;
 	uint64_t started_at;
+	const uint8_t *expected;
 
 	/* The back end's. */
 	struct nvl_msg msg;
@@ -91,6 +94,8 @@ struct nvl_bdev_driver {
 	const char *name, *product;
 	const struct nvl_param *params;
 	size_t size, channel_size; /* of its own structs, which start with the common ones */
+	bool writes_if_equal;	   /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
+	bool passes_flags_down;	   /* to the disk below, with the data as they are */
 
 	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
 	int (*open)(struct nvl_bdev *bdev, struct nvl_error *err);
@@ -126,8 +131,9 @@ struct nvl_bdev {
 	uint32_t block_size, physical_block_size;
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
-	bool keeps_size; /* when that of the disk below changes */
-	bool lends;	 /* its back end can, and no rate limit would be bypassed */
+	unsigned orphans; /* writes in flight whose host has gone; counted on the lowest disk of a stack */
+	bool keeps_size;  /* when that of the disk below changes */
+	bool lends;	  /* its back end can, and no rate limit would be bypassed */
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;
@@ -148,8 +154,10 @@ int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_
 		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err);
 int nvl_bdev_destroy(struct nvl_bdev *bdev);
 
+struct nvl_bdev *nvl_bdev_lowest(struct nvl_bdev *bdev);
 /* Whether another daemon may write to it, or to a disk below it. */
-bool nvl_bdev_is_shared(const struct nvl_bdev *bdev);
+bool nvl_bdev_is_shared(struct nvl_bdev *bdev);
+bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev);
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
 
 /* From any thread. Totals count from the disk's creation, and the others from the last reset. */

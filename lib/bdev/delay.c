@@ -47,6 +47,7 @@ const struct nvl_bdev_driver nvl_delay_driver = {
 	.params = nvl_delay_params,
 	.size = sizeof(struct nvl_bdev),
 	.channel_size = sizeof(struct delay_channel),
+	.passes_flags_down = true,
 	.open = nvl_stack_open,
 	.describe = nvl_stack_open,
 	.close_channel = nvl_stack_close_channel,

@@ -166,6 +166,7 @@ const struct nvl_bdev_driver nvl_error_driver = {
 	.params = nvl_error_params,
 	.size = sizeof(struct faulty_disk),
 	.channel_size = sizeof(struct nvl_stack_channel),
+	.passes_flags_down = true,
 	.open = faulty_open,
 	.describe = faulty_open,
 	.close_channel = nvl_stack_close_channel,

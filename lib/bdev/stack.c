@@ -66,6 +66,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 					  .offset = upper->offset,
 					  .len = upper->len,
 					  .data = upper->data,
+					  .expected = upper->expected,
 					  .done = lower_done };
 	return io;
 }

@@ -107,6 +107,32 @@ static int decode_string(struct field *field)
 	return 0;
 }
 
+static int decode_map(struct field *field)
+{
+	const struct nvl_param *param = field->param;
+	struct nvl_error *err = field->decoder->err;
+	char *map = (char *)field->owner + param->offset;
+
+	if (!json_object_is_type(field->value, json_type_object))
+		return nvl_fail(err, EINVAL, "%s must be an object whose values are strings", param->name);
+	*map = '\0';
+	json_object_object_foreach(field->value, key, value) {
+		if (!*key || strchr(key, '=') || !nvl_text_is_printable(key))
+			return nvl_fail(err, EINVAL,
+					"a key of %s is empty, or holds = or a control character",
+					param->name);
+		if (!json_object_is_type(value, json_type_string) ||
+		    !nvl_text_is_printable(json_object_get_string(value)))
+			return nvl_fail(err, EINVAL, "'" SHOWN "' of %s must be a string of printable UTF-8",
+					key, param->name);
+		if (!nvl_map_add(map, param->size, key, json_object_get_string(value)))
+			return nvl_fail(err, EINVAL, "%s is longer than %zu bytes", param->name,
+					param->size - 1);
+	}
+	field->is_default = !*map;
+	return 0;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables */
 static int decode_value(struct field *field, unsigned depth)
 {
@@ -127,6 +153,8 @@ static int decode_value(struct field *field, unsigned depth)
 	case NVL_PARAM_SET:
 	case NVL_PARAM_LIST:
 		return decode_array(field);
+	case NVL_PARAM_MAP:
+		return decode_map(field);
 	case NVL_PARAM_OBJECT:
 		if (!json_object_is_type(field->value, json_type_object))
 			return refuse(field, "must be an object");

@@ -2,6 +2,8 @@
 
 #include "util/text.h"
 
+#include <stdlib.h>
+
 #define HEX_BYTES_MAX 16
 
 static void put_set(struct json_object *array, const char *const *choices, uint64_t bits)
@@ -9,6 +11,15 @@ static void put_set(struct json_object *array, const char *const *choices, uint6
 	for (unsigned i = 0; choices[i]; i++)
 		if (bits >> i & 1)
 			nvl_put_text(array, NULL, choices[i]);
+}
+
+static void put_map(struct json_object *object, const char *map)
+{
+	char *copy = strdup(map), *rest = copy;
+
+	for (const char *key, *value; copy && nvl_map_take(&rest, &key, &value);)
+		nvl_put_text(object, key, value);
+	free(copy);
 }
 
 /* For the types that are kept as a number. */
@@ -45,6 +56,8 @@ struct json_object *nvl_params_encode(struct json_object *object, const struct n
 		} else if (param->type == NVL_PARAM_HEX) {
 			nvl_hex_format(hex, field, NVL_MIN(param->size, HEX_BYTES_MAX));
 			nvl_put_text(object, param->name, hex);
+		} else if (param->type == NVL_PARAM_MAP) {
+			put_map(nvl_put_object(object, param->name), field);
 		} else if (param->type == NVL_PARAM_OBJECT) {
 			nvl_params_encode(nvl_put_object(object, param->name), param->members, field);
 		} else {
@@ -65,7 +78,7 @@ static void describe_limits(struct json_object *row, const struct nvl_param *par
 		nvl_put_uint(row, "min", param->min);
 	if (param->max)
 		nvl_put_uint(row, "max", param->max);
-	if (param->type == NVL_PARAM_TEXT && param->size)
+	if ((param->type == NVL_PARAM_TEXT || param->type == NVL_PARAM_MAP) && param->size)
 		nvl_put_uint(row, "max_bytes", param->size - 1);
 	if (param->choices)
 		put_set(nvl_put_array(row, "choices"), param->choices,
@@ -75,8 +88,8 @@ static void describe_limits(struct json_object *row, const struct nvl_param *par
 /* NOLINTNEXTLINE(misc-no-recursion) */
 void nvl_params_describe(struct json_object *array, const struct nvl_param *table)
 {
-	static const char *const types[] = { "bool", "int",  "int",  "text",   "text",
-					     "list", "text", "text", "object", "list" };
+	static const char *const types[] = { "bool", "int",  "int",    "text", "text", "list",
+					     "text", "text", "object", "list", "map" };
 
 	for (const struct nvl_param *param = table; param && param->name; param++) {
 		struct json_object *row = nvl_put_object(array, NULL);

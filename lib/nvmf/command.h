@@ -85,6 +85,7 @@ void nvl_run_copy(struct nvl_req *req);
 
 /* Fused Compare and Write, in fused.c. */
 bool nvl_fused_is_offered(const struct nvl_qpair *qp);
+bool nvl_fused_holds_on(const struct nvl_ns *ns);
 void nvl_fused_arrive(struct nvl_req *req);
 uint16_t nvl_fused_check(const struct nvl_req *req);
 void nvl_fused_run(struct nvl_req *req);

@@ -12,6 +12,11 @@ bool nvl_fused_is_offered(const struct nvl_qpair *qp)
 	return !qp->transport->opts.masked_fuses && !(qp->transport->opts.masked_oncs & NVL_MASK_COMPARE);
 }
 
+bool nvl_fused_holds_on(const struct nvl_ns *ns)
+{
+	return !ns->is_shared || ns->writes_if_equal;
+}
+
 /* One that is still getting its data fails when that has come. */
 static void abandon(struct nvl_req *req, uint16_t status)
 {
@@ -74,7 +79,7 @@ uint16_t nvl_fused_check(const struct nvl_req *req)
 
 	const struct nvl_ns *ns = nvl_ns_find(qp->subsystem, req->cmd.nsid);
 
-	if (ns && ns->is_shared)
+	if (ns && !nvl_fused_holds_on(ns))
 		return NVL_SC_INVALID_FIELD;
 	if (req->cmd.rw.blocks_minus_1 && req->len > FUSED_BYTES_MAX)
 		return NVL_SC_ATOMIC_UNIT;
@@ -136,6 +141,22 @@ static void await_earlier_writes(struct nvl_req *write)
 	nvl_claim_tour(write, NVL_TOUR_OVERLAPPING, begin_alone);
 }
 
+static void disk_has_compared(struct nvl_bdev_io *io)
+{
+	if (io->status) /* the Compare bears any failure, since the disk does not say which half failed */
+		finish(nvl_req_of_io(io), io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
+	else
+		written(io);
+}
+
+static void leave_to_disk(struct nvl_req *write)
+{
+	write->io.data = write->data;
+	write->io.expected = write->partner->data;
+	nvl_req_submit(write, NVL_BDEV_WRITE, NVL_BDEV_IF_EQUAL | nvl_req_durability(write),
+		       disk_has_compared);
+}
+
 static void end_holding(struct nvl_req *req)
 {
 	req->qp->slots_held--;
@@ -152,15 +173,21 @@ static void run_pair(struct nvl_req *write)
 	}
 	if (!nvl_req_align_data(write))
 		return;
-	write->spare = nvl_buf_get(&write->reactor->pool, write->len);
-	if (!write->spare) {
+
+	bool by_disk = write->ns->writes_if_equal;
+
+	write->spare = by_disk ? NULL : nvl_buf_get(&write->reactor->pool, write->len);
+	if (!by_disk && !write->spare) {
 		nvl_req_complete(write, NVL_SC_INTERNAL);
 		return;
 	}
 	end_holding(compare);
 	compare->state = NVL_REQ_RUNNING;
 	compare->reactor = write->reactor;
-	nvl_claim_lock(write, write->io.offset, write->len, await_earlier_writes);
+	if (by_disk)
+		nvl_claim_blocks(write, write->io.offset, write->io.len, leave_to_disk);
+	else
+		nvl_claim_lock(write, write->io.offset, write->len, await_earlier_writes);
 }
 
 void nvl_fused_run(struct nvl_req *req)

@@ -27,7 +27,7 @@ static bool offers_fused(const struct nvl_qpair *qp)
 	for (uint32_t nsid = 1; nsid <= qp->subsystem->opts.max_namespaces; nsid++) {
 		const struct nvl_ns *ns = nvl_ctrlr_find_ns(qp->ctrlr, nsid);
 
-		if (ns && ns->is_shared)
+		if (ns && !nvl_fused_holds_on(ns))
 			return false;
 	}
 	return nvl_fused_is_offered(qp);

@@ -57,7 +57,7 @@ static int check_unique(struct nvl_subsystem *subsystem, const struct nvl_ns *ns
 	return 0;
 }
 
-static int check_opts(const struct nvl_subsystem *subsystem, const struct nvl_bdev *bdev,
+static int check_opts(const struct nvl_subsystem *subsystem, struct nvl_bdev *bdev,
 		      const struct nvl_ns_opts *opts, struct nvl_error *err)
 {
 	if (subsystem->is_discovery)
@@ -104,6 +104,7 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 				.block_shift = (uint8_t)nvl_log2(bdev->block_size),
 				.read_only = bdev->read_only || opts->read_only,
 				.is_shared = nvl_bdev_is_shared(bdev),
+				.writes_if_equal = nvl_bdev_writes_if_equal(bdev),
 				.reservation = store ? store->loaded : NULL,
 				.store = store,
 				.locks_mutex = PTHREAD_MUTEX_INITIALIZER };
@@ -152,14 +153,17 @@ void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	nvl_store(subsystem->namespaces[ns->opts.nsid - 1], NULL);
 	nvl_ns_add_usage(ns, &subsystem->past_usage);
 	nvl_list_remove(&ns->stats.link);
-	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_list_append(&subsystem->draining, &ns->link);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_ns_announce(subsystem, ns->opts.nsid);
 }
 
-void nvl_ns_free(struct nvl_ns *ns)
+void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 {
+	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_list_remove(&ns->link);
+	nvl_store(nvl_bdev_lowest(ns->bdev)->orphans, 0); /* their ends may still be on the way */
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	ns->bdev->owner = NULL;
 	nvl_stats_free_ns(ns);
 	nvl_hosts_free(&ns->hosts);

@@ -48,8 +48,9 @@ struct nvl_ns {
 	uint32_t serial;		  /* tells it from an earlier namespace with the same ID */
 	uint8_t block_shift;
 	bool read_only;
-	bool is_shared;	     /* with other daemons, so that locks and reservations would not hold */
-	unsigned lock_count; /* see claim.h */
+	bool is_shared;	      /* with other daemons, so that locks and reservations would not hold */
+	bool writes_if_equal; /* its disk does, so that fused commands hold all the same */
+	unsigned lock_count;  /* see claim.h */
 	struct nvl_reservation *reservation; /* NULL until there has been one; each is immutable */
 	struct nvl_reservation_store *store; /* NULL without ptpl_file */
 	struct nvl_hosts hosts;		     /* that see it, with no_auto_visible */
@@ -109,7 +110,7 @@ struct nvl_subsystem {
 	struct nvl_subsystem_opts opts;
 	bool is_discovery;
 	struct nvl_ns **namespaces; /* entry N - 1 is namespace N, or NULL */
-	struct nvl_list draining;   /* namespaces that hosts no longer see; the control thread's */
+	struct nvl_list draining;   /* namespaces that hosts no longer see; changes under the nvmf lock */
 	unsigned orphan_count;	    /* I/O reads it without the lock */
 
 	struct nvl_list link, listeners, ctrlrs;
@@ -235,7 +236,7 @@ void nvl_discovery_changed(struct nvl_nvmf *nvmf, const char *hostnqn);
 
 /* Moves it to the `draining` list. Free it after a reactor sync, once its bdev has nothing in flight. */
 void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
-void nvl_ns_free(struct nvl_ns *ns);
+void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t nsid);
 
 /* Tells the hosts that a namespace has come, gone or changed its size. */

@@ -20,8 +20,7 @@ int nvl_bdev_method_create(struct nvl_call *call, const void *args)
 	return rc;
 }
 
-/* Only a disk of the method's own kind. */
-static struct nvl_bdev *find(struct nvl_call *call, const char *name)
+struct nvl_bdev *nvl_call_find_disk(struct nvl_call *call, const char *name)
 {
 	const struct nvl_bdev_driver *driver = call->method->data;
 	struct nvl_bdev *bdev = nvl_target_find_bdev(call->target, name, call->err);
@@ -35,14 +34,14 @@ static struct nvl_bdev *find(struct nvl_call *call, const char *name)
 
 static int delete_bdev(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct bdev_args *)args)->name);
 
 	return bdev ? nvl_target_delete_bdev(call->target, bdev, call->err) : -ENODEV;
 }
 
 static int rescan(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct bdev_args *)args)->name);
 
 	return bdev ? nvl_target_rescan_bdev(call->target, bdev, call->err) : -ENODEV;
 }
@@ -50,7 +49,7 @@ static int rescan(struct nvl_call *call, const void *args)
 static int resize(struct nvl_call *call, const void *arguments)
 {
 	const struct bdev_args *args = arguments;
-	struct nvl_bdev *bdev = find(call, args->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, args->name);
 
 	if (!bdev)
 		return -ENODEV;
@@ -66,7 +65,7 @@ static int resize(struct nvl_call *call, const void *arguments)
 static int update_latency(struct nvl_call *call, const void *arguments)
 {
 	const struct bdev_args *args = arguments;
-	struct nvl_bdev *bdev = find(call, args->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, args->name);
 
 	if (!bdev)
 		return -ENODEV;
@@ -76,14 +75,14 @@ static int update_latency(struct nvl_call *call, const void *arguments)
 
 static int inject_error(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, ((const struct nvl_fault *)args)->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct nvl_fault *)args)->name);
 
 	return bdev ? nvl_fault_inject(bdev, args, call->err) : -ENODEV;
 }
 
 static int resume_pending(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = find(call, ((const struct bdev_args *)args)->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct bdev_args *)args)->name);
 
 	if (!bdev)
 		return -ENODEV;

@@ -41,6 +41,8 @@ static void put_details(struct json_object *details, const struct nvl_bdev *bdev
 {
 	if (nvl_drive_of(bdev)) {
 		put_drive_details(nvl_put_object(nvl_put_array(details, "nvme"), NULL), bdev);
+	} else if (nvl_rbd_opts_of(bdev)) {
+		nvl_put_rbd_details(nvl_put_object(details, "rbd"), nvl_rbd_opts_of(bdev));
 	} else if (bdev->opts.filename[0]) {
 		struct json_object *file = nvl_put_object(details, bdev->driver->name);
 
@@ -54,13 +56,13 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 {
 	static const char *const always[] = { "read", "flush", "compare" };
 	static const char *const if_writable[] = { "write", "unmap", "write_zeroes" };
-	static const char *const never[] = { "reset", "nvme_admin", "nvme_io", "zcopy", "compare_and_write",
-					     "abort", "copy" };
+	static const char *const never[] = { "reset", "nvme_admin", "nvme_io", "zcopy", "abort", "copy" };
 
 	for (size_t i = 0; i < NVL_COUNT(always); i++)
 		nvl_put_bool(types, always[i], true);
 	for (size_t i = 0; i < NVL_COUNT(if_writable); i++)
 		nvl_put_bool(types, if_writable[i], !bdev->read_only);
+	nvl_put_bool(types, "compare_and_write", !bdev->read_only && nvl_bdev_writes_if_equal(bdev));
 	for (size_t i = 0; i < NVL_COUNT(never); i++)
 		nvl_put_bool(types, never[i], false);
 }

@@ -101,6 +101,9 @@ void nvl_save_bdevs(struct nvl_rpc *rpc, struct json_object *section)
 	nvl_list_for_each(drive, &rpc->target->drives, struct nvl_drive, link)
 		nvl_params_encode(nvl_config_add(section, "bdev_nvme_attach_controller"), nvl_drive_params,
 				  &drive->opts);
+	nvl_list_for_each(cluster, &rpc->target->ceph_clusters, struct nvl_rbd_cluster, link)
+		nvl_params_encode(nvl_config_add(section, "bdev_rbd_register_cluster"),
+				  nvl_rbd_cluster_params, &cluster->opts);
 	nvl_list_for_each(bdev, &rpc->target->bdevs, struct nvl_bdev, link) {
 		char method[64];
 

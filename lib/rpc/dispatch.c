@@ -220,6 +220,7 @@ void nvl_rpc_destroy(struct nvl_rpc *rpc)
 {
 	if (rpc->server)
 		nvl_rpc_server_close(rpc->server);
+	nvl_retries_stop(rpc);
 	if (rpc->state) { /* drives outlive it */
 		nvl_target_begin(rpc->target);
 		rpc->target->disks_came = NULL;

@@ -42,8 +42,9 @@ struct nvl_method {
 };
 
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],
-	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[],
-	nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
+	nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_rbd_methods[], nvl_nvmf_methods[],
+	nvl_nvmf_queries[], nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_keyring_methods[],
+	nvl_inert_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U
 
@@ -52,6 +53,9 @@ int nvl_methods_add(const struct nvl_method *rows, unsigned count, struct nvl_er
 
 /* Creates a disk with the back end in the row's `data`. */
 int nvl_bdev_method_create(struct nvl_call *call, const void *args);
+
+/* Only a disk of that back end. */
+struct nvl_bdev *nvl_call_find_disk(struct nvl_call *call, const char *name);
 
 /* Every method, in turn: start with NULL. */
 const struct nvl_method *nvl_method_next(const struct nvl_method *method);
@@ -93,6 +97,14 @@ int nvl_state_run_and_save(struct nvl_call *call);
 int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err);
 int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err);
 void nvl_state_free(struct nvl_state *state);
+const char *nvl_state_path(const struct nvl_state *state);
+
+/* Makes the waiting calls for Ceph's images, from the `*turn`th on, until one finds Ceph silent. False if
+ * none is left. */
+bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn);
+/* Does that now and then, on a thread of its own. The second must not be called as the control thread. */
+void nvl_retries_start(struct nvl_rpc *rpc);
+void nvl_retries_stop(struct nvl_rpc *rpc);
 
 void nvl_config_file_free(struct nvl_config_file *file);
 void nvl_put_group_name(struct json_object *object, const char *key, unsigned core);
@@ -102,6 +114,7 @@ void nvl_put_named_address(struct json_object *object, const char *trtype, const
 void nvl_put_host_keys(struct json_object *object, const struct nvl_host_keys *keys);
 void nvl_put_referral(struct json_object *row, const struct nvl_referral *referral);
 extern const struct nvl_param nvl_address_params[], nvl_qos_params[];
+void nvl_put_rbd_details(struct json_object *object, const struct nvl_rbd_opts *opts);
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);
 
 /* clang-format off */

@@ -15,6 +15,7 @@ struct nvl_rpc {
 	struct json_object *settings; /* for each method that sets options, all that it was given */
 	struct nvl_config_file *file; /* whose second half waits for framework_start_init */
 	struct nvl_state *state;      /* NULL without a state file */
+	struct nvl_retries *retries;  /* NULL unless the state file had to wait for Ceph */
 	enum nvl_log_level levels[2]; /* as log_set_level and log_set_print_level last set them */
 };
 

@@ -17,12 +17,15 @@
 #define ADD_TRANSPORT "nvmf_create_transport"
 #define SHOW_NS "nvmf_ns_add_host"
 #define SET_ANA_STATE "nvmf_subsystem_listener_set_ana_state"
+#define ADD_CLUSTER "bdev_rbd_register_cluster"
+#define ADD_IMAGE "bdev_rbd_create"
 #define ATTACH "bdev_nvme_attach_controller"
 
 struct nvl_state {
 	struct nvl_state_file file;
 	struct json_object *waiting;
 	bool existed, abandoned;
+	bool ceph_is_silent; /* so a start tries no further image */
 };
 
 static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
@@ -98,11 +101,19 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 		return nvl_fail(err, EINVAL, "%s: %s cannot be part of a state file; remove the call",
 				rpc->state->file.path, request.method);
 
-	int code = nvl_call_run(&call);
-	bool may_wait = call.is_decoded && (makes_disk(entry) || is(entry, SET_LIMITS) || is(entry, ADD_NS) ||
-					    is(entry, SHOW_NS) || concerns_listener(entry) ||
-					    (is(entry, ADD_TRANSPORT) && request.err.code != EINVAL));
+	if (is(entry, ADD_IMAGE) && rpc->state->ceph_is_silent)
+		return nvl_fail(err, EAGAIN, "%s: " ADD_IMAGE ": Ceph has not answered for an earlier image",
+				rpc->state->file.path);
 
+	int code = nvl_call_run(&call);
+	bool may_wait =
+		call.is_decoded &&
+		(makes_disk(entry) || is(entry, SET_LIMITS) || is(entry, ADD_NS) || is(entry, SHOW_NS) ||
+		 concerns_listener(entry) ||
+		 ((is(entry, ADD_TRANSPORT) || is(entry, ADD_CLUSTER)) && request.err.code != EINVAL));
+
+	if (is(entry, ADD_IMAGE))
+		rpc->state->ceph_is_silent = code == -ETIMEDOUT;
 	json_object_put(request.result);
 	return code ? nvl_fail(err, may_wait ? EAGAIN : EINVAL, "%s: %s: %s", rpc->state->file.path,
 			       request.method, request.err.message)
@@ -171,6 +182,31 @@ static void build_on_new_disks(struct nvl_rpc *rpc)
 	make_waiting(rpc, has_its_disk, &err);
 }
 
+bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn)
+{
+	struct nvl_state *state = rpc->state;
+	bool some_wait = false, some_came = false;
+	struct nvl_error err;
+
+	state->ceph_is_silent = false;
+	for (size_t left = json_object_array_length(state->waiting); left && !state->ceph_is_silent; left--) {
+		size_t at = *turn % json_object_array_length(state->waiting);
+		struct json_object *call = json_object_array_get_idx(state->waiting, at);
+		bool is_image = is(call, ADD_IMAGE), came = is_image && !make(rpc, call, &err);
+
+		if (came) {
+			nvl_notice("bdev '%s' of the state file has come", text_of(call, "params", "name"));
+			json_object_array_del_idx(state->waiting, at, 1);
+		}
+		*turn = at + !came;
+		some_came |= came;
+		some_wait |= is_image && !came;
+	}
+	if (some_came)
+		build_on_new_disks(rpc);
+	return some_wait;
+}
+
 static bool same(struct json_object *a, struct json_object *b, const char *key, const char *inner_key)
 {
 	return !strcmp(text_of(a, key, inner_key), text_of(b, key, inner_key));
@@ -231,6 +267,8 @@ static bool supersedes(const char *method, struct json_object *params, struct js
 
 	if (!strcmp(method, ADD_TRANSPORT))
 		return is(waiting, ADD_TRANSPORT) && same_in_any_case(params, its, "trtype", NULL);
+	if (!strcmp(method, "bdev_rbd_unregister_cluster"))
+		return is(waiting, ADD_CLUSTER) && same(params, its, "name", NULL);
 	if (!strcmp(method, "nvmf_delete_subsystem"))
 		return same_subsystem;
 	if (is(waiting, SHOW_NS))
@@ -333,8 +371,8 @@ static bool name_is_awaited(struct nvl_state *state, const char *name)
 	return false;
 }
 
-/* Nor may a RAM disk that is given no name take that of a missing disk, and with it its namespace. */
-static void choose_name(struct nvl_rpc *rpc, struct json_object *params)
+/* Nor may a disk that is given no name take that of a missing disk, and with it its namespace. */
+static void choose_name(struct nvl_rpc *rpc, const char *stem, struct json_object *params)
 {
 	char name[32];
 	unsigned number = 0;
@@ -343,7 +381,7 @@ static void choose_name(struct nvl_rpc *rpc, struct json_object *params)
 	    !json_object_is_type(params, json_type_object) || *text_of(params, "name", NULL))
 		return;
 	do
-		snprintf(name, sizeof(name), "Malloc%u", number++);
+		snprintf(name, sizeof(name), "%s%u", stem, number++);
 	while (nvl_target_find_bdev(rpc->target, name, NULL) || name_is_awaited(rpc->state, name));
 	nvl_put_text(params, "name", name);
 }
@@ -387,7 +425,8 @@ static int save(struct nvl_rpc *rpc, struct nvl_error *err)
 
 static bool only_removes(const char *method)
 {
-	return strstr(method, "_delete") || strstr(method, "_remove_") || strstr(method, "_detach_");
+	return strstr(method, "_delete") || strstr(method, "_remove_") || strstr(method, "_detach_") ||
+	       strstr(method, "_unregister_");
 }
 
 int nvl_state_run_and_save(struct nvl_call *call)
@@ -409,7 +448,9 @@ int nvl_state_run_and_save(struct nvl_call *call)
 	if (rpc->target->started && !strcmp(method, ADD_NS))
 		choose_nsid(rpc, request->params);
 	if (!strcmp(method, "bdev_malloc_create"))
-		choose_name(rpc, request->params);
+		choose_name(rpc, "Malloc", request->params);
+	if (!strcmp(method, ADD_IMAGE))
+		choose_name(rpc, "Ceph", request->params);
 
 	int code = nvl_call_run(call);
 	bool removes = only_removes(method) && call->is_decoded;
@@ -443,9 +484,13 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 
 	if (!rc)
 		rc = make_waiting(rpc, is_listener, err);
-	if (!rc)
-		rpc->target->disks_came = build_on_new_disks;
-	return rc;
+	if (rc)
+		return rc;
+	rpc->target->disks_came = build_on_new_disks;
+	for (size_t i = 0; i < json_object_array_length(rpc->state->waiting); i++)
+		if (NVL_WITH_RBD && is(json_object_array_get_idx(rpc->state->waiting, i), ADD_IMAGE))
+			nvl_retries_start(rpc);
+	return 0;
 }
 
 int nvl_state_end_start(struct nvl_rpc *rpc, int outcome, struct nvl_error *err)
@@ -476,6 +521,11 @@ int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, s
 		state->waiting = json_object_new_array();
 	rpc->state = state;
 	return state->waiting ? make_waiting(rpc, is_for_startup, err) : nvl_fail_no_memory(err);
+}
+
+const char *nvl_state_path(const struct nvl_state *state)
+{
+	return state->file.path;
 }
 
 void nvl_state_free(struct nvl_state *state)

@@ -115,7 +115,7 @@ bool nvl_rehearse_namespace(struct nvl_target *target, const char *name)
 bool nvl_rehearsal_hides_uuids(struct nvl_target *target)
 {
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (bdev->opts.filename[0] && nvl_uuid_is_null(&bdev->opts.uuid))
+		if ((bdev->opts.filename[0] || nvl_rbd_opts_of(bdev)) && nvl_uuid_is_null(&bdev->opts.uuid))
 			return true;
 	return !nvl_list_empty(&target->drives);
 }

@@ -127,7 +127,7 @@ int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, stru
 		if (nvl_ns_find(subsystem, nsid))
 			nvl_ns_hide(subsystem, nvl_ns_find(subsystem, nsid));
 	nvl_list_for_each(ns, &subsystem->draining, struct nvl_ns, link)
-		nvl_ns_free(ns);
+		nvl_ns_free(subsystem, ns);
 	nvl_list_remove(&subsystem->link);
 	nvl_subsystem_free(subsystem);
 	return 0;
@@ -181,7 +181,7 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 				"nsid %u of %s is hidden from hosts and still draining: bdev '%s' has I/O of "
 				"it; repeat this call",
 				nsid, subsystem->opts.nqn, ns->bdev->opts.name);
-	nvl_ns_free(ns);
+	nvl_ns_free(subsystem, ns);
 	return 0;
 }
 

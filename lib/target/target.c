@@ -32,6 +32,7 @@ static void set_defaults(struct nvl_target *target)
 	pthread_mutex_init(&target->lock, NULL);
 	nvl_list_init(&target->bdevs);
 	nvl_list_init(&target->drives);
+	nvl_list_init(&target->ceph_clusters);
 	nvl_list_init(&target->ports);
 	nvl_list_init(&target->draining);
 	nvl_keyring_init(&target->keyring);
@@ -180,6 +181,10 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 	}
 	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
 		nvl_target_detach_drive(target, drive, NULL);
+#if NVL_WITH_RBD
+	nvl_list_for_each(cluster, &target->ceph_clusters, struct nvl_rbd_cluster, link)
+		nvl_target_unregister_cluster(target, cluster, NULL);
+#endif
 	return rc;
 }
 

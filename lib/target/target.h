@@ -8,6 +8,7 @@
 #include "env/env.h"
 #include "keys/keyring.h"
 #include "nvmf/nvmf.h"
+#include "rbd/rbd.h"
 #include "target/transports.h"
 
 /* How long a removal waits for I/O that a disk still has. */
@@ -39,7 +40,7 @@ struct nvl_target {
 	struct nvl_keyring keyring;
 	struct nvl_target_transport transports[NVL_TRTYPES];
 
-	struct nvl_list bdevs, drives, ports;
+	struct nvl_list bdevs, drives, ceph_clusters, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	unsigned bdev_count;
@@ -104,6 +105,18 @@ int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive
 			      const char *ctrlr_key, struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
 bool nvl_target_follow_drive(struct nvl_drive *drive);
+
+/* Ceph, in a build that has it. A cluster that `is_lazy` connects only for its first disk. */
+int nvl_target_register_cluster(struct nvl_target *target, const struct nvl_rbd_cluster_opts *opts,
+				bool is_lazy, struct nvl_error *err);
+struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const char *name,
+						struct nvl_error *err);
+int nvl_target_unregister_cluster(struct nvl_target *target, struct nvl_rbd_cluster *cluster,
+				  struct nvl_error *err);
+/* Completes `opts`. */
+int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, struct nvl_error *err);
+int nvl_target_grow_rbd(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t bytes,
+			struct nvl_error *err);
 
 /* Transports and listeners. */
 int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *given,

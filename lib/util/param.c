@@ -2,6 +2,8 @@
 
 #include "util/text.h"
 
+#include <stdio.h>
+
 uint64_t nvl_param_get(const struct nvl_param *param, const void *owner)
 {
 	uint64_t value = 0;
@@ -52,6 +54,7 @@ bool nvl_param_is_default(const struct nvl_param *param, const void *owner)
 
 	switch (param->type) {
 	case NVL_PARAM_TEXT:
+	case NVL_PARAM_MAP:
 		return !strcmp(field, param->dflt_text ? param->dflt_text : "");
 	case NVL_PARAM_UUID:
 	case NVL_PARAM_HEX:
@@ -64,4 +67,23 @@ bool nvl_param_is_default(const struct nvl_param *param, const void *owner)
 	default:
 		return nvl_param_get(param, owner) == (uint64_t)param->dflt;
 	}
+}
+
+bool nvl_map_take(char **rest, const char **key, const char **value)
+{
+	if (!**rest)
+		return false;
+	*key = strsep(rest, "=");
+	*value = strsep(rest, "\n");
+	return true;
+}
+
+bool nvl_map_add(char *map, size_t size, const char *key, const char *value)
+{
+	size_t used = strlen(map);
+	bool fits = (size_t)snprintf(map + used, size - used, "%s=%s\n", key, value) < size - used;
+
+	if (!fits)
+		map[used] = '\0';
+	return fits;
 }

@@ -15,6 +15,8 @@ enum nvl_param_type {
 	NVL_PARAM_HEX,	  /* uint8_t[] */
 	NVL_PARAM_OBJECT, /* a struct that `members` describes */
 	NVL_PARAM_LIST,	  /* an array of strings, which the method reads itself */
+	NVL_PARAM_MAP,	  /* an object of strings, kept in a char[] as lines of KEY=VALUE; no error quotes a
+			     value */
 };
 
 enum nvl_param_flag {
@@ -61,3 +63,9 @@ uint64_t nvl_param_max(const struct nvl_param *param);
 /* For the types that are kept as a number. */
 uint64_t nvl_param_get(const struct nvl_param *param, const void *owner);
 void nvl_param_set(const struct nvl_param *param, void *owner, uint64_t value);
+
+/* Ends the key and the value of a map's next line in place. `*rest` starts at the map. False at its end. */
+bool nvl_map_take(char **rest, const char **key, const char **value);
+
+/* False, and no change, if it does not fit. */
+bool nvl_map_add(char *map, size_t size, const char *key, const char *value);

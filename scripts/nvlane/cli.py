@@ -22,7 +22,7 @@ OWN_COMMANDS = {
     "load_subsystem_config": "Make the calls of one saved section",
     "import_nvmet": "Take over a kernel target, from what nvmetcli has saved",
 }
-BARE_RESULTS = ("_create", "_attach_controller", "_add_ns")
+BARE_RESULTS = ("_create", "_attach_controller", "_add_ns", "_register_cluster")
 
 
 def global_parser() -> argparse.ArgumentParser:

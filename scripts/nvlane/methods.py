@@ -29,6 +29,18 @@ def comma_list(text: str) -> list[str]:
     return [word for word in text.replace(",", " ").split() if word]
 
 
+class AddSetting(argparse.Action):
+    """Gathers KEY=VALUE words in one object. A value may be a secret, so no error shows it."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, given: argparse.Namespace, word: Any, flag: str | None = None
+    ) -> None:
+        key, equals, value = word.partition("=")
+        if not equals:
+            parser.error(f"{flag} takes KEY=VALUE")
+        setattr(given, self.dest, (getattr(given, self.dest) or {}) | {key: value})
+
+
 def leaves(params: list[Row], parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Row]]:
     """Every parameter that is not an object, with the keys that lead to it."""
     for param in params:
@@ -69,7 +81,9 @@ VALUE_TYPES: dict[str, Any] = {"int": integer, "int_or_bool": integer, "list": c
 def add_flags(parser: argparse.ArgumentParser, dest: str, param: Row) -> None:
     on, off = spellings(param)
     text = describe(param).replace("%", "%%")
-    if param["type"] != "bool":
+    if param["type"] == "map":
+        parser.add_argument(*on, dest=dest, action=AddSetting, metavar="KEY=VALUE", help=text + "; repeatable")
+    elif param["type"] != "bool":
         optional_value: Row = {"nargs": "?", "const": True} if param["type"] == "int_or_bool" else {}
         parser.add_argument(
             *on,

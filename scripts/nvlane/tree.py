@@ -70,11 +70,12 @@ def disk_node(bdev: Json, creation: Json | None, user: str | None) -> Node:
         creation["method"].removeprefix("bdev_").removesuffix("_create") if creation else bdev["product_name"]
     )
     file: Json = next((part for part in bdev["driver_specific"].values() if "filename" in part), {})
+    image = bdev["driver_specific"].get("rbd")
     facts = [
         "nvme" if "nvme" in bdev["driver_specific"] else kind,
         f"{size(bdev['num_blocks'] * bdev['block_size'])} in blocks of {bdev['block_size']}",
-        file.get("filename"),
-        "read-only" if file.get("readonly") else None,
+        f"{image['pool_name']}/{image['rbd_name']}" if image else file.get("filename"),
+        "read-only" if file.get("readonly") or (image and image.get("read_only")) else None,
         user if bdev["claimed"] else "unused",
     ]
     return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")

@@ -135,6 +135,13 @@ int fake_nvl_rdma_check_devices(struct nvl_error *err)
 }
 #endif
 
+/* So no Ceph cluster is ever reached. */
+REPLACE(dlopen);
+void *fake_dlopen(NVL_UNUSED const char *name, NVL_UNUSED int flags)
+{
+	return NULL;
+}
+
 static int save_nowhere(NVL_UNUSED struct nvl_reservation_store *store, const struct nvl_reservation *state,
 			struct nvl_error *err)
 {

@@ -1,0 +1,339 @@
+/* The disk. No reactor calls Ceph: one thread for each disk begins its I/O, and Ceph's threads post the ends.
+ * There is no cache, so a write is durable and seen by every gateway when it completes. */
+#include "rbd/session.h"
+
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/text.h"
+
+/* Ceph would begin all the objects of a long discard at once, with other I/O behind them. */
+#define STEP_MAX (UINT64_C(128) * MIB)
+/* After a failure to open it again, since hosts send their I/O again at once. */
+#define REOPEN_PAUSE (1 * SEC)
+
+struct rbd_disk {
+	struct nvl_bdev base;
+	struct nvl_rbd_opts opts;
+	struct nvl_rbd_place place;
+	struct nvl_workers submitter;
+	unsigned generation; /* one more with each session */
+	uint64_t reopen_failed_at;
+	struct nvl_rbd_session *session; /* the submitter's; NULL after a failure to open it again */
+
+	pthread_mutex_t lock; /* for the rest */
+	bool is_fenced, is_closing, reopen_is_queued;
+	struct nvl_bdev_io reopen_job; /* only its link and channel are used */
+};
+
+/* In an I/O's scratch space. */
+struct progress {
+	struct nvl_list link;
+	uint64_t done, step, mismatch_at;
+	unsigned generation; /* when it came, or when it was last begun */
+	bool met_fence;
+};
+_Static_assert(sizeof(struct progress) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it must fit");
+
+static struct rbd_disk *disk_of(const struct nvl_bdev *bdev)
+{
+	return nvl_container_of(bdev, struct rbd_disk, base);
+}
+
+static struct progress *progress_of(struct nvl_bdev_io *io)
+{
+	return (struct progress *)io->scratch;
+}
+
+static void end(struct nvl_bdev_io *io, uint16_t status)
+{
+	io->status = status;
+	nvl_bdev_complete_from_afar(io);
+}
+
+static void queue(struct nvl_bdev_io *io)
+{
+	if (!nvl_workers_submit(&disk_of(io->channel->bdev)->submitter, &progress_of(io)->link))
+		end(io, NVL_SC_INTERNAL);
+}
+
+static uint16_t status_of(const struct nvl_bdev_io *io, int error)
+{
+	static const char *const verbs[] = { "read", "write", "discard", "zero" };
+	const struct rbd_disk *disk = disk_of(io->channel->bdev);
+
+	if (error == EILSEQ && io->flags & NVL_BDEV_IF_EQUAL)
+		return NVL_SC_COMPARE_FAILURE | NVL_SC_DNR;
+	nvl_warn_limited("bdev '%s': cannot %s image '%s/%s' at byte %" PRIu64 ": %s", disk->base.opts.name,
+			 verbs[io->op], disk->place.pool_name, disk->place.rbd_name, io->offset,
+			 error == ERANGE ? "it has shrunk"
+			 : error == EROFS
+				 ? "another client keeps its lock, or it is a mirror's copy; see 'rbd status'"
+				 : strerrordesc_np(error));
+	return nvl_bdev_status_of_errno(io->op, error);
+}
+
+/* On a thread of Ceph's. */
+static void step_ended(struct nvl_bdev_io *io, ssize_t result)
+{
+	struct progress *progress = progress_of(io);
+
+	if (result >= 0 && io->op == NVL_BDEV_READ && (uint64_t)result < progress->step)
+		result = -ERANGE;
+	if (result >= 0)
+		progress->done += progress->step;
+	progress->met_fence = result == NVL_RBD_FENCED;
+	if (progress->met_fence || (result >= 0 && progress->done < io->len))
+		queue(io);
+	else
+		end(io, result < 0 ? status_of(io, (int)-result) : NVL_SC_SUCCESS);
+}
+
+static void completed(rbd_completion_t completion, void *io)
+{
+	ssize_t result = nvl_ceph.rbd_aio_get_return_value(completion);
+
+	nvl_ceph.rbd_aio_release(completion);
+	step_ended(io, result);
+}
+
+static int call_ceph(rbd_image_t image, struct nvl_bdev_io *io, rbd_completion_t completion)
+{
+	struct progress *progress = progress_of(io);
+	uint64_t at = io->offset + progress->done, left = io->len - progress->done;
+	uint64_t len = progress->step =
+		io->op <= NVL_BDEV_WRITE ? left : NVL_MIN(left, STEP_MAX - at % STEP_MAX);
+	char *data = (char *)io->data;
+
+	if (io->op == NVL_BDEV_READ)
+		return nvl_ceph.rbd_aio_read(image, at, len, data, completion);
+	if (io->op == NVL_BDEV_UNMAP)
+		return nvl_ceph.rbd_aio_discard(image, at, len, completion);
+	if (io->op == NVL_BDEV_ZERO)
+		return nvl_ceph.rbd_aio_write_zeroes(image, at, len, completion, 0, 0);
+	if (io->flags & NVL_BDEV_IF_EQUAL)
+		return (int)nvl_ceph.rbd_aio_compare_and_write(image, at, len, (const char *)io->expected,
+							       data, completion, &progress->mismatch_at, 0);
+	return nvl_ceph.rbd_aio_write(image, at, len, data, completion);
+}
+
+static void begin_step(struct rbd_disk *disk, struct nvl_bdev_io *io)
+{
+	rbd_completion_t completion;
+	int rc = nvl_ceph.rbd_aio_create_completion(io, completed, &completion);
+
+	progress_of(io)->generation = disk->generation;
+	if (!rc) {
+		rc = call_ceph(disk->session->image.handle, io, completion);
+		if (rc)
+			nvl_ceph.rbd_aio_release(completion);
+	}
+	if (rc)
+		step_ended(io, rc);
+}
+
+/* Hosts hear of a resize through a session, so an idle disk does not wait for I/O to get a new one. */
+static void note_fence(struct nvl_bdev *bdev)
+{
+	struct rbd_disk *disk = disk_of(bdev);
+
+	pthread_mutex_lock(&disk->lock);
+	nvl_store(disk->is_fenced, true);
+	if (!disk->is_closing && !disk->reopen_is_queued)
+		disk->reopen_is_queued = nvl_workers_submit(&disk->submitter, &disk->reopen_job.link);
+	pthread_mutex_unlock(&disk->lock);
+}
+
+static void reopen(struct rbd_disk *disk)
+{
+	const char *name = disk->base.opts.name;
+	struct nvl_error err;
+
+	if (disk->session) {
+		nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; "
+			 "opening it again",
+			 name, (unsigned)(NVL_ROLL_GRACE / SEC));
+		nvl_rbd_session_close(disk->session, SEC);
+		disk->session = NULL;
+	}
+	nvl_store(disk->is_fenced, false);
+	if (nvl_rbd_session_open(&disk->place, &disk->session, &err)) {
+		nvl_log_limited(NVL_LOG_ERROR, "bdev '%s': %s. Its I/O fails meanwhile", name, err.message);
+		nvl_clock_sleep(REOPEN_PAUSE);
+		disk->reopen_failed_at = nvl_clock_now();
+		return;
+	}
+	nvl_notice("bdev '%s' is open again", name);
+	nvl_store(disk->generation, disk->generation + 1);
+	nvl_rbd_session_attach(disk->session, &disk->base, note_fence);
+}
+
+/* While this gateway was off the roll, the host may have moved to another and written newer data. One that
+ * compares may also have been done already. */
+static bool may_be_outdated(const struct rbd_disk *disk, struct nvl_bdev_io *io)
+{
+	const struct progress *progress = progress_of(io);
+
+	return progress->generation != disk->generation && io->op != NVL_BDEV_READ &&
+	       (nvl_load(disk->base.orphans) || nvl_clock_now() - io->started_at >= NVL_ROLL_GRACE ||
+		(progress->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
+}
+
+static bool is_too_wide(const struct rbd_disk *disk, const struct nvl_bdev_io *io)
+{
+	uint64_t unit = disk->session->image.stripe_unit;
+
+	return io->flags & NVL_BDEV_IF_EQUAL && io->offset % unit + io->len > unit;
+}
+
+static void begin(struct rbd_disk *disk, struct nvl_bdev_io *io)
+{
+	const struct progress *progress = progress_of(io);
+	int rc = NVL_RBD_FENCED;
+
+	if (disk->session && progress->met_fence && progress->generation == disk->generation) {
+		nvl_store(disk->session->image.connection->is_fenced, true);
+		nvl_store(disk->is_fenced, true);
+	}
+	/* A second round, if the roll call of the first is what finds the fence. */
+	for (unsigned round = 0; round < 2 && rc == NVL_RBD_FENCED; round++) {
+		if (disk->session ? nvl_load(disk->is_fenced) : io->started_at > disk->reopen_failed_at)
+			reopen(disk);
+		if (disk->session)
+			rc = disk->place.read_only ? 0 : nvl_roll_await(&disk->session->roll, io->started_at);
+	}
+	if (rc || may_be_outdated(disk, io))
+		end(io, NVL_SC_PATH_ERROR);
+	else if (is_too_wide(disk, io))
+		end(io, NVL_SC_ATOMIC_UNIT | NVL_SC_DNR);
+	else
+		begin_step(disk, io);
+}
+
+static void run_job(struct nvl_list *job)
+{
+	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
+	struct rbd_disk *disk = disk_of(io->channel->bdev);
+
+	if (io != &disk->reopen_job) {
+		begin(disk, io);
+		return;
+	}
+	pthread_mutex_lock(&disk->lock);
+	disk->reopen_is_queued = false;
+
+	bool is_due = disk->is_fenced && !disk->is_closing;
+
+	pthread_mutex_unlock(&disk->lock);
+	if (is_due)
+		reopen(disk);
+}
+
+static void rbd_submit(struct nvl_bdev_io *io)
+{
+	*progress_of(io) =
+		(struct progress){ .generation = nvl_load(disk_of(io->channel->bdev)->generation) };
+	if (io->op == NVL_BDEV_FLUSH || !io->len)
+		nvl_bdev_complete(io, NVL_SC_SUCCESS);
+	else
+		queue(io);
+}
+
+static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+{
+	struct rbd_disk *disk = disk_of(bdev);
+
+	disk->opts = *(const struct nvl_rbd_opts *)bdev->opts.whole;
+	bdev->opts.whole = &disk->opts;
+	bdev->opts.shared = true;
+	bdev->read_only = bdev->opts.readonly;
+	return 0;
+}
+
+static int take_geometry(struct rbd_disk *disk, struct nvl_error *err)
+{
+	const struct nvl_rbd_image *image = &disk->session->image;
+	const struct nvl_rbd_identity *identity = &image->place.identity;
+	struct nvl_bdev *bdev = &disk->base;
+
+	if (image->stripe_unit % bdev->block_size)
+		return nvl_fail(err, EINVAL,
+				"block_size %u does not divide the stripe unit of image '%s/%s', %" PRIu64
+				", so a block could be half written; use a smaller one",
+				bdev->block_size, disk->place.pool_name, disk->place.rbd_name,
+				image->stripe_unit);
+	if (image->size < bdev->block_size)
+		return nvl_fail(err, EINVAL, "image '%s/%s' is smaller than one block; see 'rbd resize'",
+				disk->place.pool_name, disk->place.rbd_name);
+	bdev->blocks = image->size / bdev->block_size;
+	disk->place.identity = *identity;
+	if (nvl_uuid_is_null(&bdev->uuid)) /* hosts store the result: this text is fixed */
+		nvl_uuid_derive(&bdev->uuid, "nvlane rbd %s %" PRId64 " %s", identity->fsid,
+				identity->pool_id, identity->image_id);
+	return 0;
+}
+
+static void let_go(struct rbd_disk *disk)
+{
+	if (disk->session && !nvl_rbd_session_close(disk->session, NVL_RBD_PATIENCE))
+		nvl_warn("bdev '%s': Ceph does not answer, so the image is being closed in the background; "
+			 "nothing is lost",
+			 disk->base.opts.name);
+	nvl_rbd_cluster_close(disk->place.cluster);
+}
+
+static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	struct rbd_disk *disk = disk_of(bdev);
+	const struct nvl_rbd_opts *opts = &disk->opts;
+	int rc = rbd_describe(bdev, err) ?: nvl_ceph_load(err);
+
+	if (rc)
+		return rc;
+	disk->place.cluster =
+		opts->cluster ? nvl_rbd_cluster_hold(opts->cluster) : nvl_rbd_cluster_new("", &opts->access);
+	if (!disk->place.cluster)
+		return nvl_fail_no_memory(err);
+	NVL_TEXT_COPY(disk->place.pool_name, opts->pool_name);
+	NVL_TEXT_COPY(disk->place.rbd_name, opts->rbd_name);
+	disk->place.read_only = bdev->read_only;
+	rc = nvl_rbd_session_open(&disk->place, &disk->session, err) ?: take_geometry(disk, err);
+	if (rc) {
+		let_go(disk);
+		return rc;
+	}
+	pthread_mutex_init(&disk->lock, NULL);
+	disk->reopen_job.channel = bdev->channel[0];
+	nvl_workers_init(&disk->submitter, "nvl-rbd", 1, run_job);
+	nvl_rbd_session_attach(disk->session, bdev, note_fence);
+	return 0;
+}
+
+static int rbd_close_disk(struct nvl_bdev *bdev)
+{
+	struct rbd_disk *disk = disk_of(bdev);
+
+	pthread_mutex_lock(&disk->lock);
+	disk->is_closing = true;
+	pthread_mutex_unlock(&disk->lock);
+	nvl_workers_stop(&disk->submitter);
+	let_go(disk);
+	return 0;
+}
+
+int nvl_rbd_grow(struct nvl_bdev *bdev, uint64_t bytes, struct nvl_error *err)
+{
+	return nvl_rbd_image_grow(&disk_of(bdev)->place, bytes, err);
+}
+
+const struct nvl_bdev_driver nvl_rbd_driver = {
+	.name = "rbd",
+	.product = "Ceph Rbd Disk",
+	.params = nvl_rbd_params,
+	.size = sizeof(struct rbd_disk),
+	.channel_size = sizeof(struct nvl_bdev_channel),
+	.writes_if_equal = true,
+	.open = rbd_open_disk,
+	.describe = rbd_describe,
+	.close = rbd_close_disk,
+	.submit = rbd_submit,
+};

@@ -1,0 +1,229 @@
+#include "rbd/image.h"
+
+#include "rbd/errand.h"
+
+#include <stdlib.h>
+
+#define NAMED "image '%s/%s'"
+#define NAME_OF(place) (place)->pool_name, (place)->rbd_name
+
+void nvl_rbd_image_init(struct nvl_rbd_image *image, const struct nvl_rbd_place *place)
+{
+	*image = (struct nvl_rbd_image){ .place = *place };
+	nvl_rbd_cluster_hold(place->cluster);
+}
+
+void nvl_rbd_image_end_io(struct nvl_rbd_image *image)
+{
+	if (image->handle)
+		nvl_ceph.rbd_close(image->handle);
+	image->handle = NULL;
+}
+
+static void let_go(struct nvl_rbd_image *image)
+{
+	nvl_rbd_image_end_io(image);
+	if (image->pool)
+		nvl_ceph.rados_ioctx_destroy(image->pool);
+	nvl_rbd_connection_drop(image->connection);
+	image->pool = NULL;
+	image->connection = NULL;
+}
+
+void nvl_rbd_image_close(struct nvl_rbd_image *image)
+{
+	let_go(image);
+	nvl_rbd_cluster_drop(image->place.cluster);
+}
+
+int nvl_rbd_image_fail(struct nvl_rbd_image *image, const char *verb, int rc, struct nvl_error *err)
+{
+	const struct nvl_rbd_place *place = &image->place;
+
+	if (rc == NVL_RBD_FENCED)
+		nvl_store(image->connection->is_fenced, true);
+	if (rc == -EPERM || rc == -EACCES)
+		return nvl_fail(err, EACCES,
+				"client.%s may not %s " NAMED
+				"; give it the caps mon 'profile rbd' and osd 'profile rbd pool=%s'",
+				nvl_rbd_user_of(place->cluster), verb, NAME_OF(place), place->pool_name);
+	if (rc == -ENOENT)
+		return nvl_fail(err, ENOENT, "there is no " NAMED "%s", NAME_OF(place),
+				*place->identity.image_id ? " any more; delete the bdev"
+				: image->pool		  ? "; 'rbd ls' lists the images of a pool"
+					      : ", and no such pool; 'ceph osd pool ls' lists the pools");
+	return nvl_fail(err, rc == -EINVAL ? EIO : -rc, "cannot %s " NAMED ": %s", verb, NAME_OF(place),
+			rc == NVL_RBD_FENCED ? "this client is on Ceph's blocklist" : strerrordesc_np(-rc));
+}
+
+static int open_handle(struct nvl_rbd_image *image)
+{
+	const char *id = image->place.identity.image_id, *name = *id ? id : image->place.rbd_name;
+	int rc = (*id ? nvl_ceph.rbd_open_by_id : nvl_ceph.rbd_open)(image->pool, name, &image->handle, NULL);
+
+	/* Only as a last resort, since that way hears of no change to the image. */
+	if (rc == -EPERM && image->place.read_only)
+		rc = (*id ? nvl_ceph.rbd_open_by_id_read_only
+			  : nvl_ceph.rbd_open_read_only)(image->pool, name, &image->handle, NULL);
+	if (rc)
+		image->handle = NULL;
+	return rc;
+}
+
+static int find(struct nvl_rbd_image *image, struct nvl_error *err)
+{
+	struct nvl_rbd_place *place = &image->place;
+	struct nvl_rbd_identity found = { 0 };
+	bool is_known = *place->identity.image_id;
+	rados_t rados = image->connection->rados;
+
+	nvl_ceph.rados_cluster_fsid(rados, found.fsid, sizeof(found.fsid));
+	if (is_known && strcmp(found.fsid, place->identity.fsid) != 0)
+		return nvl_fail(err, ESTALE,
+				NAMED " was in the Ceph cluster %s, and the monitors are now those of %s",
+				NAME_OF(place), place->identity.fsid, found.fsid);
+
+	int rc = is_known ? nvl_ceph.rados_ioctx_create2(rados, place->identity.pool_id, &image->pool)
+			  : nvl_ceph.rados_ioctx_create(rados, place->pool_name, &image->pool);
+
+	if (!rc)
+		rc = open_handle(image);
+	if (rc)
+		return nvl_rbd_image_fail(image, "open", rc, err);
+	if (nvl_ceph.rbd_get_id(image->handle, found.image_id, sizeof(found.image_id)))
+		return nvl_fail(err, EMEDIUMTYPE,
+				NAMED " is of format 1, which has no ID for hosts to know it by; convert it "
+				      "with 'rbd migration'",
+				NAME_OF(place));
+	found.pool_id = nvl_ceph.rados_ioctx_get_id(image->pool);
+	place->identity = found;
+	return 0;
+}
+
+/* The settings of an image and of its pool go before those of the client. */
+static int check_settings(struct nvl_rbd_image *image, struct nvl_error *err)
+{
+	int count = 0;
+
+	nvl_ceph.rbd_config_image_list(image->handle, NULL, &count);
+
+	rbd_config_option_t *options = calloc((size_t)count + 1, sizeof(*options));
+
+	if (!options)
+		return nvl_fail_no_memory(err);
+
+	int rc = nvl_ceph.rbd_config_image_list(image->handle, options, &count);
+
+	if (rc) {
+		free(options);
+		return nvl_rbd_image_fail(image, "read the settings of", rc, err);
+	}
+	for (int i = 0; !rc && i < count; i++) {
+		const struct nvl_rbd_guard *guard = nvl_rbd_find_danger(options[i].name, options[i].value);
+		bool of_pool = options[i].source == RBD_CONFIG_SOURCE_POOL;
+
+		if (guard)
+			rc = nvl_fail(err, EMEDIUMTYPE,
+				      NAMED " has %s set to %s, and %s; run 'rbd config %s remove %s%s%s %s'",
+				      NAME_OF(&image->place), guard->name, options[i].value, guard->danger,
+				      of_pool ? "pool" : "image", image->place.pool_name, of_pool ? "" : "/",
+				      of_pool ? "" : image->place.rbd_name, guard->name);
+	}
+	nvl_ceph.rbd_config_image_list_cleanup(options, count);
+	free(options);
+	return rc;
+}
+
+static int examine(struct nvl_rbd_image *image, struct nvl_error *err)
+{
+	int rc = nvl_ceph.rbd_get_features(image->handle, &image->features);
+
+	if (!rc)
+		rc = nvl_ceph.rbd_get_size(image->handle, &image->size);
+	if (!rc)
+		rc = nvl_ceph.rbd_get_stripe_unit(image->handle, &image->stripe_unit);
+	if (rc)
+		return nvl_rbd_image_fail(image, "examine", rc, err);
+	if (image->features & RBD_FEATURE_DIRTY_CACHE)
+		return nvl_fail(err, EMEDIUMTYPE,
+				NAMED " lacks writes that another machine's persistent cache holds; run 'rbd "
+				      "persistent-cache flush' there",
+				NAME_OF(&image->place));
+	if (image->features & RBD_FEATURE_NON_PRIMARY && !image->place.read_only)
+		return nvl_fail(err, EROFS,
+				NAMED
+				" is the copy in a mirror; promote it, or create the bdev with read_only",
+				NAME_OF(&image->place));
+	return check_settings(image, err);
+}
+
+static int try_to_open(struct nvl_rbd_image *image, struct nvl_error *err)
+{
+	return nvl_rbd_connection_get(image->place.cluster, &image->connection, err) ?: find(image, err) ?: examine(image, err);
+}
+
+int nvl_rbd_image_open(struct nvl_rbd_image *image, struct nvl_error *err)
+{
+	int rc = try_to_open(image, err);
+
+	if (rc != NVL_RBD_FENCED)
+		return rc;
+	let_go(image); /* nobody had noticed; the next connection has a new address */
+	return try_to_open(image, err);
+}
+
+struct growth {
+	struct nvl_rbd_image image;
+	uint64_t bytes;
+};
+
+static int ignore_progress(NVL_UNUSED uint64_t done, NVL_UNUSED uint64_t total, NVL_UNUSED void *arg)
+{
+	return 0;
+}
+
+static int grow(void *arg, struct nvl_error *err)
+{
+	struct growth *growth = arg;
+	struct nvl_rbd_image *image = &growth->image;
+	int rc = nvl_rbd_image_open(image, err);
+
+	if (!rc && growth->bytes < image->size)
+		rc = nvl_fail(err, EINVAL, "new_size would make " NAMED " smaller: it has %" PRIu64 " MiB",
+			      NAME_OF(&image->place), image->size / MIB);
+	if (!rc && growth->bytes > image->size) {
+		rc = nvl_ceph.rbd_resize2(image->handle, growth->bytes, false, ignore_progress, NULL);
+		if (rc)
+			rc = nvl_rbd_image_fail(image, "resize", rc, err);
+	}
+	let_go(image);
+	return rc;
+}
+
+static void end_growth(void *arg)
+{
+	struct growth *growth = arg;
+
+	nvl_rbd_cluster_drop(growth->image.place.cluster);
+	free(growth);
+}
+
+int nvl_rbd_image_grow(const struct nvl_rbd_place *place, uint64_t bytes, struct nvl_error *err)
+{
+	struct growth *growth = malloc(sizeof(*growth));
+
+	if (!growth)
+		return nvl_fail_no_memory(err);
+	nvl_rbd_image_init(&growth->image, place);
+	growth->bytes = bytes;
+
+	int rc = nvl_errand_run(grow, end_growth, growth, err);
+
+	if (rc == NVL_ERRAND_LEFT)
+		return nvl_fail(err, ETIMEDOUT,
+				"Ceph has not resized " NAMED
+				" in %u s; see 'ceph status'. If it does later, hosts are told",
+				NAME_OF(place), (unsigned)(NVL_RBD_PATIENCE / SEC));
+	end_growth(growth);
+	return rc;
+}

@@ -1,0 +1,38 @@
+#include "rbd/librbd.h"
+
+#include <dlfcn.h>
+
+#define LIBRARY "librbd.so.1"
+#define ROW(function) { #function, &nvl_ceph.function },
+
+struct nvl_ceph nvl_ceph;
+
+int nvl_ceph_load(struct nvl_error *err)
+{
+	static const struct {
+		const char *name;
+		void *pointer;
+	} functions[] = { NVL_CEPH_FUNCTIONS(ROW) };
+	static bool is_loaded; /* only a control thread finds it false */
+
+	if (is_loaded)
+		return 0;
+
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return nvl_fail(err, ELIBACC,
+				"cannot load Ceph's library (%s); install Debian's package librbd1",
+				dlerror() ?: LIBRARY);
+	for (size_t i = 0; i < NVL_COUNT(functions); i++) {
+		void *found = dlsym(library, functions[i].name);
+
+		if (!found)
+			return nvl_fail(err, ELIBBAD,
+					LIBRARY " has no %s; install that of Ceph 16.2.11 or later",
+					functions[i].name);
+		memcpy(functions[i].pointer, &found, sizeof(found));
+	}
+	is_loaded = true;
+	return 0;
+}
