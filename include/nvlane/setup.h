@@ -6,7 +6,7 @@
  * Set a config's `size` to its sizeof. A field that is zero or NULL is left out, and so has its default.
  * `options` gives any other parameter: "name=value" texts, and then NULL. A value is a decimal number, true
  * or false, a comma-separated list or plain text, as the parameter needs. A member of an object goes by its
- * own name. An unknown or repeated name is an error.
+ * own name, and one of Ceph's options is "config=key=value". An unknown or repeated name is an error.
  *
  * The calls block, and may come from several threads, but of the functions that the library calls, only from
  * a method that is not read-only. All but nvl_target_call need a target that has started. Each returns 0 or a
@@ -32,7 +32,7 @@ struct nvl_transport_config {
 /* A field that the kind does not take must be left out. */
 struct nvl_disk_config {
 	size_t size;
-	const char *kind; /* "malloc", "null", "aio", "uring", "delay", "error" or a vendor's */
+	const char *kind; /* "malloc", "null", "aio", "uring", "rbd", "delay", "error" or a vendor's */
 	const char *name; /* an error disk takes none: its name is EE_ and that of the disk below */
 	const char *uuid;
 	const char *filename;	    /* aio, uring */

@@ -17,7 +17,7 @@ struct rbd_disk {
 	struct nvl_rbd_place place;
 	struct nvl_workers submitter;
 	unsigned generation; /* one more with each session */
-	uint64_t reopen_failed_at;
+	uint64_t reopened_at, reopen_failed_at;
 	struct nvl_rbd_session *session; /* the submitter's; NULL after a failure to open it again */
 
 	pthread_mutex_t lock; /* for the rest */
@@ -29,7 +29,7 @@ struct rbd_disk {
 struct progress {
 	struct nvl_list link;
 	uint64_t done, step, mismatch_at;
-	unsigned generation; /* when it came, or when it was last begun */
+	unsigned generation; /* when it was last begun */
 	bool met_fence;
 };
 _Static_assert(sizeof(struct progress) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it must fit");
@@ -163,19 +163,22 @@ static void reopen(struct rbd_disk *disk)
 		return;
 	}
 	nvl_notice("bdev '%s' is open again", name);
-	nvl_store(disk->generation, disk->generation + 1);
+	disk->generation++;
+	disk->reopened_at = nvl_clock_now();
 	nvl_rbd_session_attach(disk->session, &disk->base, note_fence);
 }
 
-/* While this gateway was off the roll, the host may have moved to another and written newer data. One that
+/* While this gateway was off the roll, a host may have moved to another and written newer data. A write that
  * compares may also have been done already. */
 static bool may_be_outdated(const struct rbd_disk *disk, struct nvl_bdev_io *io)
 {
-	const struct progress *progress = progress_of(io);
-
-	return progress->generation != disk->generation && io->op != NVL_BDEV_READ &&
-	       (nvl_load(disk->base.orphans) || nvl_clock_now() - io->started_at >= NVL_ROLL_GRACE ||
-		(progress->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
+	if (io->op == NVL_BDEV_READ)
+		return false;
+	if (nvl_rbd_session_refuses_writes(disk->session))
+		return true;
+	return io->started_at <= disk->reopened_at &&
+	       (nvl_load(disk->base.orphans) || disk->reopened_at - io->started_at >= NVL_ROLL_GRACE ||
+		(progress_of(io)->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
 }
 
 static bool is_too_wide(const struct rbd_disk *disk, const struct nvl_bdev_io *io)
@@ -230,8 +233,7 @@ static void run_job(struct nvl_list *job)
 
 static void rbd_submit(struct nvl_bdev_io *io)
 {
-	*progress_of(io) =
-		(struct progress){ .generation = nvl_load(disk_of(io->channel->bdev)->generation) };
+	*progress_of(io) = (struct progress){ 0 };
 	if (io->op == NVL_BDEV_FLUSH || !io->len)
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
 	else

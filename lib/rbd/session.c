@@ -13,7 +13,8 @@ static bool has_orphans(struct nvl_roll *roll)
 
 	pthread_mutex_lock(&session->lock);
 
-	bool has = session->may_hold_writes || (session->bdev && nvl_load(session->bdev->orphans));
+	bool has = session->may_hold_writes ||
+		   (session->bdev && !session->inherits_orphans && nvl_load(session->bdev->orphans));
 
 	pthread_mutex_unlock(&session->lock);
 	return has;
@@ -129,11 +130,22 @@ void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bd
 	pthread_mutex_lock(&session->lock);
 	session->bdev = bdev;
 	session->fenced = fenced;
+	session->inherits_orphans = nvl_load(bdev->orphans);
 	pthread_mutex_unlock(&session->lock);
 	header_changed(session);
 	/* After a crash this finds the gateway's own last life, before a host has to wait for that. */
 	if (!session->image.place.read_only)
 		nvl_roll_call(&session->roll);
+}
+
+bool nvl_rbd_session_refuses_writes(struct nvl_rbd_session *session)
+{
+	if (likely(!session->inherits_orphans))
+		return false;
+	pthread_mutex_lock(&session->lock);
+	session->inherits_orphans = nvl_load(session->bdev->orphans);
+	pthread_mutex_unlock(&session->lock);
+	return session->inherits_orphans;
 }
 
 bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience)

@@ -16,6 +16,7 @@ struct nvl_rbd_session {
 	struct nvl_bdev *bdev; /* NULL unless it is attached */
 	void (*fenced)(struct nvl_bdev *bdev);
 	unsigned changes;
+	bool inherits_orphans;
 	bool is_following, may_hold_writes; /* the second, once it is detached */
 };
 
@@ -28,3 +29,7 @@ bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience);
 /* `fenced` is called on any thread, and must not block. */
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
 			    void (*fenced)(struct nvl_bdev *bdev));
+
+/* True until the orphans from before it was attached have ended. They could be waiting anywhere above it, and
+ * cannot be told from other writes. For the thread that begins I/O. */
+bool nvl_rbd_session_refuses_writes(struct nvl_rbd_session *session);

@@ -5,7 +5,7 @@ import uuid
 from collections import namedtuple
 
 from . import nvme
-from .nvme import Command, Io, Log
+from .nvme import Command, Io, Log, Status, compare_and_write
 from .util import wait_until
 
 OPTIMIZED, NON_OPTIMIZED, INACCESSIBLE = 1, 2, 3
@@ -14,6 +14,8 @@ REGISTER, UNREGISTER, REPLACE = range(3)
 ACQUIRE, PREEMPT, PREEMPT_AND_ABORT = range(3)
 RELEASE, CLEAR = range(2)
 FORGET, PERSIST = 2, 3
+# The statuses of a fused pair.
+DONE, DIFFERENT = [Status.SUCCESS] * 2, [Status.COMPARE_FAILURE, Status.FAILED_FUSED]
 
 Report = namedtuple("Report", "generation kind persists keys holders cntlids")
 
@@ -87,7 +89,7 @@ def on_two_reactors(subsystem):
 
 def settle(io):
     """Returns once the target has taken in all that was submitted, and has answered what it could at once."""
-    assert io.status(Command(0x7E, 1)) == nvme.Status.INVALID_OPCODE
+    assert io.status(Command(0x7E, 1)) == Status.INVALID_OPCODE
 
 
 def stays_pending(io, request):
@@ -98,3 +100,25 @@ def stays_pending(io, request):
 
 def wait_for_report(io, condition):
     wait_until(lambda: condition(report(io)), "the reservation has changed")
+
+
+def count_up(queues, each, size=512):
+    """Every host adds 1 that many times. Each round they all try the same steps, at once."""
+
+    def block(number):
+        return number.to_bytes(8, "little") * (size // 8)
+
+    left, value = dict.fromkeys(queues, each), 0
+    while any(left.values()):
+        steps = [
+            compare_and_write(0, block(n), block(n + 1), block_size=size) for n in range(value, value + 32)
+        ]
+        commands = [command for step in steps for command in step]
+        queues = queues[::-1]
+        for io, requests in [(io, io.submit_all(commands[: 2 * left[io]])) for io in queues]:
+            statuses = [io.wait(request).status for request in requests]
+            assert all(statuses[at : at + 2] in (DONE, DIFFERENT) for at in range(0, len(statuses), 2))
+            left[io] -= statuses.count(Status.SUCCESS) // 2
+        before, value = value, int.from_bytes(queues[0].read(0, 1, block_size=size)[:8], "little")
+        assert before < value == each * len(queues) - sum(left.values())
+    return value

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -352,6 +352,14 @@ class Target:
 
     def proc(self, name):
         return Path(f"/proc/{self.process.pid}") / name
+
+    def threads(self):
+        """The CPUs of a thread of each name."""
+        found = {}
+        for task in self.proc("task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                found[(task / "comm").read_text().strip()] = os.sched_getaffinity(int(task.name))
+        return found
 
     def open_files(self):
         """Descriptor numbers and what they refer to."""

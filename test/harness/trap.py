@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from .kernel import libc
 from .util import PATIENCE, require
 
-PREAD, PWRITE, FDATASYNC, IO_SUBMIT, FALLOCATE = 17, 18, 75, 209, 285  # on x86-64
+PREAD, PWRITE, SENDMSG, FDATASYNC, IO_SUBMIT, FALLOCATE = 17, 18, 46, 75, 209, 285  # on x86-64
 NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, number, architecture, address, arguments
 RECEIVE, ANSWER = 0xC0502100, 0xC0182101
 
@@ -24,7 +24,7 @@ class Call:
 
     def __init__(self, listener, notification):
         self._listener = listener
-        self._id, _, _, self.number, _, _, *self.arguments = NOTIFICATION.unpack(notification)
+        self._id, self.thread, _, self.number, _, _, *self.arguments = NOTIFICATION.unpack(notification)
 
     def _answer(self, error, flags):
         with suppress(FileNotFoundError):  # it has been answered, or its thread is gone
@@ -104,11 +104,14 @@ class Trap:
         return self.handling(number, lambda call: call.fail(error))
 
     @contextmanager
-    def holding(self, number):
+    def holding(self, number, only=lambda _: True):
         """Gives a function that waits for the next Call. Those still unanswered at the end proceed."""
         held, fresh = [], queue.SimpleQueue()
 
         def hold(call):
+            if not only(call):
+                call.proceed()
+                return
             held.append(call)
             fresh.put(call)
 

@@ -30,6 +30,10 @@ def require(condition, reason):
     raise unittest.SkipTest(reason)
 
 
+def require_ceph_build():
+    require("RBD := y" in (REPO / "mk/config.mk").read_text(), "this build has no Ceph")
+
+
 def wait_until(probe, what, interval=0.01):
     """Poll until probe() gives something true, and return that."""
     deadline = time.monotonic() + PATIENCE

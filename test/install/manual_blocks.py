@@ -46,6 +46,7 @@ def exporting(address="127.0.0.1", nqn=DEFAULT_NQN):
 
 IS_CI = NotRun("it would run this test again", ".ci/run")
 LINUX_HOST = NotRun("it needs a Linux host", "test/guest/test_getting_started.py")
+CEPH = NotRun("it needs a Ceph cluster", "test/ceph/test_manual.py")
 DRIVE = NotRun("it needs a PCIe drive", "test/guest/test_pcie_drives.py")
 CHANGES_MACHINE = NotRun("it changes the whole machine's IRQs and services", "test/guest/test_adq.py")
 SIMULATOR = NotRun("it takes a build of its own, and minutes", "test/sim/run.sh")
@@ -122,6 +123,7 @@ PLANS = {
         ),
         Plan("Referrals", then="printed 192.0.2.2"),
     ],
+    "docs/ceph.md": [Plan("From a pool to two gateways", not_run={EVERY_COMMAND: CEPH})] * 4,
     "docs/monitoring.md": [
         Plan(
             "Monitoring",

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 from harness.target import BINARY, Target, listen_address
-from harness.util import DATA, PATIENCE, SANITIZED, free_port, require, wait_until
+from harness.util import DATA, PATIENCE, SANITIZED, free_port, require, require_ceph_build, wait_until
 
 NQN = "nqn.2025-01.org.example:checked"
 OTHER = "nqn.2025-01.org.example:other"
@@ -381,3 +381,19 @@ def test_a_mutated_file_passes_exactly_when_it_loads(tmp_path):
             assert line in dict(found), f"seed {seed}\n{text}\n{found}\n{log}"
         outcomes.append(loaded)
     assert min(outcomes.count(True), outcomes.count(False)) > SEEDS // 8
+
+
+def test_ceph_is_checked_without_a_cluster(check):
+    require_ceph_build()
+    image = {"pool_name": "rbd", "rbd_name": "disk", "block_size": 512}
+    calls = [
+        call("bdev_rbd_register_cluster", name="ceph", config_file="/nowhere", config_param={"rbd_cache": "0"}),
+        call("bdev_rbd_create", cluster_name="ceph", **image),
+        call("bdev_rbd_resize", name="Ceph0", new_size=8),
+        subsystem(),
+        namespace("Ceph0"),
+        call("bdev_rbd_create", name="cached", config={"rbd_cache": "true"}, **image),
+        call("bdev_rbd_create", name="lost", cluster_name="chep", **image),
+        call("bdev_rbd_unregister_cluster", name="ceph"),
+    ]
+    expect(check(calls), [(5, "rbd_cache must be false"), (6, "no Ceph cluster 'chep'"), (7, "used by bdev")])

@@ -5,11 +5,10 @@ from dataclasses import replace
 import pytest
 from harness import nvme, remote
 from harness.nvme import Status, compare_and_write
-from harness.sharing import on_two_reactors, settle, stays_pending
+from harness.sharing import DIFFERENT, DONE, count_up, on_two_reactors, settle, stays_pending
 from harness.util import KIB, SANITIZED, wait_until
 
 ZERO, OLD, NEW = bytes(512), b"o" * 512, b"n" * 512
-DONE, DIFFERENT = [Status.SUCCESS] * 2, [Status.COMPARE_FAILURE, Status.FAILED_FUSED]
 
 
 def test_it_writes_only_what_compared_equal(controller, io):
@@ -146,28 +145,6 @@ def test_no_write_lands_between_its_halves(target, held, kind):
 def wait_for_reads(target, disk):
     """Until the pair has compared."""
     wait_until(lambda: target.rpc("bdev_get_iostat", name=disk)["bdevs"][0]["num_read_ops"], "it has read")
-
-
-def count_up(queues, each, size=512):
-    """Every host adds 1 that many times. Each round they all try the same steps, at once."""
-
-    def block(number):
-        return number.to_bytes(8, "little") * (size // 8)
-
-    left, value = dict.fromkeys(queues, each), 0
-    while any(left.values()):
-        steps = [
-            compare_and_write(0, block(n), block(n + 1), block_size=size) for n in range(value, value + 32)
-        ]
-        commands = [command for step in steps for command in step]
-        queues = queues[::-1]
-        for io, requests in [(io, io.submit_all(commands[: 2 * left[io]])) for io in queues]:
-            statuses = [io.wait(request).status for request in requests]
-            assert all(statuses[at : at + 2] in (DONE, DIFFERENT) for at in range(0, len(statuses), 2))
-            left[io] -= statuses.count(Status.SUCCESS) // 2
-        before, value = value, int.from_bytes(queues[0].read(0, 1, block_size=size)[:8], "little")
-        assert before < value == each * len(queues) - sum(left.values())
-    return value
 
 
 def test_two_hosts_lose_no_increment(subsystem):
