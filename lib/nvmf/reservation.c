@@ -66,10 +66,29 @@ static void remove_at(struct nvl_reservation *state, size_t index)
 		(state->count - index) * sizeof(*state->registrants));
 }
 
+/* Linux's IOC_PR_REGISTER has SCSI's rules: a new key of 0 unregisters, and with PR_FL_IGNORE_KEY the call
+ * works whatever came before. Linux does not always choose the action that would do that. It always asks for
+ * persistence, so other commands keep the specification's rules. */
+static bool may_be_linux_ioctl(const struct nvl_sqe *cmd)
+{
+	return NVL_RESERVATION_PERSISTENCE(cmd->cdw10) == NVL_PERSISTENCE_ON;
+}
+
+static unsigned meant_action(const struct nvl_reservation_change *change)
+{
+	unsigned action = NVL_RESERVATION_ACTION(change->cmd->cdw10);
+
+	if (!may_be_linux_ioctl(change->cmd) || (action != NVL_REGISTER && action != NVL_REPLACE))
+		return action;
+	if (!change->keys.other)
+		return NVL_UNREGISTER;
+	return change->cmd->cdw10 & NVL_RESERVATION_IGNORE_KEY ? NVL_REPLACE : action;
+}
+
 static uint16_t change_registration(struct nvl_reservation *state, struct nvl_reservation_change *change)
 {
 	const struct nvl_registrant *known = nvl_reservation_find(state, &change->host);
-	unsigned action = NVL_RESERVATION_ACTION(change->cmd->cdw10);
+	unsigned action = meant_action(change);
 	size_t index = known ? (size_t)(known - state->registrants) : state->count;
 	bool ignores_key = change->cmd->cdw10 & NVL_RESERVATION_IGNORE_KEY;
 
@@ -80,7 +99,7 @@ static uint16_t change_registration(struct nvl_reservation *state, struct nvl_re
 		return CONFLICT;
 	if (action == NVL_UNREGISTER) {
 		if (!known)
-			return CONFLICT;
+			return may_be_linux_ioctl(change->cmd) ? NVL_SC_SUCCESS : CONFLICT;
 		if (nvl_reservation_is_held_by(state, &change->host) &&
 		    (!all_hold(state->type) || state->count == 1))
 			release(state, change);

@@ -122,8 +122,9 @@ static uint16_t set_persistence(const struct nvl_req *req, struct nvl_reservatio
 	if (is_feature(req))
 		wish = req->cmd.cdw11 & 1 ? NVL_PERSISTENCE_ON : NVL_PERSISTENCE_OFF;
 	if (wish == NVL_PERSISTENCE_ON && !req->ns->store) {
-		nvl_warn_limited("%s: host %s asks that the reservations of namespace %u persist; add it "
-				 "with ptpl_file",
+		nvl_warn_limited("%s: refused host %s: it asks that the reservations of namespace %u "
+				 "persist, as Linux's IOC_PR_REGISTER always does; remove the namespace, and "
+				 "add it with a ptpl_file",
 				 req->qp->name, req->qp->ctrlr->hostnqn, req->cmd.nsid);
 		return is_feature(req) ? NVL_SC_NOT_CHANGEABLE : NVL_SC_INVALID_FIELD;
 	}

@@ -23,7 +23,7 @@ MIB = 1 << 20
 
 # Fixed, because version managers' shims on the caller's PATH take seconds under emulation.
 GUEST_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-GUEST_TOOLS = ("nvme", "fio", "jq", "mkfs.ext4", "mkfs.btrfs", "dmsetup", "losetup")
+GUEST_TOOLS = ("nvme", "fio", "jq", "mkfs.ext4", "mkfs.btrfs", "dmsetup", "losetup", "perl")
 VM_RUN = HERE / "vm-run"
 VM_RUN_TIMED_OUT = 124
 VM_RUN_FAILED = 125

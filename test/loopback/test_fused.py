@@ -80,6 +80,16 @@ def test_a_waiting_half_can_be_aborted_or_left_behind(controller, io):
     assert controller.io_queue().statuses([COMPARE, WRITE]) == DONE
 
 
+def test_a_compare_without_its_write_holds_up_nothing(subsystem, controller, io):
+    alone = io.submit(COMPARE)
+    other = controller.io_queue()
+    other.write(0, OLD)
+    assert other.statuses(compare_and_write(0, OLD, NEW)) == DONE
+    subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    io.status(nvme.flush())
+    assert io.wait(alone).status in (MISSING, Status.INVALID_NAMESPACE)  # the latter if it came that late
+
+
 @pytest.mark.parametrize(
     ("failing", "statuses"), [("read", [0x281, Status.FAILED_FUSED]), ("write", [0, 0x281])]
 )

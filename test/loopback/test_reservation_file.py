@@ -6,7 +6,18 @@ import uuid
 import pytest
 from harness import nvme
 from harness.nvme import Feature, Status
-from harness.sharing import FORGET, PERSIST, REPLACE, acquire, host_id, host_nqn, register, report
+from harness.sharing import (
+    FORGET,
+    PERSIST,
+    REGISTER,
+    REPLACE,
+    UNREGISTER,
+    acquire,
+    host_id,
+    host_nqn,
+    register,
+    report,
+)
 
 DISK, LARGEST = "11111111-2222-4333-8444-555555555555", (1 << 64) - 1
 AS_SPDK_WRITES = {
@@ -46,6 +57,37 @@ def test_it_survives_a_kill_until_a_host_turns_that_off(own_target, tmp_path, pa
     assert io.status(nvme.read(0, 1)) == Status.RESERVATION_CONFLICT
     io.run(register(6, 5, REPLACE, persistence=FORGET))
     assert report(io).kind == 2 and report(restart())[1:4] == (0, False, {})
+
+
+@pytest.mark.parametrize("knows_unregister", [False, True])
+def test_registrations_as_linuxs_ioctl_sends_them(target, path, knows_unregister):
+    subsystem, conflict = export(target, path), Status.RESERVATION_CONFLICT
+    io, other = queue(subsystem, 0), queue(subsystem, 1)
+    other.run(register(9))
+
+    def ioctl(old, new, ignore_key=False):
+        action = UNREGISTER if knows_unregister and not new else REPLACE if old else REGISTER
+        status = io.status(register(new, old, action, ignore_key, PERSIST))
+        found = report(io)
+        assert sorted(row["rkey"] for row in json.loads(path.read_text())["registrants"]) == sorted(
+            found.keys.values()
+        )
+        assert found.keys[host_id(1)] == 9
+        return status, found.keys.get(host_id(0)), found.kind
+
+    assert ioctl(0, 1) == (0, 1, 0)
+    io.run(acquire(1, 1))
+    for old, new in [(0, 2), (2, 0), (0, 0)]:
+        assert ioctl(old, new) == (conflict, 1, 1)
+    assert ioctl(0, 2, ignore_key=True) == (0, 2, 1)
+    assert ioctl(2, 3) == (0, 3, 1)
+    assert ioctl(3, 0) == (0, None, 0)
+    assert ioctl(3, 0) == (conflict, None, 0)
+    for old in (0, 7):
+        for _path in range(2):
+            assert ioctl(old, 4, ignore_key=True) == (0, 4, 0)
+        for _path in range(2):
+            assert ioctl(old, 0, ignore_key=True) == (0, None, 0)
 
 
 def test_the_feature_turns_it_on_and_off(target, path):

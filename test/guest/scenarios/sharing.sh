@@ -1,5 +1,6 @@
 #!/bin/bash
-# Linux's native multipath over two daemons, then reservations, Copy and a hidden namespace with nvme-cli.
+# Linux's native multipath over two daemons, then reservations, Copy and a hidden namespace with nvme-cli,
+# and Linux's reservation ioctls.
 # shellcheck source-path=SCRIPTDIR source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
 
@@ -122,5 +123,41 @@ write_as "$one"
 step "hiding it again"
 rpc nvmf_ns_remove_host "$OWN_NQN" 1 "$OTHER_NQN"
 wait_until "the second host has dropped it" not has_path "$two"
+
+pr_gives() { expect_equal "the outcome of ${*:2}" "$("$REPO/test/guest/pr-ioctl" "$disk" "${@:2}")" "$1"; } # OUTCOME CALL FIELD...
+expect_saved() { expect_json "$(<ptpl.json)" "[.rtype, .crkey, .registrants[].rkey] == [$1]"; } # TYPE,HOLDER,KEYS
+
+# The second host cannot see the namespace now, so the block device is the first one's. Key 178 is still there.
+step "Linux's reservation ioctls"
+readonly IGNORE_KEY=1
+pr_gives conflict reserve 1 1
+pr_gives ok register 0 1
+pr_gives conflict register 0 2
+pr_gives ok register 0 2 "$IGNORE_KEY"
+pr_gives ok register 2 3
+pr_gives ok reserve 3 2
+expect_saved 2,3,178,3
+pr_gives ok release 3 2
+pr_gives ok reserve 3 1
+pr_gives ok preempt 3 3 3
+expect_saved 3,3,178,3
+pr_gives ok register 3 0
+pr_gives ok register 0 0 "$IGNORE_KEY"
+expect_saved 0,0,178
+pr_gives 'Invalid argument' clear 0
+pr_gives ok register 0 4
+pr_gives ok reserve 4 1
+pr_gives ok preempt_abort 4 178 1
+expect_saved 1,4,4
+pr_gives ok clear 4
+expect_saved 0,0
+
+step "they need a ptpl_file"
+rpc bdev_malloc_create -b Ram1 4 512 >/dev/null
+rpc nvmf_subsystem_add_ns "$OWN_NQN" Ram1 >/dev/null
+wait_until "it has a block device" find_disk subsysnqn "$OWN_NQN" 2
+disk=$(find_disk subsysnqn "$OWN_NQN" 2)
+pr_gives 'Invalid argument' register 0 1
+wait_until "the log says what to do" grep 'namespace 2 persist.*add it with a ptpl_file' "$TARGET_LOG"
 nvme disconnect -n "$OWN_NQN" >/dev/null
 stop_target
