@@ -33,11 +33,50 @@ uint16_t nvl_check_auth(struct nvl_req *req)
 	return req->len == req->cmd.cdw11 ? NVL_SC_SUCCESS : NVL_SC_SGL_LENGTH;
 }
 
+/* It is no failure: the queue goes on as it was. */
+static void lapse(struct nvl_timer *timer)
+{
+	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, lapse);
+	struct nvl_qpair *qp = auth->qp;
+
+	auth->lapses_at = 0;
+	if (auth->working || auth->progress.state == NVL_AUTH_ERROR) /* it is not the host that is late */
+		return;
+	nvl_wipe(&auth->exchange, sizeof(auth->exchange));
+	auth->has_lapsed = true;
+	nvl_ctrlr_lock(qp->ctrlr);
+	auth->progress = auth->before;
+	nvl_ctrlr_unlock(qp->ctrlr);
+	nvl_warn_limited("%s: host '%s' did not finish authenticating again to '%s' in time; queue %u goes "
+			 "on as before",
+			 qp->name, qp->ctrlr->hostnqn, qp->subsystem->opts.nqn, qp->qid);
+}
+
+/* With the lock. The first authentication has the queue pair's own limit. */
+static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
+{
+	struct nvl_auth *auth = qp->auth;
+	struct nvl_reactor *reactor = qp->group->reactor;
+
+	if (auth->progress.state == NVL_AUTH_AT_NEGOTIATE || auth->progress.state == NVL_AUTH_COMPLETED)
+		auth->before = auth->progress;
+	auth->has_lapsed = false;
+	auth->lapses_at = 0;
+	nvl_timer_cancel(&reactor->timers, &auth->lapse);
+	if (qp->awaits_auth || qp->closing || next == NVL_AUTH_COMPLETED)
+		return;
+	auth->qp = qp;
+	auth->lapse.fire = lapse;
+	auth->lapses_at = reactor->now + (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC;
+	nvl_timer_arm(&reactor->timers, &auth->lapse, auth->lapses_at);
+}
+
 static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)
 {
 	struct nvl_auth *auth = qp->auth;
 
 	nvl_ctrlr_lock(qp->ctrlr);
+	limit_next_step(qp, state);
 	auth->progress.state = state;
 	if (state == NVL_AUTH_AT_REPLY) {
 		auth->progress.hash = auth->exchange.hash;
@@ -107,6 +146,10 @@ void nvl_run_auth_send(struct nvl_req *req)
 	enum nvl_auth_state state = req->qp->auth->progress.state;
 
 	nvl_dhchap_take(exchange, req->data, req->len);
+	if (req->qp->auth->has_lapsed && exchange->message.kind != NVL_AUTH_NEGOTIATE) {
+		nvl_req_refuse(req, NVL_SC_SEQUENCE_ERROR);
+		return;
+	}
 
 	bool gives_up = exchange->message.kind == NVL_AUTH_FAILURE2;
 	bool begins = exchange->message.kind == NVL_AUTH_NEGOTIATE || state == NVL_AUTH_AT_NEGOTIATE;
@@ -207,6 +250,10 @@ void nvl_run_auth_receive(struct nvl_req *req)
 	struct nvl_nvmf *nvmf = qp->transport->nvmf;
 	enum nvl_auth_state state = auth->progress.state;
 
+	if (auth->has_lapsed) {
+		nvl_req_refuse(req, NVL_SC_SEQUENCE_ERROR);
+		return;
+	}
 	if (state != NVL_AUTH_AT_CHALLENGE && state != NVL_AUTH_AT_SUCCESS1) {
 		fail(req, NVL_SC_SEQUENCE_ERROR, "it asks for a message when none is due");
 		return;

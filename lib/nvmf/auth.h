@@ -7,6 +7,8 @@
 #define NVL_AUTH_THREADS 2U
 /* Steps that wait for a thread or have one. A queue pair has at most one. */
 #define NVL_AUTH_PENDING_MAX 512U
+/* For each step of a later authentication, if the controller has no Keep Alive Timeout. */
+#define NVL_AUTH_STEP_MSEC 120000U
 
 /* The message that comes next. */
 enum nvl_auth_state {
@@ -29,6 +31,13 @@ struct nvl_auth {
 	struct nvl_auth_progress progress;
 	uint32_t kato;	   /* of its Connect; it counts from the first success */
 	bool is_abandoned; /* its connection has ended */
+
+	/* A queue that is being served may authenticate again. If its host stops halfway, that lapses. */
+	struct nvl_qpair *qp;
+	struct nvl_auth_progress before;
+	struct nvl_timer lapse;
+	uint64_t lapses_at; /* 0 for never */
+	bool has_lapsed;
 
 	/* While there is this Authentication Receive, a worker has all that follows. */
 	struct nvl_req *working;

@@ -103,7 +103,7 @@ void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)
 	if (kato)
 		kato = kato <= opts->min_kato ? opts->min_kato
 					      : NVL_ROUND_UP(kato, (uint64_t)opts->kas * KAS_UNIT_MS);
-	admin->ctrlr->kato = (uint32_t)NVL_MIN(kato, UINT32_MAX);
+	nvl_store(admin->ctrlr->kato, (uint32_t)NVL_MIN(kato, UINT32_MAX));
 	nvl_qpair_expire_in(admin, admin->ctrlr->kato * MSEC);
 }
 

@@ -122,7 +122,7 @@ struct nvl_transport {
 	NVL_TRANSPORT_OPT(UINT, max_controllers, .dflt = 8192, .min = 1, \
 			  .help = "Controllers at one time"), \
 	NVL_TRANSPORT_OPT(UINT, handshake_timeout_sec, .dflt = 10, .min = 1, .max = 3600, \
-			  .help = "Time from a new connection to its Connect, and to the end of any authentication"), \
+			  .help = "Time from a new connection to its Connect, and to the end of its first authentication"), \
 	NVL_TRANSPORT_OPT(UINT, data_timeout_sec, .dflt = 30, .min = 1, .max = 3600, \
 			  .help = "How long a host may withhold data that it owes, or leave replies unread"), \
 	NVL_TRANSPORT_OPT(BOOL, dif_insert_or_strip, .flags = NVL_NO_EFFECT, .cli = "-f", \

@@ -136,15 +136,17 @@ int nvl_call_run(struct nvl_call *call)
 
 	int code = check_state(call);
 
-	if (!code)
-		code = take_target_name(call);
 	if (code)
 		return code;
+	code = take_target_name(call);
+	if (!code) {
+		void *args = calloc(1, call->method->size + 1);
 
-	void *args = calloc(1, call->method->size + 1);
-
-	code = code_of(call, args ? decode_and_run(call, args) : nvl_fail_no_memory(call->err));
-	free(args);
+		code = code_of(call, args ? decode_and_run(call, args) : nvl_fail_no_memory(call->err));
+		free(args);
+	}
+	if (code && call->is_restoring && call->method->fail_closed)
+		call->method->fail_closed(call);
 	if (code) {
 		json_object_put(request->result);
 		request->result = NULL;

@@ -39,6 +39,8 @@ struct nvl_method {
 	 * A method without one has no effect, and `help` says why. */
 	int (*run)(struct nvl_call *call, const void *args);
 	const void *data;
+	/* Follows any failure of a call that is restoring, also one to decode its parameters. */
+	void (*fail_closed)(struct nvl_call *call);
 };
 
 extern const struct nvl_method nvl_framework_methods[], nvl_log_methods[], nvl_sock_methods[],

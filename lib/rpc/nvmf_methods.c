@@ -194,29 +194,57 @@ static int look_up_keys(struct nvl_call *call, const struct subsystem_args *args
 					  &keys->dhchap_ctrlr_key, call->err);
 }
 
-/* A load that goes on after this error must not leave the host without keys, or to allow_any_host. So it gets
- * one that can never be read, also after a restart. */
-static int shut_out(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args,
-		    int rc)
+/* Of a call that has failed, perhaps over another parameter. NULL unless it names a subsystem and a host. */
+static struct nvl_subsystem *decode_names(struct nvl_call *call, struct subsystem_args *args)
 {
+	struct json_object *params = call->request->params, *names = json_object_new_object();
+	struct nvl_error ignored;
+
+	nvl_put(names, "nqn", json_object_get(json_object_object_get(params, "nqn")));
+	nvl_put(names, "host", json_object_get(json_object_object_get(params, "host")));
+
+	int rc = nvl_params_decode(&(struct nvl_decoder){ .err = &ignored }, call->method->params, names,
+				   args);
+
+	json_object_put(names);
+	return rc ? NULL : nvl_target_find_subsystem(call->target, args->nqn, &ignored);
+}
+
+static bool names_key(const struct nvl_call *call, const char *parameter)
+{
+	return json_object_get_string_len(json_object_object_get(call->request->params, parameter)) > 0;
+}
+
+/* A host that is added twice keeps what it has, unless that is less than the second call asks for. */
+static bool is_harmless_repeat(const struct nvl_call *call, const struct nvl_host *host)
+{
+	return host && call->err->code == EEXIST && (host->keys.psk || !names_key(call, "psk")) &&
+	       (host->keys.dhchap_key || !names_key(call, "dhchap_key"));
+}
+
+/* A load that goes on after an error must not leave the host without keys, or to allow_any_host. So it gets
+ * one that can never be read, also after a restart. */
+static void shut_out(struct nvl_call *call)
+{
+	struct subsystem_args args = { 0 };
+	struct nvl_subsystem *subsystem = decode_names(call, &args);
+	struct nvl_host *host = subsystem ? nvl_subsystem_find_host(subsystem, args.host) : NULL;
 	struct nvl_keyring *ring = &call->target->keyring;
 	struct nvl_key *key = nvl_keyring_find(ring, UNUSABLE_KEY);
-	struct nvl_host *host = nvl_subsystem_find_host(subsystem, args->host);
 
-	if (!call->is_restoring)
-		return rc;
+	if (!subsystem || is_harmless_repeat(call, host))
+		return;
 	if (!key && !nvl_keyring_prepare(ring, UNUSABLE_KEY, "/dev/null", &key, NULL))
 		nvl_keyring_add(ring, key);
 	if (!key)
-		return rc;
+		return;
 
-	struct nvl_host_keys keys = { .psk = *args->psk ? key : NULL, .dhchap_key = key };
+	struct nvl_host_keys keys = { .psk = names_key(call, "psk") ? key : NULL, .dhchap_key = key };
 
 	if (host)
 		nvl_subsystem_set_keys(subsystem, host, &keys);
 	else
-		nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, NULL);
-	return rc;
+		nvl_subsystem_add_host_with_keys(subsystem, args.host, &keys, NULL);
 }
 
 static int set_keys(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
@@ -230,10 +258,9 @@ static int set_keys(struct nvl_call *call, struct nvl_subsystem *subsystem, cons
 
 	int rc = look_up_keys(call, args, &keys);
 
-	if (rc)
-		return shut_out(call, subsystem, args, rc);
-	nvl_subsystem_set_keys(subsystem, host, &keys);
-	return 0;
+	if (!rc)
+		nvl_subsystem_set_keys(subsystem, host, &keys);
+	return rc;
 }
 
 static int add_host(struct nvl_call *call, struct nvl_subsystem *subsystem, const struct subsystem_args *args)
@@ -241,8 +268,7 @@ static int add_host(struct nvl_call *call, struct nvl_subsystem *subsystem, cons
 	struct nvl_host_keys keys;
 	int rc = look_up_keys(call, args, &keys);
 
-	return rc ? shut_out(call, subsystem, args, rc)
-		  : nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, call->err);
+	return rc ? rc : nvl_subsystem_add_host_with_keys(subsystem, args->host, &keys, call->err);
 }
 
 static int remove_host(struct nvl_call *call, struct nvl_subsystem *subsystem,
@@ -380,11 +406,11 @@ const struct nvl_method nvl_nvmf_methods[] = {
 	{ "nvmf_subsystem_add_host", NULL, "Allow a host", NVL_AT_RUNTIME | NVL_LENIENT,
 	  NVL_ARGS(struct subsystem_args, NQN, HOST, ARG(TEXT, psk, .help = "Name of the host's TLS key"),
 		   DHCHAP_KEYS),
-	  .positional = "nqn host", ACTION(add_host, "-t") },
+	  .positional = "nqn host", ACTION(add_host, "-t"), .fail_closed = shut_out },
 	{ "nvmf_subsystem_set_keys", NULL,
 	  "Replace a host's DH-HMAC-CHAP keys; one that is left out is taken away", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct subsystem_args, NQN, HOST, DHCHAP_KEYS), .positional = "nqn host",
-	  ACTION(set_keys, "-t") },
+	  ACTION(set_keys, "-t"), .fail_closed = shut_out },
 	{ "nvmf_subsystem_remove_host", NULL, "Take a host off the list, and end its connections",
 	  NVL_AT_RUNTIME,
 	  NVL_ARGS(struct subsystem_args, NQN, HOST,

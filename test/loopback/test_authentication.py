@@ -8,7 +8,7 @@ import pytest
 from harness import dhchap, nvme, remote, sharing
 from harness.dhchap import Key, Refused, Transaction
 from harness.host import HOST_NQN, Closed, CommandFailed, Queue
-from harness.nvme import Property, Status
+from harness.nvme import Feature, Property, Status
 from harness.target import BINARY, CHOOSE_SOCKETS, listen_address, nvlane_client
 from harness.util import PATIENCE, free_port, wait_until
 
@@ -175,21 +175,46 @@ def test_a_misspelt_guard_is_not_passed_over(guarded):
     guarded.target.rpc("nvmf_subsystem_add_host", **adding, of_a_later_release=1)
 
 
-@pytest.mark.parametrize("method", ["nvmf_subsystem_add_host", "nvmf_subsystem_set_keys"])
-def test_an_ignored_error_about_a_key_lets_nobody_in(guarded, own_target, tmp_path, method):
+ADD, SET = "nvmf_subsystem_add_host", "nvmf_subsystem_set_keys"
+SLIPS = {
+    "unknown key": [(ADD, {"dhchap_key": "hots"})],
+    "misspelt parameter": [(ADD, {"dhcap_key": "host"})],
+    "wrong type": [(ADD, {"dhchap_key": ["host"]})],
+    "other target": [(ADD, {"dhchap_key": "host", "tgt_name": "other"})],
+    "listed before": [(ADD, {}), (ADD, {"dhchap_key": "host"})],
+    "unknown new key": [(ADD, {}), (SET, {"dhchap_key": "hots"})],
+    "misspelt new key": [(ADD, {}), (SET, {"dhcap_key": "host"})],
+    "never listed": [(SET, {"dhchap_key": "host"})],
+}
+
+
+def stop_and_save(guarded, config, host_calls):
+    """Writes its configuration, with these calls in place of the one that adds the host."""
     sections = [
         {"subsystem": name, "config": guarded.target.rpc("framework_get_config", name=name)}
         for name in ("keyring", "bdev", "nvmf")
     ]
     guarded.target.stop()
-    calls = sections[-1]["config"]
-    (adding,) = (call for call in calls if call["method"] == "nvmf_subsystem_add_host")
-    adding["params"] = {"nqn": guarded.nqn, "host": HOST_NQN}
-    if method == adding["method"]:
-        calls.remove(adding)
-    calls.append({"method": method, "params": adding["params"] | {"dhchap_key": "hots"}})
-    config, state = tmp_path / "config.json", tmp_path / "state.json"
+    calls = [call for call in sections[-1]["config"] if call["method"] != ADD]
+    names = {"nqn": guarded.nqn, "host": HOST_NQN}
+    sections[-1]["config"] = calls + [
+        {"method": name, "params": params | names | params} for name, params in host_calls
+    ]
     config.write_text(json.dumps({"subsystems": sections}))
+    return config
+
+
+def test_ignored_errors_that_weaken_no_host_shut_none_out(guarded, own_target, tmp_path):
+    calls = [(ADD, guarded.names)] * 2 + [(ADD, {"host": guarded.key.text}), (ADD, {"nqn": None})]
+    config = stop_and_save(guarded, tmp_path / "config.json", calls)
+    guarded.target = guarded.subsystem.target = own_target("-c", config, "--json-ignore-init-errors")
+    assert guarded.subsystem.describe()["hosts"] == [{"nqn": HOST_NQN} | guarded.names]
+    guarded.controller()
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_an_ignored_error_about_a_key_lets_nobody_in(guarded, own_target, tmp_path, slip):
+    config, state = stop_and_save(guarded, tmp_path / "config.json", SLIPS[slip]), tmp_path / "state.json"
     for flags in [("-c", config, "--json-ignore-init-errors"), ()]:
         guarded.target = guarded.subsystem.target = own_target("--state-file", state, *flags)
         queue = guarded.unproven().admin
@@ -456,6 +481,31 @@ def test_an_unproven_queue_times_out(guard):
     guarded = guard(transport={"handshake_timeout_sec": 2})
     guarded.subsystem.connect(enable=False, kato=3600000).admin.wait_closed()
     guarded.expect_log(HOST_NQN, "did not authenticate", "handshake_timeout_sec")
+
+
+@pytest.mark.parametrize("had_key", [True, False])
+def test_a_later_authentication_that_is_dropped_lapses(guard, had_key):
+    guarded = guard(transport={"kas": 1, "min_kato": 100})
+    if had_key:
+        host = guarded.controller()
+    else:
+        guarded.set_keys()
+        host = guarded.subsystem.connect()
+        guarded.set_keys(**guarded.names)
+    transaction = guarded.transaction(host.admin, hashes=(2,))
+    reply = transaction.begin()
+    # The Keep Alive Timeout is short only in the turn in which the host starts over.
+    short, off = (nvme.set_feature(Feature.KEEP_ALIVE_TIMER, msec) for msec in (100, 0))
+    assert host.admin.statuses([short, dhchap.send(transaction.negotiation()), off]) == [0] * 3
+    guarded.expect_log(HOST_NQN, "did not finish authenticating again")
+    (row,) = guarded.subsystem.qpairs()
+    assert row["auth"]["state"] == ("completed" if had_key else "negotiate")
+    assert (row["auth"].get("digest") == "sha256") == had_key
+    for late in (dhchap.receive(), dhchap.send(reply), transaction.success()):
+        assert host.admin.status(late) == Status.SEQUENCE_ERROR
+    host.admin.run(nvme.identify(1))
+    transaction.run()
+    assert guarded.subsystem.qpairs()[0]["auth"]["digest"] == "sha384"
 
 
 def test_the_initiator_authenticates_again_and_with_new_keys(guarded):
