@@ -7,9 +7,9 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 declare -A meant_for=(
-    [pdu]="lib/pdu/*.c lib/nvmf_tcp/*.c"
+    [pdu]="lib/pdu/*.c lib/nvmf_tcp/*.c lib/sock/psk.c lib/sock/tls_handshake.c"
     [commands]="lib/nvmf/*.c"
-    [rpc]="lib/jsonrpc/*.c lib/rpc/*.c"
+    [rpc]="lib/jsonrpc/*.c lib/rpc/*.c lib/target/reservation_file.c"
     [initiator]="lib/nvme/tcp*.c lib/nvme/identify.c lib/nvme/discovery.c"
     [auth]="lib/auth/*.c lib/nvmf/auth.c"
 )

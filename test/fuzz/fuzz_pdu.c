@@ -1,13 +1,15 @@
 /* A host's byte stream, through the real sockets and the TCP transport. The input is a plan and the stream.
- */
+ * In one role it is what the host says in its TLS handshake instead. */
 #include "host.h"
 #include "scene.h"
+#include "tls_hello.h"
 
 #include <stdlib.h>
 
 /* Beyond this the rest comes at once, so that a long stream in single bytes takes no longer than others. */
 #define PIECES_MAX 192U
 #define ZERO_TAIL_SIZE (130 * KIB)
+#define ROLE_TLS_HELLO (ROLE_NO_HANDSHAKE + 1)
 
 enum plan_flag {
 	MEND_HEADER_DIGESTS = 1 << 0,
@@ -120,8 +122,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	memcpy(&plan, data, sizeof(plan));
 	size -= sizeof(plan);
+	plan.role %= ROLE_TLS_HELLO + 1;
+	if (plan.role == ROLE_TLS_HELLO) {
+		tls_hello_try(plan.flags, data + sizeof(plan), size);
+		return 0;
+	}
 
-	enum host_role role = plan.role % (ROLE_NO_HANDSHAKE + 1);
+	enum host_role role = plan.role;
 	uint8_t *stream = memcpy(malloc(size), data + sizeof(plan), size);
 
 	scene_open(plan.scene);

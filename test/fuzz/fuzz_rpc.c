@@ -1,6 +1,7 @@
 /* JSON through the real parser, decoder and methods. The input is a byte of flags, the size of the pieces in
  * which requests arrive, and text: a file if the flags say so, then a separator, and a client's requests. */
 #include "json_edits.h"
+#include "ptpl_file.h"
 #include "strict_json.h"
 #include "wire.h"
 
@@ -23,6 +24,7 @@ enum flag {
 	WAIT_FOR_RPC = 1 << 3,
 	FEW_ALLOWED = 1 << 4,
 	SLOW_READER = 1 << 5,
+	PTPL_FILE = 1 << 6, /* all of the text is one, and no target starts */
 };
 
 static char config_path[PATH_MAX], state_path[PATH_MAX];
@@ -204,6 +206,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	snprintf(config_path, sizeof(config_path), "%s/config.json", scratch_directory());
 	snprintf(state_path, sizeof(state_path), "%s/state.json", scratch_directory());
+	if (flags & PTPL_FILE) {
+		write_file(config_path, text, (size_t)(end - text));
+		ptpl_file_try(config_path);
+		unlink(config_path);
+		return 0;
+	}
 	if (flags & (CONFIG_FILE | STATE_FILE)) {
 		const uint8_t *file_end = memchr(text, SEPARATOR, (size_t)(end - text)) ?: end;
 

@@ -146,7 +146,7 @@ static void close_store(struct nvl_reservation_store *store)
 	free(store);
 }
 
-/* Every ptpl_file is empty, and keeps nothing. */
+/* Every namespace's ptpl_file is empty, and keeps nothing. ptpl_file.c calls the real function. */
 REPLACE(nvl_reservation_file_open);
 int fake_nvl_reservation_file_open(NVL_UNUSED const char *path, NVL_UNUSED const struct nvl_uuid *disk,
 				   struct nvl_reservation_store **out, NVL_UNUSED struct nvl_error *err)

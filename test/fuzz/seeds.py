@@ -15,8 +15,9 @@ from initiator_seeds import initiator_seeds
 NQN, HOST = "nqn.2026-01.org.example:disks", "nqn.2026-01.org.example:host"
 METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
 
-# As in host.h, scene.c and the three fuzz_*.c files.
-ADMIN, IO_1, IO_2, NOT_CONNECTED, NOT_ENABLED, DISCOVERY, NO_HANDSHAKE = range(7)
+# As in host.h, scene.c, tls_hello.h and the fuzz_*.c files.
+ADMIN, IO_1, IO_2, NOT_CONNECTED, NOT_ENABLED, DISCOVERY, NO_HANDSHAKE, TLS_HELLO = range(8)
+WHOLE_OFFER, MEND_IDENTITY, WRONG_KEY, OLD_LABELS, UNHASHED_KEY = 1, 2, 4, 8, 16
 RAM, NULL, SLOW, FAULTY = range(1, 5)
 SHALLOW_QUEUES, SMALL_BUDGET = 1, 4
 NO_FLOW_CONTROL = 4
@@ -25,7 +26,7 @@ TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, CONTEND, 
 )
 MEND_DIGESTS, CUT_AFTER_PDUS, ZERO_TAIL, READ_AT_END, FALL_SILENT, STOP_TARGET = 3, 4, 8, 16, 32, 64
 SUBMIT, SUBMIT_WITH_NEXT, HANG_UP, WAIT, LIMIT_READING, MOVE, DISTURB = range(7)
-CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC = 1, 2, 4, 8
+CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC, PTPL_FILE = 1, 2, 4, 8, 64
 
 REGISTER, REPORT, ACQUIRE, RELEASE, COPY = 0x0D, 0x0E, 0x11, 0x15, 0x19
 ANA_LOG, RESERVATION_LOG, RESERVATION_MASK, RESERVATION_PERSISTENCE = 0x0C, 0x80, 0x82, 0x83
@@ -91,6 +92,28 @@ def pdu_seeds():
         yield plan(IO_1, digests, CUT_AFTER_PDUS) + capsules(nvme.read(1, 1), *io_commands(RAM))
         large = framer.capsule(nvme.write(0, BLOCK * 128).encode(7)) + framer.h2c_data(7, 0, 0, BLOCK * 128)
         yield plan(IO_1, digests, CUT_AFTER_PDUS | ZERO_TAIL) + large[:200]
+
+
+def tls_seeds():
+    def seed(flags, data):
+        return struct.pack("<4B20x", 0, TLS_HELLO, 0, flags) + data
+
+    def field(data):
+        return struct.pack(">H", len(data)) + data
+
+    def offer(identities, binder_size):
+        binders = (bytes([binder_size]) + bytes(binder_size)) * len(identities)
+        return field(b"".join(field(identity) + bytes(4) for identity in identities)) + field(binders)
+
+    longest = HOST.ljust(223, "x")
+    identities = [f"NVMe0R01 {HOST} {NQN}", f"NVMe1R02 {HOST} {NQN} digest", f"NVMe0R02 {HOST}! {NQN}"]
+    identities += [f"NVMe0R01 {longest} {longest}", f"NVMe1R01 {longest} {longest} "]
+    identities = [identity.encode() for identity in identities]
+    for identity in identities:
+        for flags in (0, MEND_IDENTITY | UNHASHED_KEY, MEND_IDENTITY | OLD_LABELS, MEND_IDENTITY | WRONG_KEY):
+            yield seed(flags, identity)
+        yield seed(WHOLE_OFFER, offer([identity], 32))
+    yield seed(WHOLE_OFFER, offer([b"other", *identities[:3]] * 3, 48))
 
 
 def submit(queue, command, action=SUBMIT, in_capsule=None, pattern=None, fuse=0):
@@ -293,8 +316,22 @@ def rpc_seeds():
     yield seed(STATE_FILE, state_file([("framework_start_init", {}), *SETUP]))
     yield seed(0, requests([SETUP[1], ("bdev_error_create", {"base_name": FIRST_RANDOM_UUID})]))
     yield seed(0, requests([("bdev_nvme_attach_controller", ADDRESS | {"name": "far", "subnqn": NQN})]))
+    keys = [("keyring_file_add_key", {"name": name, "path": f"/{name}"}) for name in ("key", "tls", "!")]
+    for guard in ({"dhchap_key": "key", "psk": "tls"}, {"dhchap_key": "!"}, {"psk": "key"}, {"dhcap_key": 1}):
+        calls = [*keys, *SETUP, *[("nvmf_subsystem_add_host", {"nqn": NQN, "host": HOST} | guard)] * 2]
+        later = [("keyring_get_keys", {}), ("keyring_file_remove_key", {"name": "tls"})]
+        yield seed(CONFIG_FILE | IGNORE_ERRORS, config_file(calls), requests(later))
     saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
     yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
+
+
+def ptpl_seeds():
+    rows = [{"rkey": 2**64 - n, "host_uuid": f"{n:08x}{FIRST_RANDOM_UUID[8:]}"} for n in range(1, 4)]
+    saved = {"ptpl": True, "bdev_uuid": EXAMPLES["uuid"], "registrants": rows, "rtype": 0}
+    held = {"rtype": 1, "crkey": rows[1]["rkey"], "holder_uuid": rows[1]["host_uuid"]}
+    others = [{"version": 2}, {"ptpl": False}, {"bdev_uuid": FIRST_RANDOM_UUID}, {"registrants": [0] * 129}]
+    for changes in ({}, held, held | {"rtype": 6}, *others):
+        yield bytes([PTPL_FILE, 0]) + dump(saved | changes)
 
 
 def schema_words(rows):
@@ -311,7 +348,7 @@ def rpc_words():
 
 
 def auth_seeds():
-    go_on, send, receive, probe, hold_work, hang_up, _, move, disturb = range(9)
+    go_on, send, receive, probe, hold_work, hang_up, wait, move, disturb = range(9)
 
     def steps(queue, *actions, length=0):
         return b"".join(struct.pack("<BBH8x", action, queue, length) for action in actions)
@@ -321,6 +358,12 @@ def auth_seeds():
         start = bytes([0, traits]) + steps(ADMIN, *handshake, probe)
         yield start + steps(IO_1, probe, *handshake, probe) + steps(ADMIN, disturb, *handshake, probe)
         yield start + steps(IO_1, send, hold_work) + steps(IO_1, receive, move, send, hang_up, length=2049)
+        yield (
+            start
+            + steps(ADMIN, go_on, move, length=0)
+            + steps(ADMIN, move, probe, wait, length=27)
+            + steps(ADMIN, *handshake * 2)
+        )
 
 
 def wire_words():
@@ -341,8 +384,8 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     output = Path(sys.argv[1])
-    write(output / "pdu", pdu_seeds(), wire_words())
+    write(output / "pdu", [*pdu_seeds(), *tls_seeds()], wire_words())
     write(output / "commands", command_seeds(), wire_words())
     write(output / "auth", auth_seeds(), [b"\0\xf0", b"\0\xf1", b"\1\4"])
-    write(output / "rpc", rpc_seeds(), rpc_words())
+    write(output / "rpc", [*rpc_seeds(), *ptpl_seeds()], rpc_words())
     write(output / "initiator", initiator_seeds(), wire_words())
