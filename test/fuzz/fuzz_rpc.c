@@ -166,11 +166,20 @@ static bool have_same_calls(struct json_object *some, struct json_object *others
 	return found == count && json_object_array_length(others) == count;
 }
 
+static bool lacks_a_key(void)
+{
+	nvl_list_for_each(key, &target->keyring.keys, struct nvl_key, link)
+		if (key->kind == NVL_KEY_UNREAD)
+			return true;
+	return false;
+}
+
 /* What was saved, in the state file or as save_config would, must start a target like this one. */
 static void restart(void)
 {
 	struct json_object *saved = nvl_config_all_calls(target->rpc);
 	bool has_state = target->rpc->state;
+	unsigned flags = has_state ? STATE_FILE : CONFIG_FILE | (lacks_a_key() ? IGNORE_ERRORS : 0);
 	struct nvl_error err;
 
 	if (!has_state) {
@@ -182,8 +191,8 @@ static void restart(void)
 		free(text);
 	}
 	machine_halt();
-	REQUIRE(start(has_state ? STATE_FILE : CONFIG_FILE, 1, &err), "what was saved does not load: %s\n%s",
-		err.message, nvl_json_text(saved));
+	REQUIRE(start(flags, 1, &err), "what was saved does not load: %s\n%s", err.message,
+		nvl_json_text(saved));
 
 	struct json_object *loaded = nvl_config_all_calls(target->rpc);
 

@@ -54,7 +54,7 @@ int fake_open(const char *path, int flags, ...)
 REPLACE(nvl_key_read);
 int fake_nvl_key_read(struct nvl_key *key, struct nvl_error *err)
 {
-	if (strchr(key->path, '!'))
+	if (strchr(key->path, '!') || !strcmp(key->path, "/dev/null"))
 		return nvl_fail(err, ENOENT, "cannot open path '%s': %m", key->path);
 	key->secret = FAKE_SECRET;
 	key->kind = strstr(key->path, "tls") ? NVL_KEY_TLS : NVL_KEY_DHCHAP;
