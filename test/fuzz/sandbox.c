@@ -54,7 +54,7 @@ int fake_open(const char *path, int flags, ...)
 REPLACE(nvl_key_read);
 int fake_nvl_key_read(struct nvl_key *key, struct nvl_error *err)
 {
-	if (strchr(key->path, '!'))
+	if (strchr(key->path, '!') || !strcmp(key->path, "/dev/null"))
 		return nvl_fail(err, ENOENT, "cannot open path '%s': %m", key->path);
 	key->secret = FAKE_SECRET;
 	key->kind = strstr(key->path, "tls") ? NVL_KEY_TLS : NVL_KEY_DHCHAP;
@@ -153,7 +153,7 @@ static void close_store(struct nvl_reservation_store *store)
 	free(store);
 }
 
-/* Every ptpl_file is empty, and keeps nothing. */
+/* Every namespace's ptpl_file is empty, and keeps nothing. ptpl_file.c calls the real function. */
 REPLACE(nvl_reservation_file_open);
 int fake_nvl_reservation_file_open(NVL_UNUSED const char *path, NVL_UNUSED const struct nvl_uuid *disk,
 				   struct nvl_reservation_store **out, NVL_UNUSED struct nvl_error *err)
