@@ -7,12 +7,15 @@
 set -euo pipefail
 
 readonly BUILD_PACKAGES=(gcc make pkg-config libc6-dev python3 libdpdk-dev libnuma-dev libisal-dev
-    libaio-dev liburing-dev libjson-c-dev libssl-dev libibverbs-dev librdmacm-dev ibverbs-providers)
+    libaio-dev liburing-dev libjson-c-dev libssl-dev libibverbs-dev librdmacm-dev ibverbs-providers librbd-dev)
 readonly TEST_PACKAGES=(libcunit1-dev python3-pytest python3-venv clang clang-format clang-tidy
     libclang-rt-14-dev shellcheck valgrind strace ethtool iproute2 git dpkg-dev python3-pytest-xdist
     openssl libgnutls30)
 # Not openssh-server, which would start a daemon: test/report unpacks it privately, and it needs libwrap0.
 readonly REPORT_PACKAGES=(python3-matplotlib openssh-client libwrap0)
+# What Ceph's daemons and tools need. test/harness/ceph.py unpacks those themselves, for the same reason.
+readonly CEPH_PACKAGES=(libfuse2 libleveldb1d libpmem1 libsnappy1v5 libradosstriper1 python3-rados
+    python3-ceph-argparse python3-prettytable)
 readonly INSTALL_PACKAGES=(g++ abigail-tools man-db groff-base bash-completion mmdebstrap)
 # The guest runs on this machine's root file system, so its tools are installed here too.
 readonly GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils zstd nvme-cli fio jq
@@ -53,7 +56,7 @@ purpose=${1-build}
 case $purpose in
 build) needed=("${BUILD_PACKAGES[@]}") ;;
 test) needed=("${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "${REPORT_PACKAGES[@]}" "${INSTALL_PACKAGES[@]}"
-    "${GUEST_PACKAGES[@]}") ;;
+    "${GUEST_PACKAGES[@]}" "${CEPH_PACKAGES[@]}") ;;
 help | -h | --help) sed -n '2,/^set /s/^# \?//p' "$0"; exit ;;
 *) die "unknown argument ${purpose@Q}; use build or test" ;;
 esac

@@ -19,13 +19,14 @@
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
 #   rdma       the RDMA target and initiator over soft-RoCE, in QEMU
+#   ceph       gateways in front of a real Ceph, in a network namespace, with the Linux host in QEMU
 #   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 # Among other suites, lint uses only the CPU time that they leave, and reports last.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest rdma)
+all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest rdma ceph)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -174,6 +175,21 @@ suite_rdma() { # [PYTEST_OPTION...]
     source=$(test/fio/headers.sh) || { cannot "skipping the RDMA tests: fio's headers are missing"; return; }
     quiet_make FIO_DIR="$source" all tests
     in_guests test/rdma "$@"
+}
+
+# With the guest's tap. Nothing can be downloaded there, so Ceph is fetched first.
+beside_ceph() { # COMMAND...
+    grep -qx 'RBD := y' mk/config.mk || { cannot "skipping the Ceph tests: this build has no Ceph"; return; }
+    if ! PYTHONPATH='test' "$python" -c 'from harness import ceph; ceph.programs()' || ! test/guest/vm-net true; then
+        cannot "skipping the Ceph tests: cannot fetch Ceph, or make a network namespace with a tap"
+        return
+    fi
+    NVL_PRIVATE_NETWORK=1 test/guest/vm-net "$@"
+}
+
+suite_ceph() {
+    build
+    beside_ceph "${pytest[@]}" test/ceph
 }
 
 suite_long() {

@@ -98,7 +98,7 @@ bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev)
 {
 	while (bdev->driver->passes_flags_down)
 		bdev = bdev->context;
-	return bdev->driver->writes_if_equal;
+	return bdev->writes_if_equal;
 }
 
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev)

@@ -94,7 +94,6 @@ struct nvl_bdev_driver {
 	const char *name, *product;
 	const struct nvl_param *params;
 	size_t size, channel_size; /* of its own structs, which start with the common ones */
-	bool writes_if_equal;	   /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool passes_flags_down;	   /* to the disk below, with the data as they are */
 
 	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
@@ -132,8 +131,9 @@ struct nvl_bdev {
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
 	unsigned orphans; /* writes in flight whose host has gone; counted on the lowest disk of a stack */
-	bool keeps_size;  /* when that of the disk below changes */
-	bool lends;	  /* its back end can, and no rate limit would be bypassed */
+	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
+	bool keeps_size;      /* when that of the disk below changes */
+	bool lends;	      /* its back end can, and no rate limit would be bypassed */
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;

@@ -1,140 +1,18 @@
 /* The disk. No reactor calls Ceph: one thread for each disk begins its I/O, and Ceph's threads post the ends.
  * There is no cache, so a write is durable and seen by every gateway when it completes. */
-#include "rbd/session.h"
+#include "rbd/disk.h"
 
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
 
-/* Ceph would begin all the objects of a long discard at once, with other I/O behind them. */
-#define STEP_MAX (UINT64_C(128) * MIB)
 /* After a failure to open it again, since hosts send their I/O again at once. */
 #define REOPEN_PAUSE (1 * SEC)
-
-struct rbd_disk {
-	struct nvl_bdev base;
-	struct nvl_rbd_opts opts;
-	struct nvl_rbd_place place;
-	struct nvl_workers submitter;
-	unsigned generation; /* one more with each session */
-	uint64_t reopened_at, reopen_failed_at;
-	struct nvl_rbd_session *session; /* the submitter's; NULL after a failure to open it again */
-
-	pthread_mutex_t lock; /* for the rest */
-	bool is_fenced, is_closing, reopen_is_queued;
-	struct nvl_bdev_io reopen_job; /* only its link and channel are used */
-};
-
-/* In an I/O's scratch space. */
-struct progress {
-	struct nvl_list link;
-	uint64_t done, step, mismatch_at;
-	unsigned generation; /* when it was last begun */
-	bool met_fence;
-};
-_Static_assert(sizeof(struct progress) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it must fit");
-
-static struct rbd_disk *disk_of(const struct nvl_bdev *bdev)
-{
-	return nvl_container_of(bdev, struct rbd_disk, base);
-}
-
-static struct progress *progress_of(struct nvl_bdev_io *io)
-{
-	return (struct progress *)io->scratch;
-}
-
-static void end(struct nvl_bdev_io *io, uint16_t status)
-{
-	io->status = status;
-	nvl_bdev_complete_from_afar(io);
-}
-
-static void queue(struct nvl_bdev_io *io)
-{
-	if (!nvl_workers_submit(&disk_of(io->channel->bdev)->submitter, &progress_of(io)->link))
-		end(io, NVL_SC_INTERNAL);
-}
-
-static uint16_t status_of(const struct nvl_bdev_io *io, int error)
-{
-	static const char *const verbs[] = { "read", "write", "discard", "zero" };
-	const struct rbd_disk *disk = disk_of(io->channel->bdev);
-
-	if (error == EILSEQ && io->flags & NVL_BDEV_IF_EQUAL)
-		return NVL_SC_COMPARE_FAILURE | NVL_SC_DNR;
-	nvl_warn_limited("bdev '%s': cannot %s image '%s/%s' at byte %" PRIu64 ": %s", disk->base.opts.name,
-			 verbs[io->op], disk->place.pool_name, disk->place.rbd_name, io->offset,
-			 error == ERANGE ? "it has shrunk"
-			 : error == EROFS
-				 ? "another client keeps its lock, or it is a mirror's copy; see 'rbd status'"
-				 : strerrordesc_np(error));
-	return nvl_bdev_status_of_errno(io->op, error);
-}
-
-/* On a thread of Ceph's. */
-static void step_ended(struct nvl_bdev_io *io, ssize_t result)
-{
-	struct progress *progress = progress_of(io);
-
-	if (result >= 0 && io->op == NVL_BDEV_READ && (uint64_t)result < progress->step)
-		result = -ERANGE;
-	if (result >= 0)
-		progress->done += progress->step;
-	progress->met_fence = result == NVL_RBD_FENCED;
-	if (progress->met_fence || (result >= 0 && progress->done < io->len))
-		queue(io);
-	else
-		end(io, result < 0 ? status_of(io, (int)-result) : NVL_SC_SUCCESS);
-}
-
-static void completed(rbd_completion_t completion, void *io)
-{
-	ssize_t result = nvl_ceph.rbd_aio_get_return_value(completion);
-
-	nvl_ceph.rbd_aio_release(completion);
-	step_ended(io, result);
-}
-
-static int call_ceph(rbd_image_t image, struct nvl_bdev_io *io, rbd_completion_t completion)
-{
-	struct progress *progress = progress_of(io);
-	uint64_t at = io->offset + progress->done, left = io->len - progress->done;
-	uint64_t len = progress->step =
-		io->op <= NVL_BDEV_WRITE ? left : NVL_MIN(left, STEP_MAX - at % STEP_MAX);
-	char *data = (char *)io->data;
-
-	if (io->op == NVL_BDEV_READ)
-		return nvl_ceph.rbd_aio_read(image, at, len, data, completion);
-	if (io->op == NVL_BDEV_UNMAP)
-		return nvl_ceph.rbd_aio_discard(image, at, len, completion);
-	if (io->op == NVL_BDEV_ZERO)
-		return nvl_ceph.rbd_aio_write_zeroes(image, at, len, completion, 0, 0);
-	if (io->flags & NVL_BDEV_IF_EQUAL)
-		return (int)nvl_ceph.rbd_aio_compare_and_write(image, at, len, (const char *)io->expected,
-							       data, completion, &progress->mismatch_at, 0);
-	return nvl_ceph.rbd_aio_write(image, at, len, data, completion);
-}
-
-static void begin_step(struct rbd_disk *disk, struct nvl_bdev_io *io)
-{
-	rbd_completion_t completion;
-	int rc = nvl_ceph.rbd_aio_create_completion(io, completed, &completion);
-
-	progress_of(io)->generation = disk->generation;
-	if (!rc) {
-		rc = call_ceph(disk->session->image.handle, io, completion);
-		if (rc)
-			nvl_ceph.rbd_aio_release(completion);
-	}
-	if (rc)
-		step_ended(io, rc);
-}
 
 /* Hosts hear of a resize through a session, so an idle disk does not wait for I/O to get a new one. */
 static void note_fence(struct nvl_bdev *bdev)
 {
-	struct rbd_disk *disk = disk_of(bdev);
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
 	pthread_mutex_lock(&disk->lock);
 	nvl_store(disk->is_fenced, true);
@@ -143,7 +21,7 @@ static void note_fence(struct nvl_bdev *bdev)
 	pthread_mutex_unlock(&disk->lock);
 }
 
-static void reopen(struct rbd_disk *disk)
+static void reopen(struct nvl_rbd_disk *disk)
 {
 	const char *name = disk->base.opts.name;
 	struct nvl_error err;
@@ -170,7 +48,7 @@ static void reopen(struct rbd_disk *disk)
 
 /* While this gateway was off the roll, a host may have moved to another and written newer data. A write that
  * compares may also have been done already. */
-static bool may_be_outdated(const struct rbd_disk *disk, struct nvl_bdev_io *io)
+static bool may_be_outdated(const struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 {
 	if (io->op == NVL_BDEV_READ)
 		return false;
@@ -178,19 +56,12 @@ static bool may_be_outdated(const struct rbd_disk *disk, struct nvl_bdev_io *io)
 		return true;
 	return io->started_at <= disk->reopened_at &&
 	       (nvl_load(disk->base.orphans) || disk->reopened_at - io->started_at >= NVL_ROLL_GRACE ||
-		(progress_of(io)->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
+		(nvl_rbd_progress_of(io)->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
 }
 
-static bool is_too_wide(const struct rbd_disk *disk, const struct nvl_bdev_io *io)
+static void begin(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 {
-	uint64_t unit = disk->session->image.stripe_unit;
-
-	return io->flags & NVL_BDEV_IF_EQUAL && io->offset % unit + io->len > unit;
-}
-
-static void begin(struct rbd_disk *disk, struct nvl_bdev_io *io)
-{
-	const struct progress *progress = progress_of(io);
+	const struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
 	int rc = NVL_RBD_FENCED;
 
 	if (disk->session && progress->met_fence && progress->generation == disk->generation) {
@@ -205,17 +76,15 @@ static void begin(struct rbd_disk *disk, struct nvl_bdev_io *io)
 			rc = disk->place.read_only ? 0 : nvl_roll_await(&disk->session->roll, io->started_at);
 	}
 	if (rc || may_be_outdated(disk, io))
-		end(io, NVL_SC_PATH_ERROR);
-	else if (is_too_wide(disk, io))
-		end(io, NVL_SC_ATOMIC_UNIT | NVL_SC_DNR);
+		nvl_rbd_end(io, NVL_SC_PATH_ERROR);
 	else
-		begin_step(disk, io);
+		nvl_rbd_begin_step(disk, io);
 }
 
 static void run_job(struct nvl_list *job)
 {
 	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
-	struct rbd_disk *disk = disk_of(io->channel->bdev);
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(io->channel->bdev);
 
 	if (io != &disk->reopen_job) {
 		begin(disk, io);
@@ -233,16 +102,16 @@ static void run_job(struct nvl_list *job)
 
 static void rbd_submit(struct nvl_bdev_io *io)
 {
-	*progress_of(io) = (struct progress){ 0 };
+	*nvl_rbd_progress_of(io) = (struct nvl_rbd_progress){ 0 };
 	if (io->op == NVL_BDEV_FLUSH || !io->len)
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
 	else
-		queue(io);
+		nvl_rbd_queue(io);
 }
 
 static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
-	struct rbd_disk *disk = disk_of(bdev);
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
 	disk->opts = *(const struct nvl_rbd_opts *)bdev->opts.whole;
 	bdev->opts.whole = &disk->opts;
@@ -251,7 +120,7 @@ static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	return 0;
 }
 
-static int take_geometry(struct rbd_disk *disk, struct nvl_error *err)
+static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 {
 	const struct nvl_rbd_image *image = &disk->session->image;
 	const struct nvl_rbd_identity *identity = &image->place.identity;
@@ -267,6 +136,8 @@ static int take_geometry(struct rbd_disk *disk, struct nvl_error *err)
 		return nvl_fail(err, EINVAL, "image '%s/%s' is smaller than one block; see 'rbd resize'",
 				disk->place.pool_name, disk->place.rbd_name);
 	bdev->blocks = image->size / bdev->block_size;
+	bdev->writes_if_equal =
+		bdev->block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING);
 	disk->place.identity = *identity;
 	if (nvl_uuid_is_null(&bdev->uuid)) /* hosts store the result: this text is fixed */
 		nvl_uuid_derive(&bdev->uuid, "nvlane rbd %s %" PRId64 " %s", identity->fsid,
@@ -274,7 +145,7 @@ static int take_geometry(struct rbd_disk *disk, struct nvl_error *err)
 	return 0;
 }
 
-static void let_go(struct rbd_disk *disk)
+static void let_go(struct nvl_rbd_disk *disk)
 {
 	if (disk->session && !nvl_rbd_session_close(disk->session, NVL_RBD_PATIENCE))
 		nvl_warn("bdev '%s': Ceph does not answer, so the image is being closed in the background; "
@@ -285,7 +156,7 @@ static void let_go(struct rbd_disk *disk)
 
 static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 {
-	struct rbd_disk *disk = disk_of(bdev);
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 	const struct nvl_rbd_opts *opts = &disk->opts;
 	int rc = rbd_describe(bdev, err) ?: nvl_ceph_load(err);
 
@@ -312,7 +183,7 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 
 static int rbd_close_disk(struct nvl_bdev *bdev)
 {
-	struct rbd_disk *disk = disk_of(bdev);
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
 	pthread_mutex_lock(&disk->lock);
 	disk->is_closing = true;
@@ -324,16 +195,15 @@ static int rbd_close_disk(struct nvl_bdev *bdev)
 
 int nvl_rbd_grow(struct nvl_bdev *bdev, uint64_t bytes, struct nvl_error *err)
 {
-	return nvl_rbd_image_grow(&disk_of(bdev)->place, bytes, err);
+	return nvl_rbd_image_grow(&nvl_rbd_disk_of(bdev)->place, bytes, err);
 }
 
 const struct nvl_bdev_driver nvl_rbd_driver = {
 	.name = "rbd",
 	.product = "Ceph Rbd Disk",
 	.params = nvl_rbd_params,
-	.size = sizeof(struct rbd_disk),
+	.size = sizeof(struct nvl_rbd_disk),
 	.channel_size = sizeof(struct nvl_bdev_channel),
-	.writes_if_equal = true,
 	.open = rbd_open_disk,
 	.describe = rbd_describe,
 	.close = rbd_close_disk,

@@ -15,6 +15,8 @@ void nvl_rbd_image_init(struct nvl_rbd_image *image, const struct nvl_rbd_place 
 
 void nvl_rbd_image_end_io(struct nvl_rbd_image *image)
 {
+	if (image->data_pool)
+		nvl_ceph.rados_aio_flush(image->data_pool);
 	if (image->handle)
 		nvl_ceph.rbd_close(image->handle);
 	image->handle = NULL;
@@ -25,8 +27,10 @@ static void let_go(struct nvl_rbd_image *image)
 	nvl_rbd_image_end_io(image);
 	if (image->pool)
 		nvl_ceph.rados_ioctx_destroy(image->pool);
+	if (image->data_pool)
+		nvl_ceph.rados_ioctx_destroy(image->data_pool);
 	nvl_rbd_connection_drop(image->connection);
-	image->pool = NULL;
+	image->pool = image->data_pool = NULL;
 	image->connection = NULL;
 }
 
@@ -134,14 +138,31 @@ static int check_settings(struct nvl_rbd_image *image, struct nvl_error *err)
 	return rc;
 }
 
+static int read_layout(struct nvl_rbd_image *image)
+{
+	rbd_image_t handle = image->handle;
+	rbd_image_info_t info = { 0 };
+	int rc = nvl_ceph.rbd_stat(handle, &info, sizeof(info));
+
+	image->size = info.size;
+	image->object_size = info.obj_size;
+	if (!rc)
+		rc = nvl_ceph.rbd_get_stripe_unit(handle, &image->stripe_unit);
+	if (!rc)
+		rc = nvl_ceph.rbd_get_stripe_count(handle, &image->stripe_count);
+	if (!rc)
+		rc = nvl_ceph.rbd_get_block_name_prefix(handle, image->object_prefix,
+							sizeof(image->object_prefix));
+	if (!rc)
+		rc = nvl_ceph.rados_ioctx_create2(image->connection->rados,
+						  nvl_ceph.rbd_get_data_pool_id(handle), &image->data_pool);
+	return rc;
+}
+
 static int examine(struct nvl_rbd_image *image, struct nvl_error *err)
 {
-	int rc = nvl_ceph.rbd_get_features(image->handle, &image->features);
+	int rc = nvl_ceph.rbd_get_features(image->handle, &image->features) ?: read_layout(image);
 
-	if (!rc)
-		rc = nvl_ceph.rbd_get_size(image->handle, &image->size);
-	if (!rc)
-		rc = nvl_ceph.rbd_get_stripe_unit(image->handle, &image->stripe_unit);
 	if (rc)
 		return nvl_rbd_image_fail(image, "examine", rc, err);
 	if (image->features & RBD_FEATURE_DIRTY_CACHE)

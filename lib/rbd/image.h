@@ -20,16 +20,18 @@ struct nvl_rbd_place {
 struct nvl_rbd_image {
 	struct nvl_rbd_place place;
 	struct nvl_rbd_connection *connection;
-	rados_ioctx_t pool;
+	rados_ioctx_t pool, data_pool;
 	rbd_image_t handle;
-	uint64_t size, stripe_unit, features; /* as at the opening */
+	uint64_t size, features; /* as at the opening */
+	uint64_t object_size, stripe_unit, stripe_count;
+	char object_prefix[128];
 };
 
 /* Takes a reference to the cluster, which nvl_rbd_image_close gives back, after a failure too. */
 void nvl_rbd_image_init(struct nvl_rbd_image *image, const struct nvl_rbd_place *place);
 /* Refuses an image that several gateways could not safely use. */
 int nvl_rbd_image_open(struct nvl_rbd_image *image, struct nvl_error *err);
-/* Closes only the handle, which waits for its I/O. */
+/* Waits for its I/O, and closes only the handle. */
 void nvl_rbd_image_end_io(struct nvl_rbd_image *image);
 void nvl_rbd_image_close(struct nvl_rbd_image *image);
 

@@ -29,7 +29,7 @@ int nvl_ceph_load(struct nvl_error *err)
 
 		if (!found)
 			return nvl_fail(err, ELIBBAD,
-					LIBRARY " has no %s; install that of Ceph 16.2.11 or later",
+					LIBRARY " has no %s; install that of Ceph 16.2 or later",
 					functions[i].name);
 		memcpy(functions[i].pointer, &found, sizeof(found));
 	}

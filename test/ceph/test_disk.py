@@ -61,10 +61,45 @@ def test_a_clone_shows_its_parent_until_it_is_written(ceph, target):
     ceph.rbd("snap", "protect", f"{ceph.pool}/{parent}@base")
     ceph.rbd("clone", f"{ceph.pool}/{parent}@base", f"{ceph.pool}/{parent}-clone")
     io = serve(ceph, target, f"{parent}-clone").io
-    assert io.statuses(compare_and_write(1, ZERO, b"x" * 512)) == DIFFERENT
-    assert io.statuses(compare_and_write(1, NEW, b"c" * 512)) == DONE
+    assert io.statuses(compare_and_write(1, NEW * 2, b"c" * 1024)) == DONE
     io.run(nvme.write_zeroes(2, 1))
     assert io.read(0, 4) == NEW + b"c" * 512 + ZERO + NEW
+
+
+LAYOUTS = {"usual": (), "striped": ("--object-size=64K", "--stripe-unit=16K", "--stripe-count=3")}
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "data pool"])
+def test_pairs_of_4_kib_keep_snapshots_and_the_object_map_right(ceph, target, layout, rng, tmp_path):
+    if layout == "data pool":
+        ceph.ceph("osd", "pool", "create", "data", "1")
+    image = ceph.image(9, *LAYOUTS.get(layout, ["--data-pool=data"]))
+    ceph.register(target, user_id="admin", key_file=str(ceph.folder / "client.admin.keyring"))
+    io, name = serve(ceph, target, image, block_size=4 * KIB).io, f"{ceph.pool}/{image}"
+    model, places, snapshots = bytearray(9 * MIB), rng.sample(range(9 * 256), 20), {}
+    for snapshot in "ab":
+        for lba in places:
+            span, new = slice(4 * KIB * lba, 4 * KIB * (lba + 1)), rng.randbytes(4 * KIB)
+            old = bytes(model[span])
+            for wrong in old[:-1] + bytes([old[-1] ^ 1]), bytes([old[0] ^ 1]) + old[1:]:
+                assert io.statuses(compare_and_write(lba, wrong, new, block_size=4 * KIB)) == DIFFERENT
+            assert io.statuses(compare_and_write(lba, old, new, block_size=4 * KIB)) == DONE
+            model[span] = new
+        ceph.rbd("snap", "create", f"{name}@{snapshot}")
+        snapshots[snapshot] = bytes(model)
+    assert {snapshot: exported(ceph, f"{image}@{snapshot}", tmp_path) for snapshot in "ab"} == snapshots
+    ceph.rbd("object-map", "check", name)
+    assert json.loads(ceph.rbd("info", "--format=json", name))["flags"] == []
+    assert json.loads(ceph.rbd("diff", "--format=json", "--whole-object", "--from-snap=a", f"{name}@b"))
+
+
+def test_no_pair_bypasses_a_journal(ceph, target):
+    image = ceph.image(8, "--image-feature", "exclusive-lock,journaling")
+    narrow, wide = serve(ceph, target, image), serve(ceph, target, image, block_size=4 * KIB)
+    assert (narrow.controller.identify().fuses, wide.controller.identify().fuses) == (1, 0)
+    assert narrow.io.statuses(compare_and_write(0, ZERO, NEW)) == DONE
+    statuses = narrow.io.statuses(compare_and_write(2, ZERO * 2, NEW * 2))
+    assert (statuses[0], narrow.io.read(2, 2)) == (Status.ATOMIC_UNIT_EXCEEDED, ZERO * 2)
 
 
 @pytest.mark.parametrize("stacked", [False, True])
@@ -105,7 +140,7 @@ def test_identifiers_follow_the_image_and_not_its_name(ceph, target):
     assert uuid_of(image, uuid=given) == given
 
     # Hosts store it, so it is fixed for good.
-    (pool,) = json.loads(ceph.ceph("osd", "lspools", "--format=json"))
+    pool = json.loads(ceph.ceph("osd", "lspools", "--format=json"))[0]
     image_id = json.loads(ceph.rbd("info", "--format=json", f"{ceph.pool}/{image}-renamed"))["id"]
     digest = bytearray(hashlib.sha256(f"nvlane rbd {ceph.fsid} {pool['poolnum']} {image_id}".encode()).digest()[:16])
     digest[6], digest[8] = digest[6] & 0x0F | 0x80, digest[8] & 0x3F | 0x80

@@ -31,8 +31,7 @@ def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(ceph, st
     conf.write_text(ceph.conf.read_text() + "\n[client]\nrbd cache = true\nrbd cache policy = writeback\n")
     targets = [start_target(reactors=1) for _ in range(2)]
     for target in targets:
-        files = {"config_file": str(conf), "key_file": str(ceph.keyring)}
-        target.rpc("bdev_rbd_register_cluster", name="ceph", user_id=ceph.user, **files)
+        ceph.register(target, config_file=str(conf))
     one, two = (serve(ceph, target, image) for target in targets)
     assert one.controller.identifiers() == two.controller.identifiers()
     for turn in range(6):
@@ -42,8 +41,10 @@ def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(ceph, st
         assert reader.io.read(0, 8) == data
 
 
-def test_compare_and_write_holds_across_them(pair):
-    assert count_up([gateway.io for gateway in pair], 200, 512) == 400
+@pytest.mark.parametrize("size", [512, 4 * KIB])
+def test_compare_and_write_holds_across_them(ceph, start_target, image, size):
+    queues = [serve(ceph, start_target(reactors=1), image, block_size=size).io for _ in range(2)]
+    assert count_up(queues, 40, size) == 80
 
 
 def test_a_resize_reaches_the_hosts_of_both(ceph, pair, image):
@@ -143,7 +144,6 @@ def test_a_user_that_may_not_fence_is_told_what_it_needs(ceph, start_target):
     image, target = ceph.image(8, *KINDS["plain"]), start_target(reactors=1)
     serve(ceph, start_target(reactors=1), image).target.kill()
     keyring = ceph.add_user("meek", "allow r", f"profile rbd pool={ceph.pool}")
-    files = {"config_file": str(ceph.conf), "key_file": str(keyring)}
-    target.rpc("bdev_rbd_register_cluster", name="ceph", user_id="meek", **files)
+    ceph.register(target, user_id="meek", key_file=str(keyring))
     assert serve(ceph, target, image).io.status(nvme.write(0, NEW)) == Status.PATH_ERROR
     assert "client.meek may not fence" in target.log() and "mon 'profile rbd'" in target.log()

@@ -11,28 +11,17 @@ from urllib.parse import urlencode
 import pytest
 from harness import nvme
 from harness.monitoring import ODD_HOST, get, wait_counted, with_metrics
+from harness.packages import unpacked
 from harness.target import BINARY
 from harness.util import PATIENCE, REPO, free_port, require, wait_until
 
 
 @pytest.fixture(scope="module")
 def programs():
-    """Unpacked and not installed, because installing the package would start a daemon on this machine."""
-    if shutil.which("prometheus") and shutil.which("promtool"):
-        return {name: name for name in ("prometheus", "promtool")}
-    unpacked = BINARY.parents[1] / "test/prometheus"
-    if not unpacked.exists():
-        require(shutil.which("apt-get"), "there is no Prometheus")
-        unpacked.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=unpacked.parent) as folder:
-            argv = ["apt-get", "download", "prometheus"]
-            download = subprocess.run(
-                argv, cwd=folder, capture_output=True, text=True, timeout=300, check=False
-            )
-            require(download.returncode == 0, f"cannot download prometheus: {download.stderr}")
-            subprocess.run(["dpkg", "-x", *Path(folder).glob("*.deb"), folder], check=True, timeout=300)
-            Path(folder, "usr/bin").rename(unpacked)
-    return {name: unpacked / name for name in ("prometheus", "promtool")}
+    return {
+        name: shutil.which(name) or unpacked("prometheus", "prometheus") / "usr/bin" / name
+        for name in ("prometheus", "promtool")
+    }
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from harness.packages import unpacked
 from harness.util import PATIENCE, require, wait_until
 from reporting import BUILD
 
@@ -47,20 +48,8 @@ def _run(*argv):
 
 
 def _find_sshd():
-    """Unpacked and not installed, because installing it would start a daemon on this machine."""
-    unpacked = BUILD / "test/sshd"
-    for path in Path("/usr/sbin/sshd"), unpacked:
-        if path.exists():
-            return path
-    require(shutil.which("apt-get"), "there is no sshd")
-    unpacked.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=unpacked.parent) as folder:
-        argv = ["apt-get", "download", "openssh-server"]
-        download = subprocess.run(argv, cwd=folder, capture_output=True, text=True, timeout=300, check=False)
-        require(download.returncode == 0, f"cannot download openssh-server: {download.stderr}")
-        _run("dpkg", "-x", *Path(folder).glob("*.deb"), folder)
-        Path(folder, "usr/sbin/sshd").rename(unpacked)
-    return unpacked
+    installed = Path("/usr/sbin/sshd")
+    return installed if installed.exists() else unpacked("sshd", "openssh-server") / "usr/sbin/sshd"
 
 
 class SshLab:
