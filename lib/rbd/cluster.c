@@ -60,7 +60,9 @@ static int read_files(rados_t rados, const struct nvl_rbd_access *given, struct 
 	if (*given->key_file && access(given->key_file, R_OK))
 		return nvl_fail(err, errno, "cannot read key_file '%s': %m", given->key_file);
 
-	int rc = given->reads_no_file ? 0 : nvl_ceph.rados_conf_read_file(rados, file);
+	/* Ceph's client applies no setting to its log, nor its own name to paths, until it has read some
+	 * file. */
+	int rc = nvl_ceph.rados_conf_read_file(rados, given->reads_no_file ? "/dev/null" : file);
 
 	if (rc && (file || rc != -ENOENT))
 		return nvl_fail(err, EBADMSG, "Ceph cannot read %s; 'ceph-conf -L -c FILE' shows the mistake",
@@ -111,15 +113,31 @@ int nvl_rbd_fail_unreachable(struct nvl_error *err)
 			(unsigned)(NVL_RBD_PATIENCE / SEC));
 }
 
+/* Without one, the client tries to get in with none, and is refused as if it had a wrong one. */
+static bool has_key(rados_t rados)
+{
+	char text[4096], *rest = text;
+
+	if (nvl_ceph.rados_conf_get(rados, "key", text, 1) ||
+	    nvl_ceph.rados_conf_get(rados, "keyfile", text, 1) ||
+	    nvl_ceph.rados_conf_get(rados, "keyring", text, sizeof(text)))
+		return true; /* it is too long, so it is set */
+	for (const char *path; (path = strsep(&rest, ",; \t"));)
+		if (!access(path, R_OK))
+			return true;
+	return false;
+}
+
 static int explain_refusal(const struct nvl_rbd_cluster *cluster, rados_t rados, int error,
 			   struct nvl_error *err)
 {
 	const char *user = nvl_rbd_user_of(cluster);
+	bool is_refused = error == EACCES || error == EPERM;
 	char monitors[2] = "";
 
 	if (error == ETIMEDOUT)
 		return nvl_rbd_fail_unreachable(err);
-	if (error == EACCES || error == EPERM)
+	if (is_refused && has_key(rados))
 		return nvl_fail(err, EACCES,
 				"Ceph refuses the key of client.%1$s; compare it with 'ceph auth get "
 				"client.%1$s', and check user_id",
@@ -128,10 +146,10 @@ static int explain_refusal(const struct nvl_rbd_cluster *cluster, rados_t rados,
 		return nvl_fail(
 			err, EDESTADDRREQ,
 			"no Ceph monitor is known; set mon_host, or name a configuration file that does");
-	if (error == ENOENT)
+	if (is_refused || error == ENOENT)
 		return nvl_fail(err, ENOKEY,
-				"there is no key for client.%s; name its keyring with key_file, or with the "
-				"option keyring",
+				"there is no key for client.%s that this user can read; name its keyring "
+				"with key_file, or with the option keyring",
 				user);
 	return nvl_fail(err, error == EINVAL ? EPROTO : error,
 			"cannot connect to Ceph as client.%s: %s; check mon_host and the form of the key",

@@ -47,6 +47,7 @@ static void queue_call(struct nvl_roll *roll)
 		roll->failure = -EAGAIN;
 		roll->failed_at = nvl_clock_now();
 	}
+	pthread_cond_broadcast(&roll->changed);
 }
 
 static void note_broken_watch(void *arg, NVL_UNUSED uint64_t watch, NVL_UNUSED int error)
@@ -198,6 +199,18 @@ static int call_until_complete(struct nvl_roll *roll, uint64_t *began)
 	return -ECANCELED;
 }
 
+/* With the lock held. I/O that has begun may be waiting for the image's lock, and its owner may die. */
+static void call_again_while_busy(struct nvl_roll *roll)
+{
+	struct timespec end = nvl_timespec(roll->holds_until);
+	int rc = 0;
+
+	while (!rc && !roll->is_queued && !roll->is_leaving)
+		rc = pthread_cond_clockwait(&roll->changed, &roll->lock, CLOCK_MONOTONIC, &end);
+	if (roll->is_busy(roll))
+		queue_call(roll);
+}
+
 static void run_call(struct nvl_list *job)
 {
 	struct nvl_roll *roll = nvl_container_of(job, struct nvl_roll, job);
@@ -228,7 +241,9 @@ static void run_call(struct nvl_list *job)
 		nvl_store(roll->holds_until, began + NVL_ROLL_HOLDS);
 	}
 	roll->is_calling = false;
-	pthread_cond_broadcast(&roll->call_ended);
+	pthread_cond_broadcast(&roll->changed);
+	if (!rc)
+		call_again_while_busy(roll);
 	pthread_mutex_unlock(&roll->lock);
 }
 
@@ -250,7 +265,7 @@ int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived)
 		if (!roll->is_calling)
 			queue_call(roll);
 		if (roll->is_calling || roll->is_queued)
-			pthread_cond_wait(&roll->call_ended, &roll->lock);
+			pthread_cond_wait(&roll->changed, &roll->lock);
 	}
 
 	int rc = arrived <= roll->holds_until ? 0 : roll->failure;
@@ -271,7 +286,7 @@ int nvl_roll_join(struct nvl_roll *roll, struct nvl_error *err)
 	nvl_uuid_format(&name, roll->own_name);
 	snprintf(roll->object, sizeof(roll->object), "nvlane_gateways.%s", image->place.identity.image_id);
 	pthread_mutex_init(&roll->lock, NULL);
-	pthread_cond_init(&roll->call_ended, NULL);
+	pthread_cond_init(&roll->changed, NULL);
 	nvl_workers_init(&roll->caller, "nvl-roll", 1, run_call);
 	roll->is_signed = true;
 
@@ -292,6 +307,7 @@ void nvl_roll_leave(struct nvl_roll *roll)
 		return;
 	pthread_mutex_lock(&roll->lock);
 	nvl_store(roll->is_leaving, true);
+	pthread_cond_broadcast(&roll->changed);
 	pthread_mutex_unlock(&roll->lock);
 	nvl_workers_stop(&roll->caller);
 	unwatch(roll);

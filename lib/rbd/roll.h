@@ -16,7 +16,8 @@
 
 struct nvl_roll {
 	struct nvl_rbd_image *image;
-	/* Both are called on other threads, and must not block. */
+	/* These are called on other threads, and must not block. */
+	bool (*is_busy)(struct nvl_roll *roll);
 	bool (*has_orphans)(struct nvl_roll *roll);
 	void (*struck_off)(struct nvl_roll *roll);
 
@@ -27,7 +28,7 @@ struct nvl_roll {
 	struct nvl_workers caller;
 	struct nvl_list job;
 	pthread_mutex_t lock;
-	pthread_cond_t call_ended;
+	pthread_cond_t changed;
 	bool is_queued, is_calling, watch_broke, is_leaving;
 	uint64_t holds_until, failed_at;
 	int failure;

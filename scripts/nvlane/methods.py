@@ -82,7 +82,9 @@ def add_flags(parser: argparse.ArgumentParser, dest: str, param: Row) -> None:
     on, off = spellings(param)
     text = describe(param).replace("%", "%%")
     if param["type"] == "map":
-        parser.add_argument(*on, dest=dest, action=AddSetting, metavar="KEY=VALUE", help=text + "; repeatable")
+        parser.add_argument(
+            *on, dest=dest, action=AddSetting, metavar="KEY=VALUE", help=text + "; repeatable"
+        )
     elif param["type"] != "bool":
         optional_value: Row = {"nargs": "?", "const": True} if param["type"] == "int_or_bool" else {}
         parser.add_argument(

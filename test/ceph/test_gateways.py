@@ -1,5 +1,6 @@
 """Two gateways on one image, and what each does when the other is lost."""
 
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def pair(ceph, start_target, image):
     return [serve(ceph, start_target(reactors=1), image) for _ in range(2)]
 
 
-def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(ceph, start_target, image, rng, tmp_path):
+def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(
+    ceph, start_target, image, rng, tmp_path
+):
     conf = tmp_path / "ceph.conf"
     conf.write_text(ceph.conf.read_text() + "\n[client]\nrbd cache = true\nrbd cache policy = writeback\n")
     targets = [start_target(reactors=1) for _ in range(2)]
@@ -108,6 +111,7 @@ def test_the_old_write_of_one_that_was_cut_off_never_lands(
         old = lost.io.submit(nvme.write(0, OLD))
         settle(lost.io)
         next_send()
+        time.sleep(1)  # until the other's last roll call no longer holds
         if host_leaves:
             lost.controller.close()
         other.io.write(0, OLD)
@@ -133,7 +137,9 @@ def test_one_that_answers_is_fenced_if_it_keeps_a_write_whose_host_has_gone(ceph
     io.submit(nvme.write(0, OLD))
     settle(io)
     controller.close()
-    wait_until(lambda: not other.io.status(nvme.write(0, NEW)) and FENCED in other.target.log(), "it is fenced")
+    wait_until(
+        lambda: not other.io.status(nvme.write(0, NEW)) and FENCED in other.target.log(), "it is fenced"
+    )
     wait_until(lambda: "is open again" in target.log(), "it has recovered by itself")
     target.rpc("bdev_error_resume_pending", name=slow)
     wait_until(lambda: target.connection_count() == 0, "the old write has ended")

@@ -25,10 +25,17 @@ def test_everything_else_goes_on_and_every_call_ends(ceph, start_target, tmp_pat
         writes = serving.io.submit_all([nvme.write(lba, NEW) for lba in range(64)])
         calls = {
             "has not opened": pool.submit(serving.target.rpc_error, "bdev_rbd_create", **opening),
-            "has not resized": pool.submit(resizing.target.rpc_error, "bdev_rbd_resize", name=resizing.disk, new_size=16),
-            "no monitor": pool.submit(connecting.rpc_error, "bdev_rbd_register_cluster", name="c", config_param=nowhere),
+            "has not resized": pool.submit(
+                resizing.target.rpc_error, "bdev_rbd_resize", name=resizing.disk, new_size=16
+            ),
+            "no monitor": pool.submit(
+                connecting.rpc_error, "bdev_rbd_register_cluster", name="c", config_param=nowhere
+            ),
         }
-        endings = [pool.submit(deleting.target.rpc, "bdev_rbd_delete", name=deleting.disk), pool.submit(stopping.target.stop)]
+        endings = [
+            pool.submit(deleting.target.rpc, "bdev_rbd_delete", name=deleting.disk),
+            pool.submit(stopping.target.stop),
+        ]
         while not all(call.done() for call in [*calls.values(), *endings]):
             alive.admin.run(nvme.keep_alive())
             serving.io.write(0, NEW, nsid=ram)

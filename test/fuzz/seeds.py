@@ -251,7 +251,12 @@ def example(params, examples, everything):
         if "members" in param:
             return example(param["members"], examples, everything)
         choices = param.get("choices", [])
-        plain = {"bool": False, "list": choices[:1], "map": {"mon host": "a", "key": "b"}, "text": "".join(choices[:1])}
+        plain = {
+            "bool": False,
+            "list": choices[:1],
+            "map": {"mon host": "a", "key": "b"},
+            "text": "".join(choices[:1]),
+        }
         return examples.get(
             param["name"], param.get("default", plain.get(param["type"], param.get("min", 1)))
         )

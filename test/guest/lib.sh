@@ -83,10 +83,14 @@ expect_clean_kernel_log_but() { # REGEX_OF_EXPECTED_LINES
 
 expect_clean_kernel_log() { expect_clean_kernel_log_but '^$'; }
 
+ask() { # WHOM TEXT; see relay.py
+    printf %s "$2" >"$SHARE/$1.draft"
+    mv "$SHARE/$1.draft" "$SHARE/$1.request"
+    wait_until "$1 answers $2" not test -e "$SHARE/$1.request"
+}
+
 qmp() { # COMMAND ARGUMENTS_IN_JSON
-    printf '{"execute": "%s", "arguments": %s}' "$1" "$2" >"$SHARE/qmp.draft"
-    mv "$SHARE/qmp.draft" "$SHARE/qmp.request"
-    wait_until "QEMU answers $1" not test -e "$SHARE/qmp.request"
+    ask qmp "{\"execute\": \"$1\", \"arguments\": $2}"
     expect_match "$(<"$SHARE/qmp.reply")" '^\{"return"'
 }
 

@@ -13,7 +13,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-import qmp
+import relay
 from harness.util import require
 
 HERE = Path(__file__).resolve().parent
@@ -79,7 +79,18 @@ class Guest:
         self.drives.append(Drive(namespaces, properties, multipath))
         return self.drives[-1]
 
-    def run(self, scenario, *, cpus=2, memory_mib=2048, seconds=400, qemu=(), needs_target=True, expose=()):
+    def run(
+        self,
+        scenario,
+        *,
+        cpus=2,
+        memory_mib=2048,
+        seconds=400,
+        qemu=(),
+        needs_target=True,
+        expose=(),
+        tap=False,
+    ):
         """Fails unless the scenario exits 0. Its output goes to ours, where pytest captures it."""
         require_guest()
         if needs_target:
@@ -91,6 +102,8 @@ class Guest:
         command += ["--share", self.folder, "--console", console]
         if needs_target:
             command += ["--expose", BUILD]
+        if tap:
+            command += ["--tap", "tap0"]
         for folder in expose:
             command += ["--expose", folder]
         for drive in self.drives:
@@ -121,7 +134,7 @@ class Guest:
 
     def _boot(self, options, seconds):
         # Not under $TMPDIR: the path of a Unix socket must fit in 108 bytes.
-        with tempfile.TemporaryDirectory(dir="/tmp") as short, qmp.relay(self.folder, f"{short}/qmp"):
+        with tempfile.TemporaryDirectory(dir="/tmp") as short, relay.qmp(self.folder, f"{short}/qmp"):
             command = [VM_RUN, "--qmp", f"{short}/qmp", *options]
             return subprocess.call([str(word) for word in command], cwd=REPO, timeout=seconds + 60)
 

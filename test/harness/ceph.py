@@ -80,13 +80,25 @@ class Ceph:
         libraries = next(root.glob("usr/lib/*/rados-classes")).parent
         self.conf, own = self.folder / "client.conf", self.folder / "ceph.conf"
         self.conf.write_text(CLIENT.format(fsid=self.fsid, mon_host=self.mon_host))
-        own.write_text(self.conf.read_text() + DAEMONS.format(folder=self.folder, libraries=libraries, osd_size=OSD_SIZE))
+        own.write_text(
+            self.conf.read_text() + DAEMONS.format(folder=self.folder, libraries=libraries, osd_size=OSD_SIZE)
+        )
         # In which Ceph's tools are its admin.
-        self.environment = {"PATH": f"{root}/usr/bin:/usr/bin:/bin", "CEPH_CONF": str(own), "LC_ALL": "C.UTF-8"}
+        self.environment = {
+            "PATH": f"{root}/usr/bin:/usr/bin:/bin",
+            "CEPH_CONF": str(own),
+            "LC_ALL": "C.UTF-8",
+        }
 
     def _run(self, *argv):
         done = subprocess.run(
-            argv, env=self.environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=SECONDS, check=False
+            argv,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=SECONDS,
+            check=False,
         )
         assert done.returncode == 0, f"{argv} exited with {done.returncode}:\n{done.stderr}"
         return done.stdout
@@ -94,7 +106,11 @@ class Ceph:
     def _spawn(self, *argv):
         with open(self.folder / f"{argv[0]}.out", "w") as output:
             process = subprocess.Popen(
-                [*argv, "--foreground"], env=self.environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                ["setpriv", "--pdeathsig=KILL", *argv, "--foreground"],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
             )
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
@@ -152,5 +168,10 @@ class Ceph:
 
     def disk(self, target, image, block_size=512, **params):
         return target.rpc(
-            "bdev_rbd_create", cluster_name="ceph", pool_name=self.pool, rbd_name=image, block_size=block_size, **params
+            "bdev_rbd_create",
+            cluster_name="ceph",
+            pool_name=self.pool,
+            rbd_name=image,
+            block_size=block_size,
+            **params,
         )

@@ -20,7 +20,9 @@ def unpacked(name, *packages):
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root.parent) as folder:
         argv = ["apt-get", "-o", "Acquire::Retries=3", "download", *packages]
-        download = subprocess.run(argv, cwd=folder, capture_output=True, text=True, timeout=SECONDS, check=False)
+        download = subprocess.run(
+            argv, cwd=folder, capture_output=True, text=True, timeout=SECONDS, check=False
+        )
         require(download.returncode == 0, f"cannot download {', '.join(packages)}: {download.stderr}")
         for package in Path(folder).glob("*.deb"):
             subprocess.run(["dpkg", "-x", package, f"{folder}/root"], check=True, timeout=SECONDS)

@@ -4,7 +4,6 @@ import struct
 import uuid
 from collections import namedtuple
 
-from . import nvme
 from .nvme import Command, Io, Log, Status, compare_and_write
 from .util import wait_until
 

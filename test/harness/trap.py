@@ -16,6 +16,7 @@ from .util import PATIENCE, require
 
 PREAD, PWRITE, SENDMSG, FDATASYNC, IO_SUBMIT, FALLOCATE = 17, 18, 46, 75, 209, 285  # on x86-64
 NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, number, architecture, address, arguments
+HANDING_OVER = socket.MSG_DONTROUTE  # marks the one sendmsg that comes before anybody could answer
 RECEIVE, ANSWER = 0xC0502100, 0xC0182101
 
 
@@ -43,7 +44,9 @@ class Trap:
     def __init__(self, *numbers):
         require(platform.machine() == "x86_64", "the system calls have x86-64's numbers")
         load, jump_if_equal, give, allow, notify = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
-        program = [(load, 0, 0, 0)]
+        number_at, third_argument_at = 0, 32
+        program = [(load, 0, 0, number_at), (jump_if_equal, 0, 4, SENDMSG), (load, 0, 0, third_argument_at)]
+        program += [(jump_if_equal, 0, 1, HANDING_OVER), (give, 0, 0, allow), (load, 0, 0, number_at)]
         for number in numbers:
             program += [(jump_if_equal, 0, 1, number), (give, 0, 0, notify)]
         program.append((give, 0, 0, allow))
@@ -60,7 +63,8 @@ class Trap:
         libc.prctl(no_new_privileges, 1, 0, 0, 0)
         listener = libc.syscall(seccomp, filter_mode, new_listener, self._program)
         assert listener >= 0
-        socket.send_fds(self._theirs, [b"."], [listener])
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+        self._theirs.sendmsg([b"."], [rights], HANDING_OVER)
 
     def close(self):
         """Only once the daemon has ended."""

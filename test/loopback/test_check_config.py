@@ -387,7 +387,9 @@ def test_ceph_is_checked_without_a_cluster(check):
     require_ceph_build()
     image = {"pool_name": "rbd", "rbd_name": "disk", "block_size": 512}
     calls = [
-        call("bdev_rbd_register_cluster", name="ceph", config_file="/nowhere", config_param={"rbd_cache": "0"}),
+        call(
+            "bdev_rbd_register_cluster", name="ceph", config_file="/nowhere", config_param={"rbd_cache": "0"}
+        ),
         call("bdev_rbd_create", cluster_name="ceph", **image),
         call("bdev_rbd_resize", name="Ceph0", new_size=8),
         subsystem(),

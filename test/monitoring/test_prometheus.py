@@ -4,16 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
 from harness import nvme
 from harness.monitoring import ODD_HOST, get, wait_counted, with_metrics
 from harness.packages import unpacked
-from harness.target import BINARY
-from harness.util import PATIENCE, REPO, free_port, require, wait_until
+from harness.util import PATIENCE, REPO, free_port, wait_until
 
 
 @pytest.fixture(scope="module")

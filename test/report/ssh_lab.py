@@ -4,12 +4,10 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 from harness.packages import unpacked
 from harness.util import PATIENCE, require, wait_until
-from reporting import BUILD
 
 TARGET_ADDRESS = "198.18.3.1"
 SSH_ADDRESSES = {"storage": "198.18.1.2", "client": "198.18.2.2"}
