@@ -2,6 +2,7 @@
  * There is no cache, so a write is durable and seen by every gateway when it completes. */
 #include "rbd/disk.h"
 
+#include "reactor/pace.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -103,10 +104,12 @@ static void run_job(struct nvl_list *job)
 static void rbd_submit(struct nvl_bdev_io *io)
 {
 	*nvl_rbd_progress_of(io) = (struct nvl_rbd_progress){ 0 };
-	if (io->op == NVL_BDEV_FLUSH || !io->len)
+	if (io->op == NVL_BDEV_FLUSH || !io->len) {
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
-	else
-		nvl_rbd_queue(io);
+		return;
+	}
+	nvl_pace_expect_wait(&io->channel->reactor->pace);
+	nvl_rbd_queue(io);
 }
 
 static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)

@@ -157,7 +157,7 @@ enum nvl_loop_state nvl_loop_turn(struct nvl_loop *loop)
 	if (progress == NVL_WORKED)
 		nvl_count(reactor->busy_time, nvl_clock_now() - reactor->now);
 
-	uint64_t longest = nvl_pace_after(&loop->pace, progress, reactor->now);
+	uint64_t longest = nvl_pace_after(&reactor->pace, progress, reactor->now);
 
 	if (longest && fall_asleep(loop, longest))
 		return NVL_LOOP_IDLE;

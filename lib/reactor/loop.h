@@ -10,7 +10,6 @@ struct nvl_loop {
 	struct nvl_reactor *reactor; /* NULL once it has ended */
 	struct nvl_loop *next;	     /* of the same thread */
 	pthread_t thread;
-	struct nvl_pace pace;
 	int epoll_fd, timer_fd;
 	int wake_fd; /* a duplicate of the mailbox's */
 	bool asleep; /* if not, `wake_fd` is readable */

@@ -13,11 +13,11 @@
 #define NVL_SLEEP_MAX (60 * SEC)
 #define NVL_WATCHED_MAX 512
 
-struct nvl_pace {
-	uint64_t last_work;
-	unsigned short_sleeps;
-	bool slept;
-};
+/* For I/O that takes far longer than a wake-up, and whose end brings one. Other work starts the spinning again. */
+static inline void nvl_pace_expect_wait(struct nvl_pace *pace)
+{
+	pace->short_sleeps = 0;
+}
 
 static inline uint64_t nvl_longest_sleep(enum nvl_progress progress, uint64_t quiet)
 {

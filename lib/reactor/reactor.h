@@ -46,6 +46,13 @@ struct nvl_loan {
 	sem_t vacant, parked, returned;
 };
 
+/* See pace.h. */
+struct nvl_pace {
+	uint64_t last_work;
+	unsigned short_sleeps;
+	bool slept;
+};
+
 struct nvl_reactor {
 	uint64_t now; /* when this turn began */
 	struct nvl_list pollers, sources, tasks;
@@ -54,6 +61,7 @@ struct nvl_reactor {
 	bool stopping;
 	unsigned disk_ios;  /* begun here and not ended */
 	uint64_t busy_time; /* any thread may read it */
+	struct nvl_pace pace;
 	struct nvl_pool pool;
 
 	struct nvl_core core;

@@ -60,7 +60,6 @@ static void *run_reactor(void *arg)
 {
 	struct nvl_reactor *reactor = arg;
 	enum nvl_progress progress = NVL_IDLE;
-	struct nvl_pace pace = { 0 };
 
 	nvl_on_reactor = true;
 	nvl_env_enter_core(&reactor->core.cpus);
@@ -73,7 +72,7 @@ static void *run_reactor(void *arg)
 		if (had_worked)
 			nvl_count(reactor->busy_time, reactor->now - previous_turn);
 
-		uint64_t longest = nvl_pace_after(&pace, progress, reactor->now);
+		uint64_t longest = nvl_pace_after(&reactor->pace, progress, reactor->now);
 
 		if (longest)
 			sleep_for(reactor, longest);
