@@ -326,7 +326,9 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 	struct step *step = nvl_container_of(io, struct step, shown);
 	struct nvl_bdev_channel *channel = step->upper->channel;
 	const struct nvl_bdev *lower = channel->bdev->context;
-	struct nvl_bdev_io wanted = { .op = (uint8_t)op, .done = lower_done };
+	struct nvl_bdev_io wanted = { .op = (uint8_t)op,
+				      .done = lower_done,
+				      .is_orphan = step->upper->is_orphan };
 
 	if (!lower || inside != channel)
 		return lower ? -EPERM : -ENODEV;

@@ -38,6 +38,7 @@ struct nvl_bdev_io {
 	struct nvl_bdev_channel *channel;
 	uint64_t started_at;
 	const uint8_t *expected;
+	const bool *is_orphan; /* may be NULL; becomes true, on any thread, if the host of a write goes */
 
 	/* The back end's. */
 	struct nvl_msg msg;
@@ -130,7 +131,7 @@ struct nvl_bdev {
 	uint32_t block_size, physical_block_size;
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
-	unsigned orphans; /* writes in flight whose host has gone; counted on the lowest disk of a stack */
+	bool is_cut_off;      /* from its data, which other daemons may still reach; see nvl_nvmf_cut_off */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool keeps_size;      /* when that of the disk below changes */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */

@@ -67,6 +67,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 					  .len = upper->len,
 					  .data = upper->data,
 					  .expected = upper->expected,
+					  .is_orphan = upper->is_orphan,
 					  .done = lower_done };
 	return io;
 }

@@ -11,6 +11,7 @@ void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
 	req->io.op = op;
 	req->io.flags = flags;
 	req->io.done = done;
+	req->io.is_orphan = &req->is_orphan;
 	nvl_bdev_submit(req->ns->bdev->channel[req->reactor->index], &req->io);
 }
 

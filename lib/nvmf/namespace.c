@@ -1,4 +1,5 @@
 #include "nvmf/ctrlr.h"
+#include "nvmf/outage.h"
 
 #include <stdlib.h>
 
@@ -162,7 +163,6 @@ void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 {
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_list_remove(&ns->link);
-	nvl_store(nvl_bdev_lowest(ns->bdev)->orphans, 0); /* their ends may still be on the way */
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	ns->bdev->owner = NULL;
 	nvl_stats_free_ns(ns);
@@ -180,6 +180,8 @@ void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid)
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
 		if (!(ctrlr->views[nsid - 1].bars & NVL_BAR_HIDDEN))
 			nvl_ctrlr_note_ns_change(ctrlr, nsid);
+	if (nvl_subsystem_has_cut_off_ns(subsystem))
+		nvl_ana_review(subsystem);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 

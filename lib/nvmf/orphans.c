@@ -19,18 +19,6 @@ static bool overlap(const struct nvl_req *a, const struct nvl_req *b)
 	       b->cmd.rw.lba <= a->cmd.rw.lba + a->cmd.rw.blocks_minus_1;
 }
 
-/* For a disk that tells other daemons. The namespace is looked up, since one whose I/O has ended on another
- * reactor may be gone. */
-static void count_on_disk(const struct nvl_req *req, int change)
-{
-	struct nvl_subsystem *subsystem = req->qp->subsystem;
-	const struct nvl_ns *ns =
-		nvl_ns_find(subsystem, req->cmd.nsid) ?: nvl_ns_find_draining(subsystem, req->cmd.nsid);
-
-	if (ns && ns->serial == req->ns_serial)
-		nvl_count(nvl_bdev_lowest(ns->bdev)->orphans, change);
-}
-
 void nvl_req_orphan(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -38,10 +26,9 @@ void nvl_req_orphan(struct nvl_req *req)
 	if (!qp->io_commands || !(qp->io_commands[req->cmd.opcode].flags & NVL_CMD_CHANGES_BLOCKS))
 		return;
 	pthread_mutex_lock(&qp->subsystem->nvmf->lock);
-	req->is_orphan = true;
+	nvl_store(req->is_orphan, true);
 	nvl_list_append(&qp->subsystem->orphans, &req->link);
 	nvl_count(qp->subsystem->orphan_count, 1);
-	count_on_disk(req, 1);
 	pthread_mutex_unlock(&qp->subsystem->nvmf->lock);
 }
 
@@ -53,7 +40,6 @@ void nvl_req_forget_orphan(struct nvl_req *req)
 	req->is_orphan = false;
 	nvl_list_remove(&req->link);
 	nvl_count(subsystem->orphan_count, -1);
-	count_on_disk(req, -1);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 

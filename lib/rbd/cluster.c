@@ -7,10 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* An admin's settings go before these. */
+/* In place of Ceph's own. */
 static const char *const defaults[][2] = {
-	{ "log_to_stderr", "false" },
-	{ "err_to_stderr", "false" },
 	{ "client_mount_timeout", "3" }, /* of each of ten tries; a thread that was left behind ends then */
 	{ "rbd_non_blocking_aio", "false" }, /* I/O comes from a thread that may block, so this saves a hop */
 };
@@ -70,14 +68,26 @@ static int read_files(rados_t rados, const struct nvl_rbd_access *given, struct 
 	return 0;
 }
 
+static int read_files_over_defaults(rados_t rados, const struct nvl_rbd_access *access, struct nvl_error *err)
+{
+	char before[NVL_COUNT(defaults)][32] = { 0 }, after[32] = "";
+
+	for (size_t i = 0; i < NVL_COUNT(defaults); i++)
+		nvl_ceph.rados_conf_get(rados, defaults[i][0], before[i], sizeof(before[i]));
+
+	int rc = read_files(rados, access, err);
+
+	for (size_t i = 0; i < NVL_COUNT(defaults); i++)
+		if (!nvl_ceph.rados_conf_get(rados, defaults[i][0], after, sizeof(after)) &&
+		    !strcmp(before[i], after))
+			nvl_ceph.rados_conf_set(rados, defaults[i][0], defaults[i][1]);
+	return rc;
+}
+
 static int configure(rados_t rados, const struct nvl_rbd_access *access, struct nvl_error *err)
 {
 	char config[sizeof(access->config)], *rest = config;
-
-	for (size_t i = 0; i < NVL_COUNT(defaults); i++)
-		nvl_ceph.rados_conf_set(rados, defaults[i][0], defaults[i][1]);
-
-	int rc = read_files(rados, access, err);
+	int rc = read_files_over_defaults(rados, access, err);
 
 	if (rc)
 		return rc;
@@ -225,7 +235,10 @@ int nvl_rbd_cluster_connect(struct nvl_rbd_cluster *cluster, struct nvl_error *e
 
 	if (rc)
 		return rc;
-	rc = nvl_errand_run(try_connection, drop, nvl_rbd_cluster_hold(cluster), err);
+	rc = nvl_errand_run(&(struct nvl_errand){ .work = try_connection,
+						  .tidy = drop,
+						  .arg = nvl_rbd_cluster_hold(cluster) },
+			    err);
 	if (rc == NVL_ERRAND_LEFT)
 		return nvl_rbd_fail_unreachable(err);
 	drop_last(&cluster->references); /* the caller has another */

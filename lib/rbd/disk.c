@@ -3,103 +3,8 @@
 #include "rbd/disk.h"
 
 #include "reactor/pace.h"
-#include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
-
-/* After a failure to open it again, since hosts send their I/O again at once. */
-#define REOPEN_PAUSE (1 * SEC)
-
-/* Hosts hear of a resize through a session, so an idle disk does not wait for I/O to get a new one. */
-static void note_fence(struct nvl_bdev *bdev)
-{
-	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
-
-	pthread_mutex_lock(&disk->lock);
-	nvl_store(disk->is_fenced, true);
-	if (!disk->is_closing && !disk->reopen_is_queued)
-		disk->reopen_is_queued = nvl_workers_submit(&disk->submitter, &disk->reopen_job.link);
-	pthread_mutex_unlock(&disk->lock);
-}
-
-static void reopen(struct nvl_rbd_disk *disk)
-{
-	const char *name = disk->base.opts.name;
-	struct nvl_error err;
-
-	if (disk->session) {
-		nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; "
-			 "opening it again",
-			 name, (unsigned)(NVL_ROLL_GRACE / SEC));
-		nvl_rbd_session_close(disk->session, SEC);
-		disk->session = NULL;
-	}
-	nvl_store(disk->is_fenced, false);
-	if (nvl_rbd_session_open(&disk->place, &disk->session, &err)) {
-		nvl_log_limited(NVL_LOG_ERROR, "bdev '%s': %s. Its I/O fails meanwhile", name, err.message);
-		nvl_clock_sleep(REOPEN_PAUSE);
-		disk->reopen_failed_at = nvl_clock_now();
-		return;
-	}
-	nvl_notice("bdev '%s' is open again", name);
-	disk->generation++;
-	disk->reopened_at = nvl_clock_now();
-	nvl_rbd_session_attach(disk->session, &disk->base, note_fence);
-}
-
-/* While this gateway was off the roll, a host may have moved to another and written newer data. A write that
- * compares may also have been done already. */
-static bool may_be_outdated(const struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
-{
-	if (io->op == NVL_BDEV_READ)
-		return false;
-	if (nvl_rbd_session_refuses_writes(disk->session))
-		return true;
-	return io->started_at <= disk->reopened_at &&
-	       (nvl_load(disk->base.orphans) || disk->reopened_at - io->started_at >= NVL_ROLL_GRACE ||
-		(nvl_rbd_progress_of(io)->met_fence && io->flags & NVL_BDEV_IF_EQUAL));
-}
-
-static void begin(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
-{
-	const struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
-	int rc = NVL_RBD_FENCED;
-
-	if (disk->session && progress->met_fence && progress->generation == disk->generation) {
-		nvl_store(disk->session->image.connection->is_fenced, true);
-		nvl_store(disk->is_fenced, true);
-	}
-	/* A second round, if the roll call of the first is what finds the fence. */
-	for (unsigned round = 0; round < 2 && rc == NVL_RBD_FENCED; round++) {
-		if (disk->session ? nvl_load(disk->is_fenced) : io->started_at > disk->reopen_failed_at)
-			reopen(disk);
-		if (disk->session)
-			rc = disk->place.read_only ? 0 : nvl_roll_await(&disk->session->roll, io->started_at);
-	}
-	if (rc || may_be_outdated(disk, io))
-		nvl_rbd_end(io, NVL_SC_PATH_ERROR);
-	else
-		nvl_rbd_begin_step(disk, io);
-}
-
-static void run_job(struct nvl_list *job)
-{
-	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
-	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(io->channel->bdev);
-
-	if (io != &disk->reopen_job) {
-		begin(disk, io);
-		return;
-	}
-	pthread_mutex_lock(&disk->lock);
-	disk->reopen_is_queued = false;
-
-	bool is_due = disk->is_fenced && !disk->is_closing;
-
-	pthread_mutex_unlock(&disk->lock);
-	if (is_due)
-		reopen(disk);
-}
 
 static void rbd_submit(struct nvl_bdev_io *io)
 {
@@ -140,11 +45,13 @@ static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 				disk->place.pool_name, disk->place.rbd_name);
 	bdev->blocks = image->size / bdev->block_size;
 	bdev->writes_if_equal =
-		bdev->block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING);
+		image->stripe_unit > bdev->block_size &&
+		(bdev->block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING));
 	disk->place.identity = *identity;
-	if (nvl_uuid_is_null(&bdev->uuid)) /* hosts store the result: this text is fixed */
-		nvl_uuid_derive(&bdev->uuid, "nvlane rbd %s %" PRId64 " %s", identity->fsid,
-				identity->pool_id, identity->image_id);
+	/* Hosts store the result: this text is fixed. Paths with different block sizes must not be joined. */
+	if (nvl_uuid_is_null(&bdev->uuid))
+		nvl_uuid_derive(&bdev->uuid, "nvlane rbd %s %" PRId64 " %s %u", identity->fsid,
+				identity->pool_id, identity->image_id, bdev->block_size);
 	return 0;
 }
 
@@ -177,10 +84,7 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 		let_go(disk);
 		return rc;
 	}
-	pthread_mutex_init(&disk->lock, NULL);
-	disk->reopen_job.channel = bdev->channel[0];
-	nvl_workers_init(&disk->submitter, "nvl-rbd", 1, run_job);
-	nvl_rbd_session_attach(disk->session, bdev, note_fence);
+	nvl_rbd_submitter_start(disk);
 	return 0;
 }
 
@@ -188,10 +92,7 @@ static int rbd_close_disk(struct nvl_bdev *bdev)
 {
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
-	pthread_mutex_lock(&disk->lock);
-	disk->is_closing = true;
-	pthread_mutex_unlock(&disk->lock);
-	nvl_workers_stop(&disk->submitter);
+	nvl_rbd_submitter_stop(disk);
 	let_go(disk);
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* What the disk's life, in disk.c, and the steps of its I/O, in io.c, share. */
+/* What disk.c, submitter.c and io.c share. */
 #pragma once
 
 #include "rbd/session.h"
@@ -10,18 +10,22 @@ struct nvl_rbd_disk {
 	struct nvl_rbd_opts opts;
 	struct nvl_rbd_place place;
 	struct nvl_workers submitter;
-	unsigned generation; /* one more with each session */
-	uint64_t reopened_at, reopen_failed_at;
-	struct nvl_rbd_session *session; /* the submitter's; NULL after a failure to open it again */
 
-	pthread_mutex_t lock; /* for the rest */
-	bool is_fenced, is_closing, reopen_is_queued;
-	struct nvl_bdev_io reopen_job; /* only its link and channel are used */
+	/* The submitter's. */
+	struct nvl_rbd_session *session; /* NULL after a failure to open it again */
+	uint64_t reopen_failed_at;
+	bool is_cut_off;
+
+	pthread_mutex_t lock;	/* for the rest */
+	unsigned generation;	/* one more with each session */
+	struct nvl_list writes; /* that Ceph has */
+	bool is_fenced, is_closing, recovery_is_queued;
+	struct nvl_bdev_io recovery; /* only its link and channel are used */
 };
 
 /* In an I/O's scratch space. */
 struct nvl_rbd_progress {
-	struct nvl_list link;
+	struct nvl_list link; /* in the submitter's queue, or among the writes */
 	uint64_t done, step, mismatch_at;
 	unsigned generation; /* when it was last begun */
 	bool met_fence;
@@ -39,9 +43,16 @@ static inline struct nvl_rbd_progress *nvl_rbd_progress_of(struct nvl_bdev_io *i
 	return (struct nvl_rbd_progress *)io->scratch;
 }
 
+/* With a session open. */
+void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk);
+void nvl_rbd_submitter_stop(struct nvl_rbd_disk *disk);
+
 /* From any thread. */
 void nvl_rbd_queue(struct nvl_bdev_io *io);
 void nvl_rbd_end(struct nvl_bdev_io *io, uint16_t status);
 
 /* On the submitter. The I/O then ends, or is queued again: for its next step, or because it met a fence. */
 void nvl_rbd_begin_step(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io);
+
+/* Whether Ceph has a write of the present session whose host has gone. */
+bool nvl_rbd_has_orphans(struct nvl_bdev *bdev);

@@ -6,50 +6,63 @@
 
 #include <stdlib.h>
 
-enum stage { RUNNING, DONE, LEFT };
-
 struct errand {
-	int (*work)(void *arg, struct nvl_error *err); /* NULL if it only tidies up */
-	void (*tidy)(void *arg);
-	void *arg;
-	enum stage stage;
+	struct nvl_errand plan; /* with no `work` if it only tidies up */
+	struct nvl_list link;
+	bool is_done, is_left;
 	int result;
 	struct nvl_error err;
 };
 
-static int left_behind;
-
-static bool settle(struct errand *errand, enum stage stage)
-{
-	return __atomic_compare_exchange_n(&errand->stage, &(enum stage){ RUNNING }, stage, false,
-					   __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
-}
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct nvl_list left_behind = { &left_behind, &left_behind };
 
 static void *run(void *arg)
 {
 	struct errand *errand = arg;
+	const struct nvl_errand *plan = &errand->plan;
 
-	if (errand->work)
-		errand->result = errand->work(errand->arg, &errand->err);
+	if (plan->work)
+		errand->result = plan->work(plan->arg, &errand->err);
 	else
-		errand->tidy(errand->arg);
-	if (settle(errand, DONE))
+		plan->tidy(plan->arg);
+	pthread_mutex_lock(&lock);
+
+	bool is_left = errand->is_left;
+
+	nvl_store(errand->is_done, true);
+	pthread_mutex_unlock(&lock);
+	if (!is_left)
 		return NULL;
-	if (errand->work)
-		errand->tidy(errand->arg);
+	if (plan->work)
+		plan->tidy(plan->arg);
+	pthread_mutex_lock(&lock);
+	nvl_list_remove(&errand->link);
+	pthread_mutex_unlock(&lock);
 	free(errand);
-	nvl_atomic_add(left_behind, -1);
 	return NULL;
 }
 
-static int start_and_wait(struct errand plan, uint64_t patience, struct nvl_error *err)
+static bool leave_unless_done(struct errand *errand)
 {
-	struct errand *errand = malloc(sizeof(*errand));
+	pthread_mutex_lock(&lock);
+
+	bool is_left = errand->is_left = !errand->is_done;
+
+	if (is_left)
+		nvl_list_append(&left_behind, &errand->link);
+	pthread_mutex_unlock(&lock);
+	return is_left;
+}
+
+static int start_and_wait(const struct nvl_errand *plan, uint64_t patience, struct nvl_error *err)
+{
+	struct errand *errand = calloc(1, sizeof(*errand));
 	pthread_t thread;
 
 	if (!errand)
 		return nvl_fail_no_memory(err);
-	*errand = plan;
+	errand->plan = *plan;
 
 	int rc = nvl_env_start_thread(&thread, "nvl-ceph", run, errand);
 
@@ -57,8 +70,7 @@ static int start_and_wait(struct errand plan, uint64_t patience, struct nvl_erro
 		free(errand);
 		return nvl_fail(err, -rc, "cannot start a thread for Ceph: %m");
 	}
-	if (!nvl_wait_until(nvl_load(errand->stage) == DONE, patience) && settle(errand, LEFT)) {
-		nvl_atomic_add(left_behind, 1);
+	if (!nvl_wait_until(nvl_load(errand->is_done), patience) && leave_unless_done(errand)) {
 		pthread_detach(thread);
 		return NVL_ERRAND_LEFT;
 	}
@@ -70,19 +82,30 @@ static int start_and_wait(struct errand plan, uint64_t patience, struct nvl_erro
 	return rc;
 }
 
-int nvl_errand_run(int (*work)(void *arg, struct nvl_error *err), void (*tidy)(void *arg), void *arg,
-		   struct nvl_error *err)
+int nvl_errand_run(const struct nvl_errand *plan, struct nvl_error *err)
 {
-	if (nvl_load(left_behind) >= NVL_ERRANDS_LEFT_MAX)
-		return nvl_fail(err, EAGAIN, "Ceph has yet to answer %d earlier calls; see 'ceph status'",
-				NVL_ERRANDS_LEFT_MAX);
-	return start_and_wait((struct errand){ .work = work, .tidy = tidy, .arg = arg }, NVL_RBD_PATIENCE,
-			      err);
+	bool has_its_like = false;
+	unsigned count = 0;
+
+	pthread_mutex_lock(&lock);
+	nvl_list_for_each(errand, &left_behind, struct errand, link) {
+		has_its_like |=
+			!nvl_load(errand->is_done) && nvl_uuid_equal(&errand->plan.purpose, &plan->purpose);
+		count++;
+	}
+	pthread_mutex_unlock(&lock);
+	if (has_its_like && !nvl_uuid_is_null(&plan->purpose))
+		return nvl_fail(err, EALREADY,
+				"Ceph has yet to answer the last such call; see 'ceph status'");
+	if (count >= NVL_ERRANDS_LEFT_MAX && !plan->is_vital)
+		return nvl_fail(err, EAGAIN, "Ceph has yet to answer %u earlier calls; see 'ceph status'",
+				count);
+	return start_and_wait(plan, NVL_RBD_PATIENCE, err);
 }
 
 bool nvl_errand_tidy(void (*tidy)(void *arg), void *arg, uint64_t patience)
 {
-	int rc = start_and_wait((struct errand){ .tidy = tidy, .arg = arg }, patience, NULL);
+	int rc = start_and_wait(&(struct nvl_errand){ .tidy = tidy, .arg = arg }, patience, NULL);
 
 	if (rc && rc != NVL_ERRAND_LEFT) /* there is no thread for it */
 		tidy(arg);

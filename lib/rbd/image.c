@@ -64,7 +64,14 @@ static int open_handle(struct nvl_rbd_image *image)
 {
 	const char *id = image->place.identity.image_id, *name = *id ? id : image->place.rbd_name;
 	int rc = (*id ? nvl_ceph.rbd_open_by_id : nvl_ceph.rbd_open)(image->pool, name, &image->handle, NULL);
+	uint64_t features = 0;
 
+	/* With a journal, even a read would take the lock from the writers. */
+	if (!rc && image->place.read_only && !nvl_ceph.rbd_get_features(image->handle, &features) &&
+	    features & RBD_FEATURE_JOURNALING) {
+		nvl_ceph.rbd_close(image->handle);
+		rc = -EPERM;
+	}
 	/* Only as a last resort, since that way hears of no change to the image. */
 	if (rc == -EPERM && image->place.read_only)
 		rc = (*id ? nvl_ceph.rbd_open_by_id_read_only
@@ -238,7 +245,7 @@ int nvl_rbd_image_grow(const struct nvl_rbd_place *place, uint64_t bytes, struct
 	nvl_rbd_image_init(&growth->image, place);
 	growth->bytes = bytes;
 
-	int rc = nvl_errand_run(grow, end_growth, growth, err);
+	int rc = nvl_errand_run(&(struct nvl_errand){ .work = grow, .tidy = end_growth, .arg = growth }, err);
 
 	if (rc == NVL_ERRAND_LEFT)
 		return nvl_fail(err, ETIMEDOUT,

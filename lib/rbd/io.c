@@ -63,11 +63,47 @@ static bool change_way(struct nvl_bdev_io *io, ssize_t result)
 	return true;
 }
 
+static bool is_orphan(const struct nvl_bdev_io *io)
+{
+	return io->is_orphan && nvl_load(*io->is_orphan);
+}
+
+bool nvl_rbd_has_orphans(struct nvl_bdev *bdev)
+{
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
+	bool found = false;
+
+	pthread_mutex_lock(&disk->lock);
+	nvl_list_for_each(io, &disk->writes, struct nvl_bdev_io, link)
+		found |= is_orphan(io) && nvl_rbd_progress_of(io)->generation == disk->generation;
+	pthread_mutex_unlock(&disk->lock);
+	return found;
+}
+
+/* False if its host has gone, and so may have written newer data through another gateway. */
+static bool enlist_write(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
+{
+	pthread_mutex_lock(&disk->lock);
+
+	bool is_wanted = !is_orphan(io);
+
+	if (is_wanted)
+		nvl_list_append(&disk->writes, &io->link);
+	pthread_mutex_unlock(&disk->lock);
+	return is_wanted;
+}
+
 /* On a thread of Ceph's. */
 static void step_ended(struct nvl_bdev_io *io, ssize_t result)
 {
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(io->channel->bdev);
 	struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
 
+	if (io->op != NVL_BDEV_READ) {
+		pthread_mutex_lock(&disk->lock);
+		nvl_list_remove(&io->link);
+		pthread_mutex_unlock(&disk->lock);
+	}
 	progress->met_fence = result == NVL_RBD_FENCED;
 	if (progress->met_fence || (io->flags & NVL_BDEV_IF_EQUAL && change_way(io, result))) {
 		nvl_rbd_queue(io);
@@ -160,12 +196,14 @@ static int begin_on_object(const struct nvl_rbd_image *image, struct nvl_bdev_io
 	return rc;
 }
 
-/* A journal would miss a write that goes straight to its object. */
+/* librbd asserts that a difference and the length after it fit a stripe unit. A journal would miss a write
+ * that goes straight to its object. */
 static bool can_be_atomic(const struct nvl_rbd_image *image, struct nvl_bdev_io *io)
 {
 	uint64_t features = RBD_FEATURE_JOURNALING;
 
-	if (io->offset % image->stripe_unit + io->len > image->stripe_unit)
+	if (io->offset % image->stripe_unit + io->len > image->stripe_unit ||
+	    2 * io->len > image->stripe_unit)
 		return false;
 	return nvl_rbd_progress_of(io)->way != ON_OBJECT ||
 	       (!nvl_ceph.rbd_get_features(image->handle, &features) && !(features & RBD_FEATURE_JOURNALING));
@@ -182,6 +220,10 @@ void nvl_rbd_begin_step(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 		return;
 	}
 	progress->generation = disk->generation;
+	if (io->op != NVL_BDEV_READ && !enlist_write(disk, io)) {
+		nvl_rbd_end(io, NVL_SC_PATH_ERROR);
+		return;
+	}
 	progress->step = io->op <= NVL_BDEV_WRITE ? left : NVL_MIN(left, STEP_MAX - at % STEP_MAX);
 
 	int rc = progress->way == ON_OBJECT ? begin_on_object(image, io) : begin_in_librbd(image, io);

@@ -38,6 +38,9 @@ struct nvl_rbd_opts {
 	struct nvl_rbd_cluster *cluster; /* or else the one that `cluster_name` names */
 	/* Gives the disk a new size, on a thread of the disk's. After false it comes again. */
 	bool (*follow_size)(struct nvl_bdev *bdev, uint64_t blocks);
+	/* On such a thread too; see nvmf/outage.h. */
+	bool (*cut_off)(struct nvl_bdev *bdev, bool is_cut_off);
+	bool (*drop_hosts)(struct nvl_bdev *bdev);
 };
 
 extern const struct nvl_param nvl_rbd_params[], nvl_rbd_cluster_params[];

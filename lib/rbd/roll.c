@@ -1,6 +1,6 @@
 /* The roll is an empty object with an attribute for each gateway: a random name, and its client's address. A
- * call is a notification, which each answers with its name. Gateways of different releases meet here, so
- * all of that is a stored format. */
+ * call is a notification, which each answers with its name, after a + if it holds no orphans or else a -.
+ * Gateways of different releases meet here, so all of that is a stored format. */
 #include "rbd/roll.h"
 
 #include "util/clock.h"
@@ -10,7 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ANSWER_TIME_MS 1000
+#define ANSWER_TIME_MIN (1 * SEC)
+#define ANSWER_TIME_MAX (16 * SEC)
 #define PAUSE (20 * MSEC)
 /* A stall of the whole cluster makes one long call, which must not cost anyone its place. */
 #define CALLS_MISSED_MIN 3U
@@ -29,12 +30,23 @@ struct absentees {
 };
 
 static void answer(void *arg, uint64_t call, uint64_t watch, NVL_UNUSED uint64_t caller,
-		   NVL_UNUSED void *data, NVL_UNUSED size_t len)
+		   NVL_UNUSED void *data, NVL_UNUSED size_t data_len)
 {
 	struct nvl_roll *roll = arg;
+	char text[1 + NVL_UUID_TEXT_SIZE];
+	int len = snprintf(text, sizeof(text), "%c%s", roll->has_orphans(roll) ? '-' : '+', roll->own_name);
 
-	nvl_ceph.rados_notify_ack(roll->image->pool, roll->object, call, watch, roll->own_name,
-				  roll->has_orphans(roll) ? 0 : (int)strlen(roll->own_name));
+	nvl_ceph.rados_notify_ack(roll->image->pool, roll->object, call, watch, text, len);
+}
+
+/* The sign before that name, or 0. */
+static char answer_of(const char *name, const char *answers, size_t len)
+{
+	const char *found = len ? memmem(answers + 1, len - 1, name, strlen(name)) : NULL;
+
+	if (!found)
+		return 0;
+	return found[-1];
 }
 
 /* With the lock held. */
@@ -109,7 +121,7 @@ static int compare_with_roll(struct nvl_roll *roll, const char *answers, size_t 
 		if (!strcmp(name, roll->own_name))
 			has_own_name = true;
 		else if (absent->count < ABSENTEES_MAX && strlen(name) == NVL_UUID_TEXT_SIZE - 1 &&
-			 nvl_uuid_parse(name, &parsed) && !memmem(answers, answers_len, name, strlen(name)))
+			 nvl_uuid_parse(name, &parsed) && answer_of(name, answers, answers_len) != '+')
 			note_absence(absent, &before, name, address ?: "", len);
 	}
 	nvl_ceph.rados_getxattrs_end(entries);
@@ -127,10 +139,20 @@ static int call_once(struct nvl_roll *roll, struct absentees *absent)
 		rc = watch(roll);
 	}
 	if (!rc)
-		rc = nvl_ceph.rados_notify2(roll->image->pool, roll->object, "", 0, ANSWER_TIME_MS, &answers,
-					    &len);
+		rc = nvl_ceph.rados_notify2(roll->image->pool, roll->object, "", 0, roll->answer_time / MSEC,
+					    &answers, &len);
 	if (!rc || rc == -ETIMEDOUT)
-		rc = compare_with_roll(roll, answers ?: "", len, absent);
+		rc = compare_with_roll(roll, answers, len, absent);
+
+	/* Its own answer takes the same way. If that is late too, Ceph is slow, and nobody is to blame. */
+	bool is_fair = answer_of(roll->own_name, answers, len);
+
+	for (unsigned i = 0; !is_fair && i < absent->count; i++)
+		absent->at[i].calls_missed = 0;
+	if (!is_fair)
+		roll->answer_time = NVL_MIN(2 * roll->answer_time, ANSWER_TIME_MAX);
+	else if (!absent->count)
+		roll->answer_time = ANSWER_TIME_MIN;
 	nvl_ceph.rados_buffer_free(answers);
 	return rc;
 }
@@ -220,6 +242,8 @@ static void run_call(struct nvl_list *job)
 	pthread_mutex_lock(&roll->lock);
 	roll->is_queued = false;
 	roll->is_calling = true;
+	roll->called_at = nvl_clock_now();
+	pthread_cond_broadcast(&roll->changed);
 	pthread_mutex_unlock(&roll->lock);
 
 	int rc = call_until_complete(roll, &began);
@@ -255,21 +279,29 @@ void nvl_roll_call(struct nvl_roll *roll)
 	pthread_mutex_unlock(&roll->lock);
 }
 
-int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived)
+int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived, uint64_t patience)
 {
 	if (likely(arrived + NVL_ROLL_HOLDS / 2 <= nvl_load(roll->holds_until)))
 		return 0;
 	nvl_roll_call(roll); /* early, so that steady I/O never waits for it */
 	pthread_mutex_lock(&roll->lock);
-	while (arrived > roll->holds_until && arrived > roll->failed_at) {
-		if (!roll->is_calling)
+
+	int rc = 0;
+
+	while (!rc && arrived > roll->holds_until) {
+		struct timespec overdue = nvl_timespec(roll->called_at + patience);
+
+		if (arrived <= roll->failed_at)
+			rc = roll->failure;
+		else if (!roll->is_calling && !roll->is_queued)
 			queue_call(roll);
-		if (roll->is_calling || roll->is_queued)
+		else if (!roll->is_calling || !patience)
 			pthread_cond_wait(&roll->changed, &roll->lock);
+		else if (nvl_clock_now() >= roll->called_at + patience)
+			rc = -ETIMEDOUT;
+		else
+			pthread_cond_clockwait(&roll->changed, &roll->lock, CLOCK_MONOTONIC, &overdue);
 	}
-
-	int rc = arrived <= roll->holds_until ? 0 : roll->failure;
-
 	pthread_mutex_unlock(&roll->lock);
 	return rc;
 }
@@ -288,6 +320,7 @@ int nvl_roll_join(struct nvl_roll *roll, struct nvl_error *err)
 	pthread_mutex_init(&roll->lock, NULL);
 	pthread_cond_init(&roll->changed, NULL);
 	nvl_workers_init(&roll->caller, "nvl-roll", 1, run_call);
+	roll->answer_time = ANSWER_TIME_MIN;
 	roll->is_signed = true;
 
 	int rc = nvl_ceph.rados_getaddrs(image->connection->rados, &address);

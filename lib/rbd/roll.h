@@ -23,14 +23,14 @@ struct nvl_roll {
 
 	char object[96], own_name[NVL_UUID_TEXT_SIZE];
 	bool is_signed;
-	uint64_t watch, version_seen;
+	uint64_t watch, version_seen, answer_time;
 
 	struct nvl_workers caller;
 	struct nvl_list job;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	bool is_queued, is_calling, watch_broke, is_leaving;
-	uint64_t holds_until, failed_at;
+	uint64_t called_at, holds_until, failed_at;
 	int failure;
 };
 
@@ -41,5 +41,6 @@ void nvl_roll_leave(struct nvl_roll *roll);
 /* Starts a roll call, unless one is under way. */
 void nvl_roll_call(struct nvl_roll *roll);
 
-/* Blocks until I/O that arrived then may begin. Fails with NVL_RBD_FENCED if this gateway is off the roll. */
-int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived);
+/* Blocks until I/O that arrived then may begin. Fails with NVL_RBD_FENCED if this gateway is off the roll,
+ * and with ETIMEDOUT once a call has taken `patience`, if that is not 0. */
+int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived, uint64_t patience);

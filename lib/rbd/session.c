@@ -25,8 +25,7 @@ static bool has_orphans(struct nvl_roll *roll)
 
 	pthread_mutex_lock(&session->lock);
 
-	bool has = session->may_hold_writes ||
-		   (session->bdev && !session->inherits_orphans && nvl_load(session->bdev->orphans));
+	bool has = session->may_hold_writes || (session->bdev && session->user->has_orphans(session->bdev));
 
 	pthread_mutex_unlock(&session->lock);
 	return has;
@@ -38,7 +37,7 @@ static void struck_off(struct nvl_roll *roll)
 
 	pthread_mutex_lock(&session->lock);
 	if (session->bdev)
-		session->fenced(session->bdev);
+		session->user->fenced(session->bdev);
 	pthread_mutex_unlock(&session->lock);
 }
 
@@ -106,6 +105,20 @@ static void close_all(void *arg)
 	free(session);
 }
 
+/* Tries at one image must not pile up, nor others keep a disk that hosts use from coming back. */
+static struct nvl_errand plan_opening(struct nvl_rbd_session *session)
+{
+	const struct nvl_rbd_place *place = &session->image.place;
+	const struct nvl_rbd_access *access = &place->cluster->opts.access;
+	struct nvl_errand errand = {
+		.work = open_all, .tidy = close_all, .arg = session, .is_vital = *place->identity.image_id
+	};
+
+	nvl_uuid_derive(&errand.purpose, "%s/%s %s %s %s %s", place->pool_name, place->rbd_name,
+			place->cluster->opts.name, access->user_id, access->config_file, access->config);
+	return errand;
+}
+
 int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_session **out,
 			 struct nvl_error *err)
 {
@@ -121,8 +134,13 @@ int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_sessi
 	nvl_workers_init(&session->follower, "nvl-resize", 1, follow_size);
 	pthread_mutex_init(&session->lock, NULL);
 
-	int rc = nvl_errand_run(open_all, close_all, session, err);
+	struct nvl_errand errand = plan_opening(session);
+	int rc = nvl_errand_run(&errand, err);
 
+	if (rc == -EALREADY)
+		nvl_error_set(err, EALREADY,
+			      "Ceph has yet to answer the last try to open image '%s/%s'; see 'ceph status'",
+			      place->pool_name, place->rbd_name);
 	if (rc == NVL_ERRAND_LEFT)
 		return nvl_rbd_cluster_is_connected(place->cluster)
 			       ? nvl_fail(err, ETIMEDOUT,
@@ -138,27 +156,16 @@ int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_sessi
 }
 
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
-			    void (*fenced)(struct nvl_bdev *bdev))
+			    const struct nvl_rbd_session_user *user)
 {
 	pthread_mutex_lock(&session->lock);
 	session->bdev = bdev;
-	session->fenced = fenced;
-	session->inherits_orphans = nvl_load(bdev->orphans);
+	session->user = user;
 	pthread_mutex_unlock(&session->lock);
 	header_changed(session);
 	/* After a crash this finds the gateway's own last life, before a host has to wait for that. */
 	if (!session->image.place.read_only)
 		nvl_roll_call(&session->roll);
-}
-
-bool nvl_rbd_session_refuses_writes(struct nvl_rbd_session *session)
-{
-	if (likely(!session->inherits_orphans))
-		return false;
-	pthread_mutex_lock(&session->lock);
-	session->inherits_orphans = nvl_load(session->bdev->orphans);
-	pthread_mutex_unlock(&session->lock);
-	return session->inherits_orphans;
 }
 
 bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience)

@@ -4,6 +4,12 @@
 
 #include "rbd/roll.h"
 
+/* These are called on any thread, and must not block. */
+struct nvl_rbd_session_user {
+	void (*fenced)(struct nvl_bdev *bdev);
+	bool (*has_orphans)(struct nvl_bdev *bdev); /* in Ceph's hands */
+};
+
 struct nvl_rbd_session {
 	struct nvl_rbd_image image;
 	struct nvl_roll roll; /* unused if it only reads */
@@ -14,9 +20,8 @@ struct nvl_rbd_session {
 
 	pthread_mutex_t lock;  /* for the rest */
 	struct nvl_bdev *bdev; /* NULL unless it is attached */
-	void (*fenced)(struct nvl_bdev *bdev);
+	const struct nvl_rbd_session_user *user;
 	unsigned changes;
-	bool inherits_orphans;
 	bool is_following, may_hold_writes; /* the second, once it is detached */
 };
 
@@ -26,10 +31,5 @@ int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_sessi
 /* Detaches it at once. False if it is still closing after `patience`. */
 bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience);
 
-/* `fenced` is called on any thread, and must not block. */
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
-			    void (*fenced)(struct nvl_bdev *bdev));
-
-/* True until the orphans from before it was attached have ended. They could be waiting anywhere above it, and
- * cannot be told from other writes. For the thread that begins I/O. */
-bool nvl_rbd_session_refuses_writes(struct nvl_rbd_session *session);
+			    const struct nvl_rbd_session_user *user);

@@ -25,7 +25,9 @@ struct nvl_state {
 	struct nvl_state_file file;
 	struct json_object *waiting;
 	bool existed, abandoned;
-	bool ceph_is_silent; /* so a start tries no further image */
+	bool ceph_is_silent;  /* so this round tries no further image */
+	bool ceph_is_awaited; /* an image of this round got no answer */
+	bool listeners_wait;
 };
 
 static struct json_object *member(struct json_object *object, const char *key, const char *inner_key)
@@ -112,8 +114,10 @@ static int make(struct nvl_rpc *rpc, struct json_object *entry, struct nvl_error
 		 concerns_listener(entry) ||
 		 ((is(entry, ADD_TRANSPORT) || is(entry, ADD_CLUSTER)) && request.err.code != EINVAL));
 
-	if (is(entry, ADD_IMAGE))
+	if (is(entry, ADD_IMAGE)) {
 		rpc->state->ceph_is_silent = code == -ETIMEDOUT;
+		rpc->state->ceph_is_awaited |= code == -ETIMEDOUT || code == -EALREADY;
+	}
 	json_object_put(request.result);
 	return code ? nvl_fail(err, may_wait ? EAGAIN : EINVAL, "%s: %s: %s", rpc->state->file.path,
 			       request.method, request.err.message)
@@ -182,13 +186,30 @@ static void build_on_new_disks(struct nvl_rpc *rpc)
 	make_waiting(rpc, has_its_disk, &err);
 }
 
+/* Linux removes a disk that its target no longer lists, but holds its I/O while the target is away. */
+static int listen_unless_all_disks_are_late(struct nvl_rpc *rpc, struct nvl_error *err)
+{
+	rpc->state->listeners_wait = rpc->state->ceph_is_awaited && nvl_list_empty(&rpc->target->bdevs);
+	return rpc->state->listeners_wait ? 0 : make_waiting(rpc, is_listener, err);
+}
+
+/* Only when its cause is another than the last time. */
+static void log_retry(struct json_object *call, const struct nvl_error *err)
+{
+	const char *last = json_object_get_userdata(call);
+
+	if (!last || strcmp(last, err->message) != 0)
+		nvl_warn("%s; it is tried again", err->message);
+	json_object_set_userdata(call, strdup(err->message), json_object_free_userdata);
+}
+
 bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn)
 {
 	struct nvl_state *state = rpc->state;
 	bool some_wait = false, some_came = false;
 	struct nvl_error err;
 
-	state->ceph_is_silent = false;
+	state->ceph_is_silent = state->ceph_is_awaited = false;
 	for (size_t left = json_object_array_length(state->waiting); left && !state->ceph_is_silent; left--) {
 		size_t at = *turn % json_object_array_length(state->waiting);
 		struct json_object *call = json_object_array_get_idx(state->waiting, at);
@@ -197,6 +218,8 @@ bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn)
 		if (came) {
 			nvl_notice("bdev '%s' of the state file has come", text_of(call, "params", "name"));
 			json_object_array_del_idx(state->waiting, at, 1);
+		} else if (is_image) {
+			log_retry(call, &err);
 		}
 		*turn = at + !came;
 		some_came |= came;
@@ -204,6 +227,8 @@ bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn)
 	}
 	if (some_came)
 		build_on_new_disks(rpc);
+	if (state->listeners_wait)
+		listen_unless_all_disks_are_late(rpc, &err);
 	return some_wait;
 }
 
@@ -483,9 +508,11 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 	int rc = make_waiting(rpc, is_not_listener, err);
 
 	if (!rc)
-		rc = make_waiting(rpc, is_listener, err);
+		rc = listen_unless_all_disks_are_late(rpc, err);
 	if (rc)
 		return rc;
+	if (rpc->state->listeners_wait)
+		nvl_warn("the listeners open once Ceph answers, so that hosts keep their disks");
 	rpc->target->disks_came = build_on_new_disks;
 	for (size_t i = 0; i < json_object_array_length(rpc->state->waiting); i++)
 		if (NVL_WITH_RBD && is(json_object_array_get_idx(rpc->state->waiting, i), ADD_IMAGE))

@@ -1,6 +1,8 @@
 /* Ceph's clusters, and the disks on their images. */
 #include "target/target.h"
 
+#include "nvmf/outage.h"
+
 #include <stdio.h>
 
 struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const char *name,
@@ -65,10 +67,25 @@ int nvl_target_unregister_cluster(struct nvl_target *target, struct nvl_rbd_clus
 	return 0;
 }
 
+static struct nvl_target *target_of(const struct nvl_bdev *bdev)
+{
+	return nvl_container_of(bdev->reactors, struct nvl_target, reactors);
+}
+
+static bool cut_off(struct nvl_bdev *bdev, bool is_cut_off)
+{
+	return nvl_nvmf_cut_off(target_of(bdev)->nvmf, bdev, is_cut_off);
+}
+
+static bool drop_hosts(struct nvl_bdev *bdev)
+{
+	return nvl_nvmf_drop_hosts(target_of(bdev)->nvmf, bdev, NVL_RBD_PATIENCE);
+}
+
 /* It must not wait for the control thread, which may be closing the disk. */
 static bool follow_size(struct nvl_bdev *bdev, uint64_t blocks)
 {
-	struct nvl_target *target = nvl_container_of(bdev->reactors, struct nvl_target, reactors);
+	struct nvl_target *target = target_of(bdev);
 
 	if (pthread_mutex_trylock(&target->control))
 		return false;
@@ -92,6 +109,8 @@ int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, 
 	}
 	opts->disk.whole = opts;
 	opts->follow_size = follow_size;
+	opts->cut_off = cut_off;
+	opts->drop_hosts = drop_hosts;
 	return nvl_target_create_bdev(target, &nvl_rbd_driver, &opts->disk, &bdev, err);
 }
 

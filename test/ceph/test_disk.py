@@ -118,6 +118,20 @@ def test_ceph_compares_and_writes(ceph, target, stacked):
     assert (stats["num_read_ops"], stats["io_error"]) == (2, {"failed": 1})  # a difference is no error
 
 
+def test_a_pair_may_fill_only_half_a_stripe_unit(ceph, target):
+    image = ceph.image(1, "--object-size=4K")
+    narrow, wide = serve(ceph, target, image), serve(ceph, target, image, block_size=4 * KIB)
+    assert (narrow.controller.identify().fuses, wide.controller.identify().fuses) == (1, 0)
+    assert narrow.io.statuses(compare_and_write(4, ZERO * 3 + ZERO[1:] + b"x", NEW * 4)) == DIFFERENT
+    assert narrow.io.statuses(compare_and_write(0, ZERO * 5, NEW * 5))[0] == Status.ATOMIC_UNIT_EXCEEDED
+
+
+def test_a_reader_leaves_the_lock_of_a_journal_alone(ceph, target):
+    image = ceph.image(8, "--image-feature", "exclusive-lock,journaling")
+    assert serve(ceph, target, image, read_only=True).io.read(0, 1) == ZERO
+    assert json.loads(ceph.rbd("lock", "ls", "--format=json", f"{ceph.pool}/{image}")) == []
+
+
 def test_it_has_no_reservations(ceph, target, tmp_path):
     gateway = serve(ceph, target, ceph.image(8))
     assert gateway.controller.namespace().rescap == 0
@@ -136,14 +150,15 @@ def test_identifiers_follow_the_image_and_not_its_name(ceph, target):
     first = uuid_of(image)
     ceph.rbd("rename", f"{ceph.pool}/{image}", f"{ceph.pool}/{image}-renamed")
     ceph.rbd("create", "--size=8", f"{ceph.pool}/{image}")
-    assert uuid_of(f"{image}-renamed", block_size=4 * KIB) == first != uuid_of(image)
+    assert uuid_of(f"{image}-renamed") == first != uuid_of(image)
+    assert uuid_of(f"{image}-renamed", block_size=4 * KIB) != first  # or Linux would join the two
     assert uuid_of(image, uuid=given) == given
 
     # Hosts store it, so it is fixed for good.
     pool = json.loads(ceph.ceph("osd", "lspools", "--format=json"))[0]
     image_id = json.loads(ceph.rbd("info", "--format=json", f"{ceph.pool}/{image}-renamed"))["id"]
     digest = bytearray(
-        hashlib.sha256(f"nvlane rbd {ceph.fsid} {pool['poolnum']} {image_id}".encode()).digest()[:16]
+        hashlib.sha256(f"nvlane rbd {ceph.fsid} {pool['poolnum']} {image_id} 512".encode()).digest()[:16]
     )
     digest[6], digest[8] = digest[6] & 0x0F | 0x80, digest[8] & 0x3F | 0x80
     assert first == str(uuid.UUID(bytes=bytes(digest)))

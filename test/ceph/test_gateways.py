@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 from gateways import KINDS, exported, roll, serve
 from harness import nvme
+from harness.ceph import frozen
 from harness.nvme import EVENT_NAMESPACES, NOTICE_NAMESPACES, Status
-from harness.sharing import count_up, settle
+from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log, count_up, settle
 from harness.target import Target
 from harness.trap import SENDMSG, Trap
 from harness.util import KIB, MIB, wait_until
 
 FIRST, OLD, NEW = (bytes([letter]) * 4 * KIB for letter in b"fon")
+LEASE = 1  # seconds until a roll call no longer holds
 FENCED = "is now on Ceph's blocklist"
 
 
@@ -108,26 +110,37 @@ def test_the_old_write_of_one_that_was_cut_off_never_lands(
     neighbour = serve(ceph, target, ceph.image(8))  # it shares the connection that is fenced
     lost.io.write(0, FIRST)
     with cut_off() as next_send:
-        old = lost.io.submit(nvme.write(0, OLD))
+        lost.io.submit(nvme.write(0, OLD))
         settle(lost.io)
         next_send()
-        time.sleep(1)  # until the other's last roll call no longer holds
+        time.sleep(LEASE)
         if host_leaves:
             lost.controller.close()
         other.io.write(0, OLD)
         other.io.write(0, NEW)
         assert FENCED in other.target.log()
-    if not host_leaves:
-        assert lost.io.wait(old).status == Status.PATH_ERROR
-    wait_until(lambda: f"'{lost.disk}' is open again" in target.log(), "it has recovered by itself")
+    wait_until(lambda: target.log().count("is open again") == 2, "it has recovered by itself")
+    neighbour.io.wait_closed()
     io = lost.subsystem.connect().io_queue()
     assert io.read(0, 8) == NEW == exported(ceph, image, tmp_path)[: len(NEW)]
-    for queue in io, neighbour.io:
-        wait_until(lambda queue=queue: not queue.status(nvme.write(0, FIRST)), "it writes again")
+    for queue in io, neighbour.subsystem.connect().io_queue():
+        queue.write(0, FIRST)
     assert other.io.read(0, 8) == FIRST
 
 
-def test_one_that_answers_is_fenced_if_it_keeps_a_write_whose_host_has_gone(ceph, start_target, image):
+def test_nor_does_one_that_waited_in_the_socket_of_a_frozen_one(pair):
+    lost, other = pair
+    lost.io.write(0, FIRST)
+    with frozen(lost.target.process):
+        lost.io.submit(nvme.write(0, OLD))
+        time.sleep(LEASE)
+        other.io.write(0, NEW)
+    lost.io.wait_closed()
+    wait_until(lambda: lost.target.connection_count() == 0, "the old write has ended")
+    assert other.io.read(0, 8) == NEW
+
+
+def test_a_write_whose_host_has_gone_is_dropped_on_its_way_to_ceph(ceph, start_target, image):
     target = start_target(reactors=1)
     ceph.register(target)
     slow = target.faulty(ceph.disk(target, image))
@@ -136,14 +149,70 @@ def test_one_that_answers_is_fenced_if_it_keeps_a_write_whose_host_has_gone(ceph
     target.inject(slow, "write")
     io.submit(nvme.write(0, OLD))
     settle(io)
-    controller.close()
-    wait_until(
-        lambda: not other.io.status(nvme.write(0, NEW)) and FENCED in other.target.log(), "it is fenced"
-    )
-    wait_until(lambda: "is open again" in target.log(), "it has recovered by itself")
+    io.finish_sending()
+    io.wait_closed()
+    time.sleep(LEASE)
+    other.io.write(0, NEW)
     target.rpc("bdev_error_resume_pending", name=slow)
+    controller.close()
     wait_until(lambda: target.connection_count() == 0, "the old write has ended")
+    assert other.io.read(0, 8) == NEW and FENCED not in other.target.log()
+
+
+def test_one_that_answers_is_fenced_if_ceph_keeps_a_write_whose_host_has_gone(ceph, start_target):
+    def needs_copies(count):
+        ceph.ceph("osd", "pool", "set", "short", "min_size", str(count))
+
+    ceph.ceph("osd", "pool", "create", "short", "1", "--size=2")
+    needs_copies(1)
+    image = ceph.image(8, *KINDS["plain"], "--data-pool=short")
+    targets = [start_target(reactors=1) for _ in range(2)]
+    for target in targets:
+        ceph.register(target, user_id="admin", key_file=str(ceph.folder / "client.admin.keyring"))
+    lost, other = (serve(ceph, target, image) for target in targets)
+    lost.io.write(0, FIRST)
+    needs_copies(2)
+    wait_until(lambda: is_stuck(lost.io), "the pool takes no writes")
+    lost.io.finish_sending()
+    lost.io.wait_closed()
+    time.sleep(LEASE)
+    new = other.io.submit(nvme.write(0, NEW))
+    wait_until(lambda: FENCED in other.target.log(), "it is fenced")
+    needs_copies(1)
+    other.io.finish(new)
+    wait_until(lambda: lost.target.connection_count() == 0, "the old write has ended")
     assert other.io.read(0, 8) == NEW
+
+
+def is_stuck(io):
+    write = io.submit(nvme.write(0, OLD))
+    if io.is_quiet(1):
+        return True
+    io.finish(write)
+    return False
+
+
+def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, cuttable):
+    target, cut_off = cuttable
+    ceph.register(target)
+    disks = ceph.disk(target, ceph.image(8)), target.malloc()
+    controller = target.export(*disks, ana_reporting=True).connect()
+    io, notice = controller.io_queue(), controller.watch(nvme.NOTICE_ANA)
+
+    def states():
+        assert controller.admin.finish(notice).result == nvme.EVENT_ANA
+        groups = ana_log(controller)[1]
+        return groups[1][0], groups[2][0]
+
+    io.write(0, OLD)
+    with cut_off():
+        time.sleep(LEASE)
+        assert io.status(nvme.write(0, NEW)) == Status.ANA_INACCESSIBLE
+        assert states() == (INACCESSIBLE, OPTIMIZED)
+        assert io.status(nvme.read(0, 8)) == Status.ANA_INACCESSIBLE
+        io.write(0, NEW, nsid=2)
+        notice = controller.watch(nvme.NOTICE_ANA)
+    assert states() == (OPTIMIZED, OPTIMIZED) and io.read(0, 8) == OLD
 
 
 def test_a_user_that_may_not_fence_is_told_what_it_needs(ceph, start_target):

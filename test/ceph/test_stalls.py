@@ -42,6 +42,7 @@ def test_everything_else_goes_on_and_every_call_ends(ceph, start_target, tmp_pat
             assert len(serving.target.rpc("bdev_get_bdevs")) == 2 and stays_pending(serving.io, writes[0])
         for words, call in calls.items():
             assert words in call.result().message and "in 10 s" in call.result().message
+        assert "yet to answer the last try" in serving.target.rpc_error("bdev_rbd_create", **opening).message
         assert [ending.result() for ending in endings] == [True, None]
         connecting.stop()
 
@@ -61,6 +62,7 @@ def test_a_gateway_that_starts_before_ceph_gets_its_images_later(ceph, start_tar
     with ceph.stalled():
         again = start_target("--state-file", tmp_path / "state.json")
         assert again.rpc("bdev_get_bdevs") == [] and again.log().count("has not opened") == 1
+        assert not again.listening_ports()  # or Linux would remove its disks
     wait_until(lambda: again.configuration() == saved, "the images and their namespaces are back")
     gateways[2].subsystem.target = again
     assert gateways[2].subsystem.connect().io_queue().read(0, 1) == NEW

@@ -52,6 +52,16 @@ def programs():
     return unpacked(f"ceph-{version}", "ceph-mon", "ceph-osd", "ceph-base", "ceph-common")
 
 
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 class Ceph:
     """`user` has the caps that the manual gives a gateway, for `pool`. `conf` names only the cluster."""
 
@@ -153,14 +163,13 @@ class Ceph:
         self.rbd("create", f"--size={mib}", *options, f"{self.pool}/{name}")
         return name
 
-    @contextmanager
     def stalled(self):
-        self.osd.send_signal(signal.SIGSTOP)
-        try:
-            os.waitid(os.P_PID, self.osd.pid, os.WSTOPPED)
-            yield
-        finally:
-            self.osd.send_signal(signal.SIGCONT)
+        return frozen(self.osd)
+
+    def restart_osd(self):
+        self.osd.kill()
+        self.osd.wait()
+        self.osd = self._spawn("ceph-osd", "-i", "0")
 
     def register(self, target, **changes):
         params = {"user_id": self.user, "config_file": str(self.conf), "key_file": str(self.keyring)}
