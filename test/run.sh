@@ -190,6 +190,7 @@ beside_ceph() { # COMMAND...
 suite_ceph() {
     build
     beside_ceph "${pytest[@]}" test/ceph
+    (($(nproc) < 2)) || beside_ceph "$python" test/bench/ceph.py --rounds 1 --seconds 1
 }
 
 suite_long() {

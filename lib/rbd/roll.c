@@ -141,11 +141,16 @@ static int call_once(struct nvl_roll *roll, struct absentees *absent)
 	if (!rc)
 		rc = nvl_ceph.rados_notify2(roll->image->pool, roll->object, "", 0, roll->answer_time / MSEC,
 					    &answers, &len);
+
+	uint64_t asked_at = nvl_clock_now();
+
 	if (!rc || rc == -ETIMEDOUT)
 		rc = compare_with_roll(roll, answers, len, absent);
 
-	/* Its own answer takes the same way. If that is late too, Ceph is slow, and nobody is to blame. */
-	bool is_fair = answer_of(roll->own_name, answers, len);
+	/* Its own answer takes the same way, and so does reading the roll. If Ceph is slow, nobody is to
+	 * blame. */
+	bool is_fair =
+		answer_of(roll->own_name, answers, len) && nvl_clock_now() - asked_at < roll->answer_time / 8;
 
 	for (unsigned i = 0; !is_fair && i < absent->count; i++)
 		absent->at[i].calls_missed = 0;

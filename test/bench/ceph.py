@@ -42,7 +42,11 @@ def fio(ceph, image, *options):
     before = children_cpu_seconds()
     (job,) = output_of(argv, ceph.environment | {"CEPH_ARGS": "--rbd-cache=false"})["jobs"]
     sides = job["read"], job["write"]
-    return sum(side["iops"] for side in sides), sum(side["total_ios"] for side in sides), children_cpu_seconds() - before
+    return (
+        sum(side["iops"] for side in sides),
+        sum(side["total_ios"] for side in sides),
+        children_cpu_seconds() - before,
+    )
 
 
 def direct(ceph, image, pattern, depth, seconds):
@@ -78,7 +82,9 @@ def compare(sides, rounds):
         for side in random.sample(range(2), 2):
             results[side].append(sides[side]())
     ratios = [gateway[0] / own[0] for own, gateway in zip(*results, strict=True)]
-    (own_iops, own_cpu), (iops, cpu, reactor, working) = (map(statistics.median, zip(*side, strict=True)) for side in results)
+    (own_iops, own_cpu), (iops, cpu, reactor, working) = (
+        map(statistics.median, zip(*side, strict=True)) for side in results
+    )
     return (
         f"IOPS {own_iops:,.0f} fio, {iops:,.0f} gateway, "
         f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}); "
@@ -91,7 +97,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="1..99")
     parser.add_argument("--seconds", type=float, default=3, help="of one run")
-    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("OPTION", "VALUE"), help="of the gateway's Ceph client")
+    parser.add_argument(
+        "--set",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OPTION", "VALUE"),
+        help="of the gateway's Ceph client",
+    )
     arguments = parser.parse_args()
     with Ceph() as ceph, Target("-m", "1", reactors=None) as target:
         image = ceph.image(128, "--image-feature", "layering")

@@ -1,8 +1,6 @@
 """Two gateways on one image, and what each does when the other is lost."""
 
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from gateways import KINDS, exported, roll, serve
@@ -10,8 +8,6 @@ from harness import nvme
 from harness.ceph import frozen
 from harness.nvme import EVENT_NAMESPACES, NOTICE_NAMESPACES, Status
 from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log, count_up, settle
-from harness.target import Target
-from harness.trap import SENDMSG, Trap
 from harness.util import KIB, MIB, wait_until
 
 FIRST, OLD, NEW = (bytes([letter]) * 4 * KIB for letter in b"fon")
@@ -86,26 +82,11 @@ def test_one_that_stops_in_order_is_not_fenced(ceph, pair, image):
     assert FENCED not in pair[1].target.log()
 
 
-@pytest.fixture
-def cuttable():
-    """A target, and a context in which what it sends to Ceph is delayed, as by a broken network."""
-
-    def is_cephs(call):
-        return Path(f"/proc/{call.thread}/comm").read_text().startswith("msgr")
-
-    with ExitStack() as stack:
-        trap = Trap(SENDMSG)
-        stack.callback(trap.close)
-        target = stack.enter_context(Target(prepare=trap.install, reactors=1))
-        stack.callback(lambda: print(target.log()))
-        yield target, lambda: trap.holding(SENDMSG, is_cephs)
-
-
 @pytest.mark.parametrize("host_leaves", [False, True])
 def test_the_old_write_of_one_that_was_cut_off_never_lands(
-    ceph, start_target, cuttable, image, host_leaves, tmp_path
+    ceph, start_target, start_cuttable, image, host_leaves, tmp_path
 ):
-    target, cut_off = cuttable
+    target, cut_off = start_cuttable()
     lost, other = serve(ceph, target, image), serve(ceph, start_target(reactors=1), image)
     neighbour = serve(ceph, target, ceph.image(8))  # it shares the connection that is fenced
     lost.io.write(0, FIRST)
@@ -192,8 +173,8 @@ def is_stuck(io):
     return False
 
 
-def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, cuttable):
-    target, cut_off = cuttable
+def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, start_cuttable):
+    target, cut_off = start_cuttable()
     ceph.register(target)
     disks = ceph.disk(target, ceph.image(8)), target.malloc()
     controller = target.export(*disks, ana_reporting=True).connect()

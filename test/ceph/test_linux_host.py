@@ -1,4 +1,6 @@
-"""The Linux host on two gateways, each of which is killed under fio."""
+"""The Linux host on two gateways, each of which is killed under fio. One is then cut off from Ceph."""
+
+from contextlib import ExitStack
 
 import relay
 from gateways import KINDS, exported
@@ -7,13 +9,13 @@ from harness.util import MIB
 from vm import Guest
 
 
-def test_fio_verifies_while_each_gateway_is_killed_and_restarted(ceph, start_target, tmp_path):
+def test_fio_verifies_while_each_gateway_is_killed_and_restarted(ceph, start_cuttable, tmp_path):
     images = {kind: ceph.image(24, *options) for kind, options in KINDS.items()}
-    targets = {}
+    targets, cuts, outage = {}, {}, ExitStack()
 
     def start(number):
         if number not in targets:
-            targets[number] = start_target("--state-file", tmp_path / f"state{number}.json", reactors=1)
+            targets[number], cuts[number] = start_cuttable("--state-file", tmp_path / f"state{number}.json")
 
     def kill(number):
         targets.pop(number).kill()
@@ -22,9 +24,15 @@ def test_fio_verifies_while_each_gateway_is_killed_and_restarted(ceph, start_tar
         for kind in KINDS:
             targets[number].rpc("bdev_rbd_resize", name=kind, new_size=28)
 
+    def cut(number):
+        outage.enter_context(cuts[number]())
+
+    def mend(_):
+        outage.close()
+
     def obey(request):
         verb, number = request.split()
-        {"start": start, "kill": kill, "resize": resize}[verb](int(number))
+        {"start": start, "kill": kill, "resize": resize, "cut": cut, "mend": mend}[verb](int(number))
         return ""
 
     for number in 0, 1:
@@ -47,7 +55,7 @@ def test_fio_verifies_while_each_gateway_is_killed_and_restarted(ceph, start_tar
 
     share = tmp_path / "guest"
     share.mkdir()
-    with relay.answering(share, "gateways", obey):
+    with outage, relay.answering(share, "gateways", obey):
         Guest(share).run("ceph_gateways", needs_target=False, tap=True)
     for kind, image in images.items():
         seen = (share / f"{kind}.img").read_bytes()

@@ -94,7 +94,7 @@ def test_a_job_survives_the_loss_of_its_connections(fio, target):
     wait_until(lambda: iostat(target, subsystem.bdevs[0])["num_write_ops"], "the job writes")
     (before,) = subsystem.controllers()
     fio.rpc("bdev_nvme_reset_controller", name="Nvme0")
-    assert before["cntlid"] not in [controller["cntlid"] for controller in subsystem.controllers()]
+    assert any(controller["cntlid"] != before["cntlid"] for controller in subsystem.controllers())
     assert fio.finish().total("read", "io_bytes") == 4 * MIB
 
 

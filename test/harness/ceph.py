@@ -166,11 +166,6 @@ class Ceph:
     def stalled(self):
         return frozen(self.osd)
 
-    def restart_osd(self):
-        self.osd.kill()
-        self.osd.wait()
-        self.osd = self._spawn("ceph-osd", "-i", "0")
-
     def register(self, target, **changes):
         params = {"user_id": self.user, "config_file": str(self.conf), "key_file": str(self.keyring)}
         target.rpc("bdev_rbd_register_cluster", name="ceph", **params | changes)

@@ -473,7 +473,7 @@ def test_pending_arithmetic_is_bounded_and_holds_up_no_io(guard):
     for queue in set(queues) - {put_off[0]}:
         queue.close()
     wait_until(lambda: guarded.target.connection_count() == 3, "the others are freed")
-    assert bytes(put_off[0].run(dhchap.receive()).data[:2]) == b"\1\1"
+    wait_until(lambda: put_off[0].execute(dhchap.receive()).data[:2] == b"\1\1", "it gets its challenge")
     guarded.transaction(put_off[0]).run()
 
 

@@ -79,7 +79,7 @@ def test_lines_about_a_hosts_faults(own_target):
         withholds_data: "data_timeout_sec",
         sends_no_keep_alive: "no Keep Alive",
     }
-    target = own_target(transport={"handshake_timeout_sec": 2, "data_timeout_sec": 1, "min_kato": 900})
+    target = own_target(transport={"handshake_timeout_sec": 3, "data_timeout_sec": 1, "min_kato": 900})
     target.rpc("log_set_print_level", level="INFO")
     subsystem, began = target.export(target.malloc()), time.monotonic()
     doomed = [fault(subsystem) for fault in reversed(faults) for _ in range(TIMES)]

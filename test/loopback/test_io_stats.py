@@ -54,8 +54,8 @@ def test_commands_count_for_their_namespace_and_their_host(target, disk_file):
 
 def test_a_latency_lies_between_the_disks_and_the_hosts(target):
     subsystem = target.export(target.delay(target.malloc(), read_us=20_000), target.null())
-    io = subsystem.connect().io_queue()
-    began = time.monotonic_ns()
+    controller, began = subsystem.connect(), time.monotonic_ns()
+    io = controller.io_queue()  # after `began`, since a latency counts from the start of its turn
     io.read(0, 1)
     io.read(0, 1, nsid=2)
     wait_counted(target, 2)
@@ -127,7 +127,7 @@ def test_only_the_hosts_that_left_last_are_remembered(target, subsystem):
 def test_counters_only_rise_and_miss_nothing_while_queue_pairs_move(start_target):
     target = start_target()
     subsystem = target.export(target.delay(target.malloc(), 100, 100))
-    fillers = [subsystem.queue() for _ in range(10)]
+    fillers = [subsystem.discovery(enable=False) for _ in range(10)]
     for filler in fillers[1::2]:
         filler.close()
     wait_until(lambda: target.connection_count() == 5, "one reactor is empty")

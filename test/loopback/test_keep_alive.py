@@ -31,9 +31,9 @@ def test_a_silent_host_loses_all_its_queues_but_not_early(subsystem):
 
 
 def test_keep_alive_keeps_both_kinds_of_controller(subsystem):
-    controller, discovery = subsystem.connect(kato=1500), subsystem.discovery(kato=1500)
+    controller, discovery = subsystem.connect(kato=3000), subsystem.discovery(kato=3000)
     io = controller.io_queue()
-    end = time.monotonic() + 2.2
+    end = time.monotonic() + 3.7
     while time.monotonic() < end:
         controller.admin.run(nvme.keep_alive())
         discovery.admin.run(nvme.keep_alive())

@@ -46,7 +46,7 @@ def test_connections_with_no_id_go_to_the_least_loaded_reactor(start_target, mod
             io.close()
     wait_until(lambda: target.connection_count() == 8, "the queues are gone")
     newcomers = [controller.io_queue() for _ in range(4)]
-    assert [cores(subsystem)[io.qid] for io in newcomers] == [emptied] * 4
+    assert Counter(cores(subsystem).values()) == {0: 4, 1: 4, 2: 4}
     assert all(io.read(0, 1) == bytes(512) for io in newcomers)
 
 

@@ -56,7 +56,7 @@ def test_verified_io_passes_through(near, far, params):
         with Generator(subsystem, f"-V -y -c 2 -q 16 -r 50 -s {size}") as load:
             wait_until(lambda goal=before + 50: reads_of(near, "Farn1") > goal, "there are reads")
         assert load.result["verified"]
-    assert reads_of(near, "Farn1") == reads_of(far.target, far.bdevs[0])
+    wait_until(lambda: reads_of(near, "Farn1") == reads_of(far.target, far.bdevs[0]), "both have counted all")
     assert path(near)["resets"] == 0
 
 

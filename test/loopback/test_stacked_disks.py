@@ -43,6 +43,7 @@ def test_a_latency_is_a_minimum_and_can_be_changed(target):
         "bdev_delay_update_latency", delay_bdev_name=disk, latency_type="avg_write", latency_us=200_000
     )
     began = time.monotonic()
+    io.read(0, 1)  # a delay counts from the start of its turn, which so comes after `began`
     write = io.submit(nvme.write(0, b"x" * 512))
     assert io.read(0, 1) == bytes(512)  # the read overtakes it
     io.finish(write)

@@ -22,7 +22,7 @@ def counted(target, key):
 
 
 def test_all_six_experiments(report, needs_matplotlib):
-    report.run(*QUICK, "--target-cpus", str(min(os.sched_getaffinity(0))))
+    report.run(*QUICK, "--seconds", "1", "--target-cpus", str(min(os.sched_getaffinity(0))))
     results = report.results
     assert list(results["experiments"]) == list(EXPERIMENTS)
     for name, experiment in EXPERIMENTS.items():

@@ -10,9 +10,11 @@ address=198.18.0.1
 # Controllers are numbered as they are made: two for each image, in the order of the gateways.
 path_of() { echo /sys/block/nvme*c$((2 * $1 + $2))n1; } # IMAGE GATEWAY
 is_live() { [[ $(<"/sys/class/nvme/nvme$((2 * $1 + $2))/state") == live && $(path_of "$@") ]]; }
+first_path_is() { [[ $(cat /sys/block/nvme*c0n1/ana_state /dev/null) == "$1" ]]; } # STATE
 has_mib() { (($(<"/sys/block/${1##*/}/size") == $2 * 2048)); } # DISK MIB
 
 step "one disk with two paths, for each image"
+ask gateways "mend 0" # if the emulator has ended an earlier boot
 ask gateways "start 0"
 ask gateways "start 1"
 disks=()
@@ -56,6 +58,16 @@ for disk in "${disks[@]}"; do
     wait_for_io "$disk"
 done
 stop_verifying
+
+step "the optimized gateway loses Ceph"
+sleep 2 # until its last roll call no longer holds
+ask gateways "cut 0"
+write_file_at "${disks[0]}" 26M data
+first_path_is inaccessible || fail "the host has not been told"
+step "it is back"
+ask gateways "mend 0"
+wait_until "its path is optimized again" first_path_is optimized
+expect_file_at "${disks[0]}" 26M data
 expect_equal "the I/O errors" "$(dmesg | grep -E 'I/O error, dev nvme[0-9]+n1,' || :)" ""
 
 step "what the host reads, for rbd export"

@@ -88,7 +88,7 @@ write_file_at "${disks[0]}" 1M data
 
 step "unbind the other one, and give it up"
 timeout 30 tee /sys/bus/pci/drivers/vfio-pci/unbind <<<"$(drive 2)"
-holds Nvme1 '.state == "failed"' || fail "the state of Nvme1 is not failed"
+wait_until "Nvme1 has failed" holds Nvme1 '.state == "failed"'
 rpc nvmf_subsystem_remove_ns "$NQN" 2
 rpc bdev_nvme_detach_controller Nvme1
 expect_file_at "${disks[0]}" 1M data
