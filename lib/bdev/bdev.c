@@ -68,6 +68,7 @@ static void stop_channel(struct nvl_reactor *reactor, void *arg)
 
 	nvl_list_remove(&channel->poller.link);
 	nvl_list_remove(&channel->task.link);
+	nvl_timer_cancel(&reactor->timers, &channel->timer);
 }
 
 int nvl_bdev_destroy(struct nvl_bdev *bdev)

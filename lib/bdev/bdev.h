@@ -68,8 +68,9 @@ struct nvl_bdev_channel {
 	void (*submit)(struct nvl_bdev_io *io); /* the back end's, or that of the rate limits */
 	unsigned in_flight;
 	struct nvl_bdev_stats stats;
-	struct nvl_poller poller; /* both for the back end's use */
+	struct nvl_poller poller; /* these three for the back end's use */
 	struct nvl_task task;
+	struct nvl_timer timer;
 	struct nvl_bdev_stats at_reset; /* the control thread's */
 };
 

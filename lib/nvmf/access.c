@@ -10,16 +10,11 @@
 const char *const nvl_ana_state_names[] = { "", "optimized", "non_optimized", "inaccessible", NULL };
 
 /* A controller whose listener has gone is closing. */
-static enum nvl_ana_state state_of(const struct nvl_listener *listener, uint32_t group)
+static enum nvl_ana_state state_of(const struct nvl_subsystem *subsystem, const struct nvl_listener *listener,
+				   uint32_t group)
 {
-	return listener ? listener->ana_states[group - 1] : NVL_ANA_INACCESSIBLE;
-}
-
-static bool is_barred(const struct nvl_subsystem *subsystem, const struct nvl_listener *listener,
-		      const struct nvl_ns *ns)
-{
-	return state_of(listener, ns->opts.anagrpid) == NVL_ANA_INACCESSIBLE ||
-	       (nvl_ns_is_cut_off(ns) && nvl_ana_group_is_cut_off(subsystem, ns->opts.anagrpid));
+	return listener && !nvl_ana_group_is_cut_off(subsystem, group) ? listener->ana_states[group - 1]
+								       : NVL_ANA_INACCESSIBLE;
 }
 
 static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *listener, const struct nvl_ns *ns)
@@ -28,7 +23,8 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 
 	if (ns->opts.no_auto_visible && !nvl_hosts_find(&ns->hosts, ctrlr->hostnqn))
 		bars |= NVL_BAR_HIDDEN;
-	if (ctrlr->subsystem->ana_groups && is_barred(ctrlr->subsystem, listener, ns))
+	if (ctrlr->subsystem->ana_groups &&
+	    state_of(ctrlr->subsystem, listener, ns->opts.anagrpid) == NVL_ANA_INACCESSIBLE)
 		bars |= NVL_BAR_INACCESSIBLE;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
 }
@@ -123,8 +119,7 @@ void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint3
 		return;
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_store(ns->opts.anagrpid, group);
-	if (nvl_subsystem_has_cut_off_ns(subsystem))
-		nvl_ana_review(subsystem);
+	nvl_ana_review(subsystem);
 	end_ns_change(subsystem, ns, NULL);
 }
 
@@ -158,7 +153,6 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 	uint32_t highest = groups_only ? 0 : subsystem->opts.max_namespaces,
 		 unlisted = subsystem->opts.max_namespaces;
 	uint32_t place[NVL_ANA_GROUPS_MAX] = { 0 }; /* each group's count, and then where its next ID goes */
-	bool some_are_cut_off = nvl_subsystem_has_cut_off_ns(subsystem);
 	const struct nvl_ns *ns;
 
 	for (uint32_t nsid = 1; nsid <= highest; nsid++)
@@ -167,9 +161,7 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 	nvl_log_append(window, &header, sizeof(header));
 	for (uint32_t id = 1; id <= subsystem->ana_groups; id++) {
 		struct nvl_ana_group group = { id, place[id - 1], subsystem->ana_changes + 1,
-					       some_are_cut_off && nvl_ana_group_is_cut_off(subsystem, id)
-						       ? NVL_ANA_INACCESSIBLE
-						       : state_of(listener, id) };
+					       state_of(subsystem, listener, id) };
 
 		nvl_log_append(window, &group, sizeof(group));
 		place[id - 1] = (uint32_t)window->size;

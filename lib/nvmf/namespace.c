@@ -180,8 +180,7 @@ void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid)
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
 		if (!(ctrlr->views[nsid - 1].bars & NVL_BAR_HIDDEN))
 			nvl_ctrlr_note_ns_change(ctrlr, nsid);
-	if (nvl_subsystem_has_cut_off_ns(subsystem))
-		nvl_ana_review(subsystem);
+	nvl_ana_review(subsystem);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 

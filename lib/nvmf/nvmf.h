@@ -123,7 +123,8 @@ struct nvl_subsystem {
 	bool cntlids_wrapped;
 	uint32_t ana_groups; /* 0 without ana_reporting */
 	uint64_t ana_changes;
-	struct nvl_usage past_usage; /* of namespaces that have been removed */
+	uint64_t cut_off_groups[NVL_ANA_GROUPS_MAX / 64]; /* see outage.h */
+	struct nvl_usage past_usage;			  /* of namespaces that have been removed */
 	struct nvl_list host_stats;
 	struct nvl_index host_stats_by_nqn;
 };

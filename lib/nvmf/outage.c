@@ -3,40 +3,25 @@
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 
-bool nvl_ns_is_cut_off(const struct nvl_ns *ns)
+void nvl_ana_review(struct nvl_subsystem *subsystem)
 {
-	return nvl_bdev_lowest(ns->bdev)->is_cut_off;
-}
+	uint64_t cut_off[NVL_COUNT(subsystem->cut_off_groups)] = { 0 }, working[NVL_COUNT(cut_off)] = { 0 };
 
-bool nvl_ana_group_is_cut_off(const struct nvl_subsystem *subsystem, uint32_t group)
-{
-	bool has_members = false;
-
-	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
-
-		if (!ns || ns->opts.anagrpid != group)
-			continue;
-		if (!nvl_ns_is_cut_off(ns))
-			return false;
-		has_members = true;
-	}
-	return has_members;
-}
-
-bool nvl_subsystem_has_cut_off_ns(const struct nvl_subsystem *subsystem)
-{
 	for (uint32_t nsid = 1; subsystem->ana_groups && nsid <= subsystem->opts.max_namespaces; nsid++) {
 		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
 
-		if (ns && nvl_ns_is_cut_off(ns))
-			return true;
-	}
-	return false;
-}
+		if (!ns)
+			continue;
 
-void nvl_ana_review(struct nvl_subsystem *subsystem)
-{
+		uint64_t *groups = nvl_bdev_lowest(ns->bdev)->is_cut_off ? cut_off : working;
+
+		groups[(ns->opts.anagrpid - 1) / 64] |= UINT64_C(1) << (ns->opts.anagrpid - 1) % 64;
+	}
+	for (size_t i = 0; i < NVL_COUNT(cut_off); i++)
+		cut_off[i] &= ~working[i];
+	if (!memcmp(cut_off, subsystem->cut_off_groups, sizeof(cut_off)))
+		return;
+	memcpy(subsystem->cut_off_groups, cut_off, sizeof(cut_off));
 	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
 		nvl_ctrlr_update_views(ctrlr);
@@ -71,10 +56,10 @@ bool nvl_nvmf_cut_off(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, bool is_cut_
 	pthread_mutex_lock(&nvmf->lock);
 
 	struct nvl_subsystem *subsystem = find_user(nvmf, disk);
-	bool reports = subsystem && subsystem->ana_groups, changes = disk->is_cut_off != is_cut_off;
+	bool reports = subsystem && subsystem->ana_groups;
 
 	disk->is_cut_off = is_cut_off;
-	if (reports && changes)
+	if (reports)
 		nvl_ana_review(subsystem);
 
 	bool is_barred =

@@ -13,9 +13,10 @@ bool nvl_nvmf_cut_off(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, bool is_cut_
  */
 bool nvl_nvmf_drop_hosts(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, uint64_t patience);
 
-/* With the lock. */
-bool nvl_ns_is_cut_off(const struct nvl_ns *ns);
-bool nvl_ana_group_is_cut_off(const struct nvl_subsystem *subsystem, uint32_t group);
-bool nvl_subsystem_has_cut_off_ns(const struct nvl_subsystem *subsystem);
-/* Tells every host to read the states again. */
+/* These two with the lock. Review the groups whenever their namespaces have changed. */
 void nvl_ana_review(struct nvl_subsystem *subsystem);
+
+static inline bool nvl_ana_group_is_cut_off(const struct nvl_subsystem *subsystem, uint32_t group)
+{
+	return subsystem->cut_off_groups[(group - 1) / 64] >> (group - 1) % 64 & 1;
+}

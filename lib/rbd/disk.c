@@ -6,12 +6,31 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#define CHECK_UP_INTERVAL (2 * SEC)
+
+/* When all of a host's I/O hangs in Ceph, no more comes that would show it. */
+static void check_up(struct nvl_timer *timer)
+{
+	struct nvl_bdev_channel *channel = nvl_container_of(timer, struct nvl_bdev_channel, timer);
+
+	if (!channel->in_flight)
+		return;
+	nvl_rbd_check_up(nvl_rbd_disk_of(channel->bdev));
+	nvl_after(channel->reactor, timer, CHECK_UP_INTERVAL);
+}
+
 static void rbd_submit(struct nvl_bdev_io *io)
 {
+	struct nvl_timer *timer = &io->channel->timer;
+
 	*nvl_rbd_progress_of(io) = (struct nvl_rbd_progress){ 0 };
 	if (io->op == NVL_BDEV_FLUSH || !io->len) {
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
 		return;
+	}
+	if (!nvl_timer_armed(timer)) {
+		timer->fire = check_up;
+		nvl_after(io->channel->reactor, timer, CHECK_UP_INTERVAL);
 	}
 	nvl_pace_expect_wait(&io->channel->reactor->pace);
 	nvl_rbd_queue(io);

@@ -19,8 +19,8 @@ struct nvl_rbd_disk {
 	pthread_mutex_t lock;	/* for the rest */
 	unsigned generation;	/* one more with each session */
 	struct nvl_list writes; /* that Ceph has */
-	bool is_fenced, is_closing, recovery_is_queued;
-	struct nvl_bdev_io recovery; /* only its link and channel are used */
+	bool is_fenced, is_closing, check_is_queued;
+	struct nvl_bdev_io check; /* only its link and channel are used */
 };
 
 /* In an I/O's scratch space. */
@@ -46,6 +46,10 @@ static inline struct nvl_rbd_progress *nvl_rbd_progress_of(struct nvl_bdev_io *i
 /* With a session open. */
 void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk);
 void nvl_rbd_submitter_stop(struct nvl_rbd_disk *disk);
+
+/* From any thread. The submitter finds out whether the image is in reach, tells the hosts, and goes on until
+ * it is. */
+void nvl_rbd_check_up(struct nvl_rbd_disk *disk);
 
 /* From any thread. */
 void nvl_rbd_queue(struct nvl_bdev_io *io);

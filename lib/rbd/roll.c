@@ -154,10 +154,9 @@ static int call_once(struct nvl_roll *roll, struct absentees *absent)
 
 	for (unsigned i = 0; !is_fair && i < absent->count; i++)
 		absent->at[i].calls_missed = 0;
-	if (!is_fair)
-		roll->answer_time = NVL_MIN(2 * roll->answer_time, ANSWER_TIME_MAX);
-	else if (!absent->count)
-		roll->answer_time = ANSWER_TIME_MIN;
+	if (!rc)
+		roll->answer_time = is_fair ? NVL_MAX(roll->answer_time / 2, ANSWER_TIME_MIN)
+					    : NVL_MIN(2 * roll->answer_time, ANSWER_TIME_MAX);
 	nvl_ceph.rados_buffer_free(answers);
 	return rc;
 }
@@ -300,7 +299,7 @@ int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived, uint64_t patience)
 			rc = roll->failure;
 		else if (!roll->is_calling && !roll->is_queued)
 			queue_call(roll);
-		else if (!roll->is_calling || !patience)
+		else if (!roll->is_calling)
 			pthread_cond_wait(&roll->changed, &roll->lock);
 		else if (nvl_clock_now() >= roll->called_at + patience)
 			rc = -ETIMEDOUT;

@@ -42,5 +42,5 @@ void nvl_roll_leave(struct nvl_roll *roll);
 void nvl_roll_call(struct nvl_roll *roll);
 
 /* Blocks until I/O that arrived then may begin. Fails with NVL_RBD_FENCED if this gateway is off the roll,
- * and with ETIMEDOUT once a call has taken `patience`, if that is not 0. */
+ * and with ETIMEDOUT once a call has taken `patience`. */
 int nvl_roll_await(struct nvl_roll *roll, uint64_t arrived, uint64_t patience);

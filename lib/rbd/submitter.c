@@ -7,19 +7,18 @@
 /* After a failure, since hosts send their I/O again at once. */
 #define PAUSE (1 * SEC)
 
-/* So that a disk comes back without waiting for I/O, and its hosts hear of that and of a resize. */
-static void queue_recovery(struct nvl_rbd_disk *disk)
+void nvl_rbd_check_up(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_lock(&disk->lock);
-	if (!disk->is_closing && !disk->recovery_is_queued)
-		disk->recovery_is_queued = nvl_workers_submit(&disk->submitter, &disk->recovery.link);
+	if (!disk->is_closing && !disk->check_is_queued)
+		disk->check_is_queued = nvl_workers_submit(&disk->submitter, &disk->check.link);
 	pthread_mutex_unlock(&disk->lock);
 }
 
 static void note_fence(struct nvl_bdev *bdev)
 {
 	nvl_store(nvl_rbd_disk_of(bdev)->is_fenced, true);
-	queue_recovery(nvl_rbd_disk_of(bdev));
+	nvl_rbd_check_up(nvl_rbd_disk_of(bdev));
 }
 
 static const struct nvl_rbd_session_user session_user = { note_fence, nvl_rbd_has_orphans };
@@ -32,7 +31,7 @@ static bool cut_off(struct nvl_rbd_disk *disk)
 			 "gateway",
 			 disk->base.opts.name);
 	disk->is_cut_off = true;
-	queue_recovery(disk);
+	nvl_rbd_check_up(disk);
 	return disk->opts.cut_off(&disk->base, true);
 }
 
@@ -96,6 +95,21 @@ static int await_session(struct nvl_rbd_disk *disk, uint64_t arrived, uint64_t p
 	return rc;
 }
 
+/* If its host cannot be sent elsewhere, it waits for as long as Ceph takes. */
+static uint16_t await_turn(struct nvl_rbd_disk *disk, const struct nvl_bdev_io *io)
+{
+	for (uint64_t patience = NVL_RBD_PATIENCE;; patience += PAUSE) {
+		int rc = await_session(disk, io->started_at, patience);
+
+		if (!rc)
+			return NVL_SC_SUCCESS;
+		if (cut_off(disk))
+			return NVL_SC_ANA_INACCESSIBLE;
+		if (rc != -ETIMEDOUT)
+			return NVL_SC_PATH_ERROR;
+	}
+}
+
 static void begin(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 {
 	const struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
@@ -105,20 +119,18 @@ static void begin(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 		nvl_store(disk->is_fenced, true);
 	}
 
-	int rc = await_session(disk, io->started_at, NVL_RBD_PATIENCE);
+	uint16_t status = await_turn(disk, io);
 
-	if (rc && cut_off(disk))
-		nvl_rbd_end(io, NVL_SC_ANA_INACCESSIBLE);
-	else if (rc && (rc != -ETIMEDOUT || await_session(disk, io->started_at, 0)))
-		nvl_rbd_end(io, NVL_SC_PATH_ERROR);
+	if (status)
+		nvl_rbd_end(io, status);
 	else
 		nvl_rbd_begin_step(disk, io);
 }
 
-static void recover(struct nvl_rbd_disk *disk)
+static void check_up(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_lock(&disk->lock);
-	disk->recovery_is_queued = false;
+	disk->check_is_queued = false;
 
 	bool is_closing = disk->is_closing;
 
@@ -129,7 +141,9 @@ static void recover(struct nvl_rbd_disk *disk)
 	int rc = await_session(disk, nvl_clock_now(), NVL_RBD_PATIENCE);
 
 	if (rc) {
-		cut_off(disk);
+		if (!disk->is_cut_off)
+			cut_off(disk);
+		nvl_rbd_check_up(disk);
 		nvl_clock_sleep(PAUSE / 10);
 	}
 	if (rc || !disk->is_cut_off)
@@ -144,8 +158,8 @@ static void run_job(struct nvl_list *job)
 	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(io->channel->bdev);
 
-	if (io == &disk->recovery)
-		recover(disk);
+	if (io == &disk->check)
+		check_up(disk);
 	else
 		begin(disk, io);
 }
@@ -154,7 +168,7 @@ void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_init(&disk->lock, NULL);
 	nvl_list_init(&disk->writes);
-	disk->recovery.channel = disk->base.channel[0];
+	disk->check.channel = disk->base.channel[0];
 	nvl_workers_init(&disk->submitter, "nvl-rbd", 1, run_job);
 	nvl_rbd_session_attach(disk->session, &disk->base, &session_user);
 }

@@ -187,9 +187,10 @@ static void build_on_new_disks(struct nvl_rpc *rpc)
 }
 
 /* Linux removes a disk that its target no longer lists, but holds its I/O while the target is away. */
-static int listen_unless_all_disks_are_late(struct nvl_rpc *rpc, struct nvl_error *err)
+static int listen_unless_disks_are_late(struct nvl_rpc *rpc, bool some_just_came, struct nvl_error *err)
 {
-	rpc->state->listeners_wait = rpc->state->ceph_is_awaited && nvl_list_empty(&rpc->target->bdevs);
+	rpc->state->listeners_wait =
+		rpc->state->ceph_is_awaited && (some_just_came || nvl_list_empty(&rpc->target->bdevs));
 	return rpc->state->listeners_wait ? 0 : make_waiting(rpc, is_listener, err);
 }
 
@@ -228,7 +229,7 @@ bool nvl_state_retry_images(struct nvl_rpc *rpc, size_t *turn)
 	if (some_came)
 		build_on_new_disks(rpc);
 	if (state->listeners_wait)
-		listen_unless_all_disks_are_late(rpc, &err);
+		listen_unless_disks_are_late(rpc, some_came, &err);
 	return some_wait;
 }
 
@@ -508,7 +509,7 @@ int nvl_state_restore(struct nvl_rpc *rpc, struct nvl_error *err)
 	int rc = make_waiting(rpc, is_not_listener, err);
 
 	if (!rc)
-		rc = listen_unless_all_disks_are_late(rpc, err);
+		rc = listen_unless_disks_are_late(rpc, false, err);
 	if (rc)
 		return rc;
 	if (rpc->state->listeners_wait)

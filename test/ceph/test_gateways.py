@@ -173,7 +173,8 @@ def is_stuck(io):
     return False
 
 
-def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, start_cuttable):
+@pytest.mark.parametrize("in_ceph", [False, True])
+def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, start_cuttable, in_ceph):
     target, cut_off = start_cuttable()
     ceph.register(target)
     disks = ceph.disk(target, ceph.image(8)), target.malloc()
@@ -187,8 +188,11 @@ def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, st
 
     io.write(0, OLD)
     with cut_off():
-        time.sleep(LEASE)
-        assert io.status(nvme.write(0, NEW)) == Status.ANA_INACCESSIBLE
+        if in_ceph:  # so that nothing new comes to show it
+            io.submit(nvme.read(0, 8))
+        else:
+            time.sleep(LEASE)
+            assert io.status(nvme.write(0, NEW)) == Status.ANA_INACCESSIBLE
         assert states() == (INACCESSIBLE, OPTIMIZED)
         assert io.status(nvme.read(0, 8)) == Status.ANA_INACCESSIBLE
         io.write(0, NEW, nsid=2)

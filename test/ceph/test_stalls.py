@@ -63,6 +63,8 @@ def test_a_gateway_that_starts_before_ceph_gets_its_images_later(ceph, start_tar
         again = start_target("--state-file", tmp_path / "state.json")
         assert again.rpc("bdev_get_bdevs") == [] and again.log().count("has not opened") == 1
         assert not again.listening_ports()  # or Linux would remove its disks
+    wait_until(again.listening_ports, "the listeners open")
+    assert len(again.rpc("bdev_get_bdevs")) == 3
     wait_until(lambda: again.configuration() == saved, "the images and their namespaces are back")
     gateways[2].subsystem.target = again
     assert gateways[2].subsystem.connect().io_queue().read(0, 1) == NEW
