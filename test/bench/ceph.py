@@ -58,14 +58,14 @@ def direct(ceph, image, pattern, depth, seconds):
 
 
 def through(subsystem, pattern, depth, seconds):
-    """IOPS, and microseconds for each I/O: of all CPU, of the reactor's, and of the reactor's turns with work."""
+    """IOPS, and microseconds of CPU for each I/O: the whole gateway's, and its reactor's."""
     target = subsystem.target
 
     def counters():
         (row,) = target.rpc("bdev_get_iostat")["bdevs"]
         (reactor,) = target.rpc("framework_get_reactors")["reactors"]
         on_cpu = int(target.proc(f"task/{reactor['tid']}/schedstat").read_text().split()[0])
-        return row["num_read_ops"] + row["num_write_ops"], target.cpu_seconds() * 1e9, on_cpu, reactor["busy"]
+        return row["num_read_ops"] + row["num_write_ops"], target.cpu_seconds() * 1e9, on_cpu
 
     place = "trtype:TCP traddr:{} trsvcid:{} subnqn:{}".format(*subsystem.address, subsystem.nqn)
     argv = ["chrt", "--idle", "0", BINARY.with_name("nvme_perf"), "--no-huge", "-c", "2", "--json", "--force"]
@@ -82,14 +82,14 @@ def compare(sides, rounds):
         for side in random.sample(range(2), 2):
             results[side].append(sides[side]())
     ratios = [gateway[0] / own[0] for own, gateway in zip(*results, strict=True)]
-    (own_iops, own_cpu), (iops, cpu, reactor, working) = (
+    (own_iops, own_cpu), (iops, cpu, reactor) = (
         map(statistics.median, zip(*side, strict=True)) for side in results
     )
     return (
         f"IOPS {own_iops:,.0f} fio, {iops:,.0f} gateway, "
         f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}); "
         f"CPU for each I/O {own_cpu:.0f} us fio, {cpu:.0f} us gateway, "
-        f"of which its reactor {reactor:.0f} us, at work for {working:.0f} us"
+        f"of which its reactor {reactor:.0f} us"
     )
 
 
