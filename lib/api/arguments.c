@@ -125,9 +125,11 @@ static int put_in_map(const struct builder *builder, struct place place, const c
 
 	int rc = is_given(builder, place) ? 0 : put(builder, place, json_object_new_object());
 	char *key = rc ? NULL : strndup(text, (size_t)(equals - text));
+	struct json_object *map = json_object_object_get(owner_of(builder, place), name);
 
-	if (!key || !nvl_put(json_object_object_get(owner_of(builder, place), name), key,
-			     json_object_new_string(equals + 1)))
+	if (key && json_object_object_get(map, key))
+		rc = nvl_fail(builder->err, EINVAL, "%s's %.40s is given twice", name, key);
+	else if (!key || !nvl_put(map, key, json_object_new_string(equals + 1)))
 		rc = nvl_fail_no_memory(builder->err);
 	free(key);
 	return rc;

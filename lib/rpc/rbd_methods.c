@@ -178,7 +178,7 @@ static int resize(struct nvl_call *call, const void *arguments)
 /* As for a missing disk, so that a state file keeps such calls, and they can be taken out of it. */
 static int refuse(struct nvl_call *call, NVL_UNUSED const void *args)
 {
-	return nvl_fail(call->err, ENODEV,
+	return nvl_fail(call->err, ENOTSUP,
 			"this build has no Ceph; install librbd-dev, and run ./configure --with-rbd");
 }
 

@@ -173,6 +173,9 @@ static void refuse_values(void)
 	FAILS(EINVAL, "range", nvl_create_disk, RAM(OPTIONS("physical_block_size=-1")));
 	FAILS(EINVAL, "block_size is given twice", nvl_create_disk, RAM(OPTIONS("block_size=4096")));
 	FAILS(EINVAL, "name is given twice", nvl_create_disk, RAM(OPTIONS("name=a", "name=b")));
+	FAILS(EINVAL, "config=KEY=VALUE", nvl_create_disk, CONFIG(disk, .kind = "rbd", OPTIONS("config=a")));
+	FAILS(EINVAL, "config's a is given twice", nvl_create_disk,
+	      CONFIG(disk, .kind = "rbd", OPTIONS("config=a=1", "config=b=2", "config=a=3")));
 	FAILS(EINVAL, "true or false", nvl_create_subsystem,
 	      CONFIG(subsystem, .nqn = NQN "2", OPTIONS("ana_reporting=1")));
 	FAILS(EINVAL, "did you mean c2h_success?", nvl_create_transport,
