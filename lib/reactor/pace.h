@@ -13,7 +13,8 @@
 #define NVL_SLEEP_MAX (60 * SEC)
 #define NVL_WATCHED_MAX 512
 
-/* For I/O that takes far longer than a wake-up, and whose end brings one. Other work starts the spinning again. */
+/* For I/O that takes far longer than a wake-up, and whose end brings one. Other work starts the spinning
+ * again. */
 static inline void nvl_pace_expect_wait(struct nvl_pace *pace)
 {
 	pace->short_sleeps = 0;

@@ -18,7 +18,11 @@ HERE = {
     "build/bin/nvmf_tgt": "../build/bin/nvmf_tgt -r rpc.sock",
     "scripts/rpc.py": "../scripts/rpc.py -s rpc.sock",
 }
-SECOND = {"192.0.2.1 FIRST_ID=1": "192.0.2.2 FIRST_ID=1001", "-s 4420": "-s 4420 -n non_optimized"}
+SECOND = {
+    "192.0.2.1": "192.0.2.2",
+    "1 --max-cntlid 1000": "1001 --max-cntlid 2000",
+    "-s 4420": "-s 4420 -n non_optimized",
+}
 IDENTIFY = f"""cd ..; for n in 1 2; do
     build/bin/nvme_perf --identify --json -r "trtype:TCP traddr:192.0.2.$n trsvcid:4420 subnqn:{NQN}" >$n.json
 done"""

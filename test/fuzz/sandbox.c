@@ -11,6 +11,7 @@
 #include "rdma/domain.h"
 #endif
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <signal.h>
