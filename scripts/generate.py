@@ -42,7 +42,8 @@ def values_of(param: Row) -> str:
     if "max" in param:
         return f"{param.get('min', 0)} to {param['max']}"
     if "max_bytes" in param:
-        return "object of strings, " * (param["type"] == "map") + f"up to {param['max_bytes']} bytes"
+        kind = "object of strings, " if param["type"] == "map" else ""
+        return f"{kind}up to {param['max_bytes']} bytes"
     return {"bool": "true, false", "int": "integer", "list": "array of strings"}.get(param["type"], "text")
 
 
