@@ -63,7 +63,7 @@ step "the optimized gateway loses Ceph"
 sleep 2 # until its last roll call no longer holds
 ask gateways "cut 0"
 write_file_at "${disks[0]}" 26M data
-first_path_is inaccessible || fail "the host has not been told"
+wait_until "the host has been told" first_path_is inaccessible
 step "it is back"
 ask gateways "mend 0"
 wait_until "its path is optimized again" first_path_is optimized
