@@ -296,6 +296,22 @@ def test_a_cache_that_the_image_asks_for_is_refused(ceph, target, level):
     assert ceph.disk(target, image)
 
 
+def test_an_image_of_format_1_and_a_mirrors_copy_are_refused(ceph, target, monkeypatch):
+    def refusal(image):
+        params = {"cluster_name": "ceph", "pool_name": ceph.pool, "rbd_name": image, "block_size": 512}
+        return target.rpc_error("bdev_rbd_create", **params).message
+
+    ceph.register(target)
+    monkeypatch.setitem(ceph.environment, "RBD_FORCE_ALLOW_V1", "1")
+    assert "format 1" in refusal(ceph.image(8, "--image-format=1"))
+    copy = ceph.image(8)
+    ceph.rbd("mirror", "pool", "enable", ceph.pool, "image")
+    ceph.rbd("mirror", "image", "enable", f"{ceph.pool}/{copy}", "snapshot")
+    ceph.rbd("mirror", "image", "demote", f"{ceph.pool}/{copy}")
+    assert "promote it" in refusal(copy)
+    assert serve(ceph, target, copy, read_only=True).io.read(0, 1) == ZERO
+
+
 def test_ceph_keeps_off_the_reactors(ceph):
     with Target("-m", "0x1", reactors=None) as target:
         gateway = serve(ceph, target, ceph.image(8))
