@@ -32,9 +32,9 @@ struct nvl_bdev *nvl_call_find_disk(struct nvl_call *call, const char *name)
 	return NULL;
 }
 
-static int delete_bdev(struct nvl_call *call, const void *args)
+int nvl_bdev_method_delete(struct nvl_call *call, const void *args)
 {
-	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct bdev_args *)args)->name);
+	struct nvl_bdev *bdev = nvl_call_find_disk(call, args);
 
 	return bdev ? nvl_target_delete_bdev(call->target, bdev, call->err) : -ENODEV;
 }
@@ -158,10 +158,12 @@ static const struct nvl_param latency_params[] = {
 const struct nvl_method nvl_bdev_methods[] = {
 	{ "bdev_malloc_create", "construct_malloc_bdev", "Create a RAM disk", CREATE(malloc),
 	  .positional = "total_size block_size" },
-	{ "bdev_malloc_delete", "delete_malloc_bdev", "Delete a RAM disk", ON_DISK(malloc, delete_bdev) },
+	{ "bdev_malloc_delete", "delete_malloc_bdev", "Delete a RAM disk",
+	  ON_DISK(malloc, nvl_bdev_method_delete) },
 	{ "bdev_null_create", "construct_null_bdev", "Create a disk that forgets writes and reads as zeros",
 	  CREATE(null), .positional = "name total_size block_size" },
-	{ "bdev_null_delete", "delete_null_bdev", "Delete a null disk", ON_DISK(null, delete_bdev) },
+	{ "bdev_null_delete", "delete_null_bdev", "Delete a null disk",
+	  ON_DISK(null, nvl_bdev_method_delete) },
 	{ "bdev_null_resize", NULL, "Make a null disk larger", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct bdev_args, NAME,
 		   NVL_PARAM(UINT, struct bdev_args, new_size, .flags = NVL_REQUIRED, .min = 1,
@@ -170,24 +172,24 @@ const struct nvl_method nvl_bdev_methods[] = {
 	{ "bdev_aio_create", "construct_aio_bdev", "Use a file or block device as a disk, through Linux AIO",
 	  CREATE(aio), .positional = "filename name block_size?" },
 	{ "bdev_aio_delete", "delete_aio_bdev", "Flush and close an aio disk; its file stays",
-	  ON_DISK(aio, delete_bdev) },
+	  ON_DISK(aio, nvl_bdev_method_delete) },
 	{ "bdev_aio_rescan", NULL, "Take an aio disk's new size, and tell the hosts", ON_DISK(aio, rescan) },
 	{ "bdev_uring_create", NULL, "Use a file or block device as a disk, through io_uring", CREATE(uring),
 	  .positional = "filename name block_size?" },
 	{ "bdev_uring_delete", NULL, "Flush and close a uring disk; its file stays",
-	  ON_DISK(uring, delete_bdev) },
+	  ON_DISK(uring, nvl_bdev_method_delete) },
 	{ "bdev_uring_rescan", NULL, "Take a uring disk's new size, and tell the hosts",
 	  ON_DISK(uring, rescan) },
 	{ "bdev_delay_create", NULL, "Put a slow disk on top of another", CREATE(delay) },
 	{ "bdev_delay_delete", NULL, "Delete a delay disk; the one below stays",
-	  ON_DISK(delay, delete_bdev) },
+	  ON_DISK(delay, nvl_bdev_method_delete) },
 	{ "bdev_delay_update_latency", NULL, "Change one of a delay disk's latencies", NVL_AT_RUNTIME,
 	  latency_params, sizeof(struct bdev_args), .positional = "delay_bdev_name latency_type latency_us",
 	  .run = update_latency, .data = &nvl_delay_driver },
 	{ "bdev_error_create", "construct_error_bdev",
 	  "Put a disk that can be made to fail on top of another", CREATE(error), .positional = "base_name" },
 	{ "bdev_error_delete", "delete_error_bdev", "Delete an error disk; the one below stays",
-	  ON_DISK(error, delete_bdev) },
+	  ON_DISK(error, nvl_bdev_method_delete) },
 	/* These two must get through while a removal waits for the I/O that the disk holds. */
 	{ "bdev_error_inject_error", "bdev_inject_error", "Plan faults on an error disk; they are not saved",
 	  NVL_QUERY, nvl_fault_params, sizeof(struct nvl_fault), .positional = "name io_type error_type",

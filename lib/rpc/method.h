@@ -56,6 +56,9 @@ int nvl_methods_add(const struct nvl_method *rows, unsigned count, struct nvl_er
 /* Creates a disk with the back end in the row's `data`. */
 int nvl_bdev_method_create(struct nvl_call *call, const void *args);
 
+/* Deletes one. The arguments must begin with its name. */
+int nvl_bdev_method_delete(struct nvl_call *call, const void *args);
+
 /* Only a disk of that back end. */
 struct nvl_bdev *nvl_call_find_disk(struct nvl_call *call, const char *name);
 

@@ -156,13 +156,6 @@ static int get_clusters(struct nvl_call *call, const void *args)
 	return 0;
 }
 
-static int delete_disk(struct nvl_call *call, const void *args)
-{
-	struct nvl_bdev *bdev = nvl_call_find_disk(call, ((const struct rbd_args *)args)->name);
-
-	return bdev ? nvl_target_delete_bdev(call->target, bdev, call->err) : -ENODEV;
-}
-
 static int resize(struct nvl_call *call, const void *arguments)
 {
 	const struct rbd_args *args = arguments;
@@ -178,7 +171,7 @@ static int resize(struct nvl_call *call, const void *arguments)
 /* As for a missing disk, so that a state file keeps such calls, and they can be taken out of it. */
 static int refuse(struct nvl_call *call, NVL_UNUSED const void *args)
 {
-	return nvl_fail(call->err, ENOTSUP,
+	return nvl_fail(call->err, ENOENT,
 			"this build has no Ceph; install librbd-dev, and run ./configure --with-rbd");
 }
 
@@ -202,7 +195,7 @@ const struct nvl_method nvl_rbd_methods[] = {
 	  RUN(create) },
 	{ "bdev_rbd_delete", "delete_rbd_bdev", "Close a Ceph disk; its image stays", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct rbd_args, NAME("The disk", .flags = NVL_REQUIRED)), .positional = "name",
-	  RUN(delete_disk) },
+	  RUN(nvl_bdev_method_delete) },
 	{ "bdev_rbd_resize", NULL, "Make a Ceph image larger; every gateway tells its hosts", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct rbd_args, NAME("The disk", .flags = NVL_REQUIRED),
 		   NVL_PARAM(UINT, struct rbd_args, new_size, .flags = NVL_REQUIRED, .min = 1,
