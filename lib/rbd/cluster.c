@@ -1,5 +1,6 @@
 #include "rbd/cluster.h"
 
+#include "keys/key.h"
 #include "rbd/errand.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -45,7 +46,7 @@ void nvl_rbd_cluster_drop(struct nvl_rbd_cluster *cluster)
 	if (!drop_last(&cluster->references))
 		return;
 	nvl_rbd_connection_drop(cluster->connection);
-	explicit_bzero(cluster->opts.access.secret, sizeof(cluster->opts.access.secret));
+	nvl_wipe(cluster->opts.access.secret, sizeof(cluster->opts.access.secret));
 	free(cluster);
 }
 

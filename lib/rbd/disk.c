@@ -6,9 +6,10 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#define CHECK_UP_INTERVAL (2 * SEC)
+#define CHECK_UP_INTERVAL (NVL_ROLL_HOLDS / 2)
 
-/* When all of a host's I/O hangs in Ceph, no more comes that would show it. */
+/* Keeps the roll called while all of a host's I/O hangs: Ceph may be out of reach, or the lock's owner dead.
+ */
 static void check_up(struct nvl_timer *timer)
 {
 	struct nvl_bdev_channel *channel = nvl_container_of(timer, struct nvl_bdev_channel, timer);

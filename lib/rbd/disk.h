@@ -14,7 +14,6 @@ struct nvl_rbd_disk {
 	/* The submitter's. */
 	struct nvl_rbd_session *session; /* NULL after a failure to open it again */
 	uint64_t reopen_failed_at;
-	bool is_cut_off;
 
 	pthread_mutex_t lock;	/* for the rest */
 	unsigned generation;	/* one more with each session */

@@ -59,7 +59,6 @@ static void queue_call(struct nvl_roll *roll)
 		roll->failure = -EAGAIN;
 		roll->failed_at = nvl_clock_now();
 	}
-	pthread_cond_broadcast(&roll->changed);
 }
 
 static void note_broken_watch(void *arg, NVL_UNUSED uint64_t watch, NVL_UNUSED int error)
@@ -225,18 +224,6 @@ static int call_until_complete(struct nvl_roll *roll, uint64_t *began)
 	return -ECANCELED;
 }
 
-/* With the lock held. I/O that has begun may be waiting for the image's lock, and its owner may die. */
-static void call_again_while_busy(struct nvl_roll *roll)
-{
-	struct timespec end = nvl_timespec(roll->holds_until);
-	int rc = 0;
-
-	while (!rc && !roll->is_queued && !roll->is_leaving)
-		rc = pthread_cond_clockwait(&roll->changed, &roll->lock, CLOCK_MONOTONIC, &end);
-	if (roll->is_busy(roll))
-		queue_call(roll);
-}
-
 static void run_call(struct nvl_list *job)
 {
 	struct nvl_roll *roll = nvl_container_of(job, struct nvl_roll, job);
@@ -270,8 +257,6 @@ static void run_call(struct nvl_list *job)
 	}
 	roll->is_calling = false;
 	pthread_cond_broadcast(&roll->changed);
-	if (!rc)
-		call_again_while_busy(roll);
 	pthread_mutex_unlock(&roll->lock);
 }
 
@@ -344,7 +329,6 @@ void nvl_roll_leave(struct nvl_roll *roll)
 		return;
 	pthread_mutex_lock(&roll->lock);
 	nvl_store(roll->is_leaving, true);
-	pthread_cond_broadcast(&roll->changed);
 	pthread_mutex_unlock(&roll->lock);
 	nvl_workers_stop(&roll->caller);
 	unwatch(roll);

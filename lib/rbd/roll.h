@@ -17,7 +17,6 @@
 struct nvl_roll {
 	struct nvl_rbd_image *image;
 	/* These are called on other threads, and must not block. */
-	bool (*is_busy)(struct nvl_roll *roll);
 	bool (*has_orphans)(struct nvl_roll *roll);
 	void (*struck_off)(struct nvl_roll *roll);
 

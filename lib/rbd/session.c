@@ -7,18 +7,6 @@
 
 #define RETRY (20 * MSEC)
 
-static bool is_busy(struct nvl_roll *roll)
-{
-	struct nvl_rbd_session *session = nvl_container_of(roll, struct nvl_rbd_session, roll);
-
-	pthread_mutex_lock(&session->lock);
-
-	bool busy = session->bdev && nvl_bdev_in_flight(session->bdev);
-
-	pthread_mutex_unlock(&session->lock);
-	return busy;
-}
-
 static bool has_orphans(struct nvl_roll *roll)
 {
 	struct nvl_rbd_session *session = nvl_container_of(roll, struct nvl_rbd_session, roll);
@@ -128,7 +116,6 @@ int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_sessi
 		return nvl_fail_no_memory(err);
 	nvl_rbd_image_init(&session->image, place);
 	session->roll = (struct nvl_roll){ .image = &session->image,
-					   .is_busy = is_busy,
 					   .has_orphans = has_orphans,
 					   .struck_off = struck_off };
 	nvl_workers_init(&session->follower, "nvl-resize", 1, follow_size);

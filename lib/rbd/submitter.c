@@ -26,11 +26,10 @@ static const struct nvl_rbd_session_user session_user = { note_fence, nvl_rbd_ha
 /* Returns whether hosts have been sent to their other paths. */
 static bool cut_off(struct nvl_rbd_disk *disk)
 {
-	if (!disk->is_cut_off)
+	if (!disk->base.is_cut_off)
 		nvl_warn("bdev '%s' cannot reach its image; hosts that have ANA are told to use another "
 			 "gateway",
 			 disk->base.opts.name);
-	disk->is_cut_off = true;
 	nvl_rbd_check_up(disk);
 	return disk->opts.cut_off(&disk->base, true);
 }
@@ -141,15 +140,14 @@ static void check_up(struct nvl_rbd_disk *disk)
 	int rc = await_session(disk, nvl_clock_now(), NVL_RBD_PATIENCE);
 
 	if (rc) {
-		if (!disk->is_cut_off)
+		if (!disk->base.is_cut_off)
 			cut_off(disk);
 		nvl_rbd_check_up(disk);
 		nvl_clock_sleep(PAUSE / 10);
 	}
-	if (rc || !disk->is_cut_off)
+	if (rc || !disk->base.is_cut_off)
 		return;
 	nvl_notice("bdev '%s' reaches its image again", disk->base.opts.name);
-	disk->is_cut_off = false;
 	disk->opts.cut_off(&disk->base, false);
 }
 

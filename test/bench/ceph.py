@@ -10,24 +10,22 @@ import json
 import random
 import resource
 import statistics
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from harness.ceph import SECONDS, Ceph
+from harness.ceph import Ceph
+from harness.install import output_of
 from harness.target import BINARY, Target
 
 WORKLOADS = [("randread", 32), ("randwrite", 32), ("randread", 1), ("randwrite", 1)]
 
 
-def output_of(argv, env=None):
-    done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=SECONDS, check=False)
-    if done.returncode:
-        sys.exit(f"{argv[0]} failed:\n{done.stdout}{done.stderr}")
-    return json.loads(done.stdout[done.stdout.index("{") :])
+def json_of(argv, env=None):
+    output = output_of(*argv, env=env)
+    return json.loads(output[output.index("{") :])
 
 
 def children_cpu_seconds():
@@ -40,7 +38,7 @@ def fio(ceph, image, *options):
     argv = ["fio", "--name=job", "--output-format=json", "--ioengine=rbd", f"--pool={ceph.pool}"]
     argv += [f"--rbdname={image}", "--norandommap", *options]
     before = children_cpu_seconds()
-    (job,) = output_of(argv, ceph.environment | {"CEPH_ARGS": "--rbd-cache=false"})["jobs"]
+    (job,) = json_of(argv, ceph.environment | {"CEPH_ARGS": "--rbd-cache=false"})["jobs"]
     sides = job["read"], job["write"]
     return (
         sum(side["iops"] for side in sides),
@@ -71,7 +69,7 @@ def through(subsystem, pattern, depth, seconds):
     argv = ["chrt", "--idle", "0", BINARY.with_name("nvme_perf"), "--no-huge", "-c", "2", "--json", "--force"]
     argv += ["-r", place, "-o", "4k", "-w", pattern, "-q", str(depth), "-t", str(seconds)]
     before = counters()
-    iops = output_of(argv)["iops"]
+    iops = json_of(argv)["iops"]
     count, *times = (end - start for start, end in zip(before, counters(), strict=True))
     return iops, *(time / 1e3 / count for time in times)
 
