@@ -7,16 +7,13 @@
  * NIC queues are polled by busy_poll.c. The ring's own NAPI list would keep a queue for a minute after its
  * connections have moved, and has no budget. */
 #include "sock/group.h"
+#include "sock/provided.h"
 
-#include <liburing.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #define RING_ENTRIES 256U
 #define COMPLETIONS 4096U
 #define SENDS_PER_CALL 64U
-#define BUFFERS 256U
-#define BUFFER_SIZE (32 * KIB)
 #define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
 #define NO_BUFFER UINT16_MAX
 
@@ -36,19 +33,12 @@ struct link {
 	int send_flags, send_result;
 };
 
-struct provided {
-	struct nvl_buf *buf;
-	uint32_t len;
-	uint16_t next;
-};
-
 struct uring_group {
 	struct nvl_sock_group base;
 	struct io_uring ring;
-	struct io_uring_buf_ring *buffer_ring;
 	unsigned sends_out;
 	struct nvl_list ready;
-	struct provided provided[BUFFERS];
+	struct nvl_provided provided;
 };
 
 static struct uring_group *uring_of(struct nvl_sock_group *group)
@@ -68,22 +58,12 @@ static int open_ring(struct io_uring *ring)
 	return io_uring_queue_init_params(RING_ENTRIES, ring, &params);
 }
 
-static void provide(struct uring_group *group, uint16_t id)
-{
-	io_uring_buf_ring_add(group->buffer_ring, group->provided[id].buf->data, BUFFER_SIZE, id, BUFFERS - 1,
-			      0);
-	io_uring_buf_ring_advance(group->buffer_ring, 1);
-}
-
 static void uring_destroy(struct nvl_sock_group *base)
 {
 	struct uring_group *group = uring_of(base);
 
 	io_uring_queue_exit(&group->ring);
-	for (unsigned id = 0; id < BUFFERS && group->provided[id].buf; id++)
-		nvl_buf_put(&base->reactor->pool, group->provided[id].buf);
-	if (group->buffer_ring != MAP_FAILED)
-		munmap(group->buffer_ring, BUFFERS * sizeof(struct io_uring_buf));
+	nvl_provided_destroy(&group->provided, &base->reactor->pool);
 }
 
 static int uring_create(struct nvl_sock_group *base)
@@ -94,22 +74,13 @@ static int uring_create(struct nvl_sock_group *base)
 	if (rc)
 		return rc;
 	nvl_list_init(&group->ready);
-	group->buffer_ring = mmap(NULL, BUFFERS * sizeof(struct io_uring_buf), PROT_READ | PROT_WRITE,
-				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	rc = group->buffer_ring == MAP_FAILED ? -errno : 0;
+	rc = nvl_provided_create(&group->provided, &base->reactor->pool);
 	if (!rc)
 		rc = io_uring_register_buf_ring(
 			&group->ring,
-			&(struct io_uring_buf_reg){ .ring_addr = (uintptr_t)group->buffer_ring,
-						    .ring_entries = BUFFERS },
+			&(struct io_uring_buf_reg){ .ring_addr = (uintptr_t)group->provided.ring,
+						    .ring_entries = NVL_PROVIDED_MAX },
 			0);
-	for (uint16_t id = 0; !rc && id < BUFFERS; id++) {
-		group->provided[id].buf = nvl_buf_get(&base->reactor->pool, BUFFER_SIZE);
-		if (group->provided[id].buf)
-			provide(group, id);
-		else
-			rc = -ENOMEM;
-	}
 	if (rc)
 		uring_destroy(base);
 	return rc;
@@ -119,16 +90,20 @@ static void note_input(struct uring_group *group, struct link *link, const struc
 {
 	uint16_t id = (uint16_t)(cqe->flags >> IORING_CQE_BUFFER_SHIFT);
 
+	if (likely(cqe->flags & IORING_CQE_F_BUFFER))
+		nvl_provided_note_taken(&group->provided);
 	if (likely(cqe->res > 0)) {
-		group->provided[id].len = (uint32_t)cqe->res;
-		group->provided[id].next = NO_BUFFER;
-		*(link->first == NO_BUFFER ? &link->first : &group->provided[link->last].next) = id;
+		group->provided.slots[id].len = (uint32_t)cqe->res;
+		group->provided.slots[id].next = NO_BUFFER;
+		*(link->first == NO_BUFFER ? &link->first : &group->provided.slots[link->last].next) = id;
 		link->last = id;
 		return;
 	}
 	if (cqe->flags & IORING_CQE_F_BUFFER)
-		provide(group, id);
-	if (cqe->res != -ENOBUFS && cqe->res != -ECANCELED && cqe->res != -EINTR && cqe->res != -EAGAIN) {
+		nvl_provided_give_back(&group->provided, id);
+	if (cqe->res == -ENOBUFS) {
+		nvl_provided_note_shortage(&group->provided);
+	} else if (cqe->res != -ECANCELED && cqe->res != -EINTR && cqe->res != -EAGAIN) {
 		link->input_ended = true;
 		link->error = -cqe->res;
 	}
@@ -249,10 +224,11 @@ static void deliver_first(struct uring_group *group, struct link *link)
 {
 	struct nvl_pool *pool = &group->base.reactor->pool;
 	uint16_t id = link->first;
-	struct provided *slot = &group->provided[id];
-	struct nvl_buf *fresh = pool->in_use[nvl_buf_class(BUFFER_SIZE)] < BUFFERS + BUFFERS_HELD_MAX
-					? nvl_buf_get(pool, BUFFER_SIZE)
-					: NULL;
+	struct nvl_provided_slot *slot = &group->provided.slots[id];
+	struct nvl_buf *fresh =
+		pool->in_use[nvl_buf_class(NVL_PROVIDED_SIZE)] < NVL_PROVIDED_MAX + BUFFERS_HELD_MAX
+			? nvl_buf_get(pool, NVL_PROVIDED_SIZE)
+			: NULL;
 
 	link->first = slot->next;
 	if (likely(!link->sock->ended))
@@ -264,7 +240,7 @@ static void deliver_first(struct uring_group *group, struct link *link)
 	} else if (fresh) {
 		nvl_buf_put(pool, fresh);
 	}
-	provide(group, id);
+	nvl_provided_give_back(&group->provided, id);
 }
 
 static void serve(struct uring_group *group, struct link *link)
@@ -279,7 +255,7 @@ static void serve(struct uring_group *group, struct link *link)
 		link->has_room = false;
 		nvl_sock_unblock(sock);
 	}
-	for (unsigned n = 0; link->first != NO_BUFFER && n < NVL_TURN_RECEIVE_BYTES / BUFFER_SIZE; n++)
+	for (unsigned n = 0; link->first != NO_BUFFER && n < NVL_TURN_RECEIVE_BYTES / NVL_PROVIDED_SIZE; n++)
 		deliver_first(group, link);
 	if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
