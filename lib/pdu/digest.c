@@ -2,7 +2,23 @@
 
 #include <isa-l/crc.h>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* ISA-L 2.30 leaves the vector registers' upper halves in use. On Intel the next SSE instruction stalls. */
+__attribute__((target("avx"))) static void clear_upper_halves(void)
+{
+	_mm256_zeroupper();
+}
+#endif
+
 uint32_t nvl_digest(const void *data, size_t len)
 {
-	return ~crc32_iscsi((unsigned char *)data, (int)len, ~0U);
+	uint32_t digest = ~crc32_iscsi((unsigned char *)data, (int)len, ~0U);
+
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx"))
+		clear_upper_halves();
+#endif
+	return digest;
 }

@@ -14,6 +14,43 @@ TEST(the_digest_is_crc32c)
 	CHECK(nvl_digest("123456789", 9) == 0xe3069283);
 }
 
+TEST(the_digest_is_right_at_every_length_and_alignment)
+{
+	uint8_t bytes[600];
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)random_below(256);
+	for (size_t start = 0; start < 8; start++) {
+		uint32_t crc = ~0U;
+
+		for (size_t end = start; end < sizeof(bytes); end++) {
+			REQUIRE(nvl_digest(bytes + start, end - start) == ~crc);
+			crc ^= bytes[end];
+			for (unsigned bit = 0; bit < 8; bit++)
+				crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
+		}
+	}
+}
+
+#ifdef __x86_64__
+TEST(a_digest_leaves_the_upper_halves_of_vector_registers_clear)
+{
+	static uint8_t bytes[4096];
+	uint64_t upper[2];
+
+	if (!__builtin_cpu_supports("avx"))
+		return;
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)random_below(256);
+	__asm__ volatile("vcmptrueps %%ymm15, %%ymm15, %%ymm15" : : : "xmm15", "memory");
+
+	uint32_t digest = nvl_digest(bytes, sizeof(bytes));
+
+	__asm__ volatile("vextractf128 $1, %%ymm15, %0" : "=m"(upper) : "r"(digest));
+	CHECK(!upper[0] && !upper[1]);
+}
+#endif
+
 static size_t write_stream(struct nvl_pdu_format format)
 {
 	uint8_t *at = stream;
