@@ -1,13 +1,22 @@
 /* A disk that forgets what is written and reads as zeros. */
 #include "bdev/bdev.h"
 
+#define PAGE 4096U
 #define HINT "No size suits this disk better than another"
 
 /* Never written, so it takes no memory. */
-static uint8_t zeros[NVL_BUF_MAX] __attribute__((aligned(4096)));
+static uint8_t zeros[NVL_BUF_MAX] __attribute__((aligned(PAGE)));
+
+/* On Intel, a copy that ends just before an absent page stalls, each time. */
+static void map_zeros(void)
+{
+	for (size_t at = 0; at < sizeof(zeros); at += PAGE)
+		(void)*(volatile uint8_t *)&zeros[at];
+}
 
 static int null_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
+	map_zeros();
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_random(&bdev->uuid);
 	bdev->opts.uuid = bdev->uuid;
