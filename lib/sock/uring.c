@@ -16,6 +16,7 @@
 #define SENDS_PER_CALL 64U
 #define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
 #define NO_BUFFER UINT16_MAX
+#define TURNS_UNTIL_ALONE 64U
 
 /* The low bits of a request's user data; the rest is its struct link. */
 enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
@@ -38,6 +39,8 @@ struct uring_group {
 	struct io_uring ring;
 	unsigned sends_out;
 	struct nvl_list ready;
+	struct link *latest;  /* the last to be ready */
+	unsigned turns_alone; /* in a row, in which no other was */
 	struct nvl_provided provided;
 };
 
@@ -192,14 +195,66 @@ static void cancel(struct uring_group *group, struct link *link, enum operation 
 	link->cancelled |= link->waiting & BIT(operation);
 }
 
+/* A socket that has the group to itself is read plainly: the ring's wake-up would only add latency. */
+static struct link *lone_link(const struct uring_group *group)
+{
+	return group->turns_alone == TURNS_UNTIL_ALONE ? group->latest : NULL;
+}
+
+static void note_who_is_ready(struct uring_group *group)
+{
+	struct link *first = nvl_container_of(group->ready.next, struct link, ready_link);
+
+	if (first == group->latest && group->ready.next == group->ready.prev) {
+		group->turns_alone = NVL_MIN(group->turns_alone + 1, TURNS_UNTIL_ALONE);
+		return;
+	}
+	if (unlikely(lone_link(group))) /* serving it starts its receive again */
+		nvl_list_append_once(&group->ready, &group->latest->ready_link);
+	group->latest = first;
+	group->turns_alone = 0;
+}
+
+/* Not until the ring has let go of it, or its bytes could change order. */
+static struct nvl_sock *lone_socket(const struct uring_group *group)
+{
+	const struct link *link = lone_link(group);
+
+	if (!link || link->waiting & BIT(RECEIVE) || link->first != NO_BUFFER || link->sock->ended)
+		return NULL;
+	return link->sock;
+}
+
+static bool read_lone_socket(struct uring_group *group)
+{
+	struct nvl_sock *sock = lone_socket(group);
+
+	if (!sock)
+		return false;
+
+	/* A bare recv would take input that a hang-up has made void. */
+	struct pollfd state = { .fd = sock->fd, .events = POLLIN | POLLRDHUP };
+
+	if (poll(&state, 1, 0) <= 0)
+		return false;
+	if (unlikely(state.revents & (POLLRDHUP | POLLHUP))) {
+		nvl_sock_hung_up(sock);
+		return true;
+	}
+	if (unlikely(state.revents & POLLERR))
+		nvl_zerocopy_reap(&group->base, &sock->zerocopy);
+	nvl_sock_read(sock);
+	return true;
+}
+
 /* Provided buffers would cost large payloads a second copy. While those are due, the socket is read plainly.
  */
 static void keep_reading(struct uring_group *group, struct link *link)
 {
-	bool plainly = link->sock->read_ahead;
+	bool plainly = link->sock->read_ahead, is_alone = link == lone_link(group);
 
-	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)))) {
-		if (unlikely(plainly) && link->waiting & ~link->cancelled & BIT(RECEIVE))
+	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone)) {
+		if (unlikely(plainly || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
 			cancel(group, link, RECEIVE);
 	} else if (plainly && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock)) {
 		nvl_list_append_once(&group->ready, &link->ready_link);
@@ -284,6 +339,8 @@ static void uring_remove(struct nvl_sock *sock)
 	while (link->first != NO_BUFFER)
 		deliver_first(group, link);
 	nvl_list_remove(&link->ready_link);
+	if (link == group->latest)
+		group->latest = NULL;
 	free(link);
 	nvl_defer(group->base.reactor,
 		  &group->base.flush); /* others may have become ready: no sleeping yet */
@@ -306,7 +363,8 @@ static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 	else
 		reap(group);
 	if (nvl_list_empty(&group->ready))
-		return false;
+		return read_lone_socket(group);
+	note_who_is_ready(group);
 	nvl_list_take_all(&due, &group->ready);
 	/* Small commands are answered before any large payload is copied. */
 	nvl_list_for_each(link, &due, struct link, ready_link) {
@@ -319,15 +377,22 @@ static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 		base->impl->flush(base);
 	nvl_list_drain(link, &due, struct link, ready_link)
 		serve(group, link);
+	read_lone_socket(group);
 	nvl_defer(base->reactor, &base->flush);
 	return true;
 }
 
 static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, unsigned room)
 {
-	if (room)
-		fds[0] = (struct pollfd){ .fd = uring_of(base)->ring.ring_fd, .events = POLLIN };
-	return room > 0;
+	const struct uring_group *group = uring_of(base);
+	const struct nvl_sock *lone = lone_socket(group);
+	unsigned count = 0;
+
+	if (count < room)
+		fds[count++] = (struct pollfd){ .fd = group->ring.ring_fd, .events = POLLIN };
+	if (count < room && lone)
+		fds[count++] = (struct pollfd){ .fd = lone->fd, .events = POLLIN };
+	return count;
 }
 
 static bool prepare_send(struct uring_group *group, struct link *link, struct nvl_gather *gather)

@@ -8,10 +8,13 @@ from harness.util import wait_until
 
 
 @pytest.mark.parametrize("ending", ["reset", "close"])
-def test_commands_of_a_connection_that_the_host_gave_up_are_not_run(start_target, ending):
+@pytest.mark.parametrize("earlier_commands", [0, 200])  # after many, the old path is read as a lone socket
+def test_commands_of_a_connection_that_the_host_gave_up_are_not_run(start_target, ending, earlier_commands):
     target = start_target(reactors=1)
     subsystem = target.export(target.malloc())
     new_path, old_path = subsystem.connect().io_queue(), subsystem.connect().io_queue()
+    for _ in range(earlier_commands):
+        old_path.read(0, 1)
     target.process.send_signal(signal.SIGSTOP)  # a reactor that has fallen behind
     try:
         wait_until(
