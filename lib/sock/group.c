@@ -48,12 +48,6 @@ void nvl_sock_send_later(struct nvl_sock *sock)
 	nvl_list_append(&sock->group->to_send_next_turn, &sock->send_link);
 }
 
-static void note_small_input(struct nvl_sock_group *group, size_t len)
-{
-	group->small_input = len + (group->small_input_at == group->reactor->now ? group->small_input : 0);
-	group->small_input_at = group->reactor->now;
-}
-
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 {
 	if (!sock->receives++)
@@ -61,7 +55,7 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 	if (unlikely(sock->group->opts->enable_quickack))
 		setsockopt(sock->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
 	if (!sock->read_ahead)
-		note_small_input(sock->group, bytes->len);
+		sock->group->small_input_at = sock->group->reactor->now;
 	sock->handler->receive(sock, bytes);
 }
 

@@ -4,12 +4,10 @@
 #include "sock/busy_poll.h"
 
 /* One connection's share of a turn, in each direction. Large transfers get less while others bring small
- * ones; and then more, the more those bring, since a turn that is long anyway must not starve them. */
+ * ones. */
 #define NVL_TURN_RECEIVE_BYTES (256 * KIB)
 #define NVL_TURN_SEND_BYTES (2 * MIB)
-#define NVL_CONTENDED_RECEIVE_MIN (16 * KIB)
-#define NVL_CONTENDED_RECEIVE_MAX (64 * KIB)
-#define NVL_CONTENDED_BYTES_PER_SMALL_BYTE 16
+#define NVL_CONTENDED_RECEIVE_BYTES (48 * KIB)
 #define NVL_CONTENDED_SEND_BYTES (256 * KIB)
 #define NVL_CONTENTION_LASTS (1 * MSEC)
 #define NVL_LARGE_TRANSFER (32 * KIB)
@@ -58,7 +56,6 @@ struct nvl_sock_group {
 	struct nvl_buf *chunk;
 	size_t chunk_used;
 	uint64_t small_input_at; /* when a socket that awaits no large payload last had input */
-	size_t small_input;	 /* bytes of all such sockets in that turn */
 	uint64_t small_output_at;
 	struct nvl_busy_poll busy;
 	struct nvl_zerocopy_group zerocopy;

@@ -67,11 +67,9 @@ NVL_SPECIALISED size_t receive_once(struct nvl_sock_group *group, struct nvl_soc
 
 static size_t share_of_turn(const struct nvl_sock_group *group, const struct nvl_sock *sock)
 {
-	size_t share = group->small_input * NVL_CONTENDED_BYTES_PER_SMALL_BYTE;
-
 	if (!sock->read_ahead || group->reactor->now >= group->small_input_at + NVL_CONTENTION_LASTS)
 		return (size_t)NVL_TURN_RECEIVE_BYTES;
-	return NVL_MIN(NVL_MAX(share, (size_t)NVL_CONTENDED_RECEIVE_MIN), (size_t)NVL_CONTENDED_RECEIVE_MAX);
+	return (size_t)NVL_CONTENDED_RECEIVE_BYTES;
 }
 
 bool nvl_sock_read(struct nvl_sock *sock)

@@ -17,6 +17,7 @@
 #define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
 #define NO_BUFFER UINT16_MAX
 #define TURNS_UNTIL_ALONE 64U
+#define LARGE_GAP_MAX (2 * MSEC)
 
 /* The low bits of a request's user data; the rest is its struct link. */
 enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
@@ -29,6 +30,7 @@ struct link {
 	unsigned waiting, cancelled; /* a bit for each operation that waits in the kernel */
 	bool has_room, input_ended;
 	int error;
+	uint64_t large_until;
 	struct msghdr message;
 	size_t offered;
 	int send_flags, send_result;
@@ -247,20 +249,31 @@ static bool read_lone_socket(struct uring_group *group)
 	return true;
 }
 
-/* Provided buffers would cost large payloads a second copy. While those are due, the socket is read plainly.
- */
+/* Provided buffers would cost large payloads a second copy, and the kernel fills them with no regard for a
+ * turn's share. While those are due, and in the gaps between them, the socket is read plainly. */
+static bool brings_large_payloads(struct uring_group *group, struct link *link)
+{
+	uint64_t now = group->base.reactor->now;
+
+	if (unlikely(link->sock->read_ahead))
+		link->large_until = now + LARGE_GAP_MAX;
+	return now < link->large_until;
+}
+
 static void keep_reading(struct uring_group *group, struct link *link)
 {
-	bool plainly = link->sock->read_ahead, is_alone = link == lone_link(group);
+	bool is_large = brings_large_payloads(group, link), is_alone = link == lone_link(group);
 
-	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone)) {
-		if (unlikely(plainly || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
-			cancel(group, link, RECEIVE);
-	} else if (plainly && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock)) {
+	if (unlikely(is_large || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
+		cancel(group, link, RECEIVE);
+	if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
-	} else if (!link->sock->ended) {
-		start_waiting(group, link, plainly && link->sock->read_ahead ? AWAIT_INPUT : RECEIVE);
-	}
+	else if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone))
+		return;
+	else if (is_large && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock))
+		nvl_list_append_once(&group->ready, &link->ready_link);
+	else if (!link->sock->ended)
+		start_waiting(group, link, is_large ? AWAIT_INPUT : RECEIVE);
 }
 
 static int uring_add(struct nvl_sock *sock)
@@ -312,10 +325,10 @@ static void serve(struct uring_group *group, struct link *link)
 	}
 	for (unsigned n = 0; link->first != NO_BUFFER && n < NVL_TURN_RECEIVE_BYTES / NVL_PROVIDED_SIZE; n++)
 		deliver_first(group, link);
-	if (link->first != NO_BUFFER)
-		nvl_list_append_once(&group->ready, &link->ready_link);
-	else if (likely(!sock->ended))
+	if (likely(!sock->ended))
 		keep_reading(group, link);
+	else if (link->first != NO_BUFFER)
+		nvl_list_append_once(&group->ready, &link->ready_link);
 	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended) {
 		nvl_zerocopy_reap(&group->base, &sock->zerocopy); /* its reports end that wait too */
 		start_waiting(group, link, AWAIT_HANGUP);

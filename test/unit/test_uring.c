@@ -5,6 +5,7 @@
 #include "sock/group.h"
 
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define STREAMS 2
@@ -167,6 +168,33 @@ TEST(a_socket_that_becomes_alone_with_a_backlog_keeps_its_order)
 			nvl_reactor_turn(reactors.at[0]);
 		}
 		CHECK(settle() == 2 && stream->received == stream->written && !stream->misplaced);
+	}
+	tear_down();
+}
+
+/* Polls without a turn of the reactor, so that its clock stands still. */
+static int left_in_socket_after_a_burst(struct stream *stream)
+{
+	struct nvl_sock_group *group = stream->sock.group;
+	int left = -1;
+
+	write_burst(stream, 1);
+	for (unsigned n = 0; n < 8; n++)
+		group->impl->poll(group, false);
+	write_burst(stream, BURST_MAX);
+	ioctl(stream->sock.fd, FIONREAD, &left);
+	return left;
+}
+
+TEST(in_a_gap_between_large_payloads_the_ring_does_not_read_ahead_of_the_turn)
+{
+	if (set_up()) {
+		streams[0].sock.read_ahead = 4096;
+		left_in_socket_after_a_burst(&streams[0]);
+		streams[0].sock.read_ahead = 0;
+		CHECK(left_in_socket_after_a_burst(&streams[0]) == BURST_MAX);
+		reactors.at[0]->now += SEC;
+		CHECK(left_in_socket_after_a_burst(&streams[0]) == 0);
 	}
 	tear_down();
 }
