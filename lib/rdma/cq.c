@@ -1,5 +1,7 @@
 #include "rdma/cq.h"
 
+#include "reactor/loop.h"
+
 #include <fcntl.h>
 
 int nvl_rdma_cq_create(struct nvl_rdma_cq *cq, const struct nvl_rdma_domain *domain, unsigned entries,
@@ -126,4 +128,6 @@ void nvl_rdma_cq_attach(struct nvl_rdma_cq *cq, struct nvl_reactor *reactor)
 void nvl_rdma_cq_detach(struct nvl_rdma_cq *cq)
 {
 	nvl_list_remove(&cq->source.link);
+	if (cq->channel)
+		nvl_loop_unwatch(cq->reactor, cq->channel->fd);
 }

@@ -77,6 +77,13 @@ static bool is_among(int fd, const struct pollfd *fds, unsigned count)
 	return false;
 }
 
+void nvl_loop_unwatch(const struct nvl_reactor *reactor, int fd)
+{
+	for (struct nvl_loop *loop = own_loops; loop; loop = loop->next)
+		if (loop->reactor == reactor && is_among(fd, loop->watched, loop->watched_count))
+			watch(loop, EPOLL_CTL_DEL, fd, 0);
+}
+
 /* A number that is listed again may have been closed and reused meanwhile, so the kernel is asked about each.
  * False if one cannot be watched. */
 static bool follow_sources(struct nvl_loop *loop)

@@ -24,6 +24,10 @@ void nvl_loop_delete(struct nvl_loop *loop);
 void nvl_loop_enter(struct nvl_loop *loop);
 enum nvl_loop_state nvl_loop_turn(struct nvl_loop *loop);
 
+/* On the reactor, before a descriptor that a source has watched is closed. If a child of the program holds it
+ * too, closing leaves it in the loop's set, ready for ever. */
+void nvl_loop_unwatch(const struct nvl_reactor *reactor, int fd);
+
 /* Gives the result of `work`, which may wait for reactors. If the calling thread has adopted some, `work`
  * runs on another while this one takes their turns. */
 int nvl_loops_turn_during(int (*work)(void *arg), void *arg, struct nvl_error *err);

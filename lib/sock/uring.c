@@ -6,6 +6,7 @@
  *
  * NIC queues are polled by busy_poll.c. The ring's own NAPI list would keep a queue for a minute after its
  * connections have moved, and has no budget. */
+#include "reactor/loop.h"
 #include "sock/group.h"
 #include "sock/provided.h"
 
@@ -197,6 +198,14 @@ static void cancel(struct uring_group *group, struct link *link, enum operation 
 	link->cancelled |= link->waiting & BIT(operation);
 }
 
+/* Provided buffers would cost large payloads a second copy, and the kernel fills them with no regard for a
+ * turn's share. While those are due, and in the gaps between them, the socket is read plainly. */
+static void note_large_payloads(const struct uring_group *group, struct link *link)
+{
+	if (unlikely(link->sock->read_ahead))
+		link->large_until = group->base.reactor->now + LARGE_GAP_MAX;
+}
+
 /* A socket that has the group to itself is read plainly: the ring's wake-up would only add latency. */
 static struct link *lone_link(const struct uring_group *group)
 {
@@ -245,24 +254,16 @@ static bool read_lone_socket(struct uring_group *group)
 	}
 	if (unlikely(state.revents & POLLERR))
 		nvl_zerocopy_reap(&group->base, &sock->zerocopy);
+	note_large_payloads(group, sock->impl_state);
 	nvl_sock_read(sock);
 	return true;
 }
 
-/* Provided buffers would cost large payloads a second copy, and the kernel fills them with no regard for a
- * turn's share. While those are due, and in the gaps between them, the socket is read plainly. */
-static bool brings_large_payloads(struct uring_group *group, struct link *link)
-{
-	uint64_t now = group->base.reactor->now;
-
-	if (unlikely(link->sock->read_ahead))
-		link->large_until = now + LARGE_GAP_MAX;
-	return now < link->large_until;
-}
-
 static void keep_reading(struct uring_group *group, struct link *link)
 {
-	bool is_large = brings_large_payloads(group, link), is_alone = link == lone_link(group);
+	note_large_payloads(group, link);
+
+	bool is_large = group->base.reactor->now < link->large_until, is_alone = link == lone_link(group);
 
 	if (unlikely(is_large || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
 		cancel(group, link, RECEIVE);
@@ -355,6 +356,7 @@ static void uring_remove(struct nvl_sock *sock)
 	if (link == group->latest)
 		group->latest = NULL;
 	free(link);
+	nvl_loop_unwatch(group->base.reactor, sock->fd);
 	nvl_defer(group->base.reactor,
 		  &group->base.flush); /* others may have become ready: no sleeping yet */
 }

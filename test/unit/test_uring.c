@@ -1,11 +1,13 @@
 /* Real uring sockets, with the test taking the reactor's turns. */
 #include "unit.h"
 
-#include "reactor/pace.h"
+#include "reactor/loop.h"
 #include "sock/group.h"
 
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #define STREAMS 2
@@ -199,12 +201,64 @@ TEST(in_a_gap_between_large_payloads_the_ring_does_not_read_ahead_of_the_turn)
 	tear_down();
 }
 
+static void make_alone(struct stream *stream)
+{
+	for (unsigned n = 0; n < 200; n++, settle())
+		write_burst(stream, 1);
+	CHECK(settle() == 2);
+}
+
+TEST(a_gap_between_large_payloads_outlasts_being_alone)
+{
+	if (set_up()) {
+		make_alone(&streams[0]);
+		streams[0].sock.read_ahead = 4096;
+		left_in_socket_after_a_burst(&streams[0]);
+		streams[0].sock.read_ahead = 0;
+		write_burst(&streams[1], 1);
+		CHECK(left_in_socket_after_a_burst(&streams[0]) == BURST_MAX);
+	}
+	tear_down();
+}
+
+static void turn_until_idle(struct nvl_loop *loop)
+{
+	while (nvl_loop_turn(loop) == NVL_LOOP_BUSY)
+		continue;
+}
+
+/* The duplicate stands for that of a child which the program has forked. */
+TEST(a_lone_socket_that_is_closed_does_not_wake_the_loop_of_a_program)
+{
+	struct nvl_loop *loop = NULL;
+
+	if (set_up()) {
+		CU_ASSERT_FATAL(!nvl_loop_new(reactors.at[0], &loop, NULL));
+		nvl_loop_enter(loop);
+		make_alone(&streams[0]);
+		turn_until_idle(loop);
+		CHECK(loop->watched_count == 2);
+
+		int duplicate = dup(streams[0].sock.fd);
+
+		nvl_sock_close(&streams[0].sock);
+		streams[0].sock.fd = -1;
+		shutdown(streams[0].peer, SHUT_WR);
+		turn_until_idle(loop);
+		timerfd_settime(loop->timer_fd, 0, &(struct itimerspec){ 0 }, NULL);
+		CHECK(epoll_wait(loop->epoll_fd, &(struct epoll_event){ 0 }, 1, 0) == 0);
+		close(duplicate);
+		reactors.at[0]->stopping = true;
+		CHECK(nvl_loop_turn(loop) == NVL_LOOP_ENDED);
+		nvl_loop_delete(loop);
+	}
+	tear_down();
+}
+
 TEST(a_lone_socket_that_hangs_up_ends_with_its_input_unread)
 {
 	if (set_up()) {
-		for (unsigned n = 0; n < 200; n++, settle())
-			write_burst(&streams[0], 1);
-		CHECK(settle() == 2);
+		make_alone(&streams[0]);
 		write_burst(&streams[0], 1);
 		shutdown(streams[0].peer, SHUT_WR);
 		settle();
