@@ -13,13 +13,15 @@ from harness.util import require
 NEWER_INSTRUCTION = re.compile(
     r"v\w+|lzcnt|movbe|andn|bextr|bls[ir]|blsmsk|bzhi|mulx|pdep|pext|rorx|s[ah][lr]x"
 )
+# Called only after the CPU has been asked whether it has AVX.
+GUARDED_FUNCTION = re.compile(r"<clear_upper_halves[.\w]*>:\n.*?\n\n", re.DOTALL)
 
 
 def test_it_needs_no_instruction_beyond_sse_4_2():
     """That much is what DPDK's own code, which is linked in, has been compiled for."""
     require(platform.machine() == "x86_64" and shutil.which("objdump"), "this needs objdump on x86-64")
     listing = subprocess.check_output(["objdump", "-d", "--no-show-raw-insn", BINARY], text=True)
-    used = set(re.findall(r"^ +[0-9a-f]+:\t(\w+)", listing, re.MULTILINE))
+    used = set(re.findall(r"^ +[0-9a-f]+:\t(\w+)", GUARDED_FUNCTION.sub("", listing), re.MULTILINE))
     assert "mov" in used, "the listing was not understood"
     assert not set(filter(NEWER_INSTRUCTION.fullmatch, used))
 
