@@ -267,11 +267,13 @@ static void keep_reading(struct uring_group *group, struct link *link)
 
 	if (unlikely(is_large || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
 		cancel(group, link, RECEIVE);
-	if (link->first != NO_BUFFER)
+	if (link->first != NO_BUFFER) {
 		nvl_list_append_once(&group->ready, &link->ready_link);
-	else if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone))
 		return;
-	else if (is_large && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock))
+	}
+	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone))
+		return;
+	if (is_large && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock))
 		nvl_list_append_once(&group->ready, &link->ready_link);
 	else if (!link->sock->ended)
 		start_waiting(group, link, is_large ? AWAIT_INPUT : RECEIVE);
