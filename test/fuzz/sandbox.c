@@ -143,6 +143,13 @@ void *fake_dlopen(NVL_UNUSED const char *name, NVL_UNUSED int flags)
 	return NULL;
 }
 
+/* A cluster can be registered all the same, so one that a lenient start has kept loads in a strict one. */
+REPLACE(nvl_rbd_cluster_connect);
+int fake_nvl_rbd_cluster_connect(NVL_UNUSED struct nvl_rbd_cluster *cluster, NVL_UNUSED struct nvl_error *err)
+{
+	return 0;
+}
+
 static int save_nowhere(NVL_UNUSED struct nvl_reservation_store *store, const struct nvl_reservation *state,
 			struct nvl_error *err)
 {

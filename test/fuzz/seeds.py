@@ -326,6 +326,7 @@ def rpc_seeds():
         calls = [*keys, *SETUP, *[("nvmf_subsystem_add_host", {"nqn": NQN, "host": HOST} | guard)] * 2]
         later = [("keyring_get_keys", {}), ("keyring_file_remove_key", {"name": "tls"})]
         yield seed(CONFIG_FILE | IGNORE_ERRORS, config_file(calls), requests(later))
+    yield seed(CONFIG_FILE | IGNORE_ERRORS, config_file([("bdev_rbd_register_cluster", {"name": "ceph"})]))
     saved = json.loads((ROOT / "test/data/saved-by-spdk-26.05.json").read_text())
     yield seed(CONFIG_FILE | IGNORE_ERRORS, dump(saved))
 
