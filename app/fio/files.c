@@ -6,7 +6,23 @@
 
 static bool is_available(const struct nvl_bdev *bdev)
 {
-	return !bdev->owner || bdev->owner == host_owner;
+	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+
+	return !user || user->type == NVL_USER_JOB;
+}
+
+/* All jobs on a disk share one user, which keeps RPCs and namespace notices from deleting the disk. */
+static int claim(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (nvl_bdev_first_user(bdev))
+		return 0;
+
+	struct nvl_bdev_user *user = malloc(sizeof(*user));
+
+	if (!user)
+		return nvl_fail_no_memory(err);
+	*user = (struct nvl_bdev_user){ .type = NVL_USER_JOB, .name = "a job of fio" };
+	return nvl_bdev_attach(bdev, user, err);
 }
 
 static int rename_file(struct fio_file *file, const char *name, struct nvl_error *err)
@@ -121,11 +137,12 @@ static int bind_file(struct thread_data *td, struct fio_file *file, struct nvl_t
 	if (!bdev)
 		return fail_as_missing(file->file_name, target, err);
 	if (!is_available(bdev))
-		return nvl_target_check_unused(bdev, err);
+		return nvl_bdev_check_unused(bdev, err);
 	rc = check_workload(td, bdev, err);
+	if (!rc)
+		rc = claim(bdev, err);
 	if (rc)
 		return rc;
-	bdev->owner = host_owner;
 	file->engine_data = bdev;
 	file->real_file_size = bdev->blocks * bdev->block_size;
 	fio_file_set_size_known(file);

@@ -7,8 +7,6 @@
 
 #include <sys/resource.h>
 
-const char host_owner[] = "a job of fio";
-
 static struct {
 	pthread_mutex_t lock;
 	struct nvl_target *target;
@@ -89,10 +87,14 @@ static bool stop_around_busy_disks(struct nvl_target *target)
 
 	nvl_target_begin(target);
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link) {
-		if (nvl_bdev_in_flight(bdev))
+		struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+
+		if (nvl_bdev_in_flight(bdev)) {
 			any_busy = true;
-		else if (bdev->owner == host_owner)
-			bdev->owner = NULL;
+		} else if (user && user->type == NVL_USER_JOB) {
+			nvl_bdev_detach(user);
+			free(user);
+		}
 	}
 	if (any_busy)
 		nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)

@@ -5,9 +5,6 @@
 #include "fio_api.h"
 #include "target/target.h"
 
-/* The owner of a bdev that jobs use. It keeps RPCs and namespace notices from deleting the bdev. */
-extern const char host_owner[];
-
 /* Gives the target, which the first call starts. It stays at least until host_close. */
 int host_open(const struct thread_data *td, struct nvl_target **target, struct nvl_error *err);
 void host_close(void);

@@ -325,7 +325,7 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 {
 	struct step *step = nvl_container_of(io, struct step, shown);
 	struct nvl_bdev_channel *channel = step->upper->channel;
-	const struct nvl_bdev *lower = channel->bdev->context;
+	const struct nvl_bdev *lower = channel->bdev->lower_count ? nvl_bdev_lower(channel->bdev, 0) : NULL;
 	struct nvl_bdev_io wanted = { .op = (uint8_t)op,
 				      .done = lower_done,
 				      .is_orphan = step->upper->is_orphan };

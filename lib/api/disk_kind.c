@@ -77,7 +77,7 @@ static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *
 /* Hosts store the result: these texts are fixed. */
 static void derive_uuid(struct nvl_vendor_disk *disk)
 {
-	const struct nvl_bdev *lower = disk->base.context;
+	const struct nvl_bdev *lower = disk->base.lower_count ? nvl_bdev_lower(&disk->base, 0) : NULL;
 	char text[NVL_UUID_TEXT_SIZE];
 
 	if (lower)

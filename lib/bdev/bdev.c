@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-static void release(struct nvl_bdev *bdev)
+void nvl_bdev_free(struct nvl_bdev *bdev)
 {
+	nvl_bdev_drop_lower(bdev);
 	for (unsigned i = 0; i < bdev->reactors->count; i++)
 		free(bdev->channel[i]);
 	free(bdev->qos);
@@ -19,17 +20,15 @@ static int describe_stand_in(struct nvl_bdev *bdev, struct nvl_error *err)
 	return rc;
 }
 
-int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
-		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err)
+struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts,
+			      struct nvl_reactors *reactors)
 {
 	struct nvl_bdev *bdev = nvl_alloc_lines(driver->size);
-	int rc = 0;
 
 	if (!bdev)
-		return nvl_fail_no_memory(err);
+		return NULL;
 	bdev->driver = driver;
 	bdev->opts = *opts;
-	bdev->context = context;
 	bdev->reactors = reactors;
 	bdev->blocks = opts->num_blocks;
 	bdev->block_size = opts->block_size;
@@ -38,28 +37,51 @@ int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_
 	bdev->lends = driver->lend;
 	bdev->alignment = 1;
 	bdev->node = -1;
-	for (unsigned i = 0; !rc && i < reactors->count; i++) {
+	nvl_list_init(&bdev->users);
+	for (unsigned i = 0; i < reactors->count; i++) {
 		bdev->channel[i] = nvl_alloc_lines(driver->channel_size);
-		if (bdev->channel[i])
-			*bdev->channel[i] = (struct nvl_bdev_channel){ .bdev = bdev,
-								       .reactor = reactors->at[i],
-								       .submit = driver->submit };
-		else
-			rc = nvl_fail_no_memory(err);
+		if (!bdev->channel[i]) {
+			nvl_bdev_free(bdev);
+			return NULL;
+		}
+		*bdev->channel[i] = (struct nvl_bdev_channel){ .bdev = bdev,
+							       .reactor = reactors->at[i],
+							       .submit = driver->submit };
 	}
-	if (!rc)
-		rc = reactors->count ? driver->open(bdev, err) : describe_stand_in(bdev, err);
-	if (rc) {
-		release(bdev);
+	return bdev;
+}
+
+int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	const struct nvl_bdev_driver *driver = bdev->driver;
+	int rc = bdev->reactors->count ? driver->open(bdev, err) : describe_stand_in(bdev, err);
+
+	if (rc)
 		return rc;
-	}
 	bdev->physical_block_size = NVL_MAX(bdev->physical_block_size, bdev->block_size);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_random(&bdev->uuid);
-	for (unsigned i = 0; driver->open_channel && i < reactors->count; i++)
+	for (unsigned i = 0; driver->open_channel && i < bdev->reactors->count; i++)
 		driver->open_channel(bdev->channel[i]);
-	*out = bdev;
 	return 0;
+}
+
+int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
+		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = nvl_bdev_new(driver, opts, reactors);
+
+	if (!bdev)
+		return nvl_fail_no_memory(err);
+	bdev->context = context;
+
+	int rc = nvl_bdev_open(bdev, err);
+
+	if (rc)
+		nvl_bdev_free(bdev);
+	else
+		*out = bdev;
+	return rc;
 }
 
 static void stop_channel(struct nvl_reactor *reactor, void *arg)
@@ -71,34 +93,26 @@ static void stop_channel(struct nvl_reactor *reactor, void *arg)
 	nvl_timer_cancel(&reactor->timers, &channel->timer);
 }
 
-int nvl_bdev_destroy(struct nvl_bdev *bdev)
+int nvl_bdev_close(struct nvl_bdev *bdev)
 {
 	nvl_reactors_call(bdev->reactors, stop_channel, bdev);
 	for (unsigned i = 0; bdev->driver->close_channel && i < bdev->reactors->count; i++)
 		bdev->driver->close_channel(bdev->channel[i]);
+	return bdev->driver->close && bdev->reactors->count ? bdev->driver->close(bdev) : 0;
+}
 
-	int rc = bdev->driver->close && bdev->reactors->count ? bdev->driver->close(bdev) : 0;
+int nvl_bdev_destroy(struct nvl_bdev *bdev)
+{
+	int rc = nvl_bdev_close(bdev);
 
-	release(bdev);
+	nvl_bdev_free(bdev);
 	return rc;
-}
-
-struct nvl_bdev *nvl_bdev_lowest(struct nvl_bdev *bdev)
-{
-	while (bdev->opts.base_bdev_name[0])
-		bdev = bdev->context;
-	return bdev;
-}
-
-bool nvl_bdev_is_shared(struct nvl_bdev *bdev)
-{
-	return nvl_bdev_lowest(bdev)->opts.shared;
 }
 
 bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev)
 {
 	while (bdev->driver->passes_flags_down)
-		bdev = bdev->context;
+		bdev = nvl_bdev_lower(bdev, 0);
 	return bdev->writes_if_equal;
 }
 

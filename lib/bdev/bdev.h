@@ -1,6 +1,7 @@
 /* Block devices. Each has a channel on every reactor, and an I/O starts and ends on one channel. */
 #pragma once
 
+#include "bdev/graph.h"
 #include "reactor/reactor.h"
 #include "spec/nvme.h"
 #include "util/index.h"
@@ -132,7 +133,7 @@ struct nvl_bdev {
 	uint32_t block_size, physical_block_size;
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
-	bool is_cut_off;      /* from its data, which other daemons may still reach; see nvl_nvmf_cut_off */
+	bool is_cut_off;      /* from its data; see nvl_bdev_set_availability */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool keeps_size;      /* when that of the disk below changes */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */
@@ -141,24 +142,38 @@ struct nvl_bdev {
 	struct nvl_reactors *reactors;
 	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
 
-	void *context; /* from nvl_bdev_create, for the back end; the disk below, if it has `base_bdev_name`
-			*/
+	void *context;		      /* from nvl_bdev_create, for the back end */
+	struct nvl_bdev_edge **lower; /* the disks that it is built on */
+	unsigned lower_count;
+	struct nvl_list users;
 	uint64_t limits[NVL_QOS_LIMITS];
 	struct nvl_qos *qos; /* NULL until it has had one */
-	const char *owner;   /* who uses it, if anyone */
 	struct nvl_list link;
 	struct nvl_index_link by_name, by_uuid;
 	struct nvl_bdev_opts opts;
 };
 
-/* These block, and belong on the control thread. */
+/* Allocates a disk, so that it can be given its lower disks. Returns NULL without memory. */
+struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts,
+			      struct nvl_reactors *reactors);
+/* Frees a disk that has not been opened. */
+void nvl_bdev_free(struct nvl_bdev *bdev);
+
+/* These block, so no reactor may call them. Creating is allocating and opening in one step. Destroying is
+ * closing and freeing; it returns -EIO if cached writes could not be made durable. */
+int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_bdev_create(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts, void *context,
 		    struct nvl_reactors *reactors, struct nvl_bdev **out, struct nvl_error *err);
+int nvl_bdev_close(struct nvl_bdev *bdev);
 int nvl_bdev_destroy(struct nvl_bdev *bdev);
 
-struct nvl_bdev *nvl_bdev_lowest(struct nvl_bdev *bdev);
+static inline struct nvl_bdev *nvl_bdev_lower(const struct nvl_bdev *bdev, unsigned index)
+{
+	return bdev->lower[index]->user.bdev;
+}
+
 /* Whether another daemon may write to it, or to a disk below it. */
-bool nvl_bdev_is_shared(struct nvl_bdev *bdev);
+bool nvl_bdev_is_shared(const struct nvl_bdev *bdev);
 bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev);
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
 

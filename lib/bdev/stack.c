@@ -4,7 +4,7 @@
 
 int nvl_stack_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
-	const struct nvl_bdev *lower = bdev->context;
+	const struct nvl_bdev *lower = nvl_bdev_lower(bdev, 0);
 	char text[NVL_UUID_TEXT_SIZE];
 
 	bdev->blocks = lower->blocks;
@@ -75,7 +75,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 void nvl_stack_pass_down(struct nvl_stack_io *io)
 {
 	const struct nvl_bdev_channel *channel = io->upper->channel;
-	const struct nvl_bdev *lower = channel->bdev->context;
+	const struct nvl_bdev *lower = nvl_bdev_lower(channel->bdev, 0);
 
 	if (!lower->has_cache)
 		io->lower.flags &= (uint8_t)~NVL_BDEV_FUA;

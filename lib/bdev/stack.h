@@ -1,4 +1,4 @@
-/* A disk on top of another: what the back ends that stack share. The lower disk is the `context`. */
+/* A disk on top of another: what the back ends that stack share. */
 #pragma once
 
 #include "bdev/bdev.h"

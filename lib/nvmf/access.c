@@ -26,6 +26,8 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ctrlr->subsystem->ana_groups &&
 	    state_of(ctrlr->subsystem, listener, ns->opts.anagrpid) == NVL_ANA_INACCESSIBLE)
 		bars |= NVL_BAR_INACCESSIBLE;
+	if (ns->is_waiting)
+		bars |= NVL_BAR_WAITING;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
 }
 
@@ -118,8 +120,9 @@ void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint3
 	if (group == ns->opts.anagrpid)
 		return;
 	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_ana_leave_group(ns);
 	nvl_store(ns->opts.anagrpid, group);
-	nvl_ana_review(subsystem);
+	nvl_ana_join_group(ns);
 	end_ns_change(subsystem, ns, NULL);
 }
 

@@ -10,6 +10,8 @@
 
 /* How long a queue's or a controller's ID may still be taken by a connection that is ending. */
 #define ID_WAIT (1 * SEC)
+/* Half of the time for which Linux keeps trying to connect. */
+#define PREFER_OTHER_PATHS (300 * SEC)
 #define RESULT_IN_DATA (1U << 16)
 
 struct attempt {
@@ -84,6 +86,14 @@ static bool check_channel(struct attempt *attempt, struct nvl_subsystem *subsyst
 	return !reason || refuse(attempt, NVL_SC_CONNECT_HOST, 0, reason);
 }
 
+/* Without ANA, a host that has a working path to another daemon cannot be told to stay on it. So a subsystem
+ * that has nothing to serve yet, and whose disks other daemons may serve, keeps hosts away for a while. */
+static bool prefers_other_paths(const struct nvl_subsystem *subsystem, uint64_t now)
+{
+	return subsystem->ns_count && subsystem->waiting_shared_count == subsystem->ns_count &&
+	       !subsystem->ana_groups && now < subsystem->nvmf->started_at + PREFER_OTHER_PATHS;
+}
+
 static bool find_subsystem(struct attempt *attempt)
 {
 	struct nvl_subsystem *subsystem =
@@ -96,6 +106,9 @@ static bool find_subsystem(struct attempt *attempt)
 	if (!nvl_subsystem_allows(subsystem, attempt->data.hostnqn))
 		return refuse(attempt, NVL_SC_CONNECT_HOST, 0,
 			      "the host is not allowed; see nvmf_subsystem_add_host");
+	if (prefers_other_paths(subsystem, attempt->req->reactor->now))
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0,
+			      "all of its disks are shared, and still missing");
 	attempt->subsystem = subsystem;
 	return check_channel(attempt, subsystem);
 }

@@ -11,7 +11,7 @@
 /* Beside the bits of the event configuration, which has none for this one. */
 #define NVL_EVENT_RESERVATION (1U << 30)
 
-enum nvl_bar { NVL_BAR_HIDDEN = 1 << 0, NVL_BAR_INACCESSIBLE = 1 << 1 };
+enum nvl_bar { NVL_BAR_HIDDEN = 1 << 0, NVL_BAR_INACCESSIBLE = 1 << 1, NVL_BAR_WAITING = 1 << 2 };
 
 /* One namespace ID, as one controller has it. It changes under the nvmf lock; I/O reads `bars` without. */
 struct nvl_view {

@@ -109,7 +109,7 @@ static void describe_sharing(const struct nvl_qpair *qp, const struct nvl_ns *ns
 		id->nuse = id->nvmcap[0] = 0;
 	if (!ns->is_shared && nvl_command_is_offered(&nvl_io_commands[NVL_OPC_ACQUIRE], qp))
 		id->rescap = NVL_RESCAP_ALL_TYPES | NVL_RESCAP_IGNORE_KEY_1_3 |
-			     (ns->store ? NVL_RESCAP_PERSISTENCE : 0);
+			     (*ns->opts.ptpl_file ? NVL_RESCAP_PERSISTENCE : 0);
 	if (nvl_command_is_offered(&nvl_io_commands[NVL_OPC_COPY], qp)) {
 		id->mcl = NVL_COPY_BYTES_MAX >> ns->block_shift;
 		id->mssrl = (uint16_t)NVL_MIN(id->mcl, UINT16_MAX);
@@ -201,7 +201,21 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 	}
 }
 
+/* A waiting namespace may never have seen its disk. Linux keeps the block device that it has for an active
+ * namespace if Identify fails, but would drop it after a wrong answer. */
+static bool asks_about_unknown_disk(const struct nvl_req *req)
+{
+	const struct nvl_ns *ns = nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid);
+	uint8_t cns = (uint8_t)req->cmd.cdw10;
+
+	return (cns == NVL_CNS_NS || cns == NVL_CNS_DESCRIPTORS) && ns && nvl_bdev_is_absent(ns->bdev) &&
+	       !ns->bdev->blocks;
+}
+
 void nvl_run_identify(struct nvl_req *req)
 {
-	nvl_req_conclude(req, identify(req, req->data));
+	if (asks_about_unknown_disk(req))
+		nvl_req_complete(req, NVL_SC_NS_NOT_READY);
+	else
+		nvl_req_conclude(req, identify(req, req->data));
 }

@@ -153,6 +153,9 @@ static void flush_next(struct nvl_bdev_io *io)
 		req->cqe.result = io->status;
 	while (req->step < subsystem->opts.max_namespaces) {
 		req->ns = nvl_ns_find(subsystem, ++req->step);
+		/* A host's Flush cannot vouch for a disk that has not come. A shutdown need not. */
+		if (req->ns && nvl_bdev_is_absent(req->ns->bdev) && !req->is_internal && !req->cqe.result)
+			req->cqe.result = NVL_SC_NS_NOT_READY;
 		if (req->ns && req->ns->bdev->has_cache) {
 			nvl_req_submit(req, NVL_BDEV_FLUSH, 0, flush_next);
 			return;

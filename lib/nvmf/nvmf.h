@@ -5,7 +5,7 @@
  * are immutable and are freed after every reactor has been between two turns. */
 #pragma once
 
-#include "bdev/bdev.h"
+#include "bdev/absent.h"
 #include "keys/key.h"
 #include "nvmf/reservation.h"
 #include "nvmf/stats.h"
@@ -61,6 +61,11 @@ struct nvl_ns {
 	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
 	struct nvl_bdev_stats stats_at_start;
 	struct nvl_list link; /* while it drains */
+	struct nvl_subsystem *subsystem;
+	struct nvl_bdev_user user;
+	/* These two change under the nvmf lock. */
+	bool is_waiting;     /* its disk has not come yet, so its commands are held */
+	bool is_unavailable; /* as its ANA group has counted it */
 	struct nvl_stats_entry stats;
 };
 
@@ -105,6 +110,11 @@ struct nvl_subsystem_opts {
 	bool allow_any_host, ana_reporting, free_form_nqns;
 };
 
+/* How many namespaces an ANA group has, and how many of those cannot reach their data. */
+struct nvl_ana_census {
+	uint16_t members, unavailable;
+};
+
 struct nvl_subsystem {
 	struct nvl_nvmf *nvmf;
 	struct nvl_subsystem_opts opts;
@@ -123,8 +133,9 @@ struct nvl_subsystem {
 	bool cntlids_wrapped;
 	uint32_t ana_groups; /* 0 without ana_reporting */
 	uint64_t ana_changes;
-	uint64_t cut_off_groups[NVL_ANA_GROUPS_MAX / 64]; /* see outage.h */
-	struct nvl_usage past_usage;			  /* of namespaces that have been removed */
+	struct nvl_ana_census *census; /* entry N - 1 is group N; under the nvmf lock */
+	unsigned ns_count, waiting_count, waiting_shared_count; /* under the nvmf lock */
+	struct nvl_usage past_usage;				/* of namespaces that have been removed */
 	struct nvl_list host_stats;
 	struct nvl_index host_stats_by_nqn;
 };
@@ -207,7 +218,8 @@ void nvl_subsystem_disconnect(struct nvl_subsystem *subsystem, const char *hostn
 /* Whether a closed controller of this host (NULL for any) still has I/O on a disk, or is not closed yet. */
 bool nvl_subsystem_is_closing(struct nvl_subsystem *subsystem, const char *hostnqn);
 
-/* Takes `store`, which may be NULL, if it succeeds. */
+/* Takes `store`, which may be NULL, if it succeeds. On an absent disk, the new namespace waits: hosts see it,
+ * and its commands are held. Adding the same ID again, on a real disk, ends that wait. */
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
 	       struct nvl_reservation_store *store, uint32_t *nsid, struct nvl_error *err);
 

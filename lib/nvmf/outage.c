@@ -3,25 +3,20 @@
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 
-void nvl_ana_review(struct nvl_subsystem *subsystem)
+static void count(const struct nvl_ns *ns, int members, int unavailable)
 {
-	uint64_t cut_off[NVL_COUNT(subsystem->cut_off_groups)] = { 0 }, working[NVL_COUNT(cut_off)] = { 0 };
+	struct nvl_subsystem *subsystem = ns->subsystem;
+	uint32_t group = ns->opts.anagrpid;
 
-	for (uint32_t nsid = 1; subsystem->ana_groups && nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
-
-		if (!ns)
-			continue;
-
-		uint64_t *groups = nvl_bdev_lowest(ns->bdev)->is_cut_off ? cut_off : working;
-
-		groups[(ns->opts.anagrpid - 1) / 64] |= UINT64_C(1) << (ns->opts.anagrpid - 1) % 64;
-	}
-	for (size_t i = 0; i < NVL_COUNT(cut_off); i++)
-		cut_off[i] &= ~working[i];
-	if (!memcmp(cut_off, subsystem->cut_off_groups, sizeof(cut_off)))
+	if (!subsystem->ana_groups)
 		return;
-	memcpy(subsystem->cut_off_groups, cut_off, sizeof(cut_off));
+
+	bool was_cut_off = nvl_ana_group_is_cut_off(subsystem, group);
+
+	subsystem->census[group - 1].members += members;
+	subsystem->census[group - 1].unavailable += unavailable;
+	if (nvl_ana_group_is_cut_off(subsystem, group) == was_cut_off)
+		return;
 	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
 		nvl_ctrlr_update_views(ctrlr);
@@ -29,71 +24,70 @@ void nvl_ana_review(struct nvl_subsystem *subsystem)
 	}
 }
 
-static struct nvl_ns *find_ns_on(struct nvl_subsystem *subsystem, const struct nvl_bdev *disk)
+static bool is_unavailable(const struct nvl_ns *ns)
 {
-	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
-
-		if (ns && nvl_bdev_lowest(ns->bdev) == disk)
-			return ns;
-	}
-	nvl_list_for_each(ns, &subsystem->draining, struct nvl_ns, link)
-		if (nvl_bdev_lowest(ns->bdev) == disk)
-			return ns;
-	return NULL;
+	return ns->is_waiting || nvl_load(ns->bdev->is_cut_off);
 }
 
-static struct nvl_subsystem *find_user(struct nvl_nvmf *nvmf, const struct nvl_bdev *disk)
+void nvl_ana_join_group(struct nvl_ns *ns)
 {
-	nvl_list_for_each(subsystem, &nvmf->subsystems, struct nvl_subsystem, link)
-		if (find_ns_on(subsystem, disk))
-			return subsystem;
-	return NULL;
+	ns->is_unavailable = is_unavailable(ns);
+	count(ns, 1, ns->is_unavailable);
 }
 
-bool nvl_nvmf_cut_off(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, bool is_cut_off)
+void nvl_ana_leave_group(struct nvl_ns *ns)
 {
-	pthread_mutex_lock(&nvmf->lock);
+	count(ns, -1, -ns->is_unavailable);
+}
 
-	struct nvl_subsystem *subsystem = find_user(nvmf, disk);
-	bool reports = subsystem && subsystem->ana_groups;
+void nvl_ana_recount(struct nvl_ns *ns)
+{
+	bool was_unavailable = ns->is_unavailable;
 
-	disk->is_cut_off = is_cut_off;
-	if (reports)
-		nvl_ana_review(subsystem);
+	ns->is_unavailable = is_unavailable(ns);
+	count(ns, 0, ns->is_unavailable - was_unavailable);
+}
 
-	bool is_barred =
-		reports && nvl_ana_group_is_cut_off(subsystem, find_ns_on(subsystem, disk)->opts.anagrpid);
+static bool is_inaccessible(struct nvl_bdev_user *user)
+{
+	const struct nvl_ns *ns = nvl_container_of(user, struct nvl_ns, user);
+	const struct nvl_subsystem *subsystem = ns->subsystem;
 
-	pthread_mutex_unlock(&nvmf->lock);
-	return is_barred;
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+
+	bool is_cut_off = subsystem->ana_groups && nvl_ana_group_is_cut_off(subsystem, ns->opts.anagrpid);
+
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return is_cut_off;
+}
+
+bool nvl_nvmf_cut_off(struct nvl_bdev *disk, bool is_cut_off)
+{
+	nvl_bdev_set_availability(disk, is_cut_off ? NVL_BDEV_UNAVAILABLE : NVL_BDEV_BACK);
+	return nvl_bdev_visit_users(disk, NVL_USER_NAMESPACE, is_inaccessible);
 }
 
 /* A queue leaves its controller only after its orphans are on record. */
-static bool old_queues_have_closed(struct nvl_nvmf *nvmf, const struct nvl_bdev *disk)
+static bool has_old_queues(struct nvl_bdev_user *user)
 {
+	struct nvl_subsystem *subsystem = nvl_container_of(user, struct nvl_ns, user)->subsystem;
 	bool some_are_open = false;
 
-	pthread_mutex_lock(&nvmf->lock);
-
-	struct nvl_subsystem *subsystem = find_user(nvmf, disk);
-
-	if (subsystem)
-		nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-			some_are_open |= ctrlr->ended && ctrlr->io_queue_count;
-	pthread_mutex_unlock(&nvmf->lock);
-	return !some_are_open;
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		some_are_open |= ctrlr->ended && ctrlr->io_queue_count;
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return some_are_open;
 }
 
-bool nvl_nvmf_drop_hosts(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, uint64_t patience)
+static bool disconnect_hosts(struct nvl_bdev_user *user)
 {
-	pthread_mutex_lock(&nvmf->lock);
+	nvl_subsystem_disconnect(nvl_container_of(user, struct nvl_ns, user)->subsystem, NULL, 0);
+	return true;
+}
 
-	struct nvl_subsystem *subsystem = find_user(nvmf, disk);
-
-	if (subsystem)
-		nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-			nvl_ctrlr_disconnect(ctrlr, 0);
-	pthread_mutex_unlock(&nvmf->lock);
-	return nvl_wait_until(old_queues_have_closed(nvmf, disk), patience);
+bool nvl_nvmf_drop_hosts(struct nvl_bdev *disk, uint64_t patience)
+{
+	nvl_bdev_visit_users(disk, NVL_USER_NAMESPACE, disconnect_hosts);
+	return nvl_wait_until(!nvl_bdev_visit_users(disk, NVL_USER_NAMESPACE, has_old_queues), patience);
 }

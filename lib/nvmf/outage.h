@@ -1,22 +1,29 @@
-/* What hosts are told when this daemon loses touch with a disk that others serve too. */
+/* What hosts are told when a disk cannot reach its data.
+ *
+ * An ANA group is inaccessible while none of its namespaces is available, so that hosts use another path. */
 #pragma once
 
 #include "nvmf/nvmf.h"
 
-/* These two are for the lowest disk of a stack, on any thread that may block. */
+/* These two act on the namespaces on a disk and on all disks above it. Any thread that may block can call
+ * them. */
 
-/* While a disk is cut off its ANA group is inaccessible, unless another of its namespaces works. Returns
- * whether the group now is. */
-bool nvl_nvmf_cut_off(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, bool is_cut_off);
+/* Marks the disk as unavailable, or as back. Returns whether its ANA group is now inaccessible. */
+bool nvl_nvmf_cut_off(struct nvl_bdev *disk, bool is_cut_off);
 
-/* Closes its hosts' connections, so that all their writes are orphans. False if that takes over `patience`.
- */
-bool nvl_nvmf_drop_hosts(struct nvl_nvmf *nvmf, struct nvl_bdev *disk, uint64_t patience);
+/* Closes the hosts' connections, so that all their writes are orphans. Returns false if that takes longer
+ * than `patience`. */
+bool nvl_nvmf_drop_hosts(struct nvl_bdev *disk, uint64_t patience);
 
-/* These two with the lock. Review the groups whenever their namespaces have changed. */
-void nvl_ana_review(struct nvl_subsystem *subsystem);
+/* The rest need the nvmf lock. A namespace is counted in its group for as long as hosts see it. */
+void nvl_ana_join_group(struct nvl_ns *ns);
+void nvl_ana_leave_group(struct nvl_ns *ns);
+/* Counts it anew, after its disk has become unavailable or has come back. */
+void nvl_ana_recount(struct nvl_ns *ns);
 
 static inline bool nvl_ana_group_is_cut_off(const struct nvl_subsystem *subsystem, uint32_t group)
 {
-	return subsystem->cut_off_groups[(group - 1) / 64] >> (group - 1) % 64 & 1;
+	const struct nvl_ana_census *census = &subsystem->census[group - 1];
+
+	return census->members && census->unavailable == census->members;
 }

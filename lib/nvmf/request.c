@@ -7,6 +7,7 @@
 
 /* Smaller transfers need no charge: the queue's depth bounds them. */
 #define UNCHARGED_MAX (8 * KIB)
+#define WAIT_FOR_DISK (20 * SEC)
 
 struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
 {
@@ -237,8 +238,10 @@ static NVL_COLD uint16_t check_access(const struct nvl_req *req, const struct nv
 	const struct nvl_reservation *reservation = nvl_load(req->ns->reservation);
 	bool writes = command->flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_WRITES);
 
+	if (bars & NVL_BAR_HIDDEN)
+		return NVL_SC_INVALID_NS;
 	if (bars)
-		return bars & NVL_BAR_HIDDEN ? NVL_SC_INVALID_NS : NVL_SC_ANA_INACCESSIBLE;
+		return bars & NVL_BAR_WAITING ? NVL_SC_PATH_ERROR : NVL_SC_ANA_INACCESSIBLE;
 	if (!writes && !(command->flags & NVL_CMD_READS))
 		return NVL_SC_SUCCESS;
 	return nvl_reservation_check(reservation, &req->qp->ctrlr->hostid, writes, req->received_at);
@@ -312,6 +315,18 @@ static bool may_be_retried(uint16_t status)
 	       status == NVL_SC_FAILED_FUSED;
 }
 
+/* A command for a waiting namespace is held until the disk comes. It ends with a path error before Linux's
+ * timeout of 30 s would reset the whole controller. The host then sends it again, here or on another path. */
+static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
+{
+	if (status != NVL_SC_PATH_ERROR)
+		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
+	else if (req->qp->finishing || req->reactor->now >= req->received_at + WAIT_FOR_DISK)
+		nvl_req_complete(req, status);
+	else
+		nvl_req_delay(req);
+}
+
 void nvl_req_advance(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -322,7 +337,7 @@ void nvl_req_advance(struct nvl_req *req)
 	if (likely(command))
 		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);
 	if (unlikely(status)) {
-		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
+		hold_or_fail(req, status);
 		return;
 	}
 	if (req->len && !req->data && !provide_data(req, command))

@@ -115,8 +115,11 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 
 	struct nvl_subsystem *subsystem = nvl_alloc_lines(sizeof(*subsystem));
 	struct nvl_ns **namespaces = nvl_alloc_lines((opts->max_namespaces + 1) * sizeof(struct nvl_ns *));
+	uint32_t ana_groups = opts->ana_reporting ? NVL_MIN(opts->max_namespaces, NVL_ANA_GROUPS_MAX) : 0;
+	struct nvl_ana_census *census = calloc(ana_groups + 1, sizeof(*census));
 
-	if (!subsystem || !namespaces) {
+	if (!subsystem || !namespaces || !census) {
+		free(census);
 		free(subsystem);
 		free(namespaces);
 		return nvl_fail_no_memory(err);
@@ -125,7 +128,8 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	subsystem->opts = *opts;
 	subsystem->namespaces = namespaces;
 	subsystem->is_discovery = !nvmf->discovery;
-	subsystem->ana_groups = opts->ana_reporting ? NVL_MIN(opts->max_namespaces, NVL_ANA_GROUPS_MAX) : 0;
+	subsystem->ana_groups = ana_groups;
+	subsystem->census = census;
 	subsystem->last_cntlid = opts->min_cntlid - 1;
 	nvl_list_init(&subsystem->draining);
 	nvl_list_init(&subsystem->hosts.list);
@@ -187,6 +191,7 @@ void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 	nvl_hosts_free(&subsystem->hosts);
 	nvl_list_drain(listener, &subsystem->listeners, struct nvl_listener, link)
 		free(listener);
+	free(subsystem->census);
 	free(subsystem->namespaces);
 	free(subsystem);
 }

@@ -2,6 +2,8 @@
 #include "nvmf/ctrlr.h"
 
 #define RETRY_PERIOD (1 * MSEC)
+/* A late disk can take hours, and the commands that wait for it should cost almost nothing. */
+#define LATE_DISK_RETRY_PERIOD (100 * MSEC)
 
 /* Each pair of host and namespace has an account, so neither a greedy host nor a slow disk takes all. */
 static uint8_t account_of(const struct nvl_req *req)
@@ -105,12 +107,21 @@ void nvl_qpair_retry(struct nvl_timer *timer)
 		nvl_req_advance(req);
 }
 
+static uint64_t retry_period(const struct nvl_qpair *qp)
+{
+	const struct nvl_subsystem *subsystem = qp->subsystem;
+
+	return subsystem && nvl_load(subsystem->waiting_count) && !nvl_load(subsystem->orphan_count)
+		       ? LATE_DISK_RETRY_PERIOD
+		       : RETRY_PERIOD;
+}
+
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp)
 {
 	struct nvl_poll_group *group = qp->group;
 
 	if (!nvl_list_empty(&qp->delayed) && !nvl_timer_armed(&qp->retry))
-		nvl_after(group->reactor, &qp->retry, RETRY_PERIOD);
+		nvl_after(group->reactor, &qp->retry, retry_period(qp));
 	if (!nvl_list_empty(&qp->starved)) {
 		nvl_list_append_once(&group->starved, &qp->starved_link);
 		nvl_defer(group->reactor, &group->feed);

@@ -67,8 +67,10 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 		nvl_put_bool(types, never[i], false);
 }
 
-static void put_bdev(struct json_object *row, const struct nvl_bdev *bdev)
+static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 {
+	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+
 	nvl_put_text(row, "name", bdev->opts.name);
 	nvl_put_uuid(nvl_put_array(row, "aliases"), NULL, &bdev->uuid);
 	nvl_put_text(row, "product_name", bdev->driver->product);
@@ -77,9 +79,10 @@ static void put_bdev(struct json_object *row, const struct nvl_bdev *bdev)
 	nvl_put_uuid(row, "uuid", &bdev->uuid);
 	nvl_put_int(row, "numa_id", bdev->node);
 	nvl_params_encode(nvl_put_object(row, "assigned_rate_limits"), nvl_qos_params, bdev->limits);
-	nvl_put_bool(row, "claimed", bdev->owner);
-	if (bdev->owner)
-		nvl_put_text(row, "claim_type", "exclusive_write");
+	nvl_put_bool(row, "claimed", user);
+	if (user)
+		nvl_put_text(row, "claim_type",
+			     user->only_reads ? "read_many_write_none" : "exclusive_write");
 	nvl_put_bool(row, "zoned", false);
 	put_io_types(nvl_put_object(row, "supported_io_types"), bdev);
 	put_details(nvl_put_object(row, "driver_specific"), bdev);

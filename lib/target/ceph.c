@@ -74,12 +74,12 @@ static struct nvl_target *target_of(const struct nvl_bdev *bdev)
 
 static bool cut_off(struct nvl_bdev *bdev, bool is_cut_off)
 {
-	return nvl_nvmf_cut_off(target_of(bdev)->nvmf, bdev, is_cut_off);
+	return nvl_nvmf_cut_off(bdev, is_cut_off);
 }
 
 static bool drop_hosts(struct nvl_bdev *bdev)
 {
-	return nvl_nvmf_drop_hosts(target_of(bdev)->nvmf, bdev, NVL_RBD_PATIENCE);
+	return nvl_nvmf_drop_hosts(bdev, NVL_RBD_PATIENCE);
 }
 
 /* It must not wait for the control thread, which may be closing the disk. */

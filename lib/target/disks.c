@@ -6,8 +6,6 @@
 
 #include <stdio.h>
 
-#define STACK_HEIGHT_MAX 8U
-
 static uint32_t hash_of_uuid(const struct nvl_uuid *uuid)
 {
 	char text[NVL_UUID_TEXT_SIZE];
@@ -79,14 +77,6 @@ int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, stru
 	return 0;
 }
 
-int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
-{
-	if (bdev->owner)
-		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
-				bdev->owner);
-	return 0;
-}
-
 /* For the two kinds of disk that may come without a name. */
 static int make_up_name(struct nvl_target *target, struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
@@ -112,13 +102,13 @@ static int find_lower(struct nvl_target *target, const char *name, struct nvl_bd
 	*lower = nvl_target_find_bdev(target, name, err);
 	if (!*lower)
 		return -ENODEV;
-	for (const struct nvl_bdev *below = *lower; below->opts.base_bdev_name[0]; below = below->context)
+	for (const struct nvl_bdev *below = *lower; below->lower_count; below = nvl_bdev_lower(below, 0))
 		height++;
-	if (height >= STACK_HEIGHT_MAX)
+	if (height >= NVL_BDEV_HEIGHT_MAX)
 		return nvl_fail(err, EINVAL,
 				"bdev '%s' is the top of %u stacked disks, the most there can be", name,
 				height);
-	return nvl_target_check_unused(*lower, err);
+	return nvl_bdev_check_unused(*lower, err);
 }
 
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
@@ -139,62 +129,46 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 		rc = find_lower(target, opts->base_bdev_name, &lower, err);
 	if (!rc && target->is_rehearsal)
 		rc = nvl_rehearse_lock(target, &named, err);
+	if (rc)
+		return rc;
+
+	struct nvl_bdev *bdev = nvl_bdev_new(driver, &named, &target->reactors);
+
+	if (!bdev)
+		return nvl_fail_no_memory(err);
+	rc = lower ? nvl_bdev_add_lower(bdev, lower, false, err) : 0;
 	if (!rc)
-		rc = nvl_unlocked(target,
-				  nvl_bdev_create(driver, &named, lower, &target->reactors, out, err));
-	if (!rc)
-		rc = nvl_target_adopt_bdev(target, *out, err);
-	if (!rc && lower)
-		lower->owner = (*out)->opts.name;
-	return rc;
+		rc = nvl_unlocked(target, nvl_bdev_open(bdev, err));
+	if (rc) {
+		nvl_bdev_free(bdev);
+		return rc;
+	}
+	*out = bdev;
+	return nvl_target_adopt_bdev(target, bdev, err);
 }
 
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char name[NVL_BDEV_NAME_SIZE];
-	int rc = nvl_target_check_unused(bdev, err);
+	int rc = nvl_bdev_check_unused(bdev, err);
 
 	if (rc)
 		return rc;
 	NVL_TEXT_COPY(name, bdev->opts.name);
-	if (bdev->opts.base_bdev_name[0])
-		((struct nvl_bdev *)bdev->context)->owner = NULL;
 	unlist_bdev(target, bdev);
-	if (nvl_unlocked(target, nvl_bdev_destroy(bdev)))
+	rc = nvl_unlocked(target, nvl_bdev_close(bdev));
+	nvl_bdev_free(bdev);
+	if (rc)
 		return nvl_fail(err, EIO,
 				"bdev '%s' is closed, but its last writes may be lost: flushing failed",
 				name);
 	return 0;
 }
 
-static void set_size(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
+int nvl_target_resize_bdev(NVL_UNUSED struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
 {
-	struct nvl_subsystem *subsystem = bdev->owner ? nvl_subsystem_find(target->nvmf, bdev->owner) : NULL;
-
-	nvl_notice("bdev '%s' goes from %" PRIu64 " to %" PRIu64 " blocks", bdev->opts.name, bdev->blocks,
-		   blocks);
-	nvl_store(bdev->blocks, blocks);
+	nvl_bdev_resize(bdev, blocks);
 	bdev->opts.num_blocks = blocks;
-	for (uint32_t nsid = 1; subsystem && nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
-
-		if (ns && ns->bdev == bdev)
-			nvl_ns_announce(subsystem, nsid);
-	}
-}
-
-/* An owner is a name, which a subsystem and an unrelated disk may both have. */
-static struct nvl_bdev *find_upper(struct nvl_target *target, const struct nvl_bdev *bdev)
-{
-	struct nvl_bdev *upper = bdev->owner ? nvl_target_find_bdev(target, bdev->owner, NULL) : NULL;
-
-	return upper && upper->context == bdev && !upper->keeps_size ? upper : NULL;
-}
-
-int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks)
-{
-	for (; bdev && bdev->blocks != blocks; bdev = find_upper(target, bdev))
-		set_size(target, bdev, blocks);
 	return 0;
 }
 

@@ -38,6 +38,8 @@ static void follow_namespaces(struct nvl_target *target, struct nvl_drive *drive
 		if (ns->gone && (!ns->user || !nvl_target_delete_bdev(target, ns->user, NULL)))
 			*ns = (struct nvl_nvme_ns){ .gone = true };
 	for (struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++) {
+		if (ns->user)
+			nvl_bdev_set_availability(ns->user, ns->gone ? NVL_BDEV_GONE : NVL_BDEV_BACK);
 		if (!ns->gone && ns->user)
 			nvl_target_resize_bdev(target, ns->user, ns->blocks);
 		else if (!ns->gone && make_bdev(target, drive, ns, &err))
@@ -200,7 +202,7 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err)
 {
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive && nvl_target_check_unused(bdev, err))
+		if (nvl_drive_of(bdev) == drive && nvl_bdev_check_unused(bdev, err))
 			return -EBUSY;
 	nvl_list_remove(&drive->link);
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)

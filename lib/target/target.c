@@ -172,10 +172,13 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 			rc = nvl_fail(err, ETIMEDOUT, "bdev '%s' has not finished its I/O", bdev->opts.name);
 			continue;
 		}
-		if (bdev->owner &&
-		    nvl_target_find_bdev(target, bdev->owner, NULL)) /* the disk on top of it is busy */
+
+		struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+
+		if (user && user->type == NVL_USER_DISK) /* the disk on top of it is busy */
 			continue;
-		bdev->owner = NULL;
+		if (user)
+			nvl_bdev_detach(user);
 		if (!nvl_drive_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
 			rc = -EIO;
 	}

@@ -91,7 +91,6 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
 /* Lists a new bdev, or destroys it. */
 int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
-int nvl_target_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);

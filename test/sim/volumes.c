@@ -86,7 +86,7 @@ void sim_volume_replace_disks(struct sim_volume *volume)
 	sim_note(SIM_REPLACE_DISK, volume->index, 0);
 	sim_volume_heal(volume);
 	for (struct nvl_bdev *bdev; (bdev = volume->top);) {
-		volume->top = bdev->context;
+		volume->top = bdev->lower_count ? nvl_bdev_lower(bdev, 0) : NULL;
 		sim_must(nvl_target_delete_bdev(sim_config.target, bdev, &err));
 	}
 	create_disks(volume);

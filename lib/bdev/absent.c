@@ -1,0 +1,55 @@
+#include "bdev/absent.h"
+
+#include "util/text.h"
+
+struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev)
+{
+	return (struct nvl_bdev_profile){ .uuid = bdev->uuid,
+					  .blocks = bdev->blocks,
+					  .block_size = bdev->block_size,
+					  .physical_block_size = bdev->physical_block_size,
+					  .read_only = bdev->read_only,
+					  .unmapped_reads_zero = bdev->unmapped_reads_zero,
+					  .shared = nvl_bdev_is_shared(bdev),
+					  .writes_if_equal = nvl_bdev_writes_if_equal(bdev) };
+}
+
+static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+{
+	const struct nvl_bdev_profile *profile = bdev->context;
+
+	bdev->context = NULL;
+	bdev->uuid = profile->uuid;
+	bdev->blocks = profile->blocks;
+	bdev->block_size = profile->block_size ?: 512;
+	bdev->physical_block_size = profile->physical_block_size;
+	bdev->read_only = profile->read_only;
+	bdev->unmapped_reads_zero = profile->unmapped_reads_zero;
+	bdev->opts.shared = profile->shared;
+	bdev->writes_if_equal = profile->writes_if_equal;
+	bdev->is_cut_off = true;
+	return 0;
+}
+
+static void absent_submit(struct nvl_bdev_io *io)
+{
+	nvl_bdev_complete(io, NVL_SC_PATH_ERROR);
+}
+
+const struct nvl_bdev_driver nvl_absent_driver = {
+	.name = "absent",
+	.size = sizeof(struct nvl_bdev),
+	.channel_size = sizeof(struct nvl_bdev_channel),
+	.open = absent_open,
+	.submit = absent_submit,
+};
+
+int nvl_absent_create(const char *name, const struct nvl_bdev_profile *profile, struct nvl_reactors *reactors,
+		      struct nvl_bdev **out, struct nvl_error *err)
+{
+	struct nvl_bdev_opts opts = { 0 };
+	struct nvl_bdev_profile copy = *profile;
+
+	NVL_TEXT_COPY(opts.name, name);
+	return nvl_bdev_create(&nvl_absent_driver, &opts, &copy, reactors, out, err);
+}

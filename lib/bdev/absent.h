@@ -1,0 +1,24 @@
+/* A stand-in for a disk that is not there yet. It lets a namespace describe itself to hosts as it did before
+ * a restart, so that they keep their block devices. It gets no I/O. */
+#pragma once
+
+#include "bdev/bdev.h"
+
+/* All that hosts can learn about a disk. `blocks` is 0 if nothing is known. */
+struct nvl_bdev_profile {
+	struct nvl_uuid uuid;
+	uint64_t blocks;
+	uint32_t block_size, physical_block_size;
+	bool read_only, unmapped_reads_zero, shared, writes_if_equal;
+};
+
+extern const struct nvl_bdev_driver nvl_absent_driver;
+
+struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev);
+int nvl_absent_create(const char *name, const struct nvl_bdev_profile *profile, struct nvl_reactors *reactors,
+		      struct nvl_bdev **out, struct nvl_error *err);
+
+static inline bool nvl_bdev_is_absent(const struct nvl_bdev *bdev)
+{
+	return bdev->driver == &nvl_absent_driver;
+}

@@ -1,0 +1,184 @@
+#include "bdev/bdev.h"
+
+#include "util/log.h"
+
+#include <stdlib.h>
+
+static pthread_mutex_t graph_lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev)
+{
+	return nvl_list_first(&bdev->users, struct nvl_bdev_user, link);
+}
+
+int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+
+	if (user)
+		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
+				user->name);
+	return 0;
+}
+
+int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nvl_error *err)
+{
+	const struct nvl_bdev_user *other = nvl_bdev_first_user(bdev);
+
+	if (other && !(other->only_reads && user->only_reads))
+		return nvl_bdev_check_unused(bdev, err);
+	pthread_mutex_lock(&graph_lock);
+	user->bdev = bdev;
+	nvl_list_append(&bdev->users, &user->link);
+	pthread_mutex_unlock(&graph_lock);
+	return 0;
+}
+
+void nvl_bdev_detach(struct nvl_bdev_user *user)
+{
+	pthread_mutex_lock(&graph_lock);
+	nvl_list_remove(&user->link);
+	user->bdev = NULL;
+	pthread_mutex_unlock(&graph_lock);
+}
+
+static void notify_users(struct nvl_bdev *bdev, enum nvl_bdev_event event)
+{
+	nvl_list_for_each(user, &bdev->users, struct nvl_bdev_user, link)
+		if (user->notify)
+			user->notify(user, event);
+}
+
+static void set_size(struct nvl_bdev *bdev, uint64_t blocks)
+{
+	if (bdev->blocks == blocks)
+		return;
+	nvl_notice("bdev '%s' goes from %" PRIu64 " to %" PRIu64 " blocks", bdev->opts.name, bdev->blocks,
+		   blocks);
+	nvl_store(bdev->blocks, blocks);
+	notify_users(bdev, NVL_BDEV_RESIZED);
+}
+
+static void set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event)
+{
+	bool is_unavailable = event != NVL_BDEV_BACK;
+
+	if (bdev->is_cut_off == is_unavailable)
+		return;
+	nvl_store(bdev->is_cut_off, is_unavailable);
+	notify_users(bdev, event);
+}
+
+static bool lacks_a_lower_disk(const struct nvl_bdev *bdev)
+{
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		if (nvl_bdev_lower(bdev, i)->is_cut_off)
+			return true;
+	return false;
+}
+
+/* A stacked disk is available while all of its lower disks are. */
+static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
+{
+	struct nvl_bdev *upper = nvl_container_of(user, struct nvl_bdev_edge, user)->upper;
+
+	if (event == NVL_BDEV_RESIZED) {
+		if (!upper->keeps_size && user->bdev == nvl_bdev_lower(upper, 0))
+			set_size(upper, user->bdev->blocks);
+	} else if (event != NVL_BDEV_BACK || !lacks_a_lower_disk(upper)) {
+		set_availability(upper, event);
+	}
+}
+
+void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks)
+{
+	pthread_mutex_lock(&graph_lock);
+	set_size(bdev, blocks);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event)
+{
+	pthread_mutex_lock(&graph_lock);
+	set_availability(bdev, event);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_reads, struct nvl_error *err)
+{
+	struct nvl_bdev_edge *edge = malloc(sizeof(*edge)), **edges = NULL;
+
+	pthread_mutex_lock(&graph_lock);
+	if (edge)
+		edges = reallocarray(bdev->lower, bdev->lower_count + 1, sizeof(struct nvl_bdev_edge *));
+	if (edges)
+		bdev->lower = edges;
+	pthread_mutex_unlock(&graph_lock);
+	if (!edges) {
+		free(edge);
+		return nvl_fail_no_memory(err);
+	}
+	*edge = (struct nvl_bdev_edge){ { NVL_USER_DISK, only_reads, bdev->opts.name, pass_upwards }, bdev };
+
+	int rc = nvl_bdev_attach(lower, &edge->user, err);
+
+	if (rc) {
+		free(edge);
+		return rc;
+	}
+	pthread_mutex_lock(&graph_lock);
+	bdev->lower[bdev->lower_count++] = edge;
+	bdev->is_cut_off = lacks_a_lower_disk(bdev);
+	pthread_mutex_unlock(&graph_lock);
+	return 0;
+}
+
+void nvl_bdev_drop_lower(struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+	for (unsigned i = 0; i < bdev->lower_count; i++) {
+		nvl_list_remove(&bdev->lower[i]->user.link);
+		free(bdev->lower[i]);
+	}
+	bdev->lower_count = 0;
+	pthread_mutex_unlock(&graph_lock);
+	free(bdev->lower);
+	bdev->lower = NULL;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
+static bool visit_users(struct nvl_bdev *bdev, enum nvl_bdev_user_type type,
+			bool (*visit)(struct nvl_bdev_user *user))
+{
+	bool any = false;
+
+	nvl_list_for_each(user, &bdev->users, struct nvl_bdev_user, link) {
+		if (user->type == type)
+			any |= visit(user);
+		if (user->type == NVL_USER_DISK)
+			any |= visit_users(nvl_container_of(user, struct nvl_bdev_edge, user)->upper, type,
+					   visit);
+	}
+	return any;
+}
+
+bool nvl_bdev_visit_users(struct nvl_bdev *bdev, enum nvl_bdev_user_type type,
+			  bool (*visit)(struct nvl_bdev_user *user))
+{
+	pthread_mutex_lock(&graph_lock);
+
+	bool any = visit_users(bdev, type, visit);
+
+	pthread_mutex_unlock(&graph_lock);
+	return any;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
+bool nvl_bdev_is_shared(const struct nvl_bdev *bdev)
+{
+	bool is_shared = bdev->opts.shared;
+
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		is_shared |= !bdev->lower[i]->user.only_reads && nvl_bdev_is_shared(nvl_bdev_lower(bdev, i));
+	return is_shared;
+}

@@ -1,0 +1,62 @@
+/* Disks form a graph. A disk may be built on any number of lower disks, and events travel from a disk up to
+ * its users.
+ *
+ * One lock guards the lists of users of all disks. No I/O takes it, and it is taken before the nvmf lock. */
+#pragma once
+
+#include "util/error.h"
+#include "util/list.h"
+
+/* The most disks that can lie on top of each other. */
+#define NVL_BDEV_HEIGHT_MAX 8U
+
+struct nvl_bdev;
+
+enum nvl_bdev_event {
+	NVL_BDEV_RESIZED,
+	NVL_BDEV_UNAVAILABLE, /* it cannot reach its data for now */
+	NVL_BDEV_BACK,	      /* it is available again */
+	NVL_BDEV_GONE,	      /* its data has been removed at the source, so it is unavailable too */
+};
+
+enum nvl_bdev_user_type { NVL_USER_NAMESPACE, NVL_USER_DISK, NVL_USER_JOB };
+
+/* A disk has either one user that writes, or any number that only read. */
+struct nvl_bdev_user {
+	enum nvl_bdev_user_type type;
+	bool only_reads;
+	const char *name; /* for error messages */
+	/* Optional. It runs with the graph's lock held, on the thread that raised the event. */
+	void (*notify)(struct nvl_bdev_user *user, enum nvl_bdev_event event);
+
+	struct nvl_bdev *bdev; /* NULL unless it is attached */
+	struct nvl_list link;
+};
+
+/* One disk's use of a lower disk. */
+struct nvl_bdev_edge {
+	struct nvl_bdev_user user;
+	struct nvl_bdev *upper;
+};
+
+/* Fails with EBUSY if the disk's other users exclude this one. */
+int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nvl_error *err);
+void nvl_bdev_detach(struct nvl_bdev_user *user);
+
+/* Builds a disk that is not open yet on one more lower disk. */
+int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_reads, struct nvl_error *err);
+void nvl_bdev_drop_lower(struct nvl_bdev *bdev);
+
+/* Returns NULL if the disk has no user. Only the control thread changes the users, so it needs no lock. */
+struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev);
+int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
+
+/* These two raise events. Only the control thread may resize; any thread that may block can call the other.
+ */
+void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks);
+void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event);
+
+/* Calls `visit`, with the graph's lock held, for each user of this type on the disk or on any disk above it.
+ * Returns whether any call returned true. */
+bool nvl_bdev_visit_users(struct nvl_bdev *bdev, enum nvl_bdev_user_type type,
+			  bool (*visit)(struct nvl_bdev_user *user));
