@@ -14,6 +14,8 @@ else ifeq ($(VARIANT),asan)
 CODEGEN := -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 else ifeq ($(VARIANT),tsan)
 CODEGEN := -O1 -fsanitize=thread
+else ifeq ($(VARIANT),sim)
+CODEGEN := -O2
 else ifeq ($(VARIANT),fuzz)
 CC := clang
 CODEGEN := -O2 -fno-omit-frame-pointer -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
@@ -21,8 +23,11 @@ else ifeq ($(VARIANT),fuzz-coverage)
 CC := clang
 CODEGEN := -O1 -fprofile-instr-generate -fcoverage-mapping
 else
-$(error VARIANT=$(VARIANT) is unknown; use asan, tsan, fuzz or fuzz-coverage)
+$(error VARIANT=$(VARIANT) is unknown; use asan, tsan, sim, fuzz or fuzz-coverage)
 endif
+
+# nvl_assert is on in every variant, and after ./configure --enable-debug.
+ASSERTIONS := $(if $(VARIANT)$(filter -O0,$(OPTIMISE)),1,0)
 
 OBJCOPY ?= objcopy
 CLANG := $(findstring clang,$(shell $(CC) --version))
@@ -31,7 +36,7 @@ WARNINGS += -Wno-unknown-warning-option -Wno-initializer-overrides
 endif
 
 ALL_CFLAGS = -std=gnu11 -g -pthread -D_GNU_SOURCE -fno-strict-aliasing -fstack-protector-strong $(CODEGEN) $(WARNINGS) \
-	$(INCLUDES) $(USER_CFLAGS)
+	-DNVL_ASSERTIONS=$(ASSERTIONS) $(INCLUDES) $(USER_CFLAGS)
 ALL_LIBS = -Wl,--as-needed $(DEP_LIBS) $(DPDK_LIBS)
 
 Q := $(if $(V),,@)

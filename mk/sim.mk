@@ -6,7 +6,13 @@ SIM_WRAPPED := $(shell sed -n 's/.* SIM_WRAPS(\([a-z0-9_]*\));$$/\1/p' test/sim/
 SIM_LIBS := -Wl,--allow-multiple-definition $(SIM_WRAPPED:%=-Wl,--wrap=%)
 
 .PHONY: sim
-tests sim: $(BUILD)/test/sim
+ifeq ($(VARIANT),)
+# The release library has no assertions, so the simulator gets an optimised one of its own, in build/sim.
+sim:
+	@$(MAKE) --no-print-directory VARIANT=sim sim
+else
+sim: $(BUILD)/test/sim
+endif
 
 $(BUILD)/test/sim $(BUILD)/planted/%/sim: private ALL_LIBS += $(SIM_LIBS)
 $(BUILD)/test/sim: $(SIM_OBJECTS) $(LIBRARY)

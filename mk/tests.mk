@@ -24,7 +24,7 @@ $(BUILD)/test/rogue_target: $(call objects,test/rdma/rogue_target.c)
 endif
 
 lint-flags:
-	@echo -std=gnu11 -D_GNU_SOURCE $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
+	@echo -std=gnu11 -D_GNU_SOURCE -DNVL_ASSERTIONS=1 $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
 
 $(BUILD)/test/pcie: $(call objects,test/bench/pcie.c) $(LIBRARY)
 	$(link)

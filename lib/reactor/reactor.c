@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+_Thread_local const struct nvl_reactor *nvl_current_reactor;
+
 static struct nvl_reactor *create_reactor(unsigned index, const struct nvl_core *core)
 {
 	struct nvl_reactor *reactor = nvl_alloc_lines(sizeof(*reactor));
@@ -57,6 +59,12 @@ void nvl_reactors_destroy(struct nvl_reactors *reactors)
 	}
 }
 
+void nvl_reactors_set_started(struct nvl_reactors *reactors, bool started)
+{
+	for (unsigned i = 0; i < reactors->count; i++)
+		nvl_store(reactors->at[i]->started, started);
+}
+
 static enum nvl_progress run_pollers(struct nvl_reactor *reactor)
 {
 	enum nvl_progress most = NVL_IDLE;
@@ -75,6 +83,7 @@ static enum nvl_progress run_pollers(struct nvl_reactor *reactor)
 
 enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor)
 {
+	const struct nvl_reactor *previous = nvl_reactor_set_current(reactor);
 	enum nvl_progress most = NVL_IDLE;
 
 	reactor->now = nvl_clock_now();
@@ -95,6 +104,7 @@ enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor)
 		task->run(task);
 		most = NVL_WORKED;
 	}
+	nvl_reactor_set_current(previous);
 	return most == NVL_IDLE && !nvl_list_empty(&reactor->pollers) ? NVL_WAITING : most;
 }
 

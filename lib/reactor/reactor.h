@@ -6,6 +6,7 @@
 #include "reactor/mailbox.h"
 #include "reactor/pool.h"
 #include "reactor/timer.h"
+#include "util/assert.h"
 #include "util/cpus.h"
 #include "util/list.h"
 
@@ -74,6 +75,7 @@ struct nvl_reactor {
 	sem_t adopter_left;
 	struct nvl_msg ping;
 	bool pinged;
+	bool started; /* only assertions read it */
 	struct nvl_mailbox mailbox;
 };
 
@@ -85,6 +87,36 @@ struct nvl_reactors {
 int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *cores, struct nvl_error *err);
 void nvl_reactors_destroy(struct nvl_reactors *reactors);
 enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
+
+/* The reactor that the calling thread runs, has borrowed, or is taking a turn of. Each turn sets it,
+ * because the simulator, the fuzzers and an adopting thread run several reactors on one thread. Only builds
+ * with assertions keep it up to date. */
+extern _Thread_local const struct nvl_reactor *nvl_current_reactor;
+
+/* Returns the previous value, for the caller to restore. */
+static inline const struct nvl_reactor *nvl_reactor_set_current(const struct nvl_reactor *reactor)
+{
+	if (!NVL_ASSERTIONS)
+		return NULL;
+
+	const struct nvl_reactor *previous = nvl_current_reactor;
+
+	nvl_current_reactor = reactor;
+	return previous;
+}
+
+/* Before a reactor starts and after it stops, its objects belong to the thread that sets it up. */
+static inline bool nvl_caller_owns_reactor(const struct nvl_reactor *reactor)
+{
+	return nvl_current_reactor ? nvl_current_reactor == reactor : !nvl_load(reactor->started);
+}
+
+#define nvl_assert_on_reactor(reactor) nvl_assert(nvl_caller_owns_reactor(reactor))
+/* For a function that sleeps or waits for another thread, which would stall all I/O of a reactor. */
+#define nvl_assert_may_block() nvl_assert(!nvl_current_reactor)
+
+/* For nvl_reactors_start and nvl_reactors_stop, and for the tests that replace those. */
+void nvl_reactors_set_started(struct nvl_reactors *reactors, bool started);
 
 /* Gives each reactor a pinned thread that spins while there is work and sleeps when there is none. */
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err);

@@ -40,10 +40,12 @@ void nvl_reactor_borrow(struct nvl_reactor *reactor)
 	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.vacant));
 	nvl_post(reactor, &reactor->loan.request, note_loan_request);
 	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.parked));
+	nvl_reactor_set_current(reactor);
 }
 
 void nvl_reactor_give_back(struct nvl_reactor *reactor)
 {
+	nvl_reactor_set_current(NULL);
 	sem_post(&reactor->loan.returned);
 	sem_post(&reactor->loan.vacant);
 }
@@ -62,6 +64,7 @@ static void *run_reactor(void *arg)
 	enum nvl_progress progress = NVL_IDLE;
 
 	nvl_on_reactor = true;
+	nvl_reactor_set_current(reactor);
 	nvl_env_enter_core(&reactor->core.cpus);
 	nvl_store(reactor->tid, gettid());
 	while (!reactor->stopping) {
@@ -97,6 +100,7 @@ void nvl_reactors_stop(struct nvl_reactors *reactors)
 		else
 			pthread_join(reactors->at[i]->thread, NULL);
 	}
+	nvl_reactors_set_started(reactors, false);
 }
 
 void nvl_reactor_vacate(struct nvl_reactor *reactor)
@@ -105,6 +109,7 @@ void nvl_reactor_vacate(struct nvl_reactor *reactor)
 	sem_init(&reactor->adopter_left, 0, 0);
 	reactor->stopping = false;
 	reactor->adopted = true;
+	nvl_store(reactor->started, true);
 }
 
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
@@ -129,6 +134,7 @@ int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
 					reactor->core.id);
 		}
 	}
+	nvl_reactors_set_started(reactors, true);
 	nvl_reactors_sync(reactors);
 	return 0;
 }

@@ -130,8 +130,9 @@ void machine_halt(void)
 }
 
 REPLACE(nvl_reactors_start);
-int fake_nvl_reactors_start(NVL_UNUSED struct nvl_reactors *reactors, NVL_UNUSED struct nvl_error *err)
+int fake_nvl_reactors_start(struct nvl_reactors *reactors, NVL_UNUSED struct nvl_error *err)
 {
+	nvl_reactors_set_started(reactors, true);
 	return 0;
 }
 
@@ -139,6 +140,7 @@ REPLACE(nvl_reactors_stop);
 void fake_nvl_reactors_stop(struct nvl_reactors *reactors)
 {
 	nvl_reactors_sync(reactors);
+	nvl_reactors_set_started(reactors, false);
 }
 
 REPLACE(nvl_env_reserve_cores);

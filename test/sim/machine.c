@@ -74,6 +74,7 @@ int nvl_reactors_start(struct nvl_reactors *reactors, NVL_UNUSED struct nvl_erro
 		cores[i].actor.review = review;
 		cores[i].actor.preemptible = true;
 	}
+	nvl_reactors_set_started(reactors, true);
 	return 0;
 }
 
@@ -82,6 +83,7 @@ void nvl_reactors_stop(struct nvl_reactors *reactors)
 	nvl_reactors_sync(reactors);
 	for (unsigned i = 0; i < reactors->count; i++)
 		sim_actor_stop(&cores[i].actor);
+	nvl_reactors_set_started(reactors, false);
 	sim_audit_stopped(reactors);
 }
 

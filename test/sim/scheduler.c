@@ -1,6 +1,7 @@
 #include "scheduler.h"
 
 #include "random.h"
+#include "reactor/reactor.h"
 #include "trace.h"
 #include "util/clock.h"
 
@@ -66,6 +67,7 @@ static struct sim_actor *choose(uint64_t deadline)
 static void run_for(uint64_t duration)
 {
 	struct sim_actor *interrupted = current;
+	const struct nvl_reactor *interrupted_reactor = nvl_reactor_set_current(NULL);
 
 	for (uint64_t deadline = sim_now + duration; sim_now < deadline;) {
 		struct sim_actor *actor = current = choose(deadline);
@@ -84,6 +86,7 @@ static void run_for(uint64_t duration)
 		sim_now += sim_between(1, STEP_TIME_MAX);
 	}
 	current = interrupted;
+	nvl_reactor_set_current(interrupted_reactor);
 }
 
 void sim_yield(void)

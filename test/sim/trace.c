@@ -2,6 +2,7 @@
 
 #include "random.h"
 #include "scheduler.h"
+#include "util/assert.h"
 #include "util/log.h"
 
 #include <ctype.h>
@@ -112,6 +113,12 @@ void sim_report_crashes(void)
 		on_sanitizer_death(name_seed);
 	else
 		signal(SIGSEGV, die_of_signal);
+}
+
+/* Replaces the library's function, so that the line names the seed. */
+void nvl_assert_failed(const char *condition, const char *file, int line, const char *function)
+{
+	sim_fail("%s:%d: %s: assertion failed: %s", file, line, function, condition);
 }
 
 void sim_fail(const char *format, ...)
