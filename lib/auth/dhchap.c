@@ -48,7 +48,7 @@ static struct nvl_auth_message *begin(struct nvl_dhchap *exchange, enum nvl_auth
 {
 	memset(&exchange->message, 0, sizeof(exchange->message));
 	exchange->message.kind = kind;
-	exchange->message.transaction = exchange->transaction;
+	exchange->message.t_id = exchange->transaction;
 	exchange->len = len;
 	return &exchange->message;
 }
@@ -61,14 +61,14 @@ static const char *conclude(struct nvl_dhchap *exchange, enum nvl_auth_kind fail
 	struct nvl_auth_message *message =
 		begin(exchange, failure, fault.explanation ? NVL_AUTH_SHORT_HEADER : 0);
 
-	message->failure.code = FAILURE_CODE;
-	message->failure.explanation = fault.explanation;
+	message->failure.rcode = FAILURE_CODE;
+	message->failure.rcodeex = fault.explanation;
 	return fault.reason;
 }
 
 static const char *explain_peer(const struct nvl_auth_message *failure)
 {
-	switch (failure->failure.explanation) {
+	switch (failure->failure.rcodeex) {
 	case NVL_AUTH_FAILED:
 		return failure->kind == NVL_AUTH_FAILURE1
 			       ? "it rejects dhchap_key, or lacks the dhchap_ctrlr_key that was asked for"
@@ -92,7 +92,7 @@ static struct fault expect(const struct nvl_dhchap *exchange, enum nvl_auth_kind
 		return FAULT(0, explain_peer(message));
 	if (message->kind != kind)
 		return FAULT(NVL_AUTH_BAD_MESSAGE, "its message is out of order");
-	if (message->transaction != exchange->transaction)
+	if (message->t_id != exchange->transaction)
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, "its message belongs to another transaction");
 	return NO_FAULT;
 }
@@ -102,9 +102,9 @@ static bool has_lengths(const struct nvl_dhchap *exchange, unsigned count)
 {
 	const struct nvl_auth_message *message = &exchange->message;
 
-	return message->hash_len == nvl_hash_len(exchange->hash) &&
-	       message->public_len == nvl_group_len(exchange->group) &&
-	       exchange->len >= NVL_AUTH_LONG_HEADER + count * message->hash_len + message->public_len;
+	return message->hl == nvl_hash_len(exchange->hash) &&
+	       message->dhvlen == nvl_group_len(exchange->group) &&
+	       exchange->len >= NVL_AUTH_LONG_HEADER + count * message->hl + message->dhvlen;
 }
 
 static struct nvl_auth_message *begin_with_values(struct nvl_dhchap *exchange, enum nvl_auth_kind kind,
@@ -114,9 +114,9 @@ static struct nvl_auth_message *begin_with_values(struct nvl_dhchap *exchange, e
 	struct nvl_auth_message *message =
 		begin(exchange, kind, NVL_AUTH_LONG_HEADER + count * hash_len + public_len);
 
-	message->hash_len = (uint8_t)hash_len;
-	message->public_len = (uint16_t)public_len;
-	message->sequence = exchange->sequence;
+	message->hl = (uint8_t)hash_len;
+	message->dhvlen = (uint16_t)public_len;
+	message->seqnum = exchange->sequence;
 	return message;
 }
 
@@ -171,19 +171,19 @@ static struct fault choose(struct nvl_dhchap *exchange)
 	const struct nvl_auth_message *message = &exchange->message;
 	struct nvl_auth_offer offer = { 0 };
 
-	if (message->negotiate.concatenation)
+	if (message->negotiate.sc_c)
 		return FAULT(NVL_AUTH_NO_CONCATENATION, "it asks for TLS to follow, which is not offered");
-	if (exchange->len < NVL_AUTH_SHORT_HEADER + message->negotiate.count * sizeof(offer))
+	if (exchange->len < NVL_AUTH_SHORT_HEADER + message->negotiate.napd * sizeof(offer))
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, WRONG_LENGTHS);
-	for (unsigned i = 0; i < message->negotiate.count && offer.protocol != NVL_AUTH_DHCHAP; i++)
+	for (unsigned i = 0; i < message->negotiate.napd && offer.authid != NVL_AUTH_DHCHAP; i++)
 		offer = message->negotiate.offers[i];
-	if (offer.protocol != NVL_AUTH_DHCHAP)
+	if (offer.authid != NVL_AUTH_DHCHAP)
 		return FAULT(NVL_AUTH_NO_PROTOCOL, "it does not offer DH-HMAC-CHAP");
-	if (offer.hash_count > sizeof(offer.hashes) || offer.group_count > sizeof(offer.groups))
+	if (offer.halen > sizeof(offer.hashes) || offer.dhlen > sizeof(offer.groups))
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, WRONG_LENGTHS);
 
-	int hash = strongest(offer.hashes, offer.hash_count, exchange->digests << 1);
-	int group = strongest(offer.groups, offer.group_count, exchange->groups);
+	int hash = strongest(offer.hashes, offer.halen, exchange->digests << 1);
+	int group = strongest(offer.groups, offer.dhlen, exchange->groups);
 
 	if (hash < 0)
 		return FAULT(NVL_AUTH_NO_HASH, "it offers none of dhchap_digests");
@@ -207,17 +207,17 @@ static struct fault make_challenge(struct nvl_dhchap *exchange)
 
 	struct nvl_auth_message *message = begin_with_values(exchange, NVL_AUTH_CHALLENGE, 1);
 
-	message->hash_or_valid = exchange->hash;
-	message->group = exchange->group;
-	memcpy(message->values, exchange->challenge, message->hash_len);
-	if (exchange->group && !nvl_dh_begin(exchange, message->values + message->hash_len))
+	message->hashid = exchange->hash;
+	message->dhgid = exchange->group;
+	memcpy(message->values, exchange->challenge, message->hl);
+	if (exchange->group && !nvl_dh_begin(exchange, message->values + message->hl))
 		return FAULT(NVL_AUTH_FAILED, BROKEN);
 	return NO_FAULT;
 }
 
 const char *nvl_dhchap_challenge(struct nvl_dhchap *exchange)
 {
-	exchange->transaction = exchange->message.transaction;
+	exchange->transaction = exchange->message.t_id;
 	return conclude(exchange, NVL_AUTH_FAILURE1, make_challenge(exchange));
 }
 
@@ -228,12 +228,12 @@ static struct fault check_reply(struct nvl_dhchap *exchange)
 
 	if (fault.reason)
 		return fault;
-	if (!has_lengths(exchange, 2) || message->hash_or_valid > 1)
+	if (!has_lengths(exchange, 2) || message->cvalid > 1)
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, WRONG_LENGTHS);
 	if (!exchange->host_secret.len)
 		return FAULT(NVL_AUTH_FAILED, "its dhchap_key was taken away, or that key's file is missing");
 	if (exchange->group)
-		fault.reason = nvl_dh_finish(exchange, message->values + 2 * (size_t)message->hash_len);
+		fault.reason = nvl_dh_finish(exchange, message->values + 2 * (size_t)message->hl);
 	if (fault.reason)
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, fault.reason);
 	return check_response(exchange, NVL_PROVER_HOST, "its response does not match dhchap_key");
@@ -247,20 +247,20 @@ static struct fault make_success(struct nvl_dhchap *exchange)
 	const uint8_t *challenge = message->values + len;
 	uint8_t response[NVL_HASH_MAX] = { 0 };
 
-	exchange->is_two_way = message->hash_or_valid;
+	exchange->is_two_way = message->cvalid;
 	if (exchange->is_two_way) {
 		if (!exchange->ctrlr_secret.len)
 			return FAULT(NVL_AUTH_FAILED,
 				     "it asks the target to prove itself, and there is no dhchap_ctrlr_key");
-		if (!message->sequence || !memcmp(challenge, exchange->challenge, len))
+		if (!message->seqnum || !memcmp(challenge, exchange->challenge, len))
 			return FAULT(NVL_AUTH_BAD_PAYLOAD,
 				     "its challenge is the target's own, or has no sequence number");
-		if (!nvl_dhchap_prove(exchange, NVL_PROVER_CTRLR, challenge, message->sequence, response))
+		if (!nvl_dhchap_prove(exchange, NVL_PROVER_CTRLR, challenge, message->seqnum, response))
 			return FAULT(NVL_AUTH_FAILED, BROKEN);
 	}
 	begin(exchange, NVL_AUTH_SUCCESS1, NVL_AUTH_LONG_HEADER + (exchange->is_two_way ? len : 0));
-	message->hash_len = (uint8_t)len;
-	message->hash_or_valid = exchange->is_two_way;
+	message->hl = (uint8_t)len;
+	message->rvalid = exchange->is_two_way;
 	memcpy(message->values, response, len);
 	return NO_FAULT;
 }
@@ -279,17 +279,17 @@ const char *nvl_dhchap_accept_success(struct nvl_dhchap *exchange)
 
 void nvl_dhchap_negotiate(struct nvl_dhchap *exchange, uint16_t transaction)
 {
-	struct nvl_auth_offer offer = { .protocol = NVL_AUTH_DHCHAP };
+	struct nvl_auth_offer offer = { .authid = NVL_AUTH_DHCHAP };
 
 	for (uint8_t id = 0; id < 8; id++) {
 		if (is_allowed(id, exchange->digests << 1))
-			offer.hashes[offer.hash_count++] = id;
+			offer.hashes[offer.halen++] = id;
 		if (is_allowed(id, exchange->groups))
-			offer.groups[offer.group_count++] = id;
+			offer.groups[offer.dhlen++] = id;
 	}
 	exchange->transaction = transaction;
 	begin(exchange, NVL_AUTH_NEGOTIATE, NVL_AUTH_SHORT_HEADER + sizeof(offer));
-	exchange->message.negotiate.count = 1;
+	exchange->message.negotiate.napd = 1;
 	exchange->message.negotiate.offers[0] = offer;
 }
 
@@ -300,19 +300,19 @@ static struct fault check_challenge(struct nvl_dhchap *exchange)
 
 	if (fault.reason)
 		return fault;
-	if (!is_allowed(message->hash_or_valid, exchange->digests << 1))
+	if (!is_allowed(message->hashid, exchange->digests << 1))
 		return FAULT(NVL_AUTH_NO_HASH, "it chose a hash that is not in dhchap_digests");
-	if (!is_allowed(message->group, exchange->groups))
+	if (!is_allowed(message->dhgid, exchange->groups))
 		return FAULT(NVL_AUTH_NO_GROUP, "it chose a group that is not in dhchap_dhgroups");
-	exchange->hash = message->hash_or_valid;
-	exchange->group = message->group;
+	exchange->hash = message->hashid;
+	exchange->group = message->dhgid;
 	return has_lengths(exchange, 1) ? NO_FAULT : FAULT(NVL_AUTH_BAD_PAYLOAD, WRONG_LENGTHS);
 }
 
 static struct fault make_reply(struct nvl_dhchap *exchange)
 {
 	const struct nvl_auth_message theirs = exchange->message;
-	size_t len = theirs.hash_len;
+	size_t len = theirs.hl;
 
 	exchange->is_two_way = exchange->ctrlr_secret.len;
 	exchange->sequence = 0;
@@ -329,10 +329,10 @@ static struct fault make_reply(struct nvl_dhchap *exchange)
 		if (reason)
 			return FAULT(NVL_AUTH_BAD_PAYLOAD, reason);
 	}
-	message->hash_or_valid = exchange->is_two_way;
+	message->cvalid = exchange->is_two_way;
 	if (exchange->is_two_way)
 		memcpy(message->values + len, exchange->challenge, len);
-	if (!nvl_dhchap_prove(exchange, NVL_PROVER_HOST, theirs.values, theirs.sequence, message->values))
+	if (!nvl_dhchap_prove(exchange, NVL_PROVER_HOST, theirs.values, theirs.seqnum, message->values))
 		return FAULT(NVL_AUTH_FAILED, BROKEN);
 	return NO_FAULT;
 }
@@ -351,10 +351,9 @@ static struct fault check_success(const struct nvl_dhchap *exchange)
 
 	if (fault.reason || !exchange->is_two_way)
 		return fault;
-	if (!message->hash_or_valid)
+	if (!message->rvalid)
 		return FAULT(NVL_AUTH_FAILED, "it did not prove that it has dhchap_ctrlr_key");
-	if (message->hash_len != nvl_hash_len(exchange->hash) ||
-	    exchange->len < NVL_AUTH_LONG_HEADER + message->hash_len)
+	if (message->hl != nvl_hash_len(exchange->hash) || exchange->len < NVL_AUTH_LONG_HEADER + message->hl)
 		return FAULT(NVL_AUTH_BAD_PAYLOAD, WRONG_LENGTHS);
 	return check_response(exchange, NVL_PROVER_CTRLR, "its response does not match dhchap_ctrlr_key");
 }

@@ -151,12 +151,12 @@ int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_drive_e
 
 int nvl_drive_start(struct nvl_drive *drive, struct nvl_error *err)
 {
-	return nvl_nvme_start_keeper(drive->ctrlr, &drive->user, err);
+	return nvl_nvme_start_monitor(drive->ctrlr, &drive->user, err);
 }
 
 void nvl_drive_detach(struct nvl_drive *drive)
 {
-	nvl_nvme_stop_keeper(drive->ctrlr);
+	nvl_nvme_stop_monitor(drive->ctrlr);
 	visit_lanes(&drive->user, NULL, NULL);
 	nvl_nvme_detach(drive->ctrlr);
 	nvl_key_drop(drive->opts.at.tls_key);

@@ -37,20 +37,20 @@ void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr)
 	nvl_nvme_poll_admin(ctrlr);
 }
 
-static bool is_hopeless(struct nvl_nvme_ctrlr *ctrlr)
+static bool cannot_answer(struct nvl_nvme_ctrlr *ctrlr)
 {
-	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.trouble) || nvl_nvme_is_called_off(ctrlr)
+	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.error) || nvl_nvme_is_cancelled(ctrlr)
 					   : nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL;
 }
 
-static int explain_silence(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_error *err)
+static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_error *err)
 {
 	if (!ctrlr->transport->is_fabric)
 		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
 				ctrlr->address, what, nvl_nvme_read_status(ctrlr));
-	nvl_nvme_report_trouble(ctrlr, "a command timed out");
+	nvl_nvme_report_link_error(ctrlr, "a command timed out");
 	return nvl_fail(err, ENOTCONN, "drive %s did not answer %s: %s", ctrlr->address, what,
-			nvl_load(ctrlr->link.trouble));
+			nvl_load(ctrlr->link.error));
 }
 
 static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
@@ -59,17 +59,17 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
 	bool answered = false;
 
-	if (!nvl_load(ctrlr->link.trouble)) {
+	if (!nvl_load(ctrlr->link.error)) {
 		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
 		nvl_wait_until((answered = reap_until(queue, command->sqe.cid, &command->cqe)) ||
-				       is_hopeless(ctrlr),
+				       cannot_answer(ctrlr),
 			       command->timeout ? command->timeout : timeout);
 	}
 	if (!answered) {
 		command->cqe = (struct nvl_cqe){ 0 };
-		return explain_silence(ctrlr, command->what, err);
+		return fail_unanswered(ctrlr, command->what, err);
 	}
 	if (command->cqe.status >> 1)
 		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, command->what,
@@ -94,7 +94,7 @@ void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
 		return;
 	nvl_nvme_plan_keep_alive(ctrlr);
 	if (execute(ctrlr->admin, &command, NULL))
-		nvl_nvme_report_trouble(ctrlr, "Keep Alive failed");
+		nvl_nvme_report_link_error(ctrlr, "Keep Alive failed");
 }
 
 /* Over a slow link, many namespaces or queues take longer than the controller waits for a Keep Alive. */
@@ -119,11 +119,9 @@ int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sq
 int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint64_t offset, uint32_t len,
 		      struct nvl_error *err)
 {
-	struct nvl_sqe sqe = {
-		.opcode = NVL_OPC_GET_LOG,
-		.nsid = page == NVL_PAGE_DISCOVERY ? 0 : NVL_NSID_ALL,
-		.log = { .id = page, .dwords_low = (uint16_t)(len / 4 - 1), .offset = offset }
-	};
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_GET_LOG,
+			       .nsid = page == NVL_PAGE_DISCOVERY ? 0 : NVL_NSID_ALL,
+			       .log = { .lid = page, .numdl = (uint16_t)(len / 4 - 1), .lpo = offset } };
 
 	return nvl_nvme_admin(ctrlr, "Get Log Page", sqe, len, NULL, err);
 }

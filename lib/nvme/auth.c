@@ -29,8 +29,8 @@ static int send_message(struct nvl_nvme_queue *queue, const struct nvl_dhchap *e
 }
 
 /* Sends the message, and has `step` make the next one from the answer. */
-static int converse(struct nvl_nvme_queue *queue, struct nvl_dhchap *exchange, nvl_dhchap_step *step,
-		    struct nvl_error *err)
+static int round_trip(struct nvl_nvme_queue *queue, struct nvl_dhchap *exchange, nvl_dhchap_step *step,
+		      struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
 	int rc = send_message(queue, exchange, err);
@@ -47,7 +47,7 @@ static int converse(struct nvl_nvme_queue *queue, struct nvl_dhchap *exchange, n
 
 	if (!reason)
 		return 0;
-	if (ctrlr->keeper.user) /* nobody may be waiting for the error */
+	if (ctrlr->monitor.user) /* nobody may be waiting for the error */
 		nvl_warn_limited("authentication with %s failed: %s", ctrlr->address, reason);
 	send_message(queue, exchange, NULL);
 	return nvl_fail(err, EACCES, "authentication of host '%s' with %s failed: %s", exchange->hostnqn,
@@ -77,10 +77,10 @@ static int authenticate(struct nvl_nvme_queue *queue, struct nvl_error *err)
 	nvl_dhchap_use_keys(&exchange, keys->host, keys->ctrlr);
 	nvl_dhchap_negotiate(&exchange, ++fabric->transactions);
 
-	int rc = converse(queue, &exchange, nvl_dhchap_reply, err);
+	int rc = round_trip(queue, &exchange, nvl_dhchap_reply, err);
 
 	if (!rc)
-		rc = converse(queue, &exchange, nvl_dhchap_verify_ctrlr, err);
+		rc = round_trip(queue, &exchange, nvl_dhchap_verify_ctrlr, err);
 	if (!rc)
 		rc = send_message(queue, &exchange, err);
 	nvl_wipe(&exchange, sizeof(exchange));
@@ -114,19 +114,19 @@ int nvl_nvme_set_keys(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_dhchap_keys
 {
 	struct nvl_dhchap_keys *own = &nvl_fabric_of(ctrlr)->remote.dhchap;
 
-	pthread_mutex_lock(&ctrlr->keeper.lock);
+	pthread_mutex_lock(&ctrlr->monitor.lock);
 
 	struct nvl_dhchap_keys old = *own;
 
 	*own = *keys;
 
-	int rc = keys->host && ctrlr->is_open && !nvl_load(ctrlr->link.trouble)
+	int rc = keys->host && ctrlr->is_open && !nvl_load(ctrlr->link.error)
 			 ? authenticate(ctrlr->admin, err)
 			 : 0;
 
 	if (rc)
 		*own = old;
-	pthread_mutex_unlock(&ctrlr->keeper.lock);
-	nvl_nvme_wake_keeper(ctrlr);
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+	nvl_nvme_wake_monitor(ctrlr);
 	return rc;
 }

@@ -10,12 +10,12 @@
 #define IO_ENTRIES 512U
 #define SHUTDOWN_TIMEOUT (30 * SEC)
 
-static int fail_for_silence(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+static int fail_unresponsive(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	const char *trouble = nvl_load(ctrlr->link.trouble);
+	const char *error = nvl_load(ctrlr->link.error);
 
 	return nvl_fail(err, ENODEV, "drive %s does not respond: %s", ctrlr->address,
-			trouble ? trouble : "it may have been removed");
+			error ? error : "it may have been removed");
 }
 
 static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_error *err)
@@ -25,10 +25,10 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 
 	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) == NVL_NVME_GONE ||
 			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL) ||
-			       nvl_nvme_is_called_off(ctrlr),
+			       nvl_nvme_is_cancelled(ctrlr),
 		       timeout);
 	if (status == NVL_NVME_GONE)
-		return fail_for_silence(ctrlr, err);
+		return fail_unresponsive(ctrlr, err);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
 		return nvl_fail(err, EIO, "drive %s did not %s (controller status %#x)", ctrlr->address,
 				ready ? "become ready" : "stop", status);
@@ -101,7 +101,7 @@ static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 	ctrlr->cap = read_cap(ctrlr);
 	ctrlr->version = ctrlr->transport->read32(ctrlr, NVL_REG_VS);
 	if (ctrlr->version == NVL_NVME_GONE)
-		return fail_for_silence(ctrlr, err);
+		return fail_unresponsive(ctrlr, err);
 	if (!(ctrlr->cap & NVL_CAP_NVM_COMMANDS) || NVL_CAP_MIN_PAGE(ctrlr->cap) != NVL_NVME_PAGE ||
 	    NVL_CAP_MAX_ENTRIES(ctrlr->cap) < 2)
 		return nvl_fail(err, ENOTSUP,
@@ -225,7 +225,7 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
 {
-	pthread_mutex_init(&ctrlr->keeper.lock, NULL);
+	pthread_mutex_init(&ctrlr->monitor.lock, NULL);
 	ctrlr->is_open = true;
 
 	int rc = bring_up(ctrlr, queues, nodes, err);

@@ -22,11 +22,11 @@ static int read_header(struct nvl_nvme_ctrlr *ctrlr, struct nvl_discovery_header
 	int rc = nvl_nvme_read_log(ctrlr, NVL_PAGE_DISCOVERY, 0, sizeof(*header), err);
 
 	memcpy(header, ctrlr->admin_data, sizeof(*header));
-	if (!rc && (header->format || header->records > NVL_DISCOVERY_ENTRIES_MAX))
+	if (!rc && (header->recfmt || header->numrec > NVL_DISCOVERY_ENTRIES_MAX))
 		return nvl_fail(err, EPROTO,
 				"the discovery log of %s has format %u and %" PRIu64
 				" entries; format 0 and %u can be read",
-				ctrlr->address, header->format, header->records, NVL_DISCOVERY_ENTRIES_MAX);
+				ctrlr->address, header->recfmt, header->numrec, NVL_DISCOVERY_ENTRIES_MAX);
 	return rc;
 }
 
@@ -60,10 +60,10 @@ static int read_once(struct nvl_nvme_ctrlr *ctrlr, struct nvl_discovery_entry **
 
 	if (rc)
 		return rc;
-	*count = before.records;
+	*count = before.numrec;
 	*entries = calloc(*count + 1, sizeof(**entries));
 	rc = *entries ? read_entries(ctrlr, *entries, *count, err) : nvl_fail_no_memory(err);
-	if ((!rc || rc == -EIO) && !read_header(ctrlr, &after, NULL) && after.generation != before.generation)
+	if ((!rc || rc == -EIO) && !read_header(ctrlr, &after, NULL) && after.genctr != before.genctr)
 		rc = nvl_fail(err, EAGAIN, "the discovery log of %s keeps changing; try again",
 			      ctrlr->address);
 	if (rc)

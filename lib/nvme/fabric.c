@@ -19,12 +19,12 @@ static uint64_t use_property(struct nvl_nvme_ctrlr *ctrlr, enum nvl_fabrics_type
 					    .sqe = { .opcode = NVL_OPC_FABRICS, .fctype = type },
 					    .timeout = nvl_fabric_of(ctrlr)->how.timeout };
 
-	command.sqe.property.size = offset == NVL_REG_CAP ? PROPERTY_8_BYTES : 0;
-	command.sqe.property.offset = offset;
+	command.sqe.property.attrib = offset == NVL_REG_CAP ? PROPERTY_8_BYTES : 0;
+	command.sqe.property.ofst = offset;
 	command.sqe.property.value = value;
 	if (!nvl_nvme_execute(ctrlr->admin, &command, NULL))
 		return command.cqe.result;
-	nvl_nvme_report_trouble(ctrlr, "it refused a property command");
+	nvl_nvme_report_link_error(ctrlr, "it refused a property command");
 	return UINT64_MAX;
 }
 
@@ -71,8 +71,7 @@ int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err)
 
 	command.sqe.connect.qid = queue->qid;
 	command.sqe.connect.sqsize = queue->entries - 1;
-	command.sqe.connect.attributes =
-		fabric->remote.disable_sq_flow_control ? NVL_CONNECT_NO_FLOW_CONTROL : 0;
+	command.sqe.connect.cattr = fabric->remote.disable_sq_flow_control ? NVL_CONNECT_NO_FLOW_CONTROL : 0;
 	if (!queue->qid) {
 		command.sqe.connect.kato = fabric->base.opts.keep_alive_timeout_ms;
 		fabric->identity.cntlid = NVL_CNTLID_ANY;
@@ -91,7 +90,7 @@ int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err)
 
 int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address, struct nvl_error *err)
 {
-	nvl_store(ctrlr->link.trouble, NULL);
+	nvl_store(ctrlr->link.error, NULL);
 	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* until it is enabled */
 
 	int rc = ctrlr->transport->connect_queue(ctrlr->admin, err);
@@ -183,9 +182,9 @@ static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_conne
 	NVL_TEXT_COPY(identity->subnqn, remote->subnqn);
 }
 
-static bool is_called_off(struct nvl_connecting *how)
+static bool is_cancelled(struct nvl_connecting *how)
 {
-	return nvl_nvme_is_called_off(&nvl_container_of(how, struct nvl_fabric, how)->base);
+	return nvl_nvme_is_cancelled(&nvl_container_of(how, struct nvl_fabric, how)->base);
 }
 
 static int prepare(struct nvl_fabric *fabric, struct nvl_error *err)
@@ -200,7 +199,7 @@ static int prepare(struct nvl_fabric *fabric, struct nvl_error *err)
 				      fabric->remote.is_rdma ? 0 : ctrlr->opts.tcp_connect_timeout_ms * MSEC);
 	if (!fabric->how.timeout)
 		fabric->how.timeout = CONNECT_TIMEOUT;
-	fabric->how.is_called_off = is_called_off;
+	fabric->how.is_cancelled = is_cancelled;
 	describe_host(&fabric->remote, &fabric->identity);
 	snprintf(ctrlr->address, sizeof(ctrlr->address), "%s at %s", fabric->remote.subnqn,
 		 nvl_endpoint_format(&fabric->how.to, name));

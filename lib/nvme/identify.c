@@ -21,14 +21,14 @@ static int identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsi
 int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
 			   struct nvl_error *err)
 {
-	pthread_mutex_lock(&ctrlr->keeper.lock);
+	pthread_mutex_lock(&ctrlr->monitor.lock);
 
 	int rc = ctrlr->is_open ? identify(ctrlr, cns, nsid, err)
 				: nvl_fail(err, ENOTCONN, "drive %s is away", ctrlr->address);
 
 	memcpy(data, ctrlr->admin_data, NVL_IDENTIFY_SIZE);
-	pthread_mutex_unlock(&ctrlr->keeper.lock);
-	nvl_nvme_wake_keeper(ctrlr);
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+	nvl_nvme_wake_monitor(ctrlr);
 	return rc;
 }
 
@@ -90,13 +90,13 @@ static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 	     !rc && at + sizeof(struct nvl_ns_descriptor) + sizeof(ns->uuid) <= NVL_IDENTIFY_SIZE;) {
 		const struct nvl_ns_descriptor *descriptor = (const void *)(ctrlr->admin_data + at);
 
-		if (!descriptor->length)
+		if (!descriptor->nidl)
 			break;
-		if (descriptor->type == NVL_NID_UUID && !nvl_all_zero(descriptor->id, sizeof(ns->uuid)))
-			memcpy(&ns->uuid, descriptor->id, sizeof(ns->uuid));
-		if (descriptor->type == NVL_NID_COMMAND_SET && descriptor->id[0])
+		if (descriptor->nidt == NVL_NID_UUID && !nvl_all_zero(descriptor->nid, sizeof(ns->uuid)))
+			memcpy(&ns->uuid, descriptor->nid, sizeof(ns->uuid));
+		if (descriptor->nidt == NVL_NID_COMMAND_SET && descriptor->nid[0])
 			return -ENOTSUP;
-		at += sizeof(*descriptor) + descriptor->length;
+		at += sizeof(*descriptor) + descriptor->nidl;
 	}
 	return rc == -EIO ? 0 : rc;
 }
@@ -113,9 +113,9 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 		return rc == -EIO ? 0 : rc;
 
 	unsigned format = (id->flbas & 0xf) | (id->nlbaf > 15 ? (id->flbas >> 1) & 0x30 : 0);
-	uint8_t shift = id->lbaf[format].block_shift;
+	uint8_t shift = id->lbaf[format].lbads;
 
-	if (id->lbaf[format].metadata_size || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
+	if (id->lbaf[format].ms || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
 	    1U << shift > out->max_transfer || id->nsze > (uint64_t)INT64_MAX >> shift) {
 		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
 			 ctrlr->address, nsid);

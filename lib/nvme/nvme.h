@@ -63,10 +63,10 @@ struct nvl_nvme_queue {
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
 	struct nvl_list waiting;
-	struct nvl_reactor *reactor; /* its user sets this before the keeper starts */
+	struct nvl_reactor *reactor; /* its user sets this before the monitor starts */
 };
 
-/* What Identify told at the start. The keeper keeps a remote controller's namespaces current; an entry with
+/* What Identify told at the start. The monitor keeps a remote controller's namespaces current; an entry with
  * no ID is free. */
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
@@ -80,7 +80,7 @@ struct nvl_nvme_identity {
 
 typedef void nvl_nvme_queue_fn(struct nvl_nvme_queue *queue, uint64_t now, void *arg);
 
-/* What the keeper asks of the controller's user. */
+/* What the monitor asks of the controller's user. */
 struct nvl_nvme_user {
 	/* Runs `fn` for every I/O queue on that queue's own thread, which must then ring and poll it. Waits
 	 * for all. */
@@ -91,7 +91,7 @@ struct nvl_nvme_user {
 };
 
 /* The thread that looks after a controller. It sleeps unless something is wrong or a Keep Alive is due. */
-struct nvl_nvme_keeper {
+struct nvl_nvme_monitor {
 	pthread_t thread;
 	pthread_mutex_t lock; /* held while the registers or the admin queue are in use */
 	int wake_fd;
@@ -99,14 +99,14 @@ struct nvl_nvme_keeper {
 	struct nvl_nvme_user *user; /* while it runs */
 };
 
-/* The keeper's notes on a remote controller. */
+/* The monitor's notes on a remote controller. */
 struct nvl_nvme_link {
-	const char *trouble;   /* why the connections are no good; any thread may set it */
+	const char *error;     /* why the connections are no good; any thread may set it */
 	uint32_t capsule_data; /* bytes that an I/O command may carry */
 	bool takes_offsets;    /* its SGLs can point into a capsule, which only RDMA has to ask */
 	bool event_arrived, namespaces_changed, failing_fast;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
-	uint64_t attempt_ends; /* while the keeper tries to reconnect, else 0 */
+	uint64_t attempt_ends; /* while the monitor tries to reconnect, else 0 */
 };
 
 struct nvl_nvme_ctrlr {
@@ -124,7 +124,7 @@ struct nvl_nvme_ctrlr {
 	uint8_t *admin_data;
 	uint16_t admin_cid;
 
-	struct nvl_nvme_keeper keeper;
+	struct nvl_nvme_monitor monitor;
 	struct nvl_nvme_link link;
 	enum nvl_nvme_state state; /* any thread may read it and the counts */
 	uint64_t resets, aborts;
@@ -142,8 +142,8 @@ int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, 
 
 /* Between these two, timeouts, a fatal status and removal are dealt with. The queues may be used only between
  * them. */
-int nvl_nvme_start_keeper(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err);
-void nvl_nvme_stop_keeper(struct nvl_nvme_ctrlr *ctrlr);
+int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err);
+void nvl_nvme_stop_monitor(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Resets a controller and issues its commands again. One that has failed is opened again, at `address`; it
  * must be the same drive, or the result is -ESTALE. After any failure a drive has failed; a remote

@@ -47,13 +47,13 @@ static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slo
 {
 	struct nvl_dsm_range *range = &queue->ranges[slot->sqe.cid];
 
-	*range = (struct nvl_dsm_range){ .lba = slot->io->lba,
-					 .blocks = (uint32_t)NVL_MIN(slot->io->blocks,
-								     queue->ctrlr->id.max_unmap_blocks) };
+	*range = (struct nvl_dsm_range){ .slba = slot->io->lba,
+					 .nlb = (uint32_t)NVL_MIN(slot->io->blocks,
+								  queue->ctrlr->id.max_unmap_blocks) };
 	slot->sqe.cdw11 = NVL_DSM_DEALLOCATE;
 	slot->data = range;
 	slot->len = queue->transport->is_fabric ? sizeof(*range) : NVL_NVME_PAGE;
-	return range->blocks;
+	return range->nlb;
 }
 
 static uint32_t describe_transfer(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_slot *slot)
@@ -70,8 +70,8 @@ static uint32_t describe_transfer(const struct nvl_nvme_ctrlr *ctrlr, struct nvl
 
 	uint32_t blocks = (uint32_t)NVL_MIN(io->blocks, most);
 
-	slot->sqe.rw.lba = io->lba;
-	slot->sqe.rw.blocks_minus_1 = (uint16_t)(blocks - 1);
+	slot->sqe.rw.slba = io->lba;
+	slot->sqe.rw.nlb = (uint16_t)(blocks - 1);
 	slot->sqe.rw.control = io->control;
 	slot->len = moves_data ? blocks << ns->block_shift : 0;
 	if (likely(io->opcode != NVL_OPC_WRITE_ZEROES)) {
@@ -226,7 +226,7 @@ static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint6
 	queue->next_check = now + NVL_MAX(slow / CHECKS_PER_TIMEOUT, CHECK_PERIOD_MIN);
 	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
 		if (slot->io && slot->issued_at + slow <= now) {
-			nvl_nvme_wake_keeper(queue->ctrlr);
+			nvl_nvme_wake_monitor(queue->ctrlr);
 			return;
 		}
 	}

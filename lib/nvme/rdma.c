@@ -48,11 +48,11 @@ static void take_event(struct rdma_ctrlr *rdma, const struct rdma_cm_event *even
 		    peer->private_data_len >= sizeof(rdma->outcome.reject))
 			memcpy(&rdma->outcome.reject, peer->private_data, sizeof(rdma->outcome.reject));
 	} else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-		nvl_nvme_report_trouble(ctrlr, "the RDMA device has been removed");
+		nvl_nvme_report_link_error(ctrlr, "the RDMA device has been removed");
 	} else if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
-		nvl_nvme_report_trouble(ctrlr, "the local address has moved to another port");
+		nvl_nvme_report_link_error(ctrlr, "the local address has moved to another port");
 	} else {
-		nvl_nvme_report_trouble(ctrlr, "it closed the connection");
+		nvl_nvme_report_link_error(ctrlr, "it closed the connection");
 	}
 }
 
@@ -104,16 +104,15 @@ static int await(struct rdma_ctrlr *rdma, int begun, enum rdma_cm_event_type wan
 	if (begun)
 		return fail_to_connect(rdma, wanted, errno, err);
 	rdma->outcome = (struct outcome){ 0 };
-	nvl_wait_until((take_events(rdma), outcome->is_known) || nvl_load(ctrlr->link.trouble) ||
-			       nvl_nvme_is_called_off(ctrlr),
+	nvl_wait_until((take_events(rdma), outcome->is_known) || nvl_load(ctrlr->link.error) ||
+			       nvl_nvme_is_cancelled(ctrlr),
 		       rdma->fabric.how.timeout);
-	if (outcome->reject.status)
+	if (outcome->reject.sts)
 		return nvl_fail(err, ECONNREFUSED, "%s rejected the connection with status %u: %s",
-				ctrlr->address, outcome->reject.status,
-				explain_rejection(outcome->reject.status));
-	if (nvl_load(ctrlr->link.trouble))
+				ctrlr->address, outcome->reject.sts, explain_rejection(outcome->reject.sts));
+	if (nvl_load(ctrlr->link.error))
 		return nvl_fail(err, ECONNABORTED, "cannot connect to %s: %s", ctrlr->address,
-				nvl_load(ctrlr->link.trouble));
+				nvl_load(ctrlr->link.error));
 	if (!outcome->is_known)
 		return fail_to_connect(rdma, wanted, ETIMEDOUT, err);
 	if (outcome->type == wanted)
@@ -212,7 +211,7 @@ static int disconnect_queue(struct nvl_nvme_queue *base)
 		return 0;
 	if (queue->qp)
 		rdma_disconnect(id);
-	nvl_rdma_queue_dismantle(queue);
+	nvl_rdma_queue_destroy(queue);
 	rdma_destroy_id(id);
 	return 0;
 }
@@ -228,7 +227,7 @@ static void close_ctrlr(struct nvl_nvme_ctrlr *ctrlr)
 
 	/* A completion queue must outlast its reactor's next turn. A detach has had one more visit already.
 	 */
-	if (ctrlr->keeper.user && ctrlr->queue_count && nvl_rdma_queue_of(ctrlr->queues[0])->id)
+	if (ctrlr->monitor.user && ctrlr->queue_count && nvl_rdma_queue_of(ctrlr->queues[0])->id)
 		nvl_nvme_visit(ctrlr, do_nothing, NULL);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++)
 		disconnect_queue(ctrlr->queues[i]);
@@ -245,7 +244,7 @@ static void close_ctrlr(struct nvl_nvme_ctrlr *ctrlr)
 static int watched_fd(struct nvl_nvme_ctrlr *ctrlr)
 {
 	if (!nvl_rdma_cq_begin_wait(&nvl_rdma_queue_of(ctrlr->admin)->cq))
-		nvl_nvme_wake_keeper(ctrlr);
+		nvl_nvme_wake_monitor(ctrlr);
 	return rdma_of(ctrlr)->epoll_fd;
 }
 

@@ -32,7 +32,7 @@ struct nvl_rdma_receive {
 static NVL_COLD void give_up(struct nvl_rdma_queue *queue, const char *reason)
 {
 	queue->is_open = false;
-	nvl_nvme_report_trouble(queue->base.ctrlr, reason);
+	nvl_nvme_report_link_error(queue->base.ctrlr, reason);
 }
 
 static bool describe_data(struct nvl_rdma_queue *queue, struct nvl_rdma_command *command, void *data,
@@ -96,10 +96,10 @@ void nvl_rdma_queue_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sq
 
 static int post_receives(struct nvl_rdma_queue *queue)
 {
-	struct ibv_recv_wr *first = queue->spent, *refused;
+	struct ibv_recv_wr *first = queue->to_repost, *refused;
 
-	queue->spent = NULL;
-	queue->spent_count = 0;
+	queue->to_repost = NULL;
+	queue->to_repost_count = 0;
 	queue->receive_posts++;
 	return ibv_post_recv(queue->qp, first, &refused);
 }
@@ -114,7 +114,7 @@ void nvl_rdma_queue_ring(struct nvl_nvme_queue *base)
 	queue->first_unposted = NULL;
 	queue->last_unposted->send_flags |= IBV_SEND_SIGNALED;
 	queue->send_posts++;
-	if ((queue->spent_count >= RECEIVE_BATCH && post_receives(queue)) ||
+	if ((queue->to_repost_count >= RECEIVE_BATCH && post_receives(queue)) ||
 	    ibv_post_send(queue->qp, first, &refused))
 		give_up(queue, "the RDMA device refused a work request");
 }
@@ -148,11 +148,11 @@ static void take_sent(struct nvl_rdma_queue *queue, const struct nvl_rdma_comman
 	}
 }
 
-static void mark_spent(struct nvl_rdma_queue *queue, struct nvl_rdma_receive *receive)
+static void queue_for_repost(struct nvl_rdma_queue *queue, struct nvl_rdma_receive *receive)
 {
-	receive->request.next = queue->spent;
-	queue->spent = &receive->request;
-	queue->spent_count++;
+	receive->request.next = queue->to_repost;
+	queue->to_repost = &receive->request;
+	queue->to_repost_count++;
 }
 
 static void take_response(struct nvl_rdma_queue *queue, struct nvl_rdma_receive *receive, uint32_t len)
@@ -167,7 +167,7 @@ static void take_response(struct nvl_rdma_queue *queue, struct nvl_rdma_receive 
 	} else {
 		command->response = receive->response;
 		command->awaits_response = false;
-		mark_spent(queue, receive);
+		queue_for_repost(queue, receive);
 		if (likely(!command->awaits_send))
 			finish(queue, command);
 	}
@@ -306,7 +306,7 @@ static int make_capsules(struct nvl_rdma_queue *queue, struct nvl_error *err)
 						  queue->mr->lkey };
 		receive->request =
 			(struct ibv_recv_wr){ .wr_id = i, .sg_list = &receive->part, .num_sge = 1 };
-		mark_spent(queue, receive);
+		queue_for_repost(queue, receive);
 	}
 
 	int error = post_receives(queue);
@@ -333,7 +333,7 @@ int nvl_rdma_queue_build(struct nvl_rdma_queue *queue, struct nvl_error *err)
 	return rc;
 }
 
-void nvl_rdma_queue_dismantle(struct nvl_rdma_queue *queue)
+void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue)
 {
 	struct nvl_rdma_domain *domain = queue->keys.domain;
 

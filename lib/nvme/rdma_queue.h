@@ -20,8 +20,8 @@ struct nvl_rdma_queue {
 	struct nvl_rdma_command *commands; /* by ID */
 	struct nvl_rdma_receive *receives;
 	struct ibv_send_wr *first_unposted, *last_unposted;
-	struct ibv_recv_wr *spent;
-	unsigned spent_count;
+	struct ibv_recv_wr *to_repost;
+	unsigned to_repost_count;
 	struct nvl_list sending;  /* commands, in the order of their sends */
 	struct nvl_list finished; /* those that `reap` has yet to give */
 	uint64_t sends, send_posts, receive_posts;
@@ -42,7 +42,7 @@ static inline struct nvl_rdma_queue *nvl_rdma_queue_of(struct nvl_nvme_queue *ba
  * second frees all that the first has made, even if that failed; after it the target cannot reach our memory.
  */
 int nvl_rdma_queue_build(struct nvl_rdma_queue *queue, struct nvl_error *err);
-void nvl_rdma_queue_dismantle(struct nvl_rdma_queue *queue);
+void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue);
 
 /* For a queue that no reactor polls. */
 void nvl_rdma_queue_pump(struct nvl_rdma_queue *queue);

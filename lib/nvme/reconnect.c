@@ -9,17 +9,17 @@
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
 
-void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
+void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
 {
-	if (__atomic_compare_exchange_n(&ctrlr->link.trouble, &(const char *){ NULL }, reason, false,
+	if (__atomic_compare_exchange_n(&ctrlr->link.error, &(const char *){ NULL }, reason, false,
 					__ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
-		nvl_nvme_wake_keeper(ctrlr);
+		nvl_nvme_wake_monitor(ctrlr);
 }
 
-bool nvl_nvme_is_called_off(struct nvl_nvme_ctrlr *ctrlr)
+bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return ctrlr->link.attempt_ends &&
-	       (nvl_load(ctrlr->keeper.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
+	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
 /* Reading the log lets the next notice come. Identify tells more than the log does. */
@@ -29,31 +29,31 @@ static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 	nvl_nvme_read_log(ctrlr, NVL_PAGE_CHANGED_NS, 0, NVL_CHANGED_NS_MAX * sizeof(uint32_t), NULL);
 	nvl_nvme_request_event(ctrlr);
 	if (nvl_nvme_check_identity(ctrlr, NULL))
-		nvl_nvme_report_trouble(ctrlr, "it has changed");
+		nvl_nvme_report_link_error(ctrlr, "it has changed");
 }
 
 static void begin_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
-	nvl_warn_limited("drive %s is away: %s; reconnecting", ctrlr->address, nvl_load(ctrlr->link.trouble));
+	nvl_warn_limited("drive %s is away: %s; reconnecting", ctrlr->address, nvl_load(ctrlr->link.error));
 	nvl_nvme_freeze(ctrlr);
 	nvl_nvme_close(ctrlr);
 	ctrlr->link.lost_at = nvl_clock_now();
 	ctrlr->link.failing_fast = false;
 }
 
-static uint64_t tend_connection(struct nvl_nvme_ctrlr *ctrlr)
+static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_nvme_link *link = &ctrlr->link;
 	uint64_t now = nvl_clock_now();
 
 	nvl_nvme_poll_admin(ctrlr);
 	nvl_nvme_keep_alive(ctrlr);
-	if (link->event_arrived && now >= link->next_event && !nvl_load(link->trouble))
+	if (link->event_arrived && now >= link->next_event && !nvl_load(link->error))
 		handle_event(ctrlr, now);
-	if (!nvl_load(link->trouble) && nvl_nvme_handle_timeouts(ctrlr))
-		nvl_nvme_report_trouble(ctrlr, "commands are overdue");
+	if (!nvl_load(link->error) && nvl_nvme_handle_timeouts(ctrlr))
+		nvl_nvme_report_link_error(ctrlr, "commands are overdue");
 	nvl_nvme_poll_admin(ctrlr); /* a notice may have been read along with an answer */
-	if (nvl_load(link->trouble))
+	if (nvl_load(link->error))
 		begin_outage(ctrlr);
 	return NVL_MIN(link->next_keep_alive, link->event_arrived ? link->next_event : NVL_NVME_NEVER);
 }
@@ -76,12 +76,13 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	return rc;
 }
 
-static uint64_t tend_outage(struct nvl_nvme_ctrlr *ctrlr)
+static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_nvme_link *link = &ctrlr->link;
-	int32_t patience = ctrlr->opts.ctrlr_loss_timeout_sec;
-	uint64_t give_up = patience < 0 ? NVL_NVME_NEVER
-					: link->lost_at + (patience ? patience * SEC : DEFAULT_LOSS_TIMEOUT);
+	int32_t loss_timeout = ctrlr->opts.ctrlr_loss_timeout_sec;
+	uint64_t give_up =
+		loss_timeout < 0 ? NVL_NVME_NEVER
+				 : link->lost_at + (loss_timeout ? loss_timeout * SEC : DEFAULT_LOSS_TIMEOUT);
 	uint64_t fail_fast = ctrlr->opts.fast_io_fail_timeout_sec && !link->failing_fast
 				     ? link->lost_at + ctrlr->opts.fast_io_fail_timeout_sec * SEC
 				     : NVL_NVME_NEVER;
@@ -108,11 +109,11 @@ static uint64_t tend_outage(struct nvl_nvme_ctrlr *ctrlr)
 
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 {
-	struct nvl_nvme_user *user = ctrlr->keeper.user;
-	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? tend_connection(ctrlr) : NVL_NVME_NEVER;
+	struct nvl_nvme_user *user = ctrlr->monitor.user;
+	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? check_connection(ctrlr) : NVL_NVME_NEVER;
 
 	if (ctrlr->state == NVL_NVME_RESETTING)
-		due = tend_outage(ctrlr);
+		due = handle_outage(ctrlr);
 	if (ctrlr->link.namespaces_changed && (!user->namespaces_changed || user->namespaces_changed(user)))
 		ctrlr->link.namespaces_changed = false;
 
@@ -124,7 +125,7 @@ uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	if (ctrlr->is_open) {
-		nvl_nvme_report_trouble(ctrlr, "a reset was asked for");
+		nvl_nvme_report_link_error(ctrlr, "a reset was asked for");
 		begin_outage(ctrlr);
 	}
 	return reconnect(ctrlr, err);

@@ -40,7 +40,7 @@ void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
 	nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
 }
 
-static void let_go(struct nvl_nvme_ctrlr *ctrlr, bool cache_is_safe, const char *reason)
+static void give_up_pcie(struct nvl_nvme_ctrlr *ctrlr, bool cache_is_safe, const char *reason)
 {
 	nvl_count(ctrlr->cache_losses, ctrlr->id.has_cache && !cache_is_safe);
 	nvl_nvme_give_up(ctrlr, reason);
@@ -55,13 +55,13 @@ static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	int rc = nvl_nvme_restart(ctrlr, err);
 
 	if (rc)
-		let_go(ctrlr, had_failed, err->message);
+		give_up_pcie(ctrlr, had_failed, err->message);
 	else
 		nvl_nvme_thaw(ctrlr);
 	return rc;
 }
 
-int nvl_nvme_reset_drive(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
+int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
 {
 	if (!ctrlr->is_open) {
 		int rc = ctrlr->transport->open(ctrlr, address, err);
@@ -124,7 +124,7 @@ bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr)
 	       overdue.count > ABORTS_MAX || !send_aborts(ctrlr, &overdue);
 }
 
-static bool is_wanted_back(struct nvl_nvme_ctrlr *ctrlr)
+static bool is_release_requested(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return poll(&(struct pollfd){ .fd = ctrlr->transport->watched_fd(ctrlr), .events = POLLIN }, 1, 0) >
 	       0;
@@ -139,11 +139,11 @@ void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr)
 
 	uint32_t status = nvl_nvme_read_status(ctrlr);
 
-	if (status == NVL_NVME_GONE || is_wanted_back(ctrlr)) {
+	if (status == NVL_NVME_GONE || is_release_requested(ctrlr)) {
 		nvl_nvme_freeze(ctrlr);
 		nvl_error_set(&err, ENODEV, "drive %s %s", ctrlr->address,
 			      status == NVL_NVME_GONE ? "has been removed" : "is being removed or unbound");
-		let_go(ctrlr, nvl_nvme_shut_down(ctrlr), err.message);
+		give_up_pcie(ctrlr, nvl_nvme_shut_down(ctrlr), err.message);
 	} else if (status & NVL_CSTS_FATAL || !(status & NVL_CSTS_READY)) {
 		nvl_warn_limited("drive %s has stopped (controller status %#x); resetting it", ctrlr->address,
 				 status);

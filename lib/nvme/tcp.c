@@ -13,9 +13,9 @@ static int tcp_connect_queue(struct nvl_nvme_queue *queue, struct nvl_error *err
 	struct nvl_tls *tls = NULL;
 	int fd = tcp->remote.tls_key ? nvl_host_connect_tls(queue->ctrlr, &tls, err)
 				     : nvl_sock_connect(&tcp->how, &config->opts[config->default_kind], err);
-	int rc = fd < 0 ? fd
-			: nvl_host_shake_hands(nvl_host_conn_of(queue), fd, tls, digests, tcp->how.timeout,
-					       err);
+	int rc =
+		fd < 0 ? fd
+		       : nvl_host_handshake(nvl_host_conn_of(queue), fd, tls, digests, tcp->how.timeout, err);
 
 	return rc ? rc : nvl_fabric_send_connect(queue, err);
 }

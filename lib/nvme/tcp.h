@@ -60,7 +60,7 @@ static inline bool nvl_host_req_reads(const struct nvl_host_req *req)
 	return req->len && !((req->sqe.opcode == NVL_OPC_FABRICS ? req->sqe.fctype : req->sqe.opcode) & 1);
 }
 
-/* Nothing more is sent or received, and the keeper is told. `reason` is never freed. */
+/* Nothing more is sent or received, and the monitor is told. `reason` is never freed. */
 void nvl_host_break(struct nvl_host_conn *conn, const char *reason);
 
 void nvl_host_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, void *data, uint32_t len);
@@ -82,5 +82,5 @@ void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets);
 int nvl_host_connect_tls(struct nvl_nvme_ctrlr *ctrlr, struct nvl_tls **tls, struct nvl_error *err);
 
 /* Takes a connected descriptor and its TLS if any, forgets all commands, and shakes hands. */
-int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
-			 uint64_t timeout, struct nvl_error *err);
+int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
+		       uint64_t timeout, struct nvl_error *err);

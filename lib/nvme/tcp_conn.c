@@ -17,7 +17,7 @@ void nvl_host_break(struct nvl_host_conn *conn, const char *reason)
 		nvl_sock_end(&conn->sock, ECONNABORTED);
 		nvl_defer(conn->base.reactor, &conn->closer);
 	}
-	nvl_nvme_report_trouble(conn->base.ctrlr, reason);
+	nvl_nvme_report_link_error(conn->base.ctrlr, reason);
 }
 
 static void ended(struct nvl_sock *sock, int error)
@@ -34,7 +34,7 @@ void nvl_host_leave(struct nvl_nvme_queue *queue)
 	conn->phase = NVL_HOST_CLOSED;
 	nvl_list_remove(&conn->closer.link);
 	/* A write that is still in this socket must not arrive after its repetition. */
-	if (nvl_load(queue->ctrlr->link.trouble))
+	if (nvl_load(queue->ctrlr->link.error))
 		setsockopt(conn->sock.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
 	if (conn->in_group) {
@@ -162,13 +162,13 @@ unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsig
 	return count;
 }
 
-int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
-			 uint64_t timeout, struct nvl_error *err)
+int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
+		       uint64_t timeout, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = conn->base.ctrlr;
 	struct nvl_pdu_handshake request = {
 		.header = { .type = NVL_PDU_IC_REQ, .hlen = sizeof(request), .plen = sizeof(request) },
-		.digests = digests,
+		.dgst = digests,
 	};
 
 	/* Not `base`: its reactor goes on queueing I/O there. */
@@ -182,12 +182,12 @@ int nvl_host_shake_hands(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls
 	conn->closer.run = close_broken;
 	nvl_list_init(&conn->to_send);
 	check_result(conn, send_parts(conn, &(struct iovec){ &request, sizeof(request) }, 1));
-	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_called_off(ctrlr),
+	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_cancelled(ctrlr),
 		       timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)
 		nvl_host_break(conn, "it does not answer");
 	if (conn->phase != NVL_HOST_OPEN)
 		return nvl_fail(err, ECONNABORTED, "the handshake with %s failed: %s", ctrlr->address,
-				nvl_load(ctrlr->link.trouble));
+				nvl_load(ctrlr->link.error));
 	return 0;
 }

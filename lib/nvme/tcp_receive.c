@@ -29,19 +29,18 @@ static NVL_COLD void terminate(struct nvl_host_conn *conn, enum nvl_term_status 
 
 static NVL_COLD void take_handshake(struct nvl_host_conn *conn, const struct nvl_pdu_handshake *pdu)
 {
-	if (pdu->version) {
-		terminate(conn, NVL_FES_UNSUPPORTED, HANDSHAKE(version), "its format version is unknown");
-	} else if (pdu->alignment > NVL_PDU_ALIGNMENT_MAX) {
-		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(alignment),
-			  "its data alignment is above 128");
-	} else if (pdu->limit < H2C_DATA_MIN || pdu->limit % 4) {
-		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(limit), "its MAXH2CDATA is not valid");
-	} else if ((pdu->digests & (NVL_PDU_HDGST | NVL_PDU_DDGST)) != conn->format.digests) {
+	if (pdu->pfv) {
+		terminate(conn, NVL_FES_UNSUPPORTED, HANDSHAKE(pfv), "its format version is unknown");
+	} else if (pdu->cpda > NVL_PDU_ALIGNMENT_MAX) {
+		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(cpda), "its data alignment is above 128");
+	} else if (pdu->maxh2cdata < H2C_DATA_MIN || pdu->maxh2cdata % 4) {
+		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(maxh2cdata), "its MAXH2CDATA is not valid");
+	} else if ((pdu->dgst & (NVL_PDU_HDGST | NVL_PDU_DDGST)) != conn->format.digests) {
 		nvl_host_break(conn, "it does not use the digests that were asked for");
 	} else {
-		conn->format.alignment = (uint8_t)((pdu->alignment + 1) * 4);
+		conn->format.alignment = (uint8_t)((pdu->cpda + 1) * 4);
 		conn->reader.digests = conn->format.digests;
-		conn->h2c_data_max = pdu->limit;
+		conn->h2c_data_max = pdu->maxh2cdata;
 		conn->phase = NVL_HOST_OPEN;
 	}
 }
@@ -85,19 +84,19 @@ static void take_response(struct nvl_host_conn *conn, const struct nvl_pdu_respo
 
 static void take_data_header(struct nvl_host_conn *conn, const struct nvl_pdu_transfer *pdu)
 {
-	struct nvl_host_req *req = find(conn, pdu->cid, TRANSFER(cid));
+	struct nvl_host_req *req = find(conn, pdu->cccid, TRANSFER(cccid));
 
 	if (unlikely(!req))
 		return;
 	conn->ends_command = pdu->header.flags & NVL_PDU_SUCCESS;
 	if (unlikely(!nvl_host_req_reads(req))) {
 		terminate(conn, NVL_FES_SEQUENCE, 0, "its command reads nothing");
-	} else if (unlikely(!pdu->length || pdu->length != conn->reader.data_len)) {
-		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(length),
+	} else if (unlikely(!pdu->datal || pdu->datal != conn->reader.data_len)) {
+		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(datal),
 			  "its data length is 0 or not what it carries");
-	} else if (unlikely(pdu->offset != req->moved || pdu->length > req->len - req->moved)) {
+	} else if (unlikely(pdu->datao != req->moved || pdu->datal > req->len - req->moved)) {
 		terminate(conn, NVL_FES_OUT_OF_RANGE, 0, "its data is out of order, or outside its command");
-	} else if (unlikely(conn->ends_command && pdu->length != req->len - req->moved)) {
+	} else if (unlikely(conn->ends_command && pdu->datal != req->len - req->moved)) {
 		terminate(conn, NVL_FES_SEQUENCE, 0, "it reports success before all data has moved");
 	} else {
 		conn->receiving = req;
@@ -124,18 +123,18 @@ static void finish_data(struct nvl_host_conn *conn)
 
 static void take_r2t(struct nvl_host_conn *conn, const struct nvl_pdu_transfer *pdu)
 {
-	struct nvl_host_req *req = find(conn, pdu->cid, TRANSFER(cid));
+	struct nvl_host_req *req = find(conn, pdu->cccid, TRANSFER(cccid));
 
 	if (unlikely(!req))
 		return;
-	if (unlikely(nvl_host_req_reads(req) || !pdu->length || pdu->offset != req->moved ||
-		     pdu->length > req->len - req->moved)) {
+	if (unlikely(nvl_host_req_reads(req) || !pdu->r2tl || pdu->r2to != req->moved ||
+		     pdu->r2tl > req->len - req->moved)) {
 		terminate(conn, NVL_FES_OUT_OF_RANGE, 0,
 			  "it asks for data that its command does not have next");
 		return;
 	}
-	req->tag = pdu->tag;
-	req->granted = req->moved + pdu->length;
+	req->tag = pdu->ttag;
+	req->granted = req->moved + pdu->r2tl;
 	nvl_host_queue_pdu(conn, req);
 }
 
@@ -147,7 +146,7 @@ static void take_header(struct nvl_host_conn *conn)
 	if (unlikely(type == NVL_PDU_C2H_TERM)) {
 		nvl_warn_limited("drive %s ended queue %u with fatal error status %u",
 				 conn->base.ctrlr->address, conn->base.qid,
-				 ((const struct nvl_pdu_term *)pdu)->status);
+				 ((const struct nvl_pdu_term *)pdu)->fes);
 		nvl_host_break(conn, "it ended the connection over an error");
 	} else if (unlikely((type == NVL_PDU_IC_RESP) != (conn->phase == NVL_HOST_HANDSHAKE))) {
 		terminate(conn, NVL_FES_SEQUENCE, 0, "a handshake must come first, and only once");
@@ -172,7 +171,7 @@ void nvl_host_receive(struct nvl_sock *sock, const struct nvl_received *bytes)
 	struct nvl_host_conn *conn = nvl_host_on(sock);
 	struct nvl_pdu_reader *reader = &conn->reader;
 
-	nvl_pdu_landed(reader, bytes->landed);
+	nvl_pdu_advance_direct(reader, bytes->direct_bytes);
 	nvl_pdu_feed(reader, bytes->data, bytes->len);
 	for (enum nvl_pdu_event event = NVL_PDU_DATA; event != NVL_PDU_MORE;) {
 		if (unlikely(conn->phase == NVL_HOST_BROKEN || conn->phase == NVL_HOST_CLOSED)) {

@@ -54,7 +54,7 @@ static void gather_pdu(struct nvl_host_conn *conn, struct nvl_gather *gather, st
 			nvl_gather_scratch(gather, nvl_pdu_head_size(conn->format, sizeof(*pdu), true));
 
 		*pdu = (struct nvl_pdu_transfer){
-			.cid = req->sqe.cid, .tag = req->tag, .offset = req->moved, .length = len
+			.cccid = req->sqe.cid, .ttag = req->tag, .datao = req->moved, .datal = len
 		};
 		nvl_pdu_seal(conn->format, pdu, NVL_PDU_H2C_DATA,
 			     req->moved + len == req->granted ? NVL_PDU_LAST : 0, sizeof(*pdu), len);

@@ -7,17 +7,17 @@
 
 #include <unistd.h>
 
-#define CALL_OFF_PERIOD_MS 50
+#define CANCEL_CHECK_PERIOD_MS 50
 
 static int await_handshake(struct nvl_fabric *fabric, struct nvl_tls *tls, int fd, struct nvl_error *err)
 {
 	uint64_t deadline = nvl_clock_now() + fabric->how.timeout;
 	int awaited;
 
-	while ((awaited = nvl_tls_shake_hands(tls, err)) > 0) {
-		if (nvl_clock_now() >= deadline || nvl_nvme_is_called_off(&fabric->base))
+	while ((awaited = nvl_tls_handshake(tls, err)) > 0) {
+		if (nvl_clock_now() >= deadline || nvl_nvme_is_cancelled(&fabric->base))
 			return nvl_fail(err, ETIMEDOUT, "it does not answer");
-		poll(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1, CALL_OFF_PERIOD_MS);
+		poll(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1, CANCEL_CHECK_PERIOD_MS);
 	}
 	return awaited;
 }

@@ -56,18 +56,18 @@ int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr);
 
 /* From any thread; it never blocks. */
-void nvl_nvme_wake_keeper(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_wake_monitor(struct nvl_nvme_ctrlr *ctrlr);
 /* For a fabric whose connection has ended. `reason` is never freed. From any thread. */
-void nvl_nvme_report_trouble(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
+void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
 
-/* Whether the keeper's attempt to reconnect must end now, for a deadline or for a detach. */
-bool nvl_nvme_is_called_off(struct nvl_nvme_ctrlr *ctrlr);
+/* Whether the monitor's attempt to reconnect must end now, for a deadline or for a detach. */
+bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr);
 
-/* With the keeper's lock. The first two find out whether anything is wrong with a controller, and deal with
+/* With the monitor's lock. The first two find out whether anything is wrong with a controller, and deal with
  * it; the second returns when it wants its next call. */
 void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr);
-int nvl_nvme_reset_drive(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
+int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 /* Steps that those share. */
@@ -80,7 +80,7 @@ bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr);
 
 static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
 {
-	ctrlr->keeper.user->visit(ctrlr->keeper.user, fn, arg);
+	ctrlr->monitor.user->visit(ctrlr->monitor.user, fn, arg);
 }
 
 /* Asks to be told of one event; and looks for the answer, which sets link.event_arrived. */

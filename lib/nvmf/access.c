@@ -151,8 +151,8 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 {
 	struct nvl_subsystem *subsystem = ctrlr->subsystem;
 	const struct nvl_listener *listener = nvl_subsystem_find_listener(subsystem, ctrlr->port_id);
-	struct nvl_ana_header header = { .changes = subsystem->ana_changes,
-					 .groups = (uint16_t)subsystem->ana_groups };
+	struct nvl_ana_header header = { .chgcnt = subsystem->ana_changes,
+					 .ngrps = (uint16_t)subsystem->ana_groups };
 	uint32_t highest = groups_only ? 0 : subsystem->opts.max_namespaces,
 		 unlisted = subsystem->opts.max_namespaces;
 	uint32_t place[NVL_ANA_GROUPS_MAX] = { 0 }; /* each group's count, and then where its next ID goes */
@@ -168,8 +168,8 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 
 		nvl_log_append(window, &group, sizeof(group));
 		place[id - 1] = (uint32_t)window->size;
-		nvl_log_append(window, NULL, group.namespaces * sizeof(uint32_t));
-		unlisted -= group.namespaces;
+		nvl_log_append(window, NULL, group.nnsids * sizeof(uint32_t));
+		unlisted -= group.nnsids;
 	}
 	for (uint32_t nsid = 1; nsid <= highest; nsid++) {
 		struct nvl_log_window at = *window;

@@ -34,16 +34,16 @@ uint16_t nvl_check_auth(struct nvl_req *req)
 }
 
 /* It is no failure: the queue goes on as it was. */
-static void lapse(struct nvl_timer *timer)
+static void step_timed_out(struct nvl_timer *timer)
 {
-	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, lapse);
+	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, step_timer);
 	struct nvl_qpair *qp = auth->qp;
 
-	auth->lapses_at = 0;
+	auth->step_deadline = 0;
 	if (auth->working || auth->progress.state == NVL_AUTH_ERROR) /* it is not the host that is late */
 		return;
 	nvl_wipe(&auth->exchange, sizeof(auth->exchange));
-	auth->has_lapsed = true;
+	auth->has_timed_out = true;
 	nvl_ctrlr_lock(qp->ctrlr);
 	auth->progress = auth->before;
 	nvl_ctrlr_unlock(qp->ctrlr);
@@ -60,15 +60,15 @@ static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
 
 	if (auth->progress.state == NVL_AUTH_AT_NEGOTIATE || auth->progress.state == NVL_AUTH_COMPLETED)
 		auth->before = auth->progress;
-	auth->has_lapsed = false;
-	auth->lapses_at = 0;
-	nvl_timer_cancel(&reactor->timers, &auth->lapse);
+	auth->has_timed_out = false;
+	auth->step_deadline = 0;
+	nvl_timer_cancel(&reactor->timers, &auth->step_timer);
 	if (qp->awaits_auth || qp->closing || next == NVL_AUTH_COMPLETED)
 		return;
 	auth->qp = qp;
-	auth->lapse.fire = lapse;
-	auth->lapses_at = reactor->now + (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC;
-	nvl_timer_arm(&reactor->timers, &auth->lapse, auth->lapses_at);
+	auth->step_timer.fire = step_timed_out;
+	auth->step_deadline = reactor->now + (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC;
+	nvl_timer_arm(&reactor->timers, &auth->step_timer, auth->step_deadline);
 }
 
 static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)
@@ -146,7 +146,7 @@ void nvl_run_auth_send(struct nvl_req *req)
 	enum nvl_auth_state state = req->qp->auth->progress.state;
 
 	nvl_dhchap_take(exchange, req->data, req->len);
-	if (req->qp->auth->has_lapsed && exchange->message.kind != NVL_AUTH_NEGOTIATE) {
+	if (req->qp->auth->has_timed_out && exchange->message.kind != NVL_AUTH_NEGOTIATE) {
 		nvl_req_refuse(req, NVL_SC_SEQUENCE_ERROR);
 		return;
 	}
@@ -250,7 +250,7 @@ void nvl_run_auth_receive(struct nvl_req *req)
 	struct nvl_nvmf *nvmf = qp->transport->nvmf;
 	enum nvl_auth_state state = auth->progress.state;
 
-	if (auth->has_lapsed) {
+	if (auth->has_timed_out) {
 		nvl_req_refuse(req, NVL_SC_SEQUENCE_ERROR);
 		return;
 	}

@@ -35,9 +35,9 @@ struct nvl_auth {
 	/* A queue that is being served may authenticate again. If its host stops halfway, that lapses. */
 	struct nvl_qpair *qp;
 	struct nvl_auth_progress before;
-	struct nvl_timer lapse;
-	uint64_t lapses_at; /* 0 for never */
-	bool has_lapsed;
+	struct nvl_timer step_timer;
+	uint64_t step_deadline; /* 0 for never */
+	bool has_timed_out;
 
 	/* While there is this Authentication Receive, a worker has all that follows. */
 	struct nvl_req *working;

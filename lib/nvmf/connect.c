@@ -57,7 +57,7 @@ static bool check_request(struct attempt *attempt)
 	/* SPDK's load generator sends no name unless it is given one. No allow list can have that host. */
 	bool good_hostnqn = !attempt->data.hostnqn[0] || is_usable_nqn(attempt->data.hostnqn);
 
-	if (cmd->connect.format)
+	if (cmd->connect.recfmt)
 		return refuse(attempt, NVL_SC_CONNECT_FORMAT, 0, "its record format is unknown");
 	if (!good_subnqn)
 		return BAD_DATA(attempt, subnqn, "the subsystem NQN is malformed");
@@ -303,7 +303,7 @@ static void start_queue(struct nvl_qpair *qp, const struct nvl_sqe *cmd)
 {
 	qp->sq_last = cmd->connect.sqsize;
 	qp->sq_head = 1; /* this command was its first entry */
-	qp->flow_control = !(cmd->connect.attributes & NVL_CONNECT_NO_FLOW_CONTROL);
+	qp->flow_control = !(cmd->connect.cattr & NVL_CONNECT_NO_FLOW_CONTROL);
 	if (!qp->awaits_auth)
 		start_serving(qp, cmd->connect.kato);
 }

@@ -35,11 +35,10 @@ static void find_piece(struct nvl_req *req)
 	uint32_t skip = req->step;
 	struct nvl_copy_range range = range_at(req, 0);
 
-	for (uint32_t i = 1; skip > range.blocks_minus_1; range = range_at(req, i++))
-		skip -= range.blocks_minus_1 + 1U;
-	req->io.offset = (range.lba + skip) << req->ns->block_shift;
-	req->io.len = NVL_MIN((uint64_t)(range.blocks_minus_1 + 1U - skip) << req->ns->block_shift,
-			      req->spare->size);
+	for (uint32_t i = 1; skip > range.nlb; range = range_at(req, i++))
+		skip -= range.nlb + 1U;
+	req->io.offset = (range.slba + skip) << req->ns->block_shift;
+	req->io.len = NVL_MIN((uint64_t)(range.nlb + 1U - skip) << req->ns->block_shift, req->spare->size);
 }
 
 static uint64_t destination(const struct nvl_req *req)
@@ -88,22 +87,22 @@ static void read_piece(struct nvl_req *req)
 
 static uint16_t check_ranges(const struct nvl_req *req, uint64_t *blocks)
 {
-	uint64_t first = req->cmd.rw.lba, most = NVL_COPY_BYTES_MAX >> req->ns->block_shift;
+	uint64_t first = req->cmd.rw.slba, most = NVL_COPY_BYTES_MAX >> req->ns->block_shift;
 
 	for (uint32_t i = 0; i < range_count(req); i++) {
 		struct nvl_copy_range range = range_at(req, i);
 
-		*blocks += range.blocks_minus_1 + 1U;
-		if (range.blocks_minus_1 == UINT16_MAX || *blocks > most)
+		*blocks += range.nlb + 1U;
+		if (range.nlb == UINT16_MAX || *blocks > most)
 			return NVL_SC_COMMAND_SIZE;
-		if (!nvl_ns_has_blocks(req->ns, range.lba, range.blocks_minus_1 + 1U))
+		if (!nvl_ns_has_blocks(req->ns, range.slba, range.nlb + 1U))
 			return NVL_SC_LBA_OUT_OF_RANGE;
 	}
 	if (!nvl_ns_has_blocks(req->ns, first, *blocks))
 		return NVL_SC_LBA_OUT_OF_RANGE;
 	for (uint32_t i = 0; i < range_count(req); i++)
-		if (range_at(req, i).lba < first + *blocks &&
-		    first <= range_at(req, i).lba + range_at(req, i).blocks_minus_1)
+		if (range_at(req, i).slba < first + *blocks &&
+		    first <= range_at(req, i).slba + range_at(req, i).nlb)
 			return NVL_SC_OVERLAPPING_RANGE;
 	return NVL_SC_SUCCESS;
 }
@@ -122,7 +121,7 @@ void nvl_run_copy(struct nvl_req *req)
 	req->spare =
 		nvl_buf_get(&req->reactor->pool, NVL_MAX(NVL_MIN(len, PIECE), req->ns->bdev->block_size));
 	if (req->spare)
-		nvl_claim_lock(req, req->cmd.rw.lba << req->ns->block_shift, len, read_piece);
+		nvl_claim_lock(req, req->cmd.rw.slba << req->ns->block_shift, len, read_piece);
 	else
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 }

@@ -115,12 +115,12 @@ void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uin
 	nvl_ctrlr_lock(ctrlr);
 	ctrlr->error_count++;
 	ctrlr->errors[ctrlr->error_count % NVL_ERROR_LOG_ENTRIES] = (struct nvl_error_entry){
-		.count = ctrlr->error_count,
+		.error_count = ctrlr->error_count,
 		.sqid = req->qp->qid,
 		.cid = req->cmd.cid,
 		.status = (uint16_t)(status << 1),
-		.parameter = UINT16_MAX,
-		.lba = names_blocks ? req->cmd.rw.lba : 0,
+		.parameter_error_location = UINT16_MAX,
+		.lba = names_blocks ? req->cmd.rw.slba : 0,
 		.nsid = req->cmd.opcode == NVL_OPC_FABRICS ? 0 : req->cmd.nsid,
 		.trtype = req->qp->ops->wire_type,
 	};

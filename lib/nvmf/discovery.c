@@ -87,7 +87,7 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *window)
 {
 	struct nvl_nvmf *nvmf = qp->transport->nvmf;
-	struct nvl_discovery_header header = { .generation = nvmf->generation };
+	struct nvl_discovery_header header = { .genctr = nvmf->generation };
 	struct nvl_log_window for_header = *window;
 
 	nvl_log_append(window, NULL, sizeof(header));
@@ -99,7 +99,7 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 
 			if (traddr && passes_filter(&listener->port, traddr, qp)) {
 				add_entry(subsystem, &listener->port, traddr, window);
-				header.records++;
+				header.numrec++;
 			}
 		}
 	}
@@ -108,7 +108,7 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 
 	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link)
 		add_referral(referral, --port_id, window);
-	header.records += nvmf->referral_count;
+	header.numrec += nvmf->referral_count;
 	nvl_log_append(&for_header, &header, sizeof(header));
 }
 

@@ -29,8 +29,8 @@ static void abandon(struct nvl_req *req, uint16_t status)
 static bool is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second)
 {
 	return first->opcode == NVL_OPC_COMPARE && second->opcode == NVL_OPC_WRITE &&
-	       first->nsid == second->nsid && first->rw.lba == second->rw.lba &&
-	       first->rw.blocks_minus_1 == second->rw.blocks_minus_1;
+	       first->nsid == second->nsid && first->rw.slba == second->rw.slba &&
+	       first->rw.nlb == second->rw.nlb;
 }
 
 void nvl_fused_arrive(struct nvl_req *req)
@@ -81,7 +81,7 @@ uint16_t nvl_fused_check(const struct nvl_req *req)
 
 	if (ns && !nvl_fused_holds_on(ns))
 		return NVL_SC_INVALID_FIELD;
-	if (req->cmd.rw.blocks_minus_1 && req->len > FUSED_BYTES_MAX)
+	if (req->cmd.rw.nlb && req->len > FUSED_BYTES_MAX)
 		return NVL_SC_ATOMIC_UNIT;
 	return req->fused_failure;
 }

@@ -133,14 +133,14 @@ static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 	}
 	memcpy(id->nguid, ns->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, ns->opts.eui64, sizeof(id->eui64));
-	id->lbaf[0].block_shift = ns->block_shift;
+	id->lbaf[0].lbads = ns->block_shift;
 }
 
 static uint8_t *add_descriptor(uint8_t *at, enum nvl_ns_id_type type, const uint8_t *id, uint8_t length)
 {
 	if (nvl_all_zero(id, length))
 		return at;
-	*(struct nvl_ns_descriptor *)at = (struct nvl_ns_descriptor){ .type = type, .length = length };
+	*(struct nvl_ns_descriptor *)at = (struct nvl_ns_descriptor){ .nidt = type, .nidl = length };
 	return mempcpy(at + sizeof(struct nvl_ns_descriptor), id, length);
 }
 

@@ -37,15 +37,14 @@ static void set_range(struct nvl_req *req, uint64_t lba, uint64_t count)
 
 static void set_command_range(struct nvl_req *req)
 {
-	set_range(req, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U);
+	set_range(req, req->cmd.rw.slba, req->cmd.rw.nlb + 1U);
 }
 
 static uint16_t check_range(struct nvl_req *req)
 {
 	set_command_range(req);
-	return nvl_ns_has_blocks(req->ns, req->cmd.rw.lba, req->cmd.rw.blocks_minus_1 + 1U)
-		       ? NVL_SC_SUCCESS
-		       : NVL_SC_LBA_OUT_OF_RANGE;
+	return nvl_ns_has_blocks(req->ns, req->cmd.rw.slba, req->cmd.rw.nlb + 1U) ? NVL_SC_SUCCESS
+										  : NVL_SC_LBA_OUT_OF_RANGE;
 }
 
 static uint16_t check_transfer(struct nvl_req *req)
@@ -212,8 +211,8 @@ static void unmap_next(struct nvl_bdev_io *io)
 	while (!io->status && req->step < range_count(req)) {
 		struct nvl_dsm_range range = range_at(req, req->step++);
 
-		if (range.blocks) {
-			set_range(req, range.lba, range.blocks);
+		if (range.nlb) {
+			set_range(req, range.slba, range.nlb);
 			nvl_req_submit(req, NVL_BDEV_UNMAP, 0, unmap_next);
 			return;
 		}
@@ -234,13 +233,13 @@ static void run_dsm(struct nvl_req *req)
 	for (uint32_t i = 0; i < range_count(req); i++) {
 		struct nvl_dsm_range range = range_at(req, i);
 
-		if (!nvl_ns_has_blocks(req->ns, range.lba, range.blocks)) {
+		if (!nvl_ns_has_blocks(req->ns, range.slba, range.nlb)) {
 			nvl_req_refuse(req, NVL_SC_LBA_OUT_OF_RANGE);
 			return;
 		}
-		if (range.blocks) {
-			first = NVL_MIN(first, range.lba);
-			end = NVL_MAX(end, range.lba + range.blocks);
+		if (range.nlb) {
+			first = NVL_MIN(first, range.slba);
+			end = NVL_MAX(end, range.slba + range.nlb);
 		}
 	}
 	if (end && req->cmd.cdw11 & NVL_DSM_DEALLOCATE) /* the other attributes are hints */

@@ -42,14 +42,14 @@ static uint16_t build_health(const struct nvl_req *req, struct nvl_log_window *w
 	}
 
 	struct nvl_health_page page = {
-		.spare = 100,
-		.units_read = { (usage.bytes_read + HEALTH_UNIT - 1) / HEALTH_UNIT },
-		.units_written = { (usage.bytes_written + HEALTH_UNIT - 1) / HEALTH_UNIT },
-		.reads = { usage.reads },
-		.writes = { usage.writes },
+		.available_spare = 100,
+		.data_units_read = { (usage.bytes_read + HEALTH_UNIT - 1) / HEALTH_UNIT },
+		.data_units_written = { (usage.bytes_written + HEALTH_UNIT - 1) / HEALTH_UNIT },
+		.host_read_commands = { usage.reads },
+		.host_write_commands = { usage.writes },
 		.power_on_hours = { (req->reactor->now - subsystem->nvmf->started_at) / HOUR },
 		.media_errors = { usage.media_errors },
-		.error_entries = { req->qp->ctrlr->error_count },
+		.error_log_entries = { req->qp->ctrlr->error_count },
 	};
 
 	nvl_log_append(window, &page, sizeof(page));
@@ -58,9 +58,9 @@ static uint16_t build_health(const struct nvl_req *req, struct nvl_log_window *w
 
 static void build_firmware(struct nvl_log_window *window)
 {
-	struct nvl_firmware_page page = { .active_slot = 1 };
+	struct nvl_firmware_page page = { .afi = 1 };
 
-	nvl_text_pad(page.revision[0], sizeof(page.revision[0]), NVL_VERSION);
+	nvl_text_pad(page.frs[0], sizeof(page.frs[0]), NVL_VERSION);
 	nvl_log_append(window, &page, sizeof(page));
 }
 
@@ -86,8 +86,8 @@ static void build_effects(const struct nvl_qpair *qp, struct nvl_log_window *win
 	struct nvl_effects_page page = { 0 };
 
 	for (unsigned opcode = 0; opcode < NVL_OPCODES; opcode++) {
-		page.admin[opcode] = effects_of(&nvl_admin_commands[opcode], qp);
-		page.io[opcode] = effects_of(&nvl_io_commands[opcode], qp);
+		page.acs[opcode] = effects_of(&nvl_admin_commands[opcode], qp);
+		page.iocs[opcode] = effects_of(&nvl_io_commands[opcode], qp);
 	}
 	nvl_log_append(window, &page, sizeof(page));
 }
@@ -98,9 +98,9 @@ static void build_reservation_notice(struct nvl_ctrlr *ctrlr, struct nvl_log_win
 	struct nvl_reservation_page page = { 0 };
 
 	if (ctrlr->notice_count && !window->offset) {
-		page = (struct nvl_reservation_page){ .count = ctrlr->notices->number,
-						      .notice = ctrlr->notices->kind,
-						      .more = (uint8_t)--ctrlr->notice_count,
+		page = (struct nvl_reservation_page){ .lpc = ctrlr->notices->number,
+						      .rnlpt = ctrlr->notices->kind,
+						      .nalp = (uint8_t)--ctrlr->notice_count,
 						      .nsid = ctrlr->notices->nsid };
 		memmove(ctrlr->notices, ctrlr->notices + 1, ctrlr->notice_count * sizeof(*ctrlr->notices));
 	}
@@ -109,9 +109,9 @@ static void build_reservation_notice(struct nvl_ctrlr *ctrlr, struct nvl_log_win
 
 static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 {
-	if (req->qp->subsystem->is_discovery != (req->cmd.log.id == NVL_PAGE_DISCOVERY))
+	if (req->qp->subsystem->is_discovery != (req->cmd.log.lid == NVL_PAGE_DISCOVERY))
 		return NVL_SC_INVALID_LOG;
-	switch (req->cmd.log.id) {
+	switch (req->cmd.log.lid) {
 	case NVL_PAGE_ERRORS:
 		build_errors(req->qp->ctrlr, window);
 		break;
@@ -129,7 +129,7 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 	case NVL_PAGE_ANA:
 		if (!req->qp->subsystem->ana_groups)
 			return NVL_SC_INVALID_LOG;
-		nvl_build_ana_log(req->qp->ctrlr, req->cmd.log.flags & NVL_ANA_GROUPS_ONLY, window);
+		nvl_build_ana_log(req->qp->ctrlr, req->cmd.log.lsp & NVL_ANA_GROUPS_ONLY, window);
 		break;
 	case NVL_PAGE_RESERVATION:
 		build_reservation_notice(req->qp->ctrlr, window);
@@ -149,18 +149,18 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 {
 	uint32_t event = 0;
 
-	if (cmd->log.id == NVL_PAGE_CHANGED_NS) {
+	if (cmd->log.lid == NVL_PAGE_CHANGED_NS) {
 		event = NVL_EVENT_NS_CHANGED;
 		ctrlr->changed_count = 0;
-	} else if (cmd->log.id == NVL_PAGE_DISCOVERY) {
+	} else if (cmd->log.lid == NVL_PAGE_DISCOVERY) {
 		event = NVL_EVENT_DISCOVERY;
-	} else if (cmd->log.id == NVL_PAGE_ANA) {
+	} else if (cmd->log.lid == NVL_PAGE_ANA) {
 		event = NVL_EVENT_ANA;
-	} else if (cmd->log.id == NVL_PAGE_RESERVATION) {
+	} else if (cmd->log.lid == NVL_PAGE_RESERVATION) {
 		event = NVL_EVENT_RESERVATION;
 	}
 	ctrlr->events_masked &= ~event;
-	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.offset)
+	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.lpo)
 		ctrlr->events_pending &= ~event;
 	if (event == NVL_EVENT_RESERVATION && ctrlr->notice_count)
 		ctrlr->events_pending |= event;
@@ -170,10 +170,8 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 void nvl_run_get_log(struct nvl_req *req)
 {
 	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
-	uint64_t dwords = ((uint64_t)req->cmd.log.dwords_high << 16 | req->cmd.log.dwords_low) + 1;
-	struct nvl_log_window window = { .data = req->data,
-					 .offset = req->cmd.log.offset,
-					 .len = dwords * 4 };
+	uint64_t dwords = ((uint64_t)req->cmd.log.numdu << 16 | req->cmd.log.numdl) + 1;
+	struct nvl_log_window window = { .data = req->data, .offset = req->cmd.log.lpo, .len = dwords * 4 };
 
 	if (window.offset % 4 || window.offset > INT64_MAX ||
 	    window.len > req->qp->transport->opts.max_io_size) {
@@ -190,7 +188,7 @@ void nvl_run_get_log(struct nvl_req *req)
 
 	if (!status && window.offset > window.size)
 		status = NVL_SC_INVALID_FIELD;
-	if (!status && !(req->cmd.log.flags & NVL_LOG_RETAIN_EVENT))
+	if (!status && !(req->cmd.log.lsp & NVL_LOG_RETAIN_EVENT))
 		acknowledge(ctrlr, &req->cmd);
 	nvl_ctrlr_unlock(ctrlr);
 	nvl_req_conclude(req, status);

@@ -15,8 +15,8 @@ static bool overlap(const struct nvl_req *a, const struct nvl_req *b)
 		return false;
 	if (has_ranges(a) || has_ranges(b))
 		return true;
-	return a->cmd.rw.lba <= b->cmd.rw.lba + b->cmd.rw.blocks_minus_1 &&
-	       b->cmd.rw.lba <= a->cmd.rw.lba + a->cmd.rw.blocks_minus_1;
+	return a->cmd.rw.slba <= b->cmd.rw.slba + b->cmd.rw.nlb &&
+	       b->cmd.rw.slba <= a->cmd.rw.slba + a->cmd.rw.nlb;
 }
 
 void nvl_req_orphan(struct nvl_req *req)

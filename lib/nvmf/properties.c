@@ -90,14 +90,14 @@ static uint16_t configure(struct nvl_qpair *admin, uint32_t cc)
 
 static uint16_t check_property(struct nvl_req *req)
 {
-	bool wide = req->cmd.property.offset == NVL_REG_CAP;
+	bool wide = req->cmd.property.ofst == NVL_REG_CAP;
 
-	return (req->cmd.property.size & 7) == wide ? NVL_SC_SUCCESS : NVL_SC_INVALID_FIELD;
+	return (req->cmd.property.attrib & 7) == wide ? NVL_SC_SUCCESS : NVL_SC_INVALID_FIELD;
 }
 
 static void run_property_set(struct nvl_req *req)
 {
-	uint16_t status = req->cmd.property.offset == NVL_REG_CC
+	uint16_t status = req->cmd.property.ofst == NVL_REG_CC
 				  ? configure(req->qp, (uint32_t)req->cmd.property.value)
 				  : NVL_SC_INVALID_FIELD;
 
@@ -106,7 +106,7 @@ static void run_property_set(struct nvl_req *req)
 
 static void run_property_get(struct nvl_req *req)
 {
-	switch (req->cmd.property.offset) {
+	switch (req->cmd.property.ofst) {
 	case NVL_REG_CAP:
 		req->cqe.result = capabilities(req->qp);
 		break;

@@ -70,7 +70,7 @@ static void stop_waiting(struct nvl_qpair *qp)
 	nvl_timer_cancel(&qp->group->reactor->timers, &qp->retry);
 	nvl_timer_cancel(&qp->group->reactor->timers, &qp->expiry);
 	if (qp->auth)
-		nvl_timer_cancel(&qp->group->reactor->timers, &qp->auth->lapse);
+		nvl_timer_cancel(&qp->group->reactor->timers, &qp->auth->step_timer);
 	nvl_list_remove(&qp->starved_link);
 	nvl_qpair_count(qp, -1);
 	nvl_count(qp->group->connections, -1);
@@ -98,8 +98,8 @@ static void arrive(struct nvl_qpair *qp)
 		nvl_qpair_expire_in(qp, qp->transport->opts.handshake_timeout_sec * SEC);
 	else if (qp->expires_at)
 		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->expires_at);
-	if (qp->auth && qp->auth->lapses_at)
-		nvl_timer_arm(&reactor->timers, &qp->auth->lapse, qp->auth->lapses_at);
+	if (qp->auth && qp->auth->step_deadline)
+		nvl_timer_arm(&reactor->timers, &qp->auth->step_timer, qp->auth->step_deadline);
 	nvl_qpair_resume_waiting(qp);
 	qp->ops->arrive(qp);
 	if (qp->group->stopping)

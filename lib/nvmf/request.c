@@ -146,7 +146,7 @@ void nvl_req_complete(struct nvl_req *req, uint16_t status)
 		nvl_req_release(req);
 		return;
 	}
-	req->cqe.sq_head = qp->flow_control ? qp->sq_head : NVL_SQ_HEAD_UNUSED;
+	req->cqe.sqhd = qp->flow_control ? qp->sq_head : NVL_SQ_HEAD_UNUSED;
 	req->cqe.sqid = qp->qid;
 	req->cqe.cid = req->cmd.cid;
 	req->cqe.status = (uint16_t)(status << 1);

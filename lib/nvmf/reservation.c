@@ -80,7 +80,7 @@ static unsigned meant_action(const struct nvl_reservation_change *change)
 
 	if (!may_be_linux_ioctl(change->cmd) || (action != NVL_REGISTER && action != NVL_REPLACE))
 		return action;
-	if (!change->keys.other)
+	if (!change->keys.nrkey)
 		return NVL_UNREGISTER;
 	return change->cmd->cdw10 & NVL_RESERVATION_IGNORE_KEY ? NVL_REPLACE : action;
 }
@@ -92,10 +92,10 @@ static uint16_t change_registration(struct nvl_reservation *state, struct nvl_re
 	size_t index = known ? (size_t)(known - state->registrants) : state->count;
 	bool ignores_key = change->cmd->cdw10 & NVL_RESERVATION_IGNORE_KEY;
 
-	if (action > NVL_REPLACE || (action != NVL_UNREGISTER && !change->keys.other))
+	if (action > NVL_REPLACE || (action != NVL_UNREGISTER && !change->keys.nrkey))
 		return NVL_SC_INVALID_FIELD;
-	if (action == NVL_REGISTER ? known && known->key != change->keys.other
-				   : !ignores_key && (!known || known->key != change->keys.current))
+	if (action == NVL_REGISTER ? known && known->key != change->keys.nrkey
+				   : !ignores_key && (!known || known->key != change->keys.crkey))
 		return CONFLICT;
 	if (action == NVL_UNREGISTER) {
 		if (!known)
@@ -107,7 +107,7 @@ static uint16_t change_registration(struct nvl_reservation *state, struct nvl_re
 	} else if (index == NVL_REGISTRANTS_MAX) {
 		return NVL_SC_INTERNAL;
 	} else {
-		state->registrants[index] = (struct nvl_registrant){ change->host, change->keys.other };
+		state->registrants[index] = (struct nvl_registrant){ change->host, change->keys.nrkey };
 		state->count += !known;
 	}
 	state->generation++;
@@ -128,7 +128,7 @@ static unsigned remove_by_key(struct nvl_reservation *state, struct nvl_reservat
 	for (unsigned i = state->count; i--;) {
 		const struct nvl_registrant *registrant = &state->registrants[i];
 
-		if (change->keys.other && registrant->key != change->keys.other)
+		if (change->keys.prkey && registrant->key != change->keys.prkey)
 			continue;
 		matches++;
 		if (spare_issuer && nvl_uuid_equal(&registrant->host, &change->host))
@@ -145,9 +145,9 @@ static uint16_t preempt(struct nvl_reservation *state, struct nvl_reservation_ch
 {
 	const struct nvl_registrant *holder = nvl_reservation_find(state, &state->holder);
 	bool takes_over =
-		all_hold(state->type) ? !change->keys.other : holder && holder->key == change->keys.other;
+		all_hold(state->type) ? !change->keys.prkey : holder && holder->key == change->keys.prkey;
 
-	if (takes_over ? !type || type > NVL_EXCLUSIVE_ACCESS_ALL_REGISTRANTS : !change->keys.other)
+	if (takes_over ? !type || type > NVL_EXCLUSIVE_ACCESS_ALL_REGISTRANTS : !change->keys.prkey)
 		return NVL_SC_INVALID_FIELD;
 	if (!remove_by_key(state, change, takes_over) && state->type)
 		return CONFLICT;
@@ -199,7 +199,7 @@ uint16_t nvl_reservation_apply(struct nvl_reservation *state, struct nvl_reserva
 	if (cmd->cdw10 & NVL_RESERVATION_IGNORE_KEY ||
 	    action > (cmd->opcode == NVL_OPC_ACQUIRE ? (unsigned)NVL_PREEMPT_AND_ABORT : (unsigned)NVL_CLEAR))
 		return NVL_SC_INVALID_FIELD;
-	if (!issuer || issuer->key != change->keys.current)
+	if (!issuer || issuer->key != change->keys.crkey)
 		return CONFLICT;
 	if (cmd->opcode == NVL_OPC_RELEASE)
 		return release_or_clear(state, change, type);

@@ -187,10 +187,10 @@ void nvl_run_reservation_report(struct nvl_req *req)
 	const struct nvl_reservation *known = nvl_load(req->ns->reservation),
 				     *state = known ? known : &untouched;
 	struct nvl_log_window window = { .data = req->data, .len = (req->cmd.cdw10 + UINT64_C(1)) * 4 };
-	struct nvl_reservation_status status = { .generation = state->generation,
-						 .type = state->type,
-						 .registrants = (uint16_t)state->count,
-						 .persists = state->persists };
+	struct nvl_reservation_status status = { .gen = state->generation,
+						 .rtype = state->type,
+						 .regctl = (uint16_t)state->count,
+						 .ptpls = state->persists };
 
 	memset(req->data, 0, req->len);
 	nvl_log_append(&window, &status, sizeof(status));
@@ -199,8 +199,8 @@ void nvl_run_reservation_report(struct nvl_req *req)
 	     one++) {
 		struct nvl_registrant_status entry = { .cntlid =
 							       newest_cntlid(req->qp->subsystem, &one->host),
-						       .holds = nvl_reservation_is_held_by(state, &one->host),
-						       .key = one->key };
+						       .rcsts = nvl_reservation_is_held_by(state, &one->host),
+						       .rkey = one->key };
 
 		memcpy(entry.hostid, &one->host, sizeof(entry.hostid));
 		nvl_log_append(&window, &entry, sizeof(entry));

@@ -63,7 +63,7 @@ void nvl_stats_free_ns(struct nvl_ns *ns)
 		munmap(ns->counters, mapping_size(ns->stats.subsystem));
 }
 
-static void end_absence(struct nvl_host_stats *host)
+static void remove_from_departed(struct nvl_host_stats *host)
 {
 	host->entry.subsystem->nvmf->stats.departed_count -= nvl_list_linked(&host->departed_link);
 	nvl_list_remove(&host->departed_link);
@@ -71,7 +71,7 @@ static void end_absence(struct nvl_host_stats *host)
 
 static void forget(struct nvl_host_stats *host)
 {
-	end_absence(host);
+	remove_from_departed(host);
 	nvl_list_remove(&host->entry.link);
 	nvl_list_remove(&host->link);
 	nvl_index_remove(&host->entry.subsystem->host_stats_by_nqn, &host->by_nqn);
@@ -112,7 +112,7 @@ struct nvl_host_stats *nvl_stats_add_ctrlr(struct nvl_subsystem *subsystem, cons
 	struct nvl_host_stats *host = find_or_add_host(subsystem, hostnqn);
 
 	if (host) {
-		end_absence(host);
+		remove_from_departed(host);
 		host->controllers++;
 	}
 	return host;

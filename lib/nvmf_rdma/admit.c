@@ -30,8 +30,8 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 		return refuse(request, LENGTH, "its private data has only %u bytes", param->private_data_len);
 	memcpy(&request->data, param->private_data, sizeof(*data));
 	request->reads_max = param->initiator_depth;
-	if (data->format)
-		return refuse(request, FORMAT, "its record format %u is unknown", data->format);
+	if (data->recfmt)
+		return refuse(request, FORMAT, "its record format %u is unknown", data->recfmt);
 	if (data->qid > opts->max_io_qpairs_per_ctrlr)
 		return refuse(request, QID, "its queue ID %u is above max_io_qpairs_per_ctrlr", data->qid);
 	if (!data->hsqsize || data->hsqsize >= (data->qid ? opts->max_queue_depth : opts->max_aq_depth))
@@ -185,7 +185,7 @@ static enum nvl_rdma_reject_status launch(struct request *request, struct nvl_rd
 
 void nvl_rdma_reject(struct rdma_cm_id *id, enum nvl_rdma_reject_status status)
 {
-	struct nvl_rdma_reject data = { .status = (uint16_t)status };
+	struct nvl_rdma_reject data = { .sts = (uint16_t)status };
 
 	rdma_reject(id, &data, sizeof(data));
 }

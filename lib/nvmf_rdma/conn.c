@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* For a device that does not say when a queue pair has taken its last receive from a shared queue. */
-#define QUIET_TIME (100 * MSEC)
+#define LAST_RECEIVE_TIMEOUT (100 * MSEC)
 
 #define CONN_OF(msg, member) nvl_container_of(msg, struct nvl_rdma_conn, member)
 
@@ -157,10 +157,10 @@ static void on_reactor_drain(struct nvl_msg *msg)
 	tell_manager(conn, msg, on_manager_destroy);
 }
 
-void nvl_rdma_quiet(struct nvl_rdma_conn *conn)
+void nvl_rdma_begin_drain(struct nvl_rdma_conn *conn)
 {
 	nvl_list_remove(&conn->wait_link);
-	conn->quiet_at = 0;
+	conn->drain_at = 0;
 	nvl_post(conn->group->reactor, &conn->ending, on_reactor_drain);
 }
 
@@ -175,10 +175,10 @@ static void on_manager_disconnect(struct nvl_msg *msg)
 	else
 		nvl_rdma_reject(conn->id, NVL_REJECT_NO_RESOURCES);
 	ibv_modify_qp(conn->verbs, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
-	conn->quiet_at = nvl_clock_now() + QUIET_TIME;
-	nvl_list_append(&nvl_rdma_of(conn->qp.transport)->quieting, &conn->wait_link);
+	conn->drain_at = nvl_clock_now() + LAST_RECEIVE_TIMEOUT;
+	nvl_list_append(&nvl_rdma_of(conn->qp.transport)->disconnecting, &conn->wait_link);
 	if (!conn->group->srq || conn->took_last_receive)
-		nvl_rdma_quiet(conn);
+		nvl_rdma_begin_drain(conn);
 }
 
 static void keep_buffers(struct nvl_rdma_conn *conn, struct nvl_list *requests)

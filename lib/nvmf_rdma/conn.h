@@ -31,9 +31,9 @@ struct nvl_rdma_transport {
 	pthread_mutex_t devices_lock; /* held to change `devices`, and by other threads to read it */
 	struct rdma_event_channel *channel;
 	struct nvl_list ports, devices;
-	struct nvl_list unaccepted, quieting; /* connections */
-	unsigned load[NVL_MAX_REACTORS][2];   /* admin queues, and I/O queues */
-	uint64_t next_retry;		      /* for the ports that have lost their device */
+	struct nvl_list unaccepted, disconnecting; /* connections */
+	unsigned load[NVL_MAX_REACTORS][2];	   /* admin queues, and I/O queues */
+	uint64_t next_retry;			   /* for the ports that have lost their device */
 	pthread_t thread;
 	bool stopping;
 	struct nvl_mailbox mailbox;
@@ -85,7 +85,7 @@ struct nvl_rdma_device {
 	struct nvl_list link, conns;
 	struct nvl_rdma_transport *rdma;
 	struct nvl_rdma_domain *domain;
-	struct rdma_cm_id *anchor; /* keeps the device open, and learns of its removal */
+	struct rdma_cm_id *removal_id; /* keeps the device open, and learns of its removal */
 	bool is_lost;
 	struct nvl_rdma_group *group[NVL_MAX_REACTORS]; /* NULL for a reactor that takes no connections */
 };
@@ -128,7 +128,7 @@ struct nvl_rdma_conn {
 	struct nvl_list link, wait_link;
 	uint16_t qid;
 	bool accepted, hung_up, took_last_receive;
-	uint64_t quiet_at;
+	uint64_t drain_at;
 };
 
 extern const struct nvl_transport_ops nvl_rdma_ops;
@@ -168,7 +168,7 @@ void nvl_rdma_device_close(struct nvl_rdma_device *device);
 
 /* A connection's way, in conn.c. The first two are the manager's. */
 void nvl_rdma_hang_up(struct nvl_rdma_conn *conn);
-void nvl_rdma_quiet(struct nvl_rdma_conn *conn);
+void nvl_rdma_begin_drain(struct nvl_rdma_conn *conn);
 void nvl_rdma_take_completions(struct nvl_rdma_cq *cq, const struct ibv_wc *done, unsigned count);
 void nvl_rdma_break(struct nvl_rdma_conn *conn, const char *reason);
 void nvl_rdma_check_on_host(struct nvl_timer *timer);

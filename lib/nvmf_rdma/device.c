@@ -58,8 +58,8 @@ void nvl_rdma_device_close(struct nvl_rdma_device *device)
 		free(group);
 	}
 	nvl_rdma_domain_put(device->domain);
-	if (device->anchor)
-		rdma_destroy_id(device->anchor);
+	if (device->removal_id)
+		rdma_destroy_id(device->removal_id);
 	free(device);
 }
 
@@ -119,14 +119,14 @@ static int start_groups(struct nvl_rdma_device *device, struct nvl_error *err)
 }
 
 /* A wildcard listener belongs to no device, and the other IDs end before the device's queues do. */
-static void bind_anchor(struct nvl_rdma_device *device, struct rdma_cm_id *beside)
+static void bind_removal_id(struct nvl_rdma_device *device, struct rdma_cm_id *beside)
 {
 	union nvl_endpoint at;
 
 	memcpy(&at, rdma_get_local_addr(beside), sizeof(at));
 	at.v4.sin_port = 0; /* the same place for IPv6 */
-	if (rdma_create_id(device->rdma->channel, &device->anchor, NULL, RDMA_PS_TCP) ||
-	    rdma_bind_addr(device->anchor, &at.any) || device->anchor->verbs != beside->verbs)
+	if (rdma_create_id(device->rdma->channel, &device->removal_id, NULL, RDMA_PS_TCP) ||
+	    rdma_bind_addr(device->removal_id, &at.any) || device->removal_id->verbs != beside->verbs)
 		nvl_warn("cannot watch for the removal of the RDMA device %s; stop the target before "
 			 "removing it",
 			 device->domain->name);
@@ -154,7 +154,7 @@ int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, 
 	}
 	device->rdma = rdma;
 	nvl_list_init(&device->conns);
-	bind_anchor(device, id);
+	bind_removal_id(device, id);
 	/* An event vanishes with its queue pair, which the initiator may destroy at any time. */
 	fcntl(verbs->async_fd, F_SETFL, O_NONBLOCK);
 	rc = start_groups(device, err);

@@ -135,8 +135,8 @@ static void take_queue_pair_event(struct nvl_rdma_device *device, const struct i
 			continue;
 		conn->took_last_receive |= took_last;
 		nvl_rdma_hang_up(conn);
-		if (took_last && conn->quiet_at)
-			nvl_rdma_quiet(conn);
+		if (took_last && conn->drain_at)
+			nvl_rdma_begin_drain(conn);
 	}
 }
 
@@ -165,7 +165,7 @@ static void take_device_event(struct nvl_rdma_device *device, const struct ibv_a
 				type == IBV_EVENT_PORT_ERR ? "down" : "up");
 }
 
-static void look_after_device(struct nvl_rdma_device *device)
+static void poll_device_events(struct nvl_rdma_device *device)
 {
 	struct ibv_context *verbs = device->domain->verbs;
 	struct pollfd events = { .fd = verbs->async_fd, .events = POLLIN };
@@ -213,7 +213,7 @@ static int do_round(struct nvl_rdma_transport *rdma)
 	for (int i = 0; i < EVENTS_A_ROUND && !rdma_get_cm_event(rdma->channel, &event); i++)
 		take_event(rdma, event);
 	nvl_list_for_each(device, &rdma->devices, struct nvl_rdma_device, link)
-		look_after_device(device);
+		poll_device_events(device);
 	if (!nvl_acceptor_is_holding(rdma->env.acceptor))
 		nvl_list_drain(conn, &rdma->unaccepted, struct nvl_rdma_conn, wait_link)
 			nvl_rdma_accept(conn);
@@ -221,10 +221,10 @@ static int do_round(struct nvl_rdma_transport *rdma)
 	uint64_t now = nvl_clock_now();
 	bool ports_wait = retry_ports(rdma, now);
 
-	nvl_list_for_each(conn, &rdma->quieting, struct nvl_rdma_conn, wait_link)
-		if (conn->quiet_at <= now)
-			nvl_rdma_quiet(conn);
-	if (!nvl_list_empty(&rdma->unaccepted) || !nvl_list_empty(&rdma->quieting))
+	nvl_list_for_each(conn, &rdma->disconnecting, struct nvl_rdma_conn, wait_link)
+		if (conn->drain_at <= now)
+			nvl_rdma_begin_drain(conn);
+	if (!nvl_list_empty(&rdma->unaccepted) || !nvl_list_empty(&rdma->disconnecting))
 		return BUSY_PERIOD_MS;
 	return ports_wait ? RETRY_PERIOD_MS : -1;
 }
@@ -302,7 +302,7 @@ int nvl_rdma_create(const struct nvl_ip_env *env, const struct nvl_transport_opt
 	nvl_list_init(&rdma->ports);
 	nvl_list_init(&rdma->devices);
 	nvl_list_init(&rdma->unaccepted);
-	nvl_list_init(&rdma->quieting);
+	nvl_list_init(&rdma->disconnecting);
 
 	int rc = env->nvmf->reactors->count ? start(rdma, err) : 0;
 

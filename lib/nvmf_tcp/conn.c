@@ -14,7 +14,7 @@
  */
 #define ENDING_TIME (1 * SEC)
 /* It takes a reactor one turn, unless the machine is overloaded. */
-#define GIVING_WAY_TIME (2 * SEC)
+#define EVICTION_TIMEOUT (2 * SEC)
 
 static struct nvl_tcp_conn *conn_of_sock(struct nvl_sock *sock)
 {
@@ -28,24 +28,24 @@ void nvl_tcp_watch(struct nvl_tcp_conn *conn)
 }
 
 /* What the host owes us and has owed for longest, with the time since when; NULL if nothing. */
-static const char *oldest_debt(const struct nvl_tcp_conn *conn, uint64_t *since)
+static const char *oldest_stall(const struct nvl_tcp_conn *conn, uint64_t *since)
 {
-	const char *debt = NULL;
+	const char *stall = NULL;
 
 	*since = UINT64_MAX;
 	if (conn->reader.stage != NVL_READ_HEADER || conn->reader.have) {
-		debt = "it sent only part of a PDU";
+		stall = "it sent only part of a PDU";
 		*since = conn->received_at;
 	}
 	if (conn->awaited_reqs && conn->data_at < *since) {
-		debt = "it withheld the data of a write";
+		stall = "it withheld the data of a write";
 		*since = conn->data_at;
 	}
 	if (!nvl_list_empty(&conn->to_send) && conn->sent_at < *since) {
-		debt = "it has stopped reading";
+		stall = "it has stopped reading";
 		*since = conn->sent_at;
 	}
-	return debt;
+	return stall;
 }
 
 static void check_on_host(struct nvl_timer *timer)
@@ -53,18 +53,18 @@ static void check_on_host(struct nvl_timer *timer)
 	struct nvl_tcp_conn *conn = nvl_container_of(timer, struct nvl_tcp_conn, watchdog);
 	uint32_t timeout = conn->qp.transport->opts.data_timeout_sec;
 	uint64_t since;
-	const char *debt = oldest_debt(conn, &since);
+	const char *stall = oldest_stall(conn, &since);
 
 	if (conn->phase == NVL_TCP_ENDING) {
 		if (nvl_conn_now(conn) >= conn->ending_since + ENDING_TIME)
 			nvl_qpair_close(&conn->qp);
 		else
 			nvl_tcp_watch(conn);
-	} else if (debt && nvl_conn_now(conn) >= since + timeout * SEC) {
+	} else if (stall && nvl_conn_now(conn) >= since + timeout * SEC) {
 		nvl_warn_limited("%s: closing queue %u: %s for data_timeout_sec, %u s", conn->qp.name,
-				 conn->qp.qid, debt, timeout);
+				 conn->qp.qid, stall, timeout);
 		nvl_qpair_close(&conn->qp);
-	} else if (debt) {
+	} else if (stall) {
 		nvl_tcp_watch(conn);
 	}
 }
@@ -133,9 +133,9 @@ static void finish(struct nvl_qpair *qp)
 		nvl_qpair_close(qp);
 }
 
-static void leave_lobby(struct nvl_qpair *qp)
+static void remove_from_pending(struct nvl_qpair *qp)
 {
-	nvl_lobby_leave(&nvl_tcp_of(qp->transport)->lobby, &nvl_conn_of(qp)->seat);
+	nvl_pending_remove(&nvl_tcp_of(qp->transport)->pending, &nvl_conn_of(qp)->entry);
 }
 
 static void close_conn(struct nvl_qpair *qp)
@@ -144,7 +144,7 @@ static void close_conn(struct nvl_qpair *qp)
 
 	if (!qp->ctrlr || qp->awaits_auth) {
 		pthread_mutex_lock(&qp->transport->nvmf->lock);
-		leave_lobby(qp);
+		remove_from_pending(qp);
 		pthread_mutex_unlock(&qp->transport->nvmf->lock);
 	}
 	nvl_timer_cancel(&qp->group->reactor->timers, &conn->watchdog);
@@ -193,7 +193,7 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.check_channel = check_channel,
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
-	.connected = leave_lobby,
+	.connected = remove_from_pending,
 	.arrive = arrive,
 	.finish = finish,
 	.close = close_conn,
@@ -211,20 +211,20 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 		nvl_endpoint_host(newcomer, address);
 	pthread_mutex_lock(&tcp->base.nvmf->lock);
 
-	struct nvl_lobby_seat *seat = nvl_lobby_choose(&tcp->lobby, address);
+	struct nvl_pending_conn *entry = nvl_pending_choose_victim(&tcp->pending, address);
 
-	if (seat) {
-		struct nvl_qpair *qp = &nvl_container_of(seat, struct nvl_tcp_conn, seat)->qp;
+	if (entry) {
+		struct nvl_qpair *qp = &nvl_container_of(entry, struct nvl_tcp_conn, entry)->qp;
 
 		NVL_TEXT_COPY(name, qp->name);
-		leave_lobby(qp);
+		remove_from_pending(qp);
 		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
 	}
 	pthread_mutex_unlock(&tcp->base.nvmf->lock);
-	if (!seat)
+	if (!entry)
 		return false;
 	nvl_warn_limited("%s: closing to make room: it has not finished its Connect, and %s", name, shortage);
-	return nvl_wait_until(nvl_load(tcp->base.connections) < before, GIVING_WAY_TIME);
+	return nvl_wait_until(nvl_load(tcp->base.connections) < before, EVICTION_TIMEOUT);
 }
 
 static bool is_full(const struct nvl_tcp_transport *tcp)
@@ -286,7 +286,7 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 	nvl_atomic_add(tcp->base.connections, 1);
 	/* Under one lock, so that it is neither signalled before its launch nor seated after its Connect. */
 	pthread_mutex_lock(&tcp->base.nvmf->lock);
-	nvl_lobby_enter(&tcp->lobby, &conn->seat, conn->qp.peer.traddr);
+	nvl_pending_add(&tcp->pending, &conn->entry, conn->qp.peer.traddr);
 	nvl_qpair_launch(&conn->qp, reactor);
 	pthread_mutex_unlock(&tcp->base.nvmf->lock);
 }

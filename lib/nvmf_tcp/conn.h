@@ -2,7 +2,7 @@
 #pragma once
 
 #include "nvmf/qpair.h"
-#include "nvmf_tcp/greeter.h"
+#include "nvmf_tcp/handshaker.h"
 #include "nvmf_tcp/tcp.h"
 #include "pdu/reader.h"
 #include "pdu/writer.h"
@@ -12,8 +12,8 @@ struct nvl_tcp_transport {
 	struct nvl_tcp_opts opts;
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
-	struct nvl_lobby lobby;
-	struct nvl_greeter greeter;
+	struct nvl_pending_set pending;
+	struct nvl_handshaker handshaker;
 };
 
 struct nvl_tcp_port {
@@ -59,7 +59,7 @@ struct nvl_tcp_conn {
 	uint64_t received_at, data_at,
 		sent_at; /* the last progress: of any input, of asked-for data, of output */
 	uint64_t ending_since;
-	struct nvl_lobby_seat seat;
+	struct nvl_pending_conn entry;
 };
 
 extern const struct nvl_transport_ops nvl_tcp_ops;

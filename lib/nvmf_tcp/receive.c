@@ -20,26 +20,25 @@ static NVL_COLD void terminate(struct nvl_tcp_conn *conn, enum nvl_term_status s
 	nvl_tcp_end(conn);
 }
 
-static NVL_COLD void shake_hands(struct nvl_tcp_conn *conn, const struct nvl_pdu_handshake *request)
+static NVL_COLD void take_icreq(struct nvl_tcp_conn *conn, const struct nvl_pdu_handshake *request)
 {
-	if (request->version) {
-		terminate(conn, NVL_FES_UNSUPPORTED, HANDSHAKE(version), "its format version is unknown");
+	if (request->pfv) {
+		terminate(conn, NVL_FES_UNSUPPORTED, HANDSHAKE(pfv), "its format version is unknown");
 		return;
 	}
-	if (request->alignment > NVL_PDU_ALIGNMENT_MAX) {
-		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(alignment),
-			  "its data alignment is above 128");
+	if (request->hpda > NVL_PDU_ALIGNMENT_MAX) {
+		terminate(conn, NVL_FES_HEADER_FIELD, HANDSHAKE(hpda), "its data alignment is above 128");
 		return;
 	}
 
 	struct nvl_pdu_handshake response = {
 		.header = { .type = NVL_PDU_IC_RESP, .hlen = sizeof(response), .plen = sizeof(response) },
-		.digests = request->digests & (NVL_PDU_HDGST | NVL_PDU_DDGST),
-		.limit = conn->qp.transport->opts.max_io_size,
+		.dgst = request->dgst & (NVL_PDU_HDGST | NVL_PDU_DDGST),
+		.maxh2cdata = conn->qp.transport->opts.max_io_size,
 	};
 
-	conn->format = (struct nvl_pdu_format){ response.digests, (uint8_t)((request->alignment + 1) * 4) };
-	conn->reader.digests = response.digests;
+	conn->format = (struct nvl_pdu_format){ response.dgst, (uint8_t)((request->hpda + 1) * 4) };
+	conn->reader.digests = response.dgst;
 	conn->phase = NVL_TCP_OPEN;
 	memcpy(conn->control, &response, sizeof(response));
 	conn->control_len = sizeof(response);
@@ -128,16 +127,17 @@ static void take_command(struct nvl_tcp_conn *conn, const struct nvl_pdu_command
 static void take_data(struct nvl_tcp_conn *conn, const struct nvl_pdu_transfer *pdu, struct nvl_buf *input)
 {
 	struct nvl_tcp_req *req =
-		pdu->tag < conn->qp.slots_made ? nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, pdu->tag)) : NULL;
+		pdu->ttag < conn->qp.slots_made ? nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, pdu->ttag)) : NULL;
 
 	if (!req || !req->awaits_data)
-		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(tag), "no R2T with its tag is outstanding");
-	else if (pdu->cid != req->base.cmd.cid)
-		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(cid), "its command ID is not that of its R2T");
-	else if (!pdu->length || pdu->length != conn->reader.data_len)
-		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(length),
+		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(ttag), "no R2T with its tag is outstanding");
+	else if (pdu->cccid != req->base.cmd.cid)
+		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(cccid),
+			  "its command ID is not that of its R2T");
+	else if (!pdu->datal || pdu->datal != conn->reader.data_len)
+		terminate(conn, NVL_FES_HEADER_FIELD, TRANSFER(datal),
 			  "its data length is 0 or not what it carries");
-	else if (pdu->offset != req->received || pdu->length > req->base.len - req->received)
+	else if (pdu->datao != req->received || pdu->datal > req->base.len - req->received)
 		terminate(conn, NVL_FES_OUT_OF_RANGE, 0, "its data is out of order, or outside its R2T");
 	else
 		place_data(conn, req, input);
@@ -153,10 +153,10 @@ static void take_header(struct nvl_tcp_conn *conn, struct nvl_buf *input)
 	} else if (type == NVL_PDU_H2C_DATA && conn->phase == NVL_TCP_OPEN) {
 		take_data(conn, pdu, input);
 	} else if (type == NVL_PDU_IC_REQ && conn->phase == NVL_TCP_HANDSHAKE) {
-		shake_hands(conn, pdu);
+		take_icreq(conn, pdu);
 	} else if (type == NVL_PDU_H2C_TERM) {
 		nvl_warn_limited("%s: the host ended queue %u with fatal error status %u", conn->qp.name,
-				 conn->qp.qid, ((const struct nvl_pdu_term *)pdu)->status);
+				 conn->qp.qid, ((const struct nvl_pdu_term *)pdu)->fes);
 		nvl_qpair_close(&conn->qp);
 	} else {
 		terminate(conn, NVL_FES_SEQUENCE, 0, "a handshake must come first, and only once");
@@ -200,7 +200,7 @@ void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes)
 	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
 	struct nvl_pdu_reader *reader = &conn->reader;
 
-	nvl_pdu_landed(reader, bytes->landed);
+	nvl_pdu_advance_direct(reader, bytes->direct_bytes);
 	nvl_pdu_feed(reader, bytes->data, bytes->len);
 	for (enum nvl_pdu_event event = NVL_PDU_DATA; event != NVL_PDU_MORE;) {
 		if (unlikely(conn->phase == NVL_TCP_ENDING || conn->qp.closing)) {

@@ -24,7 +24,7 @@ static void gather_r2t(struct nvl_tcp_conn *conn, struct nvl_gather *gather, str
 	struct nvl_pdu_transfer *pdu = add_pdu(conn, gather, sizeof(*pdu), false);
 	uint16_t tag = (uint16_t)(req - nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, 0)));
 
-	*pdu = (struct nvl_pdu_transfer){ .cid = req->base.cmd.cid, .tag = tag, .length = req->base.len };
+	*pdu = (struct nvl_pdu_transfer){ .cccid = req->base.cmd.cid, .ttag = tag, .r2tl = req->base.len };
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_R2T, 0, sizeof(*pdu), 0);
 }
 
@@ -33,7 +33,7 @@ static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, st
 {
 	struct nvl_pdu_transfer *pdu = add_pdu(conn, gather, sizeof(*pdu), true);
 
-	*pdu = (struct nvl_pdu_transfer){ .cid = req->base.cmd.cid, .length = req->base.len };
+	*pdu = (struct nvl_pdu_transfer){ .cccid = req->base.cmd.cid, .datal = req->base.len };
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_C2H_DATA, flags, sizeof(*pdu), req->base.len);
 	nvl_gather_data(gather, req->base.data, req->base.len, req->base.buf);
 	gather->may_change |= req->base.borrows && nvl_req_loan_may_change(&req->base);

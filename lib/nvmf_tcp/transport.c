@@ -14,15 +14,15 @@ int nvl_tcp_create(const struct nvl_ip_env *env, const struct nvl_transport_opts
 		.sockets = env->sockets,
 		.acceptor = env->acceptor
 	};
-	nvl_lobby_init(&tcp->lobby);
-	nvl_greeter_init(&tcp->greeter);
+	nvl_pending_init(&tcp->pending);
+	nvl_handshaker_init(&tcp->handshaker);
 	*out = &tcp->base;
 	return 0;
 }
 
 void nvl_tcp_stop(struct nvl_transport *transport)
 {
-	nvl_greeter_stop(&nvl_tcp_of(transport)->greeter);
+	nvl_handshaker_stop(&nvl_tcp_of(transport)->handshaker);
 }
 
 static void accepted(struct nvl_listening *listening, int fd)
@@ -30,7 +30,7 @@ static void accepted(struct nvl_listening *listening, int fd)
 	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
 
 	if (port->base.port.is_secure)
-		nvl_greeter_add(&nvl_tcp_of(port->base.port.transport)->greeter, port, fd);
+		nvl_handshaker_add(&nvl_tcp_of(port->base.port.transport)->handshaker, port, fd);
 	else
 		nvl_tcp_serve(port, fd, NULL);
 }
@@ -41,7 +41,7 @@ static bool free_descriptor(struct nvl_listening *listening, const union nvl_end
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	const char *shortage = "file descriptors are short; raise ulimit -n";
 
-	return nvl_greeter_make_room(&tcp->greeter, newcomer, shortage) ||
+	return nvl_handshaker_make_room(&tcp->handshaker, newcomer, shortage) ||
 	       nvl_tcp_make_room(tcp, newcomer, shortage);
 }
 
@@ -64,5 +64,5 @@ void nvl_tcp_unlisten(struct nvl_port *base)
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(base->transport);
 
 	nvl_acceptor_unlisten(tcp->acceptor, &port->listening);
-	nvl_greeter_forget_port(&tcp->greeter, port);
+	nvl_handshaker_forget_port(&tcp->handshaker, port);
 }

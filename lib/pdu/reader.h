@@ -56,7 +56,7 @@ static inline uint32_t nvl_pdu_direct(const struct nvl_pdu_reader *reader, uint8
 }
 
 /* That many bytes were put there. */
-static inline void nvl_pdu_landed(struct nvl_pdu_reader *reader, size_t len)
+static inline void nvl_pdu_advance_direct(struct nvl_pdu_reader *reader, size_t len)
 {
 	reader->have += (uint32_t)len;
 }
@@ -76,7 +76,7 @@ static inline struct nvl_pdu_term nvl_pdu_termination(const struct nvl_pdu_reade
 		.header = { .type = reader->from_host ? NVL_PDU_C2H_TERM : NVL_PDU_H2C_TERM,
 			    .hlen = sizeof(struct nvl_pdu_term),
 			    .plen = sizeof(struct nvl_pdu_term) + reader->header_bytes },
-		.status = status,
-		.information = information,
+		.fes = status,
+		.fei = information,
 	};
 }

@@ -33,7 +33,7 @@ void nvl_rdma_cq_destroy(struct nvl_rdma_cq *cq)
 	cq->channel = NULL;
 }
 
-static unsigned look(struct nvl_rdma_cq *cq)
+static unsigned poll_device(struct nvl_rdma_cq *cq)
 {
 	int count = ibv_poll_cq(cq->cq, NVL_RDMA_POLL_MAX, cq->done);
 
@@ -48,7 +48,7 @@ static unsigned look(struct nvl_rdma_cq *cq)
 
 unsigned nvl_rdma_cq_poll(struct nvl_rdma_cq *cq)
 {
-	unsigned count = cq->found ? cq->found : look(cq);
+	unsigned count = cq->found ? cq->found : poll_device(cq);
 
 	cq->found = 0;
 	if (count)
@@ -70,7 +70,7 @@ bool nvl_rdma_cq_begin_wait(struct nvl_rdma_cq *cq)
 		nvl_count(cq->armings, 1);
 		ibv_req_notify_cq(cq->cq, 0);
 		cq->armed = true;
-		cq->found = look(cq);
+		cq->found = poll_device(cq);
 	}
 	return !cq->found;
 }
@@ -97,9 +97,9 @@ static enum nvl_progress poll_source(struct nvl_source *source)
 	return nvl_rdma_cq_poll(cq) ? NVL_WORKED : NVL_IDLE;
 }
 
-static void take_nudge(struct nvl_msg *msg)
+static void take_wakeup(struct nvl_msg *msg)
 {
-	nvl_container_of(msg, struct nvl_rdma_cq, nudge)->nudged = false;
+	nvl_container_of(msg, struct nvl_rdma_cq, wakeup)->wakeup_posted = false;
 }
 
 static unsigned watch_source(struct nvl_source *source, struct pollfd *fds, unsigned room)
@@ -107,9 +107,9 @@ static unsigned watch_source(struct nvl_source *source, struct pollfd *fds, unsi
 	struct nvl_rdma_cq *cq = nvl_container_of(source, struct nvl_rdma_cq, source);
 
 	/* Mail keeps a reactor awake. */
-	if ((!room || !nvl_rdma_cq_begin_wait(cq)) && !cq->nudged) {
-		cq->nudged = true;
-		nvl_post(cq->reactor, &cq->nudge, take_nudge);
+	if ((!room || !nvl_rdma_cq_begin_wait(cq)) && !cq->wakeup_posted) {
+		cq->wakeup_posted = true;
+		nvl_post(cq->reactor, &cq->wakeup, take_wakeup);
 	}
 	if (!room)
 		return 0;

@@ -13,8 +13,8 @@ struct nvl_rdma_cq {
 	void (*handle)(struct nvl_rdma_cq *cq, const struct ibv_wc *done, unsigned count);
 	struct nvl_reactor *reactor;
 	struct nvl_source source;
-	struct nvl_msg nudge;
-	bool armed, watched, nudged;
+	struct nvl_msg wakeup;
+	bool armed, watched, wakeup_posted;
 	unsigned found;					  /* in `done`, by the last look before a sleep */
 	uint64_t polls, idle_polls, completions, armings; /* any thread may read these */
 	struct ibv_wc done[NVL_RDMA_POLL_MAX];

@@ -162,7 +162,7 @@ static bool is_removed(const struct ibv_device *device)
 
 /* librdmacm never closes the machine's last device, and the kernel may wait for that. The descriptors keep
  * their numbers, since they are still the library's to close; every command on them fails. */
-static void let_go(const struct ibv_context *verbs)
+static void release_device_fds(const struct ibv_context *verbs)
 {
 	int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
@@ -201,7 +201,7 @@ void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 		drop_region(region);
 	ibv_dealloc_pd(domain->pd);
 	if (unlist(domain) && is_removed(domain->verbs->device))
-		let_go(domain->verbs);
+		release_device_fds(domain->verbs);
 	free(domain);
 }
 

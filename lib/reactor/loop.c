@@ -172,27 +172,27 @@ enum nvl_loop_state nvl_loop_turn(struct nvl_loop *loop)
 	return NVL_LOOP_BUSY;
 }
 
-struct errand {
+struct api_call {
 	int (*work)(void *arg);
 	void *arg;
 	int result, wake_fd;
 	bool done;
 };
 
-static void *run_errand(void *arg)
+static void *run_api_call(void *arg)
 {
-	struct errand *errand = arg;
+	struct api_call *api_call = arg;
 
-	errand->result = errand->work(errand->arg);
-	nvl_store(errand->done, true);
-	eventfd_write(errand->wake_fd, 1);
+	api_call->result = api_call->work(api_call->arg);
+	nvl_store(api_call->done, true);
+	eventfd_write(api_call->wake_fd, 1);
 	return NULL;
 }
 
 /* `done` is read after the turns, since those may have taken the errand's wake-up. */
-static void turn_until_done(struct errand *errand)
+static void turn_until_done(struct api_call *api_call)
 {
-	while (own_loops && !nvl_load(errand->done)) {
+	while (own_loops && !nvl_load(api_call->done)) {
 		struct pollfd fds[NVL_MAX_REACTORS];
 		unsigned count = 0;
 		bool idle = true;
@@ -202,7 +202,7 @@ static void turn_until_done(struct errand *errand)
 			fds[count++] = (struct pollfd){ .fd = loop->epoll_fd, .events = POLLIN };
 			idle &= nvl_loop_turn(loop) == NVL_LOOP_IDLE;
 		}
-		if (idle && !nvl_load(errand->done))
+		if (idle && !nvl_load(api_call->done))
 			poll(fds, count, -1);
 	}
 }
@@ -212,13 +212,13 @@ int nvl_loops_turn_during(int (*work)(void *arg), void *arg, struct nvl_error *e
 	if (!own_loops)
 		return work(arg);
 
-	struct errand errand = { .work = work, .arg = arg, .wake_fd = own_loops->wake_fd };
+	struct api_call api_call = { .work = work, .arg = arg, .wake_fd = own_loops->wake_fd };
 	pthread_t thread;
-	int rc = nvl_env_start_thread(&thread, "nvl-call", run_errand, &errand);
+	int rc = nvl_env_start_thread(&thread, "nvl-call", run_api_call, &api_call);
 
 	if (rc)
 		return nvl_fail(err, EAGAIN, "cannot start a thread for the call: %s", strerrordesc_np(-rc));
-	turn_until_done(&errand);
+	turn_until_done(&api_call);
 	pthread_join(thread, NULL);
-	return errand.result;
+	return api_call.result;
 }

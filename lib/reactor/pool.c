@@ -14,9 +14,9 @@ struct nvl_slab {
 	struct nvl_buf bufs[];
 };
 
-void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *home, int node)
+void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *mailbox, int node)
 {
-	*pool = (struct nvl_pool){ .home = home, .node = node, .budget = NVL_POOL_BUDGET };
+	*pool = (struct nvl_pool){ .mailbox = mailbox, .node = node, .budget = NVL_POOL_BUDGET };
 }
 
 void nvl_pool_destroy(struct nvl_pool *pool)
@@ -63,14 +63,14 @@ NVL_COLD bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class)
 	return true;
 }
 
-static void come_home(struct nvl_msg *msg)
+static void return_to_pool(struct nvl_msg *msg)
 {
-	struct nvl_buf *buf = nvl_container_of(msg, struct nvl_buf, going_home);
+	struct nvl_buf *buf = nvl_container_of(msg, struct nvl_buf, return_msg);
 
 	nvl_buf_put(buf->pool, nvl_buf_hold(buf));
 }
 
-NVL_COLD void nvl_buf_send_home(struct nvl_buf *buf)
+NVL_COLD void nvl_buf_return_by_message(struct nvl_buf *buf)
 {
-	nvl_mailbox_post(buf->pool->home, &buf->going_home, come_home);
+	nvl_mailbox_post(buf->pool->mailbox, &buf->return_msg, return_to_pool);
 }

@@ -18,7 +18,7 @@ struct nvl_buf {
 	struct nvl_pool *pool;
 	union {
 		struct nvl_buf *next_free;
-		struct nvl_msg going_home;
+		struct nvl_msg return_msg;
 	};
 };
 
@@ -27,17 +27,17 @@ struct nvl_pool {
 	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
 	uint32_t awaiting_input; /* of those in use: a device has them, to receive into */
 	struct nvl_slab *slabs;
-	struct nvl_mailbox *home;
+	struct nvl_mailbox *mailbox;
 	int node;
 	size_t budget, charged;
 	size_t account[NVL_POOL_ACCOUNTS];
 };
 
-void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *home, int node);
+void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *mailbox, int node);
 void nvl_pool_destroy(struct nvl_pool *pool);
 unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool);
 bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class);
-void nvl_buf_send_home(struct nvl_buf *buf);
+void nvl_buf_return_by_message(struct nvl_buf *buf);
 
 static inline unsigned nvl_buf_class(size_t size)
 {
@@ -72,7 +72,7 @@ static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 	if (--buf->holders)
 		return;
 	if (unlikely(buf->pool != pool)) {
-		nvl_buf_send_home(buf);
+		nvl_buf_return_by_message(buf);
 		return;
 	}
 

@@ -71,16 +71,16 @@ bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 		workers->idle++;
 	}
 
-	bool staffed = workers->threads > 0;
+	bool has_thread = workers->threads > 0;
 
-	if (staffed) {
+	if (has_thread) {
 		nvl_list_append(&workers->queue, job);
 		workers->queued++;
 	}
 	pthread_mutex_unlock(&workers->lock);
-	if (staffed)
+	if (has_thread)
 		pthread_cond_signal(&workers->work_arrived);
-	return staffed;
+	return has_thread;
 }
 
 void nvl_workers_stop(struct nvl_workers *workers)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CALL_OFF_PERIOD (50 * MSEC)
+#define CANCEL_CHECK_PERIOD (50 * MSEC)
 
 /* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
 static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
@@ -36,13 +36,13 @@ static int await_connection(int fd, struct nvl_connecting *how)
 	int error = ETIMEDOUT;
 
 	for (uint64_t now; (now = nvl_clock_now()) < deadline;) {
-		struct timespec left = nvl_timespec(NVL_MIN(deadline - now, CALL_OFF_PERIOD));
+		struct timespec left = nvl_timespec(NVL_MIN(deadline - now, CANCEL_CHECK_PERIOD));
 
 		if (ppoll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, &left, NULL) > 0)
 			return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) })
 				       ? errno
 				       : error;
-		if (how->is_called_off && how->is_called_off(how))
+		if (how->is_cancelled && how->is_cancelled(how))
 			break;
 	}
 	return error;

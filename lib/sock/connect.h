@@ -8,7 +8,7 @@ struct nvl_connecting {
 	union nvl_endpoint to, from; /* `from` may be AF_UNSPEC */
 	int priority;
 	uint64_t timeout;
-	bool (*is_called_off)(struct nvl_connecting *how); /* optional; asked while it waits */
+	bool (*is_cancelled)(struct nvl_connecting *how); /* optional; asked while it waits */
 };
 
 /* Blocks. Returns a descriptor that does not, or a negative errno value. */

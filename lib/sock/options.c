@@ -69,11 +69,11 @@ int nvl_sock_check_opts(const struct nvl_sock_opts *opts, struct nvl_error *err)
 }
 
 /* Takes from the other implementation what was left at its default. */
-static void inherit(struct nvl_sock_opts *heir, const struct nvl_sock_opts *from)
+static void inherit(struct nvl_sock_opts *to, const struct nvl_sock_opts *from)
 {
 	for (const struct nvl_param *param = nvl_sock_params; param->name; param++)
-		if (!(param->flags & NVL_REQUIRED) && nvl_param_is_default(param, heir))
-			nvl_param_set(param, heir, nvl_param_get(param, from));
+		if (!(param->flags & NVL_REQUIRED) && nvl_param_is_default(param, to))
+			nvl_param_set(param, to, nvl_param_get(param, from));
 }
 
 void nvl_sock_config_settle(struct nvl_sock_config *config)

@@ -6,12 +6,12 @@
 #define BUSY_RECEIVES 4
 #define BUSY_HOLD (3 * SEC)
 /* An imbalance must last this long, since the reactors notice one change of load at different times. */
-#define PATIENCE (NVL_PLACE_PERIOD * 3 / 2)
+#define IMBALANCE_TIME (NVL_PLACE_PERIOD * 3 / 2)
 /* A new ID counts at its second sighting. An ID that keeps changing needs twice as many each time. */
-#define SIGHTINGS 2U
+#define OBSERVATIONS 2U
 #define FREE_CHANGES 3U
 #define MAX_DOUBLINGS 6U
-#define CALM (10 * SEC)
+#define STABLE_TIME (10 * SEC)
 /* Load weighs half as much again on a reactor that is not on the NIC's node. */
 #define NEAR_COST 2U
 #define FAR_COST 3U
@@ -138,24 +138,24 @@ void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place)
 static void follow_id(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, uint64_t now)
 {
 	if (id == place->id) {
-		place->sightings = 0;
+		place->observations = 0;
 		return;
 	}
-	place->sightings = id == place->new_id ? place->sightings + 1 : 1;
+	place->observations = id == place->new_id ? place->observations + 1 : 1;
 	place->new_id = id;
-	if (now - place->changed_at > CALM << (place->recent_changes > FREE_CHANGES))
+	if (now - place->changed_at > STABLE_TIME << (place->recent_changes > FREE_CHANGES))
 		place->recent_changes = 0;
 
 	unsigned doublings = place->recent_changes - NVL_MIN(place->recent_changes, FREE_CHANGES);
 
-	if (place->sightings < SIGHTINGS << NVL_MIN(doublings, MAX_DOUBLINGS))
+	if (place->observations < OBSERVATIONS << NVL_MIN(doublings, MAX_DOUBLINGS))
 		return;
 
 	unsigned reactor = place->unit->reactor;
 
 	leave(placement, place);
 	join(placement, place, id, reactor);
-	place->sightings = 0;
+	place->observations = 0;
 	place->recent_changes++;
 	place->changed_at = now;
 }
@@ -183,7 +183,7 @@ static void rebalance(struct nvl_placement *placement, struct nvl_place_unit *un
 	nvl_count(placement->epoch, 1);
 	if (!unit->misplaced_since)
 		unit->misplaced_since = now;
-	if (now < unit->misplaced_since + PATIENCE)
+	if (now < unit->misplaced_since + IMBALANCE_TIME)
 		return;
 	add_load(&placement->reactor[unit->reactor].load, unit->load, -1);
 	add_load(&placement->reactor[best].load, unit->load, 1);

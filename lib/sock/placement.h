@@ -35,7 +35,7 @@ struct nvl_place {
 	struct nvl_place_unit *unit, alone;
 	uint32_t id;		 /* its unit's */
 	uint32_t new_id;	 /* seen, but not yet often enough to act on */
-	unsigned sightings;	 /* of new_id, in a row */
+	unsigned observations;	 /* of new_id, in a row */
 	unsigned recent_changes; /* each makes the next one need more sightings */
 	uint64_t changed_at, busy_until;
 	bool busy;
@@ -72,7 +72,7 @@ unsigned nvl_place_review(struct nvl_placement *placement, struct nvl_place *pla
 /* False while a further review could change something even if the connection stays silent. */
 static inline bool nvl_place_is_settled(const struct nvl_place *place)
 {
-	return !place->busy && !place->sightings;
+	return !place->busy && !place->observations;
 }
 
 void nvl_placement_count_move(struct nvl_placement *placement, unsigned from, unsigned to);

@@ -53,9 +53,9 @@ NVL_SPECIALISED size_t receive_once(struct nvl_sock_group *group, struct nvl_soc
 		return 0;
 	}
 
-	size_t landed = NVL_MIN((size_t)got, direct);
+	size_t direct_bytes = NVL_MIN((size_t)got, direct);
 	bool may_hold = group->reactor->pool.in_use[nvl_buf_class(CHUNK_SIZE)] <= CHUNKS_HELD_MAX;
-	struct nvl_received bytes = { landed, parts[1].iov_base, (size_t)got - landed,
+	struct nvl_received bytes = { direct_bytes, parts[1].iov_base, (size_t)got - direct_bytes,
 				      may_hold ? group->chunk : NULL };
 	unsigned holders = group->chunk->holders;
 

@@ -6,20 +6,20 @@
 
 static void offer(struct nvl_provided *provided, uint16_t id)
 {
-	provided->slots[id].circulates = true;
+	provided->slots[id].is_active = true;
 	io_uring_buf_ring_add(provided->ring, provided->slots[id].buf->data, NVL_PROVIDED_SIZE, id,
 			      NVL_PROVIDED_MAX - 1, 0);
 	io_uring_buf_ring_advance(provided->ring, 1);
 }
 
-static void restock(struct nvl_provided *provided, unsigned wanted)
+static void set_active_count(struct nvl_provided *provided, unsigned wanted)
 {
-	unsigned stock = NVL_MIN(NVL_MAX(wanted, NVL_PROVIDED_MIN), NVL_PROVIDED_MAX);
+	unsigned active_count = NVL_MIN(NVL_MAX(wanted, NVL_PROVIDED_MIN), NVL_PROVIDED_MAX);
 
-	for (unsigned id = provided->stock; id < stock; id++)
-		if (!provided->slots[id].circulates)
+	for (unsigned id = provided->active_count; id < active_count; id++)
+		if (!provided->slots[id].is_active)
 			offer(provided, (uint16_t)id);
-	provided->stock = stock;
+	provided->active_count = active_count;
 	provided->most_taken = provided->taken;
 	provided->uses_since_review = 0;
 }
@@ -36,7 +36,7 @@ int nvl_provided_create(struct nvl_provided *provided, struct nvl_pool *pool)
 		if (!provided->slots[id].buf)
 			return -ENOMEM;
 	}
-	restock(provided, 0);
+	set_active_count(provided, 0);
 	return 0;
 }
 
@@ -53,19 +53,19 @@ void nvl_provided_note_taken(struct nvl_provided *provided)
 	provided->taken++;
 	provided->most_taken = NVL_MAX(provided->most_taken, provided->taken);
 	if (unlikely(++provided->uses_since_review == NVL_PROVIDED_REVIEW_USES))
-		restock(provided, 2 * provided->most_taken);
+		set_active_count(provided, 2 * provided->most_taken);
 }
 
 void nvl_provided_note_shortage(struct nvl_provided *provided)
 {
-	restock(provided, 2 * provided->stock);
+	set_active_count(provided, 2 * provided->active_count);
 }
 
 void nvl_provided_give_back(struct nvl_provided *provided, uint16_t id)
 {
 	provided->taken--;
-	if (likely(id < provided->stock))
+	if (likely(id < provided->active_count))
 		offer(provided, id);
 	else
-		provided->slots[id].circulates = false;
+		provided->slots[id].is_active = false;
 }

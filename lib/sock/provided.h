@@ -15,12 +15,12 @@ struct nvl_provided_slot {
 	struct nvl_buf *buf;
 	uint32_t len; /* these two are the receiver's */
 	uint16_t next;
-	bool circulates;
+	bool is_active;
 };
 
 struct nvl_provided {
 	struct io_uring_buf_ring *ring;
-	unsigned stock;		    /* slots from here on are set aside as they come back */
+	unsigned active_count;	    /* slots from here on are set aside as they come back */
 	unsigned taken, most_taken; /* by the kernel, and not given back */
 	unsigned uses_since_review;
 	struct nvl_provided_slot slots[NVL_PROVIDED_MAX];

@@ -1,7 +1,7 @@
 /* What each reactor really has, for sock_get_placement. */
 #include "sock/group.h"
 
-struct survey {
+struct report_call {
 	struct nvl_sock_layer *layer;
 	struct nvl_sock_report *reports;
 };
@@ -23,19 +23,19 @@ static void count_socket(struct nvl_sock_report *report, const struct nvl_sock *
 	report->queues[at].connections++;
 }
 
-static void survey_reactor(struct nvl_reactor *reactor, void *arg)
+static void report_reactor(struct nvl_reactor *reactor, void *arg)
 {
-	struct survey *survey = arg;
-	struct nvl_placement *placement = &survey->layer->placement;
-	struct nvl_sock_report *report = &survey->reports[reactor->index];
+	struct report_call *report_call = arg;
+	struct nvl_placement *placement = &report_call->layer->placement;
+	struct nvl_sock_report *report = &report_call->reports[reactor->index];
 
 	memset(report, 0, sizeof(*report));
 	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
-		struct nvl_sock_group *group = survey->layer->group[reactor->index][kind];
+		struct nvl_sock_group *group = report_call->layer->group[reactor->index][kind];
 
 		if (!group)
 			continue;
-		if (kind == survey->layer->config.default_kind || !report->polling)
+		if (kind == report_call->layer->config.default_kind || !report->polling)
 			report->polling = group->busy.mode;
 		report->zerocopy_sends += group->zerocopy.sends;
 		nvl_list_for_each(sock, &group->sockets, struct nvl_sock, link)
@@ -50,5 +50,5 @@ static void survey_reactor(struct nvl_reactor *reactor, void *arg)
 
 void nvl_sock_layer_report(struct nvl_sock_layer *layer, struct nvl_sock_report *reports)
 {
-	nvl_reactors_call(layer->reactors, survey_reactor, &(struct survey){ layer, reports });
+	nvl_reactors_call(layer->reactors, report_reactor, &(struct report_call){ layer, reports });
 }

@@ -15,7 +15,8 @@ struct nvl_sock;
 
 /* Bytes that have arrived. */
 struct nvl_received {
-	size_t landed; /* this many went to the socket's `direct` buffer; `data` follows them in the stream */
+	size_t direct_bytes; /* this many went to the socket's `direct` buffer; `data` follows them in the
+				stream */
 	uint8_t *data;
 	size_t len;
 	struct nvl_buf *buf; /* hold it to keep `data` after the call; if NULL, `data` must be copied */

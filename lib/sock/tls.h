@@ -24,7 +24,7 @@ void nvl_tls_free(struct nvl_tls *tls);
 
 /* Takes the handshake as far as it can go; never on a reactor. Returns 0 when it is done, the poll() events
  * to wait for, or a negative errno value: -EACCES for a refusal by either side. */
-int nvl_tls_shake_hands(struct nvl_tls *tls, struct nvl_error *err);
+int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err);
 
 /* A server's: who the client says it is, which a finished handshake proves, and with which key. */
 const struct nvl_psk_name *nvl_tls_peer(const struct nvl_tls *tls);

@@ -302,7 +302,7 @@ static int open_stream(struct nvl_tls *tls, struct nvl_error *err)
 	return 0;
 }
 
-int nvl_tls_shake_hands(struct nvl_tls *tls, struct nvl_error *err)
+int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err)
 {
 	ERR_clear_error();
 

@@ -45,8 +45,8 @@ static int read_descriptor(struct nvl_tls *tls, char *to, int room)
 {
 	ssize_t got = recv(tls->fd, to, (size_t)room, MSG_DONTWAIT);
 
-	tls->starved = got < 0 && (errno == EAGAIN || errno == EINTR);
-	tls->input_ended = got <= 0 && !tls->starved;
+	tls->needs_input = got < 0 && (errno == EAGAIN || errno == EINTR);
+	tls->input_ended = got <= 0 && !tls->needs_input;
 	return (int)got;
 }
 
@@ -54,7 +54,7 @@ static int read_input(struct nvl_tls *tls, char *to, int room)
 {
 	size_t len = NVL_MIN((size_t)room, tls->input_len);
 
-	tls->starved = !len;
+	tls->needs_input = !len;
 	if (!len)
 		return -1;
 	memcpy(to, tls->input, len);
@@ -69,7 +69,7 @@ static int bio_read(BIO *bio, char *to, int room)
 	int got = tls->is_open ? read_input(tls, to, room) : read_descriptor(tls, to, room);
 
 	BIO_clear_retry_flags(bio);
-	if (tls->starved)
+	if (tls->needs_input)
 		BIO_set_retry_read(bio);
 	return got;
 }
@@ -240,7 +240,7 @@ void nvl_tls_feed(struct nvl_tls *tls, const uint8_t *bytes, size_t len)
 {
 	tls->input = bytes;
 	tls->input_len = len;
-	tls->starved = false;
+	tls->needs_input = false;
 }
 
 static NVL_COLD void end_input(struct nvl_tls *tls, int result)
@@ -258,14 +258,14 @@ ssize_t nvl_tls_read(struct nvl_tls *tls, const struct iovec *parts, size_t coun
 	size_t total = 0;
 
 	for (const struct iovec *part = parts; part < parts + count; part++)
-		for (size_t done = 0; done < part->iov_len && !tls->starved && !tls->input_ended;) {
+		for (size_t done = 0; done < part->iov_len && !tls->needs_input && !tls->input_ended;) {
 			int got = SSL_read(tls->ssl, (uint8_t *)part->iov_base + done,
 					   (int)(part->iov_len - done));
 
 			if (likely(got > 0)) {
 				done += (size_t)got;
 				total += (size_t)got;
-			} else if (!tls->starved) {
+			} else if (!tls->needs_input) {
 				end_input(tls, got);
 			}
 		}

@@ -12,7 +12,7 @@ struct nvl_tls {
 
 	const uint8_t *input;
 	size_t input_len;
-	bool starved; /* OpenSSL has asked for more than there is */
+	bool needs_input; /* OpenSSL has asked for more than there is */
 	bool input_ended;
 	int input_error; /* with which it ended */
 

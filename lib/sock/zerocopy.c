@@ -54,10 +54,10 @@ void nvl_zerocopy_reap(struct nvl_sock_group *group, struct nvl_zerocopy *zeroco
 	}
 }
 
-static void bury(struct nvl_zerocopy *remains)
+static void free_closed(struct nvl_zerocopy *closed_socket)
 {
-	close(remains->fd);
-	free(remains);
+	close(closed_socket->fd);
+	free(closed_socket);
 }
 
 static void reap_all(struct nvl_timer *timer)
@@ -73,7 +73,7 @@ static void reap_all(struct nvl_timer *timer)
 		}
 		nvl_list_remove(&zerocopy->link);
 		if (zerocopy->closed)
-			bury(zerocopy);
+			free_closed(zerocopy);
 	}
 	if (!nvl_list_empty(&group->zerocopy.waiting))
 		nvl_after(group->reactor, timer, period);
@@ -96,8 +96,8 @@ void nvl_zerocopy_init_group(struct nvl_sock_group *group)
 void nvl_zerocopy_destroy_group(struct nvl_sock_group *group)
 {
 	nvl_timer_cancel(&group->reactor->timers, &group->zerocopy.timer);
-	nvl_list_drain(remains, &group->zerocopy.waiting, struct nvl_zerocopy, link)
-		bury(remains);
+	nvl_list_drain(closed_socket, &group->zerocopy.waiting, struct nvl_zerocopy, link)
+		free_closed(closed_socket);
 }
 
 void nvl_zerocopy_open(struct nvl_sock *sock)
@@ -123,18 +123,20 @@ void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group)
 	if (sock->zerocopy.count && group)
 		nvl_zerocopy_reap(group, &sock->zerocopy);
 
-	struct nvl_zerocopy *remains = sock->zerocopy.count && group ? malloc(sizeof(*remains)) : NULL;
+	struct nvl_zerocopy *closed_socket =
+		sock->zerocopy.count && group ? malloc(sizeof(*closed_socket)) : NULL;
 
-	if (!remains) { /* buffers that cannot be watched are never used again */
+	if (!closed_socket) { /* buffers that cannot be watched are never used again */
 		close(sock->fd);
 		return;
 	}
-	*remains = (struct nvl_zerocopy){ .count = sock->zerocopy.count, .fd = sock->fd, .closed = true };
-	nvl_list_take_all(&remains->sends, &sock->zerocopy.sends);
+	*closed_socket =
+		(struct nvl_zerocopy){ .count = sock->zerocopy.count, .fd = sock->fd, .closed = true };
+	nvl_list_take_all(&closed_socket->sends, &sock->zerocopy.sends);
 	/* This resets the connection and drops what is unsent, but keeps the descriptor for the reports. */
 	if (connect(sock->fd, &(struct sockaddr){ .sa_family = AF_UNSPEC }, sizeof(struct sockaddr)))
 		shutdown(sock->fd, SHUT_RDWR);
-	await_reports(group, remains);
+	await_reports(group, closed_socket);
 }
 
 static bool is_worthwhile(const struct nvl_sock *sock, const struct nvl_gather *gather)

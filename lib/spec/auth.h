@@ -30,7 +30,7 @@ enum nvl_auth_explanation {
 };
 
 struct nvl_auth_offer {
-	uint8_t protocol, reserved, hash_count, group_count;
+	uint8_t authid, reserved, halen, dhlen;
 	uint8_t hashes[30], groups[30];
 };
 NVL_WIRE_SIZE(struct nvl_auth_offer, 64);
@@ -41,21 +41,25 @@ NVL_WIRE_SIZE(struct nvl_auth_offer, 64);
 
 /* With room for the longest Reply. */
 struct nvl_auth_message {
-	uint16_t kind, reserved, transaction;
+	uint16_t kind, reserved, t_id;
 	union {
 		struct {
-			uint8_t concatenation, count;
+			uint8_t sc_c, napd;
 			struct nvl_auth_offer offers[NVL_AUTH_OFFERS_MAX];
 		} __attribute__((packed)) negotiate;
 		struct {
-			uint8_t code, explanation;
+			uint8_t rcode, rcodeex;
 		} failure;
 		struct {
-			uint8_t hash_len, reserved7;
-			uint8_t hash_or_valid; /* Challenge: the hash. Others: whether it is two-way. */
-			uint8_t group;
-			uint16_t public_len;
-			uint32_t sequence;
+			uint8_t hl, reserved7;
+			union {
+				uint8_t hashid; /* in Challenge */
+				uint8_t cvalid; /* in Reply: the host sends a challenge of its own */
+				uint8_t rvalid; /* in Success1: the controller answers that challenge */
+			};
+			uint8_t dhgid;
+			uint16_t dhvlen;
+			uint32_t seqnum;
 			uint8_t values[2 * 64 + 1024];
 		} __attribute__((packed));
 	};

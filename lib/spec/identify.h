@@ -99,10 +99,10 @@ struct nvl_id_ns {
 	uint16_t nvmsetid, endgid;
 	uint8_t nguid[16], eui64[8];
 	struct {
-		uint16_t metadata_size;
-		uint8_t block_shift, performance;
+		uint16_t ms;
+		uint8_t lbads, rp;
 	} lbaf[64];
-	uint8_t vendor[3712];
+	uint8_t vs[3712];
 };
 NVL_WIRE_SIZE(struct nvl_id_ns, NVL_IDENTIFY_SIZE);
 NVL_WIRE_AT(struct nvl_id_ns, nguid, 104);
@@ -110,5 +110,5 @@ NVL_WIRE_AT(struct nvl_id_ns, nguid, 104);
 enum nvl_ns_id_type { NVL_NID_EUI64 = 1, NVL_NID_NGUID = 2, NVL_NID_UUID = 3, NVL_NID_COMMAND_SET = 4 };
 
 struct nvl_ns_descriptor {
-	uint8_t type, length, reserved[2], id[];
+	uint8_t nidt, nidl, reserved[2], nid[];
 };

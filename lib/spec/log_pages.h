@@ -17,26 +17,28 @@ enum nvl_log_page {
 #define NVL_CHANGED_NS_MAX 1024U
 
 struct nvl_error_entry {
-	uint64_t count;
-	uint16_t sqid, cid, status, parameter;
+	uint64_t error_count;
+	uint16_t sqid, cid, status, parameter_error_location;
 	uint64_t lba;
 	uint32_t nsid;
-	uint8_t vendor, trtype, reserved[34];
+	uint8_t vs, trtype, reserved[34];
 };
 NVL_WIRE_SIZE(struct nvl_error_entry, 64);
 
 /* The counters are 128 bits wide, low half first. */
 struct nvl_health_page {
-	uint8_t warnings, temperature[2], spare, spare_threshold, used, reserved6[26];
-	uint64_t units_read[2], units_written[2], reads[2], writes[2], busy_minutes[2], power_cycles[2];
-	uint64_t power_on_hours[2], unsafe_shutdowns[2], media_errors[2], error_entries[2];
+	uint8_t critical_warning, composite_temperature[2], available_spare, available_spare_threshold,
+		percentage_used, reserved6[26];
+	uint64_t data_units_read[2], data_units_written[2], host_read_commands[2], host_write_commands[2],
+		controller_busy_time[2], power_cycles[2];
+	uint64_t power_on_hours[2], unsafe_shutdowns[2], media_errors[2], error_log_entries[2];
 	uint8_t reserved192[320];
 };
 NVL_WIRE_SIZE(struct nvl_health_page, 512);
 
 struct nvl_firmware_page {
-	uint8_t active_slot, reserved1[7];
-	char revision[7][8];
+	uint8_t afi, reserved1[7];
+	char frs[7][8];
 	uint8_t reserved64[448];
 };
 NVL_WIRE_SIZE(struct nvl_firmware_page, 512);
@@ -44,7 +46,7 @@ NVL_WIRE_SIZE(struct nvl_firmware_page, 512);
 enum { NVL_EFFECT_SUPPORTED = 1 << 0, NVL_EFFECT_CHANGES_BLOCKS = 1 << 1 };
 
 struct nvl_effects_page {
-	uint32_t admin[256], io[256], reserved[512];
+	uint32_t acs[256], iocs[256], reserved[512];
 };
 NVL_WIRE_SIZE(struct nvl_effects_page, 4096);
 
@@ -52,23 +54,23 @@ enum { NVL_ANA_GROUPS_ONLY = 1 << 0 }; /* in the command's flags */
 enum nvl_ana_state { NVL_ANA_OPTIMIZED = 1, NVL_ANA_NON_OPTIMIZED, NVL_ANA_INACCESSIBLE };
 
 struct nvl_ana_header {
-	uint64_t changes;
-	uint16_t groups;
+	uint64_t chgcnt;
+	uint16_t ngrps;
 	uint8_t reserved[6];
 };
 NVL_WIRE_SIZE(struct nvl_ana_header, 16);
 
 /* The IDs of its namespaces follow. */
 struct nvl_ana_group {
-	uint32_t id, namespaces;
-	uint64_t changes;
+	uint32_t grpid, nnsids;
+	uint64_t chgcnt;
 	uint8_t state, reserved[15];
 };
 NVL_WIRE_SIZE(struct nvl_ana_group, 32);
 
 struct nvl_discovery_header {
-	uint64_t generation, records;
-	uint16_t format;
+	uint64_t genctr, numrec;
+	uint16_t recfmt;
 	uint8_t reserved[1006];
 };
 NVL_WIRE_SIZE(struct nvl_discovery_header, 1024);

@@ -35,7 +35,7 @@ struct nvl_sqe {
 		uint8_t fctype;
 	};
 	uint32_t cdw2, cdw3;
-	uint64_t metadata;
+	uint64_t mptr;
 	union {
 		struct nvl_sgl sgl;
 		uint64_t prp[2];
@@ -45,23 +45,23 @@ struct nvl_sqe {
 			uint32_t cdw10, cdw11, cdw12, cdw13, cdw14, cdw15;
 		};
 		struct {
-			uint64_t lba;
-			uint16_t blocks_minus_1, control;
+			uint64_t slba;
+			uint16_t nlb, control;
 		} rw;
 		struct {
-			uint16_t format, qid, sqsize;
-			uint8_t attributes, reserved;
+			uint16_t recfmt, qid, sqsize;
+			uint8_t cattr, reserved;
 			uint32_t kato;
 		} connect;
 		struct {
-			uint8_t size, reserved[3];
-			uint32_t offset;
+			uint8_t attrib, reserved[3];
+			uint32_t ofst;
 			uint64_t value;
 		} property;
 		struct {
-			uint8_t id, flags;
-			uint16_t dwords_low, dwords_high, specific;
-			uint64_t offset;
+			uint8_t lid, lsp;
+			uint16_t numdl, numdu, lsi;
+			uint64_t lpo;
 		} log;
 	};
 };
@@ -72,21 +72,21 @@ enum { NVL_DSM_DEALLOCATE = 1 << 2, NVL_DSM_MAX_RANGES = 256 };
 enum { NVL_LOG_RETAIN_EVENT = 0x80 };
 
 struct nvl_dsm_range {
-	uint32_t attributes, blocks;
-	uint64_t lba;
+	uint32_t cattr, nlb;
+	uint64_t slba;
 };
 NVL_WIRE_SIZE(struct nvl_dsm_range, 16);
 
 struct nvl_copy_range {
-	uint64_t reserved0, lba;
-	uint16_t blocks_minus_1;
+	uint64_t reserved0, slba;
+	uint16_t nlb;
 	uint8_t reserved18[14];
 };
 NVL_WIRE_SIZE(struct nvl_copy_range, 32);
 
 struct nvl_cqe {
 	uint64_t result;
-	uint16_t sq_head, sqid, cid;
+	uint16_t sqhd, sqid, cid;
 	uint16_t status; /* an nvl_status above the phase bit */
 };
 NVL_WIRE_SIZE(struct nvl_cqe, 16);

@@ -25,7 +25,7 @@ NVL_WIRE_SIZE(struct nvl_keyed_sgl, 16);
 
 /* The private data of the connection manager's messages. */
 struct nvl_rdma_request {
-	uint16_t format, qid;
+	uint16_t recfmt, qid;
 	uint16_t hrqsize; /* receives that the host has posted */
 	uint16_t hsqsize; /* its queue's size, less 1 */
 	uint16_t cntlid;
@@ -34,13 +34,13 @@ struct nvl_rdma_request {
 NVL_WIRE_SIZE(struct nvl_rdma_request, 32);
 
 struct nvl_rdma_accept {
-	uint16_t format, crqsize;
+	uint16_t recfmt, crqsize;
 	uint8_t reserved4[28];
 };
 NVL_WIRE_SIZE(struct nvl_rdma_accept, 32);
 
 struct nvl_rdma_reject {
-	uint16_t format, status;
+	uint16_t recfmt, sts;
 };
 NVL_WIRE_SIZE(struct nvl_rdma_reject, 4);
 

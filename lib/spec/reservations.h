@@ -29,21 +29,25 @@ enum { NVL_RESCAP_PERSISTENCE = 1 << 0, NVL_RESCAP_ALL_TYPES = 0x7e, NVL_RESCAP_
 
 /* Release has only the first. */
 struct nvl_reservation_keys {
-	uint64_t current, other;
+	uint64_t crkey;
+	union {
+		uint64_t nrkey; /* in Register */
+		uint64_t prkey; /* in Acquire */
+	};
 };
 
 struct __attribute__((packed)) nvl_reservation_status {
-	uint32_t generation;
-	uint8_t type;
-	uint16_t registrants;
-	uint8_t reserved7[2], persists, reserved10[54];
+	uint32_t gen;
+	uint8_t rtype;
+	uint16_t regctl;
+	uint8_t reserved7[2], ptpls, reserved10[54];
 };
 NVL_WIRE_SIZE(struct nvl_reservation_status, 64);
 
 struct nvl_registrant_status {
 	uint16_t cntlid;
-	uint8_t holds, reserved3[5];
-	uint64_t key;
+	uint8_t rcsts, reserved3[5];
+	uint64_t rkey;
 	uint8_t hostid[16], reserved32[32];
 };
 NVL_WIRE_SIZE(struct nvl_registrant_status, 64);
@@ -58,8 +62,8 @@ enum nvl_reservation_notice {
 #define NVL_RESERVATION_NOTICES 0x0eU
 
 struct nvl_reservation_page {
-	uint64_t count;
-	uint8_t notice, more, reserved10[2];
+	uint64_t lpc;
+	uint8_t rnlpt, nalp, reserved10[2];
 	uint32_t nsid;
 	uint8_t reserved16[48];
 };

@@ -15,7 +15,7 @@ enum nvl_pdu_type {
 	NVL_PDU_R2T = 0x09,
 };
 
-/* The first two are also the bits of a handshake's `digests`. */
+/* The first two are also the bits of a handshake's `dgst`. */
 enum { NVL_PDU_HDGST = 1 << 0, NVL_PDU_DDGST = 1 << 1, NVL_PDU_LAST = 1 << 2, NVL_PDU_SUCCESS = 1 << 3 };
 
 enum nvl_term_status {
@@ -42,17 +42,24 @@ struct NVL_IN_STREAM nvl_pdu_header {
 
 struct NVL_IN_STREAM nvl_pdu_handshake {
 	struct nvl_pdu_header header;
-	uint16_t version;
-	uint8_t alignment, digests;
-	uint32_t limit; /* MAXR2T in a request, MAXH2CDATA in a response */
+	uint16_t pfv;
+	union {
+		uint8_t hpda; /* in ICReq */
+		uint8_t cpda; /* in ICResp */
+	};
+	uint8_t dgst;
+	union {
+		uint32_t maxr2t;     /* in ICReq */
+		uint32_t maxh2cdata; /* in ICResp */
+	};
 	uint8_t reserved[112];
 };
 NVL_WIRE_SIZE(struct nvl_pdu_handshake, 128);
 
 struct NVL_IN_STREAM nvl_pdu_term {
 	struct nvl_pdu_header header;
-	uint16_t status;
-	uint32_t information;
+	uint16_t fes;
+	uint32_t fei;
 	uint8_t reserved[10];
 };
 NVL_WIRE_SIZE(struct nvl_pdu_term, 24);
@@ -72,7 +79,13 @@ NVL_WIRE_SIZE(struct nvl_pdu_response, 24);
 /* H2CData, C2HData and R2T. */
 struct NVL_IN_STREAM nvl_pdu_transfer {
 	struct nvl_pdu_header header;
-	uint16_t cid, tag;
-	uint32_t offset, length, reserved;
+	uint16_t cccid, ttag;
+	union {
+		uint32_t datao, r2to;
+	};
+	union {
+		uint32_t datal, r2tl;
+	};
+	uint32_t reserved;
 };
 NVL_WIRE_SIZE(struct nvl_pdu_transfer, 24);

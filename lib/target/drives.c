@@ -49,7 +49,7 @@ static void follow_namespaces(struct nvl_target *target, struct nvl_drive *drive
 	}
 }
 
-/* On the drive's keeper, which must not wait for the control thread: that may be waiting for the keeper. */
+/* On the drive's monitor, which must not wait for the control thread: that may be waiting for the monitor. */
 bool nvl_target_follow_drive(struct nvl_drive *drive)
 {
 	struct nvl_target *target = nvl_container_of(drive->env, struct nvl_target, drive_env);

@@ -11,7 +11,7 @@
 /* For hosts to send the data that they owe and to read their replies. */
 #define GRACE_FOR_HOSTS (5 * SEC)
 
-/* The drive's keeper cannot wait for the control thread. After false it comes again. */
+/* The drive's monitor cannot wait for the control thread. After false it comes again. */
 static bool follow_drive(struct nvl_drive *drive)
 {
 	struct nvl_target *target = nvl_container_of(drive->env, struct nvl_target, drive_env);

@@ -151,7 +151,7 @@ static void probe(struct host *host, bool is_io)
 	struct nvl_sqe flush = { .opcode = NVL_OPC_FLUSH, .nsid = 1 };
 	struct nvl_sqe enable = { .opcode = NVL_OPC_FABRICS,
 				  .fctype = NVL_FC_PROPERTY_SET,
-				  .property = { .offset = NVL_REG_CC,
+				  .property = { .ofst = NVL_REG_CC,
 						.value = NVL_CC_ENABLE | NVL_CC_ENTRY_SIZES } };
 
 	if (execute(host, is_io ? &flush : &enable, NULL, 0))

@@ -59,8 +59,8 @@ int fake_nvl_sock_connect(NVL_UNUSED struct nvl_connecting *how, NVL_UNUSED cons
 {
 	struct nvl_pdu_handshake answer = {
 		.header = { .type = NVL_PDU_IC_RESP, .hlen = sizeof(answer), .plen = sizeof(answer) },
-		.digests = format.digests,
-		.limit = 4 * KIB,
+		.dgst = format.digests,
+		.maxh2cdata = 4 * KIB,
 	};
 	struct wire *wire = links[link_count++] = wire_create();
 
@@ -75,9 +75,9 @@ static void describe(const struct nvl_sqe *sqe, void *data, uint32_t len)
 	struct nvl_discovery_header *header = data;
 
 	if (sqe->opcode == NVL_OPC_GET_LOG) {
-		patch(DISCOVERY_LOG, data, sqe->log.offset, len);
-		if (!sqe->log.offset && header->records <= NVL_DISCOVERY_ENTRIES_MAX)
-			header->records %= RECORDS_MAX; /* more would only be slower */
+		patch(DISCOVERY_LOG, data, sqe->log.lpo, len);
+		if (!sqe->log.lpo && header->numrec <= NVL_DISCOVERY_ENTRIES_MAX)
+			header->numrec %= RECORDS_MAX; /* more would only be slower */
 		return;
 	}
 	if (sqe->cdw10 == NVL_CNS_CTRLR)
@@ -85,7 +85,7 @@ static void describe(const struct nvl_sqe *sqe, void *data, uint32_t len)
 			.nn = 1, .oncs = NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES, .ioccsz = 4 + 256
 		};
 	else if (sqe->cdw10 == NVL_CNS_NS)
-		*(struct nvl_id_ns *)data = (struct nvl_id_ns){ .nsze = MIB, .lbaf[0].block_shift = 9 };
+		*(struct nvl_id_ns *)data = (struct nvl_id_ns){ .nsze = MIB, .lbaf[0].lbads = 9 };
 	else if (sqe->cdw10 == NVL_CNS_ACTIVE_LIST)
 		*(uint32_t *)data = 1;
 	patch(sqe->cdw10, data, 0, len);
@@ -93,12 +93,12 @@ static void describe(const struct nvl_sqe *sqe, void *data, uint32_t len)
 
 static uint64_t use_property(const struct nvl_sqe *sqe)
 {
-	bool is_cap = sqe->property.offset == NVL_REG_CAP;
+	bool is_cap = sqe->property.ofst == NVL_REG_CAP;
 	uint64_t value = is_cap ? NVL_CAP_NVM_COMMANDS | 7 : 0x10300;
 
 	if (sqe->fctype == NVL_FC_PROPERTY_SET)
 		configuration = (uint32_t)sqe->property.value;
-	if (sqe->property.offset == NVL_REG_CSTS)
+	if (sqe->property.ofst == NVL_REG_CSTS)
 		return (configuration & NVL_CC_ENABLE) |
 		       (configuration & NVL_CC_SHUTDOWN ? NVL_CSTS_SHUT_DOWN : 0);
 	patch(is_cap ? CAPABILITIES : VERSION, &value, 0, sizeof(value));
@@ -115,7 +115,7 @@ static void answer(struct wire *wire, const struct nvl_sqe *sqe)
 	if (len) {
 		describe(sqe, data, len);
 		*(struct nvl_pdu_transfer *)head =
-			(struct nvl_pdu_transfer){ .cid = sqe->cid, .length = len };
+			(struct nvl_pdu_transfer){ .cccid = sqe->cid, .datal = len };
 		nvl_pdu_seal(format, head, NVL_PDU_C2H_DATA, NVL_PDU_LAST | NVL_PDU_SUCCESS,
 			     sizeof(struct nvl_pdu_transfer), len);
 	} else {
@@ -234,7 +234,7 @@ static void play(struct nvl_nvme_ctrlr *ctrlr, const uint8_t *stream, size_t len
 	machine_settle();
 }
 
-/* This thread does the keeper's part. */
+/* This thread does the monitor's part. */
 static void use(struct nvl_nvme_ctrlr *ctrlr, struct nvl_reactor *reactor, const uint8_t *data, size_t len)
 {
 	struct nvl_nvme_queue *queue = ctrlr->queues[0];

@@ -89,15 +89,15 @@ static void take_response(struct host *host, const struct nvl_pdu_response *pdu)
 /* This target moves a command's data in one piece. */
 static struct host_command *take_transfer(struct host *host, const struct nvl_pdu_transfer *pdu)
 {
-	REQUIRE(!pdu->offset && pdu->length && pdu->length <= NVL_BUF_MAX && !pdu->reserved,
-		"a transfer has offset %u and length %u", pdu->offset, pdu->length);
+	REQUIRE(!pdu->datao && pdu->datal && pdu->datal <= NVL_BUF_MAX && !pdu->reserved,
+		"a transfer has offset %u and length %u", pdu->datao, pdu->datal);
 	if (!host->knows_commands)
 		return NULL;
 
-	struct host_command *command = outstanding(host, pdu->cid);
+	struct host_command *command = outstanding(host, pdu->cccid);
 
-	REQUIRE(pdu->length == command->sqe.sgl.length && !command->has_moved_data,
-		"command %u moves other data than its SGL describes", pdu->cid);
+	REQUIRE(pdu->datal == command->sqe.sgl.length && !command->has_moved_data,
+		"command %u moves other data than its SGL describes", pdu->cccid);
 	command->has_moved_data = true;
 	return command;
 }
@@ -106,19 +106,19 @@ static void take_r2t(struct host *host, const struct nvl_pdu_transfer *r2t)
 {
 	struct host_command *command = take_transfer(host, r2t);
 
-	for (uint32_t offset = 0, len; command && offset < r2t->length; offset += len) {
-		len = NVL_MIN(r2t->length - offset, DATA_PDU_MAX);
+	for (uint32_t offset = 0, len; command && offset < r2t->r2tl; offset += len) {
+		len = NVL_MIN(r2t->r2tl - offset, DATA_PDU_MAX);
 		REQUIRE(offset + len <= command->data_len,
 			"an R2T asks for data that the host never offered");
 
 		struct nvl_pdu_transfer pdu = {
 			.header = { .type = NVL_PDU_H2C_DATA,
-				    .flags = offset + len == r2t->length ? NVL_PDU_LAST : 0,
+				    .flags = offset + len == r2t->r2tl ? NVL_PDU_LAST : 0,
 				    .hlen = sizeof(pdu) },
-			.cid = r2t->cid,
-			.tag = r2t->tag,
-			.offset = offset,
-			.length = len,
+			.cccid = r2t->cccid,
+			.ttag = r2t->ttag,
+			.datao = offset,
+			.datal = len,
 		};
 
 		send_pdu(host, &pdu.header, command->data + offset, len);
@@ -134,19 +134,19 @@ static void check_digest(const uint8_t *data, size_t len)
 static void take_data(struct host *host, const struct nvl_pdu_transfer *pdu, uint32_t head)
 {
 	const struct nvl_pdu_header *header = &pdu->header;
-	uint8_t digests = host->request.digests & DIGESTS;
-	uint64_t end = (uint64_t)header->pdo + pdu->length + (digests & NVL_PDU_DDGST ? NVL_DIGEST_SIZE : 0);
+	uint8_t digests = host->request.dgst & DIGESTS;
+	uint64_t end = (uint64_t)header->pdo + pdu->datal + (digests & NVL_PDU_DDGST ? NVL_DIGEST_SIZE : 0);
 
 	REQUIRE((header->flags & ~NVL_PDU_SUCCESS) == (digests | NVL_PDU_LAST), "C2HData has flags %#x",
 		header->flags);
-	REQUIRE(header->pdo >= head && header->pdo % (4 * (host->request.alignment + 1)) == 0 &&
+	REQUIRE(header->pdo >= head && header->pdo % (4 * (host->request.hpda + 1)) == 0 &&
 			header->plen == end,
-		"C2HData has PDO %u and PLEN %u for %u bytes", header->pdo, header->plen, pdu->length);
+		"C2HData has PDO %u and PLEN %u for %u bytes", header->pdo, header->plen, pdu->datal);
 	REQUIRE(nvl_all_zero((const uint8_t *)pdu + head, header->pdo - head), "padding is not zero");
 	if (digests & NVL_PDU_DDGST)
-		check_digest((const uint8_t *)pdu + header->pdo, pdu->length);
+		check_digest((const uint8_t *)pdu + header->pdo, pdu->datal);
 	memcpy(host->last_data, (const uint8_t *)pdu + header->pdo,
-	       NVL_MIN(pdu->length, sizeof(host->last_data)));
+	       NVL_MIN(pdu->datal, sizeof(host->last_data)));
 
 	struct host_command *command = take_transfer(host, pdu);
 
@@ -158,8 +158,8 @@ static void take_handshake(struct host *host, const struct nvl_pdu_handshake *pd
 {
 	REQUIRE(!host->greeted && host->bytes_sent >= sizeof(host->request), "an ICResp was not asked for");
 	REQUIRE(pdu->header.hlen == sizeof(*pdu) && pdu->header.plen == sizeof(*pdu) && !pdu->header.flags &&
-			!pdu->header.pdo && !pdu->version && !pdu->alignment && pdu->limit >= 4096 &&
-			pdu->digests == (host->request.digests & DIGESTS) &&
+			!pdu->header.pdo && !pdu->pfv && !pdu->cpda && pdu->maxh2cdata >= 4096 &&
+			pdu->dgst == (host->request.dgst & DIGESTS) &&
 			nvl_all_zero(pdu->reserved, sizeof(pdu->reserved)),
 		"the ICResp is malformed");
 	host->greeted = true;
@@ -168,16 +168,15 @@ static void take_handshake(struct host *host, const struct nvl_pdu_handshake *pd
 static void take_termination(struct host *host, const struct nvl_pdu_term *pdu)
 {
 	REQUIRE(pdu->header.hlen == sizeof(*pdu) && pdu->header.plen <= sizeof(*pdu) + NVL_TERM_DATA_MAX &&
-			!pdu->header.flags && !pdu->header.pdo && pdu->status >= NVL_FES_HEADER_FIELD &&
-			pdu->status <= NVL_FES_UNSUPPORTED &&
-			nvl_all_zero(pdu->reserved, sizeof(pdu->reserved)),
+			!pdu->header.flags && !pdu->header.pdo && pdu->fes >= NVL_FES_HEADER_FIELD &&
+			pdu->fes <= NVL_FES_UNSUPPORTED && nvl_all_zero(pdu->reserved, sizeof(pdu->reserved)),
 		"the C2HTermReq is malformed");
 	host->terminated = true;
 }
 
 static void take_traffic(struct host *host, const struct nvl_pdu_header *header)
 {
-	uint8_t header_digest = host->request.digests & NVL_PDU_HDGST;
+	uint8_t header_digest = host->request.dgst & NVL_PDU_HDGST;
 	uint32_t head = header->hlen + (header_digest ? NVL_DIGEST_SIZE : 0);
 
 	REQUIRE(host->greeted, "a PDU of type %u comes before the ICResp", header->type);
@@ -234,8 +233,7 @@ static void connect_queue(struct host *host, const char *nqn, uint16_t qid, uint
 		.sgl = { .length = sizeof(data), .type = NVL_SGL_IN_CAPSULE },
 		.connect = { .qid = qid,
 			     .sqsize = QUEUE_ENTRIES - 1,
-			     .attributes =
-				     host->style & STYLE_NO_FLOW_CONTROL ? NVL_CONNECT_NO_FLOW_CONTROL : 0 },
+			     .cattr = host->style & STYLE_NO_FLOW_CONTROL ? NVL_CONNECT_NO_FLOW_CONTROL : 0 },
 	};
 
 	NVL_TEXT_COPY(data.subnqn, nqn);
@@ -248,7 +246,7 @@ static void enable(struct host *host)
 	struct nvl_sqe sqe = {
 		.opcode = NVL_OPC_FABRICS,
 		.fctype = NVL_FC_PROPERTY_SET,
-		.property = { .offset = NVL_REG_CC, .value = NVL_CC_ENABLE | NVL_CC_ENTRY_SIZES },
+		.property = { .ofst = NVL_REG_CC, .value = NVL_CC_ENABLE | NVL_CC_ENTRY_SIZES },
 	};
 
 	host_submit(host, &sqe, NULL, 0, false);
@@ -259,8 +257,8 @@ static void shake_hands(struct host *host)
 	static const uint8_t alignments[] = { 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 6, 7, 15, 30, 31 };
 	struct nvl_pdu_handshake request = {
 		.header = { .type = NVL_PDU_IC_REQ, .hlen = sizeof(request), .plen = sizeof(request) },
-		.alignment = alignments[host->style >> STYLE_ALIGNMENT_SHIFT],
-		.digests = host->style & DIGESTS,
+		.hpda = alignments[host->style >> STYLE_ALIGNMENT_SHIFT],
+		.dgst = host->style & DIGESTS,
 	};
 
 	host_send(host, &request, sizeof(request));

@@ -14,7 +14,7 @@
 struct end {
 	struct wire *wire;
 	struct nvl_tls *tls;
-	int awaits; /* as nvl_tls_shake_hands returns it */
+	int awaits; /* as nvl_tls_handshake returns it */
 };
 
 static const struct nvl_sock_opts opts;
@@ -36,7 +36,7 @@ static void step(struct end *end)
 	struct nvl_error err;
 
 	if (end->awaits > 0)
-		end->awaits = nvl_tls_shake_hands(end->tls, &err);
+		end->awaits = nvl_tls_handshake(end->tls, &err);
 }
 
 static void step_and_deliver(struct end *from, struct end *to)

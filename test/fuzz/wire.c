@@ -144,7 +144,7 @@ void fake_nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *byt
 		return;
 	}
 
-	struct nvl_received copy = { .landed = bytes->landed,
+	struct nvl_received copy = { .direct_bytes = bytes->direct_bytes,
 				     .data = memcpy(malloc(bytes->len), bytes->data, bytes->len),
 				     .len = bytes->len };
 

@@ -96,13 +96,13 @@ static void complete(struct queue *queue, uint16_t cid, uint64_t result)
 
 static void answer_r2t(struct queue *queue, struct nvl_pdu_transfer pdu)
 {
-	uint32_t end = pdu.offset + pdu.length;
-	const struct command *command = find_command(queue, pdu.cid, end);
+	uint32_t end = pdu.datao + pdu.datal;
+	const struct command *command = find_command(queue, pdu.cccid, end);
 
-	for (; pdu.offset < end; pdu.offset += pdu.length) {
-		pdu.length = NVL_MIN(end - pdu.offset, queue->max_h2c);
-		add_pdu(queue, &pdu, NVL_PDU_H2C_DATA, pdu.offset + pdu.length == end ? NVL_PDU_LAST : 0,
-			sizeof(pdu), command->data + pdu.offset, pdu.length);
+	for (; pdu.datao < end; pdu.datao += pdu.datal) {
+		pdu.datal = NVL_MIN(end - pdu.datao, queue->max_h2c);
+		add_pdu(queue, &pdu, NVL_PDU_H2C_DATA, pdu.datao + pdu.datal == end ? NVL_PDU_LAST : 0,
+			sizeof(pdu), command->data + pdu.datao, pdu.datal);
 	}
 }
 
@@ -113,7 +113,7 @@ static void take_header(struct queue *queue, const void *pdu)
 
 	switch (response->header.type) {
 	case NVL_PDU_IC_RESP:
-		queue->max_h2c = ((const struct nvl_pdu_handshake *)pdu)->limit;
+		queue->max_h2c = ((const struct nvl_pdu_handshake *)pdu)->maxh2cdata;
 		queue->reader.digests = queue->format.digests;
 		break;
 	case NVL_PDU_RESPONSE:
@@ -124,10 +124,10 @@ static void take_header(struct queue *queue, const void *pdu)
 		break;
 	case NVL_PDU_C2H_DATA:
 		queue->transfer = *transfer;
-		queue->reader.data = find_command(queue, transfer->cid,
-						  (uint64_t)transfer->offset + queue->reader.data_len)
+		queue->reader.data = find_command(queue, transfer->cccid,
+						  (uint64_t)transfer->datao + queue->reader.data_len)
 					     ->data +
-				     transfer->offset;
+				     transfer->datao;
 		break;
 	case NVL_PDU_R2T:
 		answer_r2t(queue, *transfer);
@@ -153,7 +153,7 @@ void queue_receive(struct queue *queue)
 		else if (queue->reader.data_damaged)
 			die("a wrong data digest");
 		else if (queue->transfer.header.flags & NVL_PDU_SUCCESS)
-			complete(queue, queue->transfer.cid, 0);
+			complete(queue, queue->transfer.cccid, 0);
 	}
 }
 
@@ -179,7 +179,7 @@ static struct queue *open_queue(const struct host_options *options, uint16_t *cn
 {
 	struct queue *queue = calloc(1, sizeof(*queue));
 	struct nvl_pdu_handshake hello = { .header = { .hlen = sizeof(hello), .plen = sizeof(hello) },
-					   .digests = options->digests };
+					   .dgst = options->digests };
 	struct nvl_connect_data data = { .hostid = { 1 }, .cntlid = *cntlid };
 	struct nvl_sqe sqe = { .opcode = NVL_OPC_FABRICS, .fctype = NVL_FC_CONNECT };
 
@@ -199,7 +199,7 @@ static struct queue *open_queue(const struct host_options *options, uint16_t *cn
 	NVL_TEXT_COPY(data.hostnqn, options->hostnqn);
 	sqe.connect.qid = qid;
 	sqe.connect.sqsize = (uint16_t)depth;
-	sqe.connect.attributes = NVL_CONNECT_NO_FLOW_CONTROL;
+	sqe.connect.cattr = NVL_CONNECT_NO_FLOW_CONTROL;
 	*cntlid = (uint16_t)call(queue, sqe, &data, sizeof(data), true);
 	return queue;
 }
@@ -213,9 +213,9 @@ void open_controller(const struct host_options *options, struct controller *cont
 
 	*controller = (struct controller){ .cntlid = NVL_CNTLID_ANY };
 	controller->admin = open_queue(options, &controller->cntlid, 0, ADMIN_DEPTH);
-	enable.property.offset = NVL_REG_CC;
+	enable.property.ofst = NVL_REG_CC;
 	enable.property.value = NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE;
-	status.property.offset = NVL_REG_CSTS;
+	status.property.ofst = NVL_REG_CSTS;
 	call(controller->admin, enable, NULL, 0, false);
 	for (unsigned tries = 0; !(call(controller->admin, status, NULL, 0, false) & NVL_CSTS_READY); tries++)
 		if (tries == PATIENCE_MS || poll(NULL, 0, 1))
@@ -225,7 +225,7 @@ void open_controller(const struct host_options *options, struct controller *cont
 	call(controller->admin, (struct nvl_sqe){ .opcode = NVL_OPC_IDENTIFY, .nsid = 1 }, &ns, sizeof(ns),
 	     false);
 	controller->in_capsule = id.ioccsz * 16 - (uint32_t)sizeof(struct nvl_sqe);
-	controller->block_size = 1U << ns.lbaf[ns.flbas & 0xf].block_shift;
+	controller->block_size = 1U << ns.lbaf[ns.flbas & 0xf].lbads;
 	controller->blocks = ns.nsze;
 }
 

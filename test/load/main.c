@@ -79,8 +79,8 @@ static void start(struct queue *queue, uint16_t cid)
 		write_pattern(slot->data, slot->extent);
 	}
 	sqe.opcode = slot->reading ? NVL_OPC_READ : NVL_OPC_WRITE;
-	sqe.rw.lba = slot->extent * blocks;
-	sqe.rw.blocks_minus_1 = (uint16_t)(blocks - 1);
+	sqe.rw.slba = slot->extent * blocks;
+	sqe.rw.nlb = (uint16_t)(blocks - 1);
 	queue_submit(queue, sqe, slot->data, load.size, !slot->reading);
 	outstanding++;
 }

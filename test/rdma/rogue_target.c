@@ -60,10 +60,10 @@ int main(int argc, char **argv)
 	puts("listening");
 	fflush(stdout);
 	for (char **misdeed = argv + 3; *misdeed; misdeed++) {
-		struct nvl_rdma_reject reject = { .status = (uint16_t)strtoul(*misdeed, NULL, 10) };
+		struct nvl_rdma_reject reject = { .sts = (uint16_t)strtoul(*misdeed, NULL, 10) };
 
 		MUST(!rdma_get_request(listener, &id));
-		if (reject.status)
+		if (reject.sts)
 			MUST(!rdma_reject(id, &reject, sizeof(reject)));
 		else
 			accept_and(id, *misdeed);

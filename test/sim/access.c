@@ -145,22 +145,21 @@ static void check_group(const struct sim_host *host, const struct nvl_ana_group 
 {
 	unsigned listed = 0, wanted = 0, unsure = 0;
 
-	for (unsigned i = 0; i < group->namespaces; i++)
+	for (unsigned i = 0; i < group->nnsids; i++)
 		listed |= 1U << (nsids[i] - 1);
 	for (unsigned i = host->subsystem; i < sim_config.volume_count; i += sim_config.subsystem_count) {
 		const struct sim_volume *volume = &sim_config.volumes[i];
 
 		if (volume->attached.position == SIM_CHANGING || volume->attached.since > since)
 			unsure |= 1U << i;
-		else if (volume->ns && volume->group + 1 == group->id &&
+		else if (volume->ns && volume->group + 1 == group->grpid &&
 			 volume->visible[host->index].position == SIM_ON)
 			wanted |= 1U << i;
 	}
-	sim_require(
-		(listed & ~unsure) == wanted &&
-			group->state ==
-				sim_config.subsystems[host->subsystem].ana_states[host->port][group->id - 1],
-		"the ANA log of host %u is wrong about group %u", host->index, group->id);
+	sim_require((listed & ~unsure) == wanted &&
+			    group->state == sim_config.subsystems[host->subsystem]
+						    .ana_states[host->port][group->grpid - 1],
+		    "the ANA log of host %u is wrong about group %u", host->index, group->grpid);
 }
 
 void sim_access_check_log(const struct sim_host *host, const struct sim_command *command)
@@ -176,10 +175,10 @@ void sim_access_check_log(const struct sim_host *host, const struct sim_command 
 		} entry; /* in the log, it may not be aligned */
 
 		memcpy(&entry, next, sizeof(entry));
-		sim_require(entry.group.id == id && entry.group.namespaces <= SIM_VOLUMES,
+		sim_require(entry.group.grpid == id && entry.group.nnsids <= SIM_VOLUMES,
 			    "the ANA log is malformed at group %u", id);
 		check_group(host, &entry.group, entry.nsids, command->began);
-		next += sizeof(entry.group) + entry.group.namespaces * sizeof(uint32_t);
+		next += sizeof(entry.group) + entry.group.nnsids * sizeof(uint32_t);
 	}
 	sim_note(SIM_ANA_LOG, host->index, 0);
 }

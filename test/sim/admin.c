@@ -49,7 +49,7 @@ static void access_register(struct sim_host *host, uint8_t type, uint32_t offset
 	struct sim_command *command = sim_command_new(NVL_OPC_FABRICS, 0, done);
 
 	command->sqe.fctype = type;
-	command->sqe.property.offset = offset;
+	command->sqe.property.ofst = offset;
 	command->sqe.property.value = value;
 	submit(host, command);
 }
@@ -174,23 +174,23 @@ static void log_read(struct sim_queue *queue, struct sim_command *command)
 {
 	if (!has_succeeded(queue, command))
 		return;
-	queue->host->log_read_at[log_of(command->sqe.log.id)] = sim_moment();
-	if (command->sqe.log.id == NVL_PAGE_ANA)
+	queue->host->log_read_at[log_of(command->sqe.log.lid)] = sim_moment();
+	if (command->sqe.log.lid == NVL_PAGE_ANA)
 		sim_access_check_log(queue->host, command);
-	if (command->sqe.log.id == NVL_PAGE_RESERVATION)
+	if (command->sqe.log.lid == NVL_PAGE_RESERVATION)
 		sim_note(SIM_RESERVATION_NOTICE, queue->host->index,
-			 ((struct nvl_reservation_page *)command->data)->notice);
-	if (command->sqe.log.id == NVL_PAGE_DISCOVERY)
+			 ((struct nvl_reservation_page *)command->data)->rnlpt);
+	if (command->sqe.log.lid == NVL_PAGE_DISCOVERY)
 		sim_note(SIM_DISCOVERY_LOG, queue->host->index,
-			 ((struct nvl_discovery_header *)command->data)->records);
+			 ((struct nvl_discovery_header *)command->data)->numrec);
 }
 
 static void read_log(struct sim_host *host, uint8_t page, sim_completion *done)
 {
 	struct sim_command *command = sim_command_new(NVL_OPC_GET_LOG, LOG_BYTES, done);
 
-	command->sqe.log.id = page;
-	command->sqe.log.dwords_low = LOG_BYTES / 4 - 1;
+	command->sqe.log.lid = page;
+	command->sqe.log.numdl = LOG_BYTES / 4 - 1;
 	submit(host, command);
 }
 

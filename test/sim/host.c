@@ -102,7 +102,7 @@ void sim_host_connect_queue(struct sim_queue *queue)
 	command->sqe.fctype = NVL_FC_CONNECT;
 	command->sqe.connect.qid = queue->qid;
 	command->sqe.connect.sqsize = (uint16_t)queue->depth;
-	command->sqe.connect.attributes = queue->flow_control ? 0 : NVL_CONNECT_NO_FLOW_CONTROL;
+	command->sqe.connect.cattr = queue->flow_control ? 0 : NVL_CONNECT_NO_FLOW_CONTROL;
 	command->sqe.connect.kato = (uint32_t)(host->kato / MSEC);
 	/* A new ID each time, so that a Connect that was given up cannot join a later controller. */
 	memcpy(data->hostid, &host->began, sizeof(host->began));

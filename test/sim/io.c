@@ -37,7 +37,7 @@ static void describe_ranges(struct sim_command *command)
 	for (unsigned i = DSM_RANGES; i--;) {
 		uint32_t count = i ? (uint32_t)sim_below(left + 1) : left;
 
-		ranges[i] = (struct nvl_dsm_range){ .blocks = count, .lba = lba };
+		ranges[i] = (struct nvl_dsm_range){ .nlb = count, .slba = lba };
 		lba += count;
 		left -= count;
 	}
@@ -56,11 +56,11 @@ static void describe_sources(struct sim_command *command)
 			used + 1 < COPY_RANGES ? (uint32_t)sim_between(1, total - done) : total - done;
 		uint32_t lba = (uint32_t)sim_below(NVL_MIN(command->extent.lba - count + 1, HOT_BLOCKS));
 
-		ranges[used] = (struct nvl_copy_range){ .lba = lba, .blocks_minus_1 = (uint16_t)(count - 1) };
+		ranges[used] = (struct nvl_copy_range){ .slba = lba, .nlb = (uint16_t)(count - 1) };
 		while (count--)
 			sources[done++] = lba++;
 	}
-	command->sqe.rw.lba = command->extent.lba;
+	command->sqe.rw.slba = command->extent.lba;
 	command->sqe.cdw12 = used - 1;
 	command->sqe.rw.control = sim_one_in(6) ? NVL_RW_FUA : 0;
 	sim_model_make_copy(command->write, sources);
@@ -70,8 +70,8 @@ static void describe_blocks(struct sim_command *command)
 {
 	struct sim_extent extent = command->extent;
 
-	command->sqe.rw.lba = extent.lba;
-	command->sqe.rw.blocks_minus_1 = (uint16_t)(extent.count - 1);
+	command->sqe.rw.slba = extent.lba;
+	command->sqe.rw.nlb = (uint16_t)(extent.count - 1);
 	command->sqe.rw.control = sim_one_in(6) ? NVL_RW_FUA : 0;
 	for (uint32_t i = 0; command->len && !command->to_host && i < extent.count; i++)
 		sim_fill_block(extent, command->data, i,

@@ -26,8 +26,8 @@ BUGS = [
     Bug(
         "old-write-overtakes",
         "lib/nvmf/orphans.c",
-        right="a->cmd.rw.lba <= b->cmd.rw.lba + b->cmd.rw.blocks_minus_1",
-        wrong="a->cmd.rw.lba < b->cmd.rw.lba + b->cmd.rw.blocks_minus_1",
+        right="a->cmd.rw.slba <= b->cmd.rw.slba + b->cmd.rw.nlb",
+        wrong="a->cmd.rw.slba < b->cmd.rw.slba + b->cmd.rw.nlb",
         symptom="stale",
     ),
     Bug(

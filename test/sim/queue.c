@@ -19,16 +19,15 @@ bool sim_queue_open(struct sim_queue *queue)
 	queue->wire = sim_wire_connect(queue, (uint16_t)(SIM_FIRST_PORT + queue->host->port));
 	if (!queue->wire)
 		return false;
-	request.digests =
-		(uint8_t)SIM_PICK(0, 0, NVL_PDU_HDGST, NVL_PDU_DDGST, NVL_PDU_HDGST | NVL_PDU_DDGST);
-	request.alignment = (uint8_t)SIM_PICK(0, 0, 0, 2, NVL_PDU_ALIGNMENT_MAX);
-	queue->format = (struct nvl_pdu_format){ request.digests, (uint8_t)(4 * (request.alignment + 1)) };
+	request.dgst = (uint8_t)SIM_PICK(0, 0, NVL_PDU_HDGST, NVL_PDU_DDGST, NVL_PDU_HDGST | NVL_PDU_DDGST);
+	request.hpda = (uint8_t)SIM_PICK(0, 0, 0, 2, NVL_PDU_ALIGNMENT_MAX);
+	queue->format = (struct nvl_pdu_format){ request.dgst, (uint8_t)(4 * (request.hpda + 1)) };
 	queue->flow_control = !sim_one_in(3);
 	queue->depth = queue->qid ? (uint32_t)SIM_PICK(1, 4, 12, SIM_QUEUE_SIZE - 1) : SIM_QUEUE_SIZE - 1;
 	queue->phase = SIM_HANDSHAKE;
 	memcpy(sim_wire_append(queue->wire, &queue->wire->to_target, sizeof(request)), &request,
 	       sizeof(request));
-	sim_note(request.digests ? SIM_QUEUE_WITH_DIGESTS : SIM_QUEUE_WITHOUT_DIGESTS, queue->wire->serial,
+	sim_note(request.dgst ? SIM_QUEUE_WITH_DIGESTS : SIM_QUEUE_WITHOUT_DIGESTS, queue->wire->serial,
 		 queue->host->index << 4 | queue->qid);
 	return true;
 }
@@ -139,10 +138,10 @@ static void send_piece(struct sim_queue *queue, struct sim_command *command)
 		.header = { .type = NVL_PDU_H2C_DATA,
 			    .flags = len == left ? NVL_PDU_LAST : 0,
 			    .hlen = sizeof(pdu) },
-		.cid = command->sqe.cid,
-		.tag = command->tag,
-		.offset = command->moved,
-		.length = len,
+		.cccid = command->sqe.cid,
+		.ttag = command->tag,
+		.datao = command->moved,
+		.datal = len,
 	};
 
 	if (len < left) {

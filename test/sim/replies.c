@@ -52,22 +52,21 @@ static void take_response(struct sim_queue *queue, const struct nvl_pdu_response
 	command->result = pdu->cqe.result;
 	expect(queue, pdu->cqe.sqid == queue->qid || queue->phase != SIM_LIVE,
 	       "a response names another queue");
-	expect(queue, is_right_head(queue, command, pdu->cqe.sq_head), "a response has a wrong queue head");
+	expect(queue, is_right_head(queue, command, pdu->cqe.sqhd), "a response has a wrong queue head");
 	complete(queue, command);
 }
 
 static void take_r2t(struct sim_queue *queue, const struct nvl_pdu_transfer *pdu)
 {
-	struct sim_command *command = find_command(queue, pdu->cid);
+	struct sim_command *command = find_command(queue, pdu->cccid);
 
 	expect(queue, !command->to_host && !command->in_capsule && !command->has_r2t, "an R2T is not due");
-	expect(queue, !pdu->offset && pdu->length == command->len,
-	       "an R2T does not ask for its command's data");
+	expect(queue, !pdu->r2to && pdu->r2tl == command->len, "an R2T does not ask for its command's data");
 	command->has_r2t = true;
-	command->tag = pdu->tag;
+	command->tag = pdu->ttag;
 	command->asked_at = sim_now;
 	command->asked = sim_moment();
-	sim_note(SIM_R2T, queue->wire->serial, pdu->cid);
+	sim_note(SIM_R2T, queue->wire->serial, pdu->cccid);
 	sim_host_wake(queue->host);
 }
 
@@ -78,40 +77,40 @@ static bool is_followed_by_digest(const uint8_t *bytes, size_t len)
 
 static void take_data(struct sim_queue *queue, const struct nvl_pdu_transfer *pdu)
 {
-	struct sim_command *command = find_command(queue, pdu->cid);
+	struct sim_command *command = find_command(queue, pdu->cccid);
 	const uint8_t *data = (const uint8_t *)pdu + pdu->header.pdo;
 	bool has_digest = queue->format.digests & NVL_PDU_DDGST;
 
 	expect(queue,
-	       command->to_host && pdu->offset == command->moved &&
-		       pdu->length <= command->len - command->moved,
+	       command->to_host && pdu->datao == command->moved &&
+		       pdu->datal <= command->len - command->moved,
 	       "data is out of order, or outside its command");
 	expect(queue, pdu->header.pdo % queue->format.alignment == 0,
 	       "data is not aligned as the host asked");
-	expect(queue, pdu->header.plen == pdu->header.pdo + pdu->length + has_digest * NVL_DIGEST_SIZE,
+	expect(queue, pdu->header.plen == pdu->header.pdo + pdu->datal + has_digest * NVL_DIGEST_SIZE,
 	       "a PDU's length does not fit its data");
-	expect(queue, !has_digest || is_followed_by_digest(data, pdu->length), "a data digest is wrong");
-	memcpy(command->data + command->moved, data, pdu->length);
-	command->moved += pdu->length;
+	expect(queue, !has_digest || is_followed_by_digest(data, pdu->datal), "a data digest is wrong");
+	memcpy(command->data + command->moved, data, pdu->datal);
+	command->moved += pdu->datal;
 	expect(queue, !!(pdu->header.flags & NVL_PDU_LAST) == (command->moved == command->len),
 	       "the flag of the last data is misplaced");
 	if (pdu->header.flags & NVL_PDU_SUCCESS) {
 		expect(queue, !queue->flow_control, "a response is left out though flow control is on");
-		sim_note(SIM_SUCCESS_FLAG, queue->wire->serial, pdu->cid);
+		sim_note(SIM_SUCCESS_FLAG, queue->wire->serial, pdu->cccid);
 		complete(queue, command);
 	}
 }
 
 static void take_handshake(struct sim_queue *queue, const struct nvl_pdu_handshake *pdu)
 {
-	expect(queue, pdu->header.type == NVL_PDU_IC_RESP && pdu->digests == queue->format.digests,
+	expect(queue, pdu->header.type == NVL_PDU_IC_RESP && pdu->dgst == queue->format.digests,
 	       "the handshake is not answered as it was asked");
 	sim_host_connect_queue(queue);
 }
 
 static void take_termination(struct sim_queue *queue, const struct nvl_pdu_term *pdu)
 {
-	expect(queue, queue->sent_bad_header && pdu->status == NVL_FES_HEADER_DIGEST,
+	expect(queue, queue->sent_bad_header && pdu->fes == NVL_FES_HEADER_DIGEST,
 	       "the target ends a connection that kept to the protocol");
 	sim_note(SIM_BAD_HEADER_DIGEST, queue->wire->serial, 0);
 	sim_host_lose_queue(queue, "it was terminated");

@@ -72,14 +72,14 @@ uint16_t sim_rules_apply(struct sim_reservation *state, unsigned host, const str
 	uint8_t type = NVL_RESERVATION_TYPE(sqe->cdw10), own = state->keys[host];
 	bool joins = sqe->opcode == NVL_OPC_REGISTER && action == NVL_REGISTER;
 
-	if (joins ? own && own != keys.other : !own || own != keys.current)
+	if (joins ? own && own != keys.nrkey : !own || own != keys.crkey)
 		return CONFLICT;
 	if (sqe->opcode == NVL_OPC_REGISTER) {
-		state->keys[host] = action == NVL_UNREGISTER ? 0 : (uint8_t)keys.other;
+		state->keys[host] = action == NVL_UNREGISTER ? 0 : (uint8_t)keys.nrkey;
 		return end_generation(state);
 	}
 	if (sqe->opcode == NVL_OPC_ACQUIRE && action != NVL_ACQUIRE)
-		return preempt(state, host, type, keys.other);
+		return preempt(state, host, type, keys.prkey);
 	if (sqe->opcode == NVL_OPC_ACQUIRE) {
 		if (state->type && (state->type != type || !sim_rules_is_holder(state, host)))
 			return CONFLICT;

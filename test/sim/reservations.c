@@ -78,20 +78,20 @@ static void judge_report(const struct sim_command *command)
 {
 	const struct nvl_reservation_status *status = (const void *)command->data;
 	const struct nvl_registrant_status *rows = (const void *)(status + 1);
-	struct sim_reservation told = { status->generation, status->type };
+	struct sim_reservation told = { status->gen, status->rtype };
 	unsigned volume = command->extent.volume;
 
-	sim_require(!command->status && status->registrants < SIM_REGISTRANTS,
+	sim_require(!command->status && status->regctl < SIM_REGISTRANTS,
 		    "a Reservation Report has status %#x, or too many hosts", command->status);
-	for (unsigned i = 0; i < status->registrants; i++) {
+	for (unsigned i = 0; i < status->regctl; i++) {
 		uint32_t id;
 
 		memcpy(&id, rows[i].hostid, sizeof(id));
-		told.keys[sim_registrant_of(id)] = (uint8_t)rows[i].key;
-		if (rows[i].holds && told.type < NVL_WRITE_EXCLUSIVE_ALL_REGISTRANTS)
+		told.keys[sim_registrant_of(id)] = (uint8_t)rows[i].rkey;
+		if (rows[i].rcsts && told.type < NVL_WRITE_EXCLUSIVE_ALL_REGISTRANTS)
 			told.holder = (uint8_t)sim_registrant_of(id);
 	}
-	sim_note(SIM_REPORT, volume, status->registrants);
+	sim_note(SIM_REPORT, volume, status->regctl);
 	for (const struct sim_era *era = sim_history_at(volume, command->began);
 	     !are_equal(&era->state, &told); era++)
 		sim_require(era < sim_history_now(volume), "a Reservation Report shows what never was");
@@ -118,24 +118,24 @@ static void judge(struct sim_queue *queue, struct sim_command *command)
 /* Mostly what would work in the present state. */
 static struct sim_command *draw_change(const struct sim_reservation *state, unsigned host)
 {
-	struct nvl_reservation_keys keys = { state->keys[host], sim_between(1, KEYS) };
+	struct nvl_reservation_keys keys = { .crkey = state->keys[host], .nrkey = sim_between(1, KEYS) };
 	uint8_t opcode = (uint8_t)SIM_PICK(NVL_OPC_REGISTER, NVL_OPC_ACQUIRE, NVL_OPC_ACQUIRE,
 					   NVL_OPC_ACQUIRE, NVL_OPC_RELEASE);
 	uint32_t action = (uint32_t)sim_below(opcode == NVL_OPC_RELEASE ? 2 : 3), type = state->type;
 
-	if (!keys.current && !sim_one_in(8)) {
+	if (!keys.crkey && !sim_one_in(8)) {
 		opcode = NVL_OPC_REGISTER;
 		action = NVL_REGISTER;
 	}
 	if (sim_one_in(10))
-		keys.current = sim_between(1, KEYS);
+		keys.crkey = sim_between(1, KEYS);
 	if (opcode == NVL_OPC_ACQUIRE && state->type && !sim_one_in(3))
-		keys.other = state->keys[state->holder];
+		keys.prkey = state->keys[state->holder];
 	if (!type || sim_one_in(opcode == NVL_OPC_RELEASE ? 6 : 2))
 		type = (uint32_t)sim_between(NVL_WRITE_EXCLUSIVE, NVL_EXCLUSIVE_ACCESS_ALL_REGISTRANTS);
 
-	struct sim_command *command = sim_command_new(
-		opcode, opcode == NVL_OPC_RELEASE ? sizeof(keys.current) : sizeof(keys), judge);
+	struct sim_command *command =
+		sim_command_new(opcode, opcode == NVL_OPC_RELEASE ? sizeof(keys.crkey) : sizeof(keys), judge);
 
 	command->sqe.cdw10 = action | (opcode == NVL_OPC_REGISTER ? 0 : type << 8);
 	memcpy(command->data, &keys, command->len);

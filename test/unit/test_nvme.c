@@ -88,21 +88,21 @@ static void transfer(const struct nvl_sqe *sqe, uint8_t *blocks, size_t len)
 
 static void execute(const struct nvl_sqe *sqe)
 {
-	size_t len = (size_t)(sqe->rw.blocks_minus_1 + 1) * BLOCK;
+	size_t len = (size_t)(sqe->rw.nlb + 1) * BLOCK;
 
 	if (sqe->opcode == NVL_OPC_DSM) {
 		const struct nvl_dsm_range *range = memory_at(sqe->prp[0]);
 
-		CHECK(range->blocks <= pcie.base.id.max_unmap_blocks && sqe->cdw11 == NVL_DSM_DEALLOCATE);
+		CHECK(range->nlb <= pcie.base.id.max_unmap_blocks && sqe->cdw11 == NVL_DSM_DEALLOCATE);
 		CHECK(sqe->prp[1] || !(sqe->prp[0] % NVL_NVME_PAGE)); /* a whole page can be fetched */
-		memset(media + range->lba * BLOCK, 0, (size_t)range->blocks * BLOCK);
+		memset(media + range->slba * BLOCK, 0, (size_t)range->nlb * BLOCK);
 	} else if (sqe->opcode == NVL_OPC_WRITE_ZEROES) {
 		CHECK(pcie.base.id.oncs & NVL_ONCS_WRITE_ZEROES && len <= pcie.base.id.max_zeroes);
-		memset(media + sqe->rw.lba * BLOCK, 0, len);
+		memset(media + sqe->rw.slba * BLOCK, 0, len);
 	} else {
 		CHECK(!ns.boundary ||
-		      sqe->rw.lba / ns.boundary == (sqe->rw.lba + sqe->rw.blocks_minus_1) / ns.boundary);
-		transfer(sqe, media + sqe->rw.lba * BLOCK, len);
+		      sqe->rw.slba / ns.boundary == (sqe->rw.slba + sqe->rw.nlb) / ns.boundary);
+		transfer(sqe, media + sqe->rw.slba * BLOCK, len);
 	}
 }
 
@@ -208,7 +208,7 @@ static uint16_t planned_failure;
 
 static uint16_t fail_block_16(const struct nvl_sqe *sqe)
 {
-	return sqe->rw.lba == 16 ? planned_failure : 0;
+	return sqe->rw.slba == 16 ? planned_failure : 0;
 }
 
 TEST(a_failed_part_is_retried_and_then_fails_the_whole_once)

@@ -105,15 +105,15 @@ static struct outcome read_stream(uint8_t digests, size_t len, uint32_t longest_
 
 	for (size_t at = 0, piece; at < len && !outcome.faults; at += piece) {
 		uint8_t *direct = NULL;
-		size_t landed = random_below(2) ? nvl_pdu_direct(&reader, &direct) : 0;
+		size_t direct_bytes = random_below(2) ? nvl_pdu_direct(&reader, &direct) : 0;
 
 		piece = 1 + random_below(longest_piece);
 		piece = NVL_MIN(piece, len - at);
-		landed = NVL_MIN(landed, piece);
-		if (landed)
-			memcpy(direct, stream + at, landed);
-		nvl_pdu_landed(&reader, landed);
-		nvl_pdu_feed(&reader, stream + at + landed, piece - landed);
+		direct_bytes = NVL_MIN(direct_bytes, piece);
+		if (direct_bytes)
+			memcpy(direct, stream + at, direct_bytes);
+		nvl_pdu_advance_direct(&reader, direct_bytes);
+		nvl_pdu_feed(&reader, stream + at + direct_bytes, piece - direct_bytes);
 		read_events(&reader, &outcome);
 	}
 	return outcome;

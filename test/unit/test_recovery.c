@@ -134,7 +134,7 @@ static void run_admin(const struct nvl_sqe *sqe, void *data)
 		id->vwc = NVL_VWC_PRESENT;
 	} else if (sqe->opcode == NVL_OPC_IDENTIFY) {
 		ns->nsze = drive.blocks;
-		ns->lbaf[0].block_shift = 9;
+		ns->lbaf[0].lbads = 9;
 	} else if (sqe->opcode == NVL_OPC_ABORT && drive.obeys_abort) {
 		CHECK((sqe->cdw10 & 0xffff) == 1 && drive.holds[victim]);
 		answer(1, victim, NVL_SC_ABORT_REQUESTED | NVL_SC_DNR);
@@ -153,7 +153,7 @@ static void model_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe
 	}
 	CHECK(!drive.holds[sqe->cid]);
 	drive.holds[sqe->cid] = true;
-	drive.lba_of[sqe->cid] = sqe->rw.lba;
+	drive.lba_of[sqe->cid] = sqe->rw.slba;
 	if (!drive.stalls && !drive.fatal && !drive.gone)
 		answer(1, sqe->cid, 0);
 }
@@ -194,7 +194,7 @@ static void visit(NVL_UNUSED struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, 
 	fn(ctrlr->queues[0], now, arg);
 }
 
-/* The test's own thread plays the keeper. */
+/* The test's own thread plays the monitor. */
 static void begin(enum nvl_timeout_action action, uint64_t timeout)
 {
 	static struct nvl_nvme_user user = { .visit = visit };
@@ -205,15 +205,15 @@ static void begin(enum nvl_timeout_action action, uint64_t timeout)
 	ctrlr->opts = (struct nvl_nvme_opts){ .action_on_timeout = action,
 					      .timeout_us = timeout / USEC,
 					      .bdev_retry_count = 2 };
-	ctrlr->keeper =
-		(struct nvl_nvme_keeper){ .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .user = &user };
+	ctrlr->monitor =
+		(struct nvl_nvme_monitor){ .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .user = &user };
 	if (model_open(ctrlr, "", NULL) || nvl_nvme_start(ctrlr, 1, &(int){ -1 }, NULL))
 		abort();
 }
 
 static void end(void)
 {
-	close(ctrlr->keeper.wake_fd);
+	close(ctrlr->monitor.wake_fd);
 	nvl_nvme_detach(ctrlr);
 	CHECK(!drive.open);
 }
@@ -246,7 +246,7 @@ static void pass(uint64_t time)
 	for (uint64_t until = now + time; now < until; now += 10 * MSEC) {
 		nvl_nvme_ring(ctrlr->queues[0]);
 		nvl_nvme_poll(ctrlr->queues[0], now);
-		if (!eventfd_read(ctrlr->keeper.wake_fd, &(eventfd_t){ 0 }))
+		if (!eventfd_read(ctrlr->monitor.wake_fd, &(eventfd_t){ 0 }))
 			nvl_nvme_examine(ctrlr);
 	}
 }

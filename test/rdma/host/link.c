@@ -125,11 +125,10 @@ static unsigned take_answer(struct link *link)
 		CHECK(event->event == RDMA_CM_EVENT_REJECTED, "got %s", rdma_event_str(event->event));
 		CHECK(answer->private_data_len >= sizeof(reject), "the reject has no private data");
 		memcpy(&reject, answer->private_data, sizeof(reject));
-		CHECK(!reject.format && reject.status, "rejected for reason %d, with no status",
-		      event->status);
+		CHECK(!reject.recfmt && reject.sts, "rejected for reason %d, with no status", event->status);
 	}
 	rdma_ack_cm_event(event);
-	return reject.status;
+	return reject.sts;
 }
 
 unsigned link_open(struct link *link, const struct offer *offer, unsigned receives)

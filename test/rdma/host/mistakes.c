@@ -26,7 +26,7 @@ static void expect_rejection(const char *what, struct offer offer, unsigned expe
 
 void rejections(void)
 {
-	EXPECT_REJECTION(0, request.format, 1, FORMAT);
+	EXPECT_REJECTION(0, request.recfmt, 1, FORMAT);
 	EXPECT_REJECTION(1, request.qid, 128, QID);
 	EXPECT_REJECTION(1, request.qid, 65535, QID);
 	EXPECT_REJECTION(0, request.hsqsize, 0, HSQSIZE);

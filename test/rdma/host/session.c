@@ -26,8 +26,8 @@ struct capsule *prepare_io(struct link *link, unsigned slot, uint8_t opcode, siz
 	struct capsule *capsule = prepare(link, slot, opcode, length);
 
 	capsule->sqe.nsid = 1;
-	capsule->sqe.rw.lba = disk_offset / BLOCK;
-	capsule->sqe.rw.blocks_minus_1 = (uint16_t)(length / BLOCK - 1);
+	capsule->sqe.rw.slba = disk_offset / BLOCK;
+	capsule->sqe.rw.nlb = (uint16_t)(length / BLOCK - 1);
 	return capsule;
 }
 
@@ -53,7 +53,7 @@ static void connect_queue(struct link *link, const struct offer *offer, unsigned
 					 .hostnqn = HOST_NQN };
 
 	CHECK(!rejection, "queue %u is rejected with status %u", qid, rejection);
-	CHECK(!link->accepted.format && link->accepted.crqsize >= QUEUE_SIZE, "crqsize is %u",
+	CHECK(!link->accepted.recfmt && link->accepted.crqsize >= QUEUE_SIZE, "crqsize is %u",
 	      link->accepted.crqsize);
 	snprintf(data.subnqn, sizeof(data.subnqn), "%s", destination.nqn);
 	memcpy(link->memory->data, &data, sizeof(data));
@@ -76,7 +76,7 @@ void session_open(struct session *session)
 	struct nvl_sqe *sqe = &prepare(&session->admin, 0, NVL_OPC_FABRICS, 0)->sqe;
 
 	sqe->fctype = NVL_FC_PROPERTY_SET;
-	sqe->property.offset = NVL_REG_CC;
+	sqe->property.ofst = NVL_REG_CC;
 	sqe->property.value = NVL_CC_ENABLE | NVL_CC_ENTRY_SIZES;
 	succeed(&session->admin, "enabling");
 }

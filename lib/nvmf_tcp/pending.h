@@ -6,25 +6,25 @@
 #include "util/list.h"
 
 /* A connection's. A zeroed one is in no lobby. */
-struct nvl_lobby_seat {
+struct nvl_pending_conn {
 	struct nvl_list link;
-	struct nvl_lobby_peer *peer;
+	struct nvl_pending_peer *peer;
 	uint64_t arrival;
 };
 
-struct nvl_lobby {
+struct nvl_pending_set {
 	struct nvl_list peers;
 	struct nvl_index peers_by_address;
 	uint64_t arrivals;
 };
 
-void nvl_lobby_init(struct nvl_lobby *lobby);
+void nvl_pending_init(struct nvl_pending_set *pending);
 
 /* Without memory the connection gets no seat, and only its timeout can end it. */
-void nvl_lobby_enter(struct nvl_lobby *lobby, struct nvl_lobby_seat *seat, const char *address);
+void nvl_pending_add(struct nvl_pending_set *pending, struct nvl_pending_conn *entry, const char *address);
 
 /* Does nothing to a seat that is in no lobby. */
-void nvl_lobby_leave(struct nvl_lobby *lobby, struct nvl_lobby_seat *seat);
+void nvl_pending_remove(struct nvl_pending_set *pending, struct nvl_pending_conn *entry);
 
 /* The oldest seat of the peers that have most, or NULL. The newcomer counts for its own address. */
-struct nvl_lobby_seat *nvl_lobby_choose(struct nvl_lobby *lobby, const char *newcomer);
+struct nvl_pending_conn *nvl_pending_choose_victim(struct nvl_pending_set *pending, const char *newcomer);

@@ -1,0 +1,247 @@
+#include "nvmf_tcp/conn.h"
+
+#include "env/env.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+struct handshake {
+	struct nvl_list link;
+	struct nvl_pending_conn entry;
+	struct nvl_tcp_port *port;
+	struct nvl_tls *tls;
+	int fd;
+	uint64_t deadline;
+	char name[NVL_ENDPOINT_TEXT_SIZE];
+};
+
+void nvl_handshaker_init(struct nvl_handshaker *handshaker)
+{
+	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	nvl_list_init(&handshaker->handshakes);
+	nvl_pending_init(&handshaker->pending);
+}
+
+static void unlink_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake)
+{
+	epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_DEL, handshake->fd, NULL);
+	nvl_pending_remove(&handshaker->pending, &handshake->entry);
+	nvl_list_remove(&handshake->link);
+	handshaker->count--;
+}
+
+static void drop(struct nvl_handshaker *handshaker, struct handshake *handshake)
+{
+	unlink_handshake(handshaker, handshake);
+	nvl_tls_free(handshake->tls);
+	close(handshake->fd);
+	free(handshake);
+}
+
+static void refuse(struct nvl_handshaker *handshaker, struct handshake *handshake, const char *reason)
+{
+	const struct nvl_psk_name *peer = nvl_tls_peer(handshake->tls);
+
+	if (peer->hostnqn[0])
+		nvl_warn_limited("%s: refused TLS of host '%s' to '%s': %s", handshake->name, peer->hostnqn,
+				 peer->subnqn, reason);
+	else
+		nvl_warn_limited("%s: refused on a listener with secure_channel: %s", handshake->name,
+				 reason);
+	drop(handshaker, handshake);
+}
+
+static const char *find_key(void *arg, const struct nvl_psk_name *name, struct nvl_secret *psk)
+{
+	struct nvl_nvmf *nvmf = ((struct nvl_tcp_port *)arg)->base.port.transport->nvmf;
+
+	pthread_mutex_lock(&nvmf->lock);
+
+	struct nvl_subsystem *subsystem = nvl_subsystem_find(nvmf, name->subnqn);
+	const struct nvl_host *host = subsystem ? nvl_subsystem_find_host(subsystem, name->hostnqn) : NULL;
+	const struct nvl_secret *found = host ? nvl_key_secret(host->keys.psk, NVL_KEY_TLS) : NULL;
+
+	if (found)
+		*psk = *found;
+	pthread_mutex_unlock(&nvmf->lock);
+	if (!subsystem)
+		return "there is no such subsystem";
+	return found ? NULL
+		     : "the host has no psk there, or its file was not read; see nvmf_subsystem_add_host";
+}
+
+static void step(struct nvl_handshaker *handshaker, struct handshake *handshake)
+{
+	struct nvl_error err;
+	int awaited = nvl_tls_handshake(handshake->tls, &err);
+
+	if (awaited > 0) {
+		epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_MOD, handshake->fd,
+			  &(struct epoll_event){ awaited == POLLIN ? EPOLLIN : EPOLLOUT,
+						 { .ptr = handshake } });
+	} else if (awaited == -ECONNRESET && !nvl_tls_peer(handshake->tls)->hostnqn[0]) {
+		drop(handshaker, handshake); /* such as a check that the port is open */
+	} else if (awaited) {
+		refuse(handshaker, handshake, err.message);
+	} else {
+		unlink_handshake(handshaker, handshake);
+		nvl_tcp_serve(handshake->port, handshake->fd, handshake->tls);
+		free(handshake);
+	}
+}
+
+/* Returns the milliseconds until the next one is late, or -1. */
+static int expire_handshakes(struct nvl_handshaker *handshaker)
+{
+	uint64_t now = nvl_clock_now();
+
+	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link) {
+		if (now < handshake->deadline)
+			return (int)((handshake->deadline - now) / MSEC) + 1;
+		refuse(handshaker, handshake,
+		       "it did not finish its TLS handshake within handshake_timeout_sec");
+	}
+	return -1;
+}
+
+/* An event is fetched under the lock, since other threads end handshakes too. */
+static void *run_handshaker(void *arg)
+{
+	struct nvl_handshaker *handshaker = arg;
+	struct pollfd fds[] = { { handshaker->epoll_fd, POLLIN }, { handshaker->stop_fd, POLLIN } };
+
+	for (int timeout = 0; poll(fds, NVL_COUNT(fds), timeout) <= 0 || !fds[1].revents;) {
+		struct epoll_event event;
+
+		pthread_mutex_lock(&handshaker->lock);
+		if (epoll_wait(handshaker->epoll_fd, &event, 1, 0) == 1)
+			step(handshaker, event.data.ptr);
+		timeout = expire_handshakes(handshaker);
+		pthread_mutex_unlock(&handshaker->lock);
+	}
+	return NULL;
+}
+
+static void close_descriptors(const struct nvl_handshaker *handshaker)
+{
+	if (handshaker->epoll_fd >= 0)
+		close(handshaker->epoll_fd);
+	if (handshaker->stop_fd >= 0)
+		close(handshaker->stop_fd);
+}
+
+static bool start(struct nvl_handshaker *handshaker)
+{
+	handshaker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	handshaker->stop_fd = eventfd(0, EFD_CLOEXEC);
+	handshaker->started =
+		handshaker->epoll_fd >= 0 && handshaker->stop_fd >= 0 &&
+		!nvl_env_start_thread(&handshaker->thread, "nvl-tls", run_handshaker, handshaker);
+	if (!handshaker->started)
+		close_descriptors(handshaker);
+	return handshaker->started;
+}
+
+void nvl_handshaker_stop(struct nvl_handshaker *handshaker)
+{
+	if (!handshaker->started)
+		return;
+	eventfd_write(handshaker->stop_fd, 1);
+	pthread_join(handshaker->thread, NULL);
+	close_descriptors(handshaker);
+	handshaker->started = false;
+}
+
+static bool make_room(struct nvl_handshaker *handshaker, const char *newcomer, const char *shortage)
+{
+	struct nvl_pending_conn *entry = nvl_pending_choose_victim(&handshaker->pending, newcomer);
+
+	if (!entry)
+		return false;
+
+	struct handshake *handshake = nvl_container_of(entry, struct handshake, entry);
+
+	nvl_warn_limited("%s: closing to make room: it has not finished its TLS handshake, and %s",
+			 handshake->name, shortage);
+	drop(handshaker, handshake);
+	return true;
+}
+
+bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl_endpoint *newcomer,
+			      const char *shortage)
+{
+	char address[NVL_HOST_TEXT_SIZE] = "";
+
+	if (newcomer)
+		nvl_endpoint_host(newcomer, address);
+	pthread_mutex_lock(&handshaker->lock);
+
+	bool made = make_room(handshaker, address, shortage);
+
+	pthread_mutex_unlock(&handshaker->lock);
+	return made;
+}
+
+/* A new socket is writable. That wakes the thread, which so learns of the deadline. */
+static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake, const char *address)
+{
+	const struct nvl_transport_opts *opts = &handshake->port->base.port.transport->opts;
+
+	if ((!handshaker->started && !start(handshaker)) ||
+	    (handshaker->count >= NVL_MIN(NVL_HANDSHAKES_MAX, opts->max_connections) &&
+	     !make_room(handshaker, address, "too many others have not either")) ||
+	    epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_ADD, handshake->fd,
+		      &(struct epoll_event){ EPOLLOUT, { .ptr = handshake } }))
+		return false;
+	handshake->deadline = nvl_clock_now() + opts->handshake_timeout_sec * SEC;
+	nvl_list_append(&handshaker->handshakes, &handshake->link);
+	nvl_pending_add(&handshaker->pending, &handshake->entry, address);
+	handshaker->count++;
+	return true;
+}
+
+void nvl_handshaker_add(struct nvl_handshaker *handshaker, struct nvl_tcp_port *port, int fd)
+{
+	const struct nvl_sock_config *config = &nvl_tcp_of(port->base.port.transport)->sockets->config;
+	char address[NVL_HOST_TEXT_SIZE];
+	union nvl_endpoint peer = { 0 };
+
+	if (getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) })) { /* it has been reset already */
+		close(fd);
+		return;
+	}
+
+	struct nvl_tls *tls = nvl_tls_new_server(fd, &config->opts[NVL_SOCK_SSL], find_key, port);
+	struct handshake *handshake = tls ? malloc(sizeof(*handshake)) : NULL;
+
+	nvl_endpoint_host(&peer, address);
+	if (handshake) {
+		*handshake = (struct handshake){ .port = port, .tls = tls, .fd = fd };
+		nvl_endpoint_format(&peer, handshake->name);
+	}
+	pthread_mutex_lock(&handshaker->lock);
+
+	bool added = handshake && add_handshake(handshaker, handshake, address);
+
+	pthread_mutex_unlock(&handshaker->lock);
+	if (added)
+		return;
+	nvl_warn_limited("%s: refused: there is no memory, descriptor or thread for its TLS handshake",
+			 address);
+	nvl_tls_free(tls);
+	free(handshake);
+	close(fd);
+}
+
+void nvl_handshaker_forget_port(struct nvl_handshaker *handshaker, const struct nvl_tcp_port *port)
+{
+	pthread_mutex_lock(&handshaker->lock);
+	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link)
+		if (handshake->port == port)
+			drop(handshaker, handshake);
+	pthread_mutex_unlock(&handshaker->lock);
+}
