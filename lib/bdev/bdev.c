@@ -7,6 +7,7 @@ void nvl_bdev_free(struct nvl_bdev *bdev)
 	nvl_bdev_drop_lower(bdev);
 	for (unsigned i = 0; i < bdev->reactors->count; i++)
 		free(bdev->channel[i]);
+	free(bdev->ranges);
 	free(bdev->qos);
 	free(bdev);
 }
@@ -38,6 +39,11 @@ struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct
 	bdev->alignment = 1;
 	bdev->node = -1;
 	nvl_list_init(&bdev->users);
+	bdev->ranges = nvl_range_table_create(bdev);
+	if (!bdev->ranges) {
+		nvl_bdev_free(bdev);
+		return NULL;
+	}
 	for (unsigned i = 0; i < reactors->count; i++) {
 		bdev->channel[i] = nvl_alloc_lines(driver->channel_size);
 		if (!bdev->channel[i]) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bdev/graph.h"
+#include "bdev/range_lock.h"
 #include "reactor/reactor.h"
 #include "spec/nvme.h"
 #include "util/index.h"
@@ -140,6 +141,7 @@ struct nvl_bdev {
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;
+	struct nvl_range_table *ranges; /* for its users; see range_lock.h */
 	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
 
 	void *context;		      /* from nvl_bdev_create, for the back end */

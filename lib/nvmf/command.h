@@ -64,6 +64,28 @@ static inline struct nvl_req *nvl_req_of_io(struct nvl_bdev_io *io)
 	return nvl_container_of(io, struct nvl_req, io);
 }
 
+static inline struct nvl_req *nvl_req_of_range(struct nvl_range *range)
+{
+	return nvl_container_of(range, struct nvl_req, range);
+}
+
+/* These two make the request a running one, and call `next` on its reactor when it may go on; see
+ * range_lock.h. nvl_req_finish ends the range. A lock keeps the namespace alive, as an I/O on its disk does.
+ */
+static inline void nvl_req_begin_write(struct nvl_req *req, uint64_t start, uint64_t len,
+				       void (*next)(struct nvl_range *range))
+{
+	req->state = NVL_REQ_RUNNING;
+	nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len, next);
+}
+
+static inline void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len,
+				void (*next)(struct nvl_range *range))
+{
+	req->state = NVL_REQ_RUNNING;
+	nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, next);
+}
+
 /* Ends a request with the status of its disk I/O. */
 static inline void nvl_req_finish_io(struct nvl_bdev_io *io)
 {

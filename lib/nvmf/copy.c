@@ -1,8 +1,6 @@
 /* The Copy command, within one namespace. It goes through one buffer, a piece at a time. */
 #include "nvmf/command.h"
 
-#include "nvmf/claim.h"
-
 /* Or one block, if that is more. */
 #define PIECE (64 * KIB)
 
@@ -43,7 +41,7 @@ static void find_piece(struct nvl_req *req)
 
 static uint64_t destination(const struct nvl_req *req)
 {
-	return req->claim.start + ((uint64_t)req->step << req->ns->block_shift);
+	return req->range.start + ((uint64_t)req->step << req->ns->block_shift);
 }
 
 static void read_piece(struct nvl_req *req);
@@ -58,7 +56,7 @@ static void piece_written(struct nvl_bdev_io *io)
 	struct nvl_req *req = nvl_req_of_io(io);
 
 	req->step += (uint32_t)(io->len >> req->ns->block_shift);
-	if (!io->status && destination(req) < req->claim.end) {
+	if (!io->status && destination(req) < req->range.end) {
 		nvl_post(req->reactor, &io->msg,
 			 deliver_next_piece); /* a RAM disk must not hold up the turn */
 	} else if (!io->status && nvl_req_durability(req)) {
@@ -85,6 +83,11 @@ static void read_piece(struct nvl_req *req)
 	nvl_req_submit(req, NVL_BDEV_READ, 0, write_piece);
 }
 
+static void read_first_piece(struct nvl_range *range)
+{
+	read_piece(nvl_req_of_range(range));
+}
+
 static uint16_t check_ranges(const struct nvl_req *req, uint64_t *blocks)
 {
 	uint64_t first = req->cmd.rw.slba, most = NVL_COPY_BYTES_MAX >> req->ns->block_shift;
@@ -107,7 +110,7 @@ static uint16_t check_ranges(const struct nvl_req *req, uint64_t *blocks)
 	return NVL_SC_SUCCESS;
 }
 
-/* It locks its blocks, since that also keeps the namespace alive between the pieces. */
+/* Copy locks its destination, because the lock also keeps the namespace alive between two pieces. */
 void nvl_run_copy(struct nvl_req *req)
 {
 	uint64_t blocks = 0;
@@ -121,7 +124,7 @@ void nvl_run_copy(struct nvl_req *req)
 	req->spare =
 		nvl_buf_get(&req->reactor->pool, NVL_MAX(NVL_MIN(len, PIECE), req->ns->bdev->block_size));
 	if (req->spare)
-		nvl_claim_lock(req, req->cmd.rw.slba << req->ns->block_shift, len, read_piece);
+		nvl_req_lock(req, req->cmd.rw.slba << req->ns->block_shift, len, read_first_piece);
 	else
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 }

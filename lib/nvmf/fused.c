@@ -2,8 +2,6 @@
  * command, and the one that is ready first waits for the other. The Write does the work of both. */
 #include "nvmf/command.h"
 
-#include "nvmf/claim.h"
-
 /* Or one block, if that is more. They are not charged for their buffers. */
 #define FUSED_BYTES_MAX (8 * KIB)
 
@@ -118,7 +116,7 @@ static void read_blocks(struct nvl_bdev_io *io)
 {
 	struct nvl_req *write = nvl_req_of_io(io);
 
-	io->offset = write->claim.start;
+	io->offset = write->range.start;
 	io->len = write->len;
 	io->data = write->spare->data;
 	if (io->status)
@@ -127,8 +125,10 @@ static void read_blocks(struct nvl_bdev_io *io)
 		nvl_req_submit(write, NVL_BDEV_READ, 0, compare_and_write);
 }
 
-static void begin_alone(struct nvl_req *write)
+static void begin_alone(struct nvl_range *range)
 {
+	struct nvl_req *write = nvl_req_of_range(range);
+
 	write->io.offset = write->io.len = write->io.status = 0;
 	if (write->partner->cmd.rw.control & NVL_RW_FUA && write->ns->bdev->has_cache)
 		nvl_req_submit(write, NVL_BDEV_FLUSH, 0, read_blocks);
@@ -136,9 +136,9 @@ static void begin_alone(struct nvl_req *write)
 		read_blocks(&write->io);
 }
 
-static void await_earlier_writes(struct nvl_req *write)
+static void await_earlier_writes(struct nvl_range *range)
 {
-	nvl_claim_tour(write, NVL_TOUR_OVERLAPPING, begin_alone);
+	nvl_range_drain(range, begin_alone);
 }
 
 static void disk_has_compared(struct nvl_bdev_io *io)
@@ -149,8 +149,10 @@ static void disk_has_compared(struct nvl_bdev_io *io)
 		written(io);
 }
 
-static void leave_to_disk(struct nvl_req *write)
+static void leave_to_disk(struct nvl_range *range)
 {
+	struct nvl_req *write = nvl_req_of_range(range);
+
 	write->io.data = write->data;
 	write->io.expected = write->partner->data;
 	nvl_req_submit(write, NVL_BDEV_WRITE, NVL_BDEV_IF_EQUAL | nvl_req_durability(write),
@@ -185,9 +187,9 @@ static void run_pair(struct nvl_req *write)
 	compare->state = NVL_REQ_RUNNING;
 	compare->reactor = write->reactor;
 	if (by_disk)
-		nvl_claim_blocks(write, write->io.offset, write->io.len, leave_to_disk);
+		nvl_req_begin_write(write, write->io.offset, write->io.len, leave_to_disk);
 	else
-		nvl_claim_lock(write, write->io.offset, write->len, await_earlier_writes);
+		nvl_req_lock(write, write->io.offset, write->len, await_earlier_writes);
 }
 
 void nvl_fused_run(struct nvl_req *req)

@@ -1,7 +1,6 @@
 /* The NVM command set. A command's later steps run on the reactor that began it. */
 #include "nvmf/command.h"
 
-#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 #include "spec/identify.h"
 
@@ -117,8 +116,10 @@ bool nvl_req_align_data(struct nvl_req *req)
 	return false;
 }
 
-static void write_blocks(struct nvl_req *req)
+static void write_blocks(struct nvl_range *range)
 {
+	struct nvl_req *req = nvl_req_of_range(range);
+
 	req->io.data = req->data;
 	nvl_req_submit(req, NVL_BDEV_WRITE, nvl_req_durability(req), nvl_req_finish_io);
 }
@@ -126,11 +127,13 @@ static void write_blocks(struct nvl_req *req)
 static void run_write(struct nvl_req *req)
 {
 	if (likely(nvl_req_align_data(req)))
-		nvl_claim_blocks(req, req->io.offset, req->io.len, write_blocks);
+		nvl_req_begin_write(req, req->io.offset, req->io.len, write_blocks);
 }
 
-static void zero_blocks(struct nvl_req *req)
+static void zero_blocks(struct nvl_range *range)
 {
+	struct nvl_req *req = nvl_req_of_range(range);
+
 	nvl_req_submit(req, NVL_BDEV_ZERO,
 		       nvl_req_durability(req) |
 			       (req->cmd.rw.control & NVL_RW_DEALLOCATE ? NVL_BDEV_DEALLOCATE : 0),
@@ -139,7 +142,7 @@ static void zero_blocks(struct nvl_req *req)
 
 static void run_write_zeroes(struct nvl_req *req)
 {
-	nvl_claim_blocks(req, req->io.offset, req->io.len, zero_blocks);
+	nvl_req_begin_write(req, req->io.offset, req->io.len, zero_blocks);
 }
 
 /* Tries every namespace, and reports the first failure. `step` is the last one tried. */
@@ -220,8 +223,10 @@ static void unmap_next(struct nvl_bdev_io *io)
 	nvl_req_finish_io(io);
 }
 
-static void unmap_ranges(struct nvl_req *req)
+static void unmap_ranges(struct nvl_range *range)
 {
+	struct nvl_req *req = nvl_req_of_range(range);
+
 	req->io.status = NVL_SC_SUCCESS;
 	unmap_next(&req->io);
 }
@@ -243,8 +248,8 @@ static void run_dsm(struct nvl_req *req)
 		}
 	}
 	if (end && req->cmd.cdw11 & NVL_DSM_DEALLOCATE) /* the other attributes are hints */
-		nvl_claim_blocks(req, first << req->ns->block_shift, (end - first) << req->ns->block_shift,
-				 unmap_ranges);
+		nvl_req_begin_write(req, first << req->ns->block_shift, (end - first) << req->ns->block_shift,
+				    unmap_ranges);
 	else
 		nvl_req_complete(req, NVL_SC_SUCCESS);
 }

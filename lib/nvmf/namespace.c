@@ -171,13 +171,11 @@ static void describe(struct nvl_ns *ns, struct nvl_subsystem *subsystem, struct 
 			       .read_only = bdev->read_only || opts->read_only,
 			       .is_shared = nvl_bdev_is_shared(bdev),
 			       .is_waiting = nvl_bdev_is_absent(bdev),
-			       .writes_if_equal = nvl_bdev_writes_if_equal(bdev),
-			       .locks_mutex = PTHREAD_MUTEX_INITIALIZER };
+			       .writes_if_equal = nvl_bdev_writes_if_equal(bdev) };
 	memcpy(ns->nguid, opts->nguid, sizeof(ns->nguid));
 	if (!opts->no_nguid && nvl_all_zero(ns->nguid, sizeof(ns->nguid)))
 		memcpy(ns->nguid, ns->uuid.bytes, sizeof(ns->nguid));
 	nvl_list_init(&ns->hosts.list);
-	nvl_list_init(&ns->locks);
 }
 
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,

@@ -50,12 +50,9 @@ struct nvl_ns {
 	bool read_only;
 	bool is_shared;	      /* with other daemons, so that locks and reservations would not hold */
 	bool writes_if_equal; /* its disk does, so that fused commands hold all the same */
-	unsigned lock_count;  /* see claim.h */
 	struct nvl_reservation *reservation; /* NULL until there has been one; each is immutable */
 	struct nvl_reservation_store *store; /* NULL without ptpl_file */
 	struct nvl_hosts hosts;		     /* that see it, with no_auto_visible */
-	pthread_mutex_t locks_mutex;
-	struct nvl_list locks;
 	struct nvl_uuid uuid;
 	uint8_t nguid[16];
 	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
@@ -146,9 +143,6 @@ struct nvl_poll_group {
 	struct nvl_list qpairs;
 	struct nvl_list starved; /* queue pairs with a request that waits for buffer space */
 	struct nvl_task feed;
-	struct nvl_list writes, tours; /* see claim.h */
-	struct nvl_task resume_tours;
-	uint64_t writes_begun;
 	bool stopping;
 	unsigned connections, admin_qpairs, io_qpairs;
 	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;

@@ -1,5 +1,4 @@
 #include "nvmf/auth.h"
-#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 
 #include "util/log.h"
@@ -18,9 +17,6 @@ void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *react
 	group->feed.run = nvl_poll_group_feed;
 	nvl_list_init(&group->qpairs);
 	nvl_list_init(&group->starved);
-	group->resume_tours.run = nvl_resume_tours;
-	nvl_list_init(&group->writes);
-	nvl_list_init(&group->tours);
 }
 
 /* Counts it among its group's connected queue pairs, or takes it out. */

@@ -17,19 +17,6 @@ enum nvl_req_state {
 	NVL_REQ_REPLYING,
 };
 
-/* The blocks that a running command changes; see claim.h. */
-struct nvl_claim {
-	struct nvl_list link, lock_link;
-	struct nvl_poll_group *group; /* that lists it */
-	uint64_t start, end;	      /* in bytes */
-	uint64_t number;	      /* among its reactor's writes */
-	uint64_t toured_number;	      /* of the last write that its tour must wait for */
-	void (*next)(struct nvl_req *req);
-	uint16_t stop; /* the index of the reactor that its tour is at */
-	uint8_t tour;
-	bool is_locked, is_granted;
-};
-
 struct nvl_req {
 	struct nvl_sqe cmd;
 	struct nvl_cqe cqe;
@@ -48,7 +35,7 @@ struct nvl_req {
 	bool borrows; /* its data is borrowed from the disk at the moment of sending */
 	bool no_borrowing, is_orphan, is_internal;
 	struct nvl_bdev_io io;
-	struct nvl_claim claim;
+	struct nvl_range range; /* the blocks that it changes or has locked, while it runs */
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;

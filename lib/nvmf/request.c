@@ -1,7 +1,6 @@
 /* A command's way from its capsule to its completion. */
 #include "nvmf/command.h"
 
-#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 
@@ -168,8 +167,8 @@ static void complete_at_owner(struct nvl_msg *msg)
 
 void nvl_req_finish(struct nvl_req *req, uint16_t status)
 {
-	if (nvl_list_linked(&req->claim.link))
-		nvl_claim_end(req);
+	if (nvl_range_is_active(&req->range))
+		nvl_range_end(&req->range);
 	/* A write's data may be part of a receive buffer, which only this reactor may touch. */
 	if (!req->to_host) {
 		drop_buffer(&req->reactor->pool, &req->buf);

@@ -2,7 +2,6 @@
  * saved, and published, and completes once every write that began under the old rules has ended. */
 #include "nvmf/command.h"
 
-#include "nvmf/claim.h"
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -19,6 +18,7 @@ struct nvl_reservation_work {
 	struct nvl_reservation *old, *new;
 	struct nvl_req *req;
 	struct nvl_list job;
+	struct nvl_barrier barrier;
 	bool saved;
 };
 
@@ -76,20 +76,25 @@ static void notify(const struct nvl_req *req, const struct nvl_reservation *old,
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 
-static void fenced(struct nvl_req *req)
+static void fenced(struct nvl_barrier *barrier)
 {
+	struct nvl_req *req = nvl_container_of(barrier, struct nvl_reservation_work, barrier)->req;
+
 	notify(req, req->reservation_work->old, req->ns->reservation);
 	free(req->reservation_work->old);
 	end(req, NVL_SC_SUCCESS);
 }
 
+/* Set Features changes nobody's access, and an admin command must not wait for a disk. So its barrier covers
+ * no block, and only ensures that no reactor still reads the old state. */
 static void publish(struct nvl_req *req)
 {
 	struct nvl_reservation_work *work = req->reservation_work;
+	uint64_t fenced_bytes = is_feature(req) ? 0 : NVL_RANGE_DISK_END;
 
 	nvl_store(req->ns->reservation, work->new);
 	work->new = NULL;
-	nvl_claim_tour(req, is_feature(req) ? NVL_TOUR_NONE : NVL_TOUR_ALL, fenced);
+	nvl_barrier_start(req->ns->bdev->ranges, req->reactor, &work->barrier, 0, fenced_bytes, fenced);
 }
 
 static void after_saving(struct nvl_msg *msg)
@@ -114,6 +119,14 @@ void nvl_reservation_save_job(struct nvl_list *job)
 	nvl_post(work->req->reactor, &work->req->io.msg, after_saving);
 }
 
+static void save_and_publish(struct nvl_req *req)
+{
+	bool is_queued = nvl_workers_submit(&req->ns->store->workers, &req->reservation_work->job);
+
+	if (!is_queued)
+		end(req, NVL_SC_INTERNAL);
+}
+
 static uint16_t set_persistence(const struct nvl_req *req, struct nvl_reservation *state)
 {
 	unsigned wish = req->cmd.opcode == NVL_OPC_REGISTER ? NVL_RESERVATION_PERSISTENCE(req->cmd.cdw10)
@@ -134,8 +147,9 @@ static uint16_t set_persistence(const struct nvl_req *req, struct nvl_reservatio
 									    : NVL_SC_INVALID_FIELD;
 }
 
-static void change_alone(struct nvl_req *req)
+static void change_alone(struct nvl_range *range)
 {
+	struct nvl_req *req = nvl_req_of_range(range);
 	struct nvl_reservation_work *work = req->reservation_work = calloc(1, sizeof(*work));
 	struct nvl_reservation *new = work ? malloc(sizeof(*new)) : NULL;
 
@@ -160,22 +174,23 @@ static void change_alone(struct nvl_req *req)
 	}
 	if (status)
 		end(req, status | NVL_SC_DNR);
-	else if (!persisted && !new->persists)
+	else if (persisted || new->persists)
+		save_and_publish(req);
+	else
 		publish(req);
-	else if (!nvl_workers_submit(&req->ns->store->workers, &work->job))
-		end(req, NVL_SC_INTERNAL);
 }
 
+/* The lock on a byte beyond the disk lets one change run at a time, and holds up no write. */
 void nvl_run_reservation_change(struct nvl_req *req)
 {
-	nvl_claim_lock(req, NVL_CLAIM_RESERVATION, 1, change_alone);
+	nvl_req_lock(req, NVL_RANGE_DISK_END, 1, change_alone);
 }
 
-/* With the lock held. */
 static uint16_t newest_cntlid(struct nvl_subsystem *subsystem, const struct nvl_uuid *host)
 {
 	uint16_t cntlid = NVL_CNTLID_ANY;
 
+	nvl_assert_locked(&subsystem->nvmf->lock);
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
 		if (ctrlr->is_admitted && !ctrlr->ended && nvl_uuid_equal(&ctrlr->hostid, host))
 			cntlid = ctrlr->cntlid;

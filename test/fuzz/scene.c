@@ -277,8 +277,12 @@ static void check_nobody_is_left(void)
 	for (const struct nvl_poll_group *group = target->nvmf->groups;
 	     group < target->nvmf->groups + REACTORS; group++)
 		REQUIRE(!group->connections && !group->admin_qpairs && !group->io_qpairs &&
-				!group->reactor->disk_ios && nvl_list_empty(&group->writes),
+				!group->reactor->disk_ios,
 			"reactor %u still counts a queue or an I/O", group->reactor->index);
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		for (unsigned i = 0; i < REACTORS; i++)
+			REQUIRE(nvl_list_empty(&bdev->ranges->shards[i].writes),
+				"reactor %u still lists a write to %s", i, bdev->opts.name);
 }
 
 void scene_close(bool hosts_leave)

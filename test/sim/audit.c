@@ -134,19 +134,19 @@ static unsigned receive_chunks(unsigned reactor)
 	return count;
 }
 
-static bool claims_are_back(void)
+static bool ranges_are_back(void)
 {
-	for (unsigned i = 0; i < sim_config.reactor_count; i++) {
-		const struct nvl_poll_group *group = &sim_config.target->nvmf->groups[i];
-
-		if (!nvl_list_empty(&group->writes) || !nvl_list_empty(&group->tours))
-			return complain("reactor %u still lists a write, or one that waits for it", i);
-	}
 	for (unsigned i = 0; i < sim_config.volume_count; i++) {
-		const struct nvl_ns *ns = sim_config.volumes[i].ns;
+		const struct nvl_bdev *bdev = sim_config.volumes[i].top;
+		const struct nvl_range_table *table = bdev->ranges;
 
-		if (ns && (ns->lock_count || !nvl_list_empty(&ns->locks) || nvl_bdev_in_flight(ns->bdev)))
+		if (table->lock_count || !nvl_list_empty(&table->locks) || nvl_bdev_in_flight(bdev))
 			return complain("volume %u is still locked or in use", i);
+		for (unsigned r = 0; r < sim_config.reactor_count; r++)
+			if (!nvl_list_empty(&table->shards[r].writes) ||
+			    !nvl_list_empty(&table->shards[r].barriers))
+				return complain("reactor %u still lists a write or a barrier of volume %u", r,
+						i);
 	}
 	return true;
 }
@@ -183,7 +183,7 @@ static bool all_is_back(void)
 
 static bool is_settled(void)
 {
-	return hosts_are_idle() && all_is_back() && claims_are_back();
+	return hosts_are_idle() && all_is_back() && ranges_are_back();
 }
 
 void sim_audit_idle(void)

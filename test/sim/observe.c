@@ -2,7 +2,6 @@
 
 #include "history.h"
 #include "host.h"
-#include "nvmf/claim.h"
 #include "nvmf_tcp/conn.h"
 #include "trace.h"
 
@@ -24,16 +23,15 @@ static bool waits_for_range_lock(const struct nvl_qpair *qp)
 	return false;
 }
 
-static void observe_claims(struct nvl_poll_group *group)
+static void observe_ranges(struct nvl_range_shard *shard)
 {
-	nvl_list_for_each(req, &group->tours, struct nvl_req, io.link)
-		sim_note(req->claim.tour == NVL_TOUR_ALL ? SIM_RESERVATION_WAITS_FOR_WRITE
-							 : SIM_FUSED_WAITS_FOR_WRITE,
-			 group->reactor->index, req->cmd.cid);
-	nvl_list_for_each(req, &group->writes, struct nvl_req, claim.link) {
-		if (req->claim.is_locked && (req->qp->closed || !req->claim.is_granted)) {
+	nvl_list_for_each(barrier, &shard->barriers, struct nvl_barrier, link)
+		sim_note(barrier->ignores_locks ? SIM_FUSED_WAITS_FOR_WRITE : SIM_RESERVATION_WAITS_FOR_WRITE,
+			 shard->reactor->index, barrier->start);
+	nvl_list_for_each(req, &shard->writes, struct nvl_req, range.link) {
+		if (req->range.is_lock && (req->qp->closed || !req->range.is_granted)) {
 			sim_note(req->qp->closed ? SIM_CLOSED_WITH_LOCK : SIM_WAIT_FOR_LOCK,
-				 group->reactor->index, req->cmd.cid);
+				 shard->reactor->index, req->cmd.cid);
 			break;
 		}
 	}
@@ -43,9 +41,13 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 {
 	if (sim_config.stopping || !sim_config.target->started)
 		return;
-	for (unsigned volume = 0; volume < sim_config.volume_count; volume++)
+	for (unsigned volume = 0; volume < sim_config.volume_count; volume++) {
+		const struct nvl_ns *ns = sim_config.volumes[volume].ns;
+
 		sim_history_observe(volume);
-	observe_claims(&sim_config.target->nvmf->groups[reactor->index]);
+		if (ns)
+			observe_ranges(&ns->bdev->ranges->shards[reactor->index]);
+	}
 	nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs, struct nvl_qpair,
 			  link) {
 		if (!nvl_list_empty(&qp->starved))
@@ -70,7 +72,7 @@ void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
 		at_disk += req->state == NVL_REQ_RUNNING;
 		if (req->state == NVL_REQ_HELD && qp->qid)
 			sim_note(SIM_MOVE_WITH_HALF_A_PAIR, wire, req->cmd.cid);
-		if (req->claim.is_locked)
+		if (req->range.is_lock)
 			sim_note(SIM_MOVE_WITH_LOCK, wire, req->cmd.cid);
 		sim_require(req->state == NVL_REQ_RUNNING || req->to_host || !req->buf ||
 				    req->buf->holders == 1,

@@ -46,7 +46,7 @@ BUGS = [
     ),
     Bug(
         "write-ignores-fused-lock",
-        "lib/nvmf/claim.c",
+        "lib/bdev/range_lock.c",
         right="return meets;",
         wrong="return false;",
         symptom="does not hold what it compared",
@@ -54,15 +54,15 @@ BUGS = [
     Bug(
         "fused-pair-overtakes-write",
         "lib/nvmf/fused.c",
-        right="NVL_TOUR_OVERLAPPING",
-        wrong="NVL_TOUR_NONE",
+        right="nvl_range_drain(range, begin_alone);",
+        wrong="begin_alone(range);",
         symptom="does not hold what it compared",
     ),
     Bug(
         "preempt-does-not-wait",
         "lib/nvmf/reservation_commands.c",
-        right="NVL_TOUR_ALL",
-        wrong="NVL_TOUR_NONE",
+        right="is_feature(req) ? 0 : NVL_RANGE_DISK_END",
+        wrong="0",
         symptom="fenced host",
     ),
     Bug(
