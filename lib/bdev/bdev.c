@@ -166,21 +166,38 @@ uint16_t nvl_bdev_status_of_errno(enum nvl_bdev_op op, int error)
 	}
 }
 
+static bool is_error(uint16_t status)
+{
+	return status != (NVL_SC_COMPARE_FAILURE | NVL_SC_DNR) && status != NVL_BDEV_CANCELLED;
+}
+
 void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
 {
 	struct nvl_bdev_channel *channel = io->channel;
 
+	nvl_assert(!io->cancel);
 	io->status = status;
 	if (likely(!status)) {
 		nvl_bdev_count(channel, io);
-	} else if (status != (NVL_SC_COMPARE_FAILURE | NVL_SC_DNR)) {
+	} else if (is_error(status)) {
 		nvl_count(channel->stats.errors, 1);
 		nvl_count(channel->stats.media_errors, (status & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA);
 	}
 	channel->reactor->disk_ios--;
 	io->done(io);
-	/* Only now: `done` may submit the next step, and the disk must not look idle in between. */
+	/* The count falls last, because `done` may submit I/O and the disk must not look idle before that. */
 	nvl_count(channel->in_flight, -1);
+}
+
+static bool cancel_delegate(struct nvl_bdev_io *io)
+{
+	return nvl_bdev_cancel(io->delegate);
+}
+
+void nvl_bdev_delegate(struct nvl_bdev_io *io, struct nvl_bdev_io *delegate)
+{
+	io->delegate = delegate;
+	io->cancel = cancel_delegate;
 }
 
 static void deliver_completion(struct nvl_msg *msg)

@@ -26,9 +26,14 @@ enum nvl_bdev_op {
 enum nvl_bdev_io_flag {
 	NVL_BDEV_FUA = 1 << 0,	      /* a write or zeroing must be durable when it completes */
 	NVL_BDEV_DEALLOCATE = 1 << 1, /* zeroing may free the space */
-	NVL_BDEV_IF_EQUAL =
-		1 << 2, /* a write fails, and changes nothing, unless its blocks hold `expected` */
+	/* A write fails, and changes nothing, unless its blocks hold `expected`. */
+	NVL_BDEV_IF_EQUAL = 1 << 2,
+	/* A rate limit does not drop the I/O when it becomes an orphan. */
+	NVL_BDEV_MUST_RUN = 1 << 3,
 };
+
+/* The status of an I/O that was cancelled. It has had no effect, and it is not counted as an error. */
+#define NVL_BDEV_CANCELLED NVL_SC_ABORT_REQUESTED
 
 /* The submitter checks the range, and keeps `data` until `done`, which may come before submit returns. */
 struct nvl_bdev_io {
@@ -40,9 +45,11 @@ struct nvl_bdev_io {
 	struct nvl_bdev_channel *channel;
 	uint64_t started_at;
 	const uint8_t *expected;
-	const bool *is_orphan; /* may be NULL; becomes true, on any thread, if the host of a write goes */
+	/* May be NULL. Any thread sets the flag when nobody waits for the result any more, such as when the
+	 * host has gone. A rate limit then drops the I/O, even if it only arrives there later. */
+	const bool *is_orphan;
 
-	/* The back end's. */
+	/* The rest belongs to whoever holds the I/O: a rate limit or the back end. */
 	struct nvl_msg msg;
 	union {
 		struct {
@@ -50,8 +57,12 @@ struct nvl_bdev_io {
 			uint64_t progress;
 			unsigned locks_held;
 		};
+		struct nvl_bdev_io *delegate; /* see nvl_bdev_delegate */
 		uint64_t scratch[8];
 	};
+	/* NULL unless the holder can cancel the I/O. The holder clears it before it starts or completes the
+	 * I/O. */
+	bool (*cancel)(struct nvl_bdev_io *io);
 };
 
 struct nvl_bdev_op_stats {
@@ -191,6 +202,18 @@ void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status);
 
 /* Completes `io`, whose status is set, on its own reactor. From any thread. */
 void nvl_bdev_complete_from_afar(struct nvl_bdev_io *io);
+
+/* For a disk that carries out `io` through one other I/O: cancelling `io` then cancels `delegate`. Call it
+ * before `delegate` is submitted, and clear `io->cancel` when that has ended. */
+void nvl_bdev_delegate(struct nvl_bdev_io *io, struct nvl_bdev_io *delegate);
+
+/* Cancels an I/O that only waits, on this disk or on one below it. After true, the I/O completes with
+ * NVL_BDEV_CANCELLED, perhaps before the call returns. Returns false, and changes nothing, if a back end has
+ * the I/O or if it is not in flight. Call it on the I/O's reactor. `io` must have started out zeroed. */
+static inline bool nvl_bdev_cancel(struct nvl_bdev_io *io)
+{
+	return io->cancel ? io->cancel(io) : false;
+}
 
 static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_bdev_io *io)
 {

@@ -1,4 +1,5 @@
-/* A disk that holds each I/O for a time before the disk below gets it. */
+/* A disk that holds each I/O for a time before the disk below gets it. It is a model of a slow device that
+ * has the command, so an I/O cannot be cancelled during its delay. */
 #include "bdev/stack.h"
 
 #define SLOW_ONE_IN 100
@@ -11,14 +12,15 @@ struct delay_channel {
 static void delay_submit(struct nvl_bdev_io *upper)
 {
 	struct delay_channel *channel = nvl_container_of(upper->channel, struct delay_channel, stack.base);
-	bool writes = upper->op != NVL_BDEV_READ, slow = ++channel->count[writes] % SLOW_ONE_IN == 0;
+	bool writes = upper->op != NVL_BDEV_READ;
+	unsigned count = ++channel->count[writes];
 	const uint64_t *latency = upper->channel->bdev->opts.latency_us;
+	uint64_t tail_us = count % SLOW_ONE_IN == 0 ? nvl_load(latency[NVL_P99_READ + writes]) : 0;
+	uint64_t average_us = nvl_load(latency[writes]);
 	struct nvl_stack_io *io = nvl_stack_begin(upper);
 
 	if (io)
-		nvl_stack_pass_down_after(
-			io, USEC * NVL_MAX(nvl_load(latency[writes]),
-					   slow ? nvl_load(latency[NVL_P99_READ + writes]) : 0));
+		nvl_stack_pass_down_after(io, USEC * NVL_MAX(average_us, tail_us));
 }
 
 #define LATENCY(key, index, flags_, text)                                                                    \

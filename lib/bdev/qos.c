@@ -1,6 +1,6 @@
-/* Each limit has a clock that every I/O moves on by its cost, and an I/O starts when the clocks have caught
- * up. Only the first I/O of each queue books its time, so reactors take turns, and a new limit holds at once.
- */
+/* Each limit has a virtual clock. An I/O books time by moving the clocks on by its cost, and starts when real
+ * time has reached the place that it has booked. Only the first I/O of each queue books its time. So the
+ * reactors take turns, and a new limit holds at once. */
 #include "bdev/qos.h"
 
 #include "util/clock.h"
@@ -10,10 +10,11 @@
 /* Costs are in 1/256 ns, so that rounding does not matter at high rates. */
 #define TICK_SHIFT 8
 
-/* Reads and writes wait apart, so that a limit on one does not hold up the other. */
+/* Each reactor queues reads and writes separately, so that a limit on one does not hold up the other. */
 struct lane {
 	struct nvl_list waiting;
-	struct nvl_timer timer; /* armed while the first has booked its time */
+	struct nvl_timer timer; /* armed while any I/O waits */
+	bool first_has_booked;
 	struct nvl_bdev_channel *channel;
 } NVL_OWN_LINE;
 
@@ -27,35 +28,70 @@ struct nvl_qos {
 	struct lane lanes[][2];
 };
 
-static uint64_t book_on(struct clock *clock, uint64_t earliest, uint64_t ticks_at_rate_1)
+/* The cost of an I/O under a limit, in ticks, if the limit's rate were 1. */
+static uint64_t cost_of(const struct nvl_bdev_io *io, enum nvl_qos_limit limit)
 {
-	if (!clock->rate)
-		return 0;
+	uint64_t second = SEC << TICK_SHIFT;
 
+	if (limit == NVL_QOS_IOS)
+		return second;
+	return io->len / 512 * (second / (MIB / 512));
+}
+
+static bool applies(const struct nvl_qos *qos, enum nvl_qos_limit limit, const struct nvl_bdev_io *io)
+{
+	enum nvl_qos_limit other_direction = io->op == NVL_BDEV_READ ? NVL_QOS_WRITE_MIB : NVL_QOS_READ_MIB;
+
+	return qos->clocks[limit].rate && limit != other_direction;
+}
+
+static uint64_t book_on(struct clock *clock, uint64_t earliest, uint64_t cost)
+{
 	uint64_t start = NVL_MAX(clock->time, earliest);
 
-	clock->ticks += ticks_at_rate_1 / clock->rate;
+	clock->ticks += cost / clock->rate;
 	clock->time = start + (clock->ticks >> TICK_SHIFT);
 	clock->ticks &= (1U << TICK_SHIFT) - 1;
 	return start;
 }
 
-/* Returns when it may start. */
+/* Returns the time at which the I/O may start. */
 static uint64_t book(struct nvl_qos *qos, const struct nvl_bdev_io *io)
 {
-	uint64_t earliest = io->started_at - NVL_MIN(io->started_at, BURST), second = SEC << TICK_SHIFT;
-	uint64_t for_bytes = io->len / 512 * (second / (MIB / 512));
+	uint64_t earliest = io->started_at - NVL_MIN(io->started_at, BURST), due = 0;
 
 	pthread_mutex_lock(&qos->lock);
+	for (enum nvl_qos_limit limit = 0; limit < NVL_QOS_LIMITS; limit++) {
+		if (!applies(qos, limit, io))
+			continue;
 
-	uint64_t by_count = book_on(&qos->clocks[NVL_QOS_IOS], earliest, second);
-	uint64_t by_total = book_on(&qos->clocks[NVL_QOS_MIB], earliest, for_bytes);
-	uint64_t by_own =
-		book_on(&qos->clocks[io->op == NVL_BDEV_READ ? NVL_QOS_READ_MIB : NVL_QOS_WRITE_MIB],
-			earliest, for_bytes);
+		uint64_t start = book_on(&qos->clocks[limit], earliest, cost_of(io, limit));
 
+		due = NVL_MAX(due, start);
+	}
 	pthread_mutex_unlock(&qos->lock);
-	return NVL_MAX(by_count, NVL_MAX(by_total, by_own));
+	return due;
+}
+
+/* Gives back the time of a cancelled I/O, so that the I/O of other hosts does not wait for it. */
+static void refund(struct nvl_qos *qos, const struct nvl_bdev_io *io)
+{
+	pthread_mutex_lock(&qos->lock);
+	for (enum nvl_qos_limit limit = 0; limit < NVL_QOS_LIMITS; limit++) {
+		if (!applies(qos, limit, io))
+			continue;
+
+		struct clock *clock = &qos->clocks[limit];
+		uint64_t time = cost_of(io, limit) / clock->rate >> TICK_SHIFT;
+
+		clock->time -= NVL_MIN(clock->time, time);
+	}
+	pthread_mutex_unlock(&qos->lock);
+}
+
+static struct lane *lane_of(const struct nvl_bdev_io *io)
+{
+	return &io->channel->bdev->qos->lanes[io->channel->reactor->index][io->op];
 }
 
 static struct nvl_bdev_io *first_of(struct lane *lane)
@@ -67,10 +103,12 @@ static void start_first(struct lane *lane)
 {
 	struct nvl_bdev_io *io = nvl_container_of(nvl_list_pop(&lane->waiting), struct nvl_bdev_io, link);
 
+	lane->first_has_booked = false;
+	io->cancel = NULL;
 	lane->channel->bdev->driver->submit(io);
 }
 
-/* A disk that completes at once may bring more I/O here meanwhile. */
+/* A disk that completes at once may bring more I/O to the lane during this loop. */
 static void start_those_due(struct lane *lane)
 {
 	struct nvl_reactor *reactor = lane->channel->reactor;
@@ -78,6 +116,7 @@ static void start_those_due(struct lane *lane)
 	while (first_of(lane) && !nvl_timer_armed(&lane->timer)) {
 		uint64_t due = book(lane->channel->bdev->qos, first_of(lane));
 
+		lane->first_has_booked = true;
 		if (due > reactor->now)
 			nvl_timer_arm(&reactor->timers, &lane->timer, due);
 		else
@@ -89,21 +128,52 @@ static void time_has_come(struct nvl_timer *timer)
 {
 	struct lane *lane = nvl_container_of(timer, struct lane, timer);
 
-	start_first(lane);
+	if (lane->first_has_booked)
+		start_first(lane);
 	start_those_due(lane);
+}
+
+/* The next I/O books its time from the timer, and not here, because the caller may be about to cancel that
+ * one too. */
+static bool cancel_waiting(struct nvl_bdev_io *io)
+{
+	struct lane *lane = lane_of(io);
+	struct nvl_reactor *reactor = lane->channel->reactor;
+
+	if (io == first_of(lane) && lane->first_has_booked) {
+		refund(lane->channel->bdev->qos, io);
+		lane->first_has_booked = false;
+		nvl_after(reactor, &lane->timer, 0);
+	}
+	nvl_list_remove(&io->link);
+	if (nvl_list_empty(&lane->waiting))
+		nvl_timer_cancel(&reactor->timers, &lane->timer);
+	io->cancel = NULL;
+	nvl_bdev_complete(io, NVL_BDEV_CANCELLED);
+	return true;
+}
+
+static bool is_unwanted(const struct nvl_bdev_io *io)
+{
+	return io->is_orphan && nvl_load(*io->is_orphan) && !(io->flags & NVL_BDEV_MUST_RUN);
 }
 
 static void submit_within_limits(struct nvl_bdev_io *io)
 {
-	struct nvl_bdev_channel *channel = io->channel;
-
 	if (io->op > NVL_BDEV_WRITE) {
-		channel->bdev->driver->submit(io);
+		io->channel->bdev->driver->submit(io);
+		return;
+	}
+	/* This catches I/O that could not be cancelled when its host left, such as the next piece of a Copy.
+	 */
+	if (unlikely(is_unwanted(io))) {
+		nvl_bdev_complete(io, NVL_BDEV_CANCELLED);
 		return;
 	}
 
-	struct lane *lane = &channel->bdev->qos->lanes[channel->reactor->index][io->op];
+	struct lane *lane = lane_of(io);
 
+	io->cancel = cancel_waiting;
 	nvl_list_append(&lane->waiting, &io->link);
 	start_those_due(lane);
 }

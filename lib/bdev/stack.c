@@ -14,8 +14,10 @@ int nvl_stack_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->read_only = lower->read_only;
 	bdev->unmapped_reads_zero = lower->unmapped_reads_zero;
 	bdev->node = lower->node;
-	bdev->has_cache = !lower->read_only; /* so that Flush comes here, whatever lies below */
-	if (nvl_uuid_is_null(&bdev->uuid))   /* hosts store the result: this text is fixed */
+	/* A writable stacked disk gets every flush, whether or not the disk below has a cache. */
+	bdev->has_cache = !lower->read_only;
+	/* Hosts store the UUID, so the text that it is derived from must never change. */
+	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_derive(&bdev->uuid, "nvlane %s on %s", bdev->driver->name,
 				nvl_uuid_format(&lower->uuid, text));
 	return 0;
@@ -40,6 +42,7 @@ void nvl_stack_end(struct nvl_stack_io *io, uint16_t status)
 {
 	struct nvl_bdev_io *upper = io->upper;
 
+	upper->cancel = NULL;
 	io->next_free = channel_of(upper)->free;
 	channel_of(upper)->free = io;
 	nvl_bdev_complete(upper, status);
@@ -69,6 +72,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 					  .expected = upper->expected,
 					  .is_orphan = upper->is_orphan,
 					  .done = lower_done };
+	nvl_bdev_delegate(upper, &io->lower);
 	return io;
 }
 

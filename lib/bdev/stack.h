@@ -8,7 +8,7 @@ struct nvl_stack_io {
 	struct nvl_bdev_io lower;
 	struct nvl_bdev_io *upper;
 	struct nvl_timer timer;
-	uint64_t note; /* the back end's */
+	uint64_t note; /* for the back end's own use */
 	struct nvl_stack_io *next_free;
 };
 
@@ -20,8 +20,11 @@ struct nvl_stack_channel {
 int nvl_stack_open(struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_stack_close_channel(struct nvl_bdev_channel *channel);
 
-/* NULL if there is no memory; `upper` has then been failed. `lower.done` may be changed before it is passed
- * down. */
+/* Prepares a copy of `upper` for the disk below. The caller may change `lower.done` before it passes the copy
+ * down. Returns NULL without memory, and has then failed `upper`.
+ *
+ * `upper` can be cancelled while the disk below can cancel the copy. It cannot be cancelled while the copy
+ * has not been passed down, since the stacked disk then counts as a back end that has it. */
 struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper);
 void nvl_stack_pass_down(struct nvl_stack_io *io);
 void nvl_stack_pass_down_after(struct nvl_stack_io *io, uint64_t delay);

@@ -1,7 +1,7 @@
 /* The Abort command. It asks the reactor that has the queue, and reports what that one did.
  *
- * Only a command that is still waiting is aborted. One that a disk has, or whose data has been asked for,
- * runs to its end. */
+ * Only a command that is still waiting is aborted; see cancel.c. One that a back end has, or whose data has
+ * been asked for, runs to its end. */
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
@@ -36,6 +36,7 @@ void nvl_run_abort(struct nvl_req *req)
 
 void nvl_ctrlr_answer_aborts(struct nvl_ctrlr *ctrlr, uint16_t sqid)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	for (struct nvl_abort *record = ctrlr->aborts; record < ctrlr->aborts + NVL_ABORTS_MAX; record++) {
 		if (record->req && record->sqid == sqid) {
 			record->answered = true;
@@ -44,19 +45,37 @@ void nvl_ctrlr_answer_aborts(struct nvl_ctrlr *ctrlr, uint16_t sqid)
 	}
 }
 
-static bool abort_command(struct nvl_qpair *qp, uint16_t cid)
+void nvl_ctrlr_report_abort(struct nvl_qpair *qp, uint16_t cid, bool aborted)
 {
-	for (uint32_t i = 0; i < qp->slots_made; i++) {
+	struct nvl_ctrlr *ctrlr = qp->ctrlr;
+
+	nvl_ctrlr_lock(ctrlr);
+	for (struct nvl_abort *record = ctrlr->aborts; record < ctrlr->aborts + NVL_ABORTS_MAX; record++) {
+		if (!record->req || record->answered || record->sqid != qp->qid || record->cid != cid)
+			continue;
+		record->answered = true;
+		record->aborted = aborted;
+		aborted = false; /* of several Aborts for one command, only one has aborted it */
+		nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_ABORT);
+	}
+	nvl_ctrlr_unlock(ctrlr);
+}
+
+static enum nvl_cancel_result abort_command(struct nvl_qpair *qp, uint16_t cid)
+{
+	enum nvl_cancel_result result = NVL_CANCEL_TOO_LATE;
+
+	for (uint32_t i = 0; result == NVL_CANCEL_TOO_LATE && i < qp->slots_made; i++) {
 		struct nvl_req *req = nvl_qpair_slot(qp, i);
 		bool is_abort = !qp->qid && req->cmd.opcode == NVL_OPC_ABORT;
 
-		if (req->cmd.cid == cid && !is_abort && nvl_req_cancel(req, NVL_SC_ABORT_REQUESTED))
-			return true;
+		if (req->cmd.cid == cid && !is_abort)
+			result = nvl_req_cancel(req, NVL_SC_ABORT_REQUESTED);
 	}
-	return false;
+	return result;
 }
 
-/* Completing a request takes the lock, so the work is done on a copy. */
+/* Completing a request takes the lock, so the work is done on a copy of the record. */
 static void serve_abort(struct nvl_qpair *qp, struct nvl_abort *record)
 {
 	struct nvl_ctrlr *ctrlr = qp->ctrlr;
@@ -72,14 +91,10 @@ static void serve_abort(struct nvl_qpair *qp, struct nvl_abort *record)
 		seen.req->cqe.result = seen.aborted ? 0 : RESULT_NOT_ABORTED;
 		nvl_req_cancel(seen.req, NVL_SC_SUCCESS);
 	} else if (seen.req && !seen.answered && seen.sqid == qp->qid) {
-		seen.aborted = abort_command(qp, seen.cid);
-		seen.answered = true;
-		nvl_ctrlr_lock(ctrlr);
-		if (ctrlr->admin) {
-			*record = seen;
-			nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_ABORT);
-		}
-		nvl_ctrlr_unlock(ctrlr);
+		enum nvl_cancel_result result = abort_command(qp, seen.cid);
+
+		if (result != NVL_CANCEL_PENDING)
+			nvl_ctrlr_report_abort(qp, seen.cid, result == NVL_CANCEL_DONE);
 	}
 }
 

@@ -112,6 +112,8 @@ void nvl_fused_arrive(struct nvl_req *req);
 uint16_t nvl_fused_check(const struct nvl_req *req);
 void nvl_fused_run(struct nvl_req *req);
 void nvl_fused_fail(struct nvl_req *req);
+/* Cancels a running pair that only waits. `req` is the half that is reported as aborted. */
+bool nvl_fused_cancel(struct nvl_req *req);
 
 /* Reservations, in reservation_commands.c. */
 uint16_t nvl_check_reservation_command(struct nvl_req *req);

@@ -1,7 +1,7 @@
 /* The Copy command, within one namespace. It goes through one buffer, a piece at a time. */
 #include "nvmf/command.h"
 
-/* Or one block, if that is more. */
+/* The size of a piece, unless one block is more. */
 #define PIECE (64 * KIB)
 
 static uint32_t range_count(const struct nvl_req *req)
@@ -27,7 +27,7 @@ uint16_t nvl_check_copy(struct nvl_req *req)
 									   : NVL_SC_SUCCESS;
 }
 
-/* `step` is the blocks that have been copied. Sets the range to the next piece of the source. */
+/* Sets the I/O's range to the next piece of the source. `step` counts the blocks that have been copied. */
 static void find_piece(struct nvl_req *req)
 {
 	uint32_t skip = req->step;
@@ -57,8 +57,8 @@ static void piece_written(struct nvl_bdev_io *io)
 
 	req->step += (uint32_t)(io->len >> req->ns->block_shift);
 	if (!io->status && destination(req) < req->range.end) {
-		nvl_post(req->reactor, &io->msg,
-			 deliver_next_piece); /* a RAM disk must not hold up the turn */
+		/* The message ends the turn's work on this command, even on a disk that completes at once. */
+		nvl_post(req->reactor, &io->msg, deliver_next_piece);
 	} else if (!io->status && nvl_req_durability(req)) {
 		io->offset = io->len = 0;
 		nvl_req_submit(req, NVL_BDEV_FLUSH, 0, nvl_req_finish_io);

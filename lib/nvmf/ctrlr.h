@@ -118,6 +118,7 @@ void nvl_ctrlr_release(struct nvl_qpair *qp);
 bool nvl_ctrlr_has_io_queues(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uint16_t status);
 void nvl_ctrlr_serve_aborts(struct nvl_qpair *qp);
+void nvl_ctrlr_report_abort(struct nvl_qpair *qp, uint16_t cid, bool aborted);
 
 /* On the admin queue's reactor. */
 void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds);

@@ -2,7 +2,7 @@
  * command, and the one that is ready first waits for the other. The Write does the work of both. */
 #include "nvmf/command.h"
 
-/* Or one block, if that is more. They are not charged for their buffers. */
+/* The most that a pair may compare, unless one block is more. A pair is not charged for its buffers. */
 #define FUSED_BYTES_MAX (8 * KIB)
 
 bool nvl_fused_is_offered(const struct nvl_qpair *qp)
@@ -15,7 +15,7 @@ bool nvl_fused_holds_on(const struct nvl_ns *ns)
 	return !ns->is_shared || ns->writes_if_equal;
 }
 
-/* One that is still getting its data fails when that has come. */
+/* Fails one half of a pair. If that half is still getting its data, it fails once the data has come. */
 static void abandon(struct nvl_req *req, uint16_t status)
 {
 	req->partner = NULL;
@@ -88,9 +88,36 @@ static void finish(struct nvl_req *write, uint16_t compare_status, uint16_t writ
 {
 	struct nvl_req *compare = write->partner;
 
+	if (write->fused_failure || compare->fused_failure) { /* nvl_fused_cancel has marked one half */
+		compare_status = compare->fused_failure ?: NVL_SC_FAILED_FUSED;
+		write_status = write->fused_failure ?: NVL_SC_FAILED_FUSED;
+	}
 	write->partner = compare->partner = NULL;
 	nvl_req_finish(compare, compare_status);
 	nvl_req_finish(write, write_status);
+}
+
+bool nvl_fused_cancel(struct nvl_req *req)
+{
+	struct nvl_req *write = req->cmd.opcode == NVL_OPC_WRITE ? req : req->partner;
+
+	/* The pair has been cancelled already, and the disk has yet to report that. */
+	if (write->fused_failure || write->partner->fused_failure)
+		return false;
+	req->fused_failure = NVL_BDEV_CANCELLED;
+
+	bool waited_for_lock = nvl_range_cancel(&write->range);
+
+	if (waited_for_lock) {
+		finish(write, NVL_BDEV_CANCELLED, NVL_BDEV_CANCELLED);
+		return true;
+	}
+
+	bool is_cancelled = nvl_bdev_cancel(&write->io);
+
+	if (!is_cancelled)
+		req->fused_failure = NVL_SC_SUCCESS;
+	return is_cancelled;
 }
 
 static void written(struct nvl_bdev_io *io)
@@ -173,7 +200,10 @@ static void run_pair(struct nvl_req *write)
 		nvl_req_refuse(write, NVL_SC_INVALID_NS);
 		return;
 	}
-	if (!nvl_req_align_data(write))
+
+	bool is_aligned = nvl_req_align_data(write);
+
+	if (!is_aligned)
 		return;
 
 	bool by_disk = write->ns->writes_if_equal;
@@ -201,14 +231,17 @@ void nvl_fused_run(struct nvl_req *req)
 		run_pair(req);
 		return;
 	}
-	/* Its data may be part of a receive buffer, which could not follow the queue pair to another reactor.
-	 */
-	if (!nvl_req_own_buffer(req)) {
+
+	/* The data may lie in a receive buffer, which could not follow the queue pair to another reactor. */
+	bool has_buffer = nvl_req_own_buffer(req);
+
+	if (!has_buffer) {
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 		return;
 	}
 	nvl_req_hold(req);
-	if (partner_waits) { /* the Write's checks must be of this turn */
+	/* The Write is checked again, because its namespace is only valid in the turn of the check. */
+	if (partner_waits) {
 		end_holding(partner);
 		nvl_req_advance(partner);
 	}

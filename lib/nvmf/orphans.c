@@ -19,25 +19,35 @@ static bool overlap(const struct nvl_req *a, const struct nvl_req *b)
 	       b->cmd.rw.slba <= a->cmd.rw.slba + a->cmd.rw.nlb;
 }
 
+static bool changes_blocks(const struct nvl_req *req)
+{
+	return req->qp->io_commands[req->cmd.opcode].flags & NVL_CMD_CHANGES_BLOCKS;
+}
+
+/* Every I/O command is marked, so that a rate limit drops it. Only those that change blocks are listed. */
 void nvl_req_orphan(struct nvl_req *req)
 {
-	struct nvl_qpair *qp = req->qp;
+	struct nvl_subsystem *subsystem = req->qp->subsystem;
 
-	if (!qp->io_commands || !(qp->io_commands[req->cmd.opcode].flags & NVL_CMD_CHANGES_BLOCKS))
+	if (!req->qp->io_commands || req->cmd.opcode == NVL_OPC_FABRICS)
 		return;
-	pthread_mutex_lock(&qp->subsystem->nvmf->lock);
 	nvl_store(req->is_orphan, true);
-	nvl_list_append(&qp->subsystem->orphans, &req->link);
-	nvl_count(qp->subsystem->orphan_count, 1);
-	pthread_mutex_unlock(&qp->subsystem->nvmf->lock);
+	if (!changes_blocks(req))
+		return;
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_append(&subsystem->orphans, &req->link);
+	nvl_count(subsystem->orphan_count, 1);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 
 void nvl_req_forget_orphan(struct nvl_req *req)
 {
 	struct nvl_subsystem *subsystem = req->qp->subsystem;
 
-	pthread_mutex_lock(&subsystem->nvmf->lock);
 	req->is_orphan = false;
+	if (!changes_blocks(req))
+		return;
+	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_list_remove(&req->link);
 	nvl_count(subsystem->orphan_count, -1);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);

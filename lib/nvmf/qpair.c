@@ -19,7 +19,7 @@ void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *react
 	nvl_list_init(&group->starved);
 }
 
-/* Counts it among its group's connected queue pairs, or takes it out. */
+/* Adds the queue pair to its group's count of connected ones, or with a `sign` of -1 takes it out. */
 void nvl_qpair_count(struct nvl_qpair *qp, int sign)
 {
 	if (!qp->ctrlr || qp->awaits_auth)
@@ -60,7 +60,7 @@ static void expire(struct nvl_timer *timer)
 	nvl_qpair_close(qp);
 }
 
-/* Takes it off everything of its reactor's but the list of queue pairs. */
+/* Takes the queue pair off its reactor's timers, counts and lists, except the list of queue pairs. */
 static void stop_waiting(struct nvl_qpair *qp)
 {
 	nvl_timer_cancel(&qp->group->reactor->timers, &qp->retry);
@@ -123,7 +123,9 @@ static void take_signals(struct nvl_msg *msg)
 
 void nvl_qpair_signal(struct nvl_qpair *qp, enum nvl_signal signal)
 {
-	if (!(__atomic_fetch_or(&qp->signals, signal | SIGNAL_QUEUED, __ATOMIC_ACQ_REL) & SIGNAL_QUEUED))
+	unsigned before = __atomic_fetch_or(&qp->signals, signal | SIGNAL_QUEUED, __ATOMIC_ACQ_REL);
+
+	if (!(before & SIGNAL_QUEUED))
 		nvl_post(nvl_load(qp->destination), &qp->signal_msg, take_signals);
 }
 
@@ -136,10 +138,15 @@ void nvl_qpair_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor)
 
 bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to)
 {
+	if (!qp->ctrlr || qp->closing || qp->finishing || qp->remote_cancels)
+		return false;
+
 	/* Taking the signal message keeps senders from posting it to the old reactor. */
-	if (!qp->ctrlr || qp->closing || qp->finishing ||
-	    !__atomic_compare_exchange_n(&qp->signals, &(unsigned){ 0 }, SIGNAL_QUEUED | SIGNAL_ARRIVE, false,
-					 __ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
+	bool has_message =
+		__atomic_compare_exchange_n(&qp->signals, &(unsigned){ 0 }, SIGNAL_QUEUED | SIGNAL_ARRIVE,
+					    false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+
+	if (!has_message)
 		return false;
 	stop_waiting(qp);
 	move_charges(qp, nvl_pool_refund);
@@ -170,8 +177,8 @@ static void close_now(struct nvl_qpair *qp)
 	for (uint32_t i = 0; i < qp->slots_made; i++) {
 		struct nvl_req *req = nvl_qpair_slot(qp, i);
 
-		if (!nvl_req_cancel(req, NVL_SC_QUEUE_DELETED) && req->state != NVL_REQ_FREE &&
-		    req->state != NVL_REQ_RUNNING)
+		nvl_req_cancel(req, NVL_SC_QUEUE_DELETED);
+		if (req->state != NVL_REQ_FREE && req->state != NVL_REQ_RUNNING)
 			nvl_req_release(req);
 	}
 	stop_waiting(qp);

@@ -13,7 +13,7 @@ enum nvl_req_state {
 	NVL_REQ_STARVED,   /* waits for buffer space */
 	NVL_REQ_DELAYED,   /* is tried again shortly */
 	NVL_REQ_HELD,	   /* its controller keeps it: an event request, an Abort or half of a fused pair */
-	NVL_REQ_RUNNING,   /* a disk has it; the only state that cannot be cancelled */
+	NVL_REQ_RUNNING,   /* it has been handed to a disk, a range lock or a worker */
 	NVL_REQ_REPLYING,
 };
 
@@ -39,6 +39,15 @@ struct nvl_req {
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;
+
+	/* The rest is used only if the queue pair moves while the request runs; see cancel.c. */
+	bool is_forwarded; /* it has finished on `reactor`, and its completion follows the queue pair */
+	struct nvl_reactor *forwarded_to;
+	struct nvl_remote_cancel {
+		struct nvl_msg msg;
+		bool is_pending, holds_completion; /* these two belong to the queue pair's reactor */
+		bool succeeded;
+	} remote_cancel;
 };
 
 enum nvl_signal {
@@ -68,6 +77,7 @@ struct nvl_qpair {
 	char *slots;
 	uint32_t slot_count, slots_made, slots_busy;
 	uint32_t slots_held, charged_reqs;
+	uint32_t remote_cancels; /* that are pending; the queue pair does not move meanwhile */
 	struct nvl_list starved, delayed, starved_link;
 	struct nvl_timer retry, expiry;
 	uint64_t expires_at; /* for its Connect and authentication, then for Keep Alive; 0 for never */
@@ -168,10 +178,21 @@ void nvl_poll_group_feed(struct nvl_task *task);
 void nvl_qpair_retry(struct nvl_timer *timer);
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp);
 
-/* Completes a request that no disk or transport has yet. False if it is past that. */
-bool nvl_req_cancel(struct nvl_req *req, uint16_t status);
+/* Cancelling, in cancel.c. */
+enum nvl_cancel_result {
+	NVL_CANCEL_TOO_LATE, /* a back end or the transport has the request, or it has ended */
+	NVL_CANCEL_DONE,
+	NVL_CANCEL_PENDING, /* another reactor has been asked; nvl_ctrlr_report_abort gets its answer */
+};
 
-/* Writes that outlive their queue, in orphans.c. */
+/* Ends a request that only waits, with `status`. If it waits for a rate limit or for a range lock, the status
+ * is always Command Abort Requested. Call it on the queue pair's reactor. */
+enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status);
+
+/* Completes a forwarded request that has reached the reactor of its queue pair. */
+void nvl_req_complete_forwarded(struct nvl_req *req);
+
+/* Commands that outlive their queue, in orphans.c. */
 void nvl_req_orphan(struct nvl_req *req);
 void nvl_req_forget_orphan(struct nvl_req *req);
 bool nvl_req_overlaps_orphan(struct nvl_req *req);

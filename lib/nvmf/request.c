@@ -153,16 +153,23 @@ void nvl_req_complete(struct nvl_req *req, uint16_t status)
 	qp->ops->reply(req);
 }
 
-static void complete_at_owner(struct nvl_msg *msg)
+static void deliver_completion(struct nvl_msg *msg);
+
+static NVL_COLD void forward_completion(struct nvl_req *req)
+{
+	req->forwarded_to = nvl_load(req->qp->destination);
+	nvl_post(req->forwarded_to, &req->io.msg, deliver_completion);
+}
+
+/* The queue pair may have moved again while the message was on its way. */
+static void deliver_completion(struct nvl_msg *msg)
 {
 	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, io.msg);
 
-	if (likely(nvl_load(req->qp->owner) == req->reactor)) {
-		nvl_req_complete(req, req->io.status);
-		return;
-	}
-	req->reactor = nvl_load(req->qp->destination);
-	nvl_post(req->reactor, msg, complete_at_owner);
+	if (nvl_load(req->qp->owner) == req->forwarded_to)
+		nvl_req_complete_forwarded(req);
+	else
+		forward_completion(req);
 }
 
 void nvl_req_finish(struct nvl_req *req, uint16_t status)
@@ -174,8 +181,13 @@ void nvl_req_finish(struct nvl_req *req, uint16_t status)
 		drop_buffer(&req->reactor->pool, &req->buf);
 		drop_buffer(&req->reactor->pool, &req->spare);
 	}
+	if (likely(nvl_load(req->qp->owner) == req->reactor)) {
+		nvl_req_complete(req, status);
+		return;
+	}
 	req->io.status = status;
-	complete_at_owner(&req->io.msg);
+	req->is_forwarded = true;
+	forward_completion(req);
 }
 
 /* Everything but I/O. Returns NULL with `*status` set if the command cannot run here or now. */

@@ -1,4 +1,4 @@
-/* Requests that cannot go on yet, and the one way to cancel them. */
+/* Requests that cannot go on yet, because they wait for buffer space, for a retry or for their controller. */
 #include "nvmf/ctrlr.h"
 
 #define RETRY_PERIOD (1 * MSEC)
@@ -132,15 +132,4 @@ void nvl_req_hold(struct nvl_req *req)
 {
 	req->state = NVL_REQ_HELD;
 	req->qp->slots_held++;
-}
-
-bool nvl_req_cancel(struct nvl_req *req, uint16_t status)
-{
-	if (req->state == NVL_REQ_HELD)
-		req->qp->slots_held--;
-	else if (req->state != NVL_REQ_STARVED && req->state != NVL_REQ_DELAYED)
-		return false;
-	nvl_list_remove(&req->link);
-	nvl_req_complete(req, status);
-	return true;
 }

@@ -1,0 +1,95 @@
+/* The one way to cancel a request. Abort uses it, and so does a queue pair that closes, whether its host has
+ * left or its controller is being reset.
+ *
+ * A running request can be cancelled while it waits for a rate limit or a range lock. Only the reactor that
+ * began it can tell. If the queue pair has moved since then, its new reactor asks the old one by message.
+ * Until the answer is back the request is not completed, so that its slot is not reused, and the queue pair
+ * does not move again. */
+#include "nvmf/command.h"
+
+#include "nvmf/ctrlr.h"
+
+/* Runs on the reactor that began the request. */
+static bool cancel_running(struct nvl_req *req)
+{
+	if (req->is_forwarded)
+		return false;
+	/* An aborted command must have had no effect, and one that has taken a step may have. A command whose
+	 * queue has closed gets no status, so it can be stopped halfway. */
+	if (req->step && !nvl_load(req->is_orphan))
+		return false;
+	if (req->cmd.flags & NVL_SQE_FUSED)
+		return nvl_fused_cancel(req);
+
+	bool waited_for_lock = nvl_range_cancel(&req->range);
+
+	if (!waited_for_lock)
+		return nvl_bdev_cancel(&req->io);
+	nvl_req_finish(req, NVL_BDEV_CANCELLED);
+	return true;
+}
+
+void nvl_req_complete_forwarded(struct nvl_req *req)
+{
+	req->remote_cancel.holds_completion = req->remote_cancel.is_pending;
+	if (req->remote_cancel.holds_completion)
+		return;
+	req->is_forwarded = false;
+	nvl_req_complete(req, req->io.status);
+}
+
+static void take_answer(struct nvl_msg *msg)
+{
+	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, remote_cancel.msg);
+	struct nvl_qpair *qp = req->qp;
+	uint16_t cid = req->cmd.cid;
+	bool succeeded = req->remote_cancel.succeeded;
+
+	req->remote_cancel.is_pending = false;
+	qp->remote_cancels--;
+	if (req->remote_cancel.holds_completion)
+		nvl_req_complete_forwarded(req);
+	/* Closing has answered the queue's Aborts already, and its ID may belong to a new queue. */
+	if (!qp->closed)
+		nvl_ctrlr_report_abort(qp, cid, succeeded);
+}
+
+static void cancel_for_other_reactor(struct nvl_msg *msg)
+{
+	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, remote_cancel.msg);
+
+	req->remote_cancel.succeeded = cancel_running(req);
+	nvl_post(nvl_load(req->qp->owner), msg, take_answer);
+}
+
+static enum nvl_cancel_result cancel_where_it_runs(struct nvl_req *req)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	if (!qp->io_commands || req->cmd.opcode == NVL_OPC_FABRICS)
+		return NVL_CANCEL_TOO_LATE;
+	if (req->reactor == qp->group->reactor) {
+		bool succeeded = cancel_running(req);
+
+		return succeeded ? NVL_CANCEL_DONE : NVL_CANCEL_TOO_LATE;
+	}
+	if (!req->remote_cancel.is_pending) {
+		req->remote_cancel.is_pending = true;
+		qp->remote_cancels++;
+		nvl_post(req->reactor, &req->remote_cancel.msg, cancel_for_other_reactor);
+	}
+	return NVL_CANCEL_PENDING;
+}
+
+enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status)
+{
+	if (req->state == NVL_REQ_RUNNING)
+		return cancel_where_it_runs(req);
+	if (req->state == NVL_REQ_HELD)
+		req->qp->slots_held--;
+	else if (req->state != NVL_REQ_STARVED && req->state != NVL_REQ_DELAYED)
+		return NVL_CANCEL_TOO_LATE;
+	nvl_list_remove(&req->link);
+	nvl_req_complete(req, status);
+	return NVL_CANCEL_DONE;
+}
