@@ -1,4 +1,5 @@
-/* I/O on a program's own disks. What a disk cannot do is made of what it can, one step after another. */
+/* I/O on a program's own disks: the public face of a back end's `submit`. It translates each I/O, checks what
+ * the program asks of the disk below, and brings completions back to the I/O's reactor. */
 #include "api/vendor.h"
 
 #include "util/clock.h"
@@ -7,29 +8,27 @@
 
 /* Marks a result that is an NVMe status from the disk below. */
 #define FROM_BELOW 0x10000
-#define ZEROS_SIZE NVL_BDEV_BLOCK_MAX
 
 _Static_assert(NVL_DISK_READ == (int)NVL_BDEV_READ && NVL_DISK_WRITE == (int)NVL_BDEV_WRITE &&
 		       NVL_DISK_UNMAP == (int)NVL_BDEV_UNMAP && NVL_DISK_ZERO == (int)NVL_BDEV_ZERO &&
 		       NVL_DISK_FLUSH == (int)NVL_BDEV_FLUSH && NVL_IO_BUFFER_SIZE_MAX == NVL_BUF_MAX,
 	       "the public names stand for the private ones");
 
-/* An I/O that the disk is given. */
-struct step {
+/* An I/O that the program's disk has been given. */
+struct request {
 	struct nvl_io shown;
 	struct nvl_bdev_io *upper;
-	uint64_t done_bytes; /* of `upper`, when this step has ended */
-	bool needs_flush, completed;
+	bool completed, has_gone_below;
 	int result;
 	unsigned below; /* I/Os under way for it */
-	struct nvl_buf *zeros, *buffers[NVL_IO_BUFFERS_MAX];
+	struct nvl_buf *buffers[NVL_IO_BUFFERS_MAX];
 	void (*next)(void *state, struct nvl_io *io);
 };
 
 /* An I/O that the disk has started on the one below. */
 struct below {
 	struct nvl_bdev_io lower;
-	struct step *step;
+	struct request *request;
 	nvl_below_done *done;
 	void *context;
 	bool submitting;
@@ -37,7 +36,7 @@ struct below {
 
 struct nvl_vendor_io {
 	union {
-		struct step step;
+		struct request request;
 		struct below below;
 		struct nvl_vendor_io *next_free;
 	};
@@ -75,17 +74,17 @@ static struct nvl_vendor_io *take(struct nvl_bdev_channel *channel)
 	return io;
 }
 
-static void give_back(struct nvl_bdev_channel *channel, void *step_or_below)
+static void give_back(struct nvl_bdev_channel *channel, void *request_or_below)
 {
-	struct nvl_vendor_io *io = step_or_below;
+	struct nvl_vendor_io *io = request_or_below;
 
 	io->next_free = *free_list(channel);
 	*free_list(channel) = io;
 }
 
-static void post(struct nvl_bdev_channel *channel, void *step_or_below, void (*deliver)(struct nvl_msg *))
+static void post(struct nvl_bdev_channel *channel, void *request_or_below, void (*deliver)(struct nvl_msg *))
 {
-	nvl_post(channel->reactor, &((struct nvl_vendor_io *)step_or_below)->msg, deliver);
+	nvl_post(channel->reactor, &((struct nvl_vendor_io *)request_or_below)->msg, deliver);
 }
 
 static unsigned *posting(struct nvl_bdev_channel *channel)
@@ -93,16 +92,16 @@ static unsigned *posting(struct nvl_bdev_channel *channel)
 	return &nvl_container_of(channel, struct nvl_vendor_channel, base)->posting;
 }
 
-/* The message may end the last I/O, and the target be destroyed, before another thread has woken the reactor.
- */
-static void post_from_any_thread(struct step *step, void (*deliver)(struct nvl_msg *))
+/* The message may end the last I/O before a foreign thread has finished waking the reactor. The count keeps
+ * the disk open, and so the reactor alive, until that thread has left. */
+static void post_from_any_thread(struct request *request, void (*deliver)(struct nvl_msg *))
 {
-	struct nvl_bdev_channel *channel = step->upper->channel;
+	struct nvl_bdev_channel *channel = request->upper->channel;
 	bool is_foreign = inside != channel;
 
 	if (is_foreign)
 		__atomic_fetch_add(posting(channel), 1, __ATOMIC_RELAXED);
-	post(channel, step, deliver);
+	post(channel, request, deliver);
 	if (is_foreign)
 		__atomic_fetch_sub(posting(channel), 1, __ATOMIC_RELEASE);
 }
@@ -112,146 +111,123 @@ static struct nvl_vendor_io *subject_of(struct nvl_msg *msg)
 	return nvl_container_of(msg, struct nvl_vendor_io, msg);
 }
 
-static void begin_step(struct step *step)
+static uint16_t status_of(const struct request *request)
 {
-	const struct nvl_bdev_io *upper = step->upper;
-	struct nvl_bdev_channel *channel = upper->channel;
-	const struct nvl_vendor_disk *disk = disk_of(channel);
-	struct nvl_io *io = &step->shown;
-
-	*io = (struct nvl_io){ .size = sizeof(*io),
-			       .op = NVL_DISK_FLUSH,
-			       .reactor = channel->reactor->index };
-	if (upper->op != NVL_BDEV_FLUSH && step->done_bytes < upper->len) {
-		io->op = step->zeros ? NVL_DISK_WRITE : (enum nvl_disk_op)upper->op;
-		io->offset = upper->offset + step->done_bytes;
-		io->len = upper->len - step->done_bytes;
-		io->durable = upper->flags & NVL_BDEV_FUA && !step->needs_flush;
-		io->may_unmap = io->op == NVL_DISK_ZERO && upper->flags & NVL_BDEV_DEALLOCATE;
-		io->data = upper->op <= NVL_BDEV_WRITE ? upper->data : NULL;
-		if (step->zeros) {
-			io->data = step->zeros->data;
-			io->len = NVL_MIN(io->len, ZEROS_SIZE - ZEROS_SIZE % disk->base.block_size);
-		}
-		step->done_bytes += io->len;
-	} else {
-		step->needs_flush = false;
-	}
-	if (disk->kind->poll)
-		nvl_poller_start(channel->reactor, &channel->poller);
-	call_disk(channel, disk->kind->submit(disk->info.state, io));
+	if (request->result > FROM_BELOW && request->result <= FROM_BELOW + UINT16_MAX)
+		return (uint16_t)request->result;
+	return nvl_bdev_status_of_errno(request->upper->op,
+					request->result == INT_MIN ? EIO : abs(request->result));
 }
 
-static void deliver_next_step(struct nvl_msg *msg)
+/* The disk below may still be using the request's memory when the program completes it. */
+static void end_request_if_due(struct request *request)
 {
-	begin_step(&subject_of(msg)->step);
-}
-
-static uint16_t status_of(const struct step *step)
-{
-	if (step->result > FROM_BELOW && step->result <= FROM_BELOW + UINT16_MAX)
-		return (uint16_t)step->result;
-	return nvl_bdev_status_of_errno(step->upper->op, step->result == INT_MIN ? EIO : abs(step->result));
-}
-
-/* The disk below may still be using the step's memory when the program completes it. */
-static void end_step_if_due(struct step *step)
-{
-	struct nvl_bdev_io *upper = step->upper;
+	struct nvl_bdev_io *upper = request->upper;
 	struct nvl_pool *pool = &upper->channel->reactor->pool;
 
-	if (!step->completed || step->below)
+	if (!request->completed || request->below)
 		return;
 
-	uint16_t status = status_of(step);
+	uint16_t status = status_of(request);
 
-	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && step->buffers[i]; i++) {
-		nvl_buf_put(pool, step->buffers[i]);
-		step->buffers[i] = NULL;
-	}
-	if (!status && (step->needs_flush || (step->zeros && step->done_bytes < upper->len))) {
-		step->completed = false;
-		post(upper->channel, step, deliver_next_step); /* so that others get their turn */
-		return;
-	}
-	if (step->zeros)
-		nvl_buf_put(pool, step->zeros);
-	give_back(upper->channel, step);
+	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && request->buffers[i]; i++)
+		nvl_buf_put(pool, request->buffers[i]);
+	give_back(upper->channel, request);
 	nvl_bdev_complete(upper, status);
 }
 
 static void deliver_completion(struct nvl_msg *msg)
 {
-	struct step *step = &subject_of(msg)->step;
+	struct request *request = &subject_of(msg)->request;
 
-	step->completed = true;
-	end_step_if_due(step);
+	request->completed = true;
+	end_request_if_due(request);
 }
 
-/* Always by message: the host's next command must not enter the disk while it holds a lock of its own. */
+/* This always goes by message. The program may hold a lock of its own here, and completing at once could
+ * bring the host's next command into its code. */
 void nvl_io_complete(struct nvl_io *io, int result)
 {
-	struct step *step = nvl_container_of(io, struct step, shown);
+	struct request *request = nvl_container_of(io, struct request, shown);
 
-	step->result = result;
-	post_from_any_thread(step, deliver_completion);
+	request->result = result;
+	post_from_any_thread(request, deliver_completion);
 }
 
 static void deliver_continuation(struct nvl_msg *msg)
 {
-	struct step *step = &subject_of(msg)->step;
-	const struct nvl_bdev_channel *channel = step->upper->channel;
+	struct request *request = &subject_of(msg)->request;
+	const struct nvl_bdev_channel *channel = request->upper->channel;
 
-	call_disk(channel, step->next(disk_of(channel)->info.state, &step->shown));
+	call_disk(channel, request->next(disk_of(channel)->info.state, &request->shown));
 }
 
 void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io *io))
 {
-	struct step *step = nvl_container_of(io, struct step, shown);
+	struct request *request = nvl_container_of(io, struct request, shown);
 
-	step->next = next;
-	post_from_any_thread(step, deliver_continuation);
+	request->next = next;
+	post_from_any_thread(request, deliver_continuation);
+}
+
+/* A disk without a cache is never asked for `durable`, because each of its writes is durable already. */
+uint8_t nvl_vendor_lacks(const struct nvl_vendor_disk *disk)
+{
+	const struct nvl_disk_info *info = &disk->info;
+
+	return (info->can_fua && disk->base.has_cache ? 0 : NVL_BDEV_LACKS_FUA) |
+	       (info->can_zero ? 0 : NVL_BDEV_LACKS_ZERO) | (info->can_unmap ? 0 : NVL_BDEV_LACKS_UNMAP);
+}
+
+static struct nvl_io translate(const struct nvl_bdev_io *upper)
+{
+	struct nvl_io io = { .size = sizeof(io),
+			     .op = (enum nvl_disk_op)upper->op,
+			     .reactor = upper->channel->reactor->index };
+
+	if (upper->op == NVL_BDEV_FLUSH)
+		return io;
+	io.offset = upper->offset;
+	io.len = upper->len;
+	io.data = upper->op <= NVL_BDEV_WRITE ? upper->data : NULL;
+	io.durable = upper->flags & NVL_BDEV_FUA;
+	io.may_unmap = upper->op == NVL_BDEV_ZERO && upper->flags & NVL_BDEV_DEALLOCATE;
+	return io;
 }
 
 void nvl_vendor_submit(struct nvl_bdev_io *upper)
 {
 	struct nvl_bdev_channel *channel = upper->channel;
 	const struct nvl_vendor_disk *disk = disk_of(channel);
-	bool writes_zeros = upper->op == NVL_BDEV_ZERO && !disk->info.can_zero;
 
-	if ((upper->op == NVL_BDEV_UNMAP && !disk->info.can_unmap) ||
-	    (upper->op == NVL_BDEV_FLUSH ? !disk->base.has_cache : !upper->len)) {
+	if (upper->op != NVL_BDEV_FLUSH && !upper->len) {
 		nvl_bdev_complete(upper, NVL_SC_SUCCESS);
 		return;
 	}
 
 	struct nvl_vendor_io *io = take(channel);
-	struct nvl_buf *zeros = io && writes_zeros ? nvl_buf_get(&channel->reactor->pool, ZEROS_SIZE) : NULL;
 
-	if (!io || (writes_zeros && !zeros)) {
-		free(io);
+	if (!io) {
 		nvl_bdev_complete(upper, NVL_SC_INTERNAL);
 		return;
 	}
-	if (zeros)
-		memset(zeros->data, 0, NVL_MIN(upper->len, ZEROS_SIZE));
-	io->step = (struct step){ .upper = upper,
-				  .zeros = zeros,
-				  .needs_flush = upper->flags & NVL_BDEV_FUA && !disk->info.can_fua };
-	begin_step(&io->step);
+	io->request = (struct request){ .shown = translate(upper), .upper = upper };
+	if (disk->kind->poll)
+		nvl_poller_start(channel->reactor, &channel->poller);
+	call_disk(channel, disk->kind->submit(disk->info.state, &io->request.shown));
 }
 
 void *nvl_io_buffer(struct nvl_io *io, size_t size)
 {
-	struct step *step = nvl_container_of(io, struct step, shown);
+	struct request *request = nvl_container_of(io, struct request, shown);
 
-	if (inside != step->upper->channel || !size || size > NVL_BUF_MAX)
+	if (inside != request->upper->channel || !size || size > NVL_BUF_MAX)
 		return NULL;
 	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX; i++) {
-		if (step->buffers[i])
+		if (request->buffers[i])
 			continue;
-		step->buffers[i] = nvl_buf_get(&inside->reactor->pool, size);
-		return step->buffers[i] ? step->buffers[i]->data : NULL;
+		request->buffers[i] = nvl_buf_get(&inside->reactor->pool, size);
+		return request->buffers[i] ? request->buffers[i]->data : NULL;
 	}
 	return NULL;
 }
@@ -261,17 +237,18 @@ static bool lies_in(const void *data, uint64_t len, const void *area, uint64_t a
 	return area && len <= area_len && (uintptr_t)data - (uintptr_t)area <= area_len - len;
 }
 
-/* Nothing is read into a write's data: it may be the zeros that later steps write too. */
-static bool may_use(const struct step *step, const void *data, uint64_t len, bool to_change)
+/* Nothing may be read into a write's data, which can be the zeros that an emulated zeroing writes again. */
+static bool may_use(const struct request *request, const void *data, uint64_t len, bool to_change)
 {
-	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && step->buffers[i]; i++)
-		if (lies_in(data, len, step->buffers[i]->data, step->buffers[i]->size))
+	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && request->buffers[i]; i++)
+		if (lies_in(data, len, request->buffers[i]->data, request->buffers[i]->size))
 			return true;
-	return (!to_change || step->upper->op == NVL_BDEV_READ) &&
-	       lies_in(data, len, step->shown.data, step->shown.len);
+	return (!to_change || request->upper->op == NVL_BDEV_READ) &&
+	       lies_in(data, len, request->shown.data, request->shown.len);
 }
 
-static int check_below(const struct step *step, const struct nvl_bdev *lower, const struct nvl_bdev_io *io)
+static int check_below(const struct request *request, const struct nvl_bdev *lower,
+		       const struct nvl_bdev_io *io)
 {
 	uint64_t end = nvl_load(lower->blocks) * lower->block_size;
 
@@ -283,7 +260,7 @@ static int check_below(const struct step *step, const struct nvl_bdev *lower, co
 		return -ERANGE;
 	if (io->op != NVL_BDEV_READ && lower->read_only)
 		return -EROFS;
-	if (io->op <= NVL_BDEV_WRITE && (!may_use(step, io->data, io->len, io->op == NVL_BDEV_READ) ||
+	if (io->op <= NVL_BDEV_WRITE && (!may_use(request, io->data, io->len, io->op == NVL_BDEV_READ) ||
 					 (uintptr_t)io->data & (lower->alignment - 1)))
 		return -EFAULT;
 	return 0;
@@ -291,18 +268,19 @@ static int check_below(const struct step *step, const struct nvl_bdev *lower, co
 
 static void end_below(struct below *below)
 {
-	struct step *step = below->step;
-	struct nvl_bdev_channel *channel = step->upper->channel;
+	struct request *request = below->request;
+	struct nvl_bdev_channel *channel = request->upper->channel;
 	int result = below->lower.status ? FROM_BELOW | below->lower.status : 0;
 
+	request->upper->cancel = NULL;
 	if (below->done)
 		call_disk(channel,
-			  below->done(disk_of(channel)->info.state, &step->shown, below->context, result));
+			  below->done(disk_of(channel)->info.state, &request->shown, below->context, result));
 	else
-		nvl_io_complete(&step->shown, result);
+		nvl_io_complete(&request->shown, result);
 	give_back(channel, below);
-	step->below--;
-	end_step_if_due(step);
+	request->below--;
+	end_request_if_due(request);
 }
 
 static void deliver_below(struct nvl_msg *msg)
@@ -315,20 +293,35 @@ static void lower_done(struct nvl_bdev_io *lower)
 	struct below *below = nvl_container_of(lower, struct below, lower);
 
 	if (below->submitting)
-		post(below->step->upper->channel, below, deliver_below);
+		post(below->request->upper->channel, below, deliver_below);
 	else
 		end_below(below);
+}
+
+/* A program cannot tell a cancelled I/O from a failed one, and may be halfway through an update of its own.
+ * So an I/O below can be cancelled only if it is the first, and its result goes straight to the host. */
+static void allow_or_bar_cancelling(struct below *below)
+{
+	struct request *request = below->request;
+	bool passes_through = !below->done && !request->has_gone_below;
+
+	request->has_gone_below = true;
+	request->upper->cancel = NULL;
+	if (passes_through && !(request->upper->flags & NVL_BDEV_MUST_RUN))
+		nvl_bdev_delegate(request->upper, &below->lower);
+	else
+		below->lower.flags |= NVL_BDEV_MUST_RUN;
 }
 
 int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
 			nvl_below_done *done, void *context)
 {
-	struct step *step = nvl_container_of(io, struct step, shown);
-	struct nvl_bdev_channel *channel = step->upper->channel;
+	struct request *request = nvl_container_of(io, struct request, shown);
+	struct nvl_bdev_channel *channel = request->upper->channel;
 	const struct nvl_bdev *lower = channel->bdev->lower_count ? nvl_bdev_lower(channel->bdev, 0) : NULL;
 	struct nvl_bdev_io wanted = { .op = (uint8_t)op,
 				      .done = lower_done,
-				      .is_orphan = step->upper->is_orphan };
+				      .is_orphan = request->upper->is_orphan };
 
 	if (!lower || inside != channel)
 		return lower ? -EPERM : -ENODEV;
@@ -337,22 +330,20 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 		wanted.len = len;
 		wanted.data = data;
 	}
-	if (io->durable && lower->has_cache && (op == NVL_DISK_WRITE || op == NVL_DISK_ZERO))
+	if (io->durable && (op == NVL_DISK_WRITE || op == NVL_DISK_ZERO))
 		wanted.flags = NVL_BDEV_FUA;
 	if (io->may_unmap && op == NVL_DISK_ZERO)
 		wanted.flags |= NVL_BDEV_DEALLOCATE;
 
-	int rc = (unsigned)op > NVL_DISK_FLUSH ? -EINVAL : check_below(step, lower, &wanted);
+	int rc = (unsigned)op > NVL_DISK_FLUSH ? -EINVAL : check_below(request, lower, &wanted);
 	struct nvl_vendor_io *own = rc ? NULL : take(channel);
 
 	if (!own)
 		return rc ? rc : -ENOMEM;
-	own->below = (struct below){ wanted, step, done, context, .submitting = true };
-	step->below++;
-	if (op == NVL_DISK_FLUSH && !lower->has_cache)
-		lower_done(&own->below.lower);
-	else
-		nvl_bdev_submit(lower->channel[channel->reactor->index], &own->below.lower);
+	own->below = (struct below){ wanted, request, done, context, .submitting = true };
+	request->below++;
+	allow_or_bar_cancelling(&own->below);
+	nvl_bdev_submit(lower->channel[channel->reactor->index], &own->below.lower);
 	own->below.submitting = false;
 	return 0;
 }

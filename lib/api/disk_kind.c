@@ -100,6 +100,7 @@ static void take_info(struct nvl_vendor_disk *disk)
 	bdev->alignment = NVL_MAX(bdev->alignment, info->alignment);
 	bdev->read_only |= info->read_only;
 	bdev->has_cache |= info->has_cache;
+	bdev->lacks = nvl_vendor_lacks(disk);
 	bdev->unmapped_reads_zero = info->can_unmap && info->unmapped_reads_zero;
 	if (*info->identity && nvl_uuid_is_null(&bdev->opts.uuid))
 		derive_uuid(disk);

@@ -57,4 +57,5 @@ struct nvl_vendor_channel {
 
 void nvl_vendor_open_channel(struct nvl_bdev_channel *channel);
 void nvl_vendor_close_channel(struct nvl_bdev_channel *channel);
+uint8_t nvl_vendor_lacks(const struct nvl_vendor_disk *disk);
 void nvl_vendor_submit(struct nvl_bdev_io *upper);

@@ -1,5 +1,7 @@
 #include "bdev/bdev.h"
 
+#include "bdev/emulate.h"
+
 #include <stdlib.h>
 
 void nvl_bdev_free(struct nvl_bdev *bdev)
@@ -50,9 +52,7 @@ struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct
 			nvl_bdev_free(bdev);
 			return NULL;
 		}
-		*bdev->channel[i] = (struct nvl_bdev_channel){ .bdev = bdev,
-							       .reactor = reactors->at[i],
-							       .submit = driver->submit };
+		*bdev->channel[i] = (struct nvl_bdev_channel){ .bdev = bdev, .reactor = reactors->at[i] };
 	}
 	return bdev;
 }
@@ -67,8 +67,12 @@ int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->physical_block_size = NVL_MAX(bdev->physical_block_size, bdev->block_size);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_random(&bdev->uuid);
-	for (unsigned i = 0; driver->open_channel && i < bdev->reactors->count; i++)
-		driver->open_channel(bdev->channel[i]);
+	bdev->transfer = bdev->lacks & NVL_BDEV_LACKS_FUA ? nvl_emulate_transfer : driver->submit;
+	for (unsigned i = 0; i < bdev->reactors->count; i++) {
+		bdev->channel[i]->submit = bdev->transfer;
+		if (driver->open_channel)
+			driver->open_channel(bdev->channel[i]);
+	}
 	return 0;
 }
 
@@ -97,6 +101,7 @@ static void stop_channel(struct nvl_reactor *reactor, void *arg)
 	nvl_list_remove(&channel->poller.link);
 	nvl_list_remove(&channel->task.link);
 	nvl_timer_cancel(&reactor->timers, &channel->timer);
+	nvl_emulate_close_channel(channel);
 }
 
 int nvl_bdev_close(struct nvl_bdev *bdev)
@@ -177,6 +182,10 @@ void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
 
 	nvl_assert(!io->cancel);
 	io->status = status;
+	if (unlikely(io->flags & NVL_BDEV_STEP)) {
+		io->done(io);
+		return;
+	}
 	if (likely(!status)) {
 		nvl_bdev_count(channel, io);
 	} else if (is_error(status)) {

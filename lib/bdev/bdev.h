@@ -30,6 +30,16 @@ enum nvl_bdev_io_flag {
 	NVL_BDEV_IF_EQUAL = 1 << 2,
 	/* A rate limit does not drop the I/O when it becomes an orphan. */
 	NVL_BDEV_MUST_RUN = 1 << 3,
+	/* Only the core sets this: the I/O is one step of an emulated one, and is not counted. */
+	NVL_BDEV_STEP = 1 << 4,
+};
+
+/* What a back end's `open` may declare that it cannot do. The core then emulates it, so a user can submit any
+ * I/O to any disk. The core also completes a flush by itself if the disk has no cache. */
+enum nvl_bdev_lack {
+	NVL_BDEV_LACKS_FUA = 1 << 0,   /* the flag is removed, and a flush follows if there is a cache */
+	NVL_BDEV_LACKS_ZERO = 1 << 1,  /* zeroing becomes writes of up to 128 KiB */
+	NVL_BDEV_LACKS_UNMAP = 1 << 2, /* unmapping succeeds and does nothing */
 };
 
 /* The status of an I/O that was cancelled. It has had no effect, and it is not counted as an error. */
@@ -78,12 +88,14 @@ struct nvl_bdev_stats {
 struct nvl_bdev_channel {
 	struct nvl_bdev *bdev;
 	struct nvl_reactor *reactor;
-	void (*submit)(struct nvl_bdev_io *io); /* the back end's, or that of the rate limits */
+	void (*submit)(
+		struct nvl_bdev_io *io); /* for reads and writes: `bdev->transfer`, or the rate limits */
 	unsigned in_flight;
 	struct nvl_bdev_stats stats;
 	struct nvl_poller poller; /* these three for the back end's use */
 	struct nvl_task task;
 	struct nvl_timer timer;
+	struct nvl_emulation *free_emulations;
 	struct nvl_bdev_stats at_reset; /* the control thread's */
 };
 
@@ -123,6 +135,7 @@ struct nvl_bdev_driver {
 	/* Measures the disk again. May block. */
 	int (*rescan)(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
 
+	/* Gets no flush without `has_cache`, and nothing that `lacks` names. */
 	void (*submit)(struct nvl_bdev_io *io);
 
 	/* A disk in memory can lend its bytes for one send, which saves a copy. They do not change until they
@@ -149,6 +162,10 @@ struct nvl_bdev {
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool keeps_size;      /* when that of the disk below changes */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */
+	uint8_t lacks;	      /* bits of nvl_bdev_lack */
+	/* Starts a read or a write that has passed the rate limits: the back end's `submit`, or FUA's
+	 * emulation. */
+	void (*transfer)(struct nvl_bdev_io *io);
 	int node;
 	struct nvl_uuid uuid;
 	struct nvl_reactors *reactors;
@@ -215,13 +232,21 @@ static inline bool nvl_bdev_cancel(struct nvl_bdev_io *io)
 	return io->cancel ? io->cancel(io) : false;
 }
 
+/* Only for nvl_bdev_submit. It starts an unmap, a zeroing or a flush. */
+void nvl_bdev_start_without_data(struct nvl_bdev_io *io);
+
 static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_bdev_io *io)
 {
+	bool has_data = io->op <= NVL_BDEV_WRITE;
+
 	io->channel = channel;
 	io->started_at = channel->reactor->now;
 	nvl_count(channel->in_flight, 1);
 	channel->reactor->disk_ios++;
-	channel->submit(io);
+	if (likely(has_data))
+		channel->submit(io);
+	else
+		nvl_bdev_start_without_data(io);
 }
 
 static inline void nvl_bdev_count(struct nvl_bdev_channel *channel, const struct nvl_bdev_io *io)

@@ -105,7 +105,7 @@ static void start_first(struct lane *lane)
 
 	lane->first_has_booked = false;
 	io->cancel = NULL;
-	lane->channel->bdev->driver->submit(io);
+	lane->channel->bdev->transfer(io);
 }
 
 /* A disk that completes at once may bring more I/O to the lane during this loop. */
@@ -160,10 +160,7 @@ static bool is_unwanted(const struct nvl_bdev_io *io)
 
 static void submit_within_limits(struct nvl_bdev_io *io)
 {
-	if (io->op > NVL_BDEV_WRITE) {
-		io->channel->bdev->driver->submit(io);
-		return;
-	}
+	nvl_assert(io->op <= NVL_BDEV_WRITE);
 	/* This catches I/O that could not be cancelled when its host left, such as the next piece of a Copy.
 	 */
 	if (unlikely(is_unwanted(io))) {
@@ -182,8 +179,7 @@ static void take_new_limits(struct nvl_reactor *reactor, void *arg)
 {
 	struct nvl_bdev *bdev = arg;
 
-	bdev->channel[reactor->index]->submit =
-		nvl_qos_is_set(bdev) ? submit_within_limits : bdev->driver->submit;
+	bdev->channel[reactor->index]->submit = nvl_qos_is_set(bdev) ? submit_within_limits : bdev->transfer;
 	for (unsigned op = 0; op < 2; op++) {
 		struct lane *lane = &bdev->qos->lanes[reactor->index][op];
 

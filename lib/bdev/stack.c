@@ -65,7 +65,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 	channel->free = io->next_free;
 	io->upper = upper;
 	io->lower = (struct nvl_bdev_io){ .op = upper->op,
-					  .flags = upper->flags,
+					  .flags = upper->flags & (uint8_t)~NVL_BDEV_STEP,
 					  .offset = upper->offset,
 					  .len = upper->len,
 					  .data = upper->data,
@@ -81,12 +81,7 @@ void nvl_stack_pass_down(struct nvl_stack_io *io)
 	const struct nvl_bdev_channel *channel = io->upper->channel;
 	const struct nvl_bdev *lower = nvl_bdev_lower(channel->bdev, 0);
 
-	if (!lower->has_cache)
-		io->lower.flags &= (uint8_t)~NVL_BDEV_FUA;
-	if (!lower->has_cache && io->lower.op == NVL_BDEV_FLUSH)
-		nvl_stack_end(io, NVL_SC_SUCCESS);
-	else
-		nvl_bdev_submit(lower->channel[channel->reactor->index], &io->lower);
+	nvl_bdev_submit(lower->channel[channel->reactor->index], &io->lower);
 }
 
 static void delay_over(struct nvl_timer *timer)
