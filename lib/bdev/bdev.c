@@ -180,6 +180,7 @@ void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status)
 {
 	struct nvl_bdev_channel *channel = io->channel;
 
+	nvl_assert_on_reactor(channel->reactor);
 	nvl_assert(!io->cancel);
 	io->status = status;
 	if (unlikely(io->flags & NVL_BDEV_STEP)) {

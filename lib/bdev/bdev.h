@@ -239,6 +239,7 @@ static inline void nvl_bdev_submit(struct nvl_bdev_channel *channel, struct nvl_
 {
 	bool has_data = io->op <= NVL_BDEV_WRITE;
 
+	nvl_assert_on_reactor(channel->reactor);
 	io->channel = channel;
 	io->started_at = channel->reactor->now;
 	nvl_count(channel->in_flight, 1);

@@ -123,6 +123,7 @@ static int report(const struct nvl_bdev *bdev, const struct nvl_bdev_io *io, boo
 /* Runs one I/O of at most NVL_BUF_MAX bytes. `wanted.data` is the caller's memory. */
 static int run(struct nvl_bdev *bdev, struct nvl_bdev_io wanted, uint64_t deadline, struct nvl_error *err)
 {
+	nvl_assert_may_block();
 	if (!bdev->reactors->count)
 		return nvl_fail(err, ENODEV, "bdev '%s' is only a stand-in, and takes no I/O",
 				bdev->opts.name);

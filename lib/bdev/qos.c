@@ -140,6 +140,7 @@ static bool cancel_waiting(struct nvl_bdev_io *io)
 	struct lane *lane = lane_of(io);
 	struct nvl_reactor *reactor = lane->channel->reactor;
 
+	nvl_assert_on_reactor(reactor);
 	if (io == first_of(lane) && lane->first_has_booked) {
 		refund(lane->channel->bdev->qos, io);
 		lane->first_has_booked = false;
@@ -207,6 +208,7 @@ static struct nvl_qos *create(struct nvl_bdev *bdev)
 
 int nvl_qos_set(struct nvl_bdev *bdev, const uint64_t limits[NVL_QOS_LIMITS], struct nvl_error *err)
 {
+	nvl_assert_may_block();
 	if (!memcmp(bdev->limits, limits, sizeof(bdev->limits)))
 		return 0;
 	if (!bdev->qos)

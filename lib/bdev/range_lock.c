@@ -95,6 +95,7 @@ bool nvl_range_cancel(struct nvl_range *range)
 
 	struct nvl_range_table *table = range->shard->table;
 
+	nvl_assert_on_reactor(range->shard->reactor);
 	pthread_mutex_lock(&table->mutex);
 
 	bool was_waiting = !range->is_granted;
@@ -164,6 +165,7 @@ static void resume_barriers(struct nvl_task *task)
 
 static void launch(struct nvl_barrier *barrier)
 {
+	nvl_assert_on_reactor(barrier->origin->reactor);
 	count_in_flight(barrier->origin, 1);
 	barrier->at = barrier->origin->table->shards;
 	nvl_post(barrier->at->reactor, &barrier->msg, arrive);

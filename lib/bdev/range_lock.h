@@ -10,7 +10,6 @@
 #pragma once
 
 #include "reactor/reactor.h"
-#include "util/assert.h"
 
 /* No disk reaches this offset. A user may lock the bytes from here on to serialise work of its own. */
 #define NVL_RANGE_DISK_END (UINT64_C(1) << 63)
@@ -90,13 +89,14 @@ void nvl_barrier_start(struct nvl_range_table *table, const struct nvl_reactor *
 		       struct nvl_barrier *barrier, uint64_t start, uint64_t len,
 		       void (*done)(struct nvl_barrier *barrier));
 
-/* These three are only for the inline functions below. */
+/* These are only for the inline functions below. */
 bool nvl_range_meets_lock(struct nvl_range_table *table, uint64_t start, uint64_t len);
 void nvl_range_unlock(struct nvl_range *range);
 
 static inline void nvl_range_enlist(struct nvl_range_shard *shard, struct nvl_range *range, uint64_t start,
 				    uint64_t len)
 {
+	nvl_assert_on_reactor(shard->reactor);
 	nvl_assert(!nvl_list_linked(&range->link));
 	range->shard = shard;
 	range->start = start;
@@ -129,6 +129,7 @@ static inline void nvl_range_end(struct nvl_range *range)
 {
 	struct nvl_range_shard *shard = range->shard;
 
+	nvl_assert_on_reactor(shard->reactor);
 	nvl_assert(nvl_range_is_active(range));
 	nvl_list_remove(&range->link);
 	if (unlikely(!nvl_list_empty(&shard->barriers)))

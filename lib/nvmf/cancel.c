@@ -12,6 +12,7 @@
 /* Runs on the reactor that began the request. */
 static bool cancel_running(struct nvl_req *req)
 {
+	nvl_assert_on_reactor(req->reactor);
 	if (req->is_forwarded)
 		return false;
 	/* An aborted command must have had no effect, and one that has taken a step may have. A command whose
@@ -49,6 +50,8 @@ static void take_answer(struct nvl_msg *msg)
 	qp->remote_cancels--;
 	if (req->remote_cancel.holds_completion)
 		nvl_req_complete_forwarded(req);
+	else if (req->remote_cancel.must_repeat)
+		nvl_req_cancel(req, NVL_SC_QUEUE_DELETED);
 	/* Closing has answered the queue's Aborts already, and its ID may belong to a new queue. */
 	if (!qp->closed)
 		nvl_ctrlr_report_abort(qp, cid, succeeded);
@@ -73,6 +76,8 @@ static enum nvl_cancel_result cancel_where_it_runs(struct nvl_req *req)
 
 		return succeeded ? NVL_CANCEL_DONE : NVL_CANCEL_TOO_LATE;
 	}
+	/* A message that an Abort sent may have been judged before the request became an orphan. */
+	req->remote_cancel.must_repeat = req->remote_cancel.is_pending && qp->closing;
 	if (!req->remote_cancel.is_pending) {
 		req->remote_cancel.is_pending = true;
 		qp->remote_cancels++;
@@ -83,6 +88,7 @@ static enum nvl_cancel_result cancel_where_it_runs(struct nvl_req *req)
 
 enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status)
 {
+	nvl_assert_on_reactor(req->qp->group->reactor);
 	if (req->state == NVL_REQ_RUNNING)
 		return cancel_where_it_runs(req);
 	if (req->state == NVL_REQ_HELD)

@@ -138,6 +138,7 @@ void nvl_qpair_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor)
 
 bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to)
 {
+	nvl_assert_on_reactor(qp->group->reactor);
 	if (!qp->ctrlr || qp->closing || qp->finishing || qp->remote_cancels)
 		return false;
 
@@ -206,6 +207,7 @@ static void tear_down(struct nvl_task *task)
 
 void nvl_qpair_close(struct nvl_qpair *qp)
 {
+	nvl_assert_on_reactor(qp->group->reactor);
 	qp->closing = true;
 	nvl_defer(qp->group->reactor, &qp->teardown);
 }

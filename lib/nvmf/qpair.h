@@ -45,8 +45,8 @@ struct nvl_req {
 	struct nvl_reactor *forwarded_to;
 	struct nvl_remote_cancel {
 		struct nvl_msg msg;
-		bool is_pending, holds_completion; /* these two belong to the queue pair's reactor */
 		bool succeeded;
+		bool is_pending, holds_completion, must_repeat; /* these belong to the queue pair's reactor */
 	} remote_cancel;
 };
 

@@ -64,7 +64,7 @@ static uint64_t latency_of(const struct nvl_req *req)
 	return qp->released_at - NVL_MIN(req->received_at, qp->released_at);
 }
 
-/* Its namespace may have gone since it ran, so that is looked up again. */
+/* The namespace may have gone since the command ran, so it is looked up again. */
 static void count_command(const struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -86,6 +86,8 @@ void nvl_req_release(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
 
+	nvl_assert_on_reactor(qp->group->reactor);
+	nvl_assert(!req->remote_cancel.is_pending);
 	drop_buffer(nvl_qpair_pool(qp), &req->buf);
 	if (req->charge)
 		nvl_req_refund(req);
@@ -133,6 +135,7 @@ void nvl_req_complete(struct nvl_req *req, uint16_t status)
 {
 	struct nvl_qpair *qp = req->qp;
 
+	nvl_assert_on_reactor(qp->group->reactor);
 	if (unlikely(status))
 		status = note_failure(req, status);
 	if (!req->to_host)
@@ -174,6 +177,7 @@ static void deliver_completion(struct nvl_msg *msg)
 
 void nvl_req_finish(struct nvl_req *req, uint16_t status)
 {
+	nvl_assert_on_reactor(req->reactor);
 	if (nvl_range_is_active(&req->range))
 		nvl_range_end(&req->range);
 	/* A write's data may be part of a receive buffer, which only this reactor may touch. */
@@ -190,7 +194,7 @@ void nvl_req_finish(struct nvl_req *req, uint16_t status)
 	forward_completion(req);
 }
 
-/* Everything but I/O. Returns NULL with `*status` set if the command cannot run here or now. */
+/* Finds an admin or Fabrics command. Returns NULL, with `*status` set, if it cannot run here or now. */
 static NVL_COLD const struct nvl_command *look_up_other(const struct nvl_req *req, uint16_t *status)
 {
 	const struct nvl_qpair *qp = req->qp;
@@ -290,7 +294,7 @@ static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 	return likely(!status) && command->check ? command->check(req) : status;
 }
 
-/* False if the request has been parked, handed to the transport or completed. */
+/* Returns false if the request has been parked, handed to the transport or completed. */
 static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 {
 	if (command->flags & NVL_CMD_MAY_BORROW && nvl_load(req->ns->bdev->lends) &&
@@ -319,7 +323,8 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 	return true;
 }
 
-/* On another path, or later. For half of a fused pair, the other half's status decides. */
+/* Whether the host may try again, later or on another path. For half of a fused pair, the other half's status
+ * decides that. */
 static bool may_be_retried(uint16_t status)
 {
 	return status == NVL_SC_ANA_INACCESSIBLE || status == NVL_SC_PREEMPTED ||
@@ -344,6 +349,7 @@ void nvl_req_advance(struct nvl_req *req)
 	uint16_t status;
 	const struct nvl_command *command = look_up(req, &status);
 
+	nvl_assert_on_reactor(qp->group->reactor);
 	req->reactor = qp->group->reactor;
 	if (likely(command))
 		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);

@@ -26,8 +26,8 @@ struct sim_volume {
 	unsigned index, subsystem;
 	uint32_t block_size, blocks;
 	bool is_ram, has_delay, has_faults, is_hideable;
-	struct nvl_bdev *top, *faulty;
-	struct nvl_ns *ns; /* NULL from when its removal begins */
+	struct nvl_bdev *top, *faulty, *limited; /* `limited` is the layer with a rate limit, or NULL */
+	struct nvl_ns *ns;			 /* NULL from when its removal begins */
 	unsigned group;
 	struct sim_switch attached, visible[SIM_HOSTS], reachable[SIM_PORTS];
 	uint32_t resized_at, faulty_at, announced_at; /* moments */
@@ -76,6 +76,7 @@ void sim_volume_init(struct sim_volume *volume, unsigned index);
 void sim_volume_replace_disks(struct sim_volume *volume);
 void sim_volume_resize(struct sim_volume *volume);
 void sim_volume_disturb(struct sim_volume *volume);
+void sim_volume_limit(struct sim_volume *volume);
 void sim_volume_heal(struct sim_volume *volume);
 bool sim_volume_failed_since(const struct sim_volume *volume, uint32_t moment);
 bool sim_volume_has_cache(const struct sim_volume *volume);

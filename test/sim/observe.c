@@ -37,6 +37,27 @@ static void observe_ranges(struct nvl_range_shard *shard)
 	}
 }
 
+/* nvl_bdev_cancel changes nothing unless the check fails. */
+static void observe_cancelling(const struct nvl_qpair *qp)
+{
+	for (uint32_t slot = 0; (qp->closed || qp->remote_cancels) && slot < qp->slots_made; slot++) {
+		struct nvl_req *req = nvl_qpair_slot(qp, slot);
+
+		if (req->state != NVL_REQ_RUNNING)
+			continue;
+		if (req->remote_cancel.is_pending) {
+			sim_note(SIM_CANCEL_ASKS_OLD_REACTOR, qp->qid, req->cmd.cid);
+		} else if (qp->closed) {
+			const struct nvl_reactor *previous = nvl_reactor_set_current(req->reactor);
+			bool still_waited = nvl_bdev_cancel(&req->io);
+
+			nvl_reactor_set_current(previous);
+			sim_require(!still_waited, "%s is closed, and its I/O still waits for a rate limit",
+				    qp->name);
+		}
+	}
+}
+
 void sim_observe_turn(const struct nvl_reactor *reactor)
 {
 	if (sim_config.stopping || !sim_config.target->started)
@@ -50,6 +71,7 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 	}
 	nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs, struct nvl_qpair,
 			  link) {
+		observe_cancelling(qp);
 		if (!nvl_list_empty(&qp->starved))
 			sim_note(SIM_WAIT_FOR_BUFFER, reactor->index, qp->qid);
 		if (!nvl_list_empty(&qp->delayed))
@@ -70,6 +92,8 @@ void sim_observe_move(struct nvl_sock *sock, uint32_t wire)
 		const struct nvl_req *req = nvl_qpair_slot(qp, slot);
 
 		at_disk += req->state == NVL_REQ_RUNNING;
+		if (req->state == NVL_REQ_RUNNING && req->io.cancel && !req->io.channel->bdev->lower_count)
+			sim_note(SIM_MOVE_UNDER_RATE_LIMIT, wire, req->cmd.cid);
 		if (req->state == NVL_REQ_HELD && qp->qid)
 			sim_note(SIM_MOVE_WITH_HALF_A_PAIR, wire, req->cmd.cid);
 		if (req->range.is_lock)

@@ -66,6 +66,20 @@ BUGS = [
         symptom="fenced host",
     ),
     Bug(
+        "closed-queue-keeps-waiting",
+        "lib/bdev/qos.c",
+        right="unlikely(is_unwanted(io))",
+        wrong="false",
+        symptom="still waits for a rate limit",
+    ),
+    Bug(
+        "old-reactor-does-not-cancel",
+        "lib/nvmf/cancel.c",
+        right="req->remote_cancel.succeeded = cancel_running(req);",
+        wrong="req->remote_cancel.succeeded = false;",
+        symptom="still waits for a rate limit",
+    ),
+    Bug(
         "ana-state-misses-controllers",
         "lib/nvmf/access.c",
         right="nvl_ctrlr_update_views(ctrlr);",

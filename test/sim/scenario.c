@@ -19,7 +19,7 @@
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
-	unsigned mishap, change, disk, move, stall, access;
+	unsigned mishap, change, disk, move, stall, access, limit;
 	uint64_t gust_max;
 };
 
@@ -53,6 +53,8 @@ static void blow_gust(const struct weather *weather)
 		sim_host_grant(&sim_hosts[i], (unsigned)sim_between(1, CREDIT_MAX));
 	if (sim_one_in(weather->disk))
 		sim_volume_disturb(&sim_config.volumes[sim_below(sim_config.volume_count)]);
+	if (sim_one_in(weather->limit))
+		sim_volume_limit(&sim_config.volumes[sim_below(sim_config.volume_count)]);
 	if (sim_one_in(weather->move))
 		move_some_queue();
 	if (weather->move)
@@ -90,6 +92,7 @@ static void blow_storm(bool may_stick)
 	weather.move = (unsigned)SIM_PICK(0, 1, 1);
 	weather.stall = (unsigned)SIM_PICK(0, 4);
 	weather.access = (unsigned)SIM_PICK(0, 0, 2, 6);
+	weather.limit = (unsigned)SIM_PICK(0, 0, 0, 3);
 	weather.gust_max = SIM_PICK(200 * USEC, 1 * MSEC, 3 * MSEC);
 	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
 		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "bdev/faults.h"
+#include "bdev/qos.h"
 #include "disk.h"
 #include "random.h"
 #include "trace.h"
@@ -89,6 +90,7 @@ void sim_volume_replace_disks(struct sim_volume *volume)
 		volume->top = bdev->lower_count ? nvl_bdev_lower(bdev, 0) : NULL;
 		sim_must(nvl_target_delete_bdev(sim_config.target, bdev, &err));
 	}
+	volume->limited = NULL;
 	create_disks(volume);
 }
 
@@ -134,6 +136,22 @@ void sim_volume_disturb(struct sim_volume *volume)
 	else
 		disk->stuck_until = NVL_MAX(disk->stuck_until, sim_now + duration);
 	volume->repair.due = sim_now + duration;
+}
+
+/* Sets, changes or lifts a rate limit, on any layer of the stack. */
+void sim_volume_limit(struct sim_volume *volume)
+{
+	uint64_t limits[NVL_QOS_LIMITS] = { 0 };
+
+	if (!volume->limited) {
+		volume->limited = volume->top;
+		while (volume->limited->lower_count && sim_one_in(2))
+			volume->limited = nvl_bdev_lower(volume->limited, 0);
+	}
+	limits[NVL_QOS_IOS] = SIM_PICK(0, 500, 2000, 10000);
+	limits[sim_between(NVL_QOS_MIB, NVL_QOS_WRITE_MIB)] = SIM_PICK(0, 0, 50);
+	sim_note(SIM_RATE_LIMIT, volume->index, limits[NVL_QOS_IOS]);
+	sim_must(nvl_qos_set(volume->limited, limits, &err));
 }
 
 bool sim_volume_failed_since(const struct sim_volume *volume, uint32_t moment)
