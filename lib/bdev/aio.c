@@ -8,7 +8,7 @@
 
 #define DEPTH 256
 #define BATCH 64
-/* The disk sees nothing of a call until its end, and should not sit idle through a long one. */
+/* The kernel passes a batch to the disk only when io_submit returns. Small batches keep the disk busy. */
 #define SUBMIT_BATCH 8
 #define RING_MAGIC 0xa10a10a1U
 
@@ -113,8 +113,9 @@ static enum nvl_progress poll_completions(struct nvl_poller *poller)
 static void aio_submit(struct nvl_bdev_io *io)
 {
 	struct aio_channel *channel = aio_of(io->channel);
+	bool is_done = nvl_file_copy_in_place(io);
 
-	if (nvl_file_copy_in_place(io))
+	if (is_done)
 		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->usable) {
 		nvl_file_give_to_workers(io);

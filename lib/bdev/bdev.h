@@ -217,7 +217,7 @@ int nvl_bdev_check_geometry(const struct nvl_bdev_opts *opts, struct nvl_error *
 uint16_t nvl_bdev_status_of_errno(enum nvl_bdev_op op, int error);
 void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status);
 
-/* Completes `io`, whose status is set, on its own reactor. From any thread. */
+/* Has the I/O's own reactor complete it, with the status that it has. Any thread may call this. */
 void nvl_bdev_complete_from_afar(struct nvl_bdev_io *io);
 
 /* For a disk that carries out `io` through one other I/O: cancelling `io` then cancels `delegate`. Call it

@@ -56,6 +56,7 @@ void nvl_fault_resume(struct nvl_bdev *bdev)
 	pthread_mutex_unlock(&disk->lock);
 }
 
+/* A held I/O stands for one that a stuck device has, so it cannot be cancelled. */
 static void check_hold(struct nvl_timer *timer)
 {
 	struct nvl_stack_io *io = nvl_container_of(timer, struct nvl_stack_io, timer);
@@ -101,7 +102,7 @@ static void apply(struct nvl_stack_io *io, const struct nvl_fault *fault)
 			corrupt(io);
 		nvl_stack_pass_down(io);
 		break;
-	default: /* shortage means waiting */
+	default: /* a real disk that is short of memory makes the I/O wait, and does not fail it */
 		nvl_stack_pass_down_after(io, RECHECK);
 	}
 }

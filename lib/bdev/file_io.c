@@ -1,4 +1,5 @@
-/* A file disk's blocking calls, which run on its workers and return 0 or an errno value; and its failures. */
+/* A file disk's blocking calls, and the reporting of its failures. The calls run on the disk's workers, and
+ * return 0 or an errno value. */
 #include "bdev/file.h"
 
 #include "util/log.h"
@@ -11,7 +12,7 @@
 
 #define WORKERS_MAX 32U
 
-/* Never written, so it takes no memory. */
+/* This array is never written, so it takes no memory. */
 static uint8_t zeros[MIB] __attribute__((aligned(4096)));
 
 static int transfer(int fd, bool write, uint8_t *data, uint64_t offset, uint64_t len)
@@ -33,8 +34,10 @@ static int transfer(int fd, bool write, uint8_t *data, uint64_t offset, uint64_t
 
 static void note_lost_writes(struct nvl_file_disk *disk, int error)
 {
-	if (__atomic_compare_exchange_n(&disk->sync_error, &(int){ 0 }, error, false, __ATOMIC_ACQ_REL,
-					__ATOMIC_RELAXED))
+	bool is_first = __atomic_compare_exchange_n(&disk->sync_error, &(int){ 0 }, error, false,
+						    __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+
+	if (is_first)
 		nvl_log(NVL_LOG_ERROR,
 			"bdev '%s': writes to '%s' may be lost: %s. Every flush fails until the bdev is "
 			"deleted and created again",
@@ -49,7 +52,10 @@ int nvl_file_sync(struct nvl_file_disk *disk)
 	/* A sync that began during the wait for the lock has covered this caller's writes too. */
 	if (disk->syncs_begun == begun) {
 		nvl_atomic_add(disk->syncs_begun, 1);
-		if (TEMP_FAILURE_RETRY(fdatasync(disk->fd)))
+
+		long rc = TEMP_FAILURE_RETRY(fdatasync(disk->fd));
+
+		if (rc)
 			note_lost_writes(disk, errno);
 	}
 	pthread_mutex_unlock(&disk->sync_lock);
@@ -66,6 +72,7 @@ static bool unsupported(int error)
 	return error == EOPNOTSUPP || error == ENOSYS || error == EINVAL;
 }
 
+/* Only the call shows whether a file system can zero a range, so the fallback is here and not in the core. */
 static int write_zeros(int fd, const struct nvl_bdev_io *io, bool may_deallocate)
 {
 	int error = may_deallocate ? allocate(fd, FALLOC_FL_PUNCH_HOLE, io) : EOPNOTSUPP;
@@ -80,7 +87,7 @@ static int write_zeros(int fd, const struct nvl_bdev_io *io, bool may_deallocate
 	return error;
 }
 
-/* On a device this is advice, and may be ignored. A file promises zeros afterwards. */
+/* A device may ignore a discard. A file must read as zeros afterwards. */
 static int unmap(const struct nvl_file_disk *disk, const struct nvl_bdev_io *io)
 {
 	if (!disk->is_device)
@@ -160,7 +167,10 @@ void nvl_file_give_to_workers(struct nvl_bdev_io *io)
 	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
 
 	nvl_atomic_add(disk->with_workers, 1);
-	if (nvl_workers_submit(&disk->workers, &io->link))
+
+	bool is_queued = nvl_workers_submit(&disk->workers, &io->link);
+
+	if (is_queued)
 		return;
 	nvl_atomic_add(disk->with_workers, -1);
 	nvl_bdev_complete(io, NVL_SC_INTERNAL);

@@ -63,8 +63,12 @@ static enum nvl_progress step(struct nvl_bdev_io *io)
 
 	if (unlikely(io->op > NVL_BDEV_WRITE))
 		len = NVL_MIN(len, ZERO_STEP);
-	if (disk->needs_locks && !nvl_stripes_lock(&disk->stripes, offset, len, write, &io->locks_held))
-		return NVL_WAITING;
+	if (disk->needs_locks) {
+		bool is_locked = nvl_stripes_lock(&disk->stripes, offset, len, write, &io->locks_held);
+
+		if (!is_locked)
+			return NVL_WAITING;
+	}
 	if (io->op == NVL_BDEV_READ)
 		memcpy(io->data, disk->memory + offset, len);
 	else if (io->op == NVL_BDEV_WRITE)
@@ -99,7 +103,8 @@ static enum nvl_progress poll_unfinished(struct nvl_poller *poller)
 	nvl_list_init(&served);
 	nvl_list_drain(io, &due, struct nvl_bdev_io, link) {
 		bool zeroing = io->op > NVL_BDEV_WRITE;
-		/* One that holds locks always goes on: others may be waiting for them. */
+		/* Only one zeroing takes a step in each turn. One that holds locks always goes on, because
+		 * others may be waiting for those. */
 		enum nvl_progress progress =
 			zeroing && !io->locks_held && !nvl_list_empty(&served) ? NVL_WAITING : step(io);
 
@@ -134,7 +139,12 @@ static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t 
 	struct ram_disk *disk = ram_of(bdev);
 	unsigned held = 0;
 
-	if (!disk->needs_locks || nvl_stripes_lock(&disk->stripes, offset, len, false, &held))
+	if (!disk->needs_locks)
+		return disk->memory + offset;
+
+	bool is_locked = nvl_stripes_lock(&disk->stripes, offset, len, false, &held);
+
+	if (is_locked)
 		return disk->memory + offset;
 	nvl_stripes_unlock(&disk->stripes, offset, len, false, &held);
 	return NULL;

@@ -4,7 +4,7 @@
 #define PAGE 4096U
 #define HINT "No size suits this disk better than another"
 
-/* Never written, so it takes no memory. */
+/* This array is never written, so it takes no memory. */
 static uint8_t zeros[NVL_BUF_MAX] __attribute__((aligned(PAGE)));
 
 /* On Intel, a copy that ends just before an absent page stalls, each time. */

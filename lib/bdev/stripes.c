@@ -12,7 +12,7 @@ static uint32_t *nth_word(struct nvl_stripes *stripes, uint64_t offset, unsigned
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */
-static bool claim(uint32_t *word, uint32_t amount)
+static bool try_take(uint32_t *word, uint32_t amount)
 {
 	uint32_t seen = nvl_load(*word);
 
@@ -28,12 +28,15 @@ bool nvl_stripes_lock(struct nvl_stripes *stripes, uint64_t offset, uint64_t len
 	unsigned count = nvl_stripes_spanned(offset, len);
 
 	for (;; ++*held) {
-		/* A writer's claim keeps new readers out while the old ones finish. */
+		/* A writer's bit keeps new readers out while the old ones finish. */
 		if (write && *held && nvl_load(*nth_word(stripes, offset, count, *held - 1)) != WRITER)
 			return false;
 		if (*held == count)
 			return true;
-		if (!claim(nth_word(stripes, offset, count, *held), write ? WRITER : 1))
+
+		bool is_taken = try_take(nth_word(stripes, offset, count, *held), write ? WRITER : 1);
+
+		if (!is_taken)
 			return false;
 	}
 }

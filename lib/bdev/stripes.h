@@ -1,5 +1,6 @@
-/* Range locks for a disk that several reactors share. Nobody spins: a caller that cannot have its range
- * keeps what it got and tries again in a later turn. Stripes are taken in one order, so that cannot deadlock.
+/* Striped reader-writer locks for the memory of a RAM disk that several reactors share. Nobody spins: a
+ * caller that cannot have its range keeps what it got and tries again in a later turn. Stripes are taken in
+ * one order, so that cannot deadlock.
  */
 #pragma once
 

@@ -66,8 +66,9 @@ static void uring_submit(struct nvl_bdev_io *io)
 {
 	struct uring_channel *channel = uring_of(io->channel);
 	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
+	bool is_done = nvl_file_copy_in_place(io);
 
-	if (nvl_file_copy_in_place(io))
+	if (is_done)
 		return;
 	if (io->op > NVL_BDEV_WRITE || !channel->has_ring || (io->op == NVL_BDEV_WRITE && !disk->direct)) {
 		nvl_file_give_to_workers(io);

@@ -92,12 +92,12 @@ static inline void nvl_req_finish_io(struct nvl_bdev_io *io)
 	nvl_req_finish(nvl_req_of_io(io), io->status);
 }
 
-/* For I/O commands. The second is for a running one, on the reactor that began it. */
 bool nvl_ns_has_blocks(const struct nvl_ns *ns, uint64_t lba, uint64_t count);
+/* Submits the I/O of a running request. Call it on the reactor that began the request. */
 void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
 		    void (*done)(struct nvl_bdev_io *));
 uint8_t nvl_req_durability(const struct nvl_req *req);
-/* Gives it a buffer that its disk can write from, or fails it. */
+/* Gives the request a buffer that its disk can write from. Returns false if it has failed the request. */
 bool nvl_req_align_data(struct nvl_req *req);
 
 #define NVL_COPY_RANGES_MAX 128U

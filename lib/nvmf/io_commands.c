@@ -110,10 +110,14 @@ static void run_compare(struct nvl_req *req)
 
 bool nvl_req_align_data(struct nvl_req *req)
 {
-	if (likely(!((uintptr_t)req->data & (req->ns->bdev->alignment - 1))) || nvl_req_own_buffer(req))
+	if (likely(!((uintptr_t)req->data & (req->ns->bdev->alignment - 1))))
 		return true;
-	nvl_req_complete(req, NVL_SC_INTERNAL);
-	return false;
+
+	bool is_copied = nvl_req_own_buffer(req);
+
+	if (!is_copied)
+		nvl_req_complete(req, NVL_SC_INTERNAL);
+	return is_copied;
 }
 
 static void write_blocks(struct nvl_range *range)
@@ -126,7 +130,9 @@ static void write_blocks(struct nvl_range *range)
 
 static void run_write(struct nvl_req *req)
 {
-	if (likely(nvl_req_align_data(req)))
+	bool is_aligned = nvl_req_align_data(req);
+
+	if (likely(is_aligned))
 		nvl_req_begin_write(req, req->io.offset, req->io.len, write_blocks);
 }
 

@@ -285,12 +285,15 @@ static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 		req->len = 0;
 	if (unlikely(req->len > req->qp->transport->opts.max_io_size))
 		return NVL_SC_INVALID_FIELD;
-	if (command->flags & NVL_CMD_NEEDS_NS && unlikely(!find_namespace(req)))
-		return command->flags & NVL_CMD_OR_ALL_NS && req->cmd.nsid == NVL_NSID_ALL
-			       ? NVL_SC_SUCCESS
-			       : NVL_SC_INVALID_NS;
-	if (command->flags & NVL_CMD_NEEDS_NS)
+	if (command->flags & NVL_CMD_NEEDS_NS) {
+		bool is_found = find_namespace(req);
+
+		if (unlikely(!is_found))
+			return command->flags & NVL_CMD_OR_ALL_NS && req->cmd.nsid == NVL_NSID_ALL
+				       ? NVL_SC_SUCCESS
+				       : NVL_SC_INVALID_NS;
 		status = check_namespace(req, command);
+	}
 	return likely(!status) && command->check ? command->check(req) : status;
 }
 
@@ -305,15 +308,21 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 		return false;
 	}
 	/* Half of a fused pair could wait for ever for what the other half holds. */
-	if (req->len > UNCHARGED_MAX && !req->charge && !(req->cmd.flags & NVL_SQE_FUSED) &&
-	    !nvl_req_charge(req))
-		return false;
+	if (req->len > UNCHARGED_MAX && !req->charge && !(req->cmd.flags & NVL_SQE_FUSED)) {
+		bool is_charged = nvl_req_charge(req);
+
+		if (!is_charged)
+			return false;
+	}
 	if (command->flags & NVL_CMD_FROM_HOST) {
 		req->state = NVL_REQ_RECEIVING;
 		req->qp->ops->fetch(req);
 		return false;
 	}
-	if (unlikely(!nvl_req_own_buffer(req))) {
+
+	bool has_buffer = nvl_req_own_buffer(req);
+
+	if (unlikely(!has_buffer)) {
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 		return false;
 	}
@@ -357,8 +366,12 @@ void nvl_req_advance(struct nvl_req *req)
 		hold_or_fail(req, status);
 		return;
 	}
-	if (req->len && !req->data && !provide_data(req, command))
-		return;
+	if (req->len && !req->data) {
+		bool has_data = provide_data(req, command);
+
+		if (!has_data)
+			return;
+	}
 	if (command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(nvl_load(qp->subsystem->orphan_count)) &&
 	    nvl_req_overlaps_orphan(req)) {
 		nvl_req_delay(req);
@@ -372,7 +385,9 @@ void nvl_req_advance(struct nvl_req *req)
 
 bool nvl_req_borrow(struct nvl_req *req)
 {
-	if (likely(find_namespace(req))) {
+	bool is_found = find_namespace(req);
+
+	if (likely(is_found)) {
 		struct nvl_bdev *bdev = req->ns->bdev;
 
 		if (likely(req->io.offset + req->len <= nvl_load(bdev->blocks) << req->ns->block_shift))

@@ -31,7 +31,11 @@ bool nvl_req_charge(struct nvl_req *req)
 	const struct nvl_req *first = nvl_list_first(&qp->starved, struct nvl_req, link);
 
 	req->account = account_of(req);
-	if (likely(!first || first->account != req->account) && likely(try_charge(req)))
+
+	bool would_overtake = first && first->account == req->account;
+	bool is_charged = likely(!would_overtake) ? try_charge(req) : false;
+
+	if (likely(is_charged))
 		return true;
 	req->state = NVL_REQ_STARVED;
 	nvl_list_append(&qp->starved, &req->link);
@@ -57,7 +61,9 @@ static bool feed_one(struct nvl_qpair *qp)
 	int refused = -1;
 
 	nvl_list_for_each(req, &qp->starved, struct nvl_req, link) {
-		if (req->account != refused && try_charge(req)) {
+		bool is_charged = req->account != refused ? try_charge(req) : false;
+
+		if (is_charged) {
 			nvl_list_remove(&req->link);
 			nvl_req_advance(req);
 			return true;
@@ -67,7 +73,7 @@ static bool feed_one(struct nvl_qpair *qp)
 	return false;
 }
 
-/* One grant to each queue in turn, and those that got none come first next time. */
+/* Each queue gets one grant in turn. The queues that got none come first the next time. */
 void nvl_poll_group_feed(struct nvl_task *task)
 {
 	struct nvl_poll_group *group = nvl_container_of(task, struct nvl_poll_group, feed);
@@ -86,9 +92,11 @@ void nvl_req_delay(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
 
-	/* Its data may be part of a receive buffer, which could not follow the queue pair to another reactor.
-	 */
-	if (req->buf && req->len && req->state != NVL_REQ_DELAYED && !nvl_req_own_buffer(req)) {
+	/* The data may lie in a receive buffer, which could not follow the queue pair to another reactor. */
+	bool needs_copy = req->buf && req->len && req->state != NVL_REQ_DELAYED;
+	bool has_data = needs_copy ? nvl_req_own_buffer(req) : true;
+
+	if (!has_data) {
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 		return;
 	}

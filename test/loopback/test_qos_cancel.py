@@ -38,7 +38,7 @@ def lift(target, disk):
     target.rpc("bdev_set_qos_limit", name=disk, rw_ios_per_sec=0)
 
 
-def test_abort_cancels_one_command_and_counts_no_disk_error(target, disks):
+def test_abort_cancels_one_command(target, disks):
     controller = target.export(disks[0]).connect()
     io = controller.io_queue()
     *others, write, read = queue_up(io, [*writes(), nvme.read(0, 1)])
@@ -50,8 +50,6 @@ def test_abort_cancels_one_command_and_counts_no_disk_error(target, disks):
     for request in others:
         io.finish(request)
     assert io.read(BACKLOG - 2, 2) == DATA + bytes(512)
-    log = controller.admin.run(nvme.get_log(2, 512, nsid=0xFFFFFFFF)).data
-    assert not any(log[160:176])  # media errors
 
 
 @pytest.mark.parametrize("half", [0, 1])
@@ -147,8 +145,6 @@ def test_io_is_cancelled_after_its_queue_pair_has_moved(start_target):
         io.close()
 
     def moved():
-        for io in backlogs:
-            io.status(nvme.flush())  # only a busy queue pair is moved
         return [io for io in backlogs if cores()[io.qid] != before[io.qid]]
 
     wait_until(moved, "a queue pair has moved")

@@ -128,6 +128,21 @@ def test_leave_to_deallocate_goes_down_a_stack(target):
     assert [row[0] for row in record(target)] == ["zero", "zero or unmap", "flush"]
 
 
+@pytest.mark.parametrize("fua", [False, True])
+@pytest.mark.parametrize("passes_all", [False, True])
+def test_only_io_that_passes_straight_through_is_cancelled_below(target, passes_all, fua):
+    lower = target.malloc()
+    target.rpc("bdev_set_qos_limit", name=lower, rw_ios_per_sec=1)
+    controller = target.export(invert(target, lower, passes_all=passes_all)).connect()
+    io = controller.io_queue()
+    writes = io.submit_all([nvme.write(lba, b"x" * 512, fua=fua) for lba in range(60)])
+    io.run(nvme.flush())
+    assert controller.admin.run(nvme.abort(io.qid, writes[-1].cid)).result & 1 != passes_all
+    target.rpc("bdev_set_qos_limit", name=lower, rw_ios_per_sec=0)
+    last = Status.ABORT_REQUESTED if passes_all else Status.SUCCESS
+    assert [io.wait(write).status for write in writes] == [Status.SUCCESS] * 59 + [last]
+
+
 def test_a_stacked_identity_counts_together_with_the_disk_below(target):
     invert(target, probe(target), identity="a")
     invert(target, probe(target, "Q"), name="J", identity="a")
