@@ -28,25 +28,24 @@ struct nvl_qos {
 	struct lane lanes[][2];
 };
 
-/* The cost of an I/O under a limit, in ticks, if the limit's rate were 1. */
-static uint64_t cost_of(const struct nvl_bdev_io *io, enum nvl_qos_limit limit)
-{
-	uint64_t second = SEC << TICK_SHIFT;
+/* A cost is the ticks that an I/O would take under a rate of 1. */
+#define COST_OF_ONE_IO (SEC << TICK_SHIFT)
 
-	if (limit == NVL_QOS_IOS)
-		return second;
-	return io->len / 512 * (second / (MIB / 512));
+static uint64_t cost_of_bytes(const struct nvl_bdev_io *io)
+{
+	return io->len / 512 * (COST_OF_ONE_IO / (MIB / 512));
 }
 
-static bool applies(const struct nvl_qos *qos, enum nvl_qos_limit limit, const struct nvl_bdev_io *io)
+static struct clock *clock_of_direction(struct nvl_qos *qos, const struct nvl_bdev_io *io)
 {
-	enum nvl_qos_limit other_direction = io->op == NVL_BDEV_READ ? NVL_QOS_WRITE_MIB : NVL_QOS_READ_MIB;
-
-	return qos->clocks[limit].rate && limit != other_direction;
+	return &qos->clocks[io->op == NVL_BDEV_READ ? NVL_QOS_READ_MIB : NVL_QOS_WRITE_MIB];
 }
 
 static uint64_t book_on(struct clock *clock, uint64_t earliest, uint64_t cost)
 {
+	if (!clock->rate)
+		return 0;
+
 	uint64_t start = NVL_MAX(clock->time, earliest);
 
 	clock->ticks += cost / clock->rate;
@@ -58,34 +57,32 @@ static uint64_t book_on(struct clock *clock, uint64_t earliest, uint64_t cost)
 /* Returns the time at which the I/O may start. */
 static uint64_t book(struct nvl_qos *qos, const struct nvl_bdev_io *io)
 {
-	uint64_t earliest = io->started_at - NVL_MIN(io->started_at, BURST), due = 0;
+	uint64_t earliest = io->started_at - NVL_MIN(io->started_at, BURST), for_bytes = cost_of_bytes(io);
 
 	pthread_mutex_lock(&qos->lock);
-	for (enum nvl_qos_limit limit = 0; limit < NVL_QOS_LIMITS; limit++) {
-		if (!applies(qos, limit, io))
-			continue;
 
-		uint64_t start = book_on(&qos->clocks[limit], earliest, cost_of(io, limit));
+	uint64_t by_count = book_on(&qos->clocks[NVL_QOS_IOS], earliest, COST_OF_ONE_IO);
+	uint64_t by_total = book_on(&qos->clocks[NVL_QOS_MIB], earliest, for_bytes);
+	uint64_t by_direction = book_on(clock_of_direction(qos, io), earliest, for_bytes);
 
-		due = NVL_MAX(due, start);
-	}
 	pthread_mutex_unlock(&qos->lock);
-	return due;
+	return NVL_MAX(by_count, NVL_MAX(by_total, by_direction));
+}
+
+static void refund_on(struct clock *clock, uint64_t cost)
+{
+	uint64_t time = clock->rate ? cost / clock->rate >> TICK_SHIFT : 0;
+
+	clock->time -= NVL_MIN(clock->time, time);
 }
 
 /* Gives back the time of a cancelled I/O, so that the I/O of other hosts does not wait for it. */
 static void refund(struct nvl_qos *qos, const struct nvl_bdev_io *io)
 {
 	pthread_mutex_lock(&qos->lock);
-	for (enum nvl_qos_limit limit = 0; limit < NVL_QOS_LIMITS; limit++) {
-		if (!applies(qos, limit, io))
-			continue;
-
-		struct clock *clock = &qos->clocks[limit];
-		uint64_t time = cost_of(io, limit) / clock->rate >> TICK_SHIFT;
-
-		clock->time -= NVL_MIN(clock->time, time);
-	}
+	refund_on(&qos->clocks[NVL_QOS_IOS], COST_OF_ONE_IO);
+	refund_on(&qos->clocks[NVL_QOS_MIB], cost_of_bytes(io));
+	refund_on(clock_of_direction(qos, io), cost_of_bytes(io));
 	pthread_mutex_unlock(&qos->lock);
 }
 

@@ -26,7 +26,7 @@ static bool is_locked(struct nvl_range_table *table, const struct nvl_range *unt
 	return false;
 }
 
-bool nvl_range_meets_lock(struct nvl_range_table *table, uint64_t start, uint64_t len)
+static bool meets_lock(struct nvl_range_table *table, uint64_t start, uint64_t len)
 {
 	pthread_mutex_lock(&table->mutex);
 
@@ -53,6 +53,18 @@ void nvl_range_lock(struct nvl_range_table *table, const struct nvl_reactor *rea
 	pthread_mutex_unlock(&table->mutex);
 	if (is_granted)
 		next(range);
+}
+
+void nvl_range_begin_among_locks(struct nvl_range_table *table, const struct nvl_reactor *reactor,
+				 struct nvl_range *range, uint64_t start, uint64_t len,
+				 void (*next)(struct nvl_range *range))
+{
+	if (meets_lock(table, start, len)) {
+		nvl_range_lock(table, reactor, range, start, len, next);
+		return;
+	}
+	nvl_range_enlist(&table->shards[reactor->index], range, start, len);
+	next(range);
 }
 
 static void deliver_grant(struct nvl_msg *msg)

@@ -90,7 +90,9 @@ void nvl_barrier_start(struct nvl_range_table *table, const struct nvl_reactor *
 		       void (*done)(struct nvl_barrier *barrier));
 
 /* These are only for the inline functions below. */
-bool nvl_range_meets_lock(struct nvl_range_table *table, uint64_t start, uint64_t len);
+void nvl_range_begin_among_locks(struct nvl_range_table *table, const struct nvl_reactor *reactor,
+				 struct nvl_range *range, uint64_t start, uint64_t len,
+				 void (*next)(struct nvl_range *range));
 void nvl_range_unlock(struct nvl_range *range);
 
 static inline void nvl_range_enlist(struct nvl_range_shard *shard, struct nvl_range *range, uint64_t start,
@@ -111,8 +113,8 @@ static inline void nvl_range_begin_write(struct nvl_range_table *table, const st
 					 struct nvl_range *range, uint64_t start, uint64_t len,
 					 void (*next)(struct nvl_range *range))
 {
-	if (unlikely(nvl_load(table->lock_count)) && nvl_range_meets_lock(table, start, len)) {
-		nvl_range_lock(table, reactor, range, start, len, next);
+	if (unlikely(nvl_load(table->lock_count))) {
+		nvl_range_begin_among_locks(table, reactor, range, start, len, next);
 		return;
 	}
 	nvl_range_enlist(&table->shards[reactor->index], range, start, len);
