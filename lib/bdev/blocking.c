@@ -68,10 +68,12 @@ static void cancel(struct transfer *transfer)
 	bool waited_for_lock = nvl_range_cancel(&transfer->range);
 
 	nvl_store(transfer->is_orphan, true);
-	if (waited_for_lock)
-		note_end(&transfer->io);
-	else
+	if (waited_for_lock) {
+		nvl_range_end(&transfer->range);
+		nvl_store(transfer->has_ended, true);
+	} else {
 		nvl_bdev_cancel(&transfer->io);
+	}
 }
 
 /* The transfer's own reactor decides who frees it, so that the decision cannot race with its end. */

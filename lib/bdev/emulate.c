@@ -82,11 +82,12 @@ static void begin_step(struct nvl_emulation *emulation)
 	const struct nvl_bdev_io *original = emulation->original;
 	struct nvl_bdev_channel *channel = original->channel;
 
-	emulation->step = (struct nvl_bdev_io){ .op = NVL_BDEV_FLUSH,
-						.flags = NVL_BDEV_STEP,
-						.done = step_done,
-						.channel = channel,
-						.is_orphan = original->is_orphan };
+	emulation->step =
+		(struct nvl_bdev_io){ .op = NVL_BDEV_FLUSH,
+				      .flags = NVL_BDEV_STEP | (original->flags & NVL_BDEV_MUST_RUN),
+				      .done = step_done,
+				      .channel = channel,
+				      .is_orphan = original->is_orphan };
 	if (emulation->bytes_begun < original->len)
 		take_next_bytes(emulation);
 	else

@@ -74,7 +74,8 @@ def test_abort_leaves_a_copy_that_has_written_something(target, disks):
     target.rpc("bdev_set_qos_limit", name=disks[1], rw_ios_per_sec=20)
     (copy,) = queue_up(io, [nvme.copy(65536, [(0, 65535)])])
     wait_until(
-        lambda: target.rpc("bdev_get_iostat", name=disks[1])["bdevs"][0]["num_write_ops"], "a piece is written"
+        lambda: target.rpc("bdev_get_iostat", name=disks[1])["bdevs"][0]["num_write_ops"],
+        "a piece is written",
     )
     assert not aborts(controller, io, copy)
     lift(target, disks[1])

@@ -19,7 +19,7 @@ class Bug(NamedTuple):
     file: str
     right: str
     wrong: str
-    symptom: str
+    symptom: str  # a regular expression
 
 
 BUGS = [
@@ -84,7 +84,7 @@ BUGS = [
         "lib/nvmf/access.c",
         right="nvl_ctrlr_update_views(ctrlr);",
         wrong="",
-        symptom="inaccessible",
+        symptom="inaccessible|no cause for status 0x302",  # a path is wrongly open, or wrongly closed
     ),
 ]
 
@@ -114,7 +114,7 @@ def prove(bug):
         sys.exit(f"{bug.name}: none of {SEEDS} seeds found it")
     seed, line = failure
     print(f"{bug.name}: {line}")
-    if bug.symptom not in line and ASSERTION not in line:
+    if not re.search(bug.symptom, line) and ASSERTION not in line:
         sys.exit(f"{bug.name}: that failure does not say '{bug.symptom}'")
     if first_failure(program, seed, 1) != failure:
         sys.exit(f"{bug.name}: seed {seed} alone does not fail in the same way")
