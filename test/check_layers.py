@@ -24,6 +24,7 @@ LAYERS = [
     "nvmf_rdma",
     "jsonrpc",
     "target",
+    "config",
     "metrics",
     "rpc",
     "api",
@@ -34,7 +35,7 @@ ALSO_FORBIDDEN = {
     "pdu": {"env", "reactor", "sock"},
     "jsonrpc": {"nvmf"},
 }
-LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "rpc"}, "rbd/": {"rbd"}, "rados/": {"rbd"}}
+LIBRARY_USERS = {"rte_": {"env"}, "json": {"jsonrpc", "config", "rpc"}, "rbd/": {"rbd"}, "rados/": {"rbd"}}
 
 
 def faults(path):

@@ -169,7 +169,7 @@ static int attach(struct disks *disks, unsigned index, struct nvl_error *err)
 	snprintf(opts.name, sizeof(opts.name), "Nvme%u", index);
 	snprintf(opts.trtype, sizeof(opts.trtype), "%s", trtype_of(id));
 
-	int rc = nvl_drive_opts_settle(&opts, err);
+	int rc = nvl_drive_opts_settle(&opts, false, err);
 
 	if (!rc)
 		rc = nvl_drive_attach(&opts, &disks->env, &disks->drives[index], err);

@@ -2,6 +2,7 @@
 #include "notify.h"
 #include "options.h"
 #include "output.h"
+#include "reload.h"
 
 #include <nvlane/config.h>
 #include <signal.h>
@@ -61,7 +62,8 @@ int main(int argc, char **argv)
 	static struct options options;
 	struct nvl_target *target;
 	struct nvl_error err;
-	sigset_t stop;
+	struct reloader reloader;
+	sigset_t stop, blocked;
 
 	parse_options(argc, argv, &options);
 	nvl_log_set_handler(write_log_line, NULL);
@@ -73,13 +75,18 @@ int main(int argc, char **argv)
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGINT);
 	sigaddset(&stop, SIGTERM);
-	pthread_sigmask(SIG_BLOCK, &stop, NULL);
+	blocked = stop;
+	sigaddset(&blocked, SIGHUP);
+	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
 	if (nvl_target_create(&options.target, &target, &err))
 		return report(&err);
 
 	int status = start(target, &options, &err) ? report(&err) : EXIT_SUCCESS;
 
-	if (status == EXIT_SUCCESS)
+	if (status == EXIT_SUCCESS) {
+		reloader_start(&reloader, target, &options);
 		notify_until_signal(target, &stop);
+		reloader_stop(&reloader);
+	}
 	return nvl_target_destroy(target, &err) ? report(&err) : status;
 }

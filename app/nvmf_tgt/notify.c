@@ -3,8 +3,6 @@
 #include "output.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -22,17 +20,6 @@ struct manager {
 	socklen_t address_len;
 	bool unreachable, unhealthy; /* so that each spell is logged once */
 };
-
-__attribute__((format(printf, 2, 3))) static void say(enum nvl_log_level level, const char *format, ...)
-{
-	char line[1200];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(line, sizeof(line), format, args);
-	va_end(args);
-	write_log_line(NULL, level, line);
-}
 
 static void find_manager(struct manager *manager)
 {

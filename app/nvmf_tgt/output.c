@@ -1,6 +1,7 @@
 #include "output.h"
 
 #include <poll.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -33,4 +34,15 @@ void write_log_line(void *context, enum nvl_log_level level, const char *line)
 
 	if (write(STDERR_FILENO, text, (size_t)len) != len)
 		__atomic_fetch_add(&dropped, 1, __ATOMIC_RELAXED);
+}
+
+void say(enum nvl_log_level level, const char *format, ...)
+{
+	char line[1200];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(line, sizeof(line), format, args);
+	va_end(args);
+	write_log_line(NULL, level, line);
 }

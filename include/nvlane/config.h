@@ -1,8 +1,8 @@
-/* Checking a configuration without running it. */
+/* Checking a configuration without running it, and applying one to a running target. */
 #ifndef NVLANE_CONFIG_H
 #define NVLANE_CONFIG_H
 
-#include <nvlane/error.h>
+#include <nvlane/target.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,6 +18,16 @@ typedef void nvl_config_reporter(void *context, const char *mistake);
  * Returns 0 if there is no mistake, -EINVAL if there is one, and another negative errno value if the file
  * cannot be read. A failure fills in `err` unless that is NULL. */
 int nvl_config_check(const char *path, nvl_config_reporter *report, void *context, struct nvl_error *err);
+
+#define NVL_APPLY_PRUNE 1U   /* also remove the objects that the file lacks */
+#define NVL_APPLY_DRY_RUN 2U /* only report the changes */
+
+/* Makes a target that has started match a configuration file, as `rpc.py apply_config` does. `report`, which
+ * may be NULL, gets a line for each of the file's mistakes, or else for each change and each note. It blocks.
+ *
+ * Returns the number of changes, or a negative errno value. A failure undoes the changes that were made. */
+int nvl_target_apply_config(struct nvl_target *target, const char *path, unsigned flags,
+			    nvl_config_reporter *report, void *context, struct nvl_error *err);
 
 #ifdef __cplusplus
 }

@@ -80,6 +80,20 @@ struct nvl_disk_kind {
 /* As nvl_register_method: the texts and the table must last. */
 int nvl_register_disk_kind(const struct nvl_disk_kind *kind, struct nvl_error *err);
 
+/* One of the disks that a disk is built on. Set `size` to the struct's sizeof. */
+struct nvl_lower_disk {
+	size_t size;
+	unsigned index; /* for nvl_io_submit_to; that of base_bdev_name is 0 */
+	uint64_t blocks;
+	uint32_t block_size, physical_block_size;
+	bool read_only;
+};
+
+/* In `open`: describes the disk that base_bdev_name, or a parameter of the type NVL_ARG_DISK or
+ * NVL_ARG_DISK_TO_READ, names. Fails with ENOENT if it was left out. A disk that can write to one gets
+ * flushes, and must pass them on. */
+int nvl_arg_lower_disk(const struct nvl_args *args, const char *name, struct nvl_lower_disk *lower);
+
 /* In a method: the `state` of the disk that the text parameter `name` names, if it is of that kind. It
  * lasts until the method returns or deletes the disk. */
 int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind, void **state,
@@ -108,6 +122,10 @@ typedef void nvl_below_done(void *state, struct nvl_io *io, void *context, int r
  */
 int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
 			nvl_below_done *done, void *context);
+
+/* The same for the lower disk with this index. */
+int nvl_io_submit_to(struct nvl_io *io, unsigned index, enum nvl_disk_op op, uint64_t offset, uint64_t len,
+		     void *data, nvl_below_done *done, void *context);
 
 #ifdef __cplusplus
 }

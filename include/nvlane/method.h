@@ -12,7 +12,9 @@ extern "C" {
 #define NVL_ARGS_MAX 32
 #define NVL_ARG_TEXT_MAX 4095
 
-enum nvl_arg_type { NVL_ARG_TEXT, NVL_ARG_UINT, NVL_ARG_BOOL };
+/* The last two are texts. For a kind of disk, each names a disk that the new one is built on. Several disks
+ * can be built on one that they only read. */
+enum nvl_arg_type { NVL_ARG_TEXT, NVL_ARG_UINT, NVL_ARG_BOOL, NVL_ARG_DISK, NVL_ARG_DISK_TO_READ };
 
 /* One parameter. A table of them ends with a row that has no name. A call is checked against the table before
  * the program sees it. */

@@ -46,13 +46,14 @@ static int check_spec(const struct nvl_arg_table *table, const struct nvl_arg_sp
 		return -EINVAL;
 	if (find_row(table->rows, spec->name) || !strcmp(spec->name, "help"))
 		return nvl_fail(err, EINVAL, "the parameter name '%s' is taken", spec->name);
-	if ((unsigned)spec->type > NVL_ARG_BOOL)
+	if ((unsigned)spec->type > NVL_ARG_DISK_TO_READ)
 		return nvl_fail(err, EINVAL, "the parameter '%s' has the unknown type %u", spec->name,
 				spec->type);
 	if (max >= INT64_MAX || spec->min > max)
 		return nvl_fail(err, EINVAL, "the parameter '%s' needs min <= max < 2^63 - 1", spec->name);
 	if (spec->default_number > max || (!spec->required && spec->default_number < spec->min) ||
-	    strlen(text) > NVL_ARG_TEXT_MAX || !nvl_text_is_printable(text))
+	    strlen(text) > (spec->type == NVL_ARG_TEXT ? NVL_ARG_TEXT_MAX : NVL_BDEV_NAME_SIZE - 1) ||
+	    !nvl_text_is_printable(text))
 		return nvl_fail(err, EINVAL,
 				"the default of the parameter '%s' is not a value that it may have",
 				spec->name);
@@ -63,24 +64,31 @@ int nvl_arg_table_add(struct nvl_arg_table *table, const struct nvl_arg_spec *sp
 {
 	static const enum nvl_param_type types[] = { [NVL_ARG_TEXT] = NVL_PARAM_TEXT,
 						     [NVL_ARG_UINT] = NVL_PARAM_UINT,
-						     [NVL_ARG_BOOL] = NVL_PARAM_BOOL };
+						     [NVL_ARG_BOOL] = NVL_PARAM_BOOL,
+						     [NVL_ARG_DISK] = NVL_PARAM_TEXT,
+						     [NVL_ARG_DISK_TO_READ] = NVL_PARAM_TEXT };
+	static const unsigned flags[] = {
+		[NVL_ARG_DISK] = NVL_NAMES_DISK, [NVL_ARG_DISK_TO_READ] = NVL_NAMES_DISK | NVL_ONLY_READS
+	};
 	struct nvl_param *row = table->rows;
 
 	while (row->name)
 		row++;
 	for (const struct nvl_arg_spec *spec = specs; spec && spec->name; spec++, row++) {
-		bool is_text = spec->type == NVL_ARG_TEXT;
-
 		if (spec - specs == NVL_ARGS_MAX)
 			return nvl_fail(err, E2BIG, "there are more than %u parameters", NVL_ARGS_MAX);
 		if (check_spec(table, spec, err))
 			return -EINVAL;
+
+		bool is_text = types[spec->type] == NVL_PARAM_TEXT;
+		size_t text_size = flags[spec->type] ? NVL_BDEV_NAME_SIZE : NVL_ARG_TEXT_MAX + 1;
+
 		*row = (struct nvl_param){ .name = spec->name,
 					   .help = spec->help,
 					   .type = types[spec->type],
-					   .flags = spec->required ? NVL_REQUIRED : 0,
+					   .flags = flags[spec->type] | (spec->required ? NVL_REQUIRED : 0),
 					   .offset = table->size,
-					   .size = is_text ? NVL_ARG_TEXT_MAX + 1 : sizeof(uint64_t),
+					   .size = is_text ? text_size : sizeof(uint64_t),
 					   .dflt = is_text ? 0 : (int64_t)spec->default_number,
 					   .dflt_text = is_text ? spec->default_text : NULL,
 					   .min = spec->min,

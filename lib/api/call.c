@@ -34,12 +34,13 @@ static int find_deletion(struct nvl_target *target, const char *disk, const stru
 
 	pthread_mutex_lock(&target->lock);
 
-	const struct nvl_bdev *bdev = nvl_target_find_bdev(target, disk, err);
+	struct nvl_change change = { .config = target->config, .err = err ?: &(struct nvl_error){ 0 } };
+	const struct nvl_object *object = nvl_disk_get(&change, NULL, disk);
 
-	if (bdev)
-		NVL_TEXT_COPY(kind, bdev->driver->name);
+	if (object)
+		NVL_TEXT_COPY(kind, ((const struct nvl_bdev_driver *)object->kind->data)->name);
 	pthread_mutex_unlock(&target->lock);
-	return bdev ? find_disk_method(kind, "delete", method, err) : -ENODEV;
+	return object ? find_disk_method(kind, "delete", method, err) : change.rc;
 }
 
 static int find_method(struct nvl_target *target, const struct nvl_api_call *call,
@@ -75,7 +76,7 @@ static int run_once(struct nvl_target *target, const struct nvl_method *method,
 {
 	request->waited = nvl_clock_now() - asked_at;
 	request->err = (struct nvl_error){ 0 };
-	return nvl_rpc_call(target->rpc, method, request);
+	return nvl_rpc_call(&(struct nvl_call){ .rpc = target->rpc, .method = method, .request = request });
 }
 
 static int run(struct nvl_target *target, const struct nvl_method *method, struct nvl_rpc_request *request,
@@ -138,6 +139,7 @@ static int make_call(void *arg)
 		rc = give_result(call, request.result, err);
 	json_object_put(request.params);
 	json_object_put(request.result);
+	json_object_put(request.details);
 	return rc;
 }
 

@@ -313,12 +313,13 @@ static void allow_or_bar_cancelling(struct below *below)
 		below->lower.flags |= NVL_BDEV_MUST_RUN;
 }
 
-int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
-			nvl_below_done *done, void *context)
+int nvl_io_submit_to(struct nvl_io *io, unsigned index, enum nvl_disk_op op, uint64_t offset, uint64_t len,
+		     void *data, nvl_below_done *done, void *context)
 {
 	struct request *request = nvl_container_of(io, struct request, shown);
 	struct nvl_bdev_channel *channel = request->upper->channel;
-	const struct nvl_bdev *lower = channel->bdev->lower_count ? nvl_bdev_lower(channel->bdev, 0) : NULL;
+	const struct nvl_bdev *lower =
+		index < channel->bdev->lower_count ? nvl_bdev_lower(channel->bdev, index) : NULL;
 	struct nvl_bdev_io wanted = { .op = (uint8_t)op,
 				      .done = lower_done,
 				      .is_orphan = request->upper->is_orphan };
@@ -334,6 +335,8 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 		wanted.flags = NVL_BDEV_FUA;
 	if (io->may_unmap && op == NVL_DISK_ZERO)
 		wanted.flags |= NVL_BDEV_DEALLOCATE;
+	if (op != NVL_DISK_READ && op < NVL_DISK_FLUSH && channel->bdev->lower[index]->user.only_reads)
+		return -EROFS;
 
 	int rc = (unsigned)op > NVL_DISK_FLUSH ? -EINVAL : check_below(request, lower, &wanted);
 	struct nvl_vendor_io *own = rc ? NULL : take(channel);
@@ -346,6 +349,12 @@ int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset,
 	nvl_bdev_submit(lower->channel[channel->reactor->index], &own->below.lower);
 	own->below.submitting = false;
 	return 0;
+}
+
+int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
+			nvl_below_done *done, void *context)
+{
+	return nvl_io_submit_to(io, 0, op, offset, len, data, done, context);
 }
 
 static enum nvl_progress poll_disk(struct nvl_poller *poller)

@@ -13,6 +13,7 @@ enum verb { CREATE, DELETE, RESCAN, VERBS };
 
 struct vendor_kind {
 	struct nvl_bdev_driver driver;
+	struct nvl_kind kind;
 	struct nvl_disk_kind spec;
 	struct nvl_arg_table table;
 	char method_names[VERBS][KIND_NAME_MAX + 16];
@@ -23,17 +24,24 @@ static struct nvl_vendor_disk *disk_of(struct nvl_bdev *bdev)
 	return nvl_container_of(bdev, struct nvl_vendor_disk, base);
 }
 
-/* All that needs none of the program's code. */
-static int describe(struct nvl_bdev *bdev, struct nvl_error *err)
+/* A disk with several below it is described by its kind alone, but must suit them all. */
+static int take_opts(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	const struct vendor_kind *kind = nvl_container_of(bdev->driver, struct vendor_kind, driver);
 	struct nvl_vendor_disk *disk = disk_of(bdev);
 
 	disk->kind = &kind->spec;
-	memcpy(disk->args, bdev->opts.whole, kind->table.size);
+	memcpy(disk->args, bdev->opts.whole ?: &bdev->opts, kind->table.size);
 	*disk->args = bdev->opts;
 	bdev->opts.whole = disk->args;
-	return kind->spec.stacks ? nvl_stack_open(bdev, err) : 0;
+
+	int rc = kind->spec.stacks ? nvl_stack_open(bdev, err) : 0;
+
+	for (unsigned i = 0; i < bdev->lower_count; i++) {
+		bdev->alignment = NVL_MAX(bdev->alignment, nvl_bdev_lower(bdev, i)->alignment);
+		bdev->has_cache |= !bdev->lower[i]->user.only_reads && !nvl_bdev_lower(bdev, i)->read_only;
+	}
+	return rc;
 }
 
 static int check_size(const struct nvl_vendor_disk *disk, uint64_t blocks, struct nvl_error *err)
@@ -61,7 +69,7 @@ static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *
 {
 	const struct nvl_disk_info *info = &disk->info;
 
-	if (info->has_cache && !disk->kind->stacks && !disk->kind->close)
+	if (info->has_cache && !disk->base.lower_count && !disk->kind->close)
 		return nvl_fail(err, EINVAL,
 				"the %s disk has a cache, so its kind needs a close that empties it",
 				disk->kind->name);
@@ -94,6 +102,7 @@ static void take_info(struct nvl_vendor_disk *disk)
 	struct nvl_bdev *bdev = &disk->base;
 
 	bdev->keeps_size = !info->follows_size;
+	bdev->is_volatile = !bdev->lower_count && !*info->identity; /* for all that is known */
 	bdev->blocks = info->blocks;
 	bdev->block_size = info->block_size;
 	bdev->physical_block_size = info->physical_block_size;
@@ -106,7 +115,7 @@ static void take_info(struct nvl_vendor_disk *disk)
 		derive_uuid(disk);
 	if (nvl_uuid_is_null(&bdev->uuid)) {
 		nvl_uuid_random(&bdev->uuid);
-		disk->args->uuid = bdev->uuid;
+		bdev->opts.uuid = bdev->uuid;
 	}
 }
 
@@ -120,8 +129,8 @@ static int close_disk(struct nvl_bdev *bdev)
 static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct nvl_vendor_disk *disk = disk_of(bdev);
-	struct nvl_args args = { .table = bdev->driver->params, .values = disk->args };
-	int rc = describe(bdev, err);
+	struct nvl_args args = { .table = bdev->driver->params, .values = disk->args, .bdev = bdev };
+	int rc = take_opts(bdev, err);
 
 	if (rc)
 		return rc;
@@ -138,6 +147,9 @@ static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 	rc = check_size(disk, disk->info.blocks, err);
 	if (!rc)
 		rc = check_promises(disk, err);
+	disk->info.identity[sizeof(disk->info.identity) - 1] = '\0';
+	if (!rc && *disk->info.identity)
+		rc = nvl_bdev_check_identity(&bdev->opts, bdev->opts.name, disk->info.identity, err);
 	if (rc)
 		close_disk(bdev);
 	else
@@ -156,21 +168,14 @@ static int rescan_disk(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error
 	return rc ? nvl_vendor_outcome(rc, "measuring the disk", err) : check_size(disk, *blocks, err);
 }
 
-static int create(struct nvl_call *call, const void *args)
-{
-	struct nvl_bdev_opts opts = *(const struct nvl_bdev_opts *)args;
-
-	opts.whole = args;
-	return nvl_bdev_method_create(call, &opts);
-}
-
 static int make_table(struct vendor_kind *kind, struct nvl_error *err)
 {
 	static const struct nvl_param common[] = {
 		NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "Name of the new disk"),
 		NVL_BDEV_OPT(UUID, uuid, .flags = NVL_SAVE_IF_SET,
 			     .help = "UUID; one that lasts if left out"),
-		NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED, .help = "The disk below it"),
+		NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED | NVL_NAMES_DISK,
+			     .help = "The disk below it"),
 	};
 
 	for (const struct nvl_arg_spec *arg = kind->spec.args; arg && arg->name; arg++)
@@ -185,31 +190,37 @@ static int make_table(struct vendor_kind *kind, struct nvl_error *err)
 static int add_methods(struct vendor_kind *kind, struct nvl_error *err)
 {
 	static const char *const verbs[] = { "create", "delete", "rescan" };
-	struct nvl_method rows[] = { *nvl_method_find("bdev_aio_create"), *nvl_method_find("bdev_aio_delete"),
-				     *nvl_method_find("bdev_aio_rescan") };
+	static const struct nvl_param name_only[] = {
+		NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "The disk"),
+		NVL_PARAMS_END,
+	};
+	struct nvl_method rows[] = {
+		[CREATE] = { .help = kind->spec.help,
+			     .flags = NVL_GIVES_NAMES,
+			     .params = kind->table.rows,
+			     .edit = nvl_method_add },
+		[DELETE] = { .help = "Close a disk of this kind",
+			     .params = name_only,
+			     .edit = nvl_method_delete_disk },
+		[RESCAN] = { .help = "Take a disk's new size, and tell the hosts",
+			     .params = name_only,
+			     .check = nvl_method_check_disk,
+			     .run = nvl_method_rescan_disk },
+	};
 
 	for (enum verb verb = CREATE; verb < VERBS; verb++) {
 		snprintf(kind->method_names[verb], sizeof(*kind->method_names), "bdev_%s_%s", kind->spec.name,
 			 verbs[verb]);
 		rows[verb].name = kind->method_names[verb];
-		rows[verb].old_name = NULL;
+		rows[verb].flags |= NVL_AT_RUNTIME;
+		rows[verb].size = kind->table.size;
 		rows[verb].positional = "name";
-		rows[verb].data = &kind->driver;
+		rows[verb].kind = &kind->kind;
 	}
-	rows[CREATE].help = kind->spec.help;
-	rows[CREATE].params = kind->table.rows;
-	rows[CREATE].size = kind->table.size;
-	rows[CREATE].run = create;
-	rows[DELETE].help = "Close a disk of this kind";
-	rows[RESCAN].help = "Take a disk's new size, and tell the hosts";
+	kind->kind = (struct nvl_kind){ NVL_DISK_KIND(rows[CREATE].name, &kind->driver, kind->table.rows,
+						      kind->table.size),
+					.settle = nvl_disk_settle };
 	return nvl_methods_add(rows, kind->spec.rescan ? VERBS : RESCAN, err);
-}
-
-/* The state file tells what a method does by these words in its name. */
-static bool looks_like_verb(const char *name)
-{
-	return !strncmp(name, "create", 6) || !strncmp(name, "delete", 6) || !strcmp(name, "remove") ||
-	       !strcmp(name, "detach");
 }
 
 static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs, struct nvl_error *err)
@@ -219,10 +230,6 @@ static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs
 
 	if (!rc)
 		rc = nvl_vendor_check_name("kind of disk", spec->name, false, KIND_NAME_MAX, err);
-	if (!rc && looks_like_verb(spec->name))
-		rc = nvl_fail(err, EINVAL,
-			      "the kind of disk '%s' would read as a verb in its methods; rename it",
-			      spec->name);
 	if (!rc && !strcmp(spec->name, "nvme"))
 		rc = nvl_fail(err, EEXIST, "the kind of disk 'nvme' exists already");
 	if (!rc)
@@ -239,7 +246,6 @@ static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs
 						 .size = sizeof(struct nvl_vendor_disk) + kind->table.size,
 						 .channel_size = sizeof(struct nvl_vendor_channel),
 						 .open = open_disk,
-						 .describe = describe,
 						 .open_channel = nvl_vendor_open_channel,
 						 .close_channel = nvl_vendor_close_channel,
 						 .close = close_disk,
@@ -279,4 +285,30 @@ int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind
 	if (!args->has_lock)
 		pthread_mutex_unlock(&args->target->lock);
 	return rc;
+}
+
+int nvl_arg_lower_disk(const struct nvl_args *args, const char *name, struct nvl_lower_disk *lower)
+{
+	unsigned index = 0;
+
+	for (const struct nvl_param *row = args->table; args->bdev && name && row->name; row++) {
+		if (!nvl_param_disk(row, args->values))
+			continue;
+		if (strcmp(row->name, name) != 0) {
+			index++;
+			continue;
+		}
+
+		const struct nvl_bdev *bdev = nvl_bdev_lower(args->bdev, index);
+		struct nvl_lower_disk about = { .size = lower->size,
+						.index = index,
+						.blocks = bdev->blocks,
+						.block_size = bdev->block_size,
+						.physical_block_size = bdev->physical_block_size,
+						.read_only = bdev->read_only || row->flags & NVL_ONLY_READS };
+
+		memcpy(lower, &about, NVL_MIN(lower->size, sizeof(about)));
+		return 0;
+	}
+	return -ENOENT;
 }

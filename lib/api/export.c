@@ -1,9 +1,8 @@
 /* Serving one disk with no configuration. */
 #include "api/api.h"
 
+#include "config/kinds.h"
 #include "util/text.h"
-
-#include <stdio.h>
 
 #define DEFAULT_LISTEN "127.0.0.1:4420"
 #define DEFAULT_NQN "nqn.2016-06.io.spdk:cnode1"
@@ -35,82 +34,92 @@ static int parse_listen(const struct nvl_export_opts *opts, struct nvl_listen_ad
 	return 0;
 }
 
-static int create_subsystem(struct nvl_target *target, const struct nvl_export_opts *opts,
-			    struct nvl_error *err)
+static int create_subsystem(struct nvl_change *change, const struct nvl_export_opts *opts)
 {
-	struct nvl_subsystem_opts subsystem;
+	struct nvl_subsystem_opts subsystem = { 0 };
 
 	nvl_params_set_defaults(nvl_subsystem_params, &subsystem);
 	subsystem.allow_any_host = !opts->allowed_hosts;
-	if (nvl_nqn_check("--nqn", opts->nqn, err))
+	if (nvl_nqn_check("--nqn", opts->nqn, change->err))
 		return -EINVAL;
 	for (const char *const *host = opts->allowed_hosts; host && *host; host++)
-		if (nvl_nqn_check("--allow-host", *host, err))
+		if (nvl_nqn_check("--allow-host", *host, change->err))
 			return -EINVAL;
 	NVL_TEXT_COPY(subsystem.nqn, opts->nqn);
-	return nvl_target_create_subsystem(target, &subsystem, err);
+	return nvl_config_add(change, &nvl_subsystem_kind, &subsystem);
 }
 
-static int create_disk(struct nvl_target *target, const char *path, struct nvl_bdev **bdev,
-		       struct nvl_error *err)
+static int create_disk(struct nvl_change *change, const char *path, struct nvl_bdev_opts *disk)
 {
-	struct nvl_bdev_opts disk = { 0 };
-	unsigned number = 0;
-
-	if (!NVL_TEXT_COPY(disk.filename, path) || !nvl_text_is_printable(path))
-		return nvl_fail(err, EINVAL,
+	if (!NVL_TEXT_COPY(disk->filename, path) || !nvl_text_is_printable(path))
+		return nvl_fail(change->err, EINVAL,
 				"--export '%s' is too long, holds a control character or is not UTF-8", path);
-	do
-		snprintf(disk.name, sizeof(disk.name), "Export%u", number++);
-	while (nvl_target_find_bdev(target, disk.name, NULL));
-	return nvl_target_create_bdev(target, &nvl_aio_driver, &disk, bdev, err);
+	nvl_disk_make_up_name(change->config, "Export", &(unsigned){ 0 }, disk);
+	return nvl_config_add(change, &nvl_aio_kind, disk);
 }
 
-static int serve(struct nvl_target *target, const struct nvl_export_opts *opts, const struct nvl_bdev *bdev,
-		 const struct nvl_listen_address *address, struct nvl_error *err)
+static int add_unless_there(struct nvl_change *change, const struct nvl_kind *kind, const void *params)
 {
-	struct nvl_subsystem *subsystem = nvl_subsystem_find(target->nvmf, opts->nqn);
-	struct nvl_ns_opts ns = { 0 };
+	struct nvl_id id = kind->key(params);
+
+	return nvl_config_find(change->config, &id) ? 0 : nvl_config_add(change, kind, params);
+}
+
+static int serve(struct nvl_change *change, const struct nvl_export_opts *opts, const char *disk,
+		 const struct nvl_listen_address *address)
+{
+	struct nvl_namespace_params ns = { 0 };
+	struct nvl_host_params host = { 0 };
 	struct nvl_transport_args tcp = { 0 };
-	uint32_t nsid;
+	struct nvl_listener_params listener = { .listen_address = *address };
 
-	NVL_TEXT_COPY(ns.bdev_name, bdev->opts.name);
+	NVL_TEXT_COPY(ns.nqn, opts->nqn);
+	NVL_TEXT_COPY(host.nqn, opts->nqn);
+	NVL_TEXT_COPY(listener.nqn, opts->nqn);
+	NVL_TEXT_COPY(ns.namespace.bdev_name, disk);
 	nvl_params_set_defaults(nvl_transport_params, &tcp);
-	NVL_TEXT_COPY(tcp.trtype, "tcp");
+	NVL_TEXT_COPY(tcp.trtype, nvl_trtypes[NVL_TRTYPE_TCP].name);
 
-	int rc = nvl_target_add_ns(target, subsystem, &ns, &nsid, err);
+	int rc = nvl_config_add(change, &nvl_namespace_kind, &ns);
 
-	for (const char *const *host = opts->allowed_hosts; !rc && host && *host; host++)
-		if (!nvl_subsystem_find_host(subsystem, *host))
-			rc = nvl_subsystem_add_host(subsystem, *host, err);
-	if (!rc && !target->transports[NVL_TRTYPE_TCP].base)
-		rc = nvl_target_create_transport(target, &tcp, err);
-	return rc ? rc : nvl_target_add_listener(target, subsystem, address, NULL, err);
+	for (const char *const *allowed = opts->allowed_hosts; !rc && allowed && *allowed; allowed++) {
+		NVL_TEXT_COPY(host.host, *allowed);
+		rc = add_unless_there(change, &nvl_host_kind, &host);
+	}
+	return rc ?: add_unless_there(change, &nvl_transport_kind, &tcp) ?: nvl_config_add(change, &nvl_listener_kind, &listener);
+}
+
+static void take_back(struct nvl_config *config, struct nvl_id id)
+{
+	struct nvl_error ignored;
+
+	nvl_config_remove(&(struct nvl_change){ .config = config, .err = &ignored }, &id, NVL_DRAIN_TIMEOUT);
 }
 
 static int export(struct nvl_target *target, const struct nvl_export_opts *opts,
 		  const struct nvl_listen_address *address, struct nvl_error *err)
 {
-	struct nvl_bdev *bdev = NULL;
-	int rc = target->started ? create_subsystem(target, opts, err)
+	struct nvl_change change = { .config = target->config, .err = err ?: &(struct nvl_error){ 0 } };
+	struct nvl_bdev_opts disk = { 0 };
+	int rc = target->started ? create_subsystem(&change, opts)
 				 : nvl_fail(err, EPERM, "the target has not started");
 
 	if (rc)
 		return rc;
-	rc = create_disk(target, opts->path, &bdev, err);
+	rc = create_disk(&change, opts->path, &disk);
 
 	bool has_disk = !rc;
 
 	if (has_disk)
-		rc = serve(target, opts, bdev, address, err);
+		rc = serve(&change, opts, disk.name, address);
 	if (!rc) {
 		nvl_notice("serving %s; on a host, run: nvme connect -t tcp -a %s -s %s -n %s", opts->path,
 			   address->traddr, address->trsvcid, opts->nqn);
 		return 0;
 	}
-	nvl_target_delete_subsystem(target, opts->nqn, NULL);
+	take_back(change.config, nvl_id_of(NVL_SUBSYSTEM, "%s", opts->nqn));
 	if (has_disk)
-		nvl_target_delete_bdev(target, bdev, NULL);
+		take_back(change.config, nvl_disk_key(&disk));
 	return rc;
 }
 
@@ -143,8 +152,8 @@ static int check_and_export(void *arg)
 	if (rc)
 		return rc;
 	nvl_target_begin(target);
-	rc = target->rpc->state ? nvl_fail(err, EINVAL, "--export and --state-file exclude each other")
-				: export(target, &opts, &address, err);
+	rc = target->config->state ? nvl_fail(err, EINVAL, "--export and --state-file exclude each other")
+				   : export(target, &opts, &address, err);
 	nvl_target_end(target);
 	return rc;
 }

@@ -46,10 +46,6 @@ static int run(struct nvl_call *call, const void *values)
 	const struct vendor_method *method = call->method->data;
 	const struct nvl_method_spec *spec = &method->spec;
 	struct nvl_args args = { method->table.rows, values, call->target, spec->read_only };
-
-	if (call->target->is_rehearsal)
-		return 0;
-
 	struct json_object *result = json_object_new_object();
 	struct nvl_reply *reply = (struct nvl_reply *)result;
 

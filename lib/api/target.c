@@ -149,7 +149,7 @@ static int use_state_file(const struct call *call)
 {
 	struct nvl_rpc *rpc = call->target->rpc;
 
-	if (call->target->started || rpc->file || rpc->state)
+	if (call->target->started || rpc->file || rpc->config->state)
 		return nvl_fail(call->err, EPERM, "a state file must be named once, before anything else");
 	return nvl_rpc_use_state_file(rpc, call->path, call->found, call->err);
 }

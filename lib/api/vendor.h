@@ -11,6 +11,7 @@ struct nvl_args {
 	const void *values;
 	struct nvl_target *target; /* NULL outside a method */
 	bool has_lock;
+	const struct nvl_bdev *bdev; /* the disk that is being opened, or NULL */
 };
 
 /* A program's parameters as the library's own table, and the size of the struct that it describes. */

@@ -1,6 +1,7 @@
 #include "bdev/bdev.h"
 
 #include "bdev/emulate.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 
@@ -12,15 +13,6 @@ void nvl_bdev_free(struct nvl_bdev *bdev)
 	free(bdev->ranges);
 	free(bdev->qos);
 	free(bdev);
-}
-
-static int describe_stand_in(struct nvl_bdev *bdev, struct nvl_error *err)
-{
-	int rc = bdev->driver->describe ? bdev->driver->describe(bdev, err) : 0;
-
-	if (!bdev->block_size)
-		bdev->block_size = 512;
-	return rc;
 }
 
 struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct nvl_bdev_opts *opts,
@@ -60,7 +52,7 @@ struct nvl_bdev *nvl_bdev_new(const struct nvl_bdev_driver *driver, const struct
 int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	const struct nvl_bdev_driver *driver = bdev->driver;
-	int rc = bdev->reactors->count ? driver->open(bdev, err) : describe_stand_in(bdev, err);
+	int rc = driver->open(bdev, err);
 
 	if (rc)
 		return rc;
@@ -109,7 +101,7 @@ int nvl_bdev_close(struct nvl_bdev *bdev)
 	nvl_reactors_call(bdev->reactors, stop_channel, bdev);
 	for (unsigned i = 0; bdev->driver->close_channel && i < bdev->reactors->count; i++)
 		bdev->driver->close_channel(bdev->channel[i]);
-	return bdev->driver->close && bdev->reactors->count ? bdev->driver->close(bdev) : 0;
+	return bdev->driver->close ? bdev->driver->close(bdev) : 0;
 }
 
 int nvl_bdev_destroy(struct nvl_bdev *bdev)
@@ -136,14 +128,25 @@ unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev)
 	return count;
 }
 
+int nvl_bdev_check_identity(struct nvl_bdev_opts *opts, const char *source, const char *identity,
+			    struct nvl_error *err)
+{
+	char found[sizeof(opts->identity)];
+
+	nvl_text_escape(found, sizeof(found), identity);
+	if (*opts->identity && strcmp(opts->identity, found) != 0)
+		return nvl_fail(err, ESTALE,
+				"'%.300s' is not what bdev '%s' was, so it is not served: it was '%.150s', "
+				"and is now '%.150s'; "
+				"put the old one back, or take this one with bdev_accept_replacement",
+				source, opts->name, opts->identity, found);
+	NVL_TEXT_COPY(opts->identity, found);
+	return 0;
+}
+
 int nvl_bdev_check_geometry(const struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
-	if (opts->block_size % 512)
-		return nvl_fail(err, EINVAL, "block_size %u is not a multiple of 512", opts->block_size);
-	if (opts->physical_block_size % 512)
-		return nvl_fail(err, EINVAL, "physical_block_size %u is not a multiple of 512",
-				opts->physical_block_size);
-	if (opts->num_blocks > INT64_MAX / opts->block_size)
+	if (opts->block_size && opts->num_blocks > INT64_MAX / opts->block_size)
 		return nvl_fail(err, EINVAL, "num_blocks %" PRIu64 " makes a disk of 8 EiB or more",
 				opts->num_blocks);
 	return 0;

@@ -12,6 +12,7 @@
 #include <limits.h>
 
 #define NVL_BDEV_NAME_SIZE 256
+#define NVL_BDEV_IDENTITY_SIZE 640
 #define NVL_BDEV_BLOCK_MAX (128 * KIB)
 
 enum nvl_bdev_op {
@@ -113,6 +114,8 @@ struct nvl_bdev_opts {
 	bool readonly, shared;
 	char base_bdev_name[NVL_BDEV_NAME_SIZE];
 	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
+	/* Which file, device or image it is. `open` fills it in, and refuses another one if it is given. */
+	char identity[NVL_BDEV_IDENTITY_SIZE];
 	const void *whole; /* if the back end's table describes a larger struct, which begins with this one */
 };
 #define NVL_BDEV_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_bdev_opts, field, __VA_ARGS__)
@@ -122,12 +125,10 @@ struct nvl_bdev_driver {
 	const struct nvl_param *params;
 	size_t size, channel_size; /* of its own structs, which start with the common ones */
 	bool passes_flags_down;	   /* to the disk below, with the data as they are */
+	bool opens_slowly;	   /* and closes slowly, so other changes go on meanwhile */
 
 	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
 	int (*open)(struct nvl_bdev *bdev, struct nvl_error *err);
-	/* Optional. Where there are no reactors, a disk is a stand-in that only takes part in checks. This is
-	 * then called in place of `open`, and `close` is not. It must touch nothing. */
-	int (*describe)(struct nvl_bdev *bdev, struct nvl_error *err);
 	void (*open_channel)(struct nvl_bdev_channel *channel);
 	void (*close_channel)(struct nvl_bdev_channel *channel);
 	/* Returns -EIO if cached writes could not be made durable. */
@@ -160,6 +161,7 @@ struct nvl_bdev {
 	bool read_only, has_cache, unmapped_reads_zero;
 	bool is_cut_off;      /* from its data; see nvl_bdev_set_availability */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
+	bool is_volatile;     /* closing it loses what was written */
 	bool keeps_size;      /* when that of the disk below changes */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */
 	uint8_t lacks;	      /* bits of nvl_bdev_lack */
@@ -212,7 +214,11 @@ void nvl_bdev_total_stats(const struct nvl_bdev *bdev, struct nvl_bdev_stats *su
 void nvl_bdev_add_stats_since_reset(const struct nvl_bdev_channel *channel, struct nvl_bdev_stats *sum);
 void nvl_bdev_reset_stats(struct nvl_bdev *bdev, bool counts, bool extremes, bool errors);
 
-/* For back ends. */
+/* For back ends. The first takes the identity of what it has found under the name `source`. It fails with
+ * ESTALE if the disk was another one before. These texts are stored, so a back end must never change its own.
+ */
+int nvl_bdev_check_identity(struct nvl_bdev_opts *opts, const char *source, const char *identity,
+			    struct nvl_error *err);
 int nvl_bdev_check_geometry(const struct nvl_bdev_opts *opts, struct nvl_error *err);
 uint16_t nvl_bdev_status_of_errno(enum nvl_bdev_op op, int error);
 void nvl_bdev_complete(struct nvl_bdev_io *io, uint16_t status);
@@ -272,8 +278,8 @@ static inline void nvl_bdev_count(struct nvl_bdev_channel *channel, const struct
 	NVL_IGNORED(UINT, "dif_pi_format", .cli = "-f", .help = "Concerns protection information")
 #define NVL_BDEV_GEOMETRY \
 	NVL_BDEV_OPT(UINT, num_blocks, .flags = NVL_REQUIRED, .min = 1, .help = "Size in blocks"), \
-	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_REQUIRED, .min = 512, .max = NVL_BDEV_BLOCK_MAX, \
+	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_REQUIRED, .min = 512, .max = NVL_BDEV_BLOCK_MAX, .unit = 512, \
 		     .help = "Block size in bytes, a multiple of 512"), \
 	NVL_BDEV_OPT(UINT, physical_block_size, .flags = NVL_SAVE_IF_SET, .cli = "-p", .max = NVL_BDEV_BLOCK_MAX, \
-		     .help = "The write size that hosts should prefer; 0 for the block size")
+		     .unit = 512, .help = "The write size that hosts should prefer; 0 for the block size")
 /* clang-format on */

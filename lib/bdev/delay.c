@@ -32,7 +32,8 @@ static void delay_submit(struct nvl_bdev_io *upper)
 
 const struct nvl_param nvl_delay_params[] = {
 	NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-d", .help = "Name of the new disk"),
-	NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED, .cli = "-b", .help = "The disk below it"),
+	NVL_BDEV_OPT(TEXT, base_bdev_name, .flags = NVL_REQUIRED | NVL_NAMES_DISK, .cli = "-b",
+		     .help = "The disk below it"),
 	NVL_STACK_UUID,
 	LATENCY("avg_read_latency", NVL_AVG_READ, "-r", "Microseconds that a read waits"),
 	LATENCY("p99_read_latency", NVL_P99_READ, "-t --nine-nine-read-latency",
@@ -51,7 +52,6 @@ const struct nvl_bdev_driver nvl_delay_driver = {
 	.channel_size = sizeof(struct delay_channel),
 	.passes_flags_down = true,
 	.open = nvl_stack_open,
-	.describe = nvl_stack_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = delay_submit,
 };

@@ -27,7 +27,7 @@ extern const struct nvl_param nvl_drive_params[];
 /* clang-format on */
 
 /* Checks the options, and spells `trtype` and a PCI address in the one usual way. */
-int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err);
+int nvl_drive_opts_settle(struct nvl_drive_opts *opts, bool is_quiet, struct nvl_error *err);
 
 static inline bool nvl_drive_is_remote(const struct nvl_drive_opts *opts)
 {

@@ -158,7 +158,6 @@ static const struct nvl_bdev_driver drive_driver = {
 	.size = sizeof(struct drive_disk),
 	.channel_size = sizeof(struct drive_channel),
 	.open = drive_open,
-	.describe = drive_open,
 	.open_channel = drive_open_channel,
 	.submit = drive_submit,
 };

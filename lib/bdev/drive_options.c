@@ -82,14 +82,14 @@ static void report_tcp_options(const struct nvl_drive_opts *opts)
 			nvl_notice("%s has no effect on RDMA controller '%s'", given[i], opts->name);
 }
 
-int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
+int nvl_drive_opts_settle(struct nvl_drive_opts *opts, bool is_quiet, struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
 	if (opts->psk[0] && strcasecmp(opts->trtype, "tcp") != 0)
 		return nvl_fail(err, EINVAL, "psk concerns only TCP; leave it out");
 	opts->at.is_rdma = !strcasecmp(opts->trtype, "rdma");
-	if (opts->at.is_rdma)
+	if (opts->at.is_rdma && !is_quiet)
 		report_tcp_options(opts);
 	if (opts->at.is_rdma || !strcasecmp(opts->trtype, "tcp")) {
 		NVL_TEXT_COPY(opts->trtype, nvl_nvme_remote_trtype(&opts->at));
@@ -109,6 +109,7 @@ int nvl_drive_opts_settle(struct nvl_drive_opts *opts, struct nvl_error *err)
 	}
 	NVL_TEXT_COPY(opts->trtype, "PCIe");
 	NVL_TEXT_COPY(opts->at.traddr, address);
-	report_remote_options(opts);
+	if (!is_quiet)
+		report_remote_options(opts);
 	return 0;
 }

@@ -153,7 +153,7 @@ const struct nvl_param nvl_fault_params[] = {
 const struct nvl_param nvl_error_params[] = {
 	{ .name = "base_name",
 	  .type = NVL_PARAM_TEXT,
-	  .flags = NVL_REQUIRED,
+	  .flags = NVL_REQUIRED | NVL_NAMES_DISK,
 	  .offset = offsetof(struct nvl_bdev_opts, base_bdev_name),
 	  .size = NVL_BDEV_NAME_SIZE - 3,
 	  .help = "The disk below it; the new one is EE_ and that name" },
@@ -169,7 +169,6 @@ const struct nvl_bdev_driver nvl_error_driver = {
 	.channel_size = sizeof(struct nvl_stack_channel),
 	.passes_flags_down = true,
 	.open = faulty_open,
-	.describe = faulty_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = faulty_submit,
 };

@@ -28,7 +28,6 @@ static inline struct nvl_file_disk *nvl_file_of(struct nvl_bdev *bdev)
 }
 
 int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err);
-int nvl_file_describe(struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_file_close(struct nvl_bdev *bdev);
 int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
 
@@ -73,6 +72,11 @@ static inline bool nvl_file_copy_in_place(struct nvl_bdev_io *io)
 
 /* A UUID that is the same for this file or device after a restart, under whatever name. */
 void nvl_file_identify(const struct statx *about, const char *path, struct nvl_uuid *uuid);
+
+/* Checks that opts->filename is what opts->identity says, or fills that in. The first leads a filename to a
+ * device that has only changed its name. The second is for the file that has been opened. */
+int nvl_file_locate(struct nvl_bdev_opts *opts, struct nvl_error *err);
+int nvl_file_check_identity(struct nvl_bdev_opts *opts, const struct statx *about, struct nvl_error *err);
 
 /* clang-format off */
 #define NVL_FILE_PARAMS \

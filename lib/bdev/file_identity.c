@@ -1,11 +1,26 @@
-/* Hosts drop a namespace whose identifiers change: the texts hashed here are a stored format. */
+/* Telling one file or device from another. Hosts store the UUIDs, and state files the identities, so all the
+ * texts that are made here are a stored format. */
 #include "bdev/file.h"
 
+#include "util/log.h"
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <glob.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statfs.h>
+
+#define SYSFS_DISKS "/sys/class/block/"
+#define WANTED (STATX_BASIC_STATS | STATX_BTIME)
+
+/* A block device, as sysfs describes it. */
+struct device {
+	char whole[80]; /* the directory of the disk that it is, or is a partition of */
+	char start[32]; /* of the partition, or empty */
+	char name[512]; /* that the disk has for ever, or empty */
+};
 
 static void identify_by_path(const char *path, struct nvl_uuid *uuid)
 {
@@ -46,22 +61,125 @@ static bool read_device_name(const char *directory, char *name, size_t size)
 	return true;
 }
 
+static void read_device(const struct statx *about, struct device *device)
+{
+	char directory[64];
+
+	snprintf(directory, sizeof(directory), "/sys/dev/block/%u:%u", about->stx_rdev_major,
+		 about->stx_rdev_minor);
+
+	bool is_partition = nvl_text_read_file(device->start, sizeof(device->start), "%s/start", directory);
+
+	snprintf(device->whole, sizeof(device->whole), "%s%s", directory, is_partition ? "/.." : "");
+	if (!read_device_name(device->whole, device->name, sizeof(device->name)))
+		*device->name = '\0';
+}
+
 void nvl_file_identify(const struct statx *about, const char *path, struct nvl_uuid *uuid)
 {
-	char directory[64], whole[80], start[32], name[512];
+	struct device device;
 
 	if (!S_ISBLK(about->stx_mode)) {
 		identify_file(about, path, uuid);
 		return;
 	}
-	snprintf(directory, sizeof(directory), "/sys/dev/block/%u:%u", about->stx_rdev_major,
-		 about->stx_rdev_minor);
-
-	bool is_partition = nvl_text_read_file(start, sizeof(start), "%s/start", directory);
-
-	snprintf(whole, sizeof(whole), "%s%s", directory, is_partition ? "/.." : "");
-	if (read_device_name(whole, name, sizeof(name)))
-		nvl_uuid_derive(uuid, "nvlane device %s %s", name, start);
+	read_device(about, &device);
+	if (*device.name)
+		nvl_uuid_derive(uuid, "nvlane device %s %s", device.name, device.start);
 	else
 		identify_by_path(path, uuid);
+}
+
+/* A device with no name of its own is known only by where it is connected. The kernel numbers virtio devices
+ * in the order that it finds them, so that part of the path is left out. */
+static void describe_device(const struct statx *about, char identity[NVL_BDEV_IDENTITY_SIZE])
+{
+	struct device device;
+	char place[PATH_MAX];
+
+	read_device(about, &device);
+	if (!*device.name && realpath(device.whole, place)) {
+		const char *end = strstr(place, "/virtual/") ? NULL : strstr(place, "/block/");
+
+		if (strstr(place, "/virtio") && !strstr(place, "/host"))
+			end = strstr(place, "/virtio");
+		snprintf(device.name, sizeof(device.name), "at %.*s", end ? (int)(end - place) : 500, place);
+	}
+	snprintf(identity, NVL_BDEV_IDENTITY_SIZE, "device %s%s%s", device.name,
+		 *device.start ? " from sector " : "", device.start);
+}
+
+/* FAT and FUSE may number a file anew at each mount. The snapshots of a btrfs file have its inode number and
+ * its time of birth, and differ only in their file system IDs. */
+static void describe_file(const struct statx *about, const char *path, char identity[NVL_BDEV_IDENTITY_SIZE])
+{
+	struct statfs system = { 0 };
+	char inode[32] = "", birth[48] = "", volume[32] = "";
+
+	statfs(path, &system);
+	if (system.f_type != MSDOS_SUPER_MAGIC && system.f_type != EXFAT_SUPER_MAGIC &&
+	    system.f_type != FUSE_SUPER_MAGIC)
+		snprintf(inode, sizeof(inode), " inode %llu", about->stx_ino);
+	if (about->stx_mask & STATX_BTIME && about->stx_btime.tv_sec)
+		snprintf(birth, sizeof(birth), " born %lld.%09u", about->stx_btime.tv_sec,
+			 about->stx_btime.tv_nsec);
+	if (system.f_type == BTRFS_SUPER_MAGIC)
+		snprintf(volume, sizeof(volume), " in %08x%08x", system.f_fsid.__val[0],
+			 system.f_fsid.__val[1]);
+	snprintf(identity, NVL_BDEV_IDENTITY_SIZE, "file%s%s%s", inode, birth, volume);
+}
+
+int nvl_file_check_identity(struct nvl_bdev_opts *opts, const struct statx *about, struct nvl_error *err)
+{
+	char identity[NVL_BDEV_IDENTITY_SIZE];
+
+	if (S_ISBLK(about->stx_mode))
+		describe_device(about, identity);
+	else
+		describe_file(about, opts->filename, identity);
+	return nvl_bdev_check_identity(opts, opts->filename, identity, err);
+}
+
+static int check_path(struct nvl_bdev_opts *opts, struct nvl_error *err)
+{
+	struct statx about;
+
+	if (statx(AT_FDCWD, opts->filename, 0, WANTED, &about))
+		return nvl_fail(err, errno, "cannot open filename '%s': %m", opts->filename);
+	return nvl_file_check_identity(opts, &about, err);
+}
+
+/* Of several devices with one identity, such as cheap ones with one serial number, none can be trusted. */
+static bool find_renamed_device(struct nvl_bdev_opts *opts)
+{
+	struct nvl_bdev_opts candidate = *opts;
+	char found[PATH_MAX];
+	unsigned matches = 0;
+	glob_t all;
+
+	glob(SYSFS_DISKS "*", 0, NULL, &all);
+	for (size_t i = 0; i < all.gl_pathc; i++) {
+		snprintf(candidate.filename, sizeof(candidate.filename), "/dev/%s",
+			 all.gl_pathv[i] + strlen(SYSFS_DISKS));
+		if (!check_path(&candidate, NULL) && !matches++)
+			NVL_TEXT_COPY(found, candidate.filename);
+	}
+	globfree(&all);
+	if (matches != 1)
+		return false;
+	nvl_warn_limited(
+		"bdev '%s': the device that was %s is now %s, and is used under that name; a name in "
+		"/dev/disk/by-id would last",
+		opts->name, opts->filename, found);
+	NVL_TEXT_COPY(opts->filename, found);
+	return true;
+}
+
+/* This comes before the opening, so that somebody else's file is not even locked for a moment. */
+int nvl_file_locate(struct nvl_bdev_opts *opts, struct nvl_error *err)
+{
+	int rc = *opts->identity ? check_path(opts, err) : 0;
+
+	return rc && !strncmp(opts->identity, "device ", strlen("device ")) && find_renamed_device(opts) ? 0
+													 : rc;
 }

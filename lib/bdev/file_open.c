@@ -16,19 +16,6 @@
 
 #define SECTOR 512U
 
-/* A saved configuration must work from any directory. Links stay: they are often the stable names. */
-static int make_absolute(char path[PATH_MAX], struct nvl_error *err)
-{
-	char directory[PATH_MAX], joined[PATH_MAX];
-
-	if (path[0] == '/' || !getcwd(directory, sizeof(directory)))
-		return 0;
-	if (snprintf(joined, sizeof(joined), "%s/%s", directory, path) >= (int)sizeof(joined))
-		return nvl_fail(err, ENAMETOOLONG, "filename '%s': %m", path);
-	nvl_text_copy(path, PATH_MAX, joined);
-	return 0;
-}
-
 /* The kernel refuses an exclusive open of a device that is mounted, or part of a RAID, LVM or swap. */
 static int claim_device(const char *path, struct nvl_error *err)
 {
@@ -125,13 +112,6 @@ static int settle_block_size(struct nvl_bdev *bdev, uint32_t smallest, struct nv
 	return 0;
 }
 
-int nvl_file_describe(struct nvl_bdev *bdev, struct nvl_error *err)
-{
-	if (nvl_uuid_is_null(&bdev->uuid)) /* the same file gives the same one */
-		nvl_uuid_derive(&bdev->uuid, "nvlane stand-in %s", bdev->opts.filename);
-	return settle_block_size(bdev, SECTOR, err);
-}
-
 static int choose_block_size(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
 {
 	struct nvl_bdev *bdev = &disk->base;
@@ -188,11 +168,13 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
 	struct statx about;
 	int device_read_only = 0;
-	int rc = make_absolute(bdev->opts.filename, err);
+	int rc = nvl_file_locate(&bdev->opts, err);
 
 	disk->fd = -1;
 	if (!rc)
 		rc = open_exclusively(disk, &about, err);
+	if (!rc)
+		rc = nvl_file_check_identity(&bdev->opts, &about, err);
 	if (!rc)
 		rc = choose_block_size(disk, &about, err);
 	if (!rc)

@@ -25,20 +25,15 @@ static struct ram_disk *ram_of(struct nvl_bdev *bdev)
 	return nvl_container_of(bdev, struct ram_disk, base);
 }
 
-static int ram_describe(struct nvl_bdev *bdev, struct nvl_error *err)
-{
-	return nvl_bdev_check_geometry(&bdev->opts, err);
-}
-
 static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct ram_disk *disk = ram_of(bdev);
-	int rc = ram_describe(bdev, err);
+	int rc = nvl_bdev_check_geometry(&bdev->opts, err);
 
 	if (rc)
 		return rc;
 	bdev->node = bdev->opts.numa_id;
-	bdev->unmapped_reads_zero = true;
+	bdev->unmapped_reads_zero = bdev->is_volatile = true;
 	disk->needs_locks = bdev->reactors->count > 1;
 	disk->memory = nvl_bulk_alloc(bdev->blocks * bdev->block_size,
 				      bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, err);
@@ -177,7 +172,6 @@ const struct nvl_bdev_driver nvl_malloc_driver = {
 	.size = sizeof(struct ram_disk),
 	.channel_size = sizeof(struct ram_channel),
 	.open = ram_open,
-	.describe = ram_describe,
 	.open_channel = ram_open_channel,
 	.close = ram_close,
 	.submit = ram_submit,

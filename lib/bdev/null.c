@@ -57,7 +57,6 @@ const struct nvl_bdev_driver nvl_null_driver = {
 	.size = sizeof(struct nvl_bdev),
 	.channel_size = sizeof(struct nvl_bdev_channel),
 	.open = null_open,
-	.describe = null_open,
 	.submit = null_submit,
 	.lend = null_lend,
 };

@@ -1,5 +1,7 @@
 #include "jsonrpc/client.h"
 
+#include "jsonrpc/params.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -49,6 +51,17 @@ static void send_value(struct nvl_rpc_client *client, struct json_object *value)
 	nvl_client_write(client);
 }
 
+static void put_error_data(struct json_object *data, struct nvl_rpc_request *request, int code)
+{
+	const char *reason = code == NVL_RPC_INVALID_PARAMS ? "invalid_parameter" : "invalid_request";
+
+	nvl_put_text(data, "reason", request->reason ?: reason);
+	if (!request->details)
+		return;
+	json_object_object_foreach(request->details, key, value)
+		nvl_put(data, key, json_object_get(value));
+}
+
 static void reply(struct nvl_rpc_client *client, int code)
 {
 	struct json_object *answer = json_object_new_object();
@@ -60,6 +73,7 @@ static void reply(struct nvl_rpc_client *client, int code)
 
 		nvl_put_int(error, "code", code);
 		nvl_put_text(error, "message", client->request.err.message);
+		put_error_data(nvl_put_object(error, "data"), &client->request, code);
 	} else {
 		nvl_put(answer, "result", json_object_get(client->request.result));
 	}
@@ -74,7 +88,9 @@ void nvl_client_answer(struct nvl_rpc_client *client)
 	if (client->id)
 		reply(client, client->code);
 	json_object_put(client->request.result);
-	client->request.result = NULL;
+	json_object_put(client->request.details);
+	client->request.result = client->request.details = NULL;
+	client->request.reason = NULL;
 }
 
 static bool take_message(struct nvl_rpc_client *client)
@@ -144,6 +160,9 @@ static const char *read_envelope(struct nvl_rpc_client *client, struct json_obje
 	if (client->request.params && !json_object_is_type(client->request.params, json_type_object) &&
 	    !json_object_is_type(client->request.params, json_type_array))
 		return "params must be an object";
+	json_object_object_foreach(envelope, key, value)
+		if (value != client->request.params && nvl_key_restricts_access(key, value))
+			return "a key that restricts access stands beside params, and not inside it";
 	return NULL;
 }
 

@@ -13,6 +13,7 @@ enum nvl_client_state {
 };
 
 struct nvl_rpc_client {
+	struct nvl_rpc_server *server;
 	int fd;
 	enum nvl_client_state state;
 	bool input_ended, broken;

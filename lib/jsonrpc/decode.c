@@ -50,6 +50,8 @@ static int decode_integer(struct field *field)
 			      nvl_param_max(param));
 	if (param->flags & NVL_POWER_OF_2 && number && !nvl_is_power_of_2((uint64_t)number))
 		return refuse(field, "is not a power of 2");
+	if (param->unit && number % param->unit)
+		return refuse(field, "is not a multiple of %u", param->unit);
 	return store_number(field, (uint64_t)number);
 }
 
@@ -60,7 +62,8 @@ static int find_choice(const struct field *field, struct json_object *value)
 	for (int i = 0; json_object_is_type(value, json_type_string) && field->param->choices[i]; i++)
 		if (!strcasecmp(field->param->choices[i], json_object_get_string(value)))
 			return i;
-	return refuse(field, "is not among %s", nvl_text_join(names, sizeof(names), field->param->choices));
+	return refuse(field, "is not among %s",
+		      nvl_text_join(names, sizeof(names), field->param->choices + !**field->param->choices));
 }
 
 static int decode_array(struct field *field)
@@ -159,6 +162,8 @@ static int decode_value(struct field *field, unsigned depth)
 		if (!json_object_is_type(field->value, json_type_object))
 			return refuse(field, "must be an object");
 		field->is_default = true;
+		if (param->flags & NVL_VERBATIM)
+			return 0;
 		return decode_object(field->decoder, param->members, field->value,
 				     (char *)field->owner + param->offset, depth + 1);
 	default:
@@ -186,20 +191,6 @@ unsigned nvl_edit_distance(const char *a, const char *b)
 	return row[len];
 }
 
-/* A slip in the name of one of these would leave a host or a listener unguarded, so it is never passed over.
- */
-static bool looks_like_guard(const struct nvl_param *table, const char *key, const char *meant)
-{
-	static const char *const stems[] = { "psk", "dhchap", "secure", NULL };
-
-	for (const struct nvl_param *param = table; param && param->name; param++)
-		for (const char *const *stem = stems; *stem; stem++)
-			if (!(param->flags & NVL_NO_EFFECT) && strstr(param->name, *stem) &&
-			    (param->name == meant || strcasestr(key, *stem)))
-				return true;
-	return false;
-}
-
 /* Errors quote values, and saved files keep them. */
 static int check_not_secret(struct nvl_decoder *decoder, const char *key, struct json_object *value)
 {
@@ -210,27 +201,57 @@ static int check_not_secret(struct nvl_decoder *decoder, const char *key, struct
 	return text ? nvl_key_check_not_secret(key, text, decoder->err) : 0;
 }
 
-static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *table, const char *key,
-		       bool lenient)
+const struct nvl_param *nvl_params_find(const struct nvl_param *table, const char *key)
 {
-	char hint[NAME_MAX_LEN + 32] = "";
+	for (const struct nvl_param *param = table; param && param->name; param++)
+		if (!strcmp(param->name, key))
+			return param;
+	return NULL;
+}
+
+/* The parameter that an unknown key is a slip for, or NULL. */
+static const struct nvl_param *guess_param(const struct nvl_param *table, const char *key)
+{
+	const struct nvl_param *meant = NULL;
 	unsigned nearest = NVL_TYPO_MAX + 1;
-	const char *meant = NULL;
 
 	for (const struct nvl_param *param = table; param && param->name; param++) {
 		unsigned distance = nvl_edit_distance(key, param->name);
 
 		if (distance < nearest)
-			meant = param->name;
+			meant = param;
 		nearest = NVL_MIN(nearest, distance);
 	}
-	if (meant)
-		snprintf(hint, sizeof(hint), "; did you mean %s?", meant);
-	if (!lenient || looks_like_guard(table, key, meant)) {
-		decoder->meant = meant;
-		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key,
-				meant ? hint : "; remove it");
+	return meant;
+}
+
+static void write_hint(char *hint, size_t size, const struct nvl_param *table, const char *key)
+{
+	const struct nvl_param *meant = guess_param(table, key);
+
+	*hint = '\0';
+	for (const struct nvl_param *param = table; param && param->name; param++) {
+		const struct nvl_param *member = guess_param(param->members, key);
+
+		if (member && (!meant || !strcmp(member->name, key))) {
+			snprintf(hint, size, "; %s belongs inside \"%s\"", member->name, param->name);
+			return;
+		}
 	}
+	if (meant)
+		snprintf(hint, size, "; did you mean %s?", meant->name);
+}
+
+static int unknown_key(const struct field *field, const struct nvl_param *table, const char *key,
+		       bool lenient)
+{
+	struct nvl_decoder *decoder = field->decoder;
+	char hint[2 * NAME_MAX_LEN + 32];
+
+	write_hint(hint, sizeof(hint), table, key);
+	if (!lenient || nvl_key_restricts_access(key, field->value))
+		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key,
+				*hint ? hint : "; remove it");
 	if (decoder->method && !decoder->quiet)
 		nvl_warn("%s: the unknown parameter '" SHOWN "' has no effect%s", decoder->method, key, hint);
 	return 0;
@@ -240,17 +261,14 @@ static int unknown_key(struct nvl_decoder *decoder, const struct nvl_param *tabl
 static int decode_member(struct field *field, const struct nvl_param *table, const char *key, unsigned depth)
 {
 	struct nvl_decoder *decoder = field->decoder;
-	const struct nvl_param *param = table;
+	const struct nvl_param *param = field->param = nvl_params_find(table, key);
 
-	while (param && param->name && strcmp(param->name, key) != 0)
-		param++;
 	if (check_not_secret(decoder, key, field->value))
 		return -EINVAL;
-	if (!param || !param->name)
-		return unknown_key(decoder, table, key, decoder->lenient && !depth);
+	if (!param)
+		return unknown_key(field, table, key, decoder->lenient && !depth);
 	if (!field->value) /* null means absent */
 		return 0;
-	field->param = param;
 
 	int rc = decode_value(field, depth);
 
@@ -264,6 +282,29 @@ static int decode_member(struct field *field, const struct nvl_param *table, con
 	return 0;
 }
 
+/* Returns whether the decoding goes on. */
+static bool pass_fault(struct nvl_decoder *decoder, const struct nvl_param *param, unsigned depth)
+{
+	if (!decoder->report)
+		return false;
+	decoder->lacks_required |= param && param->flags & NVL_REQUIRED;
+	decoder->report(decoder);
+	decoder->fault[depth] = NULL;
+	return true;
+}
+
+/* A key with a slip has been reported, so its parameter is not reported as missing too. */
+static bool has_slip_for(const struct nvl_decoder *decoder, const struct nvl_param *table,
+			 const struct nvl_param *param, struct json_object *params, unsigned depth)
+{
+	if (!decoder->report || !params || (decoder->lenient && !depth))
+		return false;
+	json_object_object_foreach(params, key, value)
+		if (value && !nvl_params_find(table, key) && guess_param(table, key) == param)
+			return true;
+	return false;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *table,
 			 struct json_object *params, void *owner, unsigned depth)
@@ -271,19 +312,25 @@ static int decode_object(struct nvl_decoder *decoder, const struct nvl_param *ta
 	for (struct lh_entry *entry = params ? lh_table_head(json_object_get_object(params)) : NULL; entry;
 	     entry = lh_entry_next(entry)) {
 		struct field field = { .decoder = decoder, .value = lh_entry_v(entry), .owner = owner };
+
+		decoder->fault[depth] = lh_entry_k(entry);
+
 		int rc = decode_member(&field, table, lh_entry_k(entry), depth);
 
-		if (rc) {
-			decoder->fault[depth] = lh_entry_k(entry);
+		if (rc && !pass_fault(decoder, field.param, depth))
 			return rc;
-		}
 	}
-	for (const struct nvl_param *param = table; param && param->name; param++)
-		if (param->flags & NVL_REQUIRED && !json_object_object_get(params, param->name)) {
-			decoder->fault[depth] = param->name;
-			return nvl_fail(decoder->err, EINVAL, "the required parameter %s is missing (%s)",
-					param->name, param->help);
-		}
+	for (const struct nvl_param *param = table; param && param->name; param++) {
+		if (!(param->flags & NVL_REQUIRED) || json_object_object_get(params, param->name))
+			continue;
+		decoder->lacks_required = true;
+		decoder->fault[depth] = param->name;
+		nvl_error_set(decoder->err, EINVAL, "the required parameter %s is missing (%s)", param->name,
+			      param->help);
+		if (!has_slip_for(decoder, table, param, params, depth) && !pass_fault(decoder, param, depth))
+			return -EINVAL;
+	}
+	decoder->fault[depth] = NULL;
 	return 0;
 }
 

@@ -95,7 +95,10 @@ void nvl_params_describe(struct json_object *array, const struct nvl_param *tabl
 		struct json_object *row = nvl_put_object(array, NULL);
 
 		nvl_put_text(row, "name", param->name);
-		nvl_put_text(row, "type", param->flags & NVL_BOOL_TOO ? "int_or_bool" : types[param->type]);
+		nvl_put_text(row, "type",
+			     param->flags & NVL_BOOL_TOO   ? "int_or_bool"
+			     : param->flags & NVL_VERBATIM ? "json"
+							   : types[param->type]);
 		nvl_put_text(row, "help", param->help);
 		if (param->cli)
 			nvl_put_text(row, "cli", param->cli);

@@ -13,14 +13,21 @@ struct nvl_decoder {
 	const char *method;			/* for the log; NULL to log nothing */
 	bool lenient;				/* unknown keys at the top are logged, not refused */
 	bool quiet;				/* the call has been logged before */
-	const char *meant;			/* the parameter that an unknown key is closest to */
 	const char *fault[NVL_PARAM_DEPTH + 1]; /* the keys that lead to a bad or missing value */
 	struct nvl_error *err;
+	/* Optional. It hears of each fault, and the decoding goes on as if that value had been left out. */
+	void (*report)(struct nvl_decoder *decoder);
+	bool lacks_required; /* with `report`: a required value is missing or bad */
 };
 
 /* Sets the fields that `params`, which may be NULL, names; the others keep their values. */
 int nvl_params_decode(struct nvl_decoder *decoder, const struct nvl_param *table, struct json_object *params,
 		      void *owner);
+
+const struct nvl_param *nvl_params_find(const struct nvl_param *table, const char *key);
+
+/* Whether an unknown key, with this value, looks as if it was meant to take access away from hosts. */
+bool nvl_key_restricts_access(const char *key, struct json_object *value);
 
 /* In any letter case, and of the first 48 bytes. */
 unsigned nvl_edit_distance(const char *a, const char *b);

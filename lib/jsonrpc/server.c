@@ -2,6 +2,7 @@
 
 #include "env/env.h"
 #include "jsonrpc/socket.h"
+#include "reactor/workers.h"
 #include "util/clock.h"
 
 #include <poll.h>
@@ -16,37 +17,21 @@ struct nvl_rpc_server {
 	struct nvl_rpc_service service;
 	struct nvl_rpc_socket socket;
 	int wake_fd;
-	unsigned threads, client_count;
-	pthread_t thread[2];
+	unsigned client_count;
+	bool has_thread, stopping;
+	pthread_t thread;
 	struct nvl_rpc_client *clients[NVL_RPC_CLIENTS_MAX];
-
-	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	struct nvl_list slow;
-	bool stopping;
+	struct nvl_workers slow;
 };
 
-static void *run_slow_methods(void *arg)
+static void call_slow_method(struct nvl_list *job)
 {
-	struct nvl_rpc_server *server = arg;
+	struct nvl_rpc_client *client = nvl_container_of(job, struct nvl_rpc_client, link);
+	struct nvl_rpc_server *server = client->server;
 
-	pthread_mutex_lock(&server->lock);
-	while (!server->stopping) {
-		struct nvl_rpc_client *client = nvl_list_first(&server->slow, struct nvl_rpc_client, link);
-
-		if (!client) {
-			pthread_cond_wait(&server->changed, &server->lock);
-			continue;
-		}
-		nvl_list_remove(&client->link);
-		pthread_mutex_unlock(&server->lock);
-		client->code = server->service.call(server->service.context, &client->request);
-		nvl_store(client->state, NVL_CLIENT_SLOW_DONE);
-		eventfd_write(server->wake_fd, 1);
-		pthread_mutex_lock(&server->lock);
-	}
-	pthread_mutex_unlock(&server->lock);
-	return NULL;
+	client->code = server->service.call(server->service.context, &client->request);
+	nvl_store(client->state, NVL_CLIENT_SLOW_DONE);
+	eventfd_write(server->wake_fd, 1);
 }
 
 static void call_quick_method(struct nvl_rpc_server *server, struct nvl_rpc_client *client)
@@ -85,10 +70,13 @@ static bool serve(struct nvl_rpc_server *server, struct nvl_rpc_client *client, 
 			continue;
 		}
 		client->state = NVL_CLIENT_SLOW;
-		pthread_mutex_lock(&server->lock);
-		nvl_list_append(&server->slow, &client->link);
-		pthread_cond_signal(&server->changed);
-		pthread_mutex_unlock(&server->lock);
+		if (nvl_workers_submit(&server->slow, &client->link))
+			continue;
+		client->code = nvl_fail(&client->request.err, EAGAIN,
+					"cannot start a thread for the call; repeat it");
+		client->request.reason = "no_room";
+		client->state = NVL_CLIENT_READY;
+		nvl_client_answer(client);
 	}
 	return nvl_load(client->state) != NVL_CLIENT_READY || client->output ||
 	       !(client->input_ended || client->broken);
@@ -107,6 +95,7 @@ static void accept_client(struct nvl_rpc_server *server)
 	}
 	memset(client, 0, offsetof(struct nvl_rpc_client, input));
 	client->fd = fd;
+	client->server = server;
 	server->clients[server->client_count++] = client;
 }
 
@@ -161,10 +150,8 @@ int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service,
 	if (!server)
 		return nvl_fail_no_memory(err);
 	*server = (struct nvl_rpc_server){ .service = *service,
-					   .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-					   .lock = PTHREAD_MUTEX_INITIALIZER,
-					   .changed = PTHREAD_COND_INITIALIZER };
-	nvl_list_init(&server->slow);
+					   .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+	nvl_workers_init(&server->slow, "nvl-control", NVL_RPC_CLIENTS_MAX, call_slow_method);
 
 	int rc = server->wake_fd < 0 ? nvl_fail(err, errno, "cannot create an eventfd: %m")
 				     : nvl_rpc_socket_open(&server->socket, path, err);
@@ -181,24 +168,19 @@ int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service,
 
 int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err)
 {
-	int rc = nvl_env_start_thread(&server->thread[0], "nvl-control", run_slow_methods, server);
+	int rc = nvl_env_start_thread(&server->thread, "nvl-rpc", serve_clients, server);
 
-	server->threads += !rc;
-	if (!rc)
-		rc = nvl_env_start_thread(&server->thread[1], "nvl-rpc", serve_clients, server);
-	server->threads += !rc;
+	server->has_thread = !rc;
 	return rc ? nvl_fail(err, -rc, "cannot start the RPC server: %m") : 0;
 }
 
 void nvl_rpc_server_close(struct nvl_rpc_server *server)
 {
-	pthread_mutex_lock(&server->lock);
 	nvl_store(server->stopping, true);
-	pthread_cond_signal(&server->changed);
-	pthread_mutex_unlock(&server->lock);
 	eventfd_write(server->wake_fd, 1);
-	for (unsigned i = 0; i < server->threads; i++)
-		pthread_join(server->thread[i], NULL);
+	if (server->has_thread)
+		pthread_join(server->thread, NULL);
+	nvl_workers_stop(&server->slow);
 	for (unsigned i = 0; i < server->client_count; i++) {
 		collect_slow_answer(server->clients[i]);
 		nvl_client_free(server->clients[i]);

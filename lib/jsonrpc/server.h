@@ -1,5 +1,5 @@
-/* A JSON-RPC 2.0 server. One thread serves the clients and answers quick methods; another runs the slow ones,
- * one at a time. Each client's requests are answered in order. */
+/* A JSON-RPC 2.0 server. One thread serves the clients and answers quick methods; each slow call gets a
+ * thread of its own. Each client's requests are answered in order. */
 #pragma once
 
 #include "jsonrpc/build.h"
@@ -25,6 +25,8 @@ struct nvl_rpc_request {
 
 	struct json_object *result;
 	struct nvl_error err;
+	const char *reason;	     /* a word for scripts; optional */
+	struct json_object *details; /* further members of the error's data; optional */
 };
 
 struct nvl_rpc_service {
@@ -41,5 +43,5 @@ int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service,
 			struct nvl_error *err);
 int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err);
 
-/* Waits for the method that is running. */
+/* Waits for the methods that are running. */
 void nvl_rpc_server_close(struct nvl_rpc_server *server);

@@ -110,12 +110,29 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
 }
 
 struct checker {
-	char *text;
+	char *text; /* a copy, with spaces for comments */
 	size_t len, fault_at, ambiguous_at;
 	unsigned depth;
 	struct json_object *keys[NVL_JSON_MAX_DEPTH + 1]; /* seen so far in each open object */
 	struct nvl_error *err;
 };
+
+/* Quotes the line around the fault. */
+static int refuse(struct checker *checker, size_t at, const char *reason)
+{
+	const char *text = checker->text;
+	size_t start = at = NVL_MIN(at, checker->len - 1), end;
+
+	while (at && strchr(" \t\r\n", text[at]) && !text[at + strspn(text + at, " \t\r\n")])
+		start = --at; /* the text ends too early, so its last line is the one to show */
+	while (start && at - start < SHOWN_MAX && text[start - 1] != '\n')
+		start--;
+	start += NVL_MIN(strspn(text + start, " \t"), at - start);
+	end = at + NVL_MIN(strcspn(text + at, "\r\n"), SHOWN_MAX);
+	checker->fault_at = at;
+	return nvl_fail(checker->err, EINVAL, "not valid JSON at '%.*s': %s", (int)(end - start),
+			text + start, reason);
+}
 
 /* NULL if it has no escape, or a bad one. */
 static struct json_object *unescape(struct checker *checker, struct token string)
@@ -200,28 +217,18 @@ static bool is_too_large(const char *number)
 static int check_token(struct checker *checker, struct token token, struct token previous)
 {
 	const char *start = checker->text + token.start;
-	int shown = (int)NVL_MIN(token.end - token.start - (*start == '"'), SHOWN_MAX);
 
 	if (token.kind == BROKEN || token.kind == CUT)
-		return nvl_fail(
-			checker->err, EINVAL,
-			*start == '"'
-				? "the string %.*s does not end on its line, or holds a control character"
-				: "'%.*s' is not JSON; text needs straight double quotes",
-			shown, start);
-	if (!checker->depth && (token.kind != OPEN || previous.kind != END))
-		return nvl_fail(checker->err, EINVAL, "expected one JSON object, and nothing outside it");
+		return refuse(checker, token.start,
+			      json_tokener_error_desc(json_tokener_error_parse_unexpected));
+	if (!checker->depth && token.kind != OPEN)
+		return refuse(checker, token.start, "expected an object");
 	if (token.kind == WORD && !strchr("tfn", *start) && !is_number(start, checker->text + token.end))
-		return nvl_fail(checker->err, EINVAL, "'%.*s' is not a JSON number, such as 10 or 0.5", shown,
-				start);
+		return refuse(checker, token.start, json_tokener_error_desc(json_tokener_error_parse_number));
 	if (token.kind == WORD && is_too_large(start))
-		return nvl_fail(checker->err, EINVAL, "the number %.*s is too large", shown, start);
+		return refuse(checker, token.start, "the number is too large");
 	if (token.kind == OPEN && ++checker->depth > NVL_JSON_MAX_DEPTH)
-		return nvl_fail(checker->err, EINVAL, "nested deeper than %u levels", NVL_JSON_MAX_DEPTH);
-	if (token.kind == CLOSE && previous.kind == COMMA) {
-		checker->fault_at = previous.start;
-		return nvl_fail(checker->err, EINVAL, "a comma before '%c'; remove it", *start);
-	}
+		return refuse(checker, token.start, json_tokener_error_desc(json_tokener_error_depth));
 	if (token.kind == CLOSE) {
 		json_object_put(checker->keys[checker->depth]);
 		checker->keys[checker->depth--] = NULL;
@@ -231,82 +238,44 @@ static int check_token(struct checker *checker, struct token token, struct token
 	return token.kind == COLON && previous.kind == STRING ? check_key(checker, previous) : 0;
 }
 
-/* Also turns comments into spaces, since json-c takes them only along with much else. */
-static int check_text(struct checker *checker)
+/* Refuses what json-c lets through even in its strict mode, such as NaN, duplicate keys and overlong UTF-8.
+ */
+static int check_parsed_text(struct checker *checker)
 {
 	struct token previous = { END, 0, 0 };
-	int rc = 0;
+	size_t utf8_end = nvl_text_utf8_span(checker->text);
+	int rc = checker->text[utf8_end] ? refuse(checker, utf8_end, "it is not UTF-8") : 0;
 
 	for (struct token token = scan(checker->text, checker->len, 0); !rc && token.kind != END;
-	     token = scan(checker->text, checker->len, token.end)) {
-		checker->fault_at = token.start;
-		if (token.kind == COMMENT) {
-			memset(checker->text + token.start, ' ', token.end - token.start);
-			continue;
-		}
+	     previous = token, token = scan(checker->text, checker->len, token.end))
 		rc = check_token(checker, token, previous);
-		previous = token;
-	}
 	for (unsigned i = 0; i <= NVL_JSON_MAX_DEPTH; i++)
 		json_object_put(checker->keys[i]);
-	if (rc || (previous.kind == CLOSE && !checker->depth))
-		return rc;
-	return nvl_fail(checker->err, EINVAL,
-			previous.kind == END ? "there is no JSON in it: it is empty"
-					     : "the text ends before its last '}' or ']'");
+	return rc;
 }
 
-/* json-c's own check lets overlong forms and surrogates through. Comments are gone by now. */
-static int check_encoding(struct checker *checker)
+/* json-c takes comments only along with much else. */
+static void blank_comments(char *text, size_t len)
 {
-	checker->fault_at = nvl_text_utf8_span(checker->text);
-	if (checker->text[checker->fault_at])
-		return nvl_fail(checker->err, EINVAL, "the byte %#x is not UTF-8; save the text as UTF-8",
-				(uint8_t)checker->text[checker->fault_at]);
-	return 0;
+	for (struct token token = scan(text, len, 0); token.kind != END; token = scan(text, len, token.end))
+		if (token.kind == COMMENT)
+			memset(text + token.start, ' ', token.end - token.start);
 }
 
-static struct json_object *parse_checked(struct checker *checker)
+static int parse(struct checker *checker, struct json_object **value)
 {
-	struct json_tokener *tokener = json_tokener_new_ex(NVL_JSON_MAX_DEPTH + 2);
+	struct json_tokener *tokener = json_tokener_new_ex(NVL_JSON_MAX_DEPTH + 1);
 
-	if (!tokener) {
-		nvl_error_set(checker->err, ENOMEM, "out of memory");
-		return NULL;
-	}
+	if (!tokener)
+		return nvl_fail_no_memory(checker->err);
 	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+	*value = json_tokener_parse_ex(tokener, checker->text, (int)checker->len + 1);
 
-	struct json_object *value = json_tokener_parse_ex(tokener, checker->text, (int)checker->len);
+	enum json_tokener_error error = json_tokener_get_error(tokener);
+	size_t end = json_tokener_get_parse_end(tokener);
 
-	checker->fault_at = json_tokener_get_parse_end(tokener);
-	if (!value)
-		nvl_error_set(checker->err, EINVAL, "not valid JSON: %s",
-			      json_tokener_error_desc(json_tokener_get_error(tokener)));
 	json_tokener_free(tokener);
-	return value;
-}
-
-/* Whatever the parser made of them, these are the likelier cause. */
-static void blame_editor(const char *text, size_t len, size_t at, struct nvl_error *err)
-{
-	const char *start = memrchr(text, '\n', at), *end = memchr(text + at, '\n', len - at);
-
-	start = start ? start : text;
-	end = end ? end : text + len;
-	if (len >= 2 && (!text[0] || !text[1] || starts_with(text, len, 0, "\xff\xfe") ||
-			 starts_with(text, len, 0, "\xfe\xff"))) {
-		nvl_error_set(err, EINVAL, "the text is UTF-16 or binary; save it as UTF-8");
-		return;
-	}
-	for (const uint8_t *c = (const uint8_t *)start; c + 2 < (const uint8_t *)end; c++)
-		if (c[0] == 0xe2 && c[1] == 0x80 && c[2] >= 0x98 && c[2] <= 0x9f) {
-			nvl_error_set(
-				err, EINVAL,
-				"curly quotes (%.3s) are not JSON; replace them with straight ones (\")", c);
-			return;
-		}
-	if (starts_with(text, len, at, "\xc2\xa0"))
-		nvl_error_set(err, EINVAL, "a no-break space is not JSON; replace it with a plain space");
+	return error ? refuse(checker, end, json_tokener_error_desc(error)) : check_parsed_text(checker);
 }
 
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err)
@@ -322,29 +291,16 @@ struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_a
 		return NULL;
 	}
 	memcpy(mempcpy(checker.text, text, len), "\n", 2); /* ends a last comment */
-	if (!check_text(&checker) && !check_encoding(&checker))
-		value = parse_checked(&checker);
+	blank_comments(checker.text, checker.len);
+
+	int rc = parse(&checker, &value);
+
 	free(checker.text);
-	*fault_at = checker.ambiguous_at;
-	if (!value) {
-		*fault_at = NVL_MIN(checker.fault_at, len);
-		blame_editor(text, len, *fault_at, err);
-	}
-	return value;
-}
-
-unsigned nvl_json_depth(struct json_object *value)
-{
-	size_t len = 0;
-	const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_PLAIN, &len);
-	unsigned depth = 0, deepest = 0;
-
-	for (struct token token = scan(text, len, 0); token.kind != END; token = scan(text, len, token.end)) {
-		depth += token.kind == OPEN;
-		depth -= token.kind == CLOSE;
-		deepest = NVL_MAX(deepest, depth);
-	}
-	return deepest;
+	*fault_at = rc ? NVL_MIN(checker.fault_at, len) : checker.ambiguous_at;
+	if (!rc)
+		return value;
+	json_object_put(value);
+	return NULL;
 }
 
 /* With no key, finds the element at `index`. */

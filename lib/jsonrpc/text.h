@@ -23,13 +23,6 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
  * NVL_JSON_NOWHERE. */
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err);
 
-/* Corrects the fault that nvl_json_parse found, if it is a common slip, and keeps the lines. `*text` is from
- * malloc and ends with a NUL. A duplicate key gets `marker` in its name. */
-bool nvl_json_mend(char **text, size_t *len, size_t at, const struct nvl_error *fault, const char *marker);
-
-/* How many levels of objects and arrays a value has. */
-unsigned nvl_json_depth(struct json_object *value);
-
 /* In text that has parsed: from where an object or array starts, to where one of its values does. */
 size_t nvl_json_member_at(const char *text, size_t len, size_t object, const char *key);
 size_t nvl_json_element_at(const char *text, size_t len, size_t array, size_t index);

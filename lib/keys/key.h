@@ -10,7 +10,7 @@
 #define NVL_SECRET_MAX 64
 
 enum nvl_key_kind {
-	NVL_KEY_UNREAD, /* its file is missing, or this is a rehearsal: it lets nobody in */
+	NVL_KEY_UNREAD, /* its file is missing, so it lets nobody in */
 	NVL_KEY_DHCHAP, /* DHHC-1:HH:BASE64: */
 	NVL_KEY_TLS,	/* NVMeTLSkey-1:HH:BASE64: */
 };

@@ -11,7 +11,6 @@ static void take_out(struct nvl_keyring *ring, struct nvl_key *key)
 {
 	nvl_list_remove(&key->link);
 	nvl_index_remove(&ring->by_name, &key->by_name);
-	ring->count--;
 	nvl_key_drop(key);
 }
 
@@ -31,28 +30,10 @@ struct nvl_key *nvl_keyring_find(const struct nvl_keyring *ring, const char *nam
 	return NULL;
 }
 
-int nvl_keyring_prepare(struct nvl_keyring *ring, const char *name, const char *path, struct nvl_key **out,
-			struct nvl_error *err)
-{
-	if (nvl_key_check_not_secret("name", name, err) || nvl_key_check_not_secret("path", path, err))
-		return -EINVAL;
-	if (!*name || !nvl_text_is_printable(name))
-		return nvl_fail(err, EINVAL, "name must be printable, and not empty");
-	if (*path != '/')
-		return nvl_fail(err, EINVAL, "path '%s' must be absolute", path);
-	if (nvl_keyring_find(ring, name))
-		return nvl_fail(err, EEXIST, "a key with name '%s' already exists", name);
-	if (ring->count == NVL_KEYS_MAX)
-		return nvl_fail(err, ENOSPC, "the keyring has %u keys, the most there can be", NVL_KEYS_MAX);
-	*out = nvl_key_new(name, path);
-	return *out ? 0 : nvl_fail_no_memory(err);
-}
-
 void nvl_keyring_add(struct nvl_keyring *ring, struct nvl_key *key)
 {
 	nvl_list_append(&ring->keys, &key->link);
 	nvl_index_add(&ring->by_name, &key->by_name, nvl_text_hash(key->name));
-	ring->count++;
 }
 
 static int find_named(const struct nvl_keyring *ring, const char *parameter, const char *name,
@@ -61,8 +42,6 @@ static int find_named(const struct nvl_keyring *ring, const char *parameter, con
 	*out = nvl_keyring_find(ring, name);
 	if (*out)
 		return 0;
-	if (nvl_key_check_not_secret(parameter, name, err))
-		return -EINVAL;
 	return nvl_fail(err, ENOKEY, "%s '%s' is not in the keyring; see keyring_file_add_key", parameter,
 			name);
 }
@@ -98,10 +77,6 @@ int nvl_keyring_look_up(const struct nvl_keyring *ring, const char *parameter, c
 int nvl_keyring_look_up_dhchap(const struct nvl_keyring *ring, const char *name, const char *ctrlr_name,
 			       struct nvl_key **key, struct nvl_key **ctrlr_key, struct nvl_error *err)
 {
-	if (*ctrlr_name && !*name)
-		return nvl_fail(err, EINVAL,
-				"dhchap_ctrlr_key needs dhchap_key: the host proves itself first");
-
 	int rc = nvl_keyring_look_up(ring, "dhchap_key", name, NVL_KEY_DHCHAP, key, err);
 
 	return rc ? rc

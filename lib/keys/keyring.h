@@ -8,16 +8,12 @@
 struct nvl_keyring {
 	struct nvl_list keys;
 	struct nvl_index by_name;
-	unsigned count;
 };
 
 void nvl_keyring_init(struct nvl_keyring *ring);
 void nvl_keyring_clear(struct nvl_keyring *ring);
 struct nvl_key *nvl_keyring_find(const struct nvl_keyring *ring, const char *name);
 
-/* Makes an unread key that the ring has room for. Read it, and then add or drop it. */
-int nvl_keyring_prepare(struct nvl_keyring *ring, const char *name, const char *path, struct nvl_key **out,
-			struct nvl_error *err);
 /* Takes the reference. */
 void nvl_keyring_add(struct nvl_keyring *ring, struct nvl_key *key);
 int nvl_keyring_remove(struct nvl_keyring *ring, const char *name, struct nvl_error *err);

@@ -1,4 +1,4 @@
-/* Prometheus metrics over HTTP, from a thread of their own. It never takes the target's lock. */
+/* Prometheus metrics over HTTP, from a thread of their own. A change that is stuck does not hold it up. */
 #pragma once
 
 #include "target/target.h"

@@ -25,6 +25,10 @@ static const struct family {
 } families[] = {
 	{ "nvlane_started", "gauge", NVL_ROW_TARGET, NUMBER, AT(started),
 	  "1 once the start-up phase has ended" },
+	{ "nvlane_waiting_objects", "gauge", NVL_ROW_CONFIG, NUMBER, AT(waiting),
+	  "Objects of the configuration that wait or drain" },
+	{ "nvlane_object_waiting_seconds", "gauge", NVL_ROW_WAITING, SECONDS, AT(waited),
+	  "How long one has waited or drained" },
 	{ "nvlane_reactor_busy_seconds_total", "counter", NVL_ROW_REACTOR, SECONDS, AT(busy_time),
 	  "Time in turns that found work" },
 	{ "nvlane_reactor_commands_total", "counter", NVL_ROW_REACTOR, NUMBER, AT(commands),

@@ -1,8 +1,13 @@
 #include "metrics/snapshot.h"
 
+#include "config/object.h"
+#include "util/clock.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#define LOCK_PATIENCE (500 * MSEC)
 
 static struct nvl_row *add_row(struct nvl_snapshot *snapshot, enum nvl_row_kind kind, const char *format, ...)
 	NVL_PRINTF(3);
@@ -110,6 +115,37 @@ static void add_reactors(struct nvl_snapshot *snapshot, struct nvl_target *targe
 	free(reports);
 }
 
+static void add_waiting_object(struct nvl_snapshot *snapshot, const struct nvl_object *object)
+{
+	char name[NVL_ID_SIZE], escaped[2 * NVL_ID_SIZE];
+	struct nvl_row *row =
+		add_row(snapshot, NVL_ROW_WAITING, "type=\"%s\",name=\"%s\",reason=\"%s\"",
+			nvl_families[object->kind->family].name,
+			escape(escaped, nvl_id_show(object->name->text, name)), nvl_object_reason(object));
+
+	if (row)
+		row->waited = nvl_clock_now() - object->since;
+}
+
+/* A change can hold the lock while it waits for a reactor that is stuck. The other figures matter most just
+ * then, so these are left out. */
+static void add_waiting(struct nvl_snapshot *snapshot, struct nvl_target *target)
+{
+	if (!nvl_wait_until(!pthread_mutex_trylock(&target->lock), LOCK_PATIENCE))
+		return;
+
+	struct nvl_row *total =
+		target->config ? add_row(snapshot, NVL_ROW_CONFIG, "version=\"" NVL_VERSION "\"") : NULL;
+
+	if (total) {
+		nvl_list_for_each(object, &target->config->pending, struct nvl_object, in_pending) {
+			add_waiting_object(snapshot, object);
+			total->waiting++;
+		}
+	}
+	pthread_mutex_unlock(&target->lock);
+}
+
 struct nvl_snapshot *nvl_snapshot_take(struct nvl_target *target)
 {
 	struct nvl_snapshot *snapshot = calloc(1, sizeof(*snapshot));
@@ -125,8 +161,10 @@ struct nvl_snapshot *nvl_snapshot_take(struct nvl_target *target)
 	if (row)
 		row->started = started;
 	add_reactors(snapshot, target, started);
-	if (started)
+	if (started) {
 		nvl_stats_walk(target->nvmf, NULL, add_report, snapshot);
+		add_waiting(snapshot, target);
+	}
 	if (!snapshot->incomplete)
 		return snapshot;
 	nvl_snapshot_free(snapshot);

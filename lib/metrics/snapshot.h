@@ -7,7 +7,7 @@
 #define NVL_SCRAPE_BUCKETS 24U
 #define NVL_SCRAPE_BUCKET_END(index) (UINT64_C(4096) << (index))
 /* Two names in which every byte needs an escape, and their keys. */
-#define NVL_LABELS_SIZE (2 * NVL_NQN_SIZE + 2 * NVL_BDEV_NAME_SIZE + 64)
+#define NVL_LABELS_SIZE (2 * NVL_NQN_SIZE + 2 * NVL_BDEV_NAME_SIZE + 192)
 
 enum nvl_row_kind {
 	NVL_ROW_TARGET,
@@ -15,13 +15,16 @@ enum nvl_row_kind {
 	NVL_ROW_NIC_QUEUE,
 	NVL_ROW_NAMESPACE,
 	NVL_ROW_HOST,
+	NVL_ROW_CONFIG,
+	NVL_ROW_WAITING,
 	NVL_ROW_KINDS
 };
 
 /* Each kind of row uses some of the fields. */
 struct nvl_row {
 	struct nvl_list link;
-	uint64_t started, busy_time, commands, connections, nic_queues, controllers, io_queues;
+	uint64_t started, busy_time, commands, connections, nic_queues, controllers, io_queues, waiting,
+		waited;
 	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
 	char labels[]; /* as they go between the braces */

@@ -61,23 +61,9 @@ static void end_ns_change(struct nvl_subsystem *subsystem, const struct nvl_ns *
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 
-static int check_hideable(const struct nvl_ns *ns, struct nvl_error *err)
-{
-	if (!ns->opts.no_auto_visible)
-		return nvl_fail(err, EINVAL,
-				"every host sees namespace %u; add it with no_auto_visible to choose",
-				ns->opts.nsid);
-	return 0;
-}
-
 int nvl_ns_add_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
 		    struct nvl_error *err)
 {
-	if (check_hideable(ns, err))
-		return -EINVAL;
-	if (nvl_hosts_find(&ns->hosts, hostnqn))
-		return 0;
-
 	int rc = nvl_hosts_begin_adding(subsystem, &ns->hosts, hostnqn, err);
 
 	if (!rc)
@@ -85,34 +71,14 @@ int nvl_ns_add_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const ch
 	return rc;
 }
 
-int nvl_ns_remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
-		       struct nvl_error *err)
+void nvl_ns_remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn)
 {
 	struct nvl_host *host = nvl_hosts_find(&ns->hosts, hostnqn);
 
-	if (check_hideable(ns, err))
-		return -EINVAL;
-	if (!host)
-		return nvl_fail(err, ENOENT, "host '%s' is not on the list of namespace %u", hostnqn,
-				ns->opts.nsid);
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	nvl_hosts_remove(&ns->hosts, host);
 	end_ns_change(subsystem, ns, hostnqn);
 	free(host);
-	return 0;
-}
-
-int nvl_ana_check_group(const struct nvl_subsystem *subsystem, uint32_t group, struct nvl_error *err)
-{
-	if (!subsystem->ana_groups)
-		return nvl_fail(err, EINVAL, "%s does not report ANA; create it with ana_reporting",
-				subsystem->opts.nqn);
-	if (group > subsystem->ana_groups)
-		return nvl_fail(
-			err, EINVAL,
-			"anagrpid %u is above %u; a subsystem has as many groups as max_namespaces, up to %u",
-			group, subsystem->ana_groups, NVL_ANA_GROUPS_MAX);
-	return 0;
 }
 
 void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint32_t group)
@@ -126,15 +92,17 @@ void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint3
 	end_ns_change(subsystem, ns, NULL);
 }
 
-void nvl_ana_set_state(struct nvl_subsystem *subsystem, struct nvl_listener *listener, uint32_t group,
-		       enum nvl_ana_state state)
+void nvl_ana_set_states(struct nvl_subsystem *subsystem, struct nvl_listener *listener,
+			enum nvl_ana_state usual, const uint8_t *exceptions)
 {
 	bool changed = false;
 
 	pthread_mutex_lock(&subsystem->nvmf->lock);
-	for (uint32_t i = group ? group - 1 : 0; i < (group ? group : subsystem->ana_groups); i++) {
+	for (uint32_t i = 0; i < subsystem->ana_groups; i++) {
+		uint8_t state = exceptions && exceptions[i] ? exceptions[i] : (uint8_t)usual;
+
 		changed |= listener->ana_states[i] != state;
-		listener->ana_states[i] = (uint8_t)state;
+		listener->ana_states[i] = state;
 	}
 	subsystem->ana_changes += changed;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {

@@ -106,9 +106,10 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 
 	uint16_t port_id = UINT16_MAX;
 
-	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link)
+	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link) {
 		add_referral(referral, --port_id, window);
-	header.numrec += nvmf->referral_count;
+		header.numrec++;
+	}
 	nvl_log_append(&for_header, &header, sizeof(header));
 }
 
@@ -135,15 +136,6 @@ static struct nvl_referral *find_referral(struct nvl_nvmf *nvmf, const struct nv
 
 int nvl_referral_add(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err)
 {
-	if (nvl_nqn_check("subnqn", wanted->subnqn, err))
-		return -EINVAL;
-	if (find_referral(nvmf, wanted))
-		return nvl_fail(err, EEXIST, "a referral to traddr %s, trsvcid %s already exists",
-				wanted->address.traddr, wanted->address.trsvcid);
-	if (nvmf->referral_count == NVL_REFERRALS_MAX)
-		return nvl_fail(err, ENOSPC, "there are %u referrals, the most there can be",
-				NVL_REFERRALS_MAX);
-
 	struct nvl_referral *referral = malloc(sizeof(*referral));
 
 	if (!referral)
@@ -151,7 +143,6 @@ int nvl_referral_add(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, s
 	*referral = *wanted;
 	pthread_mutex_lock(&nvmf->lock);
 	nvl_list_append(&nvmf->referrals, &referral->link);
-	nvmf->referral_count++;
 	nvl_discovery_changed(nvmf, NULL);
 	pthread_mutex_unlock(&nvmf->lock);
 	return 0;
@@ -166,7 +157,6 @@ int nvl_referral_remove(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted
 				wanted->subnqn, wanted->address.traddr, wanted->address.trsvcid);
 	pthread_mutex_lock(&nvmf->lock);
 	nvl_list_remove(&referral->link);
-	nvmf->referral_count--;
 	nvl_discovery_changed(nvmf, NULL);
 	pthread_mutex_unlock(&nvmf->lock);
 	free(referral);

@@ -1,5 +1,6 @@
 #include "nvmf/ctrlr.h"
 #include "nvmf/outage.h"
+#include "util/assert.h"
 
 #include <stdlib.h>
 
@@ -9,74 +10,6 @@ struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t ns
 		if (ns->opts.nsid == nsid)
 			return ns;
 	return NULL;
-}
-
-static int choose_nsid(struct nvl_subsystem *subsystem, uint32_t *nsid, struct nvl_error *err)
-{
-	const char *nqn = subsystem->opts.nqn;
-	uint32_t max = subsystem->opts.max_namespaces;
-
-	if (*nsid > max)
-		return nvl_fail(err, EINVAL, "nsid %u is above the max_namespaces of %s, %u", *nsid, nqn,
-				max);
-	if (nvl_ns_find(subsystem, *nsid) && !nvl_ns_find(subsystem, *nsid)->is_waiting)
-		return nvl_fail(err, EEXIST, "nsid %u already exists in %s", *nsid, nqn);
-	if (nvl_ns_find_draining(subsystem, *nsid))
-		return nvl_fail(err, EBUSY,
-				"nsid %u of %s is still draining; repeat nvmf_subsystem_remove_ns", *nsid,
-				nqn);
-	for (uint32_t free_id = 1; !*nsid && free_id <= max; free_id++)
-		if (!nvl_ns_find(subsystem, free_id) && !nvl_ns_find_draining(subsystem, free_id))
-			*nsid = free_id;
-	if (!*nsid)
-		return nvl_fail(err, ENOSPC, "%s already has its max_namespaces, %u; create it with more",
-				nqn, max);
-	return 0;
-}
-
-/* A host takes two namespaces with one identifier for two paths to the same data. */
-static int check_unique(struct nvl_subsystem *subsystem, const struct nvl_ns *ns, struct nvl_error *err)
-{
-	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *other = nvl_ns_find(subsystem, nsid);
-		const char *same = NULL;
-
-		if (!other || nsid == ns->opts.nsid)
-			continue;
-		if (nvl_uuid_equal(&other->uuid, &ns->uuid))
-			same = "uuid";
-		else if (!ns->opts.no_nguid && !memcmp(other->nguid, ns->nguid, sizeof(ns->nguid)))
-			same = "nguid";
-		else if (!nvl_all_zero(ns->opts.eui64, sizeof(ns->opts.eui64)) &&
-			 !memcmp(other->opts.eui64, ns->opts.eui64, sizeof(ns->opts.eui64)))
-			same = "eui64";
-		if (same)
-			return nvl_fail(err, EEXIST,
-					"namespace %u of %s has the same %s; give this one another", nsid,
-					subsystem->opts.nqn, same);
-	}
-	return 0;
-}
-
-static int check_opts(const struct nvl_subsystem *subsystem, struct nvl_bdev *bdev,
-		      const struct nvl_ns_opts *opts, struct nvl_error *err)
-{
-	if (subsystem->is_discovery)
-		return nvl_fail(err, EINVAL, "nqn '%s' is the discovery subsystem, which has no namespaces",
-				subsystem->opts.nqn);
-	if (nvl_bdev_check_unused(bdev, err))
-		return -EBUSY;
-	if (!nvl_is_power_of_2(bdev->block_size))
-		return nvl_fail(err, EINVAL, "bdev '%s' has block_size %u, and NVMe needs a power of 2",
-				bdev->opts.name, bdev->block_size);
-	if (opts->no_nguid && !nvl_all_zero(opts->nguid, sizeof(opts->nguid)))
-		return nvl_fail(err, EINVAL, "no_nguid and nguid exclude each other; leave one out");
-	if (*opts->ptpl_file && nvl_bdev_is_shared(bdev))
-		return nvl_fail(err, EINVAL,
-				"bdev '%s' is shared with other daemons, and so has no reservations; leave "
-				"ptpl_file out",
-				bdev->opts.name);
-	return subsystem->ana_groups ? nvl_ana_check_group(subsystem, opts->anagrpid, err) : 0;
 }
 
 /* The caller holds the nvmf lock. */
@@ -179,28 +112,24 @@ static void describe(struct nvl_ns *ns, struct nvl_subsystem *subsystem, struct 
 }
 
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
-	       struct nvl_reservation_store *store, uint32_t *nsid, struct nvl_error *err)
+	       struct nvl_reservation_store *store, struct nvl_error *err)
 {
+	struct nvl_ns *waiting = nvl_ns_find(subsystem, opts->nsid);
+
+	nvl_assert(opts->nsid - 1 < subsystem->opts.max_namespaces && (!waiting || waiting->is_waiting));
+	if (nvl_bdev_check_unused(bdev, err))
+		return -EBUSY;
+
 	struct nvl_ns *ns = nvl_alloc_lines(sizeof(*ns));
 
-	if (!ns)
-		return nvl_fail_no_memory(err);
-	describe(ns, subsystem, bdev, opts);
-
-	int rc = check_opts(subsystem, bdev, opts, err);
-
-	if (!rc)
-		rc = choose_nsid(subsystem, &ns->opts.nsid, err);
-	if (!rc)
-		rc = check_unique(subsystem, ns, err);
-	if (!rc && !nvl_stats_add_ns(subsystem, ns))
-		rc = nvl_fail_no_memory(err);
-	if (rc) {
+	if (ns)
+		describe(ns, subsystem, bdev, opts);
+	if (!ns || !nvl_stats_add_ns(subsystem, ns)) {
 		free(ns);
-		return rc;
+		return nvl_fail_no_memory(err);
 	}
 	if (subsystem->ana_groups && !opts->anagrpid)
-		ns->opts.anagrpid = (ns->opts.nsid - 1) % subsystem->ana_groups + 1;
+		ns->opts.anagrpid = nvl_ana_default_group(&subsystem->opts, opts->nsid);
 	ns->serial = ++subsystem->nvmf->last_ns_serial;
 	ns->store = store;
 	if (store) {
@@ -209,12 +138,11 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	}
 	nvl_bdev_total_stats(bdev, &ns->stats_at_start);
 	nvl_bdev_attach(bdev, &ns->user, NULL);
-	*nsid = ns->opts.nsid;
-	if (nvl_ns_find(subsystem, *nsid))
-		replace_waiting(subsystem, nvl_ns_find(subsystem, *nsid), ns);
+	if (waiting)
+		replace_waiting(subsystem, waiting, ns);
 	else
 		publish(subsystem, ns);
-	nvl_ns_announce(subsystem, *nsid);
+	nvl_ns_announce(subsystem, opts->nsid);
 	return 0;
 }
 

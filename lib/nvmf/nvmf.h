@@ -39,7 +39,6 @@ struct nvl_ns_opts {
 struct nvl_hosts {
 	struct nvl_list list;
 	struct nvl_index by_nqn;
-	unsigned count;
 };
 
 struct nvl_ns {
@@ -55,7 +54,7 @@ struct nvl_ns {
 	struct nvl_hosts hosts;		     /* that see it, with no_auto_visible */
 	struct nvl_uuid uuid;
 	uint8_t nguid[16];
-	struct nvl_ns_opts opts; /* as the admin gave them, with the ID filled in */
+	struct nvl_ns_opts opts; /* as the admin gave them, with the ID and the ANA group filled in */
 	struct nvl_bdev_stats stats_at_start;
 	struct nvl_list link; /* while it drains */
 	struct nvl_subsystem *subsystem;
@@ -123,7 +122,6 @@ struct nvl_subsystem {
 	struct nvl_list link, listeners, ctrlrs;
 	struct nvl_index_link by_nqn;
 	struct nvl_hosts hosts;
-	struct nvl_list leaving; /* hosts whose removal has not succeeded yet, so that it can be repeated */
 	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
 	unsigned listener_count;
 	uint16_t last_cntlid;
@@ -161,7 +159,7 @@ struct nvl_nvmf {
 	struct nvl_list subsystems; /* in the order of their creation, discovery first */
 	struct nvl_index subsystems_by_nqn;
 	struct nvl_list referrals;
-	unsigned subsystem_count, referral_count;
+	unsigned subsystem_count;
 	uint64_t generation;	/* of the discovery log */
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
 	struct nvl_stats stats;
@@ -188,22 +186,24 @@ bool nvl_subsystem_allows(struct nvl_subsystem *subsystem, const char *hostnqn);
 struct nvl_listener *nvl_subsystem_find_listener(struct nvl_subsystem *subsystem, uint32_t port_id);
 struct nvl_host *nvl_subsystem_find_host(struct nvl_subsystem *subsystem, const char *hostnqn);
 
+/* The functions that add something rely on lib/config to have checked names, IDs and limits. */
 int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err);
 
 /* Hosts can no longer find it, and its connections close. Free it when it has no controller or namespace. */
 void nvl_subsystem_hide(struct nvl_subsystem *subsystem);
 void nvl_subsystem_free(struct nvl_subsystem *subsystem);
 
-int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err);
-int nvl_subsystem_add_host_with_keys(struct nvl_subsystem *subsystem, const char *hostnqn,
-				     const struct nvl_host_keys *keys, struct nvl_error *err);
-/* Only the DH-HMAC-CHAP keys. They hold from each queue's next authentication. */
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn,
+			   const struct nvl_host_keys *keys, struct nvl_error *err);
+/* DH-HMAC-CHAP keys hold from each queue's next authentication. A new psk ends the host's connections. */
 void nvl_subsystem_set_keys(struct nvl_subsystem *subsystem, struct nvl_host *host,
 			    const struct nvl_host_keys *keys);
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host);
 void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow);
+/* `exceptions` may be NULL. Its entry N - 1 is the state of group N, or 0 for `ana_state`. */
 int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
-			       enum nvl_ana_state ana_state, struct nvl_error *err);
+			       enum nvl_ana_state ana_state, const uint8_t *exceptions,
+			       struct nvl_error *err);
 void nvl_subsystem_remove_listener(struct nvl_subsystem *subsystem, struct nvl_listener *listener);
 
 /* Close the queue pairs of a host, or of a port. NULL and 0 match any. */
@@ -215,17 +215,15 @@ bool nvl_subsystem_is_closing(struct nvl_subsystem *subsystem, const char *hostn
 /* Takes `store`, which may be NULL, if it succeeds. On an absent disk, the new namespace waits: hosts see it,
  * and its commands are held. Adding the same ID again, on a real disk, ends that wait. */
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
-	       struct nvl_reservation_store *store, uint32_t *nsid, struct nvl_error *err);
+	       struct nvl_reservation_store *store, struct nvl_error *err);
 
 /* What each host may do, in access.c. It holds for commands that begin after a reactor sync. */
 int nvl_ns_add_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
 		    struct nvl_error *err);
-int nvl_ns_remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn,
-		       struct nvl_error *err);
-int nvl_ana_check_group(const struct nvl_subsystem *subsystem, uint32_t group, struct nvl_error *err);
-/* Group 0 stands for all. */
-void nvl_ana_set_state(struct nvl_subsystem *subsystem, struct nvl_listener *listener, uint32_t group,
-		       enum nvl_ana_state state);
+void nvl_ns_remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const char *hostnqn);
+/* See nvl_subsystem_add_listener. */
+void nvl_ana_set_states(struct nvl_subsystem *subsystem, struct nvl_listener *listener,
+			enum nvl_ana_state usual, const uint8_t *exceptions);
 void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint32_t group);
 extern const char *const nvl_ana_state_names[];
 
@@ -249,6 +247,18 @@ struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t ns
 /* Tells the hosts that a namespace has come, gone or changed its size. */
 void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid);
 void nvl_ns_add_usage(const struct nvl_ns *ns, struct nvl_usage *sum);
+
+static inline uint32_t nvl_ana_group_count(const struct nvl_subsystem_opts *opts)
+{
+	return opts->ana_reporting ? NVL_MIN(opts->max_namespaces, NVL_ANA_GROUPS_MAX) : 0;
+}
+
+static inline uint32_t nvl_ana_default_group(const struct nvl_subsystem_opts *opts, uint32_t nsid)
+{
+	uint32_t groups = nvl_ana_group_count(opts);
+
+	return groups ? (nsid - 1) % groups + 1 : 0;
+}
 
 static inline struct nvl_ns *nvl_ns_find(const struct nvl_subsystem *subsystem, uint32_t nsid)
 {

@@ -44,13 +44,11 @@ bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 {
 	size_t size = mapping_size(subsystem);
 
-	if (size) { /* a rehearsal has no reactors */
-		ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		if (ns->counters == MAP_FAILED)
-			return false;
-		/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
-		madvise(ns->counters, size, MADV_NOHUGEPAGE);
-	}
+	ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (ns->counters == MAP_FAILED)
+		return false;
+	/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
+	madvise(ns->counters, size, MADV_NOHUGEPAGE);
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	enter(&ns->stats, subsystem);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);

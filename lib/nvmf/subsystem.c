@@ -1,6 +1,7 @@
 /* Subsystems, their hosts and their listeners. */
 #include "nvmf/ctrlr.h"
 
+#include "util/assert.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -25,14 +26,24 @@ struct nvl_host *nvl_hosts_find(const struct nvl_hosts *hosts, const char *hostn
 	return NULL;
 }
 
+static struct nvl_host_keys hold_keys(const struct nvl_host_keys *keys)
+{
+	return (struct nvl_host_keys){ nvl_key_hold(keys->psk), nvl_key_hold(keys->dhchap_key),
+				       nvl_key_hold(keys->dhchap_ctrlr_key) };
+}
+
+static void drop_keys(const struct nvl_host_keys *keys)
+{
+	nvl_key_drop(keys->psk);
+	nvl_key_drop(keys->dhchap_key);
+	nvl_key_drop(keys->dhchap_ctrlr_key);
+}
+
 void nvl_hosts_remove(struct nvl_hosts *hosts, struct nvl_host *host)
 {
 	nvl_list_remove(&host->link);
 	nvl_index_remove(&hosts->by_nqn, &host->by_nqn);
-	hosts->count--;
-	nvl_key_drop(host->keys.psk);
-	nvl_key_drop(host->keys.dhchap_key);
-	nvl_key_drop(host->keys.dhchap_ctrlr_key);
+	drop_keys(&host->keys);
 }
 
 void nvl_hosts_free(struct nvl_hosts *hosts)
@@ -74,48 +85,13 @@ static void end_change(struct nvl_subsystem *subsystem, bool in_discovery_log, c
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
 
-static int check_label(const char *parameter, const char *text, struct nvl_error *err)
-{
-	for (const char *at = text; *at; at++)
-		if (*at < ' ' || *at > '~')
-			return nvl_fail(err, EINVAL, "%s '%s' may hold only printable ASCII characters",
-					parameter, text);
-	return 0;
-}
-
-static int check_nqn(const struct nvl_subsystem_opts *opts, const char *parameter, const char *nqn,
-		     struct nvl_error *err)
-{
-	if (opts->free_form_nqns && *nqn && strlen(nqn) <= NVL_NQN_MAX && nvl_text_is_printable(nqn))
-		return 0;
-	return nvl_nqn_check(parameter, nqn, err);
-}
-
-static int check_opts(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err)
-{
-	if (check_nqn(opts, "nqn", opts->nqn, err) ||
-	    check_label("serial_number", opts->serial_number, err) ||
-	    check_label("model_number", opts->model_number, err))
-		return -EINVAL;
-	if (!opts->min_cntlid || opts->min_cntlid > opts->max_cntlid || opts->max_cntlid > NVL_CNTLID_MAX)
-		return nvl_fail(err, EINVAL,
-				"Invalid cntlid range [%u-%u]: min_cntlid to max_cntlid must lie in 1 to %u",
-				opts->min_cntlid, opts->max_cntlid, NVL_CNTLID_MAX);
-	if (nvl_subsystem_find(nvmf, opts->nqn))
-		return nvl_fail(err, EEXIST, "Unable to create subsystem %s: it already exists", opts->nqn);
-	return 0;
-}
-
 int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts *opts, struct nvl_error *err)
 {
-	int rc = check_opts(nvmf, opts, err);
-
-	if (rc)
-		return rc;
+	nvl_assert(!nvl_subsystem_find(nvmf, opts->nqn));
 
 	struct nvl_subsystem *subsystem = nvl_alloc_lines(sizeof(*subsystem));
 	struct nvl_ns **namespaces = nvl_alloc_lines((opts->max_namespaces + 1) * sizeof(struct nvl_ns *));
-	uint32_t ana_groups = opts->ana_reporting ? NVL_MIN(opts->max_namespaces, NVL_ANA_GROUPS_MAX) : 0;
+	uint32_t ana_groups = nvl_ana_group_count(opts);
 	struct nvl_ana_census *census = calloc(ana_groups + 1, sizeof(*census));
 
 	if (!subsystem || !namespaces || !census) {
@@ -133,7 +109,6 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	subsystem->last_cntlid = opts->min_cntlid - 1;
 	nvl_list_init(&subsystem->draining);
 	nvl_list_init(&subsystem->hosts.list);
-	nvl_list_init(&subsystem->leaving);
 	nvl_list_init(&subsystem->listeners);
 	nvl_list_init(&subsystem->ctrlrs);
 	nvl_list_init(&subsystem->orphans);
@@ -186,8 +161,6 @@ void nvl_subsystem_hide(struct nvl_subsystem *subsystem)
 void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 {
 	nvl_stats_forget_hosts(subsystem);
-	nvl_list_drain(host, &subsystem->leaving, struct nvl_host, link)
-		free(host);
 	nvl_hosts_free(&subsystem->hosts);
 	nvl_list_drain(listener, &subsystem->listeners, struct nvl_listener, link)
 		free(listener);
@@ -199,16 +172,7 @@ void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *hosts, const char *hostnqn,
 			   struct nvl_error *err)
 {
-	const char *part = hosts == &subsystem->hosts ? "" : "that namespace of ";
-
-	if (check_nqn(&subsystem->opts, "host", hostnqn, err))
-		return -EINVAL;
-	if (nvl_hosts_find(hosts, hostnqn))
-		return nvl_fail(err, EEXIST, "host '%s' already exists in %s%s", hostnqn, part,
-				subsystem->opts.nqn);
-	if (hosts->count == NVL_HOSTS_MAX)
-		return nvl_fail(err, ENOSPC, "%s%s has %u hosts, the most there can be", part,
-				subsystem->opts.nqn, NVL_HOSTS_MAX);
+	nvl_assert(!nvl_hosts_find(hosts, hostnqn));
 
 	struct nvl_host *host = calloc(1, sizeof(*host));
 
@@ -218,29 +182,21 @@ int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *ho
 	begin_change(subsystem);
 	nvl_list_append(&hosts->list, &host->link);
 	nvl_index_add(&hosts->by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
-	hosts->count++;
 	return 0;
 }
 
-int nvl_subsystem_add_host_with_keys(struct nvl_subsystem *subsystem, const char *hostnqn,
-				     const struct nvl_host_keys *keys, struct nvl_error *err)
+int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn,
+			   const struct nvl_host_keys *keys, struct nvl_error *err)
 {
 	int rc = nvl_hosts_begin_adding(subsystem, &subsystem->hosts, hostnqn, err);
 
 	if (rc)
 		return rc;
-	nvl_subsystem_find_host(subsystem, hostnqn)->keys =
-		(struct nvl_host_keys){ nvl_key_hold(keys->psk), nvl_key_hold(keys->dhchap_key),
-					nvl_key_hold(keys->dhchap_ctrlr_key) };
+	nvl_subsystem_find_host(subsystem, hostnqn)->keys = hold_keys(keys);
 	if (keys->psk) /* what allow_any_host let in under this name has no TLS */
 		disconnect(subsystem, hostnqn, 0);
 	end_change(subsystem, subsystem->listener_count, hostnqn);
 	return 0;
-}
-
-int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn, struct nvl_error *err)
-{
-	return nvl_subsystem_add_host_with_keys(subsystem, hostnqn, &(struct nvl_host_keys){ 0 }, err);
 }
 
 void nvl_subsystem_set_keys(struct nvl_subsystem *subsystem, struct nvl_host *host,
@@ -249,11 +205,11 @@ void nvl_subsystem_set_keys(struct nvl_subsystem *subsystem, struct nvl_host *ho
 	struct nvl_host_keys old = host->keys;
 
 	begin_change(subsystem);
-	host->keys.dhchap_key = nvl_key_hold(keys->dhchap_key);
-	host->keys.dhchap_ctrlr_key = nvl_key_hold(keys->dhchap_ctrlr_key);
+	host->keys = hold_keys(keys);
+	if (keys->psk && keys->psk != old.psk) /* its connections have not proved that they have this one */
+		disconnect(subsystem, host->nqn, 0);
 	end_change(subsystem, false, NULL);
-	nvl_key_drop(old.dhchap_key);
-	nvl_key_drop(old.dhchap_ctrlr_key);
+	drop_keys(&old);
 }
 
 void nvl_subsystem_remove_host(struct nvl_subsystem *subsystem, struct nvl_host *host)
@@ -275,21 +231,19 @@ void nvl_subsystem_allow_any_host(struct nvl_subsystem *subsystem, bool allow)
 }
 
 int nvl_subsystem_add_listener(struct nvl_subsystem *subsystem, const struct nvl_port *port,
-			       enum nvl_ana_state ana_state, struct nvl_error *err)
+			       enum nvl_ana_state ana_state, const uint8_t *exceptions, struct nvl_error *err)
 {
 	if (nvl_subsystem_find_listener(subsystem, port->id))
 		return nvl_fail(err, EEXIST, "a listener of %s on traddr %s, trsvcid %s already exists",
 				subsystem->opts.nqn, port->address.traddr, port->address.trsvcid);
-	if (subsystem->listener_count == NVL_LISTENERS_MAX)
-		return nvl_fail(err, ENOSPC, "%s has %u listeners, the most there can be",
-				subsystem->opts.nqn, NVL_LISTENERS_MAX);
 
 	struct nvl_listener *listener = malloc(sizeof(*listener) + subsystem->ana_groups);
 
 	if (!listener)
 		return nvl_fail_no_memory(err);
 	listener->port = *port;
-	memset(listener->ana_states, ana_state, subsystem->ana_groups);
+	for (uint32_t i = 0; i < subsystem->ana_groups; i++)
+		listener->ana_states[i] = exceptions && exceptions[i] ? exceptions[i] : (uint8_t)ana_state;
 	begin_change(subsystem);
 	nvl_list_append(&subsystem->listeners, &listener->link);
 	subsystem->listener_count++;

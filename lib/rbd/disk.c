@@ -6,6 +6,8 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <stdio.h>
+
 #define CHECK_UP_INTERVAL (NVL_ROLL_HOLDS / 2)
 
 /* Keeps the roll called while all of a host's I/O hangs: Ceph may be out of reach, or the lock's owner dead.
@@ -37,7 +39,7 @@ static void rbd_submit(struct nvl_bdev_io *io)
 	nvl_rbd_queue(io);
 }
 
-static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+static void take_opts(struct nvl_bdev *bdev)
 {
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
@@ -45,7 +47,17 @@ static int rbd_describe(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->opts.whole = &disk->opts;
 	bdev->opts.shared = true;
 	bdev->read_only = bdev->opts.readonly;
-	return 0;
+}
+
+static int check_identity(struct nvl_rbd_disk *disk, struct nvl_error *err)
+{
+	const struct nvl_rbd_identity *found = &disk->session->image.place.identity;
+	char source[2 * NVL_RBD_NAME_SIZE], identity[NVL_BDEV_IDENTITY_SIZE];
+
+	snprintf(source, sizeof(source), "%s/%s", disk->place.pool_name, disk->place.rbd_name);
+	snprintf(identity, sizeof(identity), "image %s of pool %" PRId64 " in cluster %s", found->image_id,
+		 found->pool_id, found->fsid);
+	return nvl_bdev_check_identity(&disk->base.opts, source, identity, err);
 }
 
 static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
@@ -88,10 +100,11 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 	const struct nvl_rbd_opts *opts = &disk->opts;
-	int rc = rbd_describe(bdev, err) ?: nvl_ceph_load(err);
+	int rc = nvl_ceph_load(err);
 
 	if (rc)
 		return rc;
+	take_opts(bdev);
 	disk->place.cluster =
 		opts->cluster ? nvl_rbd_cluster_hold(opts->cluster) : nvl_rbd_cluster_new("", &opts->access);
 	if (!disk->place.cluster)
@@ -99,7 +112,7 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 	NVL_TEXT_COPY(disk->place.pool_name, opts->pool_name);
 	NVL_TEXT_COPY(disk->place.rbd_name, opts->rbd_name);
 	disk->place.read_only = bdev->read_only;
-	rc = nvl_rbd_session_open(&disk->place, &disk->session, err) ?: take_geometry(disk, err);
+	rc = nvl_rbd_session_open(&disk->place, &disk->session, err) ?: check_identity(disk, err) ?: take_geometry(disk, err);
 	if (rc) {
 		let_go(disk);
 		return rc;
@@ -129,7 +142,7 @@ const struct nvl_bdev_driver nvl_rbd_driver = {
 	.size = sizeof(struct nvl_rbd_disk),
 	.channel_size = sizeof(struct nvl_bdev_channel),
 	.open = rbd_open_disk,
-	.describe = rbd_describe,
+	.opens_slowly = true,
 	.close = rbd_close_disk,
 	.submit = rbd_submit,
 };

@@ -1,92 +1,73 @@
 /* Methods about which host reaches what, and by which path: ANA, visible namespaces and referrals. */
 #include "rpc/method.h"
 
-#include "util/text.h"
-
-struct access_args {
-	char nqn[NVL_NQN_SIZE], host[NVL_NQN_SIZE], subnqn[NVL_NQN_SIZE];
-	struct nvl_listen_address listen_address, address;
-	uint32_t nsid, anagrpid, ana_state;
-	bool secure_channel;
+struct group_args {
+	char nqn[NVL_NQN_SIZE];
+	uint32_t nsid, anagrpid;
 };
 
-/* The `data` of the methods that act on a namespace. */
-typedef int ns_action(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const struct access_args *args,
-		      struct nvl_error *err);
+struct state_args {
+	struct nvl_listener_params listener; /* first, for NVL_LISTENER_KEY_PARAMS */
+	uint32_t anagrpid, ana_state;
+};
 
-/* When it has returned, no command begins under the old rules. */
-static int conclude(struct nvl_call *call, int rc)
+static int remove_ns_host(struct nvl_call *call, const void *arguments)
 {
-	if (!rc)
-		nvl_reactors_sync(&call->target->reactors);
-	return rc;
+	const struct nvl_ns_host_params *args = arguments;
+	const struct nvl_object *ns = nvl_namespace_get(&call->change, args->nqn, args->nsid);
+
+	return !ns || nvl_namespace_check_hidden(&call->change, ns) ? call->change.rc
+								    : nvl_method_remove(call, args);
 }
 
-static int on_namespace(struct nvl_call *call, const void *arguments)
+static int set_group(struct nvl_call *call, const void *arguments)
 {
-	const struct access_args *args = arguments;
-	struct nvl_subsystem *subsystem = nvl_target_find_subsystem(call->target, args->nqn, call->err);
-	struct nvl_ns *ns = subsystem ? nvl_ns_find(subsystem, args->nsid) : NULL;
+	const struct group_args *args = arguments;
+	struct nvl_change *change = &call->change;
+	struct nvl_object *ns = nvl_namespace_get(change, args->nqn, args->nsid);
 
-	if (!subsystem)
-		return -ENODEV;
-	if (!ns)
-		return nvl_fail(call->err, ENOENT, "%s has no namespace with nsid %u", args->nqn, args->nsid);
-	return conclude(call, ((ns_action *)call->method->data)(subsystem, ns, args, call->err));
-}
+	if (!ns ||
+	    nvl_check_ana_group(change, nvl_object_needed(ns, NVL_SUBSYSTEM), "anagrpid", args->anagrpid))
+		return change->rc;
 
-static int add_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const struct access_args *args,
-		    struct nvl_error *err)
-{
-	return nvl_ns_add_host(subsystem, ns, args->host, err);
-}
+	struct nvl_namespace_params params = *(const struct nvl_namespace_params *)ns->params;
 
-static int remove_host(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const struct access_args *args,
-		       struct nvl_error *err)
-{
-	return nvl_ns_remove_host(subsystem, ns, args->host, err);
-}
-
-static int set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, const struct access_args *args,
-		     struct nvl_error *err)
-{
-	int rc = nvl_ana_check_group(subsystem, args->anagrpid, err);
-
-	if (!rc)
-		nvl_ana_set_group(subsystem, ns, args->anagrpid);
-	return rc;
+	params.namespace.anagrpid = args->anagrpid;
+	return nvl_config_update(change, ns, &params);
 }
 
 static int set_state(struct nvl_call *call, const void *arguments)
 {
-	const struct access_args *args = arguments;
-	struct nvl_subsystem *subsystem = nvl_target_find_subsystem(call->target, args->nqn, call->err);
-	struct nvl_listener *listener;
-	int rc = subsystem ? nvl_ana_check_group(subsystem, args->anagrpid, call->err) : -ENODEV;
+	const struct state_args *args = arguments;
+	struct nvl_change *change = &call->change;
+	struct nvl_id id = nvl_id_of(NVL_SUBSYSTEM, "%s", args->listener.nqn);
+	const struct nvl_object *subsystem = nvl_config_get(change, &id, "nqn");
 
-	if (!rc && !args->ana_state)
-		rc = nvl_fail(call->err, EINVAL, "ana_state must not be empty");
-	if (!rc)
-		rc = nvl_target_find_listener(call->target, subsystem, &args->listen_address, &listener,
-					      call->err);
-	if (!rc)
-		nvl_ana_set_state(subsystem, listener, args->anagrpid, args->ana_state);
-	return conclude(call, rc);
+	if (!subsystem || nvl_check_ana_group(change, subsystem, "anagrpid", args->anagrpid))
+		return change->rc;
+	if (!args->ana_state)
+		return nvl_refuse(change, "ana_state", EINVAL, "ana_state must not be empty");
+
+	struct nvl_object *listener = nvl_config_identify(change, &nvl_listener_kind, &args->listener, &id)
+					      ? NULL
+					      : nvl_config_get(change, &id, "traddr");
+
+	if (!listener || args->anagrpid > NVL_ANA_GROUPS_MAX)
+		return change->rc;
+
+	struct nvl_listener_params params = *(const struct nvl_listener_params *)listener->params;
+
+	if (args->anagrpid) {
+		params.ana_exceptions[args->anagrpid - 1] =
+			args->ana_state == params.ana_state ? 0 : (uint8_t)args->ana_state;
+	} else {
+		params.ana_state = args->ana_state;
+		memset(params.ana_exceptions, 0, sizeof(params.ana_exceptions));
+	}
+	return nvl_config_update(change, listener, &params);
 }
 
-typedef int referral_action(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err);
-
-static int on_referral(struct nvl_call *call, const void *arguments)
-{
-	const struct access_args *args = arguments;
-	struct nvl_referral referral = { .secure_channel = args->secure_channel };
-	int rc = nvl_target_describe_referral(call->target, &args->address, &referral, call->err);
-
-	NVL_TEXT_COPY(referral.subnqn, *args->subnqn ? args->subnqn : NVL_DISCOVERY_NQN);
-	return rc ? rc : ((referral_action *)call->method->data)(call->target->nvmf, &referral, call->err);
-}
-
-void nvl_put_referral(struct json_object *row, const struct nvl_referral *referral)
+static void put_referral(struct json_object *row, const struct nvl_referral *referral)
 {
 	nvl_put_named_address(nvl_put_object(row, "address"), referral->trtype, &referral->address);
 	nvl_put_bool(row, "secure_channel", referral->secure_channel);
@@ -99,49 +80,40 @@ static int get_referrals(struct nvl_call *call, NVL_UNUSED const void *args)
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
 
 	nvl_list_for_each(referral, &nvmf->referrals, struct nvl_referral, link)
-		nvl_put_referral(nvl_put_object(rows, NULL), referral);
+		put_referral(nvl_put_object(rows, NULL), referral);
 	return 0;
 }
 
-#define ARG(kind, field, ...) NVL_PARAM(kind, struct access_args, field, __VA_ARGS__)
-#define NQN ARG(TEXT, nqn, .flags = NVL_REQUIRED, .help = "The subsystem")
-#define NSID ARG(UINT, nsid, .flags = NVL_REQUIRED, .help = "Namespace ID")
-#define HOST ARG(TEXT, host, .flags = NVL_REQUIRED, .help = "The host's NQN")
-#define REFERRAL                                                                                             \
-	ARG(OBJECT, address, .flags = NVL_REQUIRED, .members = nvl_address_params,                           \
-	    .help = "Where hosts are sent"),                                                                 \
-		ARG(TEXT, subnqn, .cli = "-n", .dflt_text = NVL_DISCOVERY_NQN,                               \
-		    .help = "The subsystem that is there")
-#define RUN(function, action, flag)                                                                          \
-	.target_flag = (flag), .failure_code = NVL_RPC_INVALID_PARAMS, .run = (function), .data = (action)
+#define GROUP(kind, field, ...) NVL_PARAM(kind, struct group_args, field, .flags = NVL_REQUIRED, __VA_ARGS__)
+#define EDIT(type, function, flag)                                                                           \
+	.target_flag = (flag), .failure_code = NVL_RPC_INVALID_PARAMS, .kind = &nvl_##type##_kind,           \
+	.edit = (function)
 
 const struct nvl_method nvl_access_methods[] = {
 	{ "nvmf_subsystem_listener_set_ana_state", NULL, "Set a listener's ANA state, and tell its hosts",
 	  NVL_AT_RUNTIME,
-	  NVL_ARGS(struct access_args, NQN,
-		   ARG(OBJECT, listen_address, .flags = NVL_REQUIRED, .members = nvl_address_params,
-		       .help = "The listener"),
-		   ARG(CHOICE, ana_state, .flags = NVL_REQUIRED, .cli = "-n", .choices = nvl_ana_state_names,
-		       .help = "The new state"),
-		   ARG(UINT, anagrpid, .cli = "-g", .help = "The group; 0 for all")),
-	  .positional = "nqn", RUN(set_state, NULL, "-p") },
+	  NVL_ARGS(struct state_args, NVL_LISTENER_KEY_PARAMS("The listener"),
+		   NVL_PARAM(CHOICE, struct state_args, ana_state, .flags = NVL_REQUIRED, .cli = "-n",
+			     .choices = nvl_ana_state_names, .help = "The new state"),
+		   NVL_PARAM(UINT, struct state_args, anagrpid, .cli = "-g", .help = "The group; 0 for all")),
+	  .positional = "nqn", EDIT(listener, set_state, "-p") },
 	{ "nvmf_subsystem_set_ns_ana_group", NULL, "Move a namespace to another ANA group", NVL_AT_RUNTIME,
-	  NVL_ARGS(struct access_args, NQN, NSID,
-		   ARG(UINT, anagrpid, .flags = NVL_REQUIRED, .min = 1, .help = "The group")),
-	  .positional = "nqn nsid anagrpid", RUN(on_namespace, set_group, "-t") },
+	  NVL_ARGS(struct group_args, GROUP(TEXT, nqn, .help = "The subsystem"),
+		   GROUP(UINT, nsid, .help = "Namespace ID"),
+		   GROUP(UINT, anagrpid, .min = 1, .help = "The group")),
+	  .positional = "nqn nsid anagrpid", EDIT(namespace, set_group, "-t") },
 	{ "nvmf_ns_add_host", NULL, "Show a namespace that has no_auto_visible to a host", NVL_AT_RUNTIME,
-	  NVL_ARGS(struct access_args, NQN, NSID, HOST), .positional = "nqn nsid host",
-	  RUN(on_namespace, add_host, "-t") },
-	{ "nvmf_ns_remove_host", NULL, "Hide it from that host again", NVL_AT_RUNTIME,
-	  NVL_ARGS(struct access_args, NQN, NSID, HOST), .positional = "nqn nsid host",
-	  RUN(on_namespace, remove_host, "-t") },
+	  nvl_ns_host_params, sizeof(struct nvl_ns_host_params), .positional = "nqn nsid host",
+	  EDIT(ns_host, nvl_method_add, "-t") },
+	{ "nvmf_ns_remove_host", NULL, "Hide it from that host again", NVL_AT_RUNTIME, nvl_ns_host_params,
+	  sizeof(struct nvl_ns_host_params), .positional = "nqn nsid host",
+	  EDIT(ns_host, remove_ns_host, "-t") },
 	{ "nvmf_discovery_add_referral", NULL, "Have the discovery log send hosts to another target too",
-	  NVL_AT_RUNTIME | NVL_LENIENT,
-	  NVL_ARGS(struct access_args, REFERRAL,
-		   ARG(BOOL, secure_channel, .cli = "-k", .help = "Say that it requires TLS")),
-	  RUN(on_referral, nvl_referral_add, "-p") },
+	  NVL_AT_RUNTIME | NVL_LENIENT, nvl_referral_params, sizeof(struct nvl_referral_params),
+	  EDIT(referral, nvl_method_add, "-p") },
 	{ "nvmf_discovery_remove_referral", NULL, "Remove a referral", NVL_AT_RUNTIME,
-	  NVL_ARGS(struct access_args, REFERRAL), RUN(on_referral, nvl_referral_remove, "-p") },
+	  NVL_ARGS(struct nvl_referral_params, NVL_REFERRAL_KEY_PARAMS),
+	  EDIT(referral, nvl_method_remove, "-p") },
 	{ "nvmf_discovery_get_referrals", NULL, "List the referrals", NVL_QUERY, .target_flag = "-t",
 	  .run = get_referrals },
 	NVL_METHODS_END,

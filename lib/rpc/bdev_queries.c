@@ -78,11 +78,15 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 	nvl_put_uint(row, "num_blocks", bdev->blocks);
 	nvl_put_uuid(row, "uuid", &bdev->uuid);
 	nvl_put_int(row, "numa_id", bdev->node);
-	nvl_params_encode(nvl_put_object(row, "assigned_rate_limits"), nvl_qos_params, bdev->limits);
+	nvl_params_encode(nvl_put_object(row, "assigned_rate_limits"), nvl_limits_params + 1, bdev->limits);
 	nvl_put_bool(row, "claimed", user);
 	if (user)
 		nvl_put_text(row, "claim_type",
 			     user->only_reads ? "read_many_write_none" : "exclusive_write");
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		nvl_put_text(json_object_object_get(row, "base_bdevs") ?: nvl_put_array(row, "base_bdevs"),
+			     NULL, nvl_bdev_lower(bdev, i)->opts.name);
+	nvl_put_text(row, "kind", bdev->driver->name);
 	nvl_put_bool(row, "zoned", false);
 	put_io_types(nvl_put_object(row, "supported_io_types"), bdev);
 	put_details(nvl_put_object(row, "driver_specific"), bdev);
@@ -91,7 +95,7 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 static int get_bdevs(struct nvl_call *call, const void *arguments)
 {
 	const struct query_args *args = arguments;
-	const struct nvl_bdev *only =
+	struct nvl_bdev *only =
 		args->name[0] ? nvl_target_find_bdev(call->target, args->name, call->err) : NULL;
 
 	if (args->name[0] && !only)
@@ -99,9 +103,12 @@ static int get_bdevs(struct nvl_call *call, const void *arguments)
 
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
 
+	if (only) {
+		put_bdev(nvl_put_object(rows, NULL), only);
+		return 0;
+	}
 	nvl_list_for_each(bdev, &call->target->bdevs, struct nvl_bdev, link)
-		if (!only || bdev == only)
-			put_bdev(nvl_put_object(rows, NULL), bdev);
+		put_bdev(nvl_put_object(rows, NULL), bdev);
 	return 0;
 }
 

@@ -1,156 +1,204 @@
-/* Checking a file: it is loaded into a rehearsal, and its mistakes are collected. */
+/* Checking a file: its calls run on a draft, and every mistake is collected once. A faulty call still counts
+ * as having made its object, so that later calls are blamed only for their own mistakes. */
 #include "rpc/config_file.h"
 
 #include "jsonrpc/text.h"
-#include "rpc/state_file.h"
-#include "util/file.h"
 #include "util/text.h"
 
 #include <stdlib.h>
 
 #define MISTAKES_MAX 1000U
-/* Each takes another pass over the text. */
-#define SYNTAX_MISTAKES_MAX 100U
 
-struct nvl_mistake {
+struct mistake {
 	unsigned line, number;
 	struct nvl_error what;
 };
+
+struct nvl_check {
+	unsigned count;
+	bool has_more;
+	struct mistake mistakes[MISTAKES_MAX];
+};
+
+/* One call under check. */
+struct trial {
+	struct nvl_call call;
+	struct nvl_rpc_request request;
+	const struct nvl_config_file *file;
+	const struct nvl_entry *entry;
+	struct json_object *blamed; /* its keys are parameters */
+	bool has_bad_name;
+};
+
+bool nvl_check_is_full(const struct nvl_config_file *file)
+{
+	return file->check && file->check->has_more;
+}
 
 void nvl_check_note(const struct nvl_config_file *file, size_t at, const char *mistake)
 {
 	struct nvl_check *check = file->check;
 
-	if (strstr(mistake, NVL_STAND_IN) && check->count)
-		return;
 	if (check->count == MISTAKES_MAX) {
-		check->overflowed = true;
+		check->has_more = true;
 		return;
 	}
 
-	struct nvl_mistake *new = &check->mistakes[check->count];
+	struct mistake *new = &check->mistakes[check->count];
 
 	new->line = nvl_json_line_of(file->text, at);
 	new->number = check->count++;
 	nvl_error_set(&new->what, EINVAL, "%.400s:%u: %s", file->path, new->line, mistake);
 }
 
+static void report_bad_value(struct nvl_decoder *decoder)
+{
+	struct trial *trial = nvl_container_of(decoder, struct trial, call.decoder);
+	const char *param = decoder->fault[1] ?: decoder->fault[0];
+
+	json_object_object_add(trial->blamed, param, NULL);
+	trial->call.change.rc = -EINVAL;
+	nvl_call_blame(trial->file, trial->entry, &trial->call, param, decoder->err);
+}
+
+static void report_refusal(struct nvl_change *change, const char *param, const char *message)
+{
+	struct trial *trial = nvl_container_of(change, struct trial, call.change);
+	const struct nvl_kind *kind = trial->call.method->kind;
+	struct nvl_error mistake;
+
+	if (param && json_object_object_get_ex(trial->blamed, param, NULL))
+		return;
+	if (param)
+		json_object_object_add(trial->blamed, param, NULL);
+	if (param && kind && change->next.code == EINVAL &&
+	    !strcmp(param, nvl_families[kind->family].key_param ?: ""))
+		trial->has_bad_name = true;
+	nvl_error_set(&mistake, EINVAL, "%s", message);
+	nvl_call_blame(trial->file, trial->entry, &trial->call, param, &mistake);
+}
+
+static bool adds_object(const struct nvl_method *method)
+{
+	return method->kind && method->kind->params == method->params && method->kind->family != NVL_SETTINGS;
+}
+
+/* A call that cannot be made excuses the object that it names, or else one of its family. */
+static void excuse(struct nvl_config *draft, const struct nvl_entry *entry, const void *args)
+{
+	const struct nvl_kind *kind = entry->method ? entry->method->kind : &nvl_null_kind;
+	const char *name = json_object_get_string(
+		json_object_object_get(json_object_object_get(entry->json, "params"), "name"));
+
+	if (entry->method && !adds_object(entry->method))
+		return;
+
+	struct nvl_id id =
+		args ? kind->key(args) : nvl_id_of(NVL_DISK, "%s", name && !entry->method ? name : "");
+
+	if (*id.text && kind->family != NVL_TRANSPORT && !nvl_families[kind->family].parent_parts)
+		nvl_config_excuse(draft, &id);
+	else
+		draft->excuses[kind->family]++;
+	if (kind->family == NVL_CONTROLLER) /* and so the disks that it would have brought */
+		draft->excuses_all = true;
+}
+
+static int check_call(const struct nvl_config_file *file, const struct nvl_entry *entry,
+		      struct nvl_config *draft)
+{
+	struct json_object *params = json_object_object_get(entry->json, "params");
+	struct trial trial = { .call = { .method = entry->method,
+					 .decoder.report = report_bad_value,
+					 .change = { .config = draft, .report = report_refusal } },
+			       .request = { .params = params },
+			       .file = file,
+			       .entry = entry,
+			       .blamed = json_object_new_object() };
+	void *args = calloc(1, entry->method->size + 1);
+	bool has_memory = args && trial.blamed;
+
+	trial.call.request = &trial.request;
+	if (entry->is_garbled && !params) {
+		excuse(draft, entry, NULL);
+	} else if (has_memory && nvl_call_decode(&trial.call, args)) { /* the parameters are not an object */
+		nvl_call_blame(file, entry, &trial.call, "params", &trial.request.err);
+		excuse(draft, entry, NULL);
+	} else if (has_memory && trial.call.decoder.lacks_required) {
+		excuse(draft, entry, args);
+	} else if (has_memory) {
+		nvl_call_act(&trial.call, args);
+		if (trial.has_bad_name && adds_object(entry->method))
+			excuse(draft, entry, NULL);
+	}
+	json_object_put(trial.request.result);
+	json_object_put(trial.blamed);
+	free(args);
+	return has_memory && trial.call.change.rc != -ENOMEM ? 0 : -ENOMEM;
+}
+
+static int check_calls(const struct nvl_config_file *file, struct nvl_config *draft, struct nvl_error *err)
+{
+	draft->excuses_all = file->has_lost_section;
+	for (enum nvl_pass pass = 0; pass < NVL_PASSES; pass++) {
+		for (const struct nvl_entry *entry = file->entries; entry < file->entries + file->count;
+		     entry++) {
+			const struct nvl_method *method = entry->method;
+
+			if (nvl_check_is_full(file))
+				return 0;
+			if (!method && pass == NVL_PASS_RUNTIME &&
+			    json_object_object_get(entry->json, "method"))
+				excuse(draft, entry, NULL);
+			if (method && nvl_pass_of(method) == pass && !(method->flags & NVL_NOT_FROM_FILES) &&
+			    check_call(file, entry, draft))
+				return nvl_fail_no_memory(err);
+		}
+	}
+	return 0;
+}
+
 static int compare_places(const void *left, const void *right)
 {
-	const struct nvl_mistake *a = left, *b = right;
+	const struct mistake *a = left, *b = right;
 
 	return a->line == b->line ? (int)a->number - (int)b->number : (int)a->line - (int)b->line;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the parser allows */
-static void drop_duplicates(struct json_object *value)
+int nvl_config_file_check(struct nvl_config_file *file, struct nvl_config *draft, nvl_line_reporter *report,
+			  void *context, struct nvl_error *err)
 {
-	for (size_t i = 0; json_object_is_type(value, json_type_array) && i < json_object_array_length(value);
-	     i++)
-		drop_duplicates(json_object_array_get_idx(value, i));
-	if (!json_object_is_type(value, json_type_object))
-		return;
-	json_object_object_foreach(value, key, member) {
-		if (strstr(key, NVL_STAND_IN) == key)
-			json_object_object_del(value, key);
-		else
-			drop_duplicates(member);
-	}
-}
+	struct nvl_check *check = file->check = calloc(1, sizeof(*check));
 
-/* False if there is a mistake that nothing can be read beyond. */
-static bool parse(struct nvl_config_file *file)
-{
-	for (unsigned mended = 0;; mended++) {
-		struct nvl_error fault;
-		size_t at;
+	if (!check)
+		return nvl_fail_no_memory(err);
 
-		file->root = nvl_json_parse(file->text, file->len, &at, &fault);
-		if (mended)
-			drop_duplicates(file->root);
-		if (at == NVL_JSON_NOWHERE)
-			return true;
-		nvl_check_note(file, at, fault.message);
-		if (mended == SYNTAX_MISTAKES_MAX ||
-		    !nvl_json_mend(&file->text, &file->len, at, &fault, NVL_STAND_IN))
-			return file->root;
-		json_object_put(file->root);
-	}
-}
+	int rc = nvl_config_file_parse(file, err) ?: check_calls(file, draft, err);
 
-static bool check_state_header(struct nvl_config_file *file)
-{
-	struct nvl_error fault;
-
-	if (file->check->count) /* the text is no longer what was summed */
-		json_object_object_del(file->root, "crc32c");
-	if (!nvl_state_file_check(file->root, file->text, file->len, &fault))
-		return true;
-	nvl_check_note(file, 0, fault.message);
-	return fault.code != ENOTSUP &&
-	       json_object_is_type(json_object_object_get(file->root, "calls"), json_type_array);
-}
-
-static int rehearse(struct nvl_rpc *rpc, const char *path, struct nvl_error *err)
-{
-	struct nvl_config_file *file = rpc->file;
-	int rc = nvl_file_read_all(path, NVL_CONFIG_FILE_MAX, &file->text, &file->len, err);
-
-	if (rc || !parse(file))
-		return rc;
-	file->is_state =
-		!json_object_object_get(file->root, "subsystems") &&
-		(json_object_object_get(file->root, "format") || json_object_object_get(file->root, "calls"));
-	if (file->is_state && !check_state_header(file))
-		return 0;
-	if (nvl_config_walk(rpc, NVL_PASS_SHAPE, err))
-		return 0;
-	nvl_config_walk(rpc, NVL_PASS_STARTUP, err);
-	return nvl_rpc_start_target(rpc, err);
-}
-
-static int conclude(struct nvl_check *check, const char *path, void (*report)(void *, const char *),
-		    void *context, struct nvl_error *err)
-{
 	qsort(check->mistakes, check->count, sizeof(*check->mistakes), compare_places);
 	for (unsigned i = 0; report && i < check->count; i++)
 		report(context, check->mistakes[i].what.message);
-	if (check->out_of_memory)
-		return nvl_fail_no_memory(err);
-	if (!check->count)
-		return 0;
-	return nvl_fail(err, EINVAL, "%s has %s%u mistake%s", path, check->overflowed ? "more than " : "",
-			check->count, check->count > 1 ? "s" : "");
+	if (check->count && rc != -ENOMEM)
+		rc = nvl_fail(err, EINVAL, "%s has %s%u mistake%s", file->path,
+			      check->has_more ? "more than " : "", check->count, check->count > 1 ? "s" : "");
+	file->check = NULL;
+	free(check);
+	return rc;
 }
 
-int nvl_rpc_check_file(const char *path, void (*report)(void *, const char *), void *context,
-		       struct nvl_error *err)
+int nvl_rpc_check_file(const char *path, nvl_line_reporter *report, void *context, struct nvl_error *err)
 {
-	struct nvl_check check = { .mistakes = calloc(MISTAKES_MAX, sizeof(*check.mistakes)),
-				   .missed = json_object_new_object() };
-	struct nvl_target *target = nvl_target_new_rehearsal();
-	struct nvl_rpc *rpc = target ? nvl_rpc_create(target) : NULL;
-	int rc;
+	struct nvl_config_file *file;
+	int rc = nvl_config_file_read(path, &file, err);
 
-	if (rpc)
-		rpc->file = calloc(1, sizeof(*rpc->file));
-	if (rpc && rpc->file && check.mistakes && check.missed) {
-		target->rpc = rpc;
-		NVL_TEXT_COPY(rpc->file->path, path);
-		rpc->file->check = &check;
-		nvl_target_begin(target);
-		rc = rehearse(rpc, path, err);
-		nvl_target_end(target);
-	} else {
-		rc = nvl_fail_no_memory(err);
-	}
-	if (rpc)
-		nvl_rpc_destroy(rpc);
-	if (target)
-		nvl_target_free(target, NULL);
-	if (!rc)
-		rc = conclude(&check, path, report, context, err);
-	json_object_put(check.missed);
-	free(check.mistakes);
+	if (rc)
+		return rc;
+
+	struct nvl_config *draft = nvl_config_new_draft(NULL);
+
+	file->may_be_state = true;
+	rc = draft ? nvl_config_file_check(file, draft, report, context, err) : nvl_fail_no_memory(err);
+	nvl_config_free(draft);
+	nvl_config_file_free(file);
 	return rc;
 }

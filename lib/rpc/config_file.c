@@ -1,13 +1,18 @@
-/* Loading a configuration file: its start-up methods, then the rest, and its listeners last of all. */
+/* Reading a file into a list of calls, and finding an entry's line again. */
 #include "rpc/config_file.h"
 
+#include "config/state_file.h"
 #include "jsonrpc/text.h"
 #include "util/file.h"
 #include "util/text.h"
 
 #include <stdlib.h>
 
-#define NOT_IN_BATCH SIZE_MAX
+struct reader {
+	struct nvl_config_file *file;
+	struct nvl_entry entry; /* the one that it has come to */
+	struct nvl_error *err;
+};
 
 /* Follows `keys` from `at` as far as they lead. */
 static size_t descend(const struct nvl_config_file *file, size_t at, const char *const *keys)
@@ -27,25 +32,21 @@ static size_t element(const struct nvl_config_file *file, size_t at, const char 
 	return found == NVL_JSON_NOWHERE ? array : found;
 }
 
-static size_t section_at(const struct nvl_walk *walk)
+static size_t section_at(const struct nvl_config_file *file, const struct nvl_entry *entry)
 {
-	return element(walk->file, 0, "subsystems", walk->section);
+	return file->form == NVL_SAVED_CONFIG ? element(file, 0, "subsystems", entry->section) : 0;
 }
 
-static size_t entry_at(const struct nvl_walk *walk)
+static size_t entry_at(const struct nvl_config_file *file, const struct nvl_entry *entry)
 {
-	size_t at = walk->file->is_state ? element(walk->file, 0, "calls", walk->entry)
-					 : element(walk->file, section_at(walk), "config", walk->entry);
+	bool is_state = file->form == NVL_STATE_FILE;
+	size_t at = element(file, section_at(file, entry), is_state ? "calls" : "config", entry->index);
 
-	return walk->in_batch == NOT_IN_BATCH ? at : element(walk->file, at, NULL, walk->in_batch);
+	return entry->nested == NVL_NOT_NESTED ? at
+					       : element(file, at, is_state ? "then" : NULL, entry->nested);
 }
 
-size_t nvl_config_offset(const struct nvl_walk *walk, const char *key, const char *const *keys)
-{
-	return descend(walk->file, descend(walk->file, entry_at(walk), NVL_CHOICES(key)), keys);
-}
-
-static int blame(const struct nvl_config_file *file, size_t at, struct nvl_error *err)
+int nvl_config_file_blame(const struct nvl_config_file *file, size_t at, struct nvl_error *err)
 {
 	if (file->check)
 		nvl_check_note(file, at, err->message);
@@ -54,20 +55,46 @@ static int blame(const struct nvl_config_file *file, size_t at, struct nvl_error
 	return -EINVAL;
 }
 
-#define malformed(walk, at, ...)                                                                             \
-	(nvl_error_set((walk)->err, EINVAL, __VA_ARGS__), blame((walk)->file, (at), (walk)->err))
+int nvl_entry_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
+		    const char *const *keys, struct nvl_error *err)
+{
+	if (nvl_check_is_full(file)) /* finding a line takes a pass over the text */
+		return nvl_config_file_blame(file, 0, err);
+	return nvl_config_file_blame(file, descend(file, entry_at(file, entry), keys), err);
+}
 
-enum nvl_pass nvl_config_pass_of(const struct nvl_method *method)
+int nvl_call_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
+		   const struct nvl_call *call, const char *param, struct nvl_error *err)
+{
+	const char *const *fault = call->decoder.fault;
+	const char *keys[NVL_PARAM_DEPTH + 2] = { "params", fault[0] ?: param, fault[0] ? fault[1] : NULL };
+
+	for (const struct nvl_param *outer = call->method->params; !fault[0] && param && outer && outer->name;
+	     outer++) {
+		if (nvl_params_find(outer->members, param)) {
+			keys[1] = outer->name;
+			keys[2] = param;
+		}
+	}
+	nvl_error_prefix(err, "%s: ", json_object_get_string(json_object_object_get(entry->json, "method")));
+	return nvl_entry_blame(file, entry, keys[1] ? keys : NVL_CHOICES("method"), err);
+}
+
+#define refuse_at(reader, at, ...)                                                                           \
+	(nvl_error_set((reader)->err, EINVAL, __VA_ARGS__),                                                  \
+	 nvl_config_file_blame((reader)->file, (at), (reader)->err))
+#define refuse_entry(reader, key, ...)                                                                       \
+	(nvl_error_set((reader)->err, EINVAL, __VA_ARGS__),                                                  \
+	 nvl_entry_blame((reader)->file, &(reader)->entry, NVL_CHOICES(key), (reader)->err))
+
+enum nvl_pass nvl_pass_of(const struct nvl_method *method)
 {
 	if (method->flags & NVL_AT_STARTUP)
 		return NVL_PASS_STARTUP;
-	if (!strcmp(method->name, "nvmf_subsystem_add_listener") ||
-	    !strcmp(method->name, "nvmf_subsystem_listener_set_ana_state"))
-		return NVL_PASS_LISTENERS;
-	return NVL_PASS_RUNTIME;
+	return method->kind && method->kind->family == NVL_LISTENER ? NVL_PASS_LISTENERS : NVL_PASS_RUNTIME;
 }
 
-const struct nvl_method *nvl_method_guess(const char *name)
+static const struct nvl_method *guess_method(const char *name)
 {
 	const struct nvl_method *nearest = NULL;
 	unsigned least = NVL_TYPO_MAX + 1;
@@ -89,149 +116,234 @@ static bool is_among(const char *key, const char *const *known)
 	return *known;
 }
 
-static int check_method(struct nvl_walk *walk, struct json_object *name)
+static int find_method(struct reader *reader, struct json_object *name)
 {
-	if (nvl_method_find(json_object_get_string(name)))
+	reader->entry.method = nvl_method_find(json_object_get_string(name));
+	if (reader->entry.method)
 		return 0;
 
-	const struct nvl_method *meant = nvl_method_guess(json_object_get_string(name));
+	const struct nvl_method *meant = guess_method(json_object_get_string(name));
 
-	return malformed(walk, nvl_config_offset(walk, "method", NULL),
-			 "Method not found: %.200s is not a method of this target; %s%s%s",
-			 nvl_json_text(name), meant ? "did you mean " : "remove the call",
-			 meant ? meant->name : "", meant ? "?" : "");
+	reader->entry.method = reader->file->check ? meant : NULL;
+	return refuse_entry(reader, "method",
+			    "Method not found: %.200s is not a method of this target; %s%s%s",
+			    nvl_json_text(name), meant ? "did you mean " : "remove the call",
+			    meant ? meant->name : "", meant ? "?" : "");
 }
 
-static int check_entry(struct nvl_walk *walk, struct json_object *entry)
+/* A state file may come to have further keys, so there only those are refused that would restrict access. */
+static int check_keys(struct reader *reader)
 {
-	struct json_object *name = json_object_object_get(entry, "method");
+	bool is_state = reader->file->form == NVL_STATE_FILE;
 	int rc = 0;
 
-	if (!json_object_is_type(name, json_type_string))
-		return malformed(walk, entry_at(walk),
-				 "each entry of \"%s\" must be an object with a \"method\"",
-				 walk->file->is_state ? "calls" : "config");
-	json_object_object_foreach(entry, key, value) {
-		(void)value;
-		if (!walk->file->is_state && !is_among(key, NVL_CHOICES("method", "params", "id", "jsonrpc")))
-			rc = malformed(walk, nvl_config_offset(walk, key, NULL),
-				       "unknown key \"%.100s\"; an entry has \"method\" and \"params\"", key);
-		if (rc && (!walk->file->check || walk->file->check->overflowed))
-			return rc;
+	json_object_object_foreach(reader->entry.json, key, value) {
+		if (is_among(key, NVL_CHOICES("method", "params", "id", "jsonrpc")) ||
+		    (is_state &&
+		     (is_among(key, NVL_CHOICES("seen")) || !nvl_key_restricts_access(key, value))))
+			continue;
+		rc = refuse_entry(reader, key,
+				  "unknown key \"%.100s\"; an entry has \"method\" and \"params\"", key);
+		reader->entry.is_garbled = true;
+		if (!reader->file->check)
+			break;
 	}
-	return check_method(walk, name);
+	return rc;
 }
 
-static int run_entry(struct nvl_walk *walk, struct json_object *entry)
+static int check_entry(struct reader *reader)
 {
-	const char *name = json_object_get_string(json_object_object_get(entry, "method"));
-	struct nvl_rpc_request request = { .method = name,
-					   .params = json_object_object_get(entry, "params"),
-					   .waited = UINT64_MAX };
-	struct nvl_call call = { .rpc = walk->rpc,
-				 .method = name ? nvl_method_find(name) : NULL,
-				 .request = &request,
-				 .is_restoring = walk->file->ignore_errors };
+	struct json_object *entry = reader->entry.json, *name = json_object_object_get(entry, "method");
+	bool is_state = reader->file->form == NVL_STATE_FILE;
 
-	if (!call.method || nvl_config_pass_of(call.method) != walk->pass ||
-	    call.method->flags & NVL_NOT_FROM_FILES)
+	if (!name && is_state &&
+	    json_object_is_type(json_object_object_get(entry, "object"), json_type_array))
 		return 0;
+	if (!json_object_is_type(name, json_type_string))
+		return refuse_entry(reader, NULL, "each entry of \"%s\" must be an object with a \"method\"",
+				    is_state ? "calls" : "config");
 
-	int code = nvl_call_run(&call);
+	int rc = check_keys(reader);
 
-	json_object_put(request.result);
-	if (code >= 0)
-		return 0;
-
-	size_t at = nvl_config_offset(walk, call.decoder.fault[0] ? "params" : "method", call.decoder.fault);
-
-	return malformed(walk, at, "%s: %s", name, request.err.message);
-}
-
-static int visit_entry(struct nvl_walk *walk, struct json_object *entry)
-{
-	const struct nvl_check *check = walk->file->check;
-
-	if (check && !check->overflowed && walk->pass == NVL_PASS_SHAPE)
-		check_entry(walk, entry);
-	else if (check && !check->overflowed)
-		nvl_check_call(walk, entry);
-	if (check)
-		return 0;
-
-	int rc = walk->pass == NVL_PASS_SHAPE ? check_entry(walk, entry) : run_entry(walk, entry);
-
-	if (!rc || !walk->file->ignore_errors)
+	if (rc && !reader->file->check && !reader->file->ignore_errors)
 		return rc;
-	nvl_warn("%s; going on", walk->err->message);
+	if (rc && !reader->file->check)
+		nvl_warn("%s; going on", reader->err->message);
+	return find_method(reader, name);
+}
+
+static int add_entry(struct reader *reader, struct json_object *json, uint32_t nested)
+{
+	struct nvl_config_file *file = reader->file;
+
+	reader->entry = (struct nvl_entry){ json, NULL, reader->entry.section, reader->entry.index, nested };
+
+	int rc = check_entry(reader);
+
+	if (rc && file->ignore_errors)
+		nvl_warn("%s; going on", reader->err->message);
+	else if (rc && !file->check)
+		return rc;
+	if (file->count == file->room) {
+		struct nvl_entry *more = reallocarray(file->entries, 2 * file->room + 16, sizeof(*more));
+
+		if (!more)
+			return nvl_fail_no_memory(reader->err);
+		file->entries = more;
+		file->room = 2 * file->room + 16;
+	}
+	file->entries[file->count++] = reader->entry;
 	return 0;
 }
 
-static int check_section(struct nvl_walk *walk, struct json_object *section)
+static int read_entries(struct reader *reader, struct json_object *entries)
 {
+	bool is_state = reader->file->form == NVL_STATE_FILE;
+	int rc = 0;
+
+	for (uint32_t i = 0; !rc && i < json_object_array_length(entries); i++) {
+		struct json_object *entry = json_object_array_get_idx(entries, i);
+		struct json_object *nested = is_state ? json_object_object_get(entry, "then") : entry;
+		size_t count =
+			json_object_is_type(nested, json_type_array) ? json_object_array_length(nested) : 0;
+
+		reader->entry.index = i;
+		if (is_state || !json_object_is_type(entry, json_type_array))
+			rc = add_entry(reader, entry, NVL_NOT_NESTED);
+		for (uint32_t j = 0; !rc && j < count; j++)
+			rc = add_entry(reader, json_object_array_get_idx(nested, j), j);
+	}
+	return rc;
+}
+
+/* Other keys beside `own` may be anybody's notes, unless they look as if they should restrict access. */
+static int check_other_keys(struct reader *reader, struct json_object *object, bool is_section,
+			    const char *own)
+{
+	const struct nvl_config_file *file = reader->file;
+
+	json_object_object_foreach(object, key, value) {
+		if (!strcmp(key, own) || !nvl_key_restricts_access(key, value) || nvl_check_is_full(file))
+			continue;
+
+		size_t at =
+			descend(file, is_section ? section_at(file, &reader->entry) : 0, NVL_CHOICES(key));
+		int rc = refuse_at(reader, at,
+				   "\"%.100s\" has no effect here; it belongs among the params of a call",
+				   key);
+
+		if (!file->check)
+			return rc;
+	}
+	return 0;
+}
+
+static int read_section(struct reader *reader, struct json_object *section)
+{
+	struct nvl_config_file *file = reader->file;
 	struct json_object *entries = NULL;
 	bool is_empty =
 		json_object_is_type(section, json_type_object) &&
 		json_object_object_length(section) == json_object_object_get_ex(section, "subsystem", NULL);
+	int rc;
 
+	if (nvl_check_is_full(file))
+		return 0;
 	if (!json_object_object_get_ex(section, "config", &entries) && !is_empty)
-		return malformed(
-			walk, section_at(walk),
-			"each entry of \"subsystems\" must be an object with \"subsystem\" and \"config\"");
-	if (entries && !json_object_is_type(entries, json_type_array))
-		return malformed(walk, descend(walk->file, section_at(walk), NVL_CHOICES("config")),
-				 "\"config\" must be an array or null");
-	return 0;
+		rc = refuse_at(reader, section_at(file, &reader->entry),
+			       "%s must be an object with \"subsystem\" and \"config\"",
+			       file->form == NVL_SAVED_SECTION ? "the file" : "each entry of \"subsystems\"");
+	else if (entries && !json_object_is_type(entries, json_type_array))
+		rc = refuse_at(reader, descend(file, section_at(file, &reader->entry), NVL_CHOICES("config")),
+			       "\"config\" must be an array or null");
+	else
+		return check_other_keys(reader, section, true, "config")
+			       ?: entries ? read_entries(reader, entries)
+					  : 0;
+	file->has_lost_section = true;
+	return file->check ? 0 : rc;
 }
 
-static int visit_entries(struct nvl_walk *walk, struct json_object *entries)
+static int read_sections(struct reader *reader)
 {
-	int rc = 0;
+	struct json_object *root = reader->file->root, *sections = json_object_object_get(root, "subsystems");
 
-	for (walk->entry = 0; !rc && walk->entry < json_object_array_length(entries); walk->entry++) {
-		struct json_object *entry = json_object_array_get_idx(entries, walk->entry);
+	if (!json_object_is_type(sections, json_type_array))
+		return refuse_at(
+			reader, descend(reader->file, 0, NVL_CHOICES("subsystems")),
+			"the file must be an object with an array \"subsystems\", as save_config writes it");
 
-		walk->in_batch = NOT_IN_BATCH;
-		if (!json_object_is_type(entry, json_type_array) || walk->file->is_state) {
-			rc = visit_entry(walk, entry);
-			continue;
-		}
-		for (walk->in_batch = 0; !rc && walk->in_batch < json_object_array_length(entry);
-		     walk->in_batch++)
-			rc = visit_entry(walk, json_object_array_get_idx(entry, walk->in_batch));
+	int rc = check_other_keys(reader, root, false, "subsystems");
+
+	for (uint32_t i = 0; !rc && i < json_object_array_length(sections); i++) {
+		reader->entry.section = i;
+		rc = read_section(reader, json_object_array_get_idx(sections, i));
 	}
 	return rc;
 }
 
-static int visit_section(struct nvl_walk *walk, struct json_object *section)
+/* A check goes on after a wrong checksum, since the file has probably been edited. */
+static int read_state(struct reader *reader, bool is_verified)
 {
-	struct json_object *entries = json_object_object_get(section, "config");
-	struct nvl_check *check = walk->file->check;
-	int rc = walk->pass == NVL_PASS_SHAPE && !(check && check->overflowed) ? check_section(walk, section)
-									       : 0;
+	struct nvl_config_file *file = reader->file;
+	struct json_object *calls = json_object_object_get(file->root, "calls");
+	int rc = nvl_state_text_check(file->root, file->text, file->len, is_verified, reader->err);
 
-	if (rc && check)
-		check->skipped_section = true;
-	if (json_object_is_type(entries, json_type_array))
-		return visit_entries(walk, entries);
-	return check ? 0 : rc;
+	if (rc && !file->check) {
+		nvl_error_prefix(reader->err, "%s: ", file->path);
+		return rc;
+	}
+	if (rc)
+		nvl_config_file_blame(file, 0, reader->err);
+	if (rc == -ENOTSUP || !json_object_is_type(calls, json_type_array))
+		return -EINVAL;
+	rc = read_entries(reader, calls);
+	return rc || nvl_state_entries_fold(file) ? rc : nvl_fail_no_memory(reader->err);
 }
 
-int nvl_config_walk(struct nvl_rpc *rpc, enum nvl_pass pass, struct nvl_error *err)
+int nvl_config_file_parse(struct nvl_config_file *file, struct nvl_error *err)
 {
-	struct nvl_walk walk = { .rpc = rpc, .file = rpc->file, .pass = pass, .err = err };
-	struct json_object *sections = json_object_object_get(rpc->file->root, "subsystems");
-	int rc = 0;
+	struct reader reader = { .file = file, .err = err };
+	bool is_verified = (file->may_be_state || file->form == NVL_STATE_FILE) &&
+			   nvl_state_text_trim(file->path, file->text, &file->len);
+	size_t fault_at;
 
-	if (rpc->file->is_state)
-		return visit_entries(&walk, json_object_object_get(rpc->file->root, "calls"));
-	if (!json_object_is_type(sections, json_type_array))
-		return malformed(
-			&walk, descend(walk.file, 0, NVL_CHOICES("subsystems")),
-			"the file must be an object with an array \"subsystems\", as save_config writes it");
-	for (; !rc && walk.section < json_object_array_length(sections); walk.section++)
-		rc = visit_section(&walk, json_object_array_get_idx(sections, walk.section));
-	return rc;
+	file->root = nvl_json_parse(file->text, file->len, &fault_at, err);
+	if (fault_at != NVL_JSON_NOWHERE) {
+		if (file->form == NVL_STATE_FILE)
+			nvl_state_text_explain_damage(err);
+		return nvl_config_file_blame(file, fault_at, err);
+	}
+	if (file->may_be_state && !json_object_object_get(file->root, "subsystems") &&
+	    (json_object_object_get(file->root, "format") || json_object_object_get(file->root, "calls")))
+		file->form = NVL_STATE_FILE;
+	if (file->form == NVL_STATE_FILE)
+		return read_state(&reader, is_verified);
+	return file->form == NVL_SAVED_SECTION ? read_section(&reader, file->root) : read_sections(&reader);
+}
+
+struct nvl_config_file *nvl_config_file_new(const char *name, char *text, size_t len)
+{
+	struct nvl_config_file *file = text ? calloc(1, sizeof(*file)) : NULL;
+
+	if (!file) {
+		free(text);
+		return NULL;
+	}
+	NVL_TEXT_COPY(file->path, name);
+	file->text = text;
+	file->len = len;
+	return file;
+}
+
+int nvl_config_file_read(const char *path, struct nvl_config_file **out, struct nvl_error *err)
+{
+	char *text;
+	size_t len;
+	int rc = nvl_file_read_all(path, NVL_CONFIG_FILE_MAX, &text, &len, err);
+
+	*out = rc ? NULL : nvl_config_file_new(path, text, len);
+	return rc || *out ? rc : nvl_fail_no_memory(err);
 }
 
 void nvl_config_file_free(struct nvl_config_file *file)
@@ -239,44 +351,7 @@ void nvl_config_file_free(struct nvl_config_file *file)
 	if (!file)
 		return;
 	json_object_put(file->root);
+	free(file->entries);
 	free(file->text);
 	free(file);
-}
-
-int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors, struct nvl_error *err)
-{
-	struct nvl_config_file *file = rpc->file = calloc(1, sizeof(*file));
-	size_t fault_at;
-
-	if (!file)
-		return nvl_fail_no_memory(err);
-	NVL_TEXT_COPY(file->path, path);
-	file->ignore_errors = ignore_errors;
-
-	int rc = nvl_file_read_all(path, NVL_CONFIG_FILE_MAX, &file->text, &file->len, err);
-
-	if (rc)
-		return rc;
-	file->root = nvl_json_parse(file->text, file->len, &fault_at, err);
-	rc = fault_at == NVL_JSON_NOWHERE ? nvl_config_walk(rpc, NVL_PASS_SHAPE, err)
-					  : blame(file, fault_at, err);
-	return rc ? rc : nvl_config_walk(rpc, NVL_PASS_STARTUP, err);
-}
-
-int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
-{
-	int rc = nvl_target_start_serving(rpc->target, err);
-
-	/* Subsystems share ports, so one listener would open the way to others that have none yet. */
-	nvl_acceptor_hold(&rpc->target->acceptor, true);
-	if (!rc && rpc->file)
-		rc = nvl_config_walk(rpc, NVL_PASS_RUNTIME, err);
-	if (!rc && rpc->file)
-		rc = nvl_config_walk(rpc, NVL_PASS_LISTENERS, err);
-	if (!rc && rpc->state)
-		rc = nvl_state_restore(rpc, err);
-	nvl_acceptor_hold(&rpc->target->acceptor, false);
-	nvl_config_file_free(rpc->file);
-	rpc->file = NULL;
-	return rpc->state ? nvl_state_end_start(rpc, rc, err) : rc;
 }

@@ -1,53 +1,70 @@
-/* What loading a configuration file and checking one share. Private to lib/rpc. */
+/* A configuration file or a state file, as a list of calls. Loading, checking and applying all read it
+ * through this, so they agree about what is sound. Private to lib/rpc. */
 #pragma once
 
 #include "rpc/method.h"
 
-/* In every name and value that a check makes up. A failure that mentions one follows from an earlier one. */
-#define NVL_STAND_IN "nvlane-stand-in-"
+#include <limits.h>
 
-enum nvl_pass { NVL_PASS_SHAPE, NVL_PASS_STARTUP, NVL_PASS_RUNTIME, NVL_PASS_LISTENERS };
+/* Listeners come last, so that no host finds a subsystem without its namespaces. */
+enum nvl_pass { NVL_PASS_STARTUP, NVL_PASS_RUNTIME, NVL_PASS_LISTENERS, NVL_PASSES };
 
-struct nvl_check {
-	struct nvl_mistake *mistakes;
-	unsigned count;
-	bool overflowed, out_of_memory;
-	unsigned stand_ins;
-	struct json_object *missed; /* its keys are the disks and subsystems that were needed too early */
-	/* Made by faulty calls under names that cannot be known. Each excuses one that is missing. */
-	unsigned nameless_disks, nameless_subsystems, nameless_transports;
-	bool skipped_section; /* that excuses all */
+#define NVL_NOT_NESTED UINT32_MAX
+
+struct nvl_entry {
+	struct json_object *json;
+	const struct nvl_method
+		*method;	 /* NULL if it names none; in a check, perhaps the one that was meant */
+	uint32_t section, index; /* where it is, so that its line can be found */
+	uint32_t nested;	 /* its place in a batch, or in a record's "then" */
+	bool is_garbled;	 /* a check has found its parameters in the wrong place */
 };
+
+enum nvl_file_form { NVL_SAVED_CONFIG, NVL_SAVED_SECTION, NVL_STATE_FILE };
 
 struct nvl_config_file {
 	char path[PATH_MAX];
 	char *text;
 	size_t len;
-	struct json_object *root;
+	enum nvl_file_form form;
+	bool may_be_state; /* then its text decides the form */
 	bool ignore_errors;
-	struct nvl_check *check; /* NULL when it is loaded */
-	bool is_state;		 /* only when it is checked */
+	struct nvl_check *check; /* collects the mistakes; without it, the first one ends the work */
+	bool has_lost_section;	 /* a check could not read one */
+
+	struct json_object *root;
+	struct nvl_entry *entries;
+	size_t count, room;
 };
 
-/* Where a walk is: enough to find the line again. */
-struct nvl_walk {
-	struct nvl_rpc *rpc;
-	struct nvl_config_file *file;
-	enum nvl_pass pass;
-	size_t section, entry, in_batch;
-	struct nvl_error *err;
-};
+/* Takes `text`, which is from malloc and has a NUL after it. NULL without memory. */
+struct nvl_config_file *nvl_config_file_new(const char *name, char *text, size_t len);
+int nvl_config_file_read(const char *path, struct nvl_config_file **out, struct nvl_error *err);
+void nvl_config_file_free(struct nvl_config_file *file);
 
-int nvl_config_walk(struct nvl_rpc *rpc, enum nvl_pass pass, struct nvl_error *err);
-enum nvl_pass nvl_config_pass_of(const struct nvl_method *method);
+/* Parses the text, checks its shape and lists its entries. */
+int nvl_config_file_parse(struct nvl_config_file *file, struct nvl_error *err);
 
-/* The offset in the text of the entry's value at `key`, followed along `keys` as far as they lead. */
-size_t nvl_config_offset(const struct nvl_walk *walk, const char *key, const char *const *keys);
+/* Puts the file's name and the line before the message; a check also collects it. Returns -EINVAL. The second
+ * finds the line of the parameter that `keys` lead to, or else of the method. */
+int nvl_config_file_blame(const struct nvl_config_file *file, size_t at, struct nvl_error *err);
+int nvl_entry_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
+		    const char *const *keys, struct nvl_error *err);
+int nvl_call_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
+		   const struct nvl_call *call, const char *param, struct nvl_error *err);
 
-/* The method that a mistyped name is closest to, or NULL. */
-const struct nvl_method *nvl_method_guess(const char *name);
+enum nvl_pass nvl_pass_of(const struct nvl_method *method);
 
+/* Leaves the last record of each object, and sorts the entries by their families. Returns false without
+ * memory. */
+bool nvl_state_entries_fold(struct nvl_config_file *file);
+
+/* Runs the file's calls on the target. `call` gets the reason for a failure. */
+int nvl_config_file_load(struct nvl_call *call, struct nvl_config_file *file, bool may_start);
+
+/* Runs the file's calls on a draft, and reports each mistake, in the order of their lines. */
+int nvl_config_file_check(struct nvl_config_file *file, struct nvl_config *draft, nvl_line_reporter *report,
+			  void *context, struct nvl_error *err);
 void nvl_check_note(const struct nvl_config_file *file, size_t at, const char *mistake);
-
-/* Makes the entry's call if this is its pass, and notes all that is wrong with it. */
-void nvl_check_call(struct nvl_walk *walk, struct json_object *entry);
+/* Whether it has as many mistakes as it reports. */
+bool nvl_check_is_full(const struct nvl_config_file *file);

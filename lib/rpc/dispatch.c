@@ -1,19 +1,12 @@
-/* Checking a call against its row, and running it. */
-#include "rpc/method.h"
+/* Serving a client's call: who may make it, the locks, the state file, and the form of an error. */
+#include "rpc/config_file.h"
 
-#include "jsonrpc/text.h"
-#include "util/log.h"
+#include "config/record.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 
-#define TARGET_NAME "nvmf_tgt"
-/* The objects and arrays around a parameter's value in a saved configuration. */
-#define SAVED_DEPTH 6U
-
-bool nvl_method_is_current(const struct nvl_method *method, const struct nvl_target *target)
-{
-	return method->flags & (target->started ? NVL_AT_RUNTIME : NVL_AT_STARTUP);
-}
+#define START_PAUSE (5 * MSEC)
 
 bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc *rpc)
 {
@@ -27,133 +20,16 @@ bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc
 	return !rpc->allowed;
 }
 
-static int check_state(struct nvl_call *call)
+/* A client that may change the configuration may also send its calls as a file. */
+static bool may_call(const struct nvl_method *method, const struct nvl_rpc *rpc)
 {
-	const char *name = call->method->name;
-
-	if (nvl_method_is_current(call->method, call->target))
-		return 0;
-	if (call->target->started)
-		nvl_error_set(
-			call->err, EPERM,
-			"Method may only be called before framework is initialized: for %s, start nvmf_tgt "
-			"with --wait-for-rpc and call it before framework_start_init",
-			name);
-	else
-		nvl_error_set(call->err, EPERM,
-			      "Method may only be called after framework is initialized: call "
-			      "framework_start_init before %s",
-			      name);
-	return NVL_RPC_WRONG_STATE;
-}
-
-/* There is one target, and it has the name of SPDK's default one. */
-static int take_target_name(struct nvl_call *call)
-{
-	struct json_object *params = call->request->params, *name;
-
-	if (!call->method->target_flag || !json_object_object_get_ex(params, "tgt_name", &name))
-		return 0;
-	if (name && strcmp(json_object_get_string(name), TARGET_NAME) != 0) {
-		call->decoder.fault[0] = "tgt_name";
-		nvl_error_set(call->err, ENODEV,
-			      "Unable to find target: tgt_name %.200s; the only one is " TARGET_NAME,
-			      nvl_json_text(name));
-		return NVL_RPC_INTERNAL_ERROR;
-	}
-	json_object_object_del(params, "tgt_name");
-	return 0;
-}
-
-void nvl_call_overlay(struct nvl_call *call, void *settings)
-{
-	struct nvl_decoder quiet = { .lenient = true };
-
-	nvl_params_decode(&quiet, call->method->params, call->request->params, settings);
-}
-
-/* A later key goes last, so that it also wins over another name for the same setting. Only an unknown key can
- * be too deep to load again, and it has no effect. */
-static void remember_settings(struct nvl_call *call)
-{
-	struct json_object *kept = json_object_object_get(call->rpc->settings, call->method->name);
-
-	if (!kept)
-		kept = nvl_put_object(call->rpc->settings, call->method->name);
-	if (!kept || !call->request->params)
-		return;
-	json_object_object_foreach(call->request->params, key, value) {
-		struct json_object *copy = NULL; /* json-c's counts are not safe between threads */
-
-		if (!value || nvl_json_depth(value) > NVL_JSON_MAX_DEPTH - SAVED_DEPTH ||
-		    json_object_deep_copy(value, &copy, NULL))
-			continue;
-		json_object_object_del(kept, key);
-		nvl_put(kept, key, copy);
-	}
-}
-
-static int decode_and_run(struct nvl_call *call, void *args)
-{
-	const struct nvl_method *method = call->method;
-
-	nvl_params_set_defaults(method->params, args);
-	call->decoder.method = method->name;
-	call->decoder.lenient = method->flags & NVL_LENIENT;
-	call->decoder.err = call->err;
-
-	int rc = nvl_params_decode(&call->decoder, method->params, call->request->params, args);
-
-	call->is_decoded = !rc;
-	if (!rc && method->run)
-		rc = method->run(call, args);
-	else if (!rc)
-		nvl_notice("%s has no effect (%s)", method->name, method->help);
-	if (!rc && method->saved_in)
-		remember_settings(call);
-	return rc;
-}
-
-static int code_of(struct nvl_call *call, int rc)
-{
-	int code = rc;
-
-	if (rc == -EINVAL)
-		code = NVL_RPC_INVALID_PARAMS;
-	else if (rc < 0 && rc != -ETIMEDOUT && call->method->failure_code)
-		code = call->method->failure_code;
-	if (code == NVL_RPC_INVALID_PARAMS)
-		nvl_error_prefix(call->err, "Invalid parameters: ");
-	return code;
-}
-
-int nvl_call_run(struct nvl_call *call)
-{
-	struct nvl_rpc_request *request = call->request;
-
-	call->target = call->rpc->target;
-	call->err = &request->err;
-
-	int code = check_state(call);
-
-	if (code)
-		return code;
-	code = take_target_name(call);
-	if (!code) {
-		void *args = calloc(1, call->method->size + 1);
-
-		code = code_of(call, args ? decode_and_run(call, args) : nvl_fail_no_memory(call->err));
-		free(args);
-	}
-	if (code && call->is_restoring && call->method->fail_closed)
-		call->method->fail_closed(call);
-	if (code) {
-		json_object_put(request->result);
-		request->result = NULL;
-	} else if (!request->result) {
-		request->result = json_object_new_boolean(true);
-	}
-	return code;
+	if (nvl_method_is_allowed(method, rpc))
+		return true;
+	for (const struct nvl_method *other = NULL;
+	     method->flags & NVL_CARRIES_CALLS && (other = nvl_method_next(other));)
+		if (other->edit && nvl_method_is_allowed(other, rpc))
+			return true;
+	return false;
 }
 
 static bool is_slow(NVL_UNUSED void *context, const char *name)
@@ -163,22 +39,81 @@ static bool is_slow(NVL_UNUSED void *context, const char *name)
 	return method && !(method->flags & NVL_READ_ONLY);
 }
 
-int nvl_rpc_call(struct nvl_rpc *rpc, const struct nvl_method *method, struct nvl_rpc_request *request)
+static int run_and_save(struct nvl_call *call)
 {
-	struct nvl_call call = { .rpc = rpc, .method = method, .request = request };
-	struct nvl_target *target = rpc->target;
+	struct nvl_config *config = call->rpc->config;
+	struct nvl_error *err = &call->request->err, unsaved;
+	int rc =
+		config->state && call->rpc->start_failed
+			? nvl_fail(err, EIO,
+				   "the start failed, so the state file takes no changes; restart the daemon")
+			: nvl_record_prepare(config, err);
+
+	if (rc) {
+		nvl_error_prefix(err, "nothing was changed: ");
+		call->change.reason = "state_file_unwritable";
+		return rc;
+	}
+
+	int code = nvl_call_run(call);
+
+	rc = nvl_record_save(config,
+			     &unsaved); /* a removal that is still draining has changed the state too */
+	if (!rc || code)
+		return code;
+	call->change.reason = "made_but_not_saved";
+	return nvl_fail(err, -rc, "the change is made, but a restart would lose it: %s", unsaved.message);
+}
+
+static int make_change(struct nvl_call *call)
+{
+	struct nvl_target *target = call->rpc->target;
+
+	while (call->rpc->config->is_starting && nvl_target_can_yield(target))
+		nvl_target_sleep(target, START_PAUSE);
+	return call->method->flags & NVL_NOT_STATE ? nvl_call_run(call) : run_and_save(call);
+}
+
+static void explain(struct nvl_call *call)
+{
+	struct nvl_rpc_request *request = call->request;
+	const struct nvl_change *change = &call->change;
+	const char *param = change->param;
+	char name[NVL_ID_SIZE];
+
+	for (const char *const *key = call->decoder.fault; *key; key++)
+		param = *key;
+	request->reason = change->reason ?: nvl_reason_of(request->err.code);
+	request->details = request->details ?: json_object_new_object();
+	if (param && nvl_text_is_printable(param))
+		nvl_put_text(request->details, "parameter", param);
+	if (!*change->missing.text)
+		return;
+
+	struct json_object *missing = nvl_put_object(request->details, "missing");
+
+	nvl_put_text(missing, "type", nvl_families[change->missing.family].name);
+	nvl_put_text(missing, "name", nvl_id_show(change->missing.text, name));
+}
+
+int nvl_rpc_call(struct nvl_call *call)
+{
+	struct nvl_target *target = call->rpc->target;
+	struct nvl_rpc_request *request = call->request;
 	int code;
 
-	if (method->flags & NVL_READ_ONLY) {
+	call->change.config = call->rpc->config;
+	if (call->method->flags & NVL_READ_ONLY) {
 		pthread_mutex_lock(&target->lock);
-		code = nvl_call_run(&call);
+		code = nvl_call_run(call);
 		pthread_mutex_unlock(&target->lock);
 	} else {
 		nvl_target_begin(target);
-		code = rpc->state && !(method->flags & NVL_NOT_STATE) ? nvl_state_run_and_save(&call)
-								      : nvl_call_run(&call);
+		code = make_change(call);
 		nvl_target_end(target);
 	}
+	if (code < 0)
+		explain(call);
 	if (code != NVL_RPC_NOT_YET)
 		nvl_debug(NVL_DEBUG_RPC, "%s: %s", request->method, code ? request->err.message : "done");
 	return code;
@@ -188,10 +123,11 @@ static int serve_call(void *rpc, struct nvl_rpc_request *request)
 {
 	const struct nvl_method *method = nvl_method_find(request->method);
 
-	if (method && nvl_method_is_allowed(method, rpc))
-		return nvl_rpc_call(rpc, method, request);
+	if (method && may_call(method, rpc))
+		return nvl_rpc_call(&(struct nvl_call){ .rpc = rpc, .method = method, .request = request });
 	nvl_error_set(&request->err, ENOSYS, "Method not found: '%.200s' %s", request->method,
 		      method ? "is not in --rpcs-allowed" : "is not among those that rpc_get_methods lists");
+	request->reason = method ? nvl_reason_of(EPERM) : "unknown_method";
 	return NVL_RPC_NO_METHOD;
 }
 
@@ -199,11 +135,16 @@ struct nvl_rpc *nvl_rpc_create(struct nvl_target *target)
 {
 	struct nvl_rpc *rpc = malloc(sizeof(*rpc));
 
-	if (rpc)
-		*rpc = (struct nvl_rpc){ .target = target,
-					 .settings = json_object_new_object(),
-					 .levels = { NVL_LOG_NOTICE, nvl_log_get_level() } };
-	return rpc;
+	if (!rpc)
+		return NULL;
+	*rpc = (struct nvl_rpc){ .target = target, .levels = { NVL_LOG_NOTICE, nvl_log_get_level() } };
+	nvl_target_begin(target);
+	rpc->config = nvl_config_new(target);
+	nvl_target_end(target);
+	if (rpc->config)
+		return rpc;
+	free(rpc);
+	return NULL;
 }
 
 int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, struct nvl_error *err)
@@ -222,15 +163,10 @@ void nvl_rpc_destroy(struct nvl_rpc *rpc)
 {
 	if (rpc->server)
 		nvl_rpc_server_close(rpc->server);
-	nvl_retries_stop(rpc);
-	if (rpc->state) { /* drives outlive it */
-		nvl_target_begin(rpc->target);
-		rpc->target->disks_came = NULL;
-		nvl_target_end(rpc->target);
-	}
+	nvl_config_free(rpc->config);
 	nvl_config_file_free(rpc->file);
-	nvl_state_free(rpc->state);
-	json_object_put(rpc->settings);
+	for (unsigned i = 0; i < NVL_UPLOADS_MAX; i++)
+		free(rpc->uploads[i].text);
 	free(rpc->allowed);
 	free(rpc);
 }

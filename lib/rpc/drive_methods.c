@@ -2,6 +2,7 @@
 #include "rpc/method.h"
 
 #include "env/pci.h"
+#include "util/text.h"
 
 #include <strings.h>
 
@@ -10,69 +11,74 @@ struct drive_args {
 	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE];
 };
 
-static int set_options(struct nvl_call *call, const void *arguments)
+static int attach(struct nvl_call *call, const void *args)
 {
-	const struct nvl_nvme_opts *args = arguments;
+	struct nvl_id id = nvl_controller_kind.key(args);
 
-	if (nvl_dhchap_check_params(args->dhchap_digests, args->dhchap_dhgroups, call->err))
-		return -EINVAL;
-	if (!nvl_list_empty(&call->target->drives))
-		return nvl_fail(
-			call->err, EPERM,
-			"a controller is attached; set the options before bdev_nvme_attach_controller");
-	nvl_call_overlay(call, &call->target->nvme_opts);
+	if (nvl_controller_attach(&call->change, args))
+		return call->change.rc;
+
+	const struct nvl_drive *drive = nvl_config_find(call->change.config, &id)->live;
+	const struct nvl_nvme_identity *identity = drive ? &drive->ctrlr->id : NULL;
+	struct json_object *names = nvl_call_result(call, json_object_new_array());
+
+	for (unsigned i = 0; identity && i < identity->ns_count; i++)
+		if (identity->ns[i].user)
+			nvl_put_text(names, NULL, ((const struct nvl_bdev *)identity->ns[i].user)->opts.name);
 	return 0;
 }
 
-static int attach(struct nvl_call *call, const void *args)
+static int get_controller(struct nvl_call *call, const void *args)
 {
-	struct nvl_drive *drive;
-	int rc = nvl_target_attach_drive(call->target, args, &drive, call->err);
+	struct nvl_id id = nvl_id_of(NVL_CONTROLLER, "%s", ((const struct drive_args *)args)->name);
 
-	if (rc)
-		return rc;
-
-	struct json_object *names = nvl_call_result(call, json_object_new_array());
-
-	nvl_list_for_each(bdev, &call->target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive)
-			nvl_put_text(names, NULL, bdev->opts.name);
-	return 0;
+	call->change.outcome = nvl_config_get(&call->change, &id, "name");
+	return call->change.rc;
 }
 
 static int detach(struct nvl_call *call, const void *arguments)
 {
 	const struct drive_args *args = arguments;
-	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
 	char address[NVL_PCI_ADDRESS_SIZE];
 
-	if (!drive)
-		return -ENODEV;
-	if (args->traddr[0] && strcmp(args->traddr, drive->opts.at.traddr) != 0 &&
-	    (nvl_pci_parse_address(args->traddr, address, NULL) ||
-	     strcmp(address, drive->opts.at.traddr) != 0))
-		return nvl_fail(call->err, ENODEV, "No such device: controller '%s' has traddr %s, not '%s'",
-				args->name, drive->opts.at.traddr, args->traddr);
-	return nvl_target_detach_drive(call->target, drive, call->err);
+	if (get_controller(call, args) || !call->change.outcome)
+		return call->change.rc;
+
+	const char *traddr = ((const struct nvl_drive_opts *)call->change.outcome->params)->at.traddr;
+	struct nvl_id id = nvl_id_of_name(call->change.outcome->name);
+
+	if (args->traddr[0] && strcmp(args->traddr, traddr) != 0 &&
+	    (nvl_pci_parse_address(args->traddr, address, NULL) || strcmp(address, traddr) != 0))
+		return nvl_refuse(&call->change, "traddr", ENODEV,
+				  "No such device: controller '%s' has traddr %s, not '%s'", args->name,
+				  traddr, args->traddr);
+	return nvl_config_remove(&call->change, &id, 0);
 }
 
-static int reset(struct nvl_call *call, const void *arguments)
+static int reset(struct nvl_call *call, const void *args)
 {
-	const struct drive_args *args = arguments;
-	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
+	struct nvl_object *controller = call->change.outcome;
+	const struct nvl_drive *drive =
+		nvl_target_find_drive(call->target, ((const struct drive_args *)args)->name, call->err);
 
-	return drive ? nvl_target_reset_drive(call->target, drive, drive->opts.at.traddr, call->err)
-		     : -ENODEV;
+	return drive ? nvl_controller_reset(&call->change, controller, drive->opts.at.traddr) : -ENODEV;
 }
 
 static int set_keys(struct nvl_call *call, const void *arguments)
 {
 	const struct drive_args *args = arguments;
-	struct nvl_drive *drive = nvl_target_find_drive(call->target, args->name, call->err);
 
-	return drive ? nvl_target_set_drive_keys(call->target, drive, args->dhchap_key,
-						 args->dhchap_ctrlr_key, call->err)
-		     : -ENODEV;
+	if (get_controller(call, args) || !call->change.outcome)
+		return call->change.rc;
+
+	struct nvl_drive_opts opts = *(const struct nvl_drive_opts *)call->change.outcome->params;
+
+	if (!nvl_drive_is_remote(&opts))
+		return nvl_refuse(&call->change, "name", EINVAL,
+				  "name '%s' is a PCIe drive, which has no keys", opts.name);
+	NVL_TEXT_COPY(opts.dhchap_key, args->dhchap_key);
+	NVL_TEXT_COPY(opts.dhchap_ctrlr_key, args->dhchap_ctrlr_key);
+	return nvl_config_update(&call->change, call->change.outcome, &opts);
 }
 
 void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive)
@@ -127,10 +133,11 @@ static int get_controllers(struct nvl_call *call, const void *arguments)
 const struct nvl_method nvl_drive_methods[] = {
 	{ "bdev_nvme_set_options", "set_bdev_nvme_options",
 	  "Set the driver's options, before any drive is attached", NVL_ANY_TIME, nvl_nvme_params,
-	  sizeof(struct nvl_nvme_opts), .saved_in = "bdev", .run = set_options },
+	  sizeof(struct nvl_nvme_opts), .kind = &nvl_nvme_options_kind, .edit = nvl_method_set_options },
 	{ "bdev_nvme_attach_controller", "construct_nvme_bdev",
 	  "Take a PCIe drive, or connect to a remote controller; each namespace becomes a disk",
-	  NVL_AT_RUNTIME, nvl_drive_params, sizeof(struct nvl_drive_opts), .run = attach },
+	  NVL_AT_RUNTIME | NVL_GIVES_NAMES, nvl_drive_params, sizeof(struct nvl_drive_opts),
+	  .kind = &nvl_controller_kind, .edit = attach },
 	{ "bdev_nvme_detach_controller", "delete_nvme_controller", "Shut a drive down and let go of it",
 	  NVL_AT_RUNTIME,
 	  NVL_ARGS(struct drive_args,
@@ -142,18 +149,19 @@ const struct nvl_method nvl_drive_methods[] = {
 		   NVL_IGNORED(TEXT, "subnqn", .cli = "-n", .help = ONE_PATH),
 		   NVL_IGNORED(TEXT, "hostaddr", .cli = "-i", .help = ONE_PATH),
 		   NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = ONE_PATH)),
-	  .positional = "name", .run = detach },
-	{ "bdev_nvme_reset_controller", NULL, "Reset a drive; its I/O waits meanwhile", NVL_AT_RUNTIME,
+	  .positional = "name", .kind = &nvl_controller_kind, .edit = detach },
+	{ "bdev_nvme_reset_controller", NULL, "Reset a drive; its I/O waits meanwhile",
+	  NVL_AT_RUNTIME | NVL_NOT_STATE,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
 		   NVL_IGNORED(UINT, "cntlid", .cli = "-c", .help = ONE_PATH)),
-	  .positional = "name", .run = reset },
+	  .positional = "name", .check = get_controller, .run = reset },
 	{ "bdev_nvme_set_keys", NULL,
 	  "Replace a remote controller's DH-HMAC-CHAP keys, and authenticate again", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .flags = NVL_REQUIRED, .help = "The controller"),
 		   NVL_DRIVE_KEY_PARAMS(struct drive_args)),
-	  .positional = "name", .run = set_keys },
+	  .positional = "name", .kind = &nvl_controller_kind, .edit = set_keys },
 	{ "bdev_nvme_get_controllers", "get_nvme_controllers", "List the attached drives", NVL_QUERY,
 	  NVL_ARGS(struct drive_args,
 		   NVL_PARAM(TEXT, struct drive_args, name, .cli = "-n", .help = "Only this one")),

@@ -15,10 +15,6 @@ struct list_args {
 	bool current, include_aliases;
 };
 
-struct name_args {
-	char name[64];
-};
-
 struct signal_args {
 	uint32_t sig_name;
 };
@@ -50,8 +46,10 @@ static void describe_method(struct json_object *row, const struct nvl_method *me
 		nvl_put_text(row, "old_name", method->old_name);
 	nvl_put_text(row, "help", method->help);
 	nvl_put_text(row, "state", states[method->flags & NVL_ANY_TIME]);
-	if (!method->run)
+	if (method->flags & NVL_INERT)
 		nvl_put_text(row, "status", "no effect");
+	if (method->flags & NVL_GIVES_NAMES)
+		nvl_put_bool(row, "gives_names", true);
 	if (method->positional)
 		nvl_put_text(row, "positional", method->positional);
 
@@ -96,37 +94,19 @@ static int start_init(struct nvl_call *call, NVL_UNUSED const void *args)
 
 static int wait_init(struct nvl_call *call, NVL_UNUSED const void *args)
 {
-	return call->target->started && !call->rpc->file ? 0 : NVL_RPC_NOT_YET;
+	return call->target->started && !call->rpc->config->is_starting ? 0 : NVL_RPC_NOT_YET;
 }
 
 static int kill_instance(struct nvl_call *call, const void *args)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGKILL, SIGUSR1 };
 
-	if (call->target->is_rehearsal)
-		return 0;
 	if (!call->target->may_signal)
 		return nvl_fail(
 			call->err, EPERM,
 			"the program that embeds this target takes no signals from it; stop that program in "
 			"its own way, or have it set rpc_may_signal");
 	kill(getpid(), signals[((const struct signal_args *)args)->sig_name]);
-	return 0;
-}
-
-static int get_sections(struct nvl_call *call, NVL_UNUSED const void *args)
-{
-	nvl_call_result(call, nvl_config_section_names());
-	return 0;
-}
-
-static int get_config(struct nvl_call *call, const void *args)
-{
-	const char *name = ((const struct name_args *)args)->name;
-
-	if (!nvl_call_result(call, nvl_config_section(call->rpc, name)))
-		return nvl_fail(call->err, EINVAL,
-				"name '%s' is not among those that framework_get_subsystems lists", name);
 	return 0;
 }
 
@@ -221,17 +201,9 @@ const struct nvl_method nvl_framework_methods[] = {
 									"SIGHUP", "SIGKILL", "SIGUSR1"))),
 	  .positional = "sig_name", .run = kill_instance },
 	{ "framework_start_init", "start_subsystem_init", "End the start-up phase that --wait-for-rpc began",
-	  NVL_AT_STARTUP | NVL_NOT_FROM_FILES, .run = start_init },
+	  NVL_AT_STARTUP | NVL_NOT_FROM_FILES | NVL_NOT_STATE, .run = start_init },
 	{ "framework_wait_init", "wait_subsystem_init", "Answer once the start-up phase has ended",
 	  NVL_ANY_TIME | NVL_READ_ONLY | NVL_NOT_FROM_FILES, .run = wait_init },
-	{ "framework_get_subsystems", "get_subsystems", "List the sections of the configuration", NVL_QUERY,
-	  .run = get_sections },
-	{ "framework_get_config", "get_subsystem_config", "Show the calls that would make one section again",
-	  NVL_QUERY,
-	  NVL_ARGS(struct name_args,
-		   NVL_PARAM(TEXT, struct name_args, name, .flags = NVL_REQUIRED, .help = "The section"),
-		   NVL_UNSTORED(BOOL, "with_batches", .help = "Allow batches in the result; there are none")),
-	  .positional = "name", .run = get_config },
 	{ "framework_get_reactors", NULL, "Show each reactor's core and busy time", NVL_QUERY,
 	  .run = get_reactors },
 	{ "thread_get_stats", NULL, "Show each poll group's busy time", NVL_QUERY, .run = get_thread_stats },

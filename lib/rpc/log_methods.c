@@ -21,8 +21,7 @@ static enum nvl_log_level *level_of(struct nvl_call *call)
 static int set_level(struct nvl_call *call, const void *args)
 {
 	*level_of(call) = ((const struct level_args *)args)->level;
-	if (!call->target->is_rehearsal)
-		nvl_log_set_level(*level_of(call));
+	nvl_log_set_level(*level_of(call));
 	return 0;
 }
 
@@ -32,12 +31,19 @@ static int get_level(struct nvl_call *call, NVL_UNUSED const void *args)
 	return 0;
 }
 
+static int check_flag(struct nvl_call *call, const void *args)
+{
+	struct nvl_change *change = &call->change;
+
+	return nvl_log_flag_bits(((const struct flag_args *)args)->flag, &change->next)
+		       ? 0
+		       : nvl_blame(change, "flag", -EINVAL);
+}
+
 static int switch_flag(struct nvl_call *call, const void *args)
 {
 	const char *flag = ((const struct flag_args *)args)->flag;
 
-	if (call->target->is_rehearsal)
-		return nvl_log_flag_bits(flag, call->err) ? 0 : -EINVAL;
 	return nvl_log_set_flag(flag, *(const bool *)call->method->data, call->err);
 }
 
@@ -72,9 +78,9 @@ const struct nvl_method nvl_log_methods[] = {
 	{ "log_get_print_level", "get_log_print_level", "Show what log_set_print_level set", AT_ONCE,
 	  .run = get_level, .data = &print_level },
 	{ "log_set_flag", "set_log_flag", "Switch a component's debug lines on", AT_ONCE, FLAG_ARGS,
-	  .run = switch_flag, .data = &on },
+	  .check = check_flag, .run = switch_flag, .data = &on },
 	{ "log_clear_flag", "clear_log_flag", "Switch a component's debug lines off", AT_ONCE, FLAG_ARGS,
-	  .run = switch_flag, .data = &off },
+	  .check = check_flag, .run = switch_flag, .data = &off },
 	{ "log_get_flags", "get_log_flags", "List the debug flags", AT_ONCE, .run = get_flags },
 	NVL_METHODS_END,
 };

@@ -58,6 +58,8 @@ static void put_ns(struct json_object *row, const struct nvl_subsystem *subsyste
 	nvl_put_uuid(row, "uuid", &ns->uuid);
 	if (subsystem->ana_groups)
 		nvl_put_uint(row, "anagrpid", ns->opts.anagrpid);
+	if (ns->is_waiting)
+		nvl_put_bool(row, "waiting", true);
 	if (ns->read_only)
 		nvl_put_bool(row, "read_only", true);
 	if (*ns->opts.ptpl_file)
@@ -70,6 +72,16 @@ static void put_ns(struct json_object *row, const struct nvl_subsystem *subsyste
 	nvl_put_bool(row, "no_auto_visible", true);
 	nvl_list_for_each(host, &ns->hosts.list, struct nvl_host, link)
 		nvl_put_text(nvl_put_object(hosts, NULL), "nqn", host->nqn);
+}
+
+static void put_host_keys(struct json_object *object, const struct nvl_host_keys *keys)
+{
+	if (keys->psk)
+		nvl_put_text(object, "psk", keys->psk->name);
+	if (keys->dhchap_key)
+		nvl_put_text(object, "dhchap_key", keys->dhchap_key->name);
+	if (keys->dhchap_ctrlr_key)
+		nvl_put_text(object, "dhchap_ctrlr_key", keys->dhchap_ctrlr_key->name);
 }
 
 static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsystem)
@@ -87,7 +99,7 @@ static void put_subsystem(struct json_object *row, struct nvl_subsystem *subsyst
 		struct json_object *entry = nvl_put_object(rows, NULL);
 
 		nvl_put_text(entry, "nqn", host->nqn);
-		nvl_put_host_keys(entry, &host->keys);
+		put_host_keys(entry, &host->keys);
 	}
 	if (subsystem->is_discovery)
 		return;

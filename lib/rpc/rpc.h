@@ -1,23 +1,35 @@
-/* The RPC methods: tables, thin over lib/target. The server and configuration files both call them. */
+/* The RPC methods: tables, thin over lib/config and lib/target. The server and configuration files both call
+ * them. */
 #pragma once
 
-#include "jsonrpc/params.h"
+#include "config/plan.h"
 #include "jsonrpc/server.h"
-#include "target/target.h"
 #include "util/log.h"
 
-#define NVL_CONFIG_FILE_MAX (64 * MIB)
+#define NVL_UPLOADS_MAX 4U
+
+/* A configuration file that a client is sending in pieces. */
+struct nvl_upload {
+	uint32_t id; /* 0 if the place is free */
+	char *text;
+	size_t len, room;
+};
 
 struct nvl_rpc {
 	struct nvl_target *target;
+	struct nvl_config *config;
 	struct nvl_rpc_server *server;
 	char *allowed;		      /* comma-separated methods that clients may call; NULL for all */
-	struct json_object *settings; /* for each method that sets options, all that it was given */
 	struct nvl_config_file *file; /* whose second half waits for framework_start_init */
-	struct nvl_state *state;      /* NULL without a state file */
-	struct nvl_retries *retries;  /* NULL unless the state file had to wait for Ceph */
+	bool has_restored;	      /* a state file that existed */
+	bool start_failed;
 	enum nvl_log_level levels[2]; /* as log_set_level and log_set_print_level last set them */
+	struct nvl_upload uploads[NVL_UPLOADS_MAX];
+	uint32_t last_upload;
 };
+
+/* The line lasts until the function returns. */
+typedef void nvl_line_reporter(void *context, const char *line);
 
 struct nvl_rpc *nvl_rpc_create(struct nvl_target *target);
 void nvl_rpc_destroy(struct nvl_rpc *rpc);
@@ -29,6 +41,7 @@ int nvl_rpc_load_file(struct nvl_rpc *rpc, const char *path, bool ignore_errors,
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err);
 int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err);
 
-/* See nvl_config_check. */
-int nvl_rpc_check_file(const char *path, void (*report)(void *context, const char *mistake), void *context,
-		       struct nvl_error *err);
+/* See nvl_config_check and nvl_target_apply_config. The caller must not be the control thread. */
+int nvl_rpc_check_file(const char *path, nvl_line_reporter *report, void *context, struct nvl_error *err);
+int nvl_rpc_apply_file(struct nvl_rpc *rpc, const char *path, const struct nvl_apply_opts *opts,
+		       nvl_line_reporter *report, void *context, struct nvl_error *err);

@@ -13,32 +13,12 @@ static enum nvl_sock_kind kind_of(const void *args)
 	return ((const struct nvl_sock_opts *)args)->impl_name;
 }
 
-static int set_options(struct nvl_call *call, const void *args)
-{
-	if (nvl_sock_check_opts(args, call->err))
-		return -EINVAL;
-	nvl_call_overlay(call, &config_of(call)->opts[kind_of(args)]);
-	config_of(call)->changed[kind_of(args)] = true;
-	return 0;
-}
-
 static int get_options(struct nvl_call *call, const void *args)
 {
 	struct json_object *result = nvl_call_result(call, json_object_new_object());
 
 	nvl_params_encode(result, nvl_sock_params, &config_of(call)->opts[kind_of(args)]);
 	json_object_object_del(result, "impl_name");
-	return 0;
-}
-
-static int set_default(struct nvl_call *call, const void *args)
-{
-	/* One that only this machine lacks falls back to posix at the start. */
-	if (kind_of(args) == NVL_SOCK_SSL)
-		return nvl_fail(call->err, EINVAL,
-				"impl_name 'ssl' cannot be the default; use posix or uring, and give "
-				"secure_channel to a listener or psk to a controller");
-	config_of(call)->default_kind = kind_of(args);
 	return 0;
 }
 
@@ -108,11 +88,12 @@ static int get_placement(struct nvl_call *call, NVL_UNUSED const void *args)
 
 const struct nvl_method nvl_sock_methods[] = {
 	{ "sock_impl_set_options", NULL, "Set a socket implementation's options", NVL_AT_STARTUP,
-	  nvl_sock_params, sizeof(struct nvl_sock_opts), .run = set_options },
+	  nvl_sock_params, sizeof(struct nvl_sock_opts), .kind = &nvl_sock_options_kind,
+	  .edit = nvl_method_set_options },
 	{ "sock_impl_get_options", NULL, "Show a socket implementation's options",
 	  NVL_ANY_TIME | NVL_READ_ONLY, KIND_ARGS, .run = get_options },
 	{ "sock_set_default_impl", NULL, "Choose the socket implementation", NVL_AT_STARTUP, KIND_ARGS,
-	  .saved_in = "sock", .run = set_default },
+	  .kind = &nvl_sock_default_kind, .edit = nvl_method_set_options },
 	{ "sock_get_default_impl", NULL, "Show the socket implementation", NVL_ANY_TIME | NVL_READ_ONLY,
 	  .run = get_default },
 	{ "sock_get_placement", NULL, "Show each reactor's NIC queues, connections, moves and way of polling",

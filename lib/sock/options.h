@@ -31,7 +31,6 @@ extern const struct nvl_param nvl_sock_params[];
 struct nvl_sock_config {
 	enum nvl_sock_kind default_kind;
 	struct nvl_sock_opts opts[NVL_SOCK_KINDS];
-	bool changed[NVL_SOCK_KINDS];
 };
 
 void nvl_sock_config_init(struct nvl_sock_config *config);

@@ -3,8 +3,6 @@
 
 #include "nvmf/outage.h"
 
-#include <stdio.h>
-
 struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const char *name,
 						struct nvl_error *err)
 {
@@ -18,34 +16,18 @@ struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const
 
 static void close_cluster(struct nvl_target *target, struct nvl_rbd_cluster *cluster)
 {
-	pthread_mutex_unlock(&target->lock);
-	nvl_rbd_cluster_close(cluster);
-	pthread_mutex_lock(&target->lock);
+	nvl_yielding(target, (nvl_rbd_cluster_close(cluster), 0));
 }
 
 int nvl_target_register_cluster(struct nvl_target *target, const struct nvl_rbd_cluster_opts *opts,
 				bool is_lazy, struct nvl_error *err)
 {
-	unsigned count = 0;
-
-	if (nvl_target_find_cluster(target, opts->name, NULL))
-		return nvl_fail(err, EEXIST, "File exists: a Ceph cluster with the name '%s' already exists",
-				opts->name);
-	for (struct nvl_list *link = target->ceph_clusters.next; link != &target->ceph_clusters;
-	     link = link->next)
-		count++;
-	if (count == NVL_RBD_CLUSTERS_MAX)
-		return nvl_fail(err, ENOSPC,
-				"No space left: there are %u Ceph clusters, the most there can be", count);
-
 	struct nvl_rbd_cluster *cluster = nvl_rbd_cluster_new(opts->name, &opts->access);
 
 	if (!cluster)
 		return nvl_fail_no_memory(err);
 
-	int rc = target->is_rehearsal || is_lazy
-			 ? 0
-			 : nvl_unlocked(target, nvl_rbd_cluster_connect(cluster, err));
+	int rc = is_lazy ? 0 : nvl_yielding(target, nvl_rbd_cluster_connect(cluster, err));
 
 	if (rc)
 		close_cluster(target, cluster);
@@ -87,12 +69,15 @@ static bool follow_size(struct nvl_bdev *bdev, uint64_t blocks)
 {
 	struct nvl_target *target = target_of(bdev);
 
-	if (pthread_mutex_trylock(&target->control))
+	if (!nvl_target_try_begin(target))
 		return false;
-	pthread_mutex_lock(&target->lock);
-	nvl_target_resize_bdev(target, bdev, blocks);
+
+	bool is_listed = nvl_list_linked(&bdev->link); /* and so neither being opened nor closed */
+
+	if (is_listed)
+		nvl_target_resize_bdev(target, bdev, blocks);
 	nvl_target_end(target);
-	return true;
+	return is_listed;
 }
 
 int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, struct nvl_error *err)
@@ -102,11 +87,6 @@ int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, 
 	opts->cluster = *opts->cluster_name ? nvl_target_find_cluster(target, opts->cluster_name, err) : NULL;
 	if (*opts->cluster_name && !opts->cluster)
 		return -ENODEV;
-	for (unsigned number = 0; !*opts->disk.name; number++) {
-		snprintf(opts->disk.name, sizeof(opts->disk.name), "Ceph%u", number);
-		if (nvl_target_find_bdev(target, opts->disk.name, NULL))
-			*opts->disk.name = '\0';
-	}
 	opts->disk.whole = opts;
 	opts->follow_size = follow_size;
 	opts->cut_off = cut_off;
@@ -120,7 +100,9 @@ int nvl_target_grow_rbd(struct nvl_target *target, struct nvl_bdev *bdev, uint64
 	if (bdev->read_only)
 		return nvl_fail(err, EROFS, "bdev '%s' is read-only; use 'rbd resize'", bdev->opts.name);
 
-	int rc = target->is_rehearsal ? 0 : nvl_unlocked(target, nvl_rbd_grow(bdev, bytes, err));
+	int rc = nvl_unlocked(target, nvl_rbd_grow(bdev, bytes, err));
 
-	return rc ?: nvl_target_resize_bdev(target, bdev, bytes / bdev->block_size);
+	if (!rc)
+		nvl_target_resize_bdev(target, bdev, bytes / bdev->block_size);
+	return rc;
 }

@@ -49,15 +49,17 @@ static void follow_namespaces(struct nvl_target *target, struct nvl_drive *drive
 	}
 }
 
-/* On the drive's monitor, which must not wait for the control thread: that may be waiting for the monitor. */
 bool nvl_target_follow_drive(struct nvl_drive *drive)
 {
 	struct nvl_target *target = nvl_container_of(drive->env, struct nvl_target, drive_env);
 
-	if (pthread_mutex_trylock(&target->control))
+	if (!nvl_target_try_begin(target))
 		return false;
-	pthread_mutex_lock(&target->lock);
-	follow_namespaces(target, drive);
+	if (nvl_list_linked(&drive->link)) { /* or else it is being detached */
+		follow_namespaces(target, drive);
+		if (target->watcher)
+			target->watcher->namespaces_changed(target, drive);
+	}
 	nvl_target_end(target);
 	return true;
 }
@@ -66,8 +68,7 @@ int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, c
 			   struct nvl_error *err)
 {
 	struct nvl_error reason;
-	int rc = target->is_rehearsal ? 0
-				      : nvl_unlocked(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
+	int rc = nvl_yielding(target, nvl_nvme_reset(drive->ctrlr, address, &reason));
 
 	if (rc == -ESTALE)
 		return nvl_fail(err, ESTALE,
@@ -76,44 +77,6 @@ int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, c
 	if (rc)
 		return nvl_fail(err, -rc, "%s", reason.message);
 	memmove(drive->opts.at.traddr, address, strlen(address) + 1);
-	return 0;
-}
-
-static bool is_same_place(const struct nvl_drive_opts *a, const struct nvl_drive_opts *b)
-{
-	return !strcmp(a->trtype, b->trtype) && !strcmp(a->at.traddr, b->at.traddr) &&
-	       (!nvl_drive_is_remote(a) ||
-		(!strcmp(a->at.trsvcid, b->at.trsvcid) && !strcmp(a->at.subnqn, b->at.subnqn)));
-}
-
-/* A remote controller that is attached again connects as it did before. */
-static bool connects_alike(const struct nvl_nvme_remote *a, const struct nvl_nvme_remote *b)
-{
-	return !strcmp(a->hostnqn, b->hostnqn) && !strcmp(a->hostaddr, b->hostaddr) &&
-	       !strcmp(a->priority, b->priority) && a->hdgst == b->hdgst && a->ddgst == b->ddgst &&
-	       a->tls_key == b->tls_key && a->dhchap.host == b->dhchap.host &&
-	       a->dhchap.ctrlr == b->dhchap.ctrlr;
-}
-
-/* Sets `*failed` if the name is that of a controller that has failed, which is then attached again. */
-static int check_new(struct nvl_target *target, const struct nvl_drive_opts *opts, struct nvl_drive **failed,
-		     struct nvl_error *err)
-{
-	nvl_list_for_each(other, &target->drives, struct nvl_drive, link) {
-		bool same_name = !strcmp(other->opts.name, opts->name),
-		     same_place = is_same_place(&other->opts, opts);
-		bool has_failed = nvl_load(other->ctrlr->state) == NVL_NVME_FAILED;
-		bool may_have_moved = !nvl_drive_is_remote(opts) && !nvl_drive_is_remote(&other->opts);
-
-		if (same_name && has_failed &&
-		    (may_have_moved || (same_place && connects_alike(&other->opts.at, &opts->at))))
-			*failed = other;
-		else if (same_name || same_place)
-			return nvl_fail(
-				err, EEXIST, "a controller with the name '%s' and traddr %s already exists%s",
-				other->opts.name, other->opts.at.traddr,
-				has_failed ? "; it has failed: attach it as it was, or detach it" : "");
-	}
 	return 0;
 }
 
@@ -133,14 +96,9 @@ int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive
 			      const char *ctrlr_key, struct nvl_error *err)
 {
 	struct nvl_dhchap_keys keys;
-
-	if (!nvl_drive_is_remote(&drive->opts))
-		return nvl_fail(err, EINVAL, "name '%s' is a PCIe drive, which has no keys",
-				drive->opts.name);
-
 	int rc = nvl_keyring_look_up_dhchap(&target->keyring, key, ctrlr_key, &keys.host, &keys.ctrlr, err);
 
-	if (!rc && !target->is_rehearsal)
+	if (!rc)
 		rc = nvl_unlocked(target, nvl_nvme_set_keys(drive->ctrlr, &keys, err));
 	if (rc)
 		return rc;
@@ -152,35 +110,51 @@ int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive
 	return 0;
 }
 
+/* Drives that share an IOMMU group or a container are taken and released one at a time. */
+static pthread_mutex_t pcie_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int attach(const struct nvl_drive_opts *opts, const struct nvl_drive_env *env, struct nvl_drive **out,
+		  struct nvl_error *err)
+{
+	if (nvl_drive_is_remote(opts))
+		return nvl_drive_attach(opts, env, out, err);
+	pthread_mutex_lock(&pcie_lock);
+
+	int rc = nvl_drive_attach(opts, env, out, err);
+
+	pthread_mutex_unlock(&pcie_lock);
+	return rc;
+}
+
+static void detach(struct nvl_drive *drive)
+{
+	bool is_pcie = !nvl_drive_is_remote(&drive->opts);
+
+	if (is_pcie)
+		pthread_mutex_lock(&pcie_lock);
+	nvl_drive_detach(drive);
+	if (is_pcie)
+		pthread_mutex_unlock(&pcie_lock);
+}
+
 int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
 			    struct nvl_drive **out, struct nvl_error *err)
 {
-	struct nvl_drive_opts settled = *opts;
-	struct nvl_drive *drive = NULL;
-	int rc = nvl_drive_opts_settle(&settled, err);
+	struct nvl_drive_opts with_keys = *opts;
+	struct nvl_dhchap_keys *keys = &with_keys.at.dhchap;
+	struct nvl_drive *drive;
+	int rc = nvl_keyring_look_up(&target->keyring, "psk", opts->psk, NVL_KEY_TLS, &with_keys.at.tls_key,
+				     err);
 
 	if (!rc)
-		rc = nvl_keyring_look_up(&target->keyring, "psk", settled.psk, NVL_KEY_TLS,
-					 &settled.at.tls_key, err);
-	if (!rc)
 		rc = nvl_keyring_look_up_dhchap(&target->keyring, opts->dhchap_key, opts->dhchap_ctrlr_key,
-						&settled.at.dhchap.host, &settled.at.dhchap.ctrlr, err);
+						&keys->host, &keys->ctrlr, err);
 	if (!rc)
-		rc = check_new(target, &settled, &drive, err);
-	*out = drive;
-	if (!rc && drive)
-		return nvl_target_reset_drive(target, drive, settled.at.traddr, err);
-	if (!rc)
-		rc = target->is_rehearsal
-			     ? nvl_rehearse_attach(target, &settled, &drive, err)
-			     : nvl_unlocked(target,
-					    nvl_drive_attach(&settled, &target->drive_env, &drive, err));
+		rc = nvl_yielding(target, attach(&with_keys, &target->drive_env, &drive, err));
 	if (rc)
 		return rc;
-	hold_keys(&settled.at.dhchap);
+	hold_keys(keys);
 	*out = drive;
-	if (target->is_rehearsal)
-		return 0;
 
 	struct nvl_nvme_identity *id = &drive->ctrlr->id;
 	unsigned count = id->ns_count;
@@ -194,24 +168,26 @@ int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_op
 		nvl_target_detach_drive(target, drive, NULL);
 		return rc;
 	}
-	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", drive->ctrlr->address, settled.name,
+	nvl_notice("attached %s as %s: %s, serial %s, %u namespaces", drive->ctrlr->address, opts->name,
 		   id->model, id->serial, count);
 	return 0;
 }
 
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err)
 {
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive && nvl_bdev_check_unused(bdev, err))
+	struct nvl_nvme_identity *id = &drive->ctrlr->id;
+
+	for (const struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++)
+		if (ns->user && nvl_bdev_check_unused(ns->user, err))
 			return -EBUSY;
 	nvl_list_remove(&drive->link);
-	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
-		if (nvl_drive_of(bdev) == drive)
-			nvl_target_delete_bdev(target, bdev, NULL);
+	for (const struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++)
+		if (ns->user)
+			nvl_target_delete_bdev(target, ns->user, NULL);
 
 	struct nvl_dhchap_keys keys = drive->opts.at.dhchap;
 
-	nvl_unlocked(target, ((target->is_rehearsal ? nvl_rehearse_detach : nvl_drive_detach)(drive), 0));
+	nvl_yielding(target, (detach(drive), 0));
 	drop_keys(&keys);
 	return 0;
 }

@@ -2,6 +2,7 @@
 #include "target/target.h"
 
 #include "spec/rdma.h"
+#include "util/assert.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -10,7 +11,6 @@
 struct shared_port {
 	struct nvl_list link;
 	struct nvl_index_link by_address, by_id;
-	enum nvl_sock_kind asked_kind;
 	unsigned listeners;
 	bool listening;
 	struct nvl_ip_port ip[]; /* one, as the start of the transport's own struct */
@@ -19,31 +19,21 @@ struct shared_port {
 static int resolve_address(struct nvl_target *target, const struct nvl_listen_address *address,
 			   struct nvl_ip_port *port, struct nvl_error *err)
 {
-	struct nvl_listen_address at = *address;
-
-	if (target->is_rehearsal)
-		nvl_rehearse_host(at.traddr, sizeof(at.traddr), at.adrfam == NVL_ADRFAM_IPV6);
-	return nvl_unlocked(target, nvl_ip_resolve(at.adrfam, at.traddr, at.trsvcid, port, err));
+	return nvl_unlocked(target,
+			    nvl_ip_resolve(address->adrfam, address->traddr, address->trsvcid, port, err));
 }
 
 static int resolve(struct nvl_target *target, const struct nvl_listen_address *address,
 		   struct nvl_ip_port *port, struct nvl_error *err)
 {
-	const struct nvl_target_transport *transport =
-		nvl_target_find_transport(target, address->trtype, err);
+	int type = nvl_trtype_of(address->trtype, err);
+	int rc = type < 0 ? type : resolve_address(target, address, port, err);
 
-	if (!transport)
-		return -EINVAL;
-	if (!transport->base)
-		return nvl_fail(err, EINVAL,
-				"trtype '%s' has no transport yet; call nvmf_create_transport first",
-				address->trtype);
-
-	int rc = resolve_address(target, address, port, err);
-
-	port->port.transport = transport->base;
-	port->sock_kind = target->sockets.config.default_kind;
-	return rc;
+	if (rc)
+		return rc;
+	nvl_assert(target->transports[type].base);
+	port->port.transport = target->transports[type].base;
+	return 0;
 }
 
 static uint32_t hash_of_address(const struct nvl_address *address)
@@ -68,11 +58,6 @@ static struct shared_port *find_by_id(struct nvl_target *target, uint32_t id)
 	return nvl_index_find(&target->ports_by_id, id, struct shared_port, by_id);
 }
 
-enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t port_id)
-{
-	return find_by_id(target, port_id)->asked_kind;
-}
-
 static void stop_listening(struct shared_port *port)
 {
 	if (port->listening)
@@ -92,18 +77,8 @@ static void release_port(struct nvl_target *target, struct shared_port *port)
 	free(port);
 }
 
-static int rehearse_listening(struct nvl_target *target, const struct shared_port *port,
-			      struct nvl_error *err)
-{
-	nvl_list_for_each(other, &target->ports, struct shared_port, link)
-		if (port->ip->port.transport == other->ip->port.transport &&
-		    nvl_rehearse_bind(&port->ip->at, &other->ip->at, err))
-			return -EADDRINUSE;
-	return 0;
-}
-
-static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted, enum nvl_sock_kind kind,
-		     struct shared_port **out, struct nvl_error *err)
+static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted, struct shared_port **out,
+		     struct nvl_error *err)
 {
 	const struct nvl_transport_ops *ops = wanted->port.transport->ops;
 	struct shared_port *port = calloc(1, sizeof(*port) + ops->port_size);
@@ -111,59 +86,22 @@ static int open_port(struct nvl_target *target, const struct nvl_ip_port *wanted
 
 	if (!port)
 		return nvl_fail_no_memory(err);
-	*port = (struct shared_port){ .asked_kind = kind, .listening = !target->is_rehearsal };
+	*port = (struct shared_port){ .listening = true };
 	*port->ip = *wanted;
 	port->ip->port.id = ++target->last_port_id;
 
-	int rc = port->listening ? nvl_unlocked(target, ops->listen(&port->ip->port, err))
-				 : rehearse_listening(target, port, err);
+	int rc = nvl_unlocked(target, ops->listen(&port->ip->port, err));
 
 	if (rc) {
 		free(port);
 		return rc;
 	}
-	if (port->listening)
-		nvl_notice("listening on %s (%s%s)", nvl_endpoint_format(&wanted->at, name), ops->name,
-			   wanted->port.is_secure ? ", TLS" : "");
+	nvl_notice("listening on %s (%s%s)", nvl_endpoint_format(&wanted->at, name), ops->name,
+		   wanted->port.is_secure ? ", TLS" : "");
 	nvl_list_append(&target->ports, &port->link);
 	nvl_index_add(&target->ports_by_address, &port->by_address, hash_of_address(&port->ip->port.address));
 	nvl_index_add(&target->ports_by_id, &port->by_id, port->ip->port.id);
 	*out = port;
-	return 0;
-}
-
-/* A port has TLS for all of its subsystems or for none. `port` is NULL if it is new. */
-static int choose_sockets(struct nvl_target *target, const struct nvl_subsystem *subsystem,
-			  const struct nvl_listener_opts *opts, const struct shared_port *port,
-			  struct nvl_ip_port *wanted, struct nvl_error *err)
-{
-	enum nvl_sock_kind kind = opts->sock_kind;
-	bool is_secure = kind == NVL_SOCK_SSL || opts->secure_channel;
-
-	if ((is_secure || kind != NVL_SOCK_KINDS) &&
-	    wanted->port.transport != target->transports[NVL_TRTYPE_TCP].base)
-		return nvl_fail(err, EINVAL, "%s concerns only TCP; leave it out",
-				kind == NVL_SOCK_KINDS ? "secure_channel" : "sock_impl");
-	if (is_secure && kind != NVL_SOCK_SSL && kind != NVL_SOCK_KINDS)
-		return nvl_fail(err, EINVAL,
-				"sock_impl '%s' has no TLS; with secure_channel give ssl, or none",
-				nvl_sock_kind_names[kind]);
-	if (is_secure && subsystem->opts.allow_any_host)
-		return nvl_fail(err, EINVAL,
-				"secure_channel cannot go with allow_any_host; turn that off for %s, and "
-				"give each host a psk",
-				subsystem->opts.nqn);
-	if (port && port->ip->port.is_secure != is_secure)
-		return nvl_fail(
-			err, EINVAL,
-			"that address already listens %s secure_channel; do the same, or use another port",
-			is_secure ? "without" : "with");
-	if (port && kind != NVL_SOCK_KINDS && port->ip->sock_kind != kind)
-		return nvl_fail(err, EINVAL, "sock_impl '%s': that address already listens with %s",
-				nvl_sock_kind_names[kind], nvl_sock_kind_names[port->ip->sock_kind]);
-	if (is_secure || kind != NVL_SOCK_KINDS)
-		wanted->sock_kind = is_secure ? NVL_SOCK_SSL : kind;
-	wanted->port.is_secure = is_secure;
 	return 0;
 }
 
@@ -175,24 +113,28 @@ int nvl_target_add_listener(struct nvl_target *target, struct nvl_subsystem *sub
 
 	opts = opts ? opts : &defaults;
 
-	enum nvl_ana_state ana_state = opts->ana_state ? opts->ana_state : NVL_ANA_OPTIMIZED;
 	struct nvl_ip_port wanted;
-	int rc = ana_state == NVL_ANA_OPTIMIZED ? 0 : nvl_ana_check_group(subsystem, 0, err);
+	int rc = resolve(target, address, &wanted, err);
 
-	if (!rc)
-		rc = resolve(target, address, &wanted, err);
 	if (rc)
 		return rc;
+	wanted.port.is_secure = opts->secure_channel;
+	wanted.sock_kind =
+		opts->sock_kind == NVL_SOCK_KINDS ? target->sockets.config.default_kind : opts->sock_kind;
+	if (opts->secure_channel)
+		wanted.sock_kind = NVL_SOCK_SSL;
 
 	struct shared_port *port = find_by_address(target, &wanted.port);
 
-	if (choose_sockets(target, subsystem, opts, port, &wanted, err))
-		return -EINVAL;
-	rc = port ? 0 : open_port(target, &wanted, opts->sock_kind, &port, err);
+	/* lib/config refuses this, unless a state file gives the address two names. */
+	if (port && port->ip->port.is_secure != wanted.port.is_secure)
+		return nvl_fail(err, EINVAL, "the listeners on that address differ in secure_channel");
+	rc = port ? 0 : open_port(target, &wanted, &port, err);
 	if (rc)
 		return rc;
 	port->listeners++;
-	rc = nvl_subsystem_add_listener(subsystem, &port->ip->port, ana_state, err);
+	rc = nvl_subsystem_add_listener(subsystem, &port->ip->port, opts->ana_state ?: NVL_ANA_OPTIMIZED,
+					opts->ana_exceptions, err);
 	if (rc)
 		release_port(target, port);
 	return rc;
@@ -241,20 +183,12 @@ int nvl_target_describe_referral(struct nvl_target *target, const struct nvl_lis
 				 struct nvl_referral *referral, struct nvl_error *err)
 {
 	static const uint8_t for_rdma[] = { NVL_RDMA_ADDRESS_SUBTYPE };
-	const struct nvl_target_transport *transport =
-		nvl_target_find_transport(target, address->trtype, err);
-	bool is_rdma = transport == &target->transports[NVL_TRTYPE_RDMA];
+	bool is_rdma = nvl_trtype_of(address->trtype, NULL) == NVL_TRTYPE_RDMA;
 	struct nvl_ip_port port;
-	int rc = transport ? resolve_address(target, address, &port, err) : -EINVAL;
+	int rc = resolve_address(target, address, &port, err);
 
 	if (rc)
 		return rc;
-	if (port.port.wildcard)
-		return nvl_fail(err, EINVAL,
-				"traddr '%s' is a wildcard; a referral needs an address that hosts can reach",
-				address->traddr);
-	if (is_rdma && referral->secure_channel)
-		return nvl_fail(err, EINVAL, "secure_channel concerns only TCP; leave it out");
 	referral->address = port.port.address;
 	referral->trtype = is_rdma ? "RDMA" : "TCP";
 	referral->wire_type = is_rdma ? (uint8_t)NVL_WIRE_TRTYPE_RDMA : (uint8_t)NVL_WIRE_TRTYPE_TCP;

@@ -2,12 +2,6 @@
 #include "target/target.h"
 
 #include "util/clock.h"
-#include "util/log.h"
-#include "util/text.h"
-
-#include <stdlib.h>
-
-#define DEFAULT_MAX_NAMESPACES 32
 
 #define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_subsystem_opts, field, __VA_ARGS__)
 #define NS_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_ns_opts, field, __VA_ARGS__)
@@ -19,7 +13,7 @@ const struct nvl_param nvl_subsystem_params[] = {
 	    .help = "Serial number, in ASCII"),
 	OPT(TEXT, model_number, .cli = "-d", .dflt_text = "SPDK bdev Controller",
 	    .help = "Model number, in ASCII"),
-	OPT(UINT, max_namespaces, .cli = "-m", .dflt = DEFAULT_MAX_NAMESPACES, .max = NVL_NAMESPACES_MAX,
+	OPT(UINT, max_namespaces, .cli = "-m", .dflt = NVL_DEFAULT_MAX_NAMESPACES, .max = NVL_NAMESPACES_MAX,
 	    .help = "The highest namespace ID; 0 for the default"),
 	OPT(UINT, min_cntlid, .cli = "-i", .dflt = 1, .help = "The lowest controller ID"),
 	OPT(UINT, max_cntlid, .cli = "-I", .dflt = NVL_CNTLID_MAX, .help = "The highest controller ID"),
@@ -84,25 +78,8 @@ static struct nvl_subsystem *find_draining(struct nvl_target *target, const char
 	return NULL;
 }
 
-int nvl_target_create_subsystem(struct nvl_target *target, const struct nvl_subsystem_opts *opts,
+int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, uint64_t timeout,
 				struct nvl_error *err)
-{
-	struct nvl_subsystem_opts full = *opts;
-
-	if (find_draining(target, opts->nqn))
-		return nvl_fail(err, EBUSY, "nqn '%s' is still draining; repeat nvmf_delete_subsystem",
-				opts->nqn);
-	if (target->nvmf->subsystem_count > target->settings.max_subsystems) /* discovery is not counted */
-		return nvl_fail(err, ENOSPC,
-				"Unable to create subsystem %s: there are max_subsystems, %u, already; see "
-				"nvmf_set_max_subsystems",
-				opts->nqn, target->settings.max_subsystems);
-	if (!full.max_namespaces)
-		full.max_namespaces = DEFAULT_MAX_NAMESPACES;
-	return nvl_subsystem_create(target->nvmf, &full, err);
-}
-
-int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, struct nvl_error *err)
 {
 	struct nvl_subsystem *subsystem = find_draining(target, nqn);
 
@@ -110,14 +87,11 @@ int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, stru
 		subsystem = nvl_target_find_subsystem(target, nqn, err);
 		if (!subsystem)
 			return -ENODEV;
-		if (subsystem->is_discovery)
-			return nvl_fail(err, EINVAL,
-					"nqn '%s' is the discovery subsystem, which cannot be deleted", nqn);
 		nvl_subsystem_hide(subsystem);
 		nvl_target_drop_listeners(target, subsystem);
 		nvl_list_append(&target->draining, &subsystem->link);
 	}
-	if (!drains_within(target, NVL_DRAIN_TIMEOUT, !nvl_subsystem_is_closing(subsystem, NULL)))
+	if (!drains_within(target, timeout, !nvl_subsystem_is_closing(subsystem, NULL)))
 		return nvl_fail(
 			err, ETIMEDOUT,
 			"%s is hidden from hosts and still draining: a disk has I/O of it; repeat this call",
@@ -134,38 +108,27 @@ int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, stru
 }
 
 int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
-		      const struct nvl_ns_opts *opts, uint32_t *nsid, struct nvl_error *err)
+		      const struct nvl_ns_opts *opts, struct nvl_error *err)
 {
 	struct nvl_bdev *bdev = nvl_target_find_bdev(target, opts->bdev_name, err);
-	struct nvl_ns_opts named = *opts;
+	struct nvl_reservation_store *store = NULL;
 
 	if (!bdev)
 		return -ENODEV;
-	memcpy(named.bdev_name, bdev->opts.name,
-	       sizeof(named.bdev_name)); /* it may have been found by its UUID */
 
-	struct nvl_uuid disk = bdev->uuid;
-	struct nvl_reservation_store *store = NULL;
-	int rc =
-		*opts->ptpl_file && !target->is_rehearsal
-			? nvl_unlocked(target, nvl_reservation_file_open(opts->ptpl_file, &disk, &store, err))
-			: 0;
+	int rc = *opts->ptpl_file ? nvl_unlocked(target, nvl_reservation_file_open(opts->ptpl_file,
+										   &bdev->uuid, &store, err))
+				  : 0;
 
-	if (rc)
-		return rc;
-	/* A remote controller may have dropped it meanwhile. */
-	bdev = nvl_target_find_bdev(target, named.bdev_name, err);
-	rc = bdev ? nvl_ns_add(subsystem, bdev, &named, store, nsid, err) : -ENODEV;
+	if (!rc)
+		rc = nvl_ns_add(subsystem, bdev, opts, store, err);
 	if (rc && store)
 		store->close(store);
-	if (!rc && opts->anagrpid && !subsystem->ana_groups)
-		nvl_notice(
-			"nvmf_subsystem_add_ns: anagrpid has no effect (the subsystem has no ana_reporting)");
 	return rc;
 }
 
 int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,
-			 struct nvl_error *err)
+			 uint64_t timeout, struct nvl_error *err)
 {
 	struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
 
@@ -176,7 +139,7 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 	if (!ns)
 		return nvl_fail(err, ENOENT, "%s has no namespace with nsid %u", subsystem->opts.nqn, nsid);
 	nvl_reactors_sync(&target->reactors);
-	if (!drains_within(target, NVL_DRAIN_TIMEOUT, !nvl_bdev_in_flight(ns->bdev)))
+	if (!drains_within(target, timeout, !nvl_bdev_in_flight(ns->bdev)))
 		return nvl_fail(err, ETIMEDOUT,
 				"nsid %u of %s is hidden from hosts and still draining: bdev '%s' has I/O of "
 				"it; repeat this call",
@@ -185,39 +148,17 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 	return 0;
 }
 
-static struct nvl_host *find_leaving(struct nvl_subsystem *subsystem, const char *hostnqn)
-{
-	nvl_list_for_each(host, &subsystem->leaving, struct nvl_host, link)
-		if (!strcmp(host->nqn, hostnqn))
-			return host;
-	return NULL;
-}
-
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err)
 {
-	struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn),
-			*leaving = find_leaving(subsystem, hostnqn);
+	struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn);
 
-	if (!host && !leaving && !nvl_subsystem_is_closing(subsystem, hostnqn))
-		return nvl_fail(err, ENOENT, "host '%s' is not on the list of %s", hostnqn,
-				subsystem->opts.nqn);
-	if (!leaving) {
-		leaving = calloc(1, sizeof(*leaving));
-		if (!leaving)
-			return nvl_fail_no_memory(err);
-		NVL_TEXT_COPY(leaving->nqn, hostnqn);
-		nvl_list_append(&subsystem->leaving, &leaving->link);
-	}
 	if (host)
 		nvl_subsystem_remove_host(subsystem, host);
-	if (!drains_within(target, timeout ? timeout : NVL_DRAIN_TIMEOUT,
-			   !nvl_subsystem_is_closing(subsystem, hostnqn)))
+	if (!drains_within(target, timeout, !nvl_subsystem_is_closing(subsystem, hostnqn)))
 		return nvl_fail(
 			err, ETIMEDOUT,
 			"host '%s' is shut out and still draining: a disk has I/O of it; repeat this call",
 			hostnqn);
-	nvl_list_remove(&leaving->link);
-	free(leaving);
 	return 0;
 }

@@ -11,18 +11,14 @@
 /* For hosts to send the data that they owe and to read their replies. */
 #define GRACE_FOR_HOSTS (5 * SEC)
 
-/* The drive's monitor cannot wait for the control thread. After false it comes again. */
-static bool follow_drive(struct nvl_drive *drive)
+void nvl_settings_init(struct nvl_settings *settings)
 {
-	struct nvl_target *target = nvl_container_of(drive->env, struct nvl_target, drive_env);
-
-	if (!nvl_target_follow_drive(drive) || pthread_mutex_trylock(&target->control))
-		return false;
-	pthread_mutex_lock(&target->lock);
-	if (target->disks_came)
-		target->disks_came(target->rpc);
-	nvl_target_end(target);
-	return true;
+	*settings = (struct nvl_settings){ .max_subsystems = DEFAULT_MAX_SUBSYSTEMS,
+					   .dhchap_digests = NVL_DHCHAP_ALL_DIGESTS,
+					   .dhchap_dhgroups = NVL_DHCHAP_ALL_GROUPS };
+	memset(&settings->poll_group_cores, 0xff, sizeof(cpu_set_t));
+	nvl_sock_config_init(&settings->sockets);
+	nvl_params_set_defaults(nvl_nvme_params, &settings->nvme_opts);
 }
 
 static void set_defaults(struct nvl_target *target)
@@ -36,16 +32,11 @@ static void set_defaults(struct nvl_target *target)
 	nvl_list_init(&target->ports);
 	nvl_list_init(&target->draining);
 	nvl_keyring_init(&target->keyring);
-	nvl_sock_config_init(&target->settings.sockets);
-	nvl_params_set_defaults(nvl_nvme_params, &target->nvme_opts);
+	nvl_settings_init(&target->settings);
 	target->drive_env = (struct nvl_drive_env){ .reactors = &target->reactors,
 						    .sockets = &target->sockets,
-						    .nvme_opts = &target->nvme_opts,
-						    .namespaces_changed = follow_drive };
-	memset(&target->settings.poll_group_cores, 0xff, sizeof(cpu_set_t));
-	target->settings.max_subsystems = DEFAULT_MAX_SUBSYSTEMS;
-	target->settings.dhchap_digests = NVL_DHCHAP_ALL_DIGESTS;
-	target->settings.dhchap_dhgroups = NVL_DHCHAP_ALL_GROUPS;
+						    .nvme_opts = &target->settings.nvme_opts,
+						    .namespaces_changed = nvl_target_follow_drive };
 }
 
 static int start_threads(struct nvl_target *target, struct nvl_error *err)
@@ -80,31 +71,6 @@ int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struc
 	}
 	*out = target;
 	return 0;
-}
-
-struct nvl_target *nvl_target_new_rehearsal(void)
-{
-	struct nvl_target *target = nvl_alloc_lines(sizeof(*target));
-
-	if (!target)
-		return NULL;
-	set_defaults(target);
-	target->is_rehearsal = true;
-	target->acceptor = (struct nvl_acceptor){ .lock = PTHREAD_MUTEX_INITIALIZER,
-						  .resumed = PTHREAD_COND_INITIALIZER };
-	return target;
-}
-
-void nvl_target_begin(struct nvl_target *target)
-{
-	pthread_mutex_lock(&target->control);
-	pthread_mutex_lock(&target->lock);
-}
-
-void nvl_target_end(struct nvl_target *target)
-{
-	pthread_mutex_unlock(&target->lock);
-	pthread_mutex_unlock(&target->control);
 }
 
 int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
@@ -152,10 +118,10 @@ static bool end_connections(struct nvl_target *target)
 static void delete_subsystems(struct nvl_target *target)
 {
 	nvl_list_for_each(subsystem, &target->draining, struct nvl_subsystem, link)
-		nvl_target_delete_subsystem(target, subsystem->opts.nqn, NULL);
+		nvl_target_delete_subsystem(target, subsystem->opts.nqn, NVL_DRAIN_TIMEOUT, NULL);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		if (!subsystem->is_discovery)
-			nvl_target_delete_subsystem(target, subsystem->opts.nqn, NULL);
+			nvl_target_delete_subsystem(target, subsystem->opts.nqn, NVL_DRAIN_TIMEOUT, NULL);
 	nvl_target_drop_listeners(target, target->nvmf->discovery);
 }
 
@@ -194,6 +160,7 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 {
 	nvl_target_begin(target);
+	nvl_target_keep_control(target, true);
 
 	bool quiet = !target->started || end_connections(target);
 
@@ -202,12 +169,12 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 
 	int rc = close_disks(target, err);
 
+	nvl_target_keep_control(target, false);
 	nvl_target_end(target);
 	nvl_for_each_transport(transport, target)
 		if (transport->base->ops->stop)
 			transport->base->ops->stop(transport->base);
-	if (!target->is_rehearsal)
-		nvl_acceptor_stop(&target->acceptor);
+	nvl_acceptor_stop(&target->acceptor);
 	if (!quiet || !nvl_list_empty(&target->bdevs)) {
 		nvl_reactors_stop(&target->reactors);
 		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");

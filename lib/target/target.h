@@ -1,7 +1,8 @@
-/* The target: the only place that wires the parts together.
+/* The target: the only place that wires the parts together. lib/config decides what it is to have.
  *
  * Changes are linear, blocking code, made by one thread at a time: the control thread of the moment. It holds
- * `lock` too, but lets go of it around everything slow, so that a reader never waits for a disk. */
+ * `lock` too, but lets go of it around everything slow, so that a reader never waits for a disk. Around what
+ * can take seconds it also yields control, so that no other change waits either. */
 #pragma once
 
 #include "bdev/drive.h"
@@ -14,6 +15,7 @@
 /* How long a removal waits for I/O that a disk still has. */
 #define NVL_DRAIN_TIMEOUT (30 * SEC)
 #define NVL_BDEVS_MAX 16384U
+#define NVL_DEFAULT_MAX_NAMESPACES 32U
 
 /* What must be chosen before the target starts. */
 struct nvl_settings {
@@ -23,15 +25,23 @@ struct nvl_settings {
 	unsigned discovery_filter;
 	uint16_t retry_delays[3];
 	uint32_t dhchap_digests, dhchap_dhgroups;
+	struct nvl_nvme_opts nvme_opts; /* these can be changed until a controller is attached */
+};
+
+struct nvl_target;
+
+/* Hears, as the control thread, of changes that also come about by themselves. */
+struct nvl_target_watcher {
+	void (*namespaces_changed)(struct nvl_target *target, const struct nvl_drive *drive);
+	void (*disk_resized)(struct nvl_target *target, const struct nvl_bdev *bdev);
 };
 
 struct nvl_target {
 	pthread_mutex_t control, lock;
 	bool started, stopping;
 	bool may_signal, serves_rpc; /* for lib/api and lib/rpc */
-	bool is_rehearsal;	     /* it has no threads, and its disks, drives and ports are stand-ins */
+	unsigned control_depth;	     /* how many times the control thread has taken control */
 	struct nvl_settings settings;
-	struct nvl_nvme_opts nvme_opts;
 	struct nvl_drive_env drive_env;
 	struct nvl_reactors reactors;
 	struct nvl_acceptor acceptor;
@@ -43,13 +53,11 @@ struct nvl_target {
 	struct nvl_list bdevs, drives, ceph_clusters, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
-	unsigned bdev_count;
-	unsigned malloc_names_taken; /* MallocN exists for every N below this */
 	uint32_t last_port_id;
-	struct nvl_rpc *rpc;	     /* for lib/api */
-	struct nvl_metrics *metrics; /* the same */
-	/* Optional. Runs as the control thread, when a controller may have brought new disks by itself. */
-	void (*disks_came)(struct nvl_rpc *rpc);
+	struct nvl_config *config;		  /* for lib/config */
+	const struct nvl_target_watcher *watcher; /* or NULL */
+	struct nvl_rpc *rpc;			  /* for lib/api */
+	struct nvl_metrics *metrics;		  /* the same */
 };
 
 /* A listening address as an admin writes it. */
@@ -59,10 +67,8 @@ struct nvl_listen_address {
 	char traddr[256], trsvcid[32];
 };
 
+void nvl_settings_init(struct nvl_settings *settings);
 int nvl_target_new(const struct nvl_cores *cores, struct nvl_target **out, struct nvl_error *err);
-
-/* A target that takes every change and checks it as usual, but touches nothing. NULL without memory. */
-struct nvl_target *nvl_target_new_rehearsal(void);
 
 /* Finishes the I/O in flight, flushes, and frees everything. If a disk never answers, the reactors stop
  * all the same, but the memory stays, since freeing would be unsafe. */
@@ -71,6 +77,8 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err);
 /* Makes the calling thread the control thread. Every call below needs that. */
 void nvl_target_begin(struct nvl_target *target);
 void nvl_target_end(struct nvl_target *target);
+/* For a thread that the control thread may be waiting for. Returns false if another thread has control. */
+bool nvl_target_try_begin(struct nvl_target *target);
 
 /* Ends the start-up phase. */
 int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err);
@@ -84,7 +92,23 @@ int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err);
 		nvl_outcome;                                                                                 \
 	})
 
-/* Disks. Readers may call the look-ups. */
+/* Like nvl_unlocked, but other changes may run meanwhile, unless the caller keeps control or is inside
+ * another change. */
+#define nvl_yielding(target, slow)                                                                           \
+	({                                                                                                   \
+		bool nvl_has_yielded = nvl_target_yield(target);                                             \
+		__auto_type nvl_outcome = (slow);                                                            \
+		nvl_target_resume((target), nvl_has_yielded);                                                \
+		nvl_outcome;                                                                                 \
+	})
+bool nvl_target_yield(struct nvl_target *target);
+void nvl_target_resume(struct nvl_target *target, bool has_yielded);
+bool nvl_target_can_yield(const struct nvl_target *target);
+void nvl_target_keep_control(struct nvl_target *target, bool keeps);
+/* Yields for this long. */
+void nvl_target_sleep(struct nvl_target *target, uint64_t duration);
+
+/* Disks. Opening and closing a file, an image or a controller yields. Readers may call the look-ups. */
 struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err);
 struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err);
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
@@ -92,7 +116,7 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 /* Lists a new bdev, or destroys it. */
 int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
-int nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
+void nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
 			    struct nvl_drive **out, struct nvl_error *err);
@@ -103,6 +127,8 @@ int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, c
 int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive, const char *key,
 			      const char *ctrlr_key, struct nvl_error *err);
 int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
+/* On the controller's monitor, which the control thread may be waiting for. After false it is to come again.
+ */
 bool nvl_target_follow_drive(struct nvl_drive *drive);
 
 /* Ceph, in a build that has it. A cluster that `is_lazy` connects only for its first disk. */
@@ -117,17 +143,16 @@ int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, 
 int nvl_target_grow_rbd(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t bytes,
 			struct nvl_error *err);
 
-/* Transports and listeners. */
-int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *given,
+/* Transports and listeners. Deleting a transport fails with ETIMEDOUT while it has connections. */
+int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *args,
 				struct nvl_error *err);
-/* Its place, whether or not it has been created. */
-struct nvl_target_transport *nvl_target_find_transport(struct nvl_target *target, const char *trtype,
-						       struct nvl_error *err);
+int nvl_target_delete_transport(struct nvl_target *target, enum nvl_trtype type, struct nvl_error *err);
 
 struct nvl_listener_opts {
 	enum nvl_sock_kind sock_kind; /* NVL_SOCK_KINDS for the default */
 	enum nvl_ana_state ana_state;
 	bool secure_channel;
+	const uint8_t *ana_exceptions; /* see nvl_subsystem_add_listener */
 };
 
 /* `opts` may be NULL. */
@@ -145,37 +170,20 @@ int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *
 void nvl_target_drop_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem);
 void nvl_target_stop_listening(struct nvl_target *target);
 
-/* The socket implementation that was asked for on a port, or NVL_SOCK_KINDS. */
-enum nvl_sock_kind nvl_target_port_sock_kind(struct nvl_target *target, uint32_t port_id);
-
-/* Subsystems. A removal that meets its deadline fails with ETIMEDOUT, and can be repeated. */
+/* Subsystems. A removal that has not drained within `timeout` fails with ETIMEDOUT, and can be repeated. */
 struct nvl_subsystem *nvl_target_find_subsystem(struct nvl_target *target, const char *nqn,
 						struct nvl_error *err);
-int nvl_target_create_subsystem(struct nvl_target *target, const struct nvl_subsystem_opts *opts,
+int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, uint64_t timeout,
 				struct nvl_error *err);
-int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, struct nvl_error *err);
 int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
-		      const struct nvl_ns_opts *opts, uint32_t *nsid, struct nvl_error *err);
+		      const struct nvl_ns_opts *opts, struct nvl_error *err);
 int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,
-			 struct nvl_error *err);
+			 uint64_t timeout, struct nvl_error *err);
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err);
 
 /* It may block. */
 int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
 			      struct nvl_reservation_store **out, struct nvl_error *err);
-
-/* Only for a rehearsal. These stand in for a name server, a file lock, bind and a controller. */
-void nvl_rehearse_host(char *host, size_t size, bool ipv6);
-int nvl_rehearse_lock(struct nvl_target *target, const struct nvl_bdev_opts *opts, struct nvl_error *err);
-int nvl_rehearse_bind(const union nvl_endpoint *at, const union nvl_endpoint *taken, struct nvl_error *err);
-int nvl_rehearse_attach(struct nvl_target *target, const struct nvl_drive_opts *opts, struct nvl_drive **out,
-			struct nvl_error *err);
-void nvl_rehearse_detach(struct nvl_drive *drive);
-
-/* Only a controller knows its namespaces. Makes the bdev, if one that is attached could have it. */
-bool nvl_rehearse_namespace(struct nvl_target *target, const char *name);
-/* Whether some disk would get its UUID from the machine. */
-bool nvl_rehearsal_hides_uuids(struct nvl_target *target);
 
 extern const struct nvl_param nvl_subsystem_params[], nvl_ns_params[];

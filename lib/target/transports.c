@@ -1,8 +1,6 @@
 #include "target/target.h"
 
-#include "util/log.h"
-#include "util/text.h"
-
+#include <stdlib.h>
 #include <strings.h>
 
 #define VFIO_USER "Concerns vfio-user"
@@ -43,22 +41,17 @@ const struct nvl_param nvl_transport_params[] = {
 	NVL_PARAMS_END,
 };
 
-static const struct kind {
-	const char *name;
-	const struct nvl_param *params, *foreign_params;
-} kinds[] = {
+const struct nvl_trtype_row nvl_trtypes[NVL_TRTYPES] = {
 	[NVL_TRTYPE_TCP] = { "TCP", NVL_PARAMS(COMMON_PARAMS, TCP_PARAMS), NVL_PARAMS(RDMA_PARAMS) },
 	[NVL_TRTYPE_RDMA] = { "RDMA", NVL_PARAMS(COMMON_PARAMS, RDMA_PARAMS), NVL_PARAMS(TCP_PARAMS) },
 };
 
-struct nvl_target_transport *nvl_target_find_transport(struct nvl_target *target, const char *trtype,
-						       struct nvl_error *err)
+int nvl_trtype_of(const char *name, struct nvl_error *err)
 {
-	for (enum nvl_trtype type = 0; type < NVL_TRTYPES; type++)
-		if (!strcasecmp(trtype, kinds[type].name))
-			return &target->transports[type];
-	nvl_error_set(err, EINVAL, "trtype '%s' is not a transport of this target; use tcp or rdma", trtype);
-	return NULL;
+	for (int type = 0; type < NVL_TRTYPES; type++)
+		if (!strcasecmp(name, nvl_trtypes[type].name))
+			return type;
+	return nvl_fail(err, EINVAL, "trtype '%s' is not a transport of this target; use tcp or rdma", name);
 }
 
 static int create(struct nvl_target *target, enum nvl_trtype type, const struct nvl_transport_args *config,
@@ -77,34 +70,29 @@ static int create(struct nvl_target *target, enum nvl_trtype type, const struct 
 #endif
 }
 
-int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *given,
+int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *args,
 				struct nvl_error *err)
 {
-	struct nvl_target_transport *transport = nvl_target_find_transport(target, given->trtype, err);
-	struct nvl_transport_args config = *given;
+	int type = nvl_trtype_of(args->trtype, err);
 	struct nvl_transport *base;
+	int rc = type < 0 ? type : create(target, type, args, &base, err);
 
-	if (!transport)
-		return -EINVAL;
-	if (transport->base)
-		return nvl_fail(err, EEXIST, "Transport type '%s' already exists", given->trtype);
-	if (config.common.in_capsule_data_size > config.common.max_io_size)
-		return nvl_fail(err, EINVAL, "in_capsule_data_size %u is above max_io_size %u",
-				config.common.in_capsule_data_size, config.common.max_io_size);
-	if (config.max_qpairs_per_ctrlr == 1)
-		return nvl_fail(err, EINVAL, "max_qpairs_per_ctrlr 1 leaves no I/O queue");
-	if (config.max_qpairs_per_ctrlr)
-		config.common.max_io_qpairs_per_ctrlr = config.max_qpairs_per_ctrlr - 1;
+	if (!rc)
+		target->transports[type] =
+			(struct nvl_target_transport){ base, *args, nvl_trtypes[type].params };
+	return rc;
+}
 
-	enum nvl_trtype type = (enum nvl_trtype)(transport - target->transports);
-	int rc = create(target, type, &config, &base, err);
+int nvl_target_delete_transport(struct nvl_target *target, enum nvl_trtype type, struct nvl_error *err)
+{
+	struct nvl_transport *base = target->transports[type].base;
 
-	if (rc)
-		return rc;
-	for (const struct nvl_param *param = kinds[type].foreign_params; param->name; param++)
-		if (!nvl_param_is_default(param, &config))
-			nvl_notice("nvmf_create_transport: %s has no effect (%s)", param->name, param->help);
-	NVL_TEXT_COPY(config.trtype, kinds[type].name);
-	*transport = (struct nvl_target_transport){ base, config, kinds[type].params };
+	if (nvl_load(base->connections))
+		return nvl_fail(err, ETIMEDOUT, "the %s transport still has connections", base->ops->name);
+	target->transports[type].base = NULL;
+	nvl_reactors_sync(&target->reactors); /* the last connection may still be closing */
+	if (base->ops->stop)
+		nvl_unlocked(target, (base->ops->stop(base), 0));
+	free(base);
 	return 0;
 }

@@ -15,6 +15,14 @@ struct nvl_transport_args {
 };
 extern const struct nvl_param nvl_transport_params[];
 
+extern const struct nvl_trtype_row {
+	const char *name;
+	const struct nvl_param *params, *foreign_params; /* those that concern it, and those of the others */
+} nvl_trtypes[NVL_TRTYPES];
+
+/* Takes the name in any letter case. Returns an enum nvl_trtype, or -EINVAL. */
+int nvl_trtype_of(const char *name, struct nvl_error *err);
+
 struct nvl_target_transport {
 	struct nvl_transport *base; /* NULL until it is created */
 	struct nvl_transport_args config;

@@ -28,6 +28,9 @@ enum nvl_param_flag {
 	NVL_NUMBER_TOO = 1 << 5,  /* a text that may be written as a number */
 	NVL_SAVE_IF_SET = 1 << 6, /* left out of results and saved files while it has its default */
 	NVL_NOT_SAVED = 1 << 7,
+	NVL_NAMES_DISK = 1 << 8, /* a text that names a disk which the new disk is built on */
+	NVL_ONLY_READS = 1 << 9, /* and which it never writes to */
+	NVL_VERBATIM = 1 << 10,	 /* an object that the method reads itself */
 };
 
 /* A table ends with a row that has no name. A row with no size has no field: it is only checked. */
@@ -39,6 +42,7 @@ struct nvl_param {
 	size_t offset, size;
 	int64_t dflt;
 	uint64_t min, max; /* a max of 0 means whatever the field holds */
+	uint32_t unit;	   /* the value must be a multiple of this, unless it is 0 */
 	const char *dflt_text;
 	const char *const *choices;
 	const struct nvl_param *members;
@@ -63,6 +67,14 @@ uint64_t nvl_param_max(const struct nvl_param *param);
 /* For the types that are kept as a number. */
 uint64_t nvl_param_get(const struct nvl_param *param, const void *owner);
 void nvl_param_set(const struct nvl_param *param, void *owner, uint64_t value);
+
+/* The lower disk that this parameter names, or NULL. */
+static inline const char *nvl_param_disk(const struct nvl_param *param, const void *owner)
+{
+	const char *name = (const char *)owner + param->offset;
+
+	return param->flags & NVL_NAMES_DISK && *name ? name : NULL;
+}
 
 /* Ends the key and the value of a map's next line in place. `*rest` starts at the map. False at its end. */
 bool nvl_map_take(char **rest, const char **key, const char **value);

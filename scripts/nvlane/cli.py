@@ -11,18 +11,18 @@ from typing import Any
 
 from . import config
 from .client import DEFAULT_SOCKET, Client, DryRunClient, Failure
-from .methods import comma_list, load_methods, parse_params, with_dashes
+from .methods import Row, comma_list, load_methods, parse_params, with_dashes
 
 PROG = "rpc.py"
 OWN_COMMANDS = {
     "ls": "Print the configuration as a tree",
     "save_config": "Print the whole configuration, for -c or load_config",
     "load_config": "Make the calls of a saved configuration",
+    "apply_config": "Make the target match a saved configuration",
     "save_subsystem_config": "Print one section of the configuration",
     "load_subsystem_config": "Make the calls of one saved section",
     "import_nvmet": "Take over a kernel target, from what nvmetcli has saved",
 }
-BARE_RESULTS = ("_create", "_attach_controller", "_add_ns", "_register_cluster")
 
 
 def global_parser() -> argparse.ArgumentParser:
@@ -38,7 +38,10 @@ def global_parser() -> argparse.ArgumentParser:
         "-s", "--server-addr", default=DEFAULT_SOCKET, metavar="SOCKET", help="default %(default)s"
     )
     parser.add_argument(
-        "-t", "--timeout", type=float, default=60, help="seconds to wait for an answer; default 60"
+        "-t",
+        "--timeout",
+        type=float,
+        help="seconds to wait for an answer; default 60, or 3600 for a whole file",
     )
     parser.add_argument(
         "-r", "--conn-retries", type=int, default=0, help="further tries to connect, 0.2 s apart"
@@ -66,10 +69,10 @@ def print_help() -> None:
         print(f"  {name:32}  {text}")
 
 
-def print_result(method: str, result: Any) -> None:
+def print_result(method: Row, result: Any) -> None:
     if result is True or result is None:
         return
-    if method.endswith(BARE_RESULTS):
+    if method.get("gives_names"):
         print(*result if isinstance(result, list) else [result])
     else:
         print(json.dumps(result, indent=2))
@@ -82,15 +85,20 @@ def run_own_command(client: Client, name: str, words: list[str]) -> None:
 
         run(client, parser, words)
         return
+    if name == "apply_config":
+        parser.add_argument("file", metavar="FILE", help="as save_config writes it; - for standard input")
+        parser.add_argument("--prune", action="store_true", help="also remove the objects that it lacks")
+        parser.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
+        args = parser.parse_args(words)
+        config.apply(client, args.file, args.prune, args.dry_run)
+        return
     whole = "subsystem" not in name
     if name.startswith("load"):
         parser.add_argument("-j", "--json-conf", default="-", metavar="FILE", help="default: standard input")
         parser.add_argument(
             "-i", "--include-aliases", action="store_true", help="old method names always work"
         )
-        saved = config.read(parser.parse_args(words).json_conf)
-        sections = [saved] if not whole else saved.get("subsystems") if isinstance(saved, dict) else None
-        config.load(client, sections, start=whole)
+        config.load(client, parser.parse_args(words).json_conf, is_section=not whole)
         return
     parser.add_argument("-i", "--indent", type=int, default=2, help="spaces a level; below 0 for one line")
     if whole:
@@ -136,7 +144,7 @@ def run_call(client: Client, words: list[str]) -> None:
         raise Failure(
             f"there is no method '{name}'; " + (f"did you mean {close[0]}?" if close else "--help lists them")
         )
-    print_result(method["name"], client.call(method["name"], parse_params(method, rest, PROG)))
+    print_result(method, client.call(method["name"], parse_params(method, rest, PROG)))
 
 
 def report(client: Client, line: list[str] | str) -> int:

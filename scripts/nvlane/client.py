@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 DEFAULT_SOCKET = "/var/tmp/spdk.sock"
+DEFAULT_TIMEOUT = 60.0
 RETRY_PAUSE = 0.2
 REPLY_MAX = 256 << 20
 
@@ -20,16 +21,26 @@ class Failure(Exception):
 
 
 class RpcError(Failure):
-    def __init__(self, method: str, code: int, message: str) -> None:
+    def __init__(self, method: str, code: int, message: str, data: Params | None = None) -> None:
         super().__init__(f"{method}: {message} (code {code})")
-        self.code = code
+        self.method, self.code, self.message, self.data = method, code, message, data or {}
+        self.reason = self.data.get("reason")
 
 
 class Client:
-    def __init__(self, path: str, timeout: float = 60, retries: int = 0, verbose: bool = False) -> None:
-        self.path, self.timeout, self.retries, self.verbose = path, timeout, retries, verbose
+    def __init__(
+        self, path: str, timeout: float | None = None, retries: int = 0, verbose: bool = False
+    ) -> None:
+        self.path, self.retries, self.verbose = path, retries, verbose
+        self.has_own_timeout = timeout is not None
+        self.timeout = DEFAULT_TIMEOUT if timeout is None else timeout
         self.sock: socket.socket | None = None
         self.last_id = 0
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        if self.sock:
+            self.sock.settimeout(seconds)
 
     def request(self, method: str, params: Params | None) -> Params:
         self.last_id += 1
@@ -57,7 +68,9 @@ class Client:
         if self.verbose:
             print("response:", json.dumps(reply), file=sys.stderr)
         if "error" in reply:
-            raise RpcError(method, reply["error"]["code"], reply["error"]["message"])
+            raise RpcError(
+                method, reply["error"]["code"], reply["error"]["message"], reply["error"].get("data")
+            )
         return reply["result"]
 
     def _connect(self) -> socket.socket:

@@ -1,27 +1,21 @@
-"""save_config and load_config. Both work on the client's side, through ordinary methods."""
+"""save_config, load_config and apply_config. The daemon reads the files, so that it judges them as -c does."""
 
 from __future__ import annotations
 
 import json
-import re
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from .client import Client, Failure, Params, RpcError
+from .client import Client, DryRunClient, Failure, Params, RpcError
+from .terminal import harmless
 
 FILE_MAX = 64 << 20
-LISTENER = "nvmf_subsystem_add_listener"
-ANA_STATE = "nvmf_subsystem_listener_set_ana_state"
-START = "framework_start_init"
-STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
-METHOD_KEY = re.compile(r'"method"\s*:')
-CURLY_QUOTE = re.compile("[\u2018-\u201f]")
-
-
-class Call(dict[str, Any]):
-    """An object with a "method", and where its file has that."""
-
-    place = ""
+PIECE = 96 << 10  # in hexadecimal, this fits one request
+# One call makes all that is in a file, and each object may take many seconds.
+LONG_CALL = 3600
 
 
 def save(client: Client, only: list[str] | None) -> Params:
@@ -39,114 +33,66 @@ def save_section(client: Client, name: str) -> Params:
     return {"subsystem": name, "config": client.call("framework_get_config", {"name": name})}
 
 
-def without_duplicates(pairs: list[tuple[str, Any]]) -> Params:
-    result: Params = Call() if any(key == "method" for key, _ in pairs) else {}
-    for key, value in pairs:
-        if key in result:
-            raise ValueError(f'duplicate key "{key}"; keep one of the two')
-        result[key] = value
-    return result
-
-
-def blank_comment(match: re.Match[str]) -> str:
-    return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
-
-
-def explain(error: json.JSONDecodeError) -> str:
-    """The line, and the cause."""
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if not before and not rest:
-        return "1: there is no JSON in it: it is empty"
-    if before.endswith(",") and rest.startswith(("}", "]")):
-        line = before.count("\n") + 1
-        return f"{line}: a comma before '{rest[0]}'; remove it"
-    if curly := CURLY_QUOTE.search(error.doc.split("\n")[error.lineno - 1]):
-        return f'{error.lineno}: curly quotes ({curly[0]}) are not JSON; replace them with straight ones (")'
-    place = f"column {error.colno}" if rest else "the end of the file"
-    return f"{error.lineno}: {error.msg.removesuffix(' at')} at {place}"
-
-
-def parse(data: bytes, name: str) -> Any:
-    if len(data) > FILE_MAX:
-        raise Failure(f"{name}: too large: a configuration may have {FILE_MAX >> 20} MiB")
+def read(path: str) -> tuple[str, bytes]:
+    """The file's name and its text, in UTF-8."""
+    name = "standard input" if path == "-" else path
     try:
-        text = STRING_OR_COMMENT.sub(blank_comment, data.decode(json.detect_encoding(data)))
-        lines = (number for number, line in enumerate(text.split("\n"), 1) for _ in METHOD_KEY.findall(line))
-
-        def build(pairs: list[tuple[str, Any]]) -> Params:
-            built = without_duplicates(pairs)
-            if isinstance(built, Call):  # calls do not nest, so they end in the order that they begin
-                built.place = f"{name}:{next(lines, 0)}: "
-            return built
-
-        return json.loads(text, object_pairs_hook=build)
-    except json.JSONDecodeError as error:
-        raise Failure(f"{name}:{explain(error)}") from None
-    except RecursionError:
-        raise Failure(f"{name}: nested too deeply") from None
-    except ValueError as error:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(FILE_MAX + 1)
+        if len(data) > FILE_MAX:
+            raise Failure(f"{name}: too large: a configuration may have {FILE_MAX >> 20} MiB")
+        encoding = json.detect_encoding(data)  # PowerShell's redirection writes UTF-16
+        return name, data if encoding.startswith("utf-8") else data.decode(encoding).encode()
+    except OSError as error:
+        raise Failure(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError as error:
         raise Failure(f"{name}: {error}") from None
 
 
-def read(path: str) -> Any:
-    if path == "-":
-        return parse(sys.stdin.buffer.read(FILE_MAX + 1), "standard input")
+@contextmanager
+def patience(client: Client) -> Iterator[None]:
+    usual = client.timeout
+    client.set_timeout(usual if client.has_own_timeout else LONG_CALL)
     try:
-        with open(path, "rb") as file:
-            return parse(file.read(FILE_MAX + 1), path)
-    except OSError as error:
-        raise Failure(f"cannot read {path}: {error.strerror}") from None
+        yield
+    finally:
+        client.set_timeout(usual)
 
 
-def calls_of(sections: Any) -> list[Call]:
-    if not isinstance(sections, list) or not all(isinstance(section, dict) for section in sections):
-        raise Failure('the file must be an object with an array "subsystems", as save_config writes it')
-    calls: list[Any] = []
-    for section in sections:
-        entries = section.get("config") or []
-        for entry in entries if isinstance(entries, list) else [None]:
-            calls.extend(entry if isinstance(entry, list) else [entry])
-    for call in calls:
-        if (
-            not isinstance(call, dict)
-            or not isinstance(call.get("method"), str)
-            or call.keys() - {"method", "params"}
-        ):
-            raise Failure(
-                f'each entry of "config" must have "method" and at most "params": {json.dumps(call)[:200]}'
-            )
-    return [call for call in calls if call["method"] != START]
-
-
-def make(client: Client, call: Call) -> None:
+def send(client: Client, method: str, path: str, params: Params) -> Any:
+    name, data = read(path)
+    upload = 0
+    for at in range(0, len(data) or 1, PIECE):
+        upload = client.call(
+            "framework_upload_config", {"hex": data[at : at + PIECE].hex(), "upload": upload}
+        )
+    shown = harmless(os.fsencode(name).decode(errors="replace"))
     try:
-        client.call(call["method"], call.get("params"))
+        with patience(client):
+            return client.call(method, params | {"upload": upload, "name": shown})
     except RpcError as error:
-        raise Failure(f"{call.place}{error}") from None
+        raise Failure("\n".join([error.message, *error.data.get("mistakes", [])])) from None
 
 
-def load(client: Client, sections: Any, start: bool) -> None:
-    """Listeners go last, so that no host finds a subsystem without its namespaces."""
-    calls = sorted(calls_of(sections), key=lambda call: call["method"] in (LISTENER, ANA_STATE))
-    known = client.call("rpc_get_methods", {"include_aliases": True})
-    for call in calls:
-        if known and call["method"] not in known:
-            raise Failure(f"{call.place}the target has no method {call['method']}; nothing was loaded")
-    for _ in range(2):
-        current = client.call("rpc_get_methods", {"current": True, "include_aliases": True})
-        later = []
-        for call in calls:
-            if current is None or call["method"] in current:
-                make(client, call)
-            else:
-                later.append(call)
-        calls = later
-        if not start or START not in (current or []):
-            break
-        client.call(START)
-    if calls:
-        skipped = ", ".join(dict.fromkeys(call["method"] for call in calls))
+def load(client: Client, path: str, is_section: bool) -> None:
+    result = send(client, "framework_load_config", path, {"section": is_section})
+    if skipped := ", ".join(dict.fromkeys(result["skipped"] if result else [])):
         print(
             f"Skipped, since the target is not in their phase (see --wait-for-rpc): {skipped}",
             file=sys.stderr,
         )
+
+
+def apply(client: Client, path: str, prune: bool, dry_run: bool) -> None:
+    if isinstance(client, DryRunClient):  # only the target can make the plan
+        client, dry_run = Client(client.path, client.timeout, client.retries, client.verbose), True
+    result = send(client, "framework_apply_config", path, {"prune": prune, "dry_run": dry_run})
+    for line in [change["summary"] for change in result["changes"]] + [
+        f"note: {note}" for note in result["notes"]
+    ]:
+        print(harmless(line))
+    count = len(result["changes"])
+    if not count:
+        print("Nothing to change.")
+    else:
+        print(f"{count} change{'s' * (count > 1)} {'planned; nothing was changed' if dry_run else 'made'}.")

@@ -75,7 +75,13 @@ def spellings(param: Row) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(on)), [flag for flag in dict.fromkeys(off) if flag not in on]
 
 
-VALUE_TYPES: dict[str, Any] = {"int": integer, "int_or_bool": integer, "list": comma_list, "text": str}
+VALUE_TYPES: dict[str, Any] = {
+    "int": integer,
+    "int_or_bool": integer,
+    "list": comma_list,
+    "text": str,
+    "json": json.loads,
+}
 
 
 def add_flags(parser: argparse.ArgumentParser, dest: str, param: Row) -> None:

@@ -13,7 +13,7 @@ from .terminal import harmless, size
 
 Json = dict[str, Any]
 
-SECTIONS = ("transports", "disks", "subsystems")
+SECTIONS = ("transports", "disks", "subsystems", "waiting")
 WRONG_STATE, INVALID_PARAMS = -1, -32602
 
 
@@ -65,37 +65,23 @@ def drive_node(drive: Json) -> Node:
     return Node(f"drive {drive['name']}: {', '.join(filter(None, facts))}")
 
 
-def disk_node(bdev: Json, creation: Json | None, user: str | None) -> Node:
-    kind = (
-        creation["method"].removeprefix("bdev_").removesuffix("_create") if creation else bdev["product_name"]
-    )
+def disk_node(bdev: Json, user: str | None) -> Node:
     file: Json = next((part for part in bdev["driver_specific"].values() if "filename" in part), {})
     image = bdev["driver_specific"].get("rbd")
     facts = [
-        "nvme" if "nvme" in bdev["driver_specific"] else kind,
+        bdev["kind"],
         f"{size(bdev['num_blocks'] * bdev['block_size'])} in blocks of {bdev['block_size']}",
         f"{image['pool_name']}/{image['rbd_name']}" if image else file.get("filename"),
         "read-only" if file.get("readonly") or (image and image.get("read_only")) else None,
+        "also on " + " and ".join(others) if (others := bdev.get("base_bdevs", [])[1:]) else None,
         user if bdev["claimed"] else "unused",
     ]
     return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")
 
 
-def creations(client: Client) -> dict[str, Json]:
-    """The call that makes each disk. Only that tells what it is stacked on."""
-    found = {}
-    for call in client.call("framework_get_config", {"name": "bdev"}):
-        params = call.get("params", {})
-        if call["method"] == "bdev_error_create":
-            found["EE_" + params["base_name"]] = call
-        elif call["method"].endswith("_create") and "name" in params:
-            found[params["name"]] = call
-    return found
-
-
 def disks(client: Client) -> list[Node]:
     """Each disk is a child of the drive or the disk that it is built on."""
-    bdevs, made = client.call("bdev_get_bdevs"), creations(client)
+    bdevs = client.call("bdev_get_bdevs")
     users = {
         ns["bdev_name"]: f"namespace {ns['nsid']} of {subsystem['nqn']}"
         for subsystem in client.call("nvmf_get_subsystems")
@@ -105,12 +91,11 @@ def disks(client: Client) -> list[Node]:
     roots, known = list(drives.values()), dict[str, Node]()
     for bdev in bdevs:  # in the order of their creation, so the lower one first
         name = bdev["name"]
-        params = made.get(name, {}).get("params", {})
         if "nvme" in bdev["driver_specific"]:
             parent = drives.get(name.rpartition("n")[0])
         else:
-            parent = known.get(params.get("base_bdev_name") or params.get("base_name"))
-        known[name] = known[bdev["uuid"]] = disk_node(bdev, made.get(name), users.get(name))
+            parent = known.get(bdev.get("base_bdevs", [""])[0])
+        known[name] = disk_node(bdev, users.get(name))
         (parent.children if parent else roots).append(known[name])
     return roots
 
@@ -146,7 +131,10 @@ def subsystem_node(client: Client, subsystem: Json) -> Node:
     facts = "discovery"
     if "namespaces" in subsystem:
         facts = f"serial {subsystem['serial_number']}, model {subsystem['model_number']}"
-        rows = [Node(f"{ns['nsid']}: {ns['bdev_name']}, UUID {ns['uuid']}") for ns in subsystem["namespaces"]]
+        rows = [
+            Node(f"{ns['nsid']}: {ns['bdev_name']}, UUID {ns['uuid']}" + ", waiting" * ("waiting" in ns))
+            for ns in subsystem["namespaces"]
+        ]
         parts.append(group("namespaces", rows))
     return Node(f"{nqn}: {facts}", [*parts, group("connected hosts", connected(client, nqn))])
 
@@ -155,17 +143,26 @@ def subsystems(client: Client) -> list[Node]:
     return [subsystem_node(client, subsystem) for subsystem in client.call("nvmf_get_subsystems")]
 
 
+def waiting(client: Client) -> list[Node]:
+    return [
+        Node(f"{row['type']} {row['name']}, for {row['seconds']} s: {row['message']}")
+        for row in client.call("framework_get_waiting")
+    ]
+
+
 def run(client: Client, words: list[str], parser: argparse.ArgumentParser) -> None:
     parser.add_argument("section", nargs="?", choices=SECTIONS, help="only this part")
     only = parser.parse_args(words).section
     if isinstance(client, DryRunClient):
         raise Failure("ls only reads, and needs the answers; leave out --dry-run")
-    readers = dict(zip(SECTIONS, (transports, disks, subsystems), strict=True))
+    readers = dict(zip(SECTIONS, (transports, disks, subsystems, waiting), strict=True))
     try:
         nodes = [group(name, reader(client)) for name, reader in readers.items() if only in (None, name)]
     except RpcError as error:
         if error.code != WRONG_STATE:
             raise
         raise Failure("the target has no configuration yet: it waits for framework_start_init") from None
+    if not only and not nodes[-1].children:  # as a rule nothing waits
+        nodes.pop()
     for node in nodes:
         print(*branches(node), sep="\n")

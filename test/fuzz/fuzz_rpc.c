@@ -5,6 +5,8 @@
 #include "strict_json.h"
 #include "wire.h"
 
+#include "config/record.h"
+#include "config/retry.h"
 #include "jsonrpc/client.h"
 #include "rpc/method.h"
 
@@ -115,7 +117,7 @@ static void call(struct nvl_rpc_client *client, struct json_object **saved)
 		client->code = service.call(service.context, request);
 	}
 
-	struct json_object *after = nvl_config_all_calls(target->rpc);
+	struct json_object *after = nvl_config_section(target->config, NULL);
 	bool may_change = !client->code && service.is_slow(service.context, request->method);
 
 	/* A start that fails keeps what it had made of its file. */
@@ -131,7 +133,7 @@ static void call(struct nvl_rpc_client *client, struct json_object **saved)
 static void serve(const uint8_t *text, size_t len, size_t piece_size, unsigned flags)
 {
 	struct nvl_rpc_client *client = malloc(sizeof(*client));
-	struct json_object *saved = nvl_config_all_calls(target->rpc);
+	struct json_object *saved = nvl_config_section(target->config, NULL);
 	struct wire *wire = wire_create();
 
 	memset(client, 0, offsetof(struct nvl_rpc_client, input));
@@ -177,8 +179,8 @@ static bool lacks_a_key(void)
 /* What was saved, in the state file or as save_config would, must start a target like this one. */
 static void restart(void)
 {
-	struct json_object *saved = nvl_config_all_calls(target->rpc);
-	bool has_state = target->rpc->state;
+	struct json_object *saved = nvl_config_section(target->config, NULL);
+	bool has_state = target->config->state;
 	unsigned flags = has_state ? STATE_FILE : CONFIG_FILE | (lacks_a_key() ? IGNORE_ERRORS : 0);
 	struct nvl_error err;
 
@@ -194,7 +196,7 @@ static void restart(void)
 	REQUIRE(start(flags, 1, &err), "what was saved does not load: %s\n%s", err.message,
 		nvl_json_text(saved));
 
-	struct json_object *loaded = nvl_config_all_calls(target->rpc);
+	struct json_object *loaded = nvl_config_section(target->config, NULL);
 
 	/* A state file also has waiting calls, and one of them may succeed now. */
 	REQUIRE(has_state ? json_object_array_length(loaded) >= json_object_array_length(saved)

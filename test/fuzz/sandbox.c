@@ -259,5 +259,7 @@ REPLACE(nvl_env_start_thread);
 int fake_nvl_env_start_thread(NVL_UNUSED pthread_t *thread, const char *name, NVL_UNUSED void *(*run)(void *),
 			      NVL_UNUSED void *arg)
 {
+	if (!strcmp(name, "nvl-retry")) /* a fuzzer that wants retries calls nvl_retry_due */
+		return -EAGAIN;
 	fail("the target starts the thread %s", name);
 }

@@ -60,6 +60,8 @@ bool fake_nvl_stripes_lock(struct nvl_stripes *stripes, uint64_t offset, uint64_
 	return false;
 }
 
+static const struct nvl_host_keys no_keys;
+
 static void create_disk(const struct nvl_bdev_driver *driver, const char *name, const char *lower,
 			uint64_t blocks, uint32_t block_size)
 {
@@ -106,7 +108,7 @@ static struct nvl_subsystem *create_subsystem(const char *nqn, uint8_t options)
 	opts.ana_reporting = !(options & FEWER_COMMANDS);
 	if (options & FEW_CONTROLLERS)
 		opts.max_cntlid = 2;
-	MUST(nvl_target_create_subsystem(target, &opts, &err));
+	MUST(nvl_subsystem_create(target->nvmf, &opts, &err));
 	return nvl_subsystem_find(target->nvmf, nqn);
 }
 
@@ -119,7 +121,7 @@ static int add_namespace(struct nvl_subsystem *subsystem, uint32_t nsid)
 	NVL_TEXT_COPY(opts.bdev_name, disk_names[nsid - 1]);
 	NVL_TEXT_COPY(opts.ptpl_file, nsid == 1 ? "reservations" : "");
 
-	int rc = nvl_target_add_ns(target, subsystem, &opts, &nsid, &err);
+	int rc = nvl_ns_find(subsystem, nsid) ? -EEXIST : nvl_target_add_ns(target, subsystem, &opts, &err);
 
 	if (!rc && opts.no_auto_visible)
 		MUST(nvl_ns_add_host(subsystem, nvl_ns_find(subsystem, nsid), SCENE_HOST, &err));
@@ -151,7 +153,7 @@ void scene_open(uint8_t options)
 
 	struct nvl_subsystem *subsystem = create_subsystem(SCENE_NQN, options);
 
-	MUST(nvl_subsystem_add_host(subsystem, SCENE_HOST, &err));
+	MUST(nvl_subsystem_add_host(subsystem, SCENE_HOST, &no_keys, &err));
 	for (uint32_t nsid = 1; nsid <= NVL_COUNT(disk_names); nsid++)
 		MUST(add_namespace(subsystem, nsid));
 	MUST(nvl_target_add_listener(target, subsystem, &addresses[0], NULL, &err));
@@ -172,18 +174,30 @@ static void inject_fault(uint32_t io_type, uint32_t error_type)
 	MUST(nvl_fault_inject(nvl_target_find_bdev(target, "faulty", NULL), &fault, &err));
 }
 
+static void set_ana_state(struct nvl_subsystem *subsystem, struct nvl_listener *listener, uint32_t group,
+			  uint32_t state)
+{
+	uint8_t others[NVL_ANA_GROUPS_MAX] = { 0 };
+
+	if (group) {
+		memcpy(others, listener->ana_states, subsystem->ana_groups);
+		others[group - 1] = 0;
+	}
+	nvl_ana_set_states(subsystem, listener, state, others);
+}
+
 /* Bits 0 and 1 choose the namespace, 2 and 3 the state or else a change of group, and the rest the group. */
 static void set_ana(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint8_t detail)
 {
 	uint32_t state = detail >> 2 & 3, group = detail >> 4;
 	struct nvl_listener *listener;
 
-	if (nvl_ana_check_group(subsystem, group, &err))
+	if (!subsystem->ana_groups || group > subsystem->ana_groups)
 		return;
 	if (!state && ns && group)
 		nvl_ana_set_group(subsystem, ns, group);
 	else if (state && !nvl_target_find_listener(target, subsystem, &addresses[0], &listener, &err))
-		nvl_ana_set_state(subsystem, listener, group, state);
+		set_ana_state(subsystem, listener, group, state);
 }
 
 /* Any of these may fail, as they do for an admin while a disk holds I/O. */
@@ -195,19 +209,23 @@ static void change(struct nvl_subsystem *subsystem, enum disturbance what, uint8
 	struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
 
 	if (what == TOGGLE_NS && add_namespace(subsystem, nsid))
-		nvl_target_remove_ns(target, subsystem, nsid, &err);
-	else if (what == TOGGLE_HOST && nvl_subsystem_add_host(subsystem, host, &err))
+		nvl_target_remove_ns(target, subsystem, nsid, NVL_DRAIN_TIMEOUT, &err);
+	else if (what == TOGGLE_HOST && nvl_subsystem_find_host(subsystem, host))
 		nvl_target_remove_host(target, subsystem, host, SEC, &err);
+	else if (what == TOGGLE_HOST)
+		nvl_subsystem_add_host(subsystem, host, &no_keys, &err);
 	else if (what == TOGGLE_LISTENER && nvl_target_add_listener(target, subsystem, address, NULL, &err))
 		nvl_target_remove_listener(target, subsystem, address, &err);
 	else if (what == RESIZE)
 		nvl_target_resize_bdev(target, nvl_target_find_bdev(target, "null", NULL), detail + 1U);
 	else if (what == SET_ANA)
 		set_ana(subsystem, ns, detail);
-	else if (what == TOGGLE_VISIBLE && ns && nvl_ns_remove_host(subsystem, ns, host, &err))
+	else if (what == TOGGLE_VISIBLE && ns && nvl_hosts_find(&ns->hosts, host))
+		nvl_ns_remove_host(subsystem, ns, host);
+	else if (what == TOGGLE_VISIBLE && ns && ns->opts.no_auto_visible)
 		nvl_ns_add_host(subsystem, ns, host, &err);
 	else if (what == DELETE)
-		nvl_target_delete_subsystem(target, SCENE_NQN, &err);
+		nvl_target_delete_subsystem(target, SCENE_NQN, NVL_DRAIN_TIMEOUT, &err);
 }
 
 void scene_disturb(uint8_t what, uint8_t detail)
@@ -237,7 +255,7 @@ void scene_give_keys(unsigned how)
 	target->nvmf->dhchap_dhgroups = SCENE_GROUPS;
 	if (how & 1) {
 		MUST(nvl_target_remove_host(target, subsystem, SCENE_HOST, SEC, &err));
-		MUST(nvl_subsystem_add_host_with_keys(subsystem, SCENE_HOST, &keys, &err));
+		MUST(nvl_subsystem_add_host(subsystem, SCENE_HOST, &keys, &err));
 	} else {
 		nvl_subsystem_set_keys(subsystem, nvl_subsystem_find_host(subsystem, SCENE_HOST), &keys);
 	}

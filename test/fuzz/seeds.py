@@ -254,6 +254,7 @@ def example(params, examples, everything):
         plain = {
             "bool": False,
             "list": choices[:1],
+            "json": {"subsystems": []},
             "map": {"mon host": "a", "key": "b"},
             "text": "".join(choices[:1]),
         }

@@ -60,8 +60,10 @@ static void toggle_visible(struct sim_volume *volume, struct sim_host *host)
 	if (host->subsystem == volume->subsystem)
 		sim_expect_notice(host, SIM_LOG_NAMESPACES, sim_moment());
 	update_paths(false);
-	sim_must((shows ? nvl_ns_add_host : nvl_ns_remove_host)(real, volume->ns,
-								sim_config.hostnqn[host->index], &err));
+	if (shows)
+		sim_must(nvl_ns_add_host(real, volume->ns, sim_config.hostnqn[host->index], &err));
+	else
+		nvl_ns_remove_host(real, volume->ns, sim_config.hostnqn[host->index]);
 	conclude();
 	sim_turn(visible, shows ? SIM_ON : SIM_OFF);
 }
@@ -86,6 +88,7 @@ static void change_state(const struct sim_volume *volume, unsigned port)
 	struct nvl_listener *listener;
 	uint8_t state = (uint8_t)sim_between(NVL_ANA_OPTIMIZED, NVL_ANA_INACCESSIBLE);
 	uint8_t *states = subsystem->ana_states[port];
+	uint8_t others[NVL_ANA_GROUPS_MAX] = { 0 };
 	bool for_all = sim_one_in(4);
 
 	if (subsystem->listens[port].position != SIM_ON)
@@ -98,7 +101,11 @@ static void change_state(const struct sim_volume *volume, unsigned port)
 	memset(for_all ? states : states + volume->group, state, for_all ? SIM_ANA_GROUPS : 1);
 	update_paths(false);
 	sim_must(nvl_target_find_listener(sim_config.target, real, &address, &listener, &err));
-	nvl_ana_set_state(real, listener, for_all ? 0 : volume->group + 1, state);
+	if (!for_all) {
+		memcpy(others, listener->ana_states, real->ana_groups);
+		others[volume->group] = 0;
+	}
+	nvl_ana_set_states(real, listener, state, others);
 	conclude();
 }
 

@@ -60,13 +60,14 @@ static void toggle_namespace(struct sim_volume *volume)
 	NVL_TEXT_COPY(opts.bdev_name, volume->top->opts.name);
 	volume->announced_at = sim_moment();
 	if (adds) {
-		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &(uint32_t){ 0 }, &err));
+		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &err));
 		volume->ns = nvl_ns_find(subsystem, opts.nsid);
 		sim_history_restart(volume->index);
 		sim_access_open(volume);
 	} else {
 		volume->ns = NULL;
-		must_drain(nvl_target_remove_ns(sim_config.target, subsystem, opts.nsid, &err));
+		must_drain(nvl_target_remove_ns(sim_config.target, subsystem, opts.nsid, NVL_DRAIN_TIMEOUT,
+						&err));
 		volume->removed_from = volume->attached.since;
 		sim_require(!nvl_bdev_in_flight(volume->top),
 			    "a removed namespace still has I/O on its disk");
@@ -88,11 +89,7 @@ static void remove_host(struct nvl_subsystem *subsystem, const char *hostnqn)
 	if (!nvl_target_remove_host(sim_config.target, subsystem, hostnqn, timeout, NULL))
 		return;
 	sim_note(SIM_REMOVAL_TIMES_OUT, 0, timeout);
-	/* The host may drain between two calls, and is then unknown. */
-	must_drain(({
-		int rc = nvl_target_remove_host(sim_config.target, subsystem, hostnqn, 0, &err);
-		rc == -ENOENT ? 0 : rc;
-	}));
+	must_drain(nvl_target_remove_host(sim_config.target, subsystem, hostnqn, NVL_DRAIN_TIMEOUT, &err));
 }
 
 static void toggle_host(struct sim_subsystem *subsystem, unsigned host)
@@ -101,7 +98,7 @@ static void toggle_host(struct sim_subsystem *subsystem, unsigned host)
 
 	if (adds)
 		sim_must(nvl_subsystem_add_host(sim_real_subsystem(subsystem), sim_config.hostnqn[host],
-						&err));
+						&(struct nvl_host_keys){ 0 }, &err));
 	else
 		remove_host(sim_real_subsystem(subsystem), sim_config.hostnqn[host]);
 	sim_turn(&subsystem->allows[host], adds ? SIM_ON : SIM_OFF);
@@ -163,7 +160,7 @@ void sim_create_subsystem(unsigned index)
 	NVL_TEXT_COPY(opts.nqn, subsystem->nqn);
 	opts.ana_reporting = subsystem->reports_ana;
 	sim_note(SIM_CREATE_SUBSYSTEM, index, 0);
-	sim_must(nvl_target_create_subsystem(sim_config.target, &opts, &err));
+	sim_must(nvl_subsystem_create(sim_config.target->nvmf, &opts, &err));
 	sim_turn(&subsystem->exists, SIM_ON);
 	complete_subsystem(index);
 }
@@ -190,7 +187,8 @@ static void delete_subsystem(unsigned index)
 {
 	sim_note(SIM_DELETE_SUBSYSTEM, index, 0);
 	turn_everything(index, SIM_CHANGING);
-	must_drain(nvl_target_delete_subsystem(sim_config.target, sim_config.subsystems[index].nqn, &err));
+	must_drain(nvl_target_delete_subsystem(sim_config.target, sim_config.subsystems[index].nqn,
+					       NVL_DRAIN_TIMEOUT, &err));
 	turn_everything(index, SIM_OFF);
 }
 

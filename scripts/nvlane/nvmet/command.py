@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+from typing import Any
 
 from .. import config
 from ..arguments import checked
@@ -15,6 +16,24 @@ from .plan import Plan
 from .saved import printable
 
 BLOCK_SIZES = [str(1 << shift) for shift in range(9, 18)]
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f'duplicate key "{key}"; keep one of the two')
+        result[key] = value
+    return result
+
+
+def _parse(name: str, data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_duplicates)
+    except json.JSONDecodeError as error:
+        raise Failure(f"{name}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"{name}: {error}") from None
 
 
 def _block_size(text: str) -> tuple[str, int]:
@@ -44,7 +63,7 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
 
 
 def _read(args: argparse.Namespace) -> Plan:
-    saved = config.read(args.file)
+    saved = _parse(*config.read(args.file))
     sections = saved.get("subsystems") if isinstance(saved, dict) else None
     if not isinstance(sections, list):
         raise Failure(f'{args.file} must be an object with an array "subsystems", as nvmetcli save writes it')

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -11,13 +10,13 @@ from types import FrameType
 from typing import Any
 
 from ..client import Client, Failure, Params, RpcError
-from ..config import LISTENER
 from . import machine
 from .plan import DISCOVERY_NQN, Plan, clash, describe
 
 Calls = list[tuple[str, Params]]
 
 DEFAULT_MAX_SUBSYSTEMS = 1024
+LISTENER, TRANSPORT = "nvmf_subsystem_add_listener", "nvmf_create_transport"
 PAUSE, PAUSE_SECONDS = "nvmf_pause_accepting", 10
 # The method that takes a call back, and its parameter. A subsystem takes its hosts, namespaces and listeners along.
 UNDO = {
@@ -52,10 +51,8 @@ def _check_subsystems(plan: Plan, subsystems: list[Params], settings: list[Param
     errors += [
         f"the target has {nqn} already; delete that first" for nqn in existing if nqn in plan.subsystems
     ]
-    most = DEFAULT_MAX_SUBSYSTEMS
-    for call in settings:
-        if call["method"] == "nvmf_set_max_subsystems":
-            most = call["params"]["max_subsystems"]
+    limits = (call["params"].get("max_subsystems") for call in settings)
+    most = next(filter(None, limits), DEFAULT_MAX_SUBSYSTEMS)
     if (count := len({*existing, *plan.subsystems})) > most:
         errors.append(
             f"there would be {count} subsystems, and the target takes {most}; see nvmf_set_max_subsystems"
@@ -130,7 +127,7 @@ class Change:
         try:
             self._client.call(method, params)
         except RpcError as error:
-            if "the change is made" not in str(error):
+            if error.reason != "made_but_not_saved":
                 self._made.pop()
             raise
 
@@ -146,13 +143,13 @@ class Change:
                         self._pause()
                     self._client.call(method, {key: name})
                 except RpcError as error:
-                    if "No such device" not in str(error):
+                    if error.reason != "not_found":
                         left.append(str(error))
                 except Failure as failure:
                     return f"the import could not be undone: {failure}"
         if left:
             return "the import could not all be undone: " + "; ".join(left)
-        kept = [params["trtype"] for call, params in self._made if call == "nvmf_create_transport"]
+        kept = [params["trtype"] for call, params in self._made if call == TRANSPORT]
         return "the import is undone" + (
             f", except that the {' and '.join(kept)} transport stays" if kept else ""
         )
@@ -163,11 +160,8 @@ class Change:
                 for method, params in calls:
                     self._make(method, params)
         except (Failure, KeyboardInterrupt) as failure:
-            hint = (
-                "; --skip-port leaves a port out"
-                if re.match("nvmf_.*(transport|listener)", str(failure))
-                else ""
-            )
+            is_about_port = isinstance(failure, RpcError) and failure.method in (LISTENER, TRANSPORT)
+            hint = "; --skip-port leaves a port out" * is_about_port
             with _stop_signals(signal.SIG_IGN):  # an impatient second one must not leave half of it
                 raise Failure(f"{str(failure) or 'interrupted'}; {self._undo()}{hint}") from None
         finally:

@@ -60,7 +60,7 @@ def print_once(args: argparse.Namespace) -> None:
     figures = between(old, read(args.server_addr))
     if not figures:
         raise Failure("the target restarted during the interval; try again")
-    print(tables.summary(figures))
+    print(tables.summary(figures), *tables.waiting(figures), sep="\n")
     for table in tables.COLUMNS:
         print("", *tables.lay_out(table, tables.in_order(figures, table, args.sort, args.reverse)), sep="\n")
     sys.stdout.flush()

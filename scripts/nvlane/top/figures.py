@@ -23,6 +23,7 @@ class Reading:
     stats: Json
     times: Json
     placement: Json
+    waiting: list[Json]
 
     @property
     def process(self) -> tuple[int, int]:
@@ -34,15 +35,27 @@ class Figures:
     pid: int
     uptime: float
     tables: dict[str, list[Row]]
+    waiting: list[Json]
+
+
+def read_waiting(client: Client) -> list[Json]:
+    """The figures are worth showing even where --rpcs-allowed leaves this method out."""
+    try:
+        return list(client.call("framework_get_waiting"))
+    except RpcError as error:
+        if error.reason != "not_permitted":
+            raise
+        return []
 
 
 def read(path: str) -> Reading:
     """Over one new connection, so all of it comes from one process."""
     client = Client(path, TIMEOUT)
     try:
-        return Reading(
-            *map(client.call, ("nvmf_get_io_stats", "framework_get_reactors", "sock_get_placement"))
+        stats, times, placement = map(
+            client.call, ("nvmf_get_io_stats", "framework_get_reactors", "sock_get_placement")
         )
+        return Reading(stats, times, placement, read_waiting(client))
     except RpcError as error:
         if error.code == WRONG_STATE:
             raise Failure("the target has not started yet: it waits for framework_start_init") from None
@@ -116,4 +129,4 @@ def between(old: Reading, new: Reading) -> Figures | None:
     seconds = (now - old.stats["ticks"]) / rate
     tables = {table: io_rows(old.stats, new.stats, table, seconds) for table in ("namespaces", "hosts")}
     uptime = (now - new.stats["start_ticks"]) / rate
-    return Figures(new.times["pid"], uptime, {"reactors": reactor_rows(old, new), **tables})
+    return Figures(new.times["pid"], uptime, {"reactors": reactor_rows(old, new), **tables}, new.waiting)

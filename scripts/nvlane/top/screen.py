@@ -18,6 +18,7 @@ from .figures import Figures, between, read
 TABLES = tuple(tables.COLUMNS)
 VIEWS = (TABLES, *((table,) for table in TABLES))
 KEY_WAIT_MS = 100
+WAITING_SHARE = 6  # the objects that wait take at most one line in so many
 FIRST_INTERVAL = 0.25
 HELP = "q quit, Tab view, arrows, r reverse; sort: i IOPS b MiB/s p P99 e errors n name"
 
@@ -105,7 +106,10 @@ class View:
             lines = [(text[at : at + step], curses.A_BOLD) for at in range(0, len(text), step)]
         else:
             title = f"{tables.summary(latest)}, by {self.order}" + " reversed" * self.reverse
-            lines = [(title, curses.A_BOLD), *self.body(latest, height - 2, width)]
+            top = [
+                (text, curses.A_BOLD) for text in (title, *tables.waiting(latest)[: height // WAITING_SHARE])
+            ]
+            lines = top + self.body(latest, height - 1 - len(top), width)
         if height > 4:
             lines = (lines + [("", curses.A_NORMAL)] * height)[: height - 1] + [(HELP, curses.A_DIM)]
         return lines[:height]

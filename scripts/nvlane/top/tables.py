@@ -79,7 +79,15 @@ def summary(figures: Figures) -> str:
     return (
         f"nvmf_tgt {figures.pid}, up {timedelta(seconds=int(figures.uptime))}: "
         f"{count(iops)} IOPS, {bandwidth / 2**20:.1f} MiB/s"
-    )
+    ) + f", {len(figures.waiting)} waiting" * bool(figures.waiting)
+
+
+def waiting(figures: Figures) -> list[str]:
+    """A line for each object that waits or drains. Those that only wait for another one come last."""
+    rows = sorted(figures.waiting, key=lambda row: row["reason"] == "needs_object")
+    return [
+        harmless(f"waiting {row['seconds']} s: {row['type']} {row['name']}: {row['message']}") for row in rows
+    ]
 
 
 def in_order(figures: Figures, table: str, order: str, reverse: bool) -> list[Row]:

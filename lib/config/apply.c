@@ -1,0 +1,209 @@
+/* Carrying a plan out, and undoing it after a failure. Other changes may run while a step waits, so a step
+ * finds its object by name. */
+#include "config/plan.h"
+
+#include "config/record.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+
+/* What an undo removes is new, so it has little I/O to wait for. If it drains for longer, it goes by itself.
+ */
+#define UNDO_TIMEOUT (2 * SEC)
+
+static struct nvl_id id_of(const struct nvl_step *step)
+{
+	return nvl_id_of(step->family, "%s", step->name);
+}
+
+static void forget_old(struct nvl_step *step)
+{
+	if (step->old_params)
+		nvl_wipe(step->old_params, step->old_kind->size);
+	free(step->old_params);
+	step->old_params = NULL;
+}
+
+static int take_step_once(struct nvl_change *change, struct nvl_step *step)
+{
+	struct nvl_id id = id_of(step);
+
+	if (step->action == NVL_ADD)
+		return nvl_config_add(change, step->wanted->kind, step->wanted->params);
+
+	struct nvl_object *old = nvl_config_find(change->config, &id);
+
+	if (!old || !nvl_object_is_wanted(old))
+		return step->action == NVL_REMOVE ? 0 : nvl_refuse_missing(change, &id, NULL);
+	if (step->action == NVL_UPDATE && old->kind != step->wanted->kind)
+		return nvl_refuse_duplicate(change, old);
+	forget_old(step);
+	step->old_kind = old->kind;
+	step->old_params = malloc(old->kind->size);
+	if (!step->old_params)
+		return nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
+	memcpy(step->old_params, old->params, old->kind->size);
+	return step->action == NVL_UPDATE ? nvl_config_update(change, old, step->wanted->params)
+					  : nvl_config_remove(change, &id, NVL_DRAIN_TIMEOUT);
+}
+
+/* `done` may be NULL. A removal that fails may have begun, so it counts as done. */
+static int take_step(struct nvl_change *change, struct nvl_step *step, struct nvl_list *done)
+{
+	char name[NVL_ID_SIZE];
+
+	*change = (struct nvl_change){ .config = change->config,
+				       .err = change->err,
+				       .patience = step->may_wait ? NVL_AWAIT : NVL_AWAIT_NEEDS,
+				       .is_quiet = true };
+
+	int rc = take_step_once(change, step);
+
+	while (rc && nvl_change_may_repeat(change))
+		rc = take_step_once(change, step);
+	if (done && (!rc || step->action == NVL_REMOVE))
+		nvl_list_append(done->next, &step->in_done); /* that is, at the front */
+	if (rc)
+		nvl_error_prefix(change->err, "%s '%.300s': ", nvl_families[step->family].name,
+				 nvl_id_show(step->name, name));
+	return rc;
+}
+
+static int undo_once(struct nvl_change *change, const struct nvl_step *step)
+{
+	struct nvl_id id = id_of(step);
+	struct nvl_object *object = nvl_config_find(change->config, &id);
+	bool exists = object && nvl_object_is_wanted(object);
+
+	if (step->action == NVL_ADD)
+		return exists ? nvl_config_remove(change, &id, UNDO_TIMEOUT) : 0;
+	if (!step->old_params)
+		return 0;
+	if (step->action == NVL_REMOVE)
+		return exists ? 0 : nvl_config_add(change, step->old_kind, step->old_params);
+	return exists && object->kind == step->old_kind ? nvl_config_update(change, object, step->old_params)
+							: 0;
+}
+
+/* What was removed comes back whatever the machine lacks by now, and waits if it must. Returns whether all is
+ * as it was. */
+static bool undo(struct nvl_config *config, struct nvl_list *done)
+{
+	bool is_complete = true;
+
+	nvl_list_drain(step, done, struct nvl_step, in_done) {
+		struct nvl_error err;
+		struct nvl_change change = {
+			.config = config, .err = &err, .patience = NVL_KEEP, .is_quiet = true
+		};
+		int rc = undo_once(&change, step);
+
+		while (rc && nvl_change_may_repeat(&change))
+			rc = undo_once(&change, step);
+		if (rc && rc != -ETIMEDOUT) {
+			nvl_warn("cannot undo a step of the apply: %s", err.message);
+			is_complete = false;
+		}
+	}
+	return is_complete;
+}
+
+/* Whether a removal that is still to come may clear the way. */
+static bool is_conflict(const struct nvl_change *change)
+{
+	return *change->missing.text || change->rc == -EBUSY || change->rc == -EEXIST ||
+	       change->rc == -ENOSPC || change->rc == -ENOMEM;
+}
+
+/* Opening a new disk is the likeliest step to fail, so it is tried before any host is disturbed. */
+static int carry_out(struct nvl_change *change, struct nvl_list *steps, struct nvl_list *done)
+{
+	nvl_list_for_each(step, steps, struct nvl_step, link)
+		if (step->may_go_first && take_step(change, step, done) && !is_conflict(change))
+			return change->rc;
+	nvl_list_for_each(step, steps, struct nvl_step, link) {
+		if (nvl_load(change->config->target->stopping))
+			return change->rc = nvl_fail(change->err, ECANCELED, "the target is stopping");
+		if (!nvl_list_linked(&step->in_done) && take_step(change, step, done))
+			return change->rc;
+	}
+	return 0;
+}
+
+static void copy_object(struct nvl_object *object, void *arg)
+{
+	struct nvl_change *change = arg;
+	struct nvl_id id = nvl_id_of_name(object->name);
+
+	if (change->rc || !nvl_object_is_wanted(object))
+		return;
+	if (object->kind->is_permanent)
+		nvl_config_update(change, nvl_config_find(change->config, &id), object->params);
+	else if (!nvl_config_find(change->config, &id))
+		nvl_config_add(change, object->kind, object->params);
+}
+
+/* A sound file can still clash with the objects that only the target has. */
+static int try_on_copy(struct nvl_change *change, struct nvl_list *steps)
+{
+	struct nvl_config *live = change->config, *copy = nvl_config_new_draft(live);
+
+	if (!copy)
+		return nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
+	*change = (struct nvl_change){
+		.config = copy, .err = change->err, .patience = NVL_KEEP, .is_quiet = true
+	};
+	nvl_config_walk(live, copy_object, change);
+	nvl_list_for_each(step, steps, struct nvl_step, link) {
+		if (!change->rc)
+			take_step(change, step, NULL);
+		forget_old(step);
+	}
+	nvl_config_free(copy);
+	change->config = live;
+	return change->rc;
+}
+
+static int run_plan(struct nvl_change *change, struct nvl_list *steps)
+{
+	struct nvl_config *config = change->config;
+	struct nvl_list done;
+
+	nvl_list_init(&done);
+	config->is_applying = true;
+
+	int rc = carry_out(change, steps, &done);
+
+	if (rc)
+		nvl_error_prefix(change->err, undo(config, &done)
+						      ? "nothing was changed: "
+						      : "only a part could be undone; see the log: ");
+	config->is_applying = false;
+	return rc;
+}
+
+int nvl_config_apply(struct nvl_change *change, struct nvl_config *draft, const struct nvl_apply_opts *opts,
+		     struct json_object *report)
+{
+	struct nvl_list steps;
+
+	if (change->config->is_applying)
+		return nvl_refuse(change, NULL, EINPROGRESS,
+				  "another file is being applied; try again when that has ended");
+	nvl_list_init(&steps);
+
+	int rc = nvl_plan_make(change, draft, opts->prune, &steps, report);
+
+	if (!rc && !nvl_list_empty(&steps))
+		rc = try_on_copy(change, &steps);
+	if (rc)
+		nvl_error_prefix(change->err, "nothing was changed: ");
+	else if (!opts->dry_run)
+		rc = run_plan(change, &steps);
+	change->is_blocked = false; /* the steps have waited already */
+	nvl_list_drain(step, &steps, struct nvl_step, link) {
+		forget_old(step);
+		free(step);
+	}
+	return rc;
+}

@@ -1,0 +1,132 @@
+/* The checks that every object gets: its needs are there, it may use them, and there is room for it. */
+#include "config/kinds.h"
+
+void nvl_link(struct nvl_change *change, struct nvl_object *object, enum nvl_role role, const char *param,
+	      struct nvl_id id)
+{
+	if (id.family == NVL_DISK && !nvl_config_find(change->config, &id))
+		nvl_found_disk_expect(change, id.text);
+	if (!nvl_object_add_link(object, role, param, &id))
+		nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
+}
+
+void nvl_object_link(struct nvl_change *change, struct nvl_object *object)
+{
+	struct nvl_link *old_links = object->links;
+	struct nvl_id id = nvl_id_of_name(object->name), parent;
+
+	object->links = NULL;
+	if (nvl_id_parent(&id, &parent))
+		nvl_link(change, object, NVL_PART_OF, nvl_families[parent.family].key_param, parent);
+	if (object->kind->needs)
+		object->kind->needs(change, object);
+	nvl_links_free(old_links);
+}
+
+static bool links_to(const struct nvl_object *object, const struct nvl_name *name)
+{
+	for (const struct nvl_link *link = object->links; link; link = link->next)
+		if (link->to == name)
+			return true;
+	return false;
+}
+
+static void check_presence(struct nvl_change *change, const struct nvl_link *link)
+{
+	const struct nvl_object *needed = link->to->object, *old = link->from->replaces;
+	bool waits = needed && needed->state == NVL_OBJECT_WAITING;
+	struct nvl_id id = nvl_id_of_name(link->to);
+
+	if (needed && needed->is_busy && !waits) {
+		nvl_refuse_busy(change, needed);
+		return;
+	}
+	if (needed && needed->is_present && needed->state != NVL_OBJECT_DRAINING)
+		return;
+	if (waits && change->patience >= NVL_AWAIT_NEEDS)
+		return;
+	/* An update of an object that waits need not end the wait. */
+	if (old && link->from->state == NVL_OBJECT_WAITING && links_to(old, link->to))
+		return;
+	if (needed || nvl_config_has_parents(change, &id))
+		nvl_refuse_unmet(change, link);
+}
+
+/* A disk has either one user that writes, or any number that only read. */
+static void check_exclusion(struct nvl_change *change, const struct nvl_link *own)
+{
+	nvl_list_for_each(link, &own->to->links, struct nvl_link, in_name) {
+		bool excludes =
+			link->role != NVL_PART_OF && (link->role == NVL_OWNS || own->role == NVL_OWNS);
+
+		if (excludes && link != own &&
+		    (link->from == own->from || nvl_link_is_rival(link, own->from))) {
+			nvl_refuse_in_use(change, link, own->param);
+			return;
+		}
+	}
+}
+
+/* What has been stored is never too much. A check blames only the first object beyond the limit. */
+bool nvl_object_exceeds(const struct nvl_change *change, const struct nvl_object *object, unsigned count,
+			unsigned max)
+{
+	return !object->name->object && (change->report ? count == max : count >= max);
+}
+
+static void check_room(struct nvl_change *change, const struct nvl_object *object)
+{
+	enum nvl_family own = object->kind->family;
+	const struct nvl_family_row *family = &nvl_families[own];
+
+	if (!family->max || change->rc == -ENOMEM)
+		return;
+
+	unsigned others =
+		family->parent_parts ? object->links->to->link_counts[own] - 1 : change->config->counts[own];
+
+	if (nvl_object_exceeds(change, object, others, family->max))
+		nvl_refuse_full(change, object);
+}
+
+int nvl_object_check(struct nvl_change *change, struct nvl_object *object)
+{
+	for (const struct nvl_link *link = object->links; link; link = link->next) {
+		if (link->role != NVL_CARRIES)
+			check_presence(change, link);
+		if (link->to->family == NVL_DISK && link->role != NVL_PART_OF)
+			check_exclusion(change, link);
+	}
+	check_room(change, object);
+	if (object->kind->check)
+		object->kind->check(change, object);
+	return change->rc;
+}
+
+static bool exists(const struct nvl_object *object)
+{
+	return object && (object->state == NVL_OBJECT_LIVE || object->state == NVL_OBJECT_WAITING);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): up to the parent's parent */
+bool nvl_config_has_parents(struct nvl_change *change, const struct nvl_id *id)
+{
+	struct nvl_id parent;
+
+	return !nvl_id_parent(id, &parent) ||
+	       nvl_config_get(change, &parent, nvl_families[parent.family].key_param);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+struct nvl_object *nvl_config_get(struct nvl_change *change, const struct nvl_id *id, const char *param)
+{
+	struct nvl_object *object = nvl_config_find(change->config, id);
+
+	if (exists(object))
+		return object;
+	if (object && object->is_busy)
+		nvl_refuse_busy(change, object);
+	else if (nvl_config_has_parents(change, id))
+		nvl_refuse_missing(change, id, param);
+	return NULL;
+}

@@ -1,0 +1,221 @@
+/* The kinds of object, their parameters, and the changes that are more than adding or removing one. */
+#pragma once
+
+#include "config/change.h"
+
+#include "bdev/qos.h"
+
+/* Settings. A kind's `params` describe its method, and its `data` is one of these. */
+struct nvl_setting_rule {
+	size_t args_size;
+	/* Sets its own part of `settings` from `args`, which has the defaults and all that was ever given.
+	 * NULL if the method has no effect. */
+	int (*apply)(struct nvl_change *change, const void *args, struct json_object *given,
+		     struct nvl_settings *settings);
+	bool is_per_socket_kind;
+	bool is_for_runtime; /* it can be changed after the start too */
+	bool only_tunes;     /* it decides neither what hosts may do, nor what they see */
+};
+
+#define NVL_SETTING_SIZE (8 * KIB)
+
+struct nvl_setting {
+	char name[64];
+	char given[NVL_SETTING_SIZE]; /* a JSON object */
+};
+
+struct nvl_nvmf_config_args {
+	char poll_groups_mask[512], discovery_filter[64];
+	uint32_t discovery_filters, max_subsystems, dhchap_digests, dhchap_dhgroups;
+	uint16_t crdt1, crdt2, crdt3;
+};
+
+extern const struct nvl_kind nvl_nvmf_config_kind, nvl_max_subsystems_kind, nvl_retry_delays_kind,
+	nvl_sock_options_kind, nvl_sock_default_kind, nvl_nvme_options_kind;
+extern const struct nvl_param nvl_nvmf_config_params[], nvl_max_subsystems_params[],
+	nvl_retry_delays_params[], nvl_sock_default_params[];
+
+/* Adds the parameters of one call, which must have been decoded, to those of the earlier calls. */
+int nvl_setting_change(struct nvl_change *change, const struct nvl_kind *kind, struct json_object *params);
+/* Whether that call would change how the target behaves. */
+bool nvl_setting_would_change(struct nvl_config *config, const struct nvl_kind *kind,
+			      struct json_object *params);
+
+struct nvl_id nvl_setting_key(const void *params);
+void nvl_setting_check(struct nvl_change *change, struct nvl_object *object);
+void nvl_setting_save(const struct nvl_kind *kind, const void *params, struct json_object *calls);
+bool nvl_setting_is_same(const struct nvl_kind *kind, const void *params, const void *others);
+int nvl_setting_create(struct nvl_change *change, struct nvl_object *object);
+int nvl_setting_update(struct nvl_object *object, const struct nvl_object *old, struct nvl_error *err);
+int nvl_setting_remove(struct nvl_object *object, struct nvl_error *err);
+
+/* clang-format off */
+#define NVL_SETTING_KIND(method_, section_, params_, ...) \
+	{ .family = NVL_SETTINGS, .method = (method_), .section = (section_), .params = (params_), \
+	  .size = sizeof(struct nvl_setting), .data = &(const struct nvl_setting_rule){ __VA_ARGS__ }, \
+	  .at_startup = true, .key = nvl_setting_key, .check = nvl_setting_check, .save = nvl_setting_save, \
+	  .is_same = nvl_setting_is_same, .create = nvl_setting_create, .update = nvl_setting_update, \
+	  .remove = nvl_setting_remove }
+/* clang-format on */
+
+/* Keys. */
+struct nvl_key_params {
+	char name[NVL_KEY_NAME_SIZE], path[NVL_KEY_PATH_SIZE];
+};
+extern const struct nvl_kind nvl_key_kind;
+extern const struct nvl_param nvl_key_params[];
+/* For a kind's `needs`. An empty name stands for no key. */
+void nvl_link_key(struct nvl_change *change, struct nvl_object *object, const char *param, const char *name);
+void nvl_check_dhchap_names(struct nvl_change *change, const char *key, const char *ctrlr_key);
+
+/* Controllers. Their namespaces are found disks. */
+extern const struct nvl_kind nvl_controller_kind, nvl_found_disk_kind;
+/* Adds a controller, or attaches a failed one again. */
+int nvl_controller_attach(struct nvl_change *change, const struct nvl_drive_opts *opts);
+int nvl_controller_reset(struct nvl_change *change, struct nvl_object *object, const char *address);
+/* Lists a disk of this name if a controller that has not been asked yet may have it. */
+void nvl_found_disk_expect(struct nvl_change *change, const char *name);
+/* Makes the found disks match the controller's namespaces. */
+void nvl_found_disks_follow(struct nvl_object *controller);
+
+/* Disks. A kind's `data` is its back end, and its parameters begin with a struct nvl_bdev_opts. */
+extern const struct nvl_kind nvl_malloc_kind, nvl_null_kind, nvl_aio_kind, nvl_uring_kind, nvl_delay_kind,
+	nvl_error_kind, nvl_rbd_kind, nvl_cluster_kind;
+extern const struct nvl_param nvl_disk_seen_params[];
+#define NVL_RAM_DISK_STEM "Malloc"
+#define NVL_NO_CEPH "this build has no Ceph; install librbd-dev, and run ./configure --with-rbd"
+
+struct nvl_id nvl_disk_key(const void *params);
+void nvl_disk_settle(struct nvl_change *change, const struct nvl_kind *kind, void *params);
+void nvl_disk_needs(struct nvl_change *change, struct nvl_object *object);
+void nvl_disk_check(struct nvl_change *change, struct nvl_object *object);
+void nvl_disk_inherit(const struct nvl_kind *kind, void *params, const struct nvl_object *old);
+void nvl_disk_forget(const struct nvl_object *object);
+bool nvl_disk_holds_data(const struct nvl_object *object);
+int nvl_disk_create(struct nvl_change *change, struct nvl_object *object);
+int nvl_disk_remove(struct nvl_object *object, struct nvl_error *err);
+
+/* clang-format off */
+#define NVL_DISK_KIND_BASE \
+	.family = NVL_DISK, .seen = nvl_disk_seen_params, .may_wait = true, .key = nvl_disk_key, \
+	.inherit = nvl_disk_inherit, .forget = nvl_disk_forget, .holds_data = nvl_disk_holds_data, \
+	.remove = nvl_disk_remove
+#define NVL_DISK_KIND(method_, driver, params_, size_) \
+	NVL_DISK_KIND_BASE, .method = (method_), .data = (driver), .params = (params_), .size = (size_), \
+	.needs = nvl_disk_needs, .check = nvl_disk_check, .create = nvl_disk_create
+/* clang-format on */
+
+/* Replaces a disk's UUID by its name, since it may not have that UUID after a restart. */
+void nvl_disk_settle_name(struct nvl_change *change, char *name, size_t size);
+struct nvl_id nvl_disk_uuid_label(const struct nvl_uuid *uuid);
+/* Gives the first name of `stem` and a number that no disk has, from `*number` on. */
+void nvl_disk_make_up_name(struct nvl_config *config, const char *stem, unsigned *number,
+			   struct nvl_bdev_opts *opts);
+/* By its name or UUID. `kind` may be NULL for any. */
+struct nvl_object *nvl_disk_get(struct nvl_change *change, const struct nvl_kind *kind, const char *name);
+/* NULL unless the disk is live. */
+struct nvl_bdev *nvl_disk_bdev(const struct nvl_object *disk);
+/* As far as it is known. */
+struct nvl_bdev_profile nvl_disk_profile(const struct nvl_object *disk);
+/* Keeps what opening the disk has filled in. */
+void nvl_disk_note_opened(struct nvl_object *disk, const struct nvl_bdev *bdev);
+/* Serves whatever a disk that waits now finds under its name. */
+int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *disk);
+void nvl_disks_watch(struct nvl_config *config);
+
+/* Rate limits. */
+struct nvl_limits_params {
+	uint64_t limits[NVL_QOS_LIMITS];
+	char name[NVL_BDEV_NAME_SIZE];
+};
+extern const struct nvl_kind nvl_limits_kind;
+extern const struct nvl_param nvl_limits_params[]; /* the name first, and then the limits */
+
+/* Transports and subsystems. */
+extern const struct nvl_kind nvl_transport_kind, nvl_subsystem_kind;
+bool nvl_subsystems_add_discovery(struct nvl_config *config);
+/* The parameters of the subsystem that an object is a part of, or NULL if a check has found none. */
+const struct nvl_subsystem_opts *nvl_subsystem_opts_of(const struct nvl_object *part);
+struct nvl_subsystem *nvl_live_subsystem_of(const struct nvl_object *part);
+void nvl_check_host_nqn(struct nvl_change *change, const struct nvl_object *part, const char *host);
+/* Group 0 passes if the subsystem reports ANA. */
+int nvl_check_ana_group(struct nvl_change *change, const struct nvl_object *subsystem, const char *param,
+			uint32_t group);
+
+/* Hosts. */
+struct nvl_host_params {
+	char nqn[NVL_NQN_SIZE], host[NVL_NQN_SIZE];
+	char psk[NVL_KEY_NAME_SIZE], dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE];
+};
+extern const struct nvl_kind nvl_host_kind;
+extern const struct nvl_param nvl_host_params[];
+/* clang-format off */
+#define NVL_HOST_KEY_PARAMS \
+	NVL_PARAM(TEXT, struct nvl_host_params, nqn, .flags = NVL_REQUIRED, .help = "The subsystem"), \
+	NVL_PARAM(TEXT, struct nvl_host_params, host, .flags = NVL_REQUIRED, .help = "The host's NQN")
+#define NVL_HOST_DHCHAP_PARAMS \
+	NVL_PARAM(TEXT, struct nvl_host_params, dhchap_key, .flags = NVL_SAVE_IF_SET, \
+		  .help = "Name of the key that the host must prove it has"), \
+	NVL_PARAM(TEXT, struct nvl_host_params, dhchap_ctrlr_key, .flags = NVL_SAVE_IF_SET, \
+		  .help = "Name of the key that the target proves it has, if the host asks")
+/* clang-format on */
+/* Lists the host with a key that can never be read, also after a restart. */
+void nvl_host_shut_out(struct nvl_config *config, const struct nvl_host_params *params, bool needs_tls);
+
+/* Namespaces, and the hosts that see a hidden one. */
+struct nvl_namespace_params {
+	char nqn[NVL_NQN_SIZE];
+	struct nvl_ns_opts namespace;
+	struct nvl_bdev_profile seen;
+};
+
+struct nvl_ns_host_params {
+	char nqn[NVL_NQN_SIZE], host[NVL_NQN_SIZE];
+	uint32_t nsid;
+};
+extern const struct nvl_kind nvl_namespace_kind, nvl_ns_host_kind;
+extern const struct nvl_param nvl_namespace_params[], nvl_ns_host_params[];
+/* These two are for a call that gives a namespace's ID. */
+int nvl_namespace_check_nsid(struct nvl_change *change, const char *nqn);
+struct nvl_object *nvl_namespace_get(struct nvl_change *change, const char *nqn, uint32_t nsid);
+int nvl_namespace_check_hidden(struct nvl_change *change, const struct nvl_object *namespace);
+/* After its disk has changed. */
+void nvl_namespace_note_disk(struct nvl_object *namespace);
+
+/* Listeners and referrals. */
+struct nvl_listener_params {
+	char nqn[NVL_NQN_SIZE];
+	struct nvl_listen_address listen_address;
+	uint32_t sock_impl; /* an enum nvl_sock_kind plus 1, or 0 for the default */
+	uint32_t ana_state;
+	bool secure_channel;
+	uint8_t ana_exceptions[NVL_ANA_GROUPS_MAX]; /* entry N - 1 is the state of group N, or 0 for
+						       `ana_state` */
+};
+
+struct nvl_referral_params {
+	struct nvl_listen_address address;
+	char subnqn[NVL_NQN_SIZE];
+	bool secure_channel;
+};
+extern const struct nvl_kind nvl_listener_kind, nvl_referral_kind;
+extern const struct nvl_param nvl_address_params[], nvl_listener_params[], nvl_referral_params[];
+/* clang-format off */
+#define NVL_LISTENER_KEY_PARAMS(text) \
+	NVL_PARAM(TEXT, struct nvl_listener_params, nqn, .flags = NVL_REQUIRED, .help = "The subsystem"), \
+	NVL_PARAM(OBJECT, struct nvl_listener_params, listen_address, .flags = NVL_REQUIRED, \
+		  .members = nvl_address_params, .help = (text))
+#define NVL_REFERRAL_KEY_PARAMS \
+	NVL_PARAM(OBJECT, struct nvl_referral_params, address, .flags = NVL_REQUIRED, \
+		  .members = nvl_address_params, .help = "Where hosts are sent"), \
+	NVL_PARAM(TEXT, struct nvl_referral_params, subnqn, .cli = "-n", .dflt_text = NVL_DISCOVERY_NQN, \
+		  .help = "The subsystem that is there")
+/* clang-format on */
+/* Makes the address numeric, unless it is a name that must not be looked up. Returns whether it is a
+ * wildcard. */
+bool nvl_address_settle(struct nvl_change *change, struct nvl_listen_address *address);
+/* Puts an address that no interface has in place of a name, so that the rest can be checked without a name
+ * server. */
+void nvl_address_stand_in(char *host, size_t size, bool is_ipv6);
+/* The label that a subsystem's TLS listeners carry. */
+struct nvl_id nvl_secure_label(const char *nqn);

@@ -1,0 +1,181 @@
+/* Removing an object. While a disk still has I/O of it, it drains, and other changes go on. */
+#include "config/change.h"
+
+#include "config/record.h"
+#include "config/retry.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+#include <stdlib.h>
+
+#define PAUSE_FIRST (20 * USEC)
+#define PAUSE_LONGEST (10 * MSEC)
+
+static struct nvl_id **find_drained(struct nvl_config *config, const struct nvl_id *id)
+{
+	for (struct nvl_id **at = config->drained; at < config->drained + NVL_DRAINED_REMEMBERED; at++)
+		if (*at && (*at)->family == id->family && !strcmp((*at)->text, id->text))
+			return at;
+	return NULL;
+}
+
+void nvl_config_forget_drained(struct nvl_config *config, const struct nvl_id *id)
+{
+	struct nvl_id **at = find_drained(config, id);
+
+	if (at) {
+		free(*at);
+		*at = NULL;
+	}
+}
+
+static void remember_drained(struct nvl_config *config, const struct nvl_id *id)
+{
+	struct nvl_id **at = &config->drained[config->next_drained++ % NVL_DRAINED_REMEMBERED];
+
+	*at = *at ?: malloc(sizeof(**at));
+	if (*at)
+		**at = *id;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): down to the parts of its parts */
+static int check_unused(struct nvl_change *change, const struct nvl_object *object)
+{
+	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
+		if (link->role != NVL_PART_OF)
+			return nvl_refuse_in_use(change, link, NULL);
+		if (link->from->is_busy)
+			return nvl_refuse_busy(change, link->from);
+		if (check_unused(change, link->from))
+			return change->rc;
+	}
+	return 0;
+}
+
+/* Their live things go with the parent's. A part that drains by itself has a call waiting for that, so it
+ * stays for as long as the parent does. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void free_parts(struct nvl_object *object, bool also_draining)
+{
+	object->is_busy = true; /* or a found object would go with its last part */
+	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
+		struct nvl_object *part = link->from;
+
+		if (link->role != NVL_PART_OF)
+			continue;
+		part->returns = false;
+		nvl_record_drop(part);
+		free_parts(part, also_draining);
+		if (also_draining || part->state != NVL_OBJECT_DRAINING)
+			nvl_object_free(part);
+	}
+	object->is_busy = false;
+}
+
+static void end_removal(struct nvl_object *object)
+{
+	if (object->returns) {
+		object->returns = object->is_present = false;
+		object->live = NULL;
+		nvl_object_set_pending(object, NVL_OBJECT_WAITING, NULL);
+		nvl_object_attempt(object);
+		return;
+	}
+	free_parts(object, true);
+	nvl_object_free(object);
+}
+
+/* A kind that fails and has removed the live thing all the same clears `is_present`. */
+static int remove_once(struct nvl_object *object, struct nvl_error *err)
+{
+	int rc = 0;
+
+	if (object->config->target && object->is_present) {
+		object->is_busy = true;
+		rc = object->kind->remove(object, err);
+		object->is_busy = false;
+	}
+	if (!rc || !object->is_present) {
+		end_removal(object);
+	} else if (rc == -ETIMEDOUT && object->state != NVL_OBJECT_DRAINING) {
+		nvl_list_remove(&object->in_queue);
+		object->due_at = UINT64_MAX;
+		nvl_object_set_pending(object, NVL_OBJECT_DRAINING, err);
+		nvl_record_drop(object);
+		free_parts(object, false);
+	}
+	return rc;
+}
+
+int nvl_object_drain(struct nvl_object *object, struct nvl_error *err)
+{
+	struct nvl_config *config = object->config;
+	struct nvl_id id = nvl_id_of_name(object->name);
+	bool is_unwatched = !object->removers && !object->returns;
+	char name[NVL_ID_SIZE];
+	int rc = remove_once(object, err);
+
+	if (rc == -ETIMEDOUT) {
+		nvl_retry_later(object);
+	} else if (is_unwatched) {
+		nvl_notice("%s '%s' has drained", nvl_families[id.family].name, nvl_id_show(id.text, name));
+		remember_drained(config, &id);
+	}
+	return rc;
+}
+
+/* Another thread may end the removal during a pause, so the object is looked up again after each. */
+static int await_removal(struct nvl_change *change, struct nvl_object *object, uint64_t timeout)
+{
+	struct nvl_config *config = change->config;
+	struct nvl_id id = nvl_id_of_name(object->name);
+	uint64_t serial = object->serial, deadline = nvl_clock_now() + timeout;
+
+	for (uint64_t pause = PAUSE_FIRST;; pause = NVL_MIN(2 * pause, PAUSE_LONGEST)) {
+		int rc = remove_once(object, change->err);
+
+		if (rc != -ETIMEDOUT)
+			return rc;
+		if (nvl_clock_now() >= deadline || nvl_load(config->target->stopping))
+			break;
+		object->removers++;
+		nvl_target_sleep(config->target, pause);
+		object = nvl_config_find(config, &id);
+		if (!object || object->serial != serial)
+			return 0;
+		object->removers--;
+		if (object->state != NVL_OBJECT_DRAINING)
+			return 0;
+	}
+	change->reason = "draining";
+	nvl_retry_later(object);
+	return -ETIMEDOUT;
+}
+
+int nvl_config_remove(struct nvl_change *change, const struct nvl_id *id, uint64_t timeout)
+{
+	struct nvl_config *config = change->config;
+	struct nvl_object *object = nvl_config_find(config, id);
+
+	if (!object && find_drained(config, id)) {
+		nvl_config_forget_drained(config, id);
+		return 0;
+	}
+	if (!object || object->state != NVL_OBJECT_DRAINING)
+		object = nvl_config_get(change, id, nvl_families[id->family].key_param);
+	if (!object)
+		return change->rc;
+	if (object->kind->is_permanent)
+		return nvl_refuse(change, "nqn", EINVAL,
+				  "nqn '%s' is the discovery subsystem, which cannot be deleted", id->text);
+	if (object->is_busy)
+		return nvl_refuse_busy(change, object);
+	if (object->returns) {
+		object->returns = false;
+		nvl_record_drop(object);
+	}
+	if (check_unused(change, object))
+		return change->rc;
+	change->rc = await_removal(change, object, timeout);
+	return change->rc;
+}

@@ -1,0 +1,216 @@
+/* What each method that sets options does. In a mere comparison of two calls, `change` has no table. */
+#include "config/kinds.h"
+
+#include <strings.h>
+
+#define SUBSYSTEMS_MAX 65536
+
+/* In the order of NVL_MATCH_*. */
+static const char *const filter_names[] = { "transport", "address", "svcid", "match_any", NULL };
+#define FILTER_BITS (NVL_MATCH_TRANSPORT | NVL_MATCH_ADDRESS | NVL_MATCH_SERVICE)
+
+static unsigned parse_filter(struct nvl_change *change, const char *text)
+{
+	unsigned filter = 0;
+
+	for (const char *at = text; *at; at += strspn(at, ", ")) {
+		size_t len = strcspn(at, ", "), i = 0;
+
+		while (filter_names[i] &&
+		       (strlen(filter_names[i]) != len || strncasecmp(filter_names[i], at, len) != 0))
+			i++;
+		if (!filter_names[i]) {
+			nvl_refuse(change, "discovery_filter", EINVAL,
+				   "discovery_filter '%s' must be match_any, or a list of transport, address "
+				   "and svcid",
+				   text);
+			break;
+		}
+		filter |= 1U << i;
+		at += len;
+	}
+	return filter;
+}
+
+/* The filter has two names. A saved call may have both, with the one that was given last at the end. */
+static bool filter_array_wins(struct json_object *given)
+{
+	bool wins = false;
+
+	json_object_object_foreach(given, key, value) {
+		if (value && !strcmp(key, "discovery_filters"))
+			wins = true;
+		else if (json_object_get_string_len(value) && !strcmp(key, "discovery_filter"))
+			wins = false;
+	}
+	return wins;
+}
+
+static void parse_poll_cores(struct nvl_change *change, const char *text, cpu_set_t *cores)
+{
+	const struct nvl_target *target = change->config ? change->config->target : NULL;
+	int matched = 0;
+
+	if (nvl_cpus_parse(text, cores, &change->next)) {
+		nvl_error_prefix(&change->next, "poll_groups_mask ");
+		nvl_blame(change, "poll_groups_mask", -EINVAL);
+		return;
+	}
+	for (unsigned i = 0; target && i < target->reactors.count; i++)
+		matched += !!CPU_ISSET(target->reactors.at[i]->core.id, cores);
+	if (target && matched != CPU_COUNT(cores))
+		nvl_refuse(change, "poll_groups_mask", EINVAL,
+			   "poll_groups_mask '%s' names a core that has no reactor; see -m", text);
+}
+
+static int set_nvmf_config(struct nvl_change *change, const void *arguments, struct json_object *given,
+			   struct nvl_settings *settings)
+{
+	const struct nvl_nvmf_config_args *args = arguments;
+	unsigned filter = parse_filter(change, args->discovery_filter);
+
+	settings->discovery_filter =
+		(filter_array_wins(given) ? args->discovery_filters : filter) & FILTER_BITS;
+	memset(&settings->poll_group_cores, 0xff, sizeof(cpu_set_t));
+	if (*args->poll_groups_mask)
+		parse_poll_cores(change, args->poll_groups_mask, &settings->poll_group_cores);
+	nvl_blame(change, NULL,
+		  nvl_dhchap_check_params(args->dhchap_digests, args->dhchap_dhgroups, &change->next));
+	settings->dhchap_digests = args->dhchap_digests;
+	settings->dhchap_dhgroups = args->dhchap_dhgroups;
+	return change->rc;
+}
+
+static int set_max_subsystems(NVL_UNUSED struct nvl_change *change, const void *args,
+			      NVL_UNUSED struct json_object *given, struct nvl_settings *settings)
+{
+	settings->max_subsystems = ((const struct nvl_nvmf_config_args *)args)->max_subsystems;
+	return 0;
+}
+
+static int set_retry_delays(NVL_UNUSED struct nvl_change *change, const void *arguments,
+			    NVL_UNUSED struct json_object *given, struct nvl_settings *settings)
+{
+	const struct nvl_nvmf_config_args *args = arguments;
+
+	settings->retry_delays[0] = args->crdt1;
+	settings->retry_delays[1] = args->crdt2;
+	settings->retry_delays[2] = args->crdt3;
+	return 0;
+}
+
+/* Field by field, so that the padding stays as it is. */
+static void copy_numbers(const struct nvl_param *table, void *to, const void *from)
+{
+	for (const struct nvl_param *param = table; param->name; param++)
+		if (param->size)
+			memcpy((char *)to + param->offset, (const char *)from + param->offset, param->size);
+}
+
+static int set_sock_options(struct nvl_change *change, const void *args, NVL_UNUSED struct json_object *given,
+			    struct nvl_settings *settings)
+{
+	const struct nvl_sock_opts *opts = args;
+
+	copy_numbers(nvl_sock_params, &settings->sockets.opts[opts->impl_name], opts);
+	return nvl_blame(change, "tls_version", nvl_sock_check_opts(opts, &change->next));
+}
+
+/* One that only this machine lacks falls back to posix at the start. */
+static int set_sock_default(struct nvl_change *change, const void *args, NVL_UNUSED struct json_object *given,
+			    struct nvl_settings *settings)
+{
+	settings->sockets.default_kind = ((const struct nvl_sock_opts *)args)->impl_name;
+	if (settings->sockets.default_kind != NVL_SOCK_SSL)
+		return 0;
+	return nvl_refuse(
+		change, "impl_name", EINVAL,
+		"impl_name 'ssl' cannot be the default; use posix or uring, and give secure_channel to a "
+		"listener or psk to a controller");
+}
+
+static bool has_attached_controller(const struct nvl_config *config)
+{
+	nvl_list_for_each(controller, &config->objects[NVL_CONTROLLER], struct nvl_object, in_family)
+		if (controller->is_present || controller->is_busy)
+			return true;
+	return false;
+}
+
+static int set_nvme_options(struct nvl_change *change, const void *args, NVL_UNUSED struct json_object *given,
+			    struct nvl_settings *settings)
+{
+	const struct nvl_nvme_opts *opts = args;
+
+	if (nvl_blame(change, NULL,
+		      nvl_dhchap_check_params(opts->dhchap_digests, opts->dhchap_dhgroups, &change->next)))
+		return change->rc;
+	if (change->config && has_attached_controller(change->config))
+		return nvl_refuse(
+			change, NULL, EPERM,
+			"a controller is attached; set the options before bdev_nvme_attach_controller");
+	copy_numbers(nvl_nvme_params, &settings->nvme_opts, opts);
+	return 0;
+}
+
+#define CONFIG(kind, field, ...) NVL_PARAM(kind, struct nvl_nvmf_config_args, field, __VA_ARGS__)
+#define PASSTHRU(key) NVL_IGNORED(BOOL, key, .help = "No command is passed through")
+
+static const struct nvl_param passthru_params[] = {
+	PASSTHRU("identify_ctrlr"),  PASSTHRU("identify_uuid_list"),
+	PASSTHRU("get_log_page"),    PASSTHRU("get_set_features"),
+	PASSTHRU("sanitize"),	     PASSTHRU("security_send_recv"),
+	PASSTHRU("fw_update"),	     PASSTHRU("nvme_mi"),
+	PASSTHRU("vendor_specific"), NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_nvmf_config_params[] = {
+	CONFIG(TEXT, poll_groups_mask, .cli = "-m",
+	       .help = "The cores that take connections; all if left out"),
+	CONFIG(TEXT, discovery_filter, .cli = "-d",
+	       .help = "Discovery shows only listeners that match its connection in these: transport, "
+		       "address, svcid"),
+	CONFIG(SET, discovery_filters, .choices = filter_names, .help = "The same, as an array"),
+	NVL_UNSTORED(OBJECT, "admin_cmd_passthru", .members = passthru_params,
+		     .help = "No command is passed through"),
+	NVL_IGNORED(UINT, "acceptor_poll_rate", .cli = "-r", .help = "Connections are accepted as they come"),
+	NVL_IGNORED(TEXT, "conn_sched", .cli = "-s", .help = "See enable_placement_id"),
+	NVL_DHCHAP_PARAMS(struct nvl_nvmf_config_args),
+	NVL_IGNORED(TEXT, "dup_host_policy", .dflt_text = "allow",
+		    .help = "A host may have any number of controllers"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_max_subsystems_params[] = {
+	CONFIG(UINT, max_subsystems, .flags = NVL_REQUIRED, .cli = "-x", .min = 1, .max = SUBSYSTEMS_MAX,
+	       .help = "The number, without discovery"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_retry_delays_params[] = {
+	CONFIG(UINT, crdt1, .cli = "-t1", .help = "The delay for every retry, in units of 100 ms"),
+	CONFIG(UINT, crdt2, .cli = "-t2", .help = "Only shown in Identify"),
+	CONFIG(UINT, crdt3, .cli = "-t3", .help = "Only shown in Identify"),
+	NVL_PARAMS_END,
+};
+
+const struct nvl_param nvl_sock_default_params[] = { NVL_SOCK_KIND_PARAM, NVL_PARAMS_END };
+
+#define OF_NVMF(method, params, apply)                                                                       \
+	NVL_SETTING_KIND(method, "nvmf", params, sizeof(struct nvl_nvmf_config_args), apply)
+
+const struct nvl_kind nvl_nvmf_config_kind =
+	OF_NVMF("nvmf_set_config", nvl_nvmf_config_params, set_nvmf_config);
+const struct nvl_kind nvl_max_subsystems_kind =
+	OF_NVMF("nvmf_set_max_subsystems", nvl_max_subsystems_params, set_max_subsystems);
+const struct nvl_kind nvl_retry_delays_kind =
+	OF_NVMF("nvmf_set_crdt", nvl_retry_delays_params, set_retry_delays);
+const struct nvl_kind nvl_sock_options_kind =
+	NVL_SETTING_KIND("sock_impl_set_options", "sock", nvl_sock_params, sizeof(struct nvl_sock_opts),
+			 set_sock_options, .is_per_socket_kind = true, .only_tunes = true);
+const struct nvl_kind nvl_sock_default_kind =
+	NVL_SETTING_KIND("sock_set_default_impl", "sock", nvl_sock_default_params,
+			 sizeof(struct nvl_sock_opts), set_sock_default, .only_tunes = true);
+const struct nvl_kind nvl_nvme_options_kind =
+	NVL_SETTING_KIND("bdev_nvme_set_options", "bdev", nvl_nvme_params, sizeof(struct nvl_nvme_opts),
+			 set_nvme_options, .is_for_runtime = true);
