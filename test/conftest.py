@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.install import make
+from harness.restarts import Restarter
 from harness.target import Target
 from harness.util import MIB
 
@@ -30,6 +31,11 @@ def start_target():
             return target
 
         yield start
+
+
+@pytest.fixture
+def restart(start_target, tmp_path):
+    return Restarter(start_target, tmp_path / "state.json")
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,8 @@ void nvl_disk_settle_name(struct nvl_change *change, char *name, size_t size)
 
 	if (found && strlen(found) < size) {
 		nvl_text_copy(name, size, found);
+	} else if (found) { /* only an error disk has less room, since its name has the other one in it */
+		nvl_refuse(change, NULL, EINVAL, "the name '%s' leaves no room for EE_", found);
 	} else if (change->report && may_come_from_machine(config, &uuid)) {
 		nvl_warn("whether a disk has the UUID %s cannot be checked; give its name instead", name);
 		nvl_config_excuse(config, &id);

@@ -79,7 +79,7 @@ static void needs(struct nvl_change *change, struct nvl_object *object)
 	if (nvl_trtype_of(at->trtype, NULL) >= 0)
 		nvl_link(change, object, NVL_USES, "trtype", nvl_id_of(NVL_TRANSPORT, "%s", at->trtype));
 	nvl_link(change, object, NVL_CARRIES, "traddr", port_label(at));
-	if (!object->config->target) /* on a target, the kernel refuses the second one */
+	if (!object->config->target && !change->rc) /* on a target, the kernel refuses the second one */
 		nvl_link(change, object, NVL_CARRIES, "traddr", number_label(at, is_wildcard(at)));
 	if (params->secure_channel)
 		nvl_link(change, object, NVL_CARRIES, "secure_channel", nvl_secure_label(params->nqn));
@@ -126,7 +126,7 @@ static void check_port(struct nvl_change *change, const struct nvl_object *objec
 		nvl_refuse(change, "sock_impl", EINVAL,
 			   "sock_impl '%s': that address already listens with %s",
 			   sock_impl_names[params->sock_impl], sock_impl_names[in_use]);
-	if (rival && !rival->is_faulty)
+	if (rival && !change->rc)
 		nvl_refuse(change, "traddr", EADDRINUSE,
 			   "cannot listen on %s beside %s, since a wildcard address takes the whole port %s; "
 			   "use the same "

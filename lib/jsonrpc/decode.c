@@ -246,10 +246,12 @@ static int unknown_key(const struct field *field, const struct nvl_param *table,
 		       bool lenient)
 {
 	struct nvl_decoder *decoder = field->decoder;
+	const struct nvl_param *meant = guess_param(table, key);
 	char hint[2 * NAME_MAX_LEN + 32];
 
 	write_hint(hint, sizeof(hint), table, key);
-	if (!lenient || nvl_key_restricts_access(key, field->value))
+	if (!lenient || nvl_key_restricts_access(key, field->value) ||
+	    (meant && nvl_key_restricts_access(meant->name, field->value)))
 		return nvl_fail(decoder->err, EINVAL, "unknown parameter '" SHOWN "'%s", key,
 				*hint ? hint : "; remove it");
 	if (decoder->method && !decoder->quiet)

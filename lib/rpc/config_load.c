@@ -138,7 +138,7 @@ static int save_after_start(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	rpc->config->state->is_paused = false;
 
-	int rc = nvl_record_save(rpc->config, err);
+	int rc = nvl_record_prepare(rpc->config, err) ?: nvl_record_save(rpc->config, err);
 
 	if (!rc || !rpc->has_restored)
 		return rc;

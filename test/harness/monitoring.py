@@ -52,7 +52,7 @@ def get(address, path="/metrics"):
         connection.close()
 
 
-def key(name, **labels):
+def key(name, /, **labels):
     return name, frozenset((label, str(value)) for label, value in labels.items())
 
 

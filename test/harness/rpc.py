@@ -14,9 +14,11 @@ INTERNAL_ERROR = -32603
 
 
 class RpcError(Exception):
-    def __init__(self, code, message):
+    def __init__(self, code, message, data=None):
         super().__init__(f"{code}: {message}")
         self.code, self.message = code, message
+        self.data = data or {}
+        self.reason = self.data.get("reason")
 
 
 def request(method, params=None, request_id=1):
@@ -65,5 +67,5 @@ class RpcConnection:
         assert reply, f"the connection was closed in answer to {method}"
         assert (reply["jsonrpc"], reply["id"]) == ("2.0", 1) and ("result" in reply) != ("error" in reply)
         if "error" in reply:
-            raise RpcError(reply["error"]["code"], reply["error"]["message"])
+            raise RpcError(reply["error"]["code"], reply["error"]["message"], reply["error"].get("data"))
         return reply["result"]

@@ -274,6 +274,10 @@ class Target:
             ]
         }
 
+    def waiting(self):
+        """The reason of each object that waits or drains, by its type and name."""
+        return {f"{row['type']} {row['name']}": row["reason"] for row in self.rpc("framework_get_waiting")}
+
     # Disks and subsystems
 
     def _bdev(self, kind, **params):

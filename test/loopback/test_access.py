@@ -163,7 +163,8 @@ def test_the_state_file_keeps_them_while_a_disk_and_an_address_are_missing(own_t
     aside = disk_file.rename(disk_file.with_suffix(".aside"))
     with socket.create_server(subsystem.address):
         restart()
-        assert subsystem.describe()["namespaces"] == subsystem.describe()["listen_addresses"] == []
+        assert subsystem.describe()["namespaces"][0]["waiting"]
+        assert subsystem.describe()["listen_addresses"] == []
         subsystem.rpc("nvmf_ns_remove_host", nsid=1, host=host_nqn(2))
         restart()
     aside.rename(disk_file)
@@ -177,7 +178,14 @@ def test_the_hosts_of_a_missing_namespace_do_not_pass_to_another(own_target, dis
     subsystem.target.kill()
     disk_file.unlink()
     subsystem.target = target = own_target("--state-file", tmp_path / "state")
-    subsystem.add_namespace(target.null(), nsid=1, no_auto_visible=True)
-    target.null()  # a new disk has the waiting calls tried again
+    other = {"bdev_name": target.null(), "nsid": 1, "no_auto_visible": True}
+    assert (
+        target.rpc_error("nvmf_subsystem_add_ns", nqn=subsystem.nqn, namespace=other).reason
+        == "already_exists"
+    )
+    subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    subsystem.rpc("nvmf_subsystem_add_ns", namespace=other)
+    target.kill()
+    subsystem.target = own_target("--state-file", tmp_path / "state")
     assert subsystem.describe()["namespaces"][0]["hosts"] == []
     assert "nvmf_ns_add_host" not in (tmp_path / "state").read_text()

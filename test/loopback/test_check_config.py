@@ -15,6 +15,7 @@ from harness.util import DATA, PATIENCE, SANITIZED, free_port, require, require_
 NQN = "nqn.2025-01.org.example:checked"
 OTHER = "nqn.2025-01.org.example:other"
 UUID = "01234567-89ab-cdef-0123-456789abcdef"
+DERIVED_UUID = "01234567-89ab-8def-8123-456789abcdef"  # version 8, as those that come from the machine
 FIRST_LINE = 2
 SEEDS = int(os.environ.get("NVL_CHECK_SEEDS", "40"))
 
@@ -89,7 +90,7 @@ EXPORT = [transport(), subsystem(), namespace(), listener()]
 CASES = {
     "all bad parameters of a call": (
         [disk(num_blocks="many", uuid="x", colour=1, block_size=700, physical_block_size=5), *EXPORT],
-        [(0, "num_blocks"), (0, "uuid"), (0, "colour"), (0, "block_size 700"), (0, "physical_block_size")],
+        [(0, "num_blocks"), (0, "block_size 700"), (0, "uuid"), (0, "colour"), (0, "physical_block_size")],
     ),
     "all missing parameters": (
         [call("bdev_null_create"), *EXPORT],
@@ -133,7 +134,7 @@ CASES = {
             namespace("b", nsid=2, uuid=UUID),
         ]
         + [namespace("a", nsid=2), namespace("c", nsid=33), namespace("d", nsid=1)],
-        [(6, "nsid 2"), (6, "same uuid"), (7, "used by"), (7, "nsid 2"), (8, "max_namespaces")],
+        [(6, "nsid 2"), (6, "same uuid"), (7, "nsid 2"), (7, "used by"), (8, "max_namespaces")],
     ),
     "what is missing is named once": (
         [namespace(), namespace("second"), listener(), listener(port=4421)],
@@ -176,7 +177,7 @@ CASES = {
         [drive(), drive("Nvme1"), drive("Nvme2", traddr="one"), drive("Far", trtype="tcp", traddr="::1")]
         + [
             subsystem(),
-            *map(namespace, ["Nvme0n1", "Nvme1n7", "Nvme2n1", "Farn1", UUID, "Nvme0n1", "Nvme3n1"]),
+            *map(namespace, ["Nvme0n1", "Nvme1n7", "Nvme2n1", "Farn1", DERIVED_UUID, "Nvme0n1", "Nvme3n1"]),
         ],
         [(1, "already exists"), (2, "traddr"), (3, "subnqn"), (10, "used by"), (11, "Nvme3n1")],
     ),
@@ -184,18 +185,44 @@ CASES = {
         [call("nvmf_set_max_subsystems", max_subsystems=1), *(subsystem(f"{NQN}{n}") for n in range(4))],
         [(2, "max_subsystems")],
     ),
-    "syntax, and what lies beyond it": (
+    "a UUID that no disk can have": (
+        [drive(), subsystem(), namespace(UUID, uuid=UUID)],
+        [(2, f"no bdev '{UUID}'")],
+    ),
+    "only the first syntax error": (
         [
-            json.dumps(disk("a")).replace("}}", ",}}"),
-            json.dumps(disk("b")).replace(",", "", 1),
-            json.dumps(disk("c")).replace('"c"', "\u201cc\u201d"),
-            json.dumps(disk("d")).replace('"name"', '"block_size": 512, "name"'),
-            json.dumps(disk("e")).replace('"e"', "'e'"),
-            json.dumps(subsystem(allow_any_host=True)).replace("true", "True"),
+            disk("a"),
+            json.dumps(disk("b")).replace("}}", ",}}"),
+            json.dumps(disk("c")).replace('"c"', "'c'"),
             namespace("f"),
-            *map(namespace, "abcde"),
         ],
-        [(0, "comma"), (1, "','"), (2, "curly"), (3, "duplicate"), (4, "quotes"), (5, "True"), (6, "'f'")],
+        [(1, "512,}},': unexpected character")],
+    ),
+    "a duplicate key": (
+        [json.dumps(disk()).replace('"name"', '"block_size": 512, "name"')],
+        [(0, "duplicate")],
+    ),
+    "keys that would restrict access, in the wrong place": (
+        [
+            *map(disk, "abcde"),
+            subsystem(),
+            *(
+                {"method": "nvmf_subsystem_add_ns", "params": namespace(name)["params"] | key}
+                for name, key in [
+                    ("a", {"read_only": True}),
+                    ("b", {"no_auto_visible": True}),
+                    ("c", {"ReadOnly": True}),
+                    ("d", {"read_only": False}),
+                ]
+            ),
+            namespace("e") | {"read_only": True},
+        ],
+        [
+            (6, 'belongs inside "namespace"'),
+            (7, 'belongs inside "namespace"'),
+            (8, "ReadOnly"),
+            (10, "read_only"),
+        ],
     ),
     "nothing reaches the process": (
         [call("spdk_kill_instance", sig_name="SIGKILL"), call("log_set_flag", flag="none")],

@@ -102,7 +102,7 @@ def test_listeners_open_only_after_the_namespaces_exist(config):
         (entry("bdev_raid_create", name="r"), ["bdev_raid_create"]),
         (entry("nvmf_set_max_subsystems", max_subsystems="lots"), ["max_subsystems", "lots"]),
         ('{"params": {}}', ["method"]),
-        (null_disk().replace('"disk"', "\u201cdisk\u201d"), ["curly"]),
+        (null_disk().replace('"disk"', "\u201cdisk\u201d"), ["\u201cdisk\u201d", "unexpected character"]),
         (null_disk().replace(",", "", 1), []),
         ("[" * 100_000, ["nest"]),
     ],

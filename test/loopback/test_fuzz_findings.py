@@ -40,7 +40,7 @@ def answer_to_id(target, raw_id):
 @pytest.mark.parametrize("number", ["1.", "-.5", "1.e2", "1e", "1e+", "01.5", "-01", "-"])
 def test_a_malformed_number_is_refused(target, number):
     error = answer_to_id(target, number.encode())["error"]
-    assert error["code"] == PARSE_ERROR and f"'{number}'" in error["message"]
+    assert error["code"] == PARSE_ERROR and f'"id": {number}}}' in error["message"]
 
 
 @pytest.mark.parametrize("number", ["0", "-0", "10", "0.50", "-1.5e+3", "2E-2", "0e0"])
@@ -71,12 +71,12 @@ def reloaded(start_target, tmp_path):
     return reload
 
 
-@pytest.mark.parametrize(("depth", "is_kept"), [(26, True), (27, False), (30, False)])
-def test_a_deep_unknown_option_does_not_spoil_what_is_saved(start_target, reloaded, depth, is_kept):
+@pytest.mark.parametrize("depth", [26, 27, 30])
+def test_a_deep_unknown_option_does_not_spoil_what_is_saved(start_target, reloaded, depth):
     target = start_target()
     target.rpc("framework_set_scheduler", name="static", deep=json.loads("[" * depth + "]" * depth))
     (call,) = reloaded(target).rpc("framework_get_config", name="scheduler")
-    assert call["params"]["name"] == "static" and ("deep" in call["params"]) == is_kept
+    assert call["params"] == {"name": "static"}
 
 
 def test_a_disk_stacked_by_uuid_loads_again(start_target, reloaded):

@@ -6,6 +6,7 @@ import subprocess
 import uuid
 
 import pytest
+from harness.restarts import marked_file
 
 NQN = "nqn.2025-01.org.example:stable"
 CHOSEN = "3d1f6a52-9c0b-4e7d-a1b8-5f2e7c9d0a46"
@@ -108,17 +109,22 @@ def loop_device():
         subprocess.run(["losetup", "--detach", device], check=True)
 
 
-def test_another_device_under_a_saved_name_has_other_identifiers(
-    loop_device, start_target, disk_file, tmp_path
+def test_a_device_is_found_under_a_new_name_and_another_is_served_only_on_purpose(
+    loop_device, restart, disk_file, tmp_path
 ):
-    first, second = loop_device(disk_file), loop_device(shutil.copy(disk_file, tmp_path / "copy.img"))
-    name, subsystem, seen = tmp_path / "sdb", None, []
-    for device in (first, second, first):
+    def point_at(device):
         name.unlink(missing_ok=True)
         name.symlink_to(device)
-        target = start_target("--state-file", tmp_path / "state")
-        subsystem = subsystem or target.export(target.aio(name))
-        subsystem.target = target
-        seen.append(identifiers(subsystem))
-        target.stop()
-    assert seen[0] == seen[2] != seen[1]
+
+    name, other_file = tmp_path / "sdb", marked_file(tmp_path / "other.img", b"O")
+    point_at(loop_device(disk_file))
+    subsystem = restart().export(restart.target.aio(name, name="disk"))
+    before = identifiers(subsystem)
+    point_at(loop_device(other_file))
+    subsystem.target = restart()
+    assert identifiers(subsystem) == before and subsystem.connect().io_queue().read(0, 1) == bytes(512)
+    disk_file.unlink()  # its loop device is now nobody's
+    subsystem.target = target = restart()
+    assert target.waiting()["bdev disk"] == "replaced" and not target.rpc("bdev_get_bdevs")
+    target.rpc("bdev_accept_replacement", name="disk")
+    assert identifiers(subsystem) != before and subsystem.connect().io_queue().read(0, 1) == b"O" * 512

@@ -185,10 +185,10 @@ def test_a_file_of_another_kind(target, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("\n", ":1: there is no JSON in it"),
-        ('{"hosts": [],\n}', ":1: a comma before '}'"),
-        ('{"hosts":\n[', ":2: Expecting value at the end of the file"),
-        ("```json", ":1: Expecting value at column 1"),
+        ("\n", ":2: not valid JSON: Expecting value"),
+        ('{"hosts": [],\n}', "not valid JSON"),
+        ('{"hosts":\n[', ":2: not valid JSON: Expecting value"),
+        ('{"hosts": [], "hosts": []}', 'duplicate key "hosts"'),
     ],
 )
 def test_a_slip_in_the_json_is_named(target, text, cause):

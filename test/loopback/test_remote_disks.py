@@ -225,9 +225,10 @@ def test_the_state_file_keeps_a_controller_that_is_away(own_target, far, tmp_pat
     exported.connect().io_queue().write(0, OLD)
     far.rpc("nvmf_subsystem_allow_any_host", allow_any_host=False)
     near = restart(near)
-    assert not disks(near) and "the call stays in the state file" in near.log()
+    assert not disks(near) and {"controller Far", "bdev Farn1"} < near.waiting().keys()
+    exported.target = near = restart(near)
     far.rpc("nvmf_subsystem_allow_any_host", allow_any_host=True)
-    exported.target = restart(near)
+    wait_until(lambda: not near.waiting(), "the controller is attached")
     assert exported.connect().io_queue().read(0, 1) == OLD
 
 

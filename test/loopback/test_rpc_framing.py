@@ -96,9 +96,9 @@ def test_a_parse_error_closes_the_connection(connection, text):
     assert connection.receive() is None
 
 
-def test_curly_quotes_are_named_as_the_cause(connection):
+def test_a_syntax_error_shows_the_offending_text(connection):
     connection.send('{"id": 1, "method": \u201cspdk_get_version\u201d}'.encode())
-    assert "curly" in connection.receive()["error"]["message"].lower()
+    assert "\u201cspdk_get_version\u201d}': unexpected character" in connection.receive()["error"]["message"]
 
 
 def test_a_duplicate_key_is_an_error(target, connection):

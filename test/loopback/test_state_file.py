@@ -18,22 +18,10 @@ def state(tmp_path):
     return tmp_path / "state.json"
 
 
-@pytest.fixture
-def restart(start_target, state):
-    """Kills the daemon that it last started, and starts another on the state file."""
-    running = []
-
-    def again(*flags):
-        while running:
-            running.pop().kill()
-        running.append(start_target("--state-file", state, *flags))
-        return running[0]
-
-    return again
-
-
 def namespaces(subsystem):
-    return {row["nsid"]: row["bdev_name"] for row in subsystem.describe()["namespaces"]}
+    return {
+        row["nsid"]: row["bdev_name"] for row in subsystem.describe()["namespaces"] if "waiting" not in row
+    }
 
 
 def test_each_change_is_there_after_a_kill(restart, disk_file):
@@ -95,7 +83,7 @@ def test_a_missing_disk_is_reported_and_kept_and_the_rest_is_served(
     with_missing_disk, restart, disk_file, by_restart
 ):
     subsystem = with_missing_disk
-    assert str(disk_file) in subsystem.target.log() and subsystem.connect().active_namespaces() == [2]
+    assert str(disk_file) in subsystem.target.log() and subsystem.connect().active_namespaces() == [1, 2]
     assert subsystem.add_namespace(subsystem.target.null(name="new")) == 3  # 1 is spoken for
     disk_file.with_suffix(".aside").rename(disk_file)
     if by_restart:
@@ -104,7 +92,7 @@ def test_a_missing_disk_is_reported_and_kept_and_the_rest_is_served(
         subsystem.target.aio(disk_file, name="file")
     assert namespaces(subsystem) == {1: "file", 2: "ram", 3: "new"}
     assert subsystem.connect().io_queue().read(0, 1) == b"k" * 512
-    assert "stays in the state file" not in restart().log()
+    assert not restart().waiting()
 
 
 def test_a_missing_disk_can_be_given_up(with_missing_disk, state):
@@ -119,7 +107,7 @@ def test_a_missing_disk_can_be_given_up(with_missing_disk, state):
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: text.replace("8192", "8193"), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
         (lambda text: '{"subsystems": []}', "not a state file"),
     ],
     ids=["cut", "empty", "one digit", "newer", "a configuration"],

@@ -38,16 +38,16 @@ TEST(values_are_found_again_by_their_path)
 TEST(faults_are_named_with_their_line)
 {
 	CHECK(fault_line("{\"a\": 1,\n\"a\": 2}", "duplicate key \"a\"") == 2);
-	CHECK(fault_line("{\"a\": [1,\n2,\n]}", "comma") == 2);
+	CHECK(fault_line("{\"a\": [1,\n2,\n]}", "at ']}': unexpected character") == 3);
 	CHECK(fault_line("{\n\xe2\x80\x9c"
 			 "a\xe2\x80\x9d: 1}",
-			 "curly") == 2);
-	CHECK(fault_line("{\n\"a\xe2\x80\x9d: \"b\"}", "curly") == 2);
-	CHECK(fault_line("{\n\n'a': 1}", "double quotes") == 3);
+			 "\xe2\x80\x9d: 1}': quoted object property name expected") == 2);
+	CHECK(fault_line("{\n\"a\xe2\x80\x9d: \"b\"}", "a\xe2\x80\x9d: ") == 2);
+	CHECK(fault_line("{\n\n'a': 1}", "'a': 1") == 3);
 	CHECK(fault_line("{\"a\": 1\n\"b\": 2}", "not valid JSON") == 2);
 	CHECK(fault_line("{\"a\": 184467440737095516160}", "too large") == 1);
 	CHECK(fault_line("{\"a\": 18446744073709551616}", "too large") == 1);
-	CHECK(fault_line("{}\n{}", "outside") == 2);
-	CHECK(fault_line("{\"a\":\n[", "ends before") == 2);
-	CHECK(fault_line("", "empty") == 1);
+	CHECK(fault_line("{}\n{}", "unexpected character") == 2);
+	CHECK(fault_line("{\"a\":\n[", "end of data") == 2);
+	CHECK(fault_line("", "end of data") == 1);
 }

@@ -27,7 +27,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _parse(name: str, data: bytes) -> Any:
+def _parse_json(name: str, data: bytes) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
@@ -63,7 +63,7 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
 
 
 def _read(args: argparse.Namespace) -> Plan:
-    saved = _parse(*config.read(args.file))
+    saved = _parse_json(*config.read(args.file))
     sections = saved.get("subsystems") if isinstance(saved, dict) else None
     if not isinstance(sections, list):
         raise Failure(f'{args.file} must be an object with an array "subsystems", as nvmetcli save writes it')
