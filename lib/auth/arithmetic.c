@@ -52,7 +52,8 @@ static BIGNUM *prime_of(unsigned group)
 	return prime;
 }
 
-/* The primes are safe, so only 0, 1 and p - 1 would confine the result to a few values. */
+/* The groups use safe primes, so the only bases that would confine the result to a few values are 0, 1 and p
+ * - 1. Those are rejected. */
 static const char *raise_to_exponent(const struct nvl_dhchap *exchange, const uint8_t *base_bytes,
 				     int base_len, uint8_t *result)
 {
@@ -99,7 +100,8 @@ const char *nvl_dh_finish(struct nvl_dhchap *exchange, const uint8_t *peer_value
 	return fault;
 }
 
-/* A key whose text names a hash is bound to its owner's NQN before use. */
+/* If a key's text names a hash, the key that is used is an HMAC of its owner's NQN under the configured
+ * secret. */
 static bool transform(const struct nvl_secret *secret, const char *nqn, struct nvl_secret *key)
 {
 	uint8_t text[NVL_NQN_SIZE + sizeof(KEY_LABEL)];

@@ -97,7 +97,7 @@ static struct fault expect(const struct nvl_dhchap *exchange, enum nvl_auth_kind
 	return NO_FAULT;
 }
 
-/* Of a message with `count` values of the hash's length, and then a public value. */
+/* Checks the lengths of a message that carries `count` hash-sized values, followed by a public value. */
 static bool has_lengths(const struct nvl_dhchap *exchange, unsigned count)
 {
 	const struct nvl_auth_message *message = &exchange->message;
@@ -239,7 +239,7 @@ static struct fault check_reply(struct nvl_dhchap *exchange)
 	return check_response(exchange, NVL_PROVER_HOST, "its response does not match dhchap_key");
 }
 
-/* Only a host that has proved itself gets a response. */
+/* The controller answers the host's challenge only after the host's own response has been verified. */
 static struct fault make_success(struct nvl_dhchap *exchange)
 {
 	struct nvl_auth_message *message = &exchange->message;

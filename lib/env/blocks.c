@@ -8,7 +8,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *tree;
 static void (*before_freeing)(const void *start);
 
-/* Blocks that overlap are equal. */
+/* Blocks that overlap compare as equal, so a search for any address inside a block finds that block. */
 static int compare(const void *left, const void *right)
 {
 	const struct nvl_dma_block *a = left, *b = right;

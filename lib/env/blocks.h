@@ -1,4 +1,5 @@
-/* Which blocks of DMA memory exist, for those who must register them with a device. From any thread. */
+/* A registry of the blocks of DMA memory, for code that must register them with a device. Any thread may call
+ * these functions. */
 #pragma once
 
 #include "util/base.h"
@@ -8,10 +9,11 @@ struct nvl_dma_block {
 	size_t size;
 };
 
-/* The block of nvl_dma_alloc that `address` is in. This is slow. */
+/* Finds the block from nvl_dma_alloc that contains `address`. It takes a lock, so callers cache the
+ * result. */
 bool nvl_dma_find_block(const void *address, struct nvl_dma_block *block);
 
-/* Has `watcher`, of which there is one, called before each block is freed. */
+/* Sets the function that is called before each block is freed. There is only one watcher. */
 void nvl_dma_watch_blocks(void (*watcher)(const void *start));
 
 /* For the rest of lib/env. */

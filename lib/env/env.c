@@ -37,7 +37,8 @@ __attribute__((format(printf, 2, 3))) static void add_arg(struct eal_start *star
 	start->argc++;
 }
 
-/* DPDK cannot try twice, so find out first whether this user can get a hugepage of the default size. */
+/* DPDK cannot be started again after a failure, so test first whether this user can get a hugepage of the
+ * default size. */
 static bool can_get_hugepages(void)
 {
 	void *page = mmap(NULL, NVL_HUGE_PAGE, PROT_READ | PROT_WRITE,
@@ -56,7 +57,7 @@ static ssize_t forward_log(NVL_UNUSED void *cookie, const char *text, size_t len
 	return (ssize_t)len;
 }
 
-/* On a thread of its own, because DPDK pins its caller. */
+/* This runs on a temporary thread, because DPDK pins the thread that starts it to a CPU. */
 static void *start_eal(void *arg)
 {
 	struct eal_start *start = arg;

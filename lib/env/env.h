@@ -14,8 +14,8 @@ struct nvl_env_opts {
 	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
 };
 
-/* DPDK starts once in a process, so only the first call's memory options count. If the program has started
- * it, its heap, its log and its lcores are left alone. */
+/* DPDK starts only once in a process, so only the memory options of the first call take effect. If the
+ * embedding program has already started DPDK, nvlane leaves DPDK's heap, log and lcores alone. */
 int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err);
 bool nvl_env_has_hugepages(void);
 bool nvl_env_owns_dpdk(void);
@@ -25,8 +25,9 @@ int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err);
 unsigned nvl_env_first_cpu(void);
 int nvl_env_node_of_cpu(int cpu);
 
-/* Pins the calling thread to `cpus`, as a DPDK core if DPDK is ours, and ends that. */
+/* Pins the calling thread to `cpus`. If nvlane started DPDK, it also registers the thread as a DPDK core. */
 void nvl_env_enter_core(const cpu_set_t *cpus);
+/* Undoes that registration. */
 void nvl_env_leave_core(void);
 
 /* Threads started from now on keep off these cores, if there are any others. */

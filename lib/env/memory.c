@@ -15,7 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Low, because many IOMMUs translate only 39 bits. */
+/* The arena lies at a low address, because many IOMMUs translate only 39 bits. */
 #define ARENA_ADDRESS (UINT64_C(4) << 30)
 #define ARENA_SIZE (UINT64_C(60) << 30)
 #define ARENA_STEP (UINT64_C(32) << 30)
@@ -65,7 +65,8 @@ static void prefer_node(void *memory, size_t size, int node)
 		mbind(memory, size, MPOL_PREFERRED, &(unsigned long){ 1UL << node }, MAX_NODES + 1, 0);
 }
 
-/* A DPDK that the program has started lies at the first address. The last try is kept wherever it lands. */
+/* Reserves the arena at the lowest address that is free. If the embedding program has started DPDK, DPDK
+ * already occupies the first address. The last attempt is kept even if it is too high for a narrow IOMMU. */
 static char *map_low(void)
 {
 	for (uint64_t at = ARENA_ADDRESS;; at += ARENA_STEP) {
@@ -170,8 +171,9 @@ static bool may_lock_any_amount(void)
 	       (!syscall(SYS_capget, &header, data) && data[0].effective & 1U << CAP_IPC_LOCK);
 }
 
-/* When its heap grows, DPDK ignores an IOMMU that refuses the new pages, and a drive would then miss them
- * without an error. So the heap is used only where a refusal is not to be expected. */
+/* When DPDK's heap grows, DPDK ignores an IOMMU that refuses to map the new pages. A drive's DMA to those
+ * pages would then be lost without an error. So the heap is used only when the process may lock any amount of
+ * memory, which makes a refusal unlikely. */
 static void *take_from_heap(size_t size, int node)
 {
 	char *memory = nvl_env_owns_dpdk() && nvl_env_has_hugepages() && may_lock_any_amount()
@@ -221,7 +223,8 @@ void nvl_dma_free(void *memory, size_t size)
 	pthread_mutex_unlock(&arena.lock);
 }
 
-/* DPDK replays earlier mappings when a container gets its first device again. */
+/* Maps only the part of the arena that has never been mapped. DPDK restores the earlier mappings itself when
+ * an empty VFIO container gets a device again. */
 int nvl_dma_add_device(struct nvl_error *err)
 {
 	pthread_mutex_lock(&arena.lock);
@@ -274,7 +277,7 @@ void *nvl_bulk_alloc(size_t size, int node, struct nvl_error *err)
 	}
 	prefer_node(memory, size, node);
 	madvise(memory, size, MADV_DONTDUMP);
-	/* A page fault on a reactor would stall every host of that core. */
+	/* Touch every page now, because a page fault on a reactor would stall every host of that core. */
 	for (size_t at = 0; at < size; at += PAGE)
 		((volatile char *)memory)[at] = 0;
 	return memory;

@@ -11,7 +11,7 @@
 void *nvl_dma_alloc(size_t size, int node);
 void nvl_dma_free(void *memory, size_t size);
 
-/* Zeroed memory for a RAM disk, all of it present. No drive can reach it. */
+/* Zeroed memory for a RAM disk, with every page already faulted in. Drives cannot reach it by DMA. */
 void *nvl_bulk_alloc(size_t size, int node, struct nvl_error *err);
 void nvl_bulk_free(void *memory, size_t size);
 

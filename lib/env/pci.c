@@ -103,7 +103,7 @@ static const char *link_name(char *to, size_t size, const char *address, const c
 	return strrchr(to, '/') ? strrchr(to, '/') + 1 : to;
 }
 
-/* DPDK would report all of these as one failure. */
+/* Checks each precondition separately, because DPDK would report all of them as the same failure. */
 static int check_usable(const char *address, struct nvl_error *err)
 {
 	char text[PATH_MAX], group[64];
@@ -112,7 +112,8 @@ static int check_usable(const char *address, struct nvl_error *err)
 		return nvl_fail(err, EPERM, "%s: the target was started with --no-pci", address);
 	if (listed(&blocked, address) || (allowed.count && !listed(&allowed, address)))
 		return nvl_fail(err, EPERM, "%s is excluded by --pci-allowed or --pci-blocked", address);
-	/* Our I/O addresses are pointers, and could collide with the program's physical ones. */
+	/* nvlane uses pointers as I/O addresses. They could collide with the physical addresses that the
+	 * embedding program's DPDK uses. */
 	if (rte_eal_iova_mode() != RTE_IOVA_VA || rte_eal_process_type() != RTE_PROC_PRIMARY)
 		return nvl_fail(
 			err, ENOTSUP,
@@ -150,7 +151,8 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 {
 	struct vfio_device_info info = { .argsz = sizeof(info) };
 
-	/* The module may have been loaded since DPDK started. Enabling twice would forget open groups. */
+	/* The VFIO module may have been loaded since DPDK started. Enable it only once, because enabling it
+	 * again makes DPDK forget the groups that are open. */
 	if (!rte_vfio_is_enabled("vfio") && (rte_vfio_enable("vfio") || !rte_vfio_is_enabled("vfio")))
 		return nvl_fail(err, ENODEV, "VFIO is not available; run nvlane-setup" NVL_SETUP_NOTE);
 	if (rte_vfio_setup_device(SYSFS, device->address, &device->fd, &info))
@@ -250,7 +252,8 @@ void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow)
 
 	if (pread(device->fd, &old, sizeof(old), at) == sizeof(old))
 		command |= old & (PCI_COMMAND_PARITY | PCI_COMMAND_SERR);
-	/* The read that follows cannot pass writes that the device has already sent. */
+	/* Read the register back. PCIe does not let the read's answer overtake DMA writes that the device has
+	 * already sent, so those writes have arrived when the read returns. */
 	if (pwrite(device->fd, &command, sizeof(command), at) != sizeof(command) ||
 	    pread(device->fd, &old, sizeof(old), at) != sizeof(old))
 		nvl_warn("cannot write the PCI command register of %s: %m", device->address);

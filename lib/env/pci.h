@@ -18,7 +18,8 @@ struct nvl_pci_device {
 	size_t bar0_size;
 };
 
-/* Takes [DOMAIN:]BUS:DEVICE.FUNCTION, with dots for the colons too, and writes it as sysfs does. */
+/* Parses [DOMAIN:]BUS:DEVICE.FUNCTION, in which dots may replace the colons, and writes the address as sysfs
+ * spells it. */
 int nvl_pci_parse_address(const char *text, char address[NVL_PCI_ADDRESS_SIZE], struct nvl_error *err);
 
 int nvl_pci_set_policy(const struct nvl_env_opts *opts, struct nvl_error *err);

@@ -26,7 +26,8 @@ unsigned nvl_env_first_cpu(void)
 	return (unsigned)NVL_MAX(nvl_cpus_first(&own), 0);
 }
 
-/* The inherited affinity says too little: it leaves out isolated CPUs, which are the best ones. */
+/* The inherited affinity mask leaves out isolated CPUs, which are the best ones for reactors. So this thread
+ * asks for every CPU, and reads back which ones the kernel grants. */
 static void *find_usable_cpus(void *set)
 {
 	memset(set, 0xff, sizeof(cpu_set_t));
@@ -66,7 +67,7 @@ void nvl_env_enter_core(const cpu_set_t *cpus)
 		nvl_warn("cannot pin a reactor to CPU %d", nvl_cpus_first(cpus));
 	if (nvl_env_owns_dpdk())
 		rte_thread_register();
-	/* Short naps must be short. */
+	/* The default timer slack would make the reactor's short sleeps much longer than it asks for. */
 	prctl(PR_SET_TIMERSLACK, 1);
 }
 

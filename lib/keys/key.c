@@ -22,7 +22,7 @@ static const struct form {
 	[NVL_KEY_TLS] = { "NVMeTLSkey-1:", "TLS", "nvme gen-tls-key", '2', 48 },
 };
 
-/* All that must be wiped after a file is read. */
+/* The buffers that hold secret bytes while a key file is read. They are wiped afterwards. */
 struct reading {
 	char text[TEXT_MAX + 1];
 	uint8_t decoded[TEXT_MAX];
@@ -66,7 +66,7 @@ static int read_private(int fd, const char *path, char *text, struct nvl_error *
 	return 0;
 }
 
-/* `text` follows the prefix. Returns what is wrong with it, or NULL. */
+/* Parses the text after a key's prefix. Returns NULL, or what is wrong with the text. */
 static const char *parse(const struct form *form, const char *text, uint8_t *decoded,
 			 struct nvl_secret *secret)
 {

@@ -15,7 +15,7 @@ enum nvl_key_kind {
 	NVL_KEY_TLS,	/* NVMeTLSkey-1:HH:BASE64: */
 };
 
-/* Whoever has a copy wipes it. */
+/* Code that copies a secret must wipe its copy. */
 struct nvl_secret {
 	uint8_t hash; /* the HH of its text: 0 for none, then SHA-256, SHA-384 and SHA-512 */
 	uint8_t len;
@@ -32,28 +32,31 @@ struct nvl_key {
 	char path[];
 };
 
-/* An unread key with one reference. NULL without memory. */
+/* Returns an unread key with one reference, or NULL if there is no memory. */
 struct nvl_key *nvl_key_new(const char *name, const char *path);
 
-/* Gives an unread key the secret in its file. It blocks. No error quotes the file's contents. */
+/* Reads an unread key's secret from its file. It blocks. Error messages never quote the file's contents. */
 int nvl_key_read(struct nvl_key *key, struct nvl_error *err);
 
-/* Both of those, for a program without a keyring. `parameter` is for the error. */
+/* Creates a key and reads it, for a program that has no keyring. Error messages name `parameter`. */
 int nvl_key_open(const char *parameter, const char *path, enum nvl_key_kind kind, struct nvl_key **out,
 		 struct nvl_error *err);
 
-/* Refuses a name or a path that is a key's text, which errors and saved files would repeat. */
+/* Fails if a name or a path is really the text of a key, because error messages and saved configurations
+ * would then reveal the secret. */
 int nvl_key_check_not_secret(const char *parameter, const char *text, struct nvl_error *err);
 
-/* An unread key passes. */
+/* Fails if the key is of another kind. An unread key passes, since its kind is not known yet. */
 int nvl_key_check_kind(const struct nvl_key *key, const char *parameter, enum nvl_key_kind kind,
 		       struct nvl_error *err);
 
-/* The rest are for any thread, and take NULL. The last reference wipes the key. */
+/* Any thread may call the functions below, and `key` may be NULL. Dropping the last reference wipes the
+ * key. */
 struct nvl_key *nvl_key_hold(struct nvl_key *key);
 void nvl_key_drop(struct nvl_key *key);
 
-/* NULL unless it has been read and is of this kind. A handshake copies it, so that it keeps no key in use. */
+/* Returns the secret, or NULL if the key is unread or of another kind. A handshake copies the secret, so that
+ * it holds no reference that would prevent the key's removal. */
 const struct nvl_secret *nvl_key_secret(const struct nvl_key *key, enum nvl_key_kind kind);
 
 static inline void nvl_wipe(void *data, size_t len)

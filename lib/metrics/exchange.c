@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #define ENDING_TIME (2 * SEC)
-/* A chunk's size, in a fixed width so that its data can be written first. */
+/* A chunk's size is printed in a fixed width, so that the data can be written before the size is known. */
 #define CHUNK_HEAD "%06zx\r\n"
 #define CHUNK_HEAD_LEN 8
 #define CHUNK_TAIL_LEN 2
@@ -35,7 +35,8 @@ struct nvl_exchange *nvl_exchange_open(int fd)
 
 void nvl_exchange_close(struct nvl_exchange *exchange)
 {
-	/* A reset frees the kernel's buffers, and tells even an HTTP/1.0 client that the page is cut. */
+	/* Reset a connection whose answer is unfinished. That frees the kernel's buffers, and tells even an
+	 * HTTP/1.0 client that the page is incomplete. */
 	if (exchange->phase == NVL_EXCHANGE_ANSWERING)
 		setsockopt(exchange->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
@@ -55,7 +56,7 @@ static void refuse(struct request *request, const char *status, const char *comp
 	request->complaint = complaint;
 }
 
-/* Only the first line matters. */
+/* Parses the request line. The headers are ignored. */
 static void parse(char *text, struct request *request)
 {
 	text[strcspn(text, "\r\n")] = '\0';
@@ -120,7 +121,7 @@ static bool read_request(struct nvl_exchange *exchange, struct nvl_target *targe
 	text[exchange->len] = '\0';
 	if (strstr(text, "\n\r\n") || strstr(text, "\n\n"))
 		parse(text, &request);
-	else if (strlen(text) < exchange->len) /* such as a TLS handshake */
+	else if (strlen(text) < exchange->len) /* a NUL byte, as in TLS */
 		refuse(&request, "400 Bad Request", "This port speaks plain HTTP.\n");
 	else if (exchange->len == (size_t)NVL_HTTP_REQUEST_MAX)
 		refuse(&request, "431 Request Header Fields Too Large", "A request may have 8 KiB.\n");
@@ -130,7 +131,8 @@ static bool read_request(struct nvl_exchange *exchange, struct nvl_target *targe
 	return true;
 }
 
-/* The empty part after the last is also the chunk that ends the page. */
+/* Writes the next part of the page. After the last part comes an empty one, which in chunked encoding marks
+ * the end. */
 static void write_part(struct nvl_exchange *exchange)
 {
 	size_t start = exchange->chunked ? CHUNK_HEAD_LEN : 0;

@@ -1,4 +1,4 @@
-/* One HTTP connection: a request, its answer, and the end. Nothing here waits for the client. */
+/* One HTTP connection, which carries one request and its answer. No function here waits for the client. */
 #pragma once
 
 #include "metrics/page.h"
@@ -10,26 +10,28 @@
 enum nvl_exchange_phase {
 	NVL_EXCHANGE_READING,
 	NVL_EXCHANGE_ANSWERING,
-	NVL_EXCHANGE_ENDING, /* closing a socket with unread input could destroy the answer */
+	/* Waiting for the client to close. Closing a socket that has unread input resets the connection, and
+	 * the client could lose the answer. */
+	NVL_EXCHANGE_ENDING,
 };
 
 struct nvl_exchange {
 	int fd;
 	enum nvl_exchange_phase phase;
 	uint64_t deadline;
-	uint64_t served_at; /* when it came, or last took some of its answer */
+	uint64_t served_at; /* when the client connected, or last read part of its answer */
 	bool chunked;
 	struct nvl_page page; /* has a snapshot while there is more of the page */
 	size_t sent, len;     /* of `buffer`, which holds the request and then a part of the answer */
 	char buffer[2 * NVL_PAGE_STEP_MAX];
 };
 
-/* Takes the descriptor, which must not block. NULL if there is no memory. */
+/* Takes over a non-blocking descriptor. Returns NULL if there is no memory. */
 struct nvl_exchange *nvl_exchange_open(int fd);
 void nvl_exchange_close(struct nvl_exchange *exchange);
 
 /* What poll() should wait for. */
 short nvl_exchange_events(const struct nvl_exchange *exchange);
 
-/* Makes one transfer. False when the connection should be closed. */
+/* Receives or sends once. Returns false when the connection should be closed. */
 bool nvl_exchange_advance(struct nvl_exchange *exchange, struct nvl_target *target);

@@ -1,4 +1,4 @@
-/* Prometheus metrics over HTTP, from a thread of their own. A change that is stuck does not hold it up. */
+/* Serves Prometheus metrics over HTTP from a separate thread, which a stuck change does not hold up. */
 #pragma once
 
 #include "target/target.h"
@@ -9,5 +9,5 @@ struct nvl_metrics;
 int nvl_metrics_start(struct nvl_target *target, const char *address, struct nvl_metrics **out,
 		      struct nvl_error *err);
 
-/* While the reactors still run. Does nothing with NULL. */
+/* Call this while the reactors still run. `metrics` may be NULL. */
 void nvl_metrics_stop(struct nvl_metrics *metrics);

@@ -1,4 +1,5 @@
-/* The listening socket and the thread. A newcomer is never turned away: the stalest client makes room. */
+/* The listening socket and the server's thread. A new client is never refused: if there is no room, the
+ * client that has been inactive for longest is closed. */
 #include "metrics/metrics.h"
 
 #include "metrics/exchange.h"
@@ -12,9 +13,10 @@
 #include <unistd.h>
 
 #define CLIENTS_MAX 64U
-/* Each of these holds a snapshot. */
+/* Clients that are being answered have a lower limit, because each holds a snapshot of the counters. */
 #define ANSWERS_MAX 16U
-/* Without a free descriptor the listening socket stays readable. */
+/* When accept fails for lack of descriptors, the listening socket stays readable. The pause keeps the thread
+ * from spinning. */
 #define ACCEPT_PAUSE (100 * MSEC)
 
 struct nvl_metrics {
@@ -32,7 +34,8 @@ static void drop(struct nvl_exchange **client)
 	*client = NULL;
 }
 
-/* Among the clients that are being answered, or among the others. Also counts those. */
+/* Finds the client that has been inactive for longest, among those that are being answered or among the
+ * others. `count` receives the size of that set. */
 static struct nvl_exchange **find_stalest(struct nvl_metrics *metrics, bool answering, unsigned *count)
 {
 	struct nvl_exchange **stalest = NULL;
@@ -85,7 +88,8 @@ static void serve_client(struct nvl_metrics *metrics, struct nvl_exchange **clie
 		drop(stalest);
 }
 
-/* Drops the clients whose time is up, and waits for the others. False when the server is to stop. */
+/* Closes the clients whose deadline has passed, and waits for the others. Returns false when the server must
+ * stop. */
 static bool await(struct nvl_metrics *metrics, struct pollfd *fds)
 {
 	uint64_t now = nvl_clock_now();

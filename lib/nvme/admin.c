@@ -1,4 +1,4 @@
-/* Commands that their caller waits for. */
+/* Synchronous commands: the caller polls the queue until the command completes. */
 #include "nvme/transport.h"
 
 #include "util/clock.h"
@@ -6,7 +6,7 @@
 #define ADMIN_TIMEOUT (30 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
 
-/* The last command ID is kept for the event request. */
+/* The last command ID is reserved for the Asynchronous Event Request. */
 static uint16_t event_cid(const struct nvl_nvme_queue *queue)
 {
 	return queue->entries - 1;
@@ -97,7 +97,8 @@ void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
 		nvl_nvme_report_link_error(ctrlr, "Keep Alive failed");
 }
 
-/* Over a slow link, many namespaces or queues take longer than the controller waits for a Keep Alive. */
+/* Over a slow link, setting up many namespaces or queues can take longer than the Keep Alive timeout. So a
+ * Keep Alive is sent first if one is due. */
 int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
 {
 	if (queue->transport->is_fabric)

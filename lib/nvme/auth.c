@@ -47,7 +47,8 @@ static int round_trip(struct nvl_nvme_queue *queue, struct nvl_dhchap *exchange,
 
 	if (!reason)
 		return 0;
-	if (ctrlr->monitor.user) /* nobody may be waiting for the error */
+	/* Log the failure too, because during a reconnect no caller receives the error. */
+	if (ctrlr->monitor.user)
 		nvl_warn_limited("authentication with %s failed: %s", ctrlr->address, reason);
 	send_message(queue, exchange, NULL);
 	return nvl_fail(err, EACCES, "authentication of host '%s' with %s failed: %s", exchange->hostnqn,
@@ -100,7 +101,9 @@ int nvl_fabric_authenticate(struct nvl_nvme_queue *queue, uint64_t connect_resul
 	if (is_asked && !fabric->remote.dhchap.host)
 		return nvl_fail(err, EACCES, "%s asks for authentication; give the dhchap_key of host '%s'",
 				address, fabric->identity.hostnqn);
-	/* An impostor would simply not ask. Some targets ask only on the admin queue. */
+	/* With a controller key, a target that does not ask for authentication is refused, since an impostor
+	 * would not ask either. This applies only to the admin queue, because some targets authenticate no
+	 * other. */
 	if (!is_asked && fabric->remote.dhchap.ctrlr && !queue->qid &&
 	    strcmp(fabric->base.subnqn, NVL_DISCOVERY_NQN) != 0)
 		return nvl_fail(

@@ -1,4 +1,5 @@
-/* Whether a controller is still what it was. Writing to another disk's blocks is worse than any error. */
+/* Checks that a controller and its namespaces are still the same after a reset, a reconnect or a notice.
+ * Failing I/O is better than writing to another disk's blocks. */
 #include "nvme/transport.h"
 
 #include "util/log.h"

@@ -37,7 +37,8 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 
 static int disable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	/* An enabling that someone else began must end first. */
+	/* If a previous owner has begun to enable the controller, it must become ready before it may be
+	 * disabled. */
 	if (ctrlr->transport->read32(ctrlr, NVL_REG_CC) & NVL_CC_ENABLE)
 		wait_for_ready(ctrlr, true, NULL);
 	ctrlr->transport->write32(ctrlr, NVL_REG_CC, 0);
@@ -62,8 +63,8 @@ static int disable_and_enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *er
 	return rc ? rc : enable(ctrlr, err);
 }
 
-/* Notices are switched on before Identify, so that no change falls in between. A controller may refuse them.
- */
+/* Namespace notices are enabled before Identify, so that no change is missed between the two. It is no error
+ * if the controller refuses them. */
 static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES,
@@ -117,7 +118,7 @@ static struct nvl_nvme_queue *alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t
 		ctrlr, qid, (uint16_t)NVL_MIN(entries, NVL_CAP_MAX_ENTRIES(ctrlr->cap)), node);
 }
 
-/* Lowers `*count` to what the drive grants. */
+/* Lowers `*count` to the number of queues that the controller grants. */
 static int request_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned *count, struct nvl_error *err)
 {
 	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES, .cdw10 = NVL_FEAT_QUEUES };
@@ -208,7 +209,8 @@ void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr)
 	ctrlr->is_open = false;
 }
 
-/* The transport closes first: only then can the drive no longer write to this memory. */
+/* The transport is closed first, because until then the controller can still write to the memory that is
+ * freed here. */
 static void release(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_close(ctrlr);
@@ -237,7 +239,8 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 
 bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 {
-	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* a controller that shuts down may refuse it */
+	/* Stop sending Keep Alive, because a controller that is shutting down may refuse it. */
+	ctrlr->link.next_keep_alive = NVL_NVME_NEVER;
 
 	uint32_t status = nvl_nvme_read_status(ctrlr);
 

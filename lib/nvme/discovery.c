@@ -51,7 +51,7 @@ static int read_entries(struct nvl_nvme_ctrlr *ctrlr, struct nvl_discovery_entry
 	return 0;
 }
 
-/* Gives -EAGAIN if the log changed meanwhile. */
+/* Returns -EAGAIN if the log changed while it was being read. */
 static int read_once(struct nvl_nvme_ctrlr *ctrlr, struct nvl_discovery_entry **entries, size_t *count,
 		     struct nvl_error *err)
 {

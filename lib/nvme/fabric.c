@@ -91,7 +91,8 @@ int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err)
 int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address, struct nvl_error *err)
 {
 	nvl_store(ctrlr->link.error, NULL);
-	ctrlr->link.next_keep_alive = NVL_NVME_NEVER; /* until it is enabled */
+	/* Send no Keep Alive until the controller is enabled. */
+	ctrlr->link.next_keep_alive = NVL_NVME_NEVER;
 
 	int rc = ctrlr->transport->connect_queue(ctrlr->admin, err);
 
@@ -100,7 +101,7 @@ int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, NVL_UNUSED const char *address
 	return rc;
 }
 
-/* NULL if it was left out of the build. */
+/* Returns NULL if the transport was left out of the build. */
 static const struct nvl_fabric_kind *kind_for(const struct nvl_nvme_remote *remote)
 {
 #if NVL_WITH_RDMA
@@ -144,7 +145,7 @@ static int resolve(const struct nvl_nvme_remote *remote, struct nvl_connecting *
 		nvl_error_prefix(err, "hostaddr: ");
 		return -EINVAL;
 	}
-	how->from.v4.sin_port = 0; /* the same place for IPv6 */
+	how->from.v4.sin_port = 0; /* the port has the same offset for IPv6 */
 	return 0;
 }
 
@@ -162,7 +163,7 @@ static void name_this_process(void)
 	nvl_uuid_random(&this_process);
 }
 
-/* Targets expect one host ID for each host NQN. */
+/* Targets expect each host NQN to have one host ID, so the ID is derived from the NQN. */
 static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_connect_data *identity)
 {
 	static pthread_once_t named = PTHREAD_ONCE_INIT;

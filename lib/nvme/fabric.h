@@ -27,12 +27,13 @@ static inline struct nvl_fabric *nvl_fabric_of(struct nvl_nvme_ctrlr *ctrlr)
 	return nvl_container_of(ctrlr, struct nvl_fabric, base);
 }
 
-/* For struct nvl_nvme_transport. A failed open ends with a close. */
+/* Operations for struct nvl_nvme_transport. If nvl_fabric_open fails, it closes the transport again. */
 uint32_t nvl_fabric_read32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg);
 void nvl_fabric_write32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value);
 int nvl_fabric_open(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 
-/* The last step of `connect_queue`. It overwrites ctrlr->admin_data. */
+/* Sends Connect, as the last step of `connect_queue`. It overwrites ctrlr->admin_data. */
 int nvl_fabric_send_connect(struct nvl_nvme_queue *queue, struct nvl_error *err);
-/* Its own last step: whatever the Connect's result and the keys call for. */
+/* Authenticates a queue if the result of its Connect asks for that. Fails if the request does not fit the
+ * configured keys. */
 int nvl_fabric_authenticate(struct nvl_nvme_queue *queue, uint64_t connect_result, struct nvl_error *err);

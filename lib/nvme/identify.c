@@ -1,4 +1,4 @@
-/* Learning what a controller and its namespaces are. */
+/* Reads the Identify data of a controller and its namespaces. */
 #include "nvme/transport.h"
 
 #include "util/log.h"
@@ -70,7 +70,7 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	out->max_unmap_blocks = UINT32_MAX;
 	*last_nsid = id->nn;
 
-	/* Many drives do not know this one. */
+	/* Many controllers do not support this Identify data, so a failed command is no error. */
 	rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_SET_CTRLR, 0, err) : -EIO;
 	if (!rc && limits->wzsl)
 		out->max_zeroes = size_limit(limits->wzsl);
@@ -134,7 +134,8 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	};
 
 	memcpy(&ns.uuid, id->nguid, sizeof(ns.uuid));
-	/* A remote controller's serial number may change, so there even an EUI-64 must tell disks apart. */
+	/* A remote controller's serial number may change, so only its namespaces' identifiers can tell disks
+	 * apart. Use the EUI-64 if there is no NGUID. */
 	if (ctrlr->transport->is_fabric && nvl_uuid_is_null(&ns.uuid))
 		memcpy(&ns.uuid, id->eui64, sizeof(id->eui64));
 	rc = read_descriptors(ctrlr, &ns, err);
@@ -155,7 +156,7 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *ou
 		return rc;
 	rc = ctrlr->version >= VERSION_1_1 ? identify(ctrlr, NVL_CNS_ACTIVE_LIST, 0, err) : -EIO;
 	memcpy(active, ctrlr->admin_data, sizeof(active));
-	if (rc == -EIO) { /* without a list, try each */
+	if (rc == -EIO) { /* there is no list of active namespaces, so try each ID */
 		for (uint32_t i = 0; i < NVL_COUNT(active); i++)
 			active[i] = i < last_nsid ? i + 1 : 0;
 		rc = 0;

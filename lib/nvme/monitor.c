@@ -1,4 +1,5 @@
-/* The thread that does for a controller whatever may block. */
+/* The monitor: one thread for each controller, which does the work that may block, such as aborts, resets and
+ * reconnecting. */
 #include "nvme/transport.h"
 
 #include "env/env.h"
@@ -28,7 +29,7 @@ static void *run_monitor(void *arg)
 			due = nvl_nvme_examine_remote(ctrlr);
 		else
 			nvl_nvme_examine(ctrlr);
-		/* Whoever else changes this descriptor wakes us. */
+		/* Any other thread that changes this descriptor wakes the monitor afterwards. */
 		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
 		pthread_mutex_unlock(&monitor->lock);
 

@@ -1,6 +1,8 @@
-/* The host driver: a controller, its namespaces and its polled I/O queues.
+/* The host driver: a controller, its namespaces and its polled I/O queues. A controller is either a local
+ * PCIe drive or a remote controller.
  *
- * Calls on a controller block. A queue belongs to one thread, and its calls never block. */
+ * Functions that take a controller block. A queue belongs to one thread, and functions that take a queue
+ * never block. */
 #pragma once
 
 #include "nvme/options.h"
@@ -19,16 +21,19 @@ struct nvl_nvme_ns {
 	uint32_t nsid;
 	uint8_t block_shift;
 	bool read_only, unmapped_reads_zero;
-	bool gone; /* a remote controller has lost it, or has other data under its ID. Its I/O fails. */
+	/* Set when a remote controller no longer has this namespace, or has a different one under its ID. Its
+	 * I/O then fails. */
+	bool gone;
 	uint32_t physical_block_size;
-	uint32_t boundary; /* blocks that a command had better not cross, or 0 */
+	uint32_t boundary; /* commands are split at multiples of this many blocks; 0 for no limit */
 	uint64_t blocks;
-	struct nvl_uuid uuid; /* the drive's own identifier, or null */
+	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
 	void *user;
-	unsigned losses_reported; /* of the controller's cache_losses */
+	unsigned losses_reported; /* the controller's `cache_losses` when a Flush last reported one */
 };
 
-/* A read, write, flush, write zeroes or deallocation of any size. The queue splits it as the drive needs. */
+/* A read, write, flush, write zeroes or deallocation of any size. The queue splits it into commands that fit
+ * the controller's limits. */
 struct nvl_nvme_io {
 	struct nvl_list link;
 	struct nvl_nvme_ns *ns;
@@ -40,7 +45,7 @@ struct nvl_nvme_io {
 	uint16_t status, commands;
 };
 
-/* One command that the drive has. */
+/* One outstanding command. */
 struct nvl_nvme_slot {
 	struct nvl_nvme_io *io;
 	void *data;
@@ -51,7 +56,8 @@ struct nvl_nvme_slot {
 	struct nvl_sqe sqe;
 };
 
-/* While a controller is being reset, I/O waits. Once it has failed, so does all I/O, until it is reopened. */
+/* I/O waits while the controller is being reset. Once the controller has failed, all I/O fails until it is
+ * opened again. */
 enum nvl_nvme_state { NVL_NVME_ENABLED, NVL_NVME_RESETTING, NVL_NVME_FAILED };
 
 struct nvl_nvme_queue {
@@ -59,15 +65,15 @@ struct nvl_nvme_queue {
 	const struct nvl_nvme_transport *transport;
 	uint16_t qid, entries, outstanding, first_free;
 	enum nvl_nvme_state state;
-	uint64_t next_check; /* for commands that take long */
+	uint64_t next_check; /* when to look for slow commands next */
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
 	struct nvl_list waiting;
 	struct nvl_reactor *reactor; /* its user sets this before the monitor starts */
 };
 
-/* What Identify told at the start. The monitor keeps a remote controller's namespaces current; an entry with
- * no ID is free. */
+/* The Identify data from when the controller was attached. For a remote controller the monitor keeps the
+ * namespaces up to date. An entry of `ns` whose nsid is 0 is free. */
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
 	uint16_t vendor, cntlid, oncs, max_commands;
@@ -82,43 +88,45 @@ typedef void nvl_nvme_queue_fn(struct nvl_nvme_queue *queue, uint64_t now, void 
 
 /* What the monitor asks of the controller's user. */
 struct nvl_nvme_user {
-	/* Runs `fn` for every I/O queue on that queue's own thread, which must then ring and poll it. Waits
-	 * for all. */
+	/* Runs `fn` for every I/O queue on that queue's own thread, and waits until all have finished. That
+	 * thread must ring and poll the queue afterwards. */
 	void (*visit)(struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg);
-	/* Optional. It may free entries of namespaces that are gone. If it returns false it is called again
-	 * soon. */
+	/* Optional. Reports that namespaces have changed. The user may free the entries of namespaces that
+	 * are gone. If it returns false, the monitor calls it again soon. */
 	bool (*namespaces_changed)(struct nvl_nvme_user *user);
 };
 
-/* The thread that looks after a controller. It sleeps unless something is wrong or a Keep Alive is due. */
+/* The thread that supervises a controller. It sleeps unless something is wrong or a Keep Alive is due. */
 struct nvl_nvme_monitor {
 	pthread_t thread;
 	pthread_mutex_t lock; /* held while the registers or the admin queue are in use */
 	int wake_fd;
 	bool stopping;
-	struct nvl_nvme_user *user; /* while it runs */
+	struct nvl_nvme_user *user; /* NULL unless the monitor runs */
 };
 
-/* The monitor's notes on a remote controller. */
+/* The state of the connections to a remote controller. */
 struct nvl_nvme_link {
-	const char *error;     /* why the connections are no good; any thread may set it */
-	uint32_t capsule_data; /* bytes that an I/O command may carry */
-	bool takes_offsets;    /* its SGLs can point into a capsule, which only RDMA has to ask */
+	/* Why the connections have failed, or NULL. Any thread may set it. */
+	const char *error;
+	uint32_t capsule_data; /* the limit on an I/O command's in-capsule data, in bytes */
+	/* The controller accepts SGLs with offsets into the capsule. Only RDMA has to check this. */
+	bool takes_offsets;
 	bool event_arrived, namespaces_changed, failing_fast;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
-	uint64_t attempt_ends; /* while the monitor tries to reconnect, else 0 */
+	uint64_t attempt_ends; /* the deadline of the running attempt to reconnect, or 0 */
 };
 
 struct nvl_nvme_ctrlr {
 	const struct nvl_nvme_transport *transport;
 	struct nvl_nvme_opts opts;
 	char address[320];	   /* for messages */
-	char subnqn[NVL_NQN_SIZE]; /* of a remote one */
+	char subnqn[NVL_NQN_SIZE]; /* only for a remote controller */
 	bool is_open;
 	int node;
 	uint64_t cap;
 	uint32_t version;
-	uint8_t *zeroes; /* for a drive without Write Zeroes */
+	uint8_t *zeroes; /* data to write, for a controller without Write Zeroes */
 
 	struct nvl_nvme_queue *admin;
 	uint8_t *admin_data;
@@ -126,40 +134,47 @@ struct nvl_nvme_ctrlr {
 
 	struct nvl_nvme_monitor monitor;
 	struct nvl_nvme_link link;
-	enum nvl_nvme_state state; /* any thread may read it and the counts */
+	enum nvl_nvme_state state; /* any thread may read this and the counters below */
 	uint64_t resets, aborts;
-	unsigned cache_losses; /* times that the drive went away with no shutdown, perhaps with writes in its
-				  cache */
+	/* How often a drive with a write cache was lost without a shutdown. It may have lost writes each
+	 * time. */
+	unsigned cache_losses;
 
 	unsigned queue_count;
 	struct nvl_nvme_queue *queues[NVL_NVME_MAX_QUEUES];
 	struct nvl_nvme_identity id;
 };
 
-/* Opens the drive at a PCI address and gives it up to `queues` I/O queues, each on its entry of `nodes`. */
+/* Opens the drive at a PCI address, and creates up to `queues` I/O queues. Queue N is allocated on NUMA node
+ * `nodes[N]`. */
 int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,
 			 const int *nodes, struct nvl_nvme_ctrlr **out, struct nvl_error *err);
 
-/* Between these two, timeouts, a fatal status and removal are dealt with. The queues may be used only between
- * them. */
+/* The monitor handles timeouts, a fatal controller status and removal. The I/O queues may be used only while
+ * it runs. */
 int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err);
 void nvl_nvme_stop_monitor(struct nvl_nvme_ctrlr *ctrlr);
 
-/* Resets a controller and issues its commands again. One that has failed is opened again, at `address`; it
- * must be the same drive, or the result is -ESTALE. After any failure a drive has failed; a remote
- * controller, which keeps its own address, goes on trying if it was. */
+/* Resets a controller, and issues its outstanding commands again.
+ *
+ * A PCIe drive that has failed is opened again at `address`. The result is -ESTALE if a different drive is
+ * there. If the reset fails, the drive is marked as failed.
+ *
+ * A remote controller ignores `address`. If its reset fails, the monitor keeps trying to reconnect, unless it
+ * had already given up. */
 int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 
 /* Copies Identify data of NVL_IDENTIFY_SIZE bytes. */
 int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
 			   struct nvl_error *err);
 
-/* Shuts the drive down in order. No queue may be in use. */
+/* Shuts the controller down cleanly and frees it. No queue may be in use. */
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);
 
-/* The drive sees commands only after nvl_nvme_ring. `done` may be called before this returns. */
+/* The controller sees the commands only after nvl_nvme_ring. `done` may be called before this returns. */
 void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now);
 void nvl_nvme_ring(struct nvl_nvme_queue *queue);
 
-/* Returns how many commands completed. It may issue more, so ring after it. */
+/* Returns how many commands completed. Polling may issue waiting commands, so call nvl_nvme_ring
+ * afterwards. */
 unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now);

@@ -18,7 +18,7 @@ struct nvl_nvme_opts {
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	uint32_t dhchap_digests, dhchap_dhgroups;
 
-	/* Set for each drive. */
+	/* Set for each controller. */
 	bool avoid_write_zeroes;
 	uint32_t io_queue_size;
 };

@@ -6,11 +6,13 @@
 
 #include <stdlib.h>
 
-/* Enough for the largest command at any alignment. A power of 2, so that no list crosses a page. */
+/* This many entries describe the largest command at any alignment. It is a power of 2, so no PRP list crosses
+ * a page. */
 #define PRPS_PER_SLOT (NVL_NVME_MAX_TRANSFER / NVL_NVME_PAGE)
 #define QUEUE_CONTIGUOUS 1U
 
-/* Orders ring memory against the device's registers and DMA. x86 keeps both orders by itself. */
+/* Orders accesses to the rings against register accesses and DMA. On x86 the hardware keeps that order, so
+ * only the compiler needs a barrier. */
 #if defined(__aarch64__)
 #define device_barrier() __asm__ volatile("dmb osh" ::: "memory")
 #elif defined(__x86_64__)

@@ -9,13 +9,15 @@
 #define COMPLETIONS_PER_POLL 64
 #define RW_MAX_BLOCKS 65536U
 #define RETRIES_MAX 1000
-/* With no timeout set, a command that takes this long has the controller's status looked at. */
+/* When a command has taken this long, the monitor is woken to check the controller's status, even if no
+ * timeout is set. */
 #define SUSPICIOUS (500 * MSEC)
 #define CHECKS_PER_TIMEOUT 4
 #define CHECK_PERIOD_MIN (1 * MSEC)
 #define FAILED_STATUS (NVL_SC_NS_NOT_READY | NVL_SC_DNR)
 
-/* Some drives fetch a whole page of ranges, however many the command has. */
+/* The array is padded by a page, because some drives fetch a whole page of ranges however few the command
+ * has. */
 static size_t ranges_size(const struct nvl_nvme_queue *queue)
 {
 	return queue->entries * sizeof(queue->ranges[0]) + NVL_NVME_PAGE;
@@ -114,7 +116,7 @@ static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
 	nvl_list_remove(&io->link);
 }
 
-/* Waiting I/Os take a command each in turn, so that a huge one does not hold up the rest. */
+/* Waiting I/Os issue one command each in round-robin order, so that a huge I/O does not delay the others. */
 static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	while (!nvl_list_empty(&queue->waiting) && has_free_slot(queue)) {
@@ -133,7 +135,8 @@ static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 	}
 }
 
-/* A Flush must not vouch for writes that went away with the drive's cache. */
+/* If the drive has lost its write cache, the next Flush of each namespace must fail, because earlier writes
+ * may be gone. Returns true once for each namespace after such a loss. */
 static bool take_unreported_loss(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns)
 {
 	unsigned losses = nvl_load(ctrlr->cache_losses);
@@ -150,7 +153,7 @@ void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint6
 		io->status = NVL_SC_WRITE_FAULT | NVL_SC_DNR;
 	if (unlikely(queue->state == NVL_NVME_FAILED))
 		io->status = FAILED_STATUS;
-	/* Deallocation is only advice. */
+	/* Deallocation is only a hint, so it succeeds at once if the controller does not support it. */
 	if (unlikely(io->status || (io->opcode == NVL_OPC_DSM && !(queue->ctrlr->id.oncs & NVL_ONCS_DSM)))) {
 		io->done(io);
 		return;
@@ -184,7 +187,8 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 {
 	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
 
-	/* The Abort was ours, and may even have hit the next command with that ID: the host can try again. */
+	/* The monitor sent this Abort, and it may even have hit a later command with the same ID. Clear Do
+	 * Not Retry, so that the command can be retried. */
 	if ((status & NVL_SC_MASK) == NVL_SC_ABORT_REQUESTED)
 		status = NVL_SC_ABORT_REQUESTED;
 	if (nvl_load(slot->io->ns->gone))
@@ -262,7 +266,8 @@ void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED 
 {
 	if (queue->transport->enter)
 		queue->transport->enter(queue);
-	/* Still frozen, so that nothing new takes a slot that this loop has yet to reach. */
+	/* The queue stays frozen during this loop. Otherwise a new command could take a slot that the loop
+	 * has yet to reach, and be issued twice. */
 	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
 		if (slot->io)
 			handle_failure(queue, slot, NVL_SC_QUEUE_DELETED, now);

@@ -1,6 +1,7 @@
-/* A controller over RDMA: making and ending its connections.
+/* Makes and ends the RDMA connections of a remote controller.
  *
- * They share one channel of the connection manager, whose events are taken by whoever pumps a queue. */
+ * The connections share one event channel of the connection manager. Its events are read by whichever thread
+ * is polling a queue synchronously. */
 #include "nvme/fabric.h"
 
 #include "nvme/rdma_queue.h"
@@ -12,10 +13,10 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-/* The most that the field holds. For a receiver that is not ready it means for ever. */
+/* The largest value that the retry fields hold. As the receiver-not-ready retry count, it means no limit. */
 #define RETRIES 7
 
-/* What the connection manager said to a step of connecting. */
+/* The connection manager's event for one step of connecting. */
 struct outcome {
 	bool is_known;
 	enum rdma_cm_event_type type;
@@ -26,7 +27,7 @@ struct outcome {
 struct rdma_ctrlr {
 	struct nvl_fabric fabric;
 	struct rdma_event_channel *events;
-	int epoll_fd; /* valid with `events`: it watches them and the admin queue */
+	int epoll_fd; /* watches `events` and the admin queue; valid while `events` is set */
 	struct rdma_cm_id *connecting;
 	struct outcome outcome;
 };
@@ -95,7 +96,8 @@ static int fail_to_connect(struct rdma_ctrlr *rdma, enum rdma_cm_event_type step
 				: "does the route to it lead through an RDMA device? See: rdma link");
 }
 
-/* `begun` is the result of the call that begins the step. */
+/* Waits for the event that ends one step of connecting. `begun` is the result of the call that began the
+ * step. */
 static int await(struct rdma_ctrlr *rdma, int begun, enum rdma_cm_event_type wanted, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = &rdma->fabric.base;
@@ -147,7 +149,7 @@ static int establish(struct rdma_ctrlr *rdma, struct nvl_rdma_queue *queue, stru
 	struct rdma_conn_param param = {
 		.private_data = &request,
 		.private_data_len = sizeof(request),
-		/* UINT8_MAX has a meaning of its own. */
+		/* librdmacm takes UINT8_MAX to mean the device's maximum. */
 		.responder_resources =
 			(uint8_t)NVL_MIN(queue->keys.domain->limits.max_qp_rd_atom, UINT8_MAX - 1),
 		.flow_control = 1,
@@ -179,7 +181,7 @@ static int open_events(struct rdma_ctrlr *rdma, struct nvl_error *err)
 	return watch(rdma, rdma->events->fd, err);
 }
 
-/* What a failure leaves behind is freed by the close that follows it. */
+/* After a failure the caller closes the controller, which frees whatever was made here. */
 static int connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err)
 {
 	struct rdma_ctrlr *rdma = rdma_of(base->ctrlr);
@@ -220,13 +222,14 @@ static void do_nothing(NVL_UNUSED struct nvl_nvme_queue *queue, NVL_UNUSED uint6
 {
 }
 
-/* Nothing of the device is kept, so that its removal need not wait for us. */
+/* Releases every resource of the RDMA device, so that the kernel need not wait for nvlane when the device is
+ * removed. */
 static void close_ctrlr(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct rdma_ctrlr *rdma = rdma_of(ctrlr);
 
-	/* A completion queue must outlast its reactor's next turn. A detach has had one more visit already.
-	 */
+	/* A completion queue may be destroyed only after its reactor has begun another turn, so visit each
+	 * reactor once more. When the monitor has been stopped, that extra visit has already happened. */
 	if (ctrlr->monitor.user && ctrlr->queue_count && nvl_rdma_queue_of(ctrlr->queues[0])->id)
 		nvl_nvme_visit(ctrlr, do_nothing, NULL);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++)
@@ -252,7 +255,8 @@ static unsigned reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, unsigned
 {
 	struct nvl_rdma_queue *queue = nvl_rdma_queue_of(base);
 
-	/* Events first: an answer that came before a disconnection must not be missed. */
+	/* Read the connection manager's events before the completions, so that a response that arrived before
+	 * a disconnection is not missed. */
 	if (unlikely(!queue->on_reactor)) {
 		take_events(rdma_of(base->ctrlr));
 		nvl_rdma_queue_pump(queue);

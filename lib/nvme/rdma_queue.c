@@ -1,5 +1,6 @@
-/* A command ends when both its response and the completion of its send have come, in either order: until the
- * second, the device may read its capsule and data again. Only the last send of a batch is signalled. */
+/* A command ends only when both its response and the completion of its send have arrived, in either order.
+ * Until the send completes, the device may read the capsule and the data again. Only the last send of a batch
+ * asks for a completion. */
 #include "nvme/rdma_queue.h"
 
 #include "spec/rdma.h"
@@ -7,9 +8,9 @@
 
 #include <stdlib.h>
 
-/* A queue has this many receives to spare, so that they can be posted together even at depth 1. */
+/* A queue has this many spare receives, so that receives can be reposted in batches even at queue depth 1. */
 #define RECEIVE_BATCH 16U
-/* In a work request's ID, beside the index. */
+/* This bit of a work request's ID marks a send. The low bits are the index of the command or the receive. */
 #define IS_SEND (UINT64_C(1) << 32)
 
 struct nvl_rdma_command {
@@ -28,7 +29,7 @@ struct nvl_rdma_receive {
 	struct ibv_recv_wr request;
 } NVL_OWN_LINE;
 
-/* Nothing more is posted or completed. The commands are issued again on the next connection. */
+/* Stops posting and completing on this queue. Its commands are issued again on the next connection. */
 static NVL_COLD void give_up(struct nvl_rdma_queue *queue, const char *reason)
 {
 	queue->is_open = false;
@@ -126,7 +127,8 @@ static void post_at_end_of_turn(struct nvl_task *task)
 
 static void finish(struct nvl_rdma_queue *queue, struct nvl_rdma_command *command)
 {
-	struct nvl_cqe response = command->response; /* the command may be used again at once */
+	/* Copy the response, because completing the command may reuse its slot at once. */
+	struct nvl_cqe response = command->response;
 
 	if (likely(queue->on_reactor))
 		nvl_nvme_queue_complete(&queue->base, &response, queue->base.reactor->now);
@@ -134,7 +136,7 @@ static void finish(struct nvl_rdma_queue *queue, struct nvl_rdma_command *comman
 		nvl_list_append(&queue->finished, &command->link);
 }
 
-/* Sends complete in order. */
+/* Sends complete in order, so the completion of `last` also stands for every send before it. */
 static void take_sent(struct nvl_rdma_queue *queue, const struct nvl_rdma_command *last)
 {
 	for (bool more = true; more;) {
@@ -199,7 +201,8 @@ void nvl_rdma_queue_pump(struct nvl_rdma_queue *queue)
 	nvl_rdma_cq_drain(&queue->cq);
 }
 
-/* On a reactor, only commands that could not be sent come this way. */
+/* On a reactor, responses complete their commands directly. Only commands that could not be sent are then
+ * returned here. */
 unsigned nvl_rdma_queue_reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, unsigned room)
 {
 	struct nvl_rdma_queue *queue = nvl_rdma_queue_of(base);
@@ -255,7 +258,8 @@ static int make_queue_pair(struct nvl_rdma_queue *queue, struct nvl_error *err)
 	queue->cq.handle = take_completions;
 	queue->capsule_data = carries_data ? link->capsule_data : 0;
 
-	/* No query tells how much a device can send inline. */
+	/* There is no way to query a device's limit on inline data, so try with inline sends first, and then
+	 * without. */
 	for (int sends_inline = 1; sends_inline >= 0; sends_inline--) {
 		struct ibv_qp_init_attr wanted = {
 			.qp_type = IBV_QPT_RC,
@@ -326,7 +330,7 @@ int nvl_rdma_queue_build(struct nvl_rdma_queue *queue, struct nvl_error *err)
 		rc = make_queue_pair(queue, err);
 	if (!rc)
 		rc = make_capsules(queue, err);
-	/* Now, while a failure can be explained to the caller. */
+	/* Register the admin buffer now, while a failure can still be explained to the caller. */
 	if (!rc && !nvl_rdma_key_of(&queue->keys, queue->base.ctrlr->admin_data, NVL_IDENTIFY_SIZE, err))
 		rc = -ENOMEM;
 	queue->is_open = !rc;
@@ -352,6 +356,6 @@ void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue)
 	nvl_rdma_keys_free(&queue->keys);
 	if (domain)
 		nvl_rdma_domain_put(domain);
-	/* Not `base`: its reactor goes on queueing I/O there. */
+	/* Leave `base` as it is, because the reactor continues to queue I/O there. */
 	memset(&queue->base + 1, 0, sizeof(*queue) - sizeof(queue->base));
 }

@@ -1,7 +1,7 @@
 /* The host's side of an RDMA queue pair: commands and responses. Private to lib/nvme.
  *
- * The admin queue, and an I/O queue until it is entered, is pumped by whoever waits for it. After that its
- * reactor polls it. */
+ * A thread that waits for a synchronous command polls the queue itself, which is called pumping. The admin
+ * queue is always pumped. An I/O queue is pumped until nvl_rdma_queue_enter hands it to its reactor. */
 #pragma once
 
 #include "nvme/transport.h"
@@ -23,7 +23,7 @@ struct nvl_rdma_queue {
 	struct ibv_recv_wr *to_repost;
 	unsigned to_repost_count;
 	struct nvl_list sending;  /* commands, in the order of their sends */
-	struct nvl_list finished; /* those that `reap` has yet to give */
+	struct nvl_list finished; /* commands that `reap` has yet to return */
 	uint64_t sends, send_posts, receive_posts;
 	struct nvl_task poster;
 	struct nvl_rdma_keys keys;
@@ -38,13 +38,13 @@ static inline struct nvl_rdma_queue *nvl_rdma_queue_of(struct nvl_nvme_queue *ba
 	return nvl_container_of(base, struct nvl_rdma_queue, base);
 }
 
-/* These two block. The first makes the queue pair of `id`, which has a route, and posts its receives. The
- * second frees all that the first has made, even if that failed; after it the target cannot reach our memory.
- */
+/* Creates the queue pair for `id`, whose route must be resolved, and posts its receives. It blocks. */
 int nvl_rdma_queue_build(struct nvl_rdma_queue *queue, struct nvl_error *err);
+/* Frees everything that nvl_rdma_queue_build made, also after that has failed. Afterwards the target cannot
+ * reach our memory. It blocks. */
 void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue);
 
-/* For a queue that no reactor polls. */
+/* Posts and polls once, for a queue that no reactor polls. */
 void nvl_rdma_queue_pump(struct nvl_rdma_queue *queue);
 
 /* See struct nvl_nvme_transport. */

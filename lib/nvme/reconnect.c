@@ -1,4 +1,4 @@
-/* Keeping a remote controller: Keep Alive, namespace notices, and connecting again. */
+/* The monitor's work for a remote controller: Keep Alive, namespace notices and reconnecting. */
 #include "nvme/transport.h"
 
 #include "util/clock.h"
@@ -22,7 +22,8 @@ bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
-/* Reading the log lets the next notice come. Identify tells more than the log does. */
+/* The log is read only because that allows the controller to send the next notice. The changes themselves are
+ * found with Identify, which tells more. */
 static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 {
 	ctrlr->link.next_event = now + PAUSE_MIN;
@@ -94,7 +95,8 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 		fail_fast = NVL_NVME_NEVER;
 		nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
 	}
-	/* A silent peer must not hold an attempt past either limit. */
+	/* Limit the attempt, so that a silent target cannot delay the loss timeout or the fast I/O
+	 * failure. */
 	link->attempt_ends = NVL_MAX(NVL_MIN(give_up, fail_fast), now + ATTEMPT_MIN);
 	if (now >= NVL_MIN(link->next_attempt, give_up) && reconnect(ctrlr, &err)) {
 		if (nvl_clock_now() >= give_up)

@@ -1,7 +1,7 @@
-/* What is done about timeouts, a fatal status and removal.
+/* Recovery from timeouts, a fatal controller status and removal.
  *
- * A command's buffer goes back to its owner only when the drive has completed the command, has been reset, or
- * has been cut off from memory. A timeout alone never ends a command. */
+ * A command's buffer goes back to its owner only when the controller has completed the command, has been
+ * reset, or can no longer reach memory. A timeout alone never ends a command. */
 #include "nvme/transport.h"
 
 #include "util/log.h"
@@ -9,13 +9,13 @@
 
 #include <poll.h>
 
-/* With more commands overdue than this, aborting them one by one is not worth trying. */
+/* If more commands than this are overdue, the controller is reset instead of aborting each one. */
 #define ABORTS_MAX 32U
 
 struct overdue {
 	unsigned count;
 	bool abort_failed;
-	uint32_t commands[ABORTS_MAX]; /* as Abort names them */
+	uint32_t commands[ABORTS_MAX]; /* in the format of Abort's CDW10 */
 };
 
 void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr)
@@ -99,7 +99,8 @@ static void find_overdue(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 	}
 }
 
-/* Whether the drive obeyed shows later: the command completes, or is overdue once more. */
+/* Returns false if an Abort itself fails. Whether an Abort worked shows later: the command either completes
+ * or times out again. */
 static bool send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct overdue *overdue)
 {
 	for (unsigned i = 0; i < overdue->count; i++) {

@@ -8,7 +8,8 @@
 #define NVL_DEFAULT_PORT "4420"
 #define NVL_DISCOVERY_ENTRIES_MAX 65536U
 
-/* Each may be NULL. Whoever attaches keeps them until it detaches, or sets others. */
+/* Either key may be NULL. The caller keeps the keys alive until it detaches the controller or sets other
+ * keys. */
 struct nvl_dhchap_keys {
 	struct nvl_key *host, *ctrlr;
 };
@@ -22,7 +23,8 @@ struct nvl_nvme_remote {
 	char priority[16]; /* these three are only for TCP */
 	bool hdgst, ddgst;
 	uint64_t fabrics_connect_timeout_us;
-	struct nvl_key *tls_key; /* with one, TCP connections have TLS; it must outlive the controller */
+	/* If set, TCP connections use TLS. The key must outlive the controller. */
+	struct nvl_key *tls_key;
 	struct nvl_dhchap_keys dhchap;
 };
 
@@ -31,21 +33,22 @@ static inline const char *nvl_nvme_remote_trtype(const struct nvl_nvme_remote *r
 	return remote->is_rdma ? "RDMA" : "TCP";
 }
 
-/* What attaching checks before it connects. */
+/* Makes the checks that nvl_nvme_attach_remote makes before it connects. */
 int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error *err);
 
-/* Connects up to `queues` I/O queues, which may be none. Over TCP they join their reactors' socket groups. */
+/* Connects the admin queue and up to `queues` I/O queues, which may be 0. Over TCP, each I/O queue later
+ * joins the socket group of its reactor. */
 int nvl_nvme_attach_remote(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
 			   struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,
 			   struct nvl_nvme_ctrlr **out, struct nvl_error *err);
 
-/* Later connections use these keys. A connected admin queue authenticates with them at once, while I/O goes
- * on; if that fails, the old keys stay. */
+/* Sets the keys for later connections. If the admin queue is connected, it authenticates with the new keys at
+ * once, while I/O continues. If that fails, the old keys stay in use. */
 int nvl_nvme_set_keys(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_dhchap_keys *keys,
 		      struct nvl_error *err);
 
-/* Reads the discovery log at that address; `subnqn` is ignored. Release the entries with free(). Their texts
- * are terminated, unpadded and printable. */
+/* Reads the discovery log at the address in `remote`, whose `subnqn` is ignored. Release the entries with
+ * free(). Their strings are terminated, unpadded and printable. */
 int nvl_nvme_discover(const struct nvl_nvme_remote *remote, const struct nvl_nvme_opts *opts,
 		      struct nvl_sock_layer *sockets, struct nvl_discovery_entry **entries, size_t *count,
 		      struct nvl_error *err);

@@ -20,7 +20,7 @@ static int tcp_connect_queue(struct nvl_nvme_queue *queue, struct nvl_error *err
 	return rc ? rc : nvl_fabric_send_connect(queue, err);
 }
 
-/* The I/O queues are frozen, so none is in a group. */
+/* The I/O queues are frozen by now, so none of their sockets is in a reactor's group. */
 static void tcp_close(struct nvl_nvme_ctrlr *ctrlr)
 {
 	for (unsigned i = 0; i < ctrlr->queue_count; i++)
@@ -49,7 +49,7 @@ static void tcp_enter(struct nvl_nvme_queue *queue)
 	nvl_host_enter(nvl_host_conn_of(queue), nvl_fabric_of(queue->ctrlr)->sockets);
 }
 
-/* A turn's commands go out together, at its end. */
+/* There is nothing to do: the socket group sends all commands of a turn together, at the end of the turn. */
 static void tcp_ring(NVL_UNUSED struct nvl_nvme_queue *queue)
 {
 }

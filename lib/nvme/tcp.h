@@ -1,7 +1,8 @@
 /* The host's side of an NVMe/TCP connection. Private to lib/nvme.
  *
- * The admin queue, and an I/O queue until it is connected, is pumped by whoever waits for it. After that an
- * I/O queue's socket is in its reactor's group. Both ways drive the same three functions. */
+ * A thread that waits for a synchronous command sends and receives on the socket itself, which is called
+ * pumping. The admin queue is always pumped. An I/O queue is pumped until it is connected, and then its
+ * socket joins its reactor's group. Both ways use nvl_host_gather, nvl_host_sent and nvl_host_receive. */
 #pragma once
 
 #include "nvme/remote.h"
@@ -9,7 +10,7 @@
 #include "pdu/reader.h"
 #include "pdu/writer.h"
 
-/* One command that the target has, or is about to get. */
+/* One command that is outstanding or waiting to be sent. */
 struct nvl_host_req {
 	struct nvl_list link; /* while it has a PDU to send */
 	struct nvl_sqe sqe;
@@ -34,14 +35,14 @@ struct nvl_host_conn {
 
 	struct nvl_pdu_reader reader;
 	struct nvl_host_req *receiving;
-	bool ends_command; /* the C2HData that is arriving stands for the response */
-	uint32_t reads;	   /* outstanding, and their bytes */
+	bool ends_command; /* the arriving C2HData has the SUCCESS flag, so no response follows */
+	uint32_t reads;	   /* outstanding reads; `read_bytes` is their total size */
 	uint64_t read_bytes;
 
 	struct nvl_sock sock;
 	struct nvl_task closer;
 	unsigned answer_count;
-	struct nvl_cqe answers[NVL_NVME_ADMIN_ENTRIES]; /* while it is pumped */
+	struct nvl_cqe answers[NVL_NVME_ADMIN_ENTRIES]; /* completions of a pumped queue */
 	struct nvl_host_req reqs[];
 };
 
@@ -60,7 +61,7 @@ static inline bool nvl_host_req_reads(const struct nvl_host_req *req)
 	return req->len && !((req->sqe.opcode == NVL_OPC_FABRICS ? req->sqe.fctype : req->sqe.opcode) & 1);
 }
 
-/* Nothing more is sent or received, and the monitor is told. `reason` is never freed. */
+/* Stops all sending and receiving, and wakes the monitor. `reason` must be a static string. */
 void nvl_host_break(struct nvl_host_conn *conn, const char *reason);
 
 void nvl_host_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, void *data, uint32_t len);
@@ -78,9 +79,10 @@ unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsig
 void nvl_host_leave(struct nvl_nvme_queue *queue);
 void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets);
 
-/* Like nvl_sock_connect, with the controller's psk. */
+/* Like nvl_sock_connect, followed by a TLS handshake with the controller's pre-shared key. */
 int nvl_host_connect_tls(struct nvl_nvme_ctrlr *ctrlr, struct nvl_tls **tls, struct nvl_error *err);
 
-/* Takes a connected descriptor and its TLS if any, forgets all commands, and shakes hands. */
+/* Takes over a connected descriptor and its TLS state, if any. Forgets all earlier commands, sends ICReq and
+ * waits for ICResp. */
 int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
 		       uint64_t timeout, struct nvl_error *err);

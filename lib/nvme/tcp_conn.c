@@ -1,4 +1,4 @@
-/* A connection's life, and pumping it by hand. */
+/* Opens and closes a connection, and pumps it while no reactor polls it. */
 #include "nvme/tcp.h"
 
 #include "util/clock.h"
@@ -33,7 +33,8 @@ void nvl_host_leave(struct nvl_nvme_queue *queue)
 		return;
 	conn->phase = NVL_HOST_CLOSED;
 	nvl_list_remove(&conn->closer.link);
-	/* A write that is still in this socket must not arrive after its repetition. */
+	/* Reset a failed connection, which discards unsent data. Otherwise an old write could reach the
+	 * target after the same write has been retried on a new connection. */
 	if (nvl_load(queue->ctrlr->link.error))
 		setsockopt(conn->sock.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
@@ -147,7 +148,8 @@ static void pump(struct nvl_host_conn *conn)
 		nvl_host_receive(&conn->sock, &(struct nvl_received){ .data = input, .len = (size_t)got });
 }
 
-/* A connection in a group completes its commands as their answers arrive. */
+/* Returns nothing for a connection in a socket group, which completes its commands as their responses
+ * arrive. */
 unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsigned room)
 {
 	struct nvl_host_conn *conn = nvl_host_conn_of(queue);
@@ -171,7 +173,7 @@ int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, 
 		.dgst = digests,
 	};
 
-	/* Not `base`: its reactor goes on queueing I/O there. */
+	/* Leave `base` as it is, because the reactor continues to queue I/O there. */
 	memset(&conn->base + 1, 0,
 	       sizeof(*conn) - sizeof(conn->base) + conn->base.entries * sizeof(conn->reqs[0]));
 	conn->phase = NVL_HOST_HANDSHAKE;

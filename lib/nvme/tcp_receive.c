@@ -1,4 +1,4 @@
-/* What the target's PDUs mean. Nothing in them is trusted: any that does not fit ends the connection. */
+/* Handles the PDUs that the target sends. Every field is checked, and an invalid PDU ends the connection. */
 #include "nvme/tcp.h"
 
 #include "util/log.h"
@@ -20,7 +20,8 @@ static NVL_COLD void terminate(struct nvl_host_conn *conn, enum nvl_term_status 
 
 	nvl_warn_limited("drive %s: ending queue %u over a PDU of type %#x: %s", conn->base.ctrlr->address,
 			 conn->base.qid, reader->header->type, reason);
-	if (!conn->first_sent) /* a courtesy, and not possible in the middle of a PDU */
+	/* Tell the target why, unless another PDU is partly sent. The send may fail without harm. */
+	if (!conn->first_sent)
 		sendmsg(conn->sock.fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
 			MSG_DONTWAIT | MSG_NOSIGNAL);
 	nvl_host_break(conn, conn->phase == NVL_HOST_HANDSHAKE ? "its answer is no valid NVMe/TCP handshake"
@@ -45,7 +46,8 @@ static NVL_COLD void take_handshake(struct nvl_host_conn *conn, const struct nvl
 	}
 }
 
-/* The command that a PDU may speak of: one that is outstanding, with nothing of it left to send. */
+/* Finds the command that a PDU refers to. It must be outstanding and have nothing left to send; otherwise the
+ * connection is terminated. */
 static struct nvl_host_req *find(struct nvl_host_conn *conn, uint16_t cid, uint32_t field)
 {
 	if (likely(cid < conn->base.entries && conn->reqs[cid].active &&
@@ -112,7 +114,8 @@ static void finish_data(struct nvl_host_conn *conn)
 		nvl_warn_limited("drive %s: queue %u, command %u: the data digest is wrong",
 				 conn->base.ctrlr->address, conn->base.qid, req->sqe.cid);
 		req->damaged = true;
-		/* Admin commands are not retried, and a failed Identify would pass for a lost namespace. */
+		/* End the connection instead of failing an admin command. Admin commands are not retried, and
+		 * a failed Identify would be mistaken for a lost namespace. */
 		if (!conn->base.qid)
 			nvl_host_break(conn, "the data of an admin command arrived damaged");
 	}

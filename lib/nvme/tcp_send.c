@@ -1,5 +1,5 @@
-/* Commands and their data. As in the target, a PDU is laid out anew for each send, and what is out is
- * skipped. */
+/* Sends commands and their data. As in the target, a PDU is built again for each send, and the bytes that
+ * were already sent are skipped. */
 #include "nvme/tcp.h"
 
 void nvl_host_queue_pdu(struct nvl_host_conn *conn, struct nvl_host_req *req)
@@ -14,7 +14,8 @@ void nvl_host_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, vo
 	struct nvl_host_conn *conn = nvl_host_conn_of(queue);
 	struct nvl_host_req *req = &conn->reqs[sqe->cid];
 
-	if (unlikely(conn->phase != NVL_HOST_OPEN)) /* it is issued again on the next connection */
+	/* The command is issued again on the next connection. */
+	if (unlikely(conn->phase != NVL_HOST_OPEN))
 		return;
 	*req = (struct nvl_host_req){ .sqe = *sqe, .data = data, .len = len, .active = true };
 
@@ -33,7 +34,7 @@ void nvl_host_submit(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, vo
 	nvl_host_queue_pdu(conn, req);
 }
 
-/* Of the request's next PDU. */
+/* Returns the length of the data in the request's next PDU. */
 static uint32_t data_len(const struct nvl_host_conn *conn, const struct nvl_host_req *req)
 {
 	return req->announced ? NVL_MIN(req->granted - req->moved, conn->h2c_data_max) : req->granted;

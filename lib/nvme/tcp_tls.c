@@ -63,7 +63,8 @@ static int connect_with(struct nvl_fabric *fabric, const struct nvl_tls_key *key
 	return rc;
 }
 
-/* SPDK knows only identities of version 0, and Linux only those that were put in its keyring. */
+/* If the target refuses one version of the PSK identity, the other is tried. SPDK knows only version 0, and
+ * Linux knows only the identities that were put in its keyring. */
 int nvl_host_connect_tls(struct nvl_nvme_ctrlr *ctrlr, struct nvl_tls **tls, struct nvl_error *err)
 {
 	struct nvl_fabric *fabric = nvl_fabric_of(ctrlr);

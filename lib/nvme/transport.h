@@ -4,33 +4,37 @@
 #include "nvme/nvme.h"
 #include "spec/log_pages.h"
 
-/* No command moves more, whatever the drive allows. */
+/* The largest transfer of one command, even if the controller allows more. */
 #define NVL_NVME_MAX_TRANSFER (256 * KIB)
 
 #define NVL_NVME_ADMIN_ENTRIES 32U
 #define NVL_NVME_NEVER UINT64_MAX
 
 struct nvl_nvme_transport {
-	/* A fabric's `open` makes and connects the admin queue, and its only reset is to close and open. */
+	/* For a fabric, `open` also connects the admin queue, and the only way to reset is to close and open
+	 * again. */
 	bool is_fabric;
 	uint32_t (*read32)(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg);
 	void (*write32)(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value);
 	int (*open)(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 	/* After this the controller cannot reach our memory, whatever state it is in. */
 	void (*close)(struct nvl_nvme_ctrlr *ctrlr);
-	/* For a controller that ignores its registers. False if there is no such means, or it failed. */
+	/* Resets a controller that ignores its registers. Returns false if that is unsupported or fails. */
 	bool (*hard_reset)(struct nvl_nvme_ctrlr *ctrlr);
-	/* Becomes readable when the system wants the device back, or a fabric's admin queue has input. */
+	/* Returns a descriptor that becomes readable when the kernel wants a PCIe device back, or when a
+	 * fabric's admin queue has input. */
 	int (*watched_fd)(struct nvl_nvme_ctrlr *ctrlr);
 
 	struct nvl_nvme_queue *(*alloc_queue)(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint16_t entries,
 					      int node);
-	/* Empties the queue and makes it known to the controller, which is disabled for the admin queue. */
+	/* Empties the queue and makes it known to the controller. For the admin queue, this is called while
+	 * the controller is disabled. */
 	int (*connect_queue)(struct nvl_nvme_queue *queue, struct nvl_error *err);
 	int (*disconnect_queue)(struct nvl_nvme_queue *queue);
 	void (*free_queue)(struct nvl_nvme_queue *queue);
-	/* Optional, and on the queue's own thread: it has been connected, and it is being frozen. */
+	/* Optional. Called on the queue's own thread when the connected queue is thawed. */
 	void (*enter)(struct nvl_nvme_queue *queue);
+	/* Optional. Called on the queue's own thread when the queue is frozen. */
 	void (*leave)(struct nvl_nvme_queue *queue);
 
 	/* Fills in the data pointer. The command's ID is below the queue's number of entries. */
@@ -50,32 +54,36 @@ static inline uint32_t nvl_nvme_read_status(struct nvl_nvme_ctrlr *ctrlr)
 /* Brings up an open controller whose options are set. Closes and frees it on failure. */
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err);
 
-/* Brings it up again, with the queues that it has, emptied. They must be frozen for these two. */
+/* Brings the controller up again, and reconnects its existing queues. The queues must be frozen. */
 int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
-/* Has the drive write its cache out, and returns whether it did. */
+/* Asks the controller to shut down, which writes its cache out. Returns whether it did. The queues must be
+ * frozen. */
 bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr);
 
-/* From any thread; it never blocks. */
+/* Any thread may call this. It never blocks. */
 void nvl_nvme_wake_monitor(struct nvl_nvme_ctrlr *ctrlr);
-/* For a fabric whose connection has ended. `reason` is never freed. From any thread. */
+/* Records that a connection to a remote controller has failed, and wakes the monitor. Only the first reason
+ * is kept, and it must be a static string. Any thread may call this. */
 void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
 
-/* Whether the monitor's attempt to reconnect must end now, for a deadline or for a detach. */
+/* Returns whether the monitor must abandon its attempt to reconnect, because the attempt's deadline has
+ * passed or the controller is being detached. */
 bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr);
 
-/* With the monitor's lock. The first two find out whether anything is wrong with a controller, and deal with
- * it; the second returns when it wants its next call. */
+/* Checks a PCIe drive for removal, a fatal status and timeouts, and recovers. This function and the next
+ * three need the monitor's lock. */
 void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
+/* Does the same for a remote controller. Returns the time at which it must be called again. */
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr);
 int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
-/* Steps that those share. */
+/* Steps of recovery that PCIe drives and remote controllers share. */
 void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_thaw(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
-/* Returns whether only a reset can help. */
+/* Logs or aborts overdue commands, as the options say. Returns whether the controller must be reset. */
 bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr);
 
 static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
@@ -83,12 +91,14 @@ static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_f
 	ctrlr->monitor.user->visit(ctrlr->monitor.user, fn, arg);
 }
 
-/* Asks to be told of one event; and looks for the answer, which sets link.event_arrived. */
+/* Sends an Asynchronous Event Request. */
 void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr);
+/* Polls the admin queue, and sets link.event_arrived if that request has completed. */
 void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr);
 
-/* Sets the time of the next Keep Alive; and sends one if that time has come. */
+/* Sets the time of the next Keep Alive. */
 void nvl_nvme_plan_keep_alive(struct nvl_nvme_ctrlr *ctrlr);
+/* Sends a Keep Alive if it is due. */
 void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr);
 
 struct nvl_nvme_command {
@@ -103,7 +113,8 @@ struct nvl_nvme_command {
 /* Runs a command on a queue that no other thread uses, and waits. A status other than success gives -EIO. */
 int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err);
 
-/* The same on the admin queue. The data, if any, is `len` bytes at ctrlr->admin_data. */
+/* Runs a command on the admin queue, and waits. Its data, if any, is the first `len` bytes of
+ * ctrlr->admin_data. */
 int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
 		   uint32_t *result, struct nvl_error *err);
 
@@ -111,8 +122,8 @@ int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint
 		      struct nvl_error *err);
 
 int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, struct nvl_error *err);
-/* Gives -ESTALE unless this is the drive of ctrlr->id, and can do all that it could. A remote controller's
- * namespaces may differ, and are brought up to date. */
+/* Runs Identify again. Returns -ESTALE if the controller has lost a feature or lowered a limit, or if a PCIe
+ * drive is not the one in ctrlr->id. A remote controller's namespaces may have changed, and are updated. */
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node);
@@ -121,6 +132,6 @@ void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue);
 /* For a transport that learns of a completion outside `reap`. */
 void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now);
 
-/* A frozen queue leaves the device alone. It thaws once the controller has forgotten its commands, and issues
- * them again; or it fails, once the controller is closed. */
+/* Freezing makes a queue stop using the controller, and hold new I/O. Thawing, after a reset, issues the
+ * outstanding commands again. Failing, after the controller has been closed, ends all I/O with an error. */
 nvl_nvme_queue_fn nvl_nvme_queue_freeze, nvl_nvme_queue_thaw, nvl_nvme_queue_fail;

@@ -1,5 +1,6 @@
-/* Authentication Send only keeps the host's message. The Authentication Receive that follows has a worker
- * check it and make the answer, and counts as running meanwhile, so that its queue pair stays. */
+/* Authentication Send only stores the host's message. The Authentication Receive that follows has a worker
+ * thread check that message and compute the answer. The request counts as running meanwhile, which keeps its
+ * queue pair from being freed. */
 #include "nvmf/auth.h"
 
 #include "nvmf/command.h"
@@ -33,14 +34,16 @@ uint16_t nvl_check_auth(struct nvl_req *req)
 	return req->len == req->cmd.cdw11 ? NVL_SC_SUCCESS : NVL_SC_SGL_LENGTH;
 }
 
-/* It is no failure: the queue goes on as it was. */
+/* The host has not continued a reauthentication in time. That is not a failure: the queue returns to its
+ * previous state. */
 static void step_timed_out(struct nvl_timer *timer)
 {
 	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, step_timer);
 	struct nvl_qpair *qp = auth->qp;
 
 	auth->step_deadline = 0;
-	if (auth->working || auth->progress.state == NVL_AUTH_ERROR) /* it is not the host that is late */
+	/* Do nothing if a worker is the cause of the delay, or if the authentication has already failed. */
+	if (auth->working || auth->progress.state == NVL_AUTH_ERROR)
 		return;
 	nvl_wipe(&auth->exchange, sizeof(auth->exchange));
 	auth->has_timed_out = true;
@@ -52,7 +55,8 @@ static void step_timed_out(struct nvl_timer *timer)
 			 qp->name, qp->ctrlr->hostnqn, qp->subsystem->opts.nqn, qp->qid);
 }
 
-/* With the lock. The first authentication has the queue pair's own limit. */
+/* Arms the timeout for the next step of a reauthentication. The first authentication is limited by the queue
+ * pair's own timer instead. The nvmf lock must be held. */
 static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
 {
 	struct nvl_auth *auth = qp->auth;
@@ -85,7 +89,7 @@ static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)
 	nvl_ctrlr_unlock(qp->ctrlr);
 }
 
-/* The connection ends once `req` has been answered. An admin queue takes its controller along. */
+/* Answers `req`, and then ends the connection. A failure on the admin queue ends the whole controller. */
 static void fail(struct nvl_req *req, uint16_t status, const char *reason)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -116,7 +120,8 @@ static void succeed(struct nvl_req *req)
 	nvl_req_complete(req, NVL_SC_SUCCESS);
 }
 
-/* A host may have been given its key after it connected. False if the request has been completed. */
+/* Creates the authentication state if the host was given a key after it connected. Returns false if the
+ * request has been refused. */
 static bool prepare(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
@@ -224,7 +229,8 @@ void nvl_auth_compute(struct nvl_list *job)
 	nvl_post(auth->working->reactor, &auth->working->io.msg, computed);
 }
 
-/* The keys are those of the moment of checking, so that a handshake cannot outlive a change of keys. */
+/* The keys are looked up again for each step, so that a transaction cannot succeed with a key that has since
+ * been replaced. */
 static void describe_ends(struct nvl_qpair *qp, struct nvl_dhchap *exchange)
 {
 	exchange->hostnqn = qp->ctrlr->hostnqn;

@@ -5,9 +5,9 @@
 #include "nvmf/qpair.h"
 
 #define NVL_AUTH_THREADS 2U
-/* Steps that wait for a thread or have one. A queue pair has at most one. */
+/* The limit on steps that are queued for a worker or running. A queue pair has at most one. */
 #define NVL_AUTH_PENDING_MAX 512U
-/* For each step of a later authentication, if the controller has no Keep Alive Timeout. */
+/* The timeout of each step of a reauthentication, if the controller has no Keep Alive Timeout. */
 #define NVL_AUTH_STEP_MSEC 120000U
 
 /* The message that comes next. */
@@ -22,24 +22,26 @@ enum nvl_auth_state {
 };
 extern const char *const nvl_auth_state_names[];
 
-/* For the RPCs. It changes under the nvmf lock. */
+/* What the RPCs report. It changes only under the nvmf lock. */
 struct nvl_auth_progress {
 	uint8_t state, hash, group;
 };
 
 struct nvl_auth {
 	struct nvl_auth_progress progress;
-	uint32_t kato;	   /* of its Connect; it counts from the first success */
+	uint32_t kato;	   /* from Connect; it takes effect when the first authentication succeeds */
 	bool is_abandoned; /* its connection has ended */
 
-	/* A queue that is being served may authenticate again. If its host stops halfway, that lapses. */
+	/* A queue that is in use may authenticate again. If the host stops halfway, `step_timer` restores the
+	 * state in `before`. */
 	struct nvl_qpair *qp;
 	struct nvl_auth_progress before;
 	struct nvl_timer step_timer;
 	uint64_t step_deadline; /* 0 for never */
 	bool has_timed_out;
 
-	/* While there is this Authentication Receive, a worker has all that follows. */
+	/* The Authentication Receive that a worker is computing, or NULL. While it is set, the worker owns
+	 * the fields below. */
 	struct nvl_req *working;
 	struct nvl_list job;
 	nvl_dhchap_step *step;
@@ -47,7 +49,7 @@ struct nvl_auth {
 	struct nvl_dhchap exchange;
 };
 
-/* With the nvmf lock. */
+/* The nvmf lock must be held. */
 bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn);
 
 void nvl_auth_free(struct nvl_auth *auth);
@@ -57,5 +59,6 @@ uint16_t nvl_check_auth(struct nvl_req *req);
 void nvl_run_auth_send(struct nvl_req *req);
 void nvl_run_auth_receive(struct nvl_req *req);
 
-/* In connect.c: gives a queue pair that has authenticated what its Connect withheld. NULL, or why not. */
+/* Defined in connect.c. Finishes the Connect of a queue pair that has now authenticated. Returns NULL, or the
+ * reason for a refusal. */
 const char *nvl_qpair_admit(struct nvl_qpair *qp);

@@ -1,4 +1,5 @@
-/* What is counted of I/O commands. One reactor at a time writes a set of counters; any thread may read it. */
+/* Counters of I/O commands. Only one reactor at a time writes a set of counters, and any thread may read
+ * it. */
 #pragma once
 
 #include "util/base.h"
@@ -6,12 +7,13 @@
 enum nvl_io_class { NVL_IO_READ, NVL_IO_WRITE, NVL_IO_OTHER, NVL_IO_CLASSES };
 extern const char *const nvl_io_class_names[];
 
-/* Four buckets of 256 ns, and then four to each doubling. The last also takes everything above 34 s. */
+/* The latency histogram begins with four buckets of 256 ns, and then has four buckets for each doubling. The
+ * last bucket also counts everything above 34 s. */
 #define NVL_LATENCY_BUCKETS 104U
 #define NVL_LATENCY_UNIT_SHIFT 8
 
 struct nvl_class_counters {
-	uint64_t ops, time; /* with the commands that failed, as are the buckets */
+	uint64_t ops, time; /* these and the buckets include failed commands */
 	uint64_t bytes, errors;
 	uint64_t buckets[NVL_LATENCY_BUCKETS];
 };
@@ -28,7 +30,7 @@ static inline unsigned nvl_latency_bucket(uint64_t time)
 	return NVL_MIN(bucket, NVL_LATENCY_BUCKETS - 1);
 }
 
-/* The shortest time that falls into it. */
+/* Returns the shortest latency that falls into the bucket. */
 static inline uint64_t nvl_latency_bucket_start(unsigned bucket)
 {
 	uint64_t units = bucket < 4 ? bucket : (uint64_t)(4 + bucket % 4) << (bucket / 4 - 1);

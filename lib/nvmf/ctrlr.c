@@ -1,11 +1,12 @@
-/* A controller's queue pairs, and its end. */
+/* Tracks a controller's queue pairs, and frees the controller after the last of them. */
 #include "nvmf/ctrlr.h"
 
 #include "util/text.h"
 
 #include <stdlib.h>
 
-/* A discovery controller that asks for no Keep Alive is not kept for ever. */
+/* The Keep Alive timeout of a discovery controller whose host asks for none. Without it, an abandoned
+ * controller would stay for ever. */
 #define DISCOVERY_KATO_MS 120000U
 #define KAS_UNIT_MS 100U
 
@@ -48,7 +49,7 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 		nvl_list_remove(&qp->ctrlr_link);
 		ctrlr->io_queue_count--;
 		nvl_ctrlr_answer_aborts(ctrlr, qp->qid);
-		/* A finishing admin queue waits for this. */
+		/* An admin queue that is finishing waits for its last I/O queue to go, so wake it. */
 		if (!ctrlr->io_queue_count && ctrlr->admin)
 			nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
 	} else {

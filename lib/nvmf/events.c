@@ -41,7 +41,8 @@ void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid)
 	nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_NS_CHANGED);
 }
 
-/* When the queue is full, the gap in the numbers tells the host that it has missed some. */
+/* When the queue of notices is full, the last one takes the newest number. The gap in the numbers tells the
+ * host that it has missed some. */
 void nvl_ctrlr_notify(struct nvl_ctrlr *ctrlr, uint32_t nsid, enum nvl_reservation_notice kind)
 {
 	if (ctrlr->views[nsid - 1].muted_notices & 1U << kind || !nvl_ctrlr_find_ns(ctrlr, nsid))
@@ -78,7 +79,7 @@ void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)
 	}
 }
 
-/* A reset ends them without a completion. */
+/* A controller reset ends the outstanding event requests without sending completions. */
 void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr)
 {
 	nvl_list_drain(req, &ctrlr->event_requests, struct nvl_req, link) {

@@ -50,7 +50,8 @@ static uint32_t queue_counts(const struct nvl_ctrlr *ctrlr)
 	return (ctrlr->transport->opts.max_io_qpairs_per_ctrlr - 1) * 0x10001U;
 }
 
-/* Which threshold of the composite sensor a command means, or -1 for another sensor. */
+/* Returns which threshold of the composite temperature a command selects, or -1 if it selects another sensor
+ * or type. */
 static int threshold_index(const struct nvl_req *req)
 {
 	unsigned sensor = req->cmd.cdw11 >> 16 & 0xf, kind = req->cmd.cdw11 >> 20 & 3;
@@ -62,7 +63,7 @@ static uint16_t get_with_data(struct nvl_req *req, const struct nvl_features *fe
 {
 	bool host_id = (uint8_t)req->cmd.cdw10 == NVL_FEAT_HOST_ID;
 
-	if (host_id && !(req->cmd.cdw11 & 1)) /* fabrics have only the long form */
+	if (host_id && !(req->cmd.cdw11 & 1)) /* fabrics have only the 128-bit ID */
 		return NVL_SC_INVALID_FIELD;
 	if (req->len < (host_id ? sizeof(struct nvl_uuid) : HOST_BEHAVIOUR_SIZE))
 		return NVL_SC_SGL_LENGTH;
@@ -232,7 +233,7 @@ static uint16_t set(struct nvl_req *req, uint32_t value)
 		features->temperature[threshold_index(req)] = (uint16_t)value;
 		break;
 	case NVL_FEAT_ERROR_RECOVERY:
-		if (value & 1U << 16) /* errors on reading deallocated blocks */
+		if (value & 1U << 16) /* DULBE is not supported */
 			return NVL_SC_INVALID_FIELD;
 		features->error_recovery = value & 0xffff;
 		break;

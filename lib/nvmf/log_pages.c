@@ -92,7 +92,7 @@ static void build_effects(const struct nvl_qpair *qp, struct nvl_log_window *win
 	nvl_log_append(window, &page, sizeof(page));
 }
 
-/* Reading takes the oldest one away. */
+/* Reading this log removes the oldest notice. */
 static void build_reservation_notice(struct nvl_ctrlr *ctrlr, struct nvl_log_window *window)
 {
 	struct nvl_reservation_page page = { 0 };
@@ -143,8 +143,9 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 	return NVL_SC_SUCCESS;
 }
 
-/* A change that came while the notice was masked is in the list just read. The discovery log is read in
- * pieces, so there it stays pending unless this piece has the generation counter. */
+/* Unmasks the event whose log the host has read. A namespace change that happened while the event was masked
+ * is in the list just read, so it is no longer pending. Other logs may be read in pieces, so their event
+ * stays pending unless this piece begins at offset 0, where the generation counter is. */
 static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 {
 	uint32_t event = 0;

@@ -1,7 +1,7 @@
 /* The controller's registers: enabling, reset and shutdown.
  *
- * A reset or a shutdown ends when the I/O queues have drained. Hosts poll CSTS, so it is worked out when
- * read. */
+ * A reset or a shutdown ends when the I/O queues have drained. Hosts poll CSTS for that, so the status is
+ * computed when CSTS is read. */
 #include "nvmf/command.h"
 
 #include "nvmf/auth.h"
@@ -42,7 +42,8 @@ static void update_status(struct nvl_qpair *admin)
 {
 	struct nvl_ctrlr *ctrlr = admin->ctrlr;
 
-	/* A host sends no Keep Alive during a reset or a shutdown. Its polling shows that it lives. */
+	/* A host sends no Keep Alive during a reset or a shutdown, so its polling of CSTS restarts the Keep
+	 * Alive timer instead. */
 	if (!(ctrlr->cc & NVL_CC_ENABLE) || ctrlr->cc & NVL_CC_SHUTDOWN)
 		nvl_qpair_expire_in(admin, ctrlr->kato * MSEC);
 	nvl_ctrlr_lock(ctrlr);

@@ -47,7 +47,8 @@ bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	ns->counters = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (ns->counters == MAP_FAILED)
 		return false;
-	/* Neighbouring mappings merge, and a huge page would give memory to all of their reactors. */
+	/* The kernel merges neighbouring mappings. A huge page would then allocate memory for every reactor's
+	 * counters, including those that are never written. */
 	madvise(ns->counters, size, MADV_NOHUGEPAGE);
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	enter(&ns->stats, subsystem);
@@ -175,13 +176,15 @@ static void copy_entry(struct nvl_stats_entry *entry, struct copy *to)
 		copy_ns(nvl_container_of(entry, struct nvl_ns, stats), to);
 }
 
-/* Moves `place` past one entry and gives that. At the end it leaves the list, and gives NULL. Later entries
- * are left out: one may have the name of an entry that this walk has passed. */
+/* Moves the reader's marker, `place`, past the next entry and returns that entry. At the end it unlinks the
+ * marker and returns NULL. Entries that were added after the walk began are left out, because one could have
+ * the same name as an entry that was already reported. */
 static struct nvl_stats_entry *step(struct nvl_stats *stats, struct nvl_stats_entry *place, uint64_t last_id)
 {
 	struct nvl_stats_entry *entry = place;
 
-	do /* past other readers too, or two could overtake each other for ever */
+	/* Skip the markers of other readers too, or two readers could overtake each other for ever. */
+	do
 		entry = nvl_list_at(&stats->entries, entry->link.next, struct nvl_stats_entry, link);
 	while (entry && !entry->id);
 	nvl_list_remove(&place->link);

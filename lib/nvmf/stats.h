@@ -1,15 +1,17 @@
 /* Statistics for each namespace, and for each host of a subsystem.
  *
- * A namespace has a page of counters for each reactor, which takes memory only once that reactor has written
- * to it. A host's counters are those of its I/O queues, which take them along when they move, and the sum of
- * its queues that have ended. All else here is under the nvmf lock. */
+ * A namespace has one page of counters for each reactor. A page uses memory only once its reactor has written
+ * to it. Each I/O queue has its own counters, which move with it between reactors. A host's figures are the
+ * sum over its present queues and those that have ended. The nvmf lock guards everything here except the
+ * counters. */
 #pragma once
 
 #include "nvmf/counters.h"
 #include "util/index.h"
 #include "util/list.h"
 
-/* Hosts with no controller that are remembered, in all subsystems together. The first to leave goes first. */
+/* How many disconnected hosts keep their counters, in all subsystems together. Beyond that, the host that
+ * disconnected first is forgotten. */
 #define NVL_DEPARTED_HOSTS_MAX 1024U
 
 struct nvl_nvmf;
@@ -20,7 +22,7 @@ struct nvl_host_stats;
 /* A namespace's or a host's place in the list that readers walk. */
 struct nvl_stats_entry {
 	struct nvl_list link;
-	uint64_t id; /* rises along the list, and is never used twice; 0 marks a reader's place */
+	uint64_t id; /* rises along the list and is never reused; 0 for a reader's marker */
 	struct nvl_subsystem *subsystem;
 	bool is_host;
 };
@@ -42,12 +44,12 @@ struct nvl_queue_stats {
 
 void nvl_stats_init(struct nvl_stats *stats);
 
-/* Without the lock. The first is false if there is no memory. */
+/* Call these three without the nvmf lock. nvl_stats_add_ns returns false if there is no memory. */
 bool nvl_stats_add_ns(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 void nvl_stats_free_ns(struct nvl_ns *ns);
 void nvl_stats_forget_hosts(struct nvl_subsystem *subsystem);
 
-/* With it. Those that add give NULL if there is no memory. */
+/* Call these four with the nvmf lock held. Those that add return NULL if there is no memory. */
 struct nvl_host_stats *nvl_stats_add_ctrlr(struct nvl_subsystem *subsystem, const char *hostnqn);
 void nvl_stats_end_ctrlr(struct nvl_host_stats *host);
 struct nvl_queue_stats *nvl_stats_add_queue(struct nvl_host_stats *host);
@@ -57,13 +59,14 @@ void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *qu
 struct nvl_stats_report {
 	uint64_t id;
 	uint32_t nsid;			 /* 0 for a host */
-	unsigned controllers, io_queues; /* of a host, with those that are closing */
+	unsigned controllers, io_queues; /* of a host, including those that are closing */
 	const char *subsystem;
 	const char *name; /* the disk's, or the host's NQN */
 	struct nvl_counters counters;
 };
 
-/* From any thread but a reactor. Visits what existed at the call and still does, in `only` or, if that is
- * NULL, everywhere. The lock is taken for one entry at a time, and is not held for `visit`. */
+/* Visits each entry that existed at the time of the call and still exists. If `only` is not NULL, the walk is
+ * limited to that subsystem. The nvmf lock is taken for one entry at a time, and is not held during `visit`.
+ * Do not call this on a reactor. */
 void nvl_stats_walk(struct nvl_nvmf *nvmf, const struct nvl_subsystem *only,
 		    void (*visit)(const struct nvl_stats_report *report, void *arg), void *arg);

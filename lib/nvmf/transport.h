@@ -17,7 +17,8 @@ enum nvl_adrfam {
 };
 extern const char *const nvl_adrfam_names[];
 
-/* One end of a connection, spelt in the one way that its transport spells it. */
+/* The address of one end of a connection, in its transport's canonical spelling, so that addresses can be
+ * compared as strings. */
 struct nvl_address {
 	enum nvl_adrfam adrfam;
 	char traddr[64], trsvcid[8];
@@ -47,7 +48,7 @@ struct nvl_transport_opts {
 	uint32_t kas, min_kato, masked_oncs, masked_fuses;
 	uint32_t max_connections, max_controllers, handshake_timeout_sec, data_timeout_sec;
 
-	/* Without effect, but part of nvmf_get_transports. */
+	/* These have no effect, but nvmf_get_transports reports them. */
 	uint32_t iobuf_small_cache_size, iobuf_large_cache_size, abort_timeout_sec, ack_timeout,
 		data_wr_pool_size;
 	bool dif_insert_or_strip, zcopy, disable_command_passthru;
@@ -58,12 +59,14 @@ struct nvl_transport_ops {
 	uint8_t wire_type, address_subtype[3]; /* for the discovery log */
 	uint32_t sgl_support;		       /* for Identify */
 	uint8_t sgl_descriptors_max;
-	size_t req_size, port_size; /* of its own structs, which start with the common ones */
+	size_t req_size, port_size; /* of the transport's structs, which embed the common ones first */
 
-	/* On the control thread; they may block. After `unlisten` no new connection comes from that port. */
+	/* These two run on the control thread, and may block. After `unlisten`, no new connection comes from
+	 * that port. */
 	int (*listen)(struct nvl_port *port, struct nvl_error *err);
 	void (*unlisten)(struct nvl_port *port);
-	/* Optional. Ends its threads, and if it has no connections frees all that it holds. */
+	/* Optional. Ends the transport's threads. If no connection is left, it also frees the transport's
+	 * resources. */
 	void (*stop)(struct nvl_transport *transport);
 
 	/* The rest run on the queue pair's reactor. */
@@ -72,15 +75,15 @@ struct nvl_transport_ops {
 	void (*fetch)(struct nvl_req *req);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
-	/* For a secure port. Why its channel does not prove that it is `host`, which may be NULL, of that
-	 * subsystem; NULL if it does. The nvmf lock is held. */
+	/* For a secure port. Checks that the connection's TLS identity is that of `host` in this subsystem.
+	 * `host` may be NULL. Returns NULL, or the reason for a refusal. The nvmf lock is held. */
 	const char *(*check_channel)(const struct nvl_qpair *qp, const char *subnqn,
 				     const struct nvl_host *host);
-	/* Optional. Its Connect has succeeded, and any authentication. The nvmf lock is held. */
+	/* Optional. Called when Connect, and any authentication, has succeeded. The nvmf lock is held. */
 	void (*connected)(struct nvl_qpair *qp);
-	/* The queue pair has come to another reactor. */
+	/* Called on a reactor when the queue pair has been handed to it, at first and after each move. */
 	void (*arrive)(struct nvl_qpair *qp);
-	/* No more replies are due: send those that are left, and then close the queue pair. */
+	/* No more replies will be queued. Sends the remaining ones, and then closes the queue pair. */
 	void (*finish)(struct nvl_qpair *qp);
 	/* Ends the connection and forgets every request; the core releases them. */
 	void (*close)(struct nvl_qpair *qp);
@@ -94,7 +97,7 @@ struct nvl_transport {
 	struct nvl_nvmf *nvmf;
 	struct nvl_transport_opts opts;
 	unsigned controllers; /* under the nvmf lock */
-	unsigned connections; /* with those that are closed but still hold something */
+	unsigned connections; /* including closed ones that have not been freed yet */
 };
 
 /* clang-format off */

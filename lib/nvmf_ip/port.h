@@ -11,14 +11,14 @@ struct nvl_ip_port {
 	enum nvl_sock_kind sock_kind; /* if the transport uses sockets */
 };
 
-/* What a transport is given. It lasts as long as the transport does. */
+/* The services that a transport uses. They outlive the transport. */
 struct nvl_ip_env {
 	struct nvl_nvmf *nvmf;
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
 };
 
-/* Fills in all of a port but its transport, ID and kind of socket. This can block, to resolve a name. */
+/* Fills in a port, except for its transport, ID and kind of socket. It may block while it resolves a name. */
 int nvl_ip_resolve(enum nvl_adrfam adrfam, const char *traddr, const char *trsvcid, struct nvl_ip_port *port,
 		   struct nvl_error *err);
 void nvl_ip_describe(const union nvl_endpoint *at, struct nvl_address *address);

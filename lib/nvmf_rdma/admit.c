@@ -5,9 +5,11 @@
 
 #include <stdlib.h>
 
-/* A host that has no receive posted is tried for ever; data_timeout_sec ends that. */
+/* The receiver-not-ready retry count that means no limit. If a host never posts a receive, data_timeout_sec
+ * ends the connection. */
 #define RETRY_FOR_EVER 7
-/* How long a host pauses when we have no receive posted. The connection manager's choice is 655 ms. */
+/* How long a host waits before it retries when the target has no receive posted. The connection manager's
+ * default is 655 ms. */
 #define NOT_READY_PAUSE_1280_US 14
 
 struct request {
@@ -37,7 +39,9 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 	if (!data->hsqsize || data->hsqsize >= (data->qid ? opts->max_queue_depth : opts->max_aq_depth))
 		return refuse(request, HSQSIZE, "its queue size %u is not from 2 to %s", data->hsqsize + 1U,
 			      data->qid ? "max_queue_depth" : "max_aq_depth");
-	if (data->hrqsize < data->hsqsize) /* not less 1, since old hosts give both in the same way */
+	/* HSQSIZE is 0's based and HRQSIZE is not, but old hosts send the same value in both. So equal values
+	 * are accepted. */
+	if (data->hrqsize < data->hsqsize)
 		return refuse(request, HRQSIZE, "it has %u receives for %u commands", data->hrqsize,
 			      data->hsqsize + 1U);
 	if (!request->reads_max)
@@ -47,7 +51,8 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 	return 0;
 }
 
-/* When a queue pair fails, every entry of its queues completes. */
+/* Returns how many entries of the completion queue a connection may need. When a queue pair fails, every
+ * entry of its queues completes at once. */
 static unsigned completions_of(const struct nvl_rdma_conn *conn, const struct nvl_rdma_group *group)
 {
 	return conn->send_depth + (group->srq ? 0 : conn->depth);
@@ -61,7 +66,8 @@ void nvl_rdma_count_conn(struct nvl_rdma_conn *conn, int sign)
 	group->completions_promised += (unsigned)sign * completions_of(conn, group);
 }
 
-/* Queue pairs do not move later. Admin queues count apart, or they would take every other place. */
+/* Chooses the least loaded reactor, on which the queue pair then stays. Admin and I/O queues are counted
+ * separately. Otherwise hosts with one of each could put all I/O queues on every second reactor. */
 static struct nvl_rdma_group *choose_group(const struct nvl_rdma_device *device,
 					   const struct nvl_rdma_conn *conn)
 {
@@ -119,7 +125,8 @@ static int set_up(struct nvl_rdma_conn *conn, struct request *request, struct nv
 	conn->id = request->id;
 	conn->qid = request->data.qid;
 	conn->depth = request->data.hsqsize + 1U;
-	/* Just below a power of two, to which devices round up. Work that finds no room waits. */
+	/* Stay just below a power of two, because devices round the size up to one. Work that finds the send
+	 * queue full waits. */
 	conn->send_depth = NVL_MAX(2 * conn->depth - 1, NVL_RDMA_REPLY_MAX);
 	conn->send_depth = NVL_MIN(conn->send_depth, (uint32_t)limits->max_qp_wr);
 	conn->reads_max = NVL_MIN(request->reads_max, (uint32_t)limits->max_qp_init_rd_atom);

@@ -1,9 +1,10 @@
-/* What a host's capsule means. */
+/* Decodes a host's command capsule and its SGL. */
 #include "nvmf_rdma/conn.h"
 
 #include <stdlib.h>
 
-/* A command that came before its slot was free: a host may see a reply before we learn that it was sent. */
+/* A command that arrived while no request slot was free. That is legal, because a host may see a reply and
+ * send its next command before the target has polled the completion of that reply's send. */
 struct early_command {
 	struct nvl_list link;
 	struct nvl_sqe sqe;
@@ -45,7 +46,8 @@ static uint16_t take_segment(struct nvl_rdma_req *req, const struct nvl_sgl *sgl
 		return NVL_SC_SGL_SEGMENT;
 	if (count > NVL_RDMA_DESCRIPTORS_MAX)
 		return NVL_SC_SGL_COUNT;
-	memmove(req->capsule->data, req->capsule->data + sgl->address, sgl->length); /* aligns them */
+	/* Move the descriptors to the start of the buffer, so that they are aligned. */
+	memmove(req->capsule->data, req->capsule->data + sgl->address, sgl->length);
 	return take_descriptors(req, (const struct nvl_keyed_sgl *)req->capsule->data, count);
 }
 
@@ -96,7 +98,9 @@ static void begin_command(struct nvl_rdma_conn *conn, const struct nvl_sqe *sqe,
 	req->descriptor_count = req->next_descriptor = 0;
 	req->moved = 0;
 	req->invalidates = false;
-	req->base.no_borrowing = true; /* a loan ends with the turn, and the device may read later */
+	/* Blocks borrowed from a RAM disk are valid only during this turn, but the device may read them
+	 * later. */
+	req->base.no_borrowing = true;
 
 	uint16_t status = read_sgl(req, data_len);
 

@@ -1,4 +1,4 @@
-/* A connection's life on its reactor, and the steps of its end. */
+/* A connection's work on its reactor, and the steps that tear it down. conn.h shows their order. */
 #include "nvmf_rdma/conn.h"
 
 #include "spec/identify.h"
@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-/* For a device that does not say when a queue pair has taken its last receive from a shared queue. */
+/* How long to wait for the event that a queue pair has taken its last receive from the shared queue. Some
+ * devices never send that event. */
 #define LAST_RECEIVE_TIMEOUT (100 * MSEC)
 
 #define CONN_OF(msg, member) nvl_container_of(msg, struct nvl_rdma_conn, member)
@@ -128,7 +129,8 @@ static void on_reactor_gone(struct nvl_msg *msg)
 	struct nvl_rdma_conn *conn = CONN_OF(msg, ending);
 	struct nvl_rdma_group *group = conn->group;
 
-	nvl_rdma_cq_drain(&group->cq); /* some devices keep its completions */
+	/* Some devices keep the completions of a destroyed queue pair. */
+	nvl_rdma_cq_drain(&group->cq);
 	nvl_index_remove(&group->conns, &conn->by_number);
 	nvl_rdma_receives_free(&conn->own);
 	while (conn->kept_count)
@@ -148,7 +150,8 @@ static void on_manager_destroy(struct nvl_msg *msg)
 	nvl_post(conn->group->reactor, msg, on_reactor_gone);
 }
 
-/* Other devices drop the completions of a queue pair that is destroyed, and shared receives would be lost. */
+/* Drains the completion queue before the queue pair is destroyed. Some devices drop a destroyed queue pair's
+ * completions, and the shared receives that those name would never be posted again. */
 static void on_reactor_drain(struct nvl_msg *msg)
 {
 	struct nvl_rdma_conn *conn = CONN_OF(msg, ending);
@@ -224,7 +227,8 @@ const struct nvl_transport_ops nvl_rdma_ops = {
 	.fetch = nvl_rdma_fetch,
 	.reply = nvl_rdma_reply,
 	.arrive = arrive,
-	.finish = nvl_qpair_close, /* a request lasts until the host has its reply */
+	/* RDMA releases a request only once the host has its reply, so nothing is left to send. */
+	.finish = nvl_qpair_close,
 	.close = close_conn,
 	.free = free_conn,
 };

@@ -13,12 +13,12 @@
 #include "spec/rdma.h"
 
 #define NVL_RDMA_DESCRIPTORS_MAX 16U
-/* The work of the longest reply: a write for each descriptor, and a send. */
+/* The number of work requests in the longest reply: an RDMA write for each descriptor, and one send. */
 #define NVL_RDMA_REPLY_MAX (NVL_RDMA_DESCRIPTORS_MAX + 1)
 #define NVL_RDMA_BATCH_MAX 128U
 
-/* A work request's ID. Without these bits it points to a receive; with them, the rest is the number of send
- * queue entries that have ended with it. */
+/* The flags in a work request's ID. An ID without them is a pointer to a receive. In an ID with them, the
+ * upper bits count the send queue entries that were posted up to and including this one. */
 enum { NVL_WORK_SEND_QUEUE = 1 << 0, NVL_WORK_READ = 1 << 1, NVL_WORK_SHIFT = 2 };
 
 struct nvl_rdma_transport {
@@ -26,12 +26,13 @@ struct nvl_rdma_transport {
 	struct nvl_rdma_opts opts;
 	struct nvl_ip_env env;
 
-	/* Whoever holds this is the manager: its thread, or the control thread. Reactors never take it. */
+	/* The thread that holds this lock acts as the manager: either nvl-rdma or the control thread.
+	 * Reactors never take it. */
 	pthread_mutex_t lock;
 	pthread_mutex_t devices_lock; /* held to change `devices`, and by other threads to read it */
 	struct rdma_event_channel *channel;
 	struct nvl_list ports, devices;
-	struct nvl_list unaccepted, disconnecting; /* connections */
+	struct nvl_list unaccepted, disconnecting; /* of connections, by `wait_link` */
 	unsigned load[NVL_MAX_REACTORS][2];	   /* admin queues, and I/O queues */
 	uint64_t next_retry;			   /* for the ports that have lost their device */
 	pthread_t thread;
@@ -47,12 +48,12 @@ struct nvl_rdma_port {
 
 struct nvl_rdma_receive {
 	struct nvl_sqe *sqe;
-	struct nvl_buf *data; /* a command that carries data takes this along */
+	struct nvl_buf *data; /* a command with in-capsule data takes over this buffer */
 	struct nvl_rdma_receives *set;
 	struct nvl_rdma_receive *next_due;
 };
 
-/* A receive queue's buffers. Each is posted again in the turn that it was filled. */
+/* The buffers of a receive queue. A receive is posted again in the same turn in which it completed. */
 struct nvl_rdma_receives {
 	struct nvl_rdma_group *group;
 	struct ibv_qp *qp; /* NULL for the shared queue */
@@ -75,17 +76,17 @@ struct nvl_rdma_group {
 	uint32_t capsule_data;
 	struct nvl_rdma_counts counts;
 
-	/* The manager's. */
+	/* Only the manager uses these. */
 	unsigned srq_depth, completions_promised;
 	struct nvl_error start_error;
 };
 
-/* The manager's. */
+/* An RDMA device. Only the manager changes it. */
 struct nvl_rdma_device {
 	struct nvl_list link, conns;
 	struct nvl_rdma_transport *rdma;
 	struct nvl_rdma_domain *domain;
-	struct rdma_cm_id *removal_id; /* keeps the device open, and learns of its removal */
+	struct rdma_cm_id *removal_id; /* keeps the device open, and receives its removal event */
 	bool is_lost;
 	struct nvl_rdma_group *group[NVL_MAX_REACTORS]; /* NULL for a reactor that takes no connections */
 };
@@ -93,13 +94,13 @@ struct nvl_rdma_device {
 struct nvl_rdma_req {
 	struct nvl_req base;
 	struct nvl_keyed_sgl only;
-	const struct nvl_keyed_sgl *descriptors; /* `only`, or in `capsule` */
+	const struct nvl_keyed_sgl *descriptors; /* point to `only`, or into `capsule` */
 	struct nvl_buf *capsule;
 	uint8_t descriptor_count, next_descriptor;
 	bool invalidates;
 	uint32_t invalidated_key;
 	uint32_t moved;	  /* bytes for which work has been posted */
-	uint64_t ends_at; /* with the send queue's entry of this number */
+	uint64_t ends_at; /* the work is done when the connection's `ended` reaches this */
 } NVL_OWN_LINE;
 
 struct nvl_rdma_conn {
@@ -108,7 +109,7 @@ struct nvl_rdma_conn {
 	struct rdma_cm_id *id;
 	struct ibv_qp *verbs;
 	uint32_t depth, send_depth, reads_max, reads;
-	uint64_t posted, ended; /* entries of the send queue, ever */
+	uint64_t posted, ended; /* running totals of send queue entries */
 	struct nvl_list to_reply, to_fetch, on_wire;
 	uint32_t replies; /* whose request has not been released */
 	struct nvl_list early;
@@ -119,12 +120,13 @@ struct nvl_rdma_conn {
 	bool can_invalidate, core_is_done, is_gone;
 	struct nvl_index_link by_number;
 	struct nvl_rdma_receives own;
-	struct nvl_buf *
-		*kept; /* one for each slot: what the device may use until the queue pair is destroyed */
+	/* Buffers that the device may still use after the connection has closed. They are held until the
+	 * queue pair is destroyed. There is room for one for each request slot. */
+	struct nvl_buf **kept;
 	uint32_t kept_count;
 	struct nvl_msg accept, hang_up, ending;
 
-	/* The manager's. */
+	/* Only the manager uses these. */
 	struct nvl_list link, wait_link;
 	uint16_t qid;
 	bool accepted, hung_up, took_last_receive;
@@ -148,41 +150,44 @@ static inline struct nvl_rdma_req *nvl_rdma_req_of(struct nvl_req *req)
 	return nvl_container_of(req, struct nvl_rdma_req, base);
 }
 
-/* The manager's: manager.c, admit.c and device.c. */
+/* The manager's functions, in manager.c, admit.c and device.c. */
 int nvl_rdma_listen(struct nvl_port *base, struct nvl_error *err);
 void nvl_rdma_unlisten(struct nvl_port *base);
 void nvl_rdma_stop(struct nvl_transport *transport);
 
-/* Takes a connection request. False if it was rejected; its ID is then the caller's to destroy. */
+/* Handles a connection request. Returns false if it was rejected, and the caller must then destroy its ID. */
 bool nvl_rdma_admit(struct nvl_rdma_port *port, const struct rdma_cm_event *event);
-/* Adds it to the load of its reactor and its completion queue, or takes it off. */
+/* Adds a connection to the load of its reactor and completion queue if `sign` is 1, or removes it if `sign`
+ * is -1. */
 void nvl_rdma_count_conn(struct nvl_rdma_conn *conn, int sign);
 void nvl_rdma_accept(struct nvl_rdma_conn *conn);
 void nvl_rdma_reject(struct rdma_cm_id *id, enum nvl_rdma_reject_status status);
 
-/* Finds an ID's device, or sets it up with all its groups. */
+/* Finds the device of a connection manager ID. A new device is set up with a group on each usable reactor. */
 int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, struct nvl_rdma_device **out,
 			struct nvl_error *err);
-/* It must have no connections. */
+/* The device must have no connections. */
 void nvl_rdma_device_close(struct nvl_rdma_device *device);
 
-/* A connection's way, in conn.c. The first two are the manager's. */
+/* The life of a connection, in conn.c. The manager calls the first two functions, and the reactor calls the
+ * others. */
 void nvl_rdma_hang_up(struct nvl_rdma_conn *conn);
 void nvl_rdma_begin_drain(struct nvl_rdma_conn *conn);
 void nvl_rdma_take_completions(struct nvl_rdma_cq *cq, const struct ibv_wc *done, unsigned count);
 void nvl_rdma_break(struct nvl_rdma_conn *conn, const char *reason);
 void nvl_rdma_check_on_host(struct nvl_timer *timer);
 
-/* Buffers to receive into, in receives.c. `qp` is NULL for the shared queue. Free them after a failure too.
- */
+/* Allocates and posts `count` receives; see receives.c. `qp` is NULL for the shared queue. The set must be
+ * freed after a failure too. */
 int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group, struct ibv_qp *qp,
 			    unsigned count, struct nvl_error *err);
-/* Stop before the queue is destroyed, and free after that. */
+/* Call nvl_rdma_receives_stop before the receive queue is destroyed, and nvl_rdma_receives_free
+ * afterwards. */
 void nvl_rdma_receives_stop(struct nvl_rdma_receives *set);
 void nvl_rdma_receives_free(struct nvl_rdma_receives *set);
 struct nvl_buf *nvl_rdma_receive_take_data(struct nvl_rdma_receive *receive);
 void nvl_rdma_receive_again(struct nvl_rdma_receive *receive);
-/* Posts those now, instead of later in the turn. */
+/* Posts the receives that are due now, instead of later in the turn. */
 void nvl_rdma_receives_post(struct nvl_rdma_receives *set);
 
 /* Commands, in capsule.c. */

@@ -89,8 +89,8 @@ static int add_group(struct nvl_rdma_device *device, struct nvl_reactor *reactor
 					     domain->name);
 	}
 
-	/* Some devices cannot enlarge it, so the shared receives must leave room for connections. The sum
-	 * stays below a power of two. */
+	/* Some devices cannot enlarge a completion queue, so it starts with room for connections as well as
+	 * for the shared receives. The 1 is subtracted to keep the sum below a power of two. */
 	unsigned entries = rdma->opts.num_cqe + (group->srq ? group->srq_depth - 1 : 0);
 	int rc = nvl_rdma_cq_create(&group->cq, domain, entries, reactor->index, err);
 
@@ -118,13 +118,14 @@ static int start_groups(struct nvl_rdma_device *device, struct nvl_error *err)
 	return 0;
 }
 
-/* A wildcard listener belongs to no device, and the other IDs end before the device's queues do. */
+/* Binds an ID whose only purpose is to receive the device's removal event. No other ID can do that: a
+ * wildcard listener belongs to no device, and the other IDs are destroyed before the device's queues are. */
 static void bind_removal_id(struct nvl_rdma_device *device, struct rdma_cm_id *beside)
 {
 	union nvl_endpoint at;
 
 	memcpy(&at, rdma_get_local_addr(beside), sizeof(at));
-	at.v4.sin_port = 0; /* the same place for IPv6 */
+	at.v4.sin_port = 0; /* the port has the same offset for IPv6 */
 	if (rdma_create_id(device->rdma->channel, &device->removal_id, NULL, RDMA_PS_TCP) ||
 	    rdma_bind_addr(device->removal_id, &at.any) || device->removal_id->verbs != beside->verbs)
 		nvl_warn("cannot watch for the removal of the RDMA device %s; stop the target before "
@@ -155,7 +156,8 @@ int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, 
 	device->rdma = rdma;
 	nvl_list_init(&device->conns);
 	bind_removal_id(device, id);
-	/* An event vanishes with its queue pair, which the initiator may destroy at any time. */
+	/* Reading an event must not block. An event that poll has reported disappears if its queue pair is
+	 * destroyed, which the initiator may do at any time. */
 	fcntl(verbs->async_fd, F_SETFL, O_NONBLOCK);
 	rc = start_groups(device, err);
 	if (rc) {

@@ -103,7 +103,7 @@ static struct nvl_rdma_port *find_port(struct nvl_rdma_transport *rdma, const st
 	return NULL;
 }
 
-/* An ID cannot be destroyed before its event is acknowledged. */
+/* The event is acknowledged early, because an ID cannot be destroyed while it has an unacknowledged event. */
 static void take_event(struct nvl_rdma_transport *rdma, struct rdma_cm_event *event)
 {
 	enum rdma_cm_event_type type = event->event;
@@ -123,11 +123,12 @@ static void take_event(struct nvl_rdma_transport *rdma, struct rdma_cm_event *ev
 		lose_device(rdma, id->verbs, "has been removed");
 	else if (port) /* its address has moved */
 		close_port(port);
-	else if (id->context) /* an anchor has none */
+	else if (id->context) /* a removal ID has no context */
 		nvl_rdma_hang_up(id->context);
 }
 
-/* The initiator may use the same device, so an event's subject is compared, and never followed. */
+/* The initiator may use the same device, so `qp` may be one of its queue pairs and already destroyed. The
+ * pointer is therefore compared, and never dereferenced. */
 static void take_queue_pair_event(struct nvl_rdma_device *device, const struct ibv_qp *qp, bool took_last)
 {
 	nvl_list_for_each(conn, &device->conns, struct nvl_rdma_conn, link) {
@@ -204,7 +205,8 @@ static bool retry_ports(struct nvl_rdma_transport *rdma, uint64_t now)
 	return waiting;
 }
 
-/* Returns how long it may sleep, in milliseconds. */
+/* Does one round of the manager's work. Returns how long the thread may sleep, in milliseconds, or -1 for no
+ * limit. */
 static int do_round(struct nvl_rdma_transport *rdma)
 {
 	struct rdma_cm_event *event;

@@ -10,8 +10,8 @@ struct nvl_rdma_opts {
 	bool no_srq, no_wr_batching;
 };
 
-/* On the control thread; it may block. Without reactors it only checks the options. After its `stop`, release
- * it with free(). */
+/* Runs on the control thread, and may block. If there are no reactors, it only checks the options. To release
+ * the transport, call its `stop` and then free(). */
 int nvl_rdma_create(const struct nvl_ip_env *env, const struct nvl_transport_opts *common,
 		    const struct nvl_rdma_opts *opts, struct nvl_transport **out, struct nvl_error *err);
 

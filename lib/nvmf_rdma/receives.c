@@ -1,5 +1,6 @@
-/* The buffers of a receive queue. A command takes its data's buffer along, and the receive gets a new one. So
- * nothing is copied, and no slow disk or host can use up a shared queue. */
+/* The buffers of a receive queue. A command takes over the buffer that holds its data, and the receive is
+ * posted again with a new buffer. So nothing is copied, and a slow disk or host cannot use up a shared
+ * receive queue. */
 #include "nvmf_rdma/conn.h"
 
 #include "util/log.h"
@@ -51,7 +52,7 @@ static int describe(struct nvl_rdma_receive *receive, struct ibv_sge parts[2], s
 	return rc ? rc : point_at(&parts[1], group, receive->data->data, group->capsule_data, err);
 }
 
-/* What could not be posted stays due. */
+/* Posts up to one batch of receives. Those that could not be posted stay on the `due` list. */
 static int post_batch(struct nvl_rdma_receives *set, struct nvl_error *err)
 {
 	struct nvl_rdma_group *group = set->group;

@@ -1,6 +1,6 @@
-/* The send queue: replies, and reads of the host's data. A turn's work goes to the device in one call.
+/* The send queue: replies, and RDMA reads of the host's data. The work of a turn is posted in one call.
  *
- * Work ends in order, so only reads and the last entry of each call ask for a completion. */
+ * Work requests complete in order, so only reads and the last entry of each call ask for a completion. */
 #include "nvmf_rdma/conn.h"
 
 #include "util/log.h"
@@ -91,7 +91,8 @@ static void put_on_wire(struct batch *batch, struct nvl_rdma_req *req)
 		post(batch);
 }
 
-/* Without a key the request fails, and goes to the end of the replies. */
+/* Looks up the memory key of the request's buffer. If there is none, the request fails, and its error reply
+ * is queued behind the other replies. */
 static const struct nvl_rdma_key *find_key(struct nvl_rdma_conn *conn, struct nvl_req *req)
 {
 	struct nvl_error err;
@@ -140,7 +141,8 @@ static void add_replies(struct batch *batch)
 	}
 }
 
-/* A read beyond the limit would wait in the device, and the replies behind it too. */
+/* Posts no more reads than `reads_max`. A further read would wait inside the device, and block the replies
+ * behind it. */
 static void add_reads(struct batch *batch)
 {
 	struct nvl_rdma_conn *conn = batch->conn;
@@ -171,7 +173,8 @@ void nvl_rdma_flush(struct nvl_task *task)
 
 	if (unlikely(conn->qp.closing))
 		return;
-	/* A reply invites the next command. If that finds no receive, RoCE pauses and iWARP disconnects. */
+	/* Post receives before replies, because the host answers a reply with its next command. If that
+	 * command finds no receive, RoCE pauses and iWARP disconnects. */
 	nvl_rdma_receives_post(conn->group->srq ? &conn->group->shared : &conn->own);
 	batch.conn = conn;
 	batch.count = 0;

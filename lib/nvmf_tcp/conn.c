@@ -10,10 +10,11 @@
 #include <unistd.h>
 
 #define WATCH_PERIOD (250 * MSEC)
-/* Closing with unread input resets the connection, and the host may lose our last bytes. So it closes first.
- */
+/* How long to wait for the host to close first. Closing a socket that has unread input resets the connection,
+ * and the host could lose the last PDUs. */
 #define ENDING_TIME (1 * SEC)
-/* It takes a reactor one turn, unless the machine is overloaded. */
+/* How long to wait for an evicted connection to be freed. That takes one turn of its reactor, unless the
+ * machine is overloaded. */
 #define EVICTION_TIMEOUT (2 * SEC)
 
 static struct nvl_tcp_conn *conn_of_sock(struct nvl_sock *sock)
@@ -27,7 +28,8 @@ void nvl_tcp_watch(struct nvl_tcp_conn *conn)
 		nvl_after(conn->qp.group->reactor, &conn->watchdog, WATCH_PERIOD);
 }
 
-/* What the host owes us and has owed for longest, with the time since when; NULL if nothing. */
+/* Finds what the target has been waiting longest for the host to do. Returns a description and sets `since`,
+ * or returns NULL if it waits for nothing. */
 static const char *oldest_stall(const struct nvl_tcp_conn *conn, uint64_t *since)
 {
 	const char *stall = NULL;
@@ -93,7 +95,8 @@ static void socket_ended(struct nvl_sock *sock, int error)
 	nvl_qpair_close(&conn->qp);
 }
 
-/* At once: a move can be tried more often than the watchdog looks, and must not put that off for ever. */
+/* The watchdog runs at once. Moves can be attempted more often than its period, so restarting the period
+ * could postpone the check for ever. */
 static void resume_watching(struct nvl_tcp_conn *conn)
 {
 	nvl_after(conn->qp.group->reactor, &conn->watchdog, 0);
@@ -232,8 +235,8 @@ static bool is_full(const struct nvl_tcp_transport *tcp)
 	return nvl_load(tcp->base.connections) >= tcp->base.opts.max_connections;
 }
 
-/* A connection that has been reset already has no peer. Nobody gives way to it, and it is not worth a line.
- */
+/* Returns false for a connection that has already been reset. Such a connection evicts no other, and is not
+ * logged. */
 static bool read_peer(int fd, union nvl_endpoint *peer)
 {
 	*peer = (union nvl_endpoint){ 0 };
@@ -284,7 +287,8 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 	nvl_ip_describe(&conn->sock.peer, &conn->qp.peer);
 	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
 	nvl_atomic_add(tcp->base.connections, 1);
-	/* Under one lock, so that it is neither signalled before its launch nor seated after its Connect. */
+	/* Do both under the lock. Otherwise the connection could be evicted before it is launched, or be
+	 * added to the pending set after its Connect has succeeded. */
 	pthread_mutex_lock(&tcp->base.nvmf->lock);
 	nvl_pending_add(&tcp->pending, &conn->entry, conn->qp.peer.traddr);
 	nvl_qpair_launch(&conn->qp, reactor);

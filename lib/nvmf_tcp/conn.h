@@ -26,8 +26,8 @@ struct nvl_tcp_req {
 	uint32_t wire_bytes; /* of its PDUs, as last gathered */
 	uint32_t received;   /* of the data that an R2T asked for */
 	uint32_t digest;     /* of the data to send */
-	uint16_t failure;    /* a status to complete with once its data has passed */
-	bool awaits_data;    /* its R2T is out */
+	uint16_t failure;    /* a status to complete with once its data has been received */
+	bool awaits_data;    /* its R2T has been sent */
 	bool has_digest;
 } NVL_OWN_LINE;
 
@@ -45,19 +45,19 @@ struct nvl_tcp_conn {
 	bool c2h_success;
 
 	struct nvl_pdu_reader reader;
-	struct nvl_tcp_req *receiving; /* whose data the reader is in */
+	struct nvl_tcp_req *receiving; /* the request whose data is arriving */
 	uint32_t awaited_reqs;
 	uint64_t awaited_bytes;
 
 	struct nvl_list to_send; /* requests with a reply or an R2T */
-	uint32_t first_sent;	 /* bytes of the first of them that are out already */
+	uint32_t first_sent;	 /* bytes of the first request's PDUs that have been sent */
 	uint32_t gathered;	 /* requests in the send that is under way */
 	uint32_t control_len;
 	uint8_t control[sizeof(struct nvl_pdu_handshake) + sizeof(struct nvl_pdu_term) + NVL_TERM_DATA_MAX];
 
 	struct nvl_timer watchdog;
 	uint64_t received_at, data_at,
-		sent_at; /* the last progress: of any input, of asked-for data, of output */
+		sent_at; /* when any input, data for an R2T, and output last made progress */
 	uint64_t ending_since;
 	struct nvl_pending_conn entry;
 };
@@ -89,19 +89,20 @@ void nvl_tcp_unlisten(struct nvl_port *base);
 
 void nvl_tcp_stop(struct nvl_transport *transport);
 
-/* Serves a connected descriptor, with its TLS if the port is secure, or closes it if no room can be made. On
- * any thread that may block. */
+/* Starts serving a connected descriptor, or closes it if there is no room for it. `tls` is set if the port is
+ * secure. Call it on a thread that may block. */
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls);
 
-/* Ends one connection that has not finished its Connect, and waits until it is gone. False if there is none.
- * `newcomer` may be NULL. `shortage` is for the log. */
+/* Evicts one connection that has not finished its Connect, and waits until it has been freed. Returns false
+ * if there is none, or the wait times out. `newcomer` is the address that needs room, or NULL. `shortage` is
+ * the reason to log. */
 bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *newcomer,
 		       const char *shortage);
 
-/* Makes sure that a host which owes something is checked on. */
+/* Arms the watchdog, which closes the connection if the host stalls for data_timeout_sec. */
 void nvl_tcp_watch(struct nvl_tcp_conn *conn);
 
-/* Drops further input, and ends the connection once `control`, if set, has gone out. */
+/* Discards further input, and ends the connection once any PDU in `control` has been sent. */
 void nvl_tcp_end(struct nvl_tcp_conn *conn);
 
 void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes);

@@ -94,7 +94,8 @@ static void step(struct nvl_handshaker *handshaker, struct handshake *handshake)
 	}
 }
 
-/* Returns the milliseconds until the next one is late, or -1. */
+/* Refuses the handshakes whose deadline has passed. Returns the milliseconds until the next deadline, or
+ * -1. */
 static int expire_handshakes(struct nvl_handshaker *handshaker)
 {
 	uint64_t now = nvl_clock_now();
@@ -108,7 +109,8 @@ static int expire_handshakes(struct nvl_handshaker *handshaker)
 	return -1;
 }
 
-/* An event is fetched under the lock, since other threads end handshakes too. */
+/* Each event is fetched under the lock, because other threads free handshakes too, and an event fetched
+ * earlier could point to a freed one. */
 static void *run_handshaker(void *arg)
 {
 	struct nvl_handshaker *handshaker = arg;
@@ -186,7 +188,8 @@ bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl
 	return made;
 }
 
-/* A new socket is writable. That wakes the thread, which so learns of the deadline. */
+/* The socket is first watched for EPOLLOUT. A new socket is writable, so the thread wakes at once and sees
+ * the new deadline. */
 static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake, const char *address)
 {
 	const struct nvl_transport_opts *opts = &handshake->port->base.port.transport->opts;

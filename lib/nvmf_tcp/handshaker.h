@@ -1,5 +1,5 @@
-/* The thread that shakes hands with TLS clients, side by side, so that neither their arithmetic nor their
- * delays reach a reactor or the acceptor. It starts with the first of them. */
+/* The thread that runs the TLS handshakes of all hosts concurrently, so that neither their cryptography nor a
+ * slow host delays a reactor or the acceptor. It starts when the first TLS connection arrives. */
 #pragma once
 
 #include "nvmf_tcp/pending.h"
@@ -22,13 +22,14 @@ struct nvl_handshaker {
 };
 
 void nvl_handshaker_init(struct nvl_handshaker *handshaker);
-/* No port may be left. */
+/* Every port must have been removed with nvl_handshaker_forget_port. */
 void nvl_handshaker_stop(struct nvl_handshaker *handshaker);
 
 /* Takes the descriptor, and passes it to nvl_tcp_serve if the handshake succeeds. */
 void nvl_handshaker_add(struct nvl_handshaker *handshaker, struct nvl_tcp_port *port, int fd);
 void nvl_handshaker_forget_port(struct nvl_handshaker *handshaker, const struct nvl_tcp_port *port);
 
-/* Ends one handshake; false if there is none. `newcomer` may be NULL. `shortage` is for the log. */
+/* Evicts one unfinished handshake. Returns false if there is none. `newcomer` is the address that needs room,
+ * or NULL. `shortage` is the reason to log. */
 bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl_endpoint *newcomer,
 			      const char *shortage);

@@ -5,9 +5,9 @@
 
 #include <stdlib.h>
 
-/* It exists while it has a seat. */
+/* One peer address. It exists while it has a pending connection. */
 struct nvl_pending_peer {
-	struct nvl_list link, conns; /* the oldest seat is first */
+	struct nvl_list link, conns; /* the oldest connection is first */
 	unsigned conn_count;
 	struct nvl_index_link by_address;
 	char address[NVL_HOST_TEXT_SIZE];

@@ -1,11 +1,14 @@
-/* The connections that have not finished their Connect and authentication, by peer address. When there is no
- * room for a newcomer, one of these gives way. The nvmf lock guards all of it. */
+/* A set of connections that are still being set up, grouped by peer address. When there is no room for a new
+ * connection, one of these is evicted.
+ *
+ * The transport has a set for connections that have not finished Connect and authentication, which the nvmf
+ * lock guards. The handshaker has a set for TLS handshakes, which its own lock guards. */
 #pragma once
 
 #include "util/index.h"
 #include "util/list.h"
 
-/* A connection's. A zeroed one is in no lobby. */
+/* A connection's entry in a set. A zeroed entry is in no set. */
 struct nvl_pending_conn {
 	struct nvl_list link;
 	struct nvl_pending_peer *peer;
@@ -20,11 +23,13 @@ struct nvl_pending_set {
 
 void nvl_pending_init(struct nvl_pending_set *pending);
 
-/* Without memory the connection gets no seat, and only its timeout can end it. */
+/* If there is no memory, the connection is left out of the set, and only its timeout can end it. */
 void nvl_pending_add(struct nvl_pending_set *pending, struct nvl_pending_conn *entry, const char *address);
 
-/* Does nothing to a seat that is in no lobby. */
+/* Does nothing to an entry that is in no set. */
 void nvl_pending_remove(struct nvl_pending_set *pending, struct nvl_pending_conn *entry);
 
-/* The oldest seat of the peers that have most, or NULL. The newcomer counts for its own address. */
+/* Returns the oldest connection of the peers that have the most pending connections, or NULL if the set is
+ * empty. The new connection counts towards its own address, `newcomer`, so that a peer that floods the target
+ * evicts its own connections. */
 struct nvl_pending_conn *nvl_pending_choose_victim(struct nvl_pending_set *pending, const char *newcomer);

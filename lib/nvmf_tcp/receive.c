@@ -1,4 +1,5 @@
-/* What the host's PDUs mean. Input is never held back: data always has a place, or is dropped. */
+/* Handles the PDUs that the host sends. Reading never pauses: arriving data either has a buffer or is
+ * discarded. */
 #include "nvmf_tcp/conn.h"
 
 #include "util/log.h"
@@ -45,7 +46,8 @@ static NVL_COLD void take_icreq(struct nvl_tcp_conn *conn, const struct nvl_pdu_
 	nvl_sock_want_send(&conn->sock);
 }
 
-/* Points the reader at the request's data: in the receive buffer if all of it is there, else in its own. */
+/* Chooses where the request's data goes. If all of it is in the receive buffer, the request keeps that
+ * buffer. Otherwise the data is read into a buffer of the request's own. */
 static void place_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req, struct nvl_buf *input)
 {
 	struct nvl_pdu_reader *reader = &conn->reader;

@@ -1,5 +1,5 @@
-/* Replies and R2Ts. A request keeps no bytes to send: its PDUs are laid out anew for each send, and the part
- * that is out already is skipped. */
+/* Sends replies and R2Ts. A request stores no encoded PDUs: they are built again for each send, and the bytes
+ * that were already sent are skipped. */
 #include "nvmf_tcp/conn.h"
 
 #define REPLY_HOLD_MAX (25 * USEC)
@@ -48,7 +48,8 @@ static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, st
 static void gather_reply(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req)
 {
 	if (req->base.to_host) {
-		/* Without a response the host learns neither the queue's head nor a result. */
+		/* The SUCCESS flag can replace the response only if the host needs neither the SQ head
+		 * pointer nor a result. */
 		bool ends_it = conn->c2h_success && !conn->qp.flow_control && !req->base.cqe.result;
 
 		gather_data(conn, gather, req, NVL_PDU_LAST | (ends_it ? NVL_PDU_SUCCESS : 0));
@@ -86,7 +87,8 @@ static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather
 		nvl_gather_skip(gather, conn->first_sent);
 }
 
-/* In the middle of a capsule, more commands are on the wire. One send for all is cheaper for both ends. */
+/* If a command's capsule has arrived only in part, more input is about to come. Replies then wait briefly,
+ * because one send for all of them is cheaper for both ends. */
 static bool is_worth_waiting(const struct nvl_tcp_conn *conn)
 {
 	return conn->receiving && !conn->receiving->awaits_data && conn->phase == NVL_TCP_OPEN &&
@@ -119,7 +121,8 @@ static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)
 	nvl_tcp_watch(conn);
 }
 
-/* `bytes` of the first request are out, and none of the others that were gathered. */
+/* Handles a partial send: `bytes` of the first request were sent, and nothing of the other gathered requests.
+ * Blocks that were borrowed from a RAM disk must be returned in this turn. */
 static NVL_COLD void keep_unsent(struct nvl_tcp_conn *conn, size_t bytes)
 {
 	conn->first_sent = (uint32_t)bytes;
@@ -129,7 +132,8 @@ static NVL_COLD void keep_unsent(struct nvl_tcp_conn *conn, size_t bytes)
 
 		if (!req->base.borrows)
 			continue;
-		req->has_digest &= bytes > 0; /* a later loan may bring other data */
+		/* An unsent request borrows its blocks again later, and they may have changed by then. */
+		req->has_digest &= bytes > 0;
 		if (!nvl_req_end_loan(&req->base, bytes ? NVL_LOAN_PARTLY_SENT : NVL_LOAN_UNUSED))
 			nvl_sock_end(&conn->sock, ENOMEM);
 	}

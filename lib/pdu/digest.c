@@ -5,7 +5,8 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* ISA-L 2.30 leaves the vector registers' upper halves in use. On Intel the next SSE instruction stalls. */
+/* ISA-L 2.30 leaves the upper halves of the vector registers in use, which makes the next SSE instruction
+ * stall on Intel CPUs. */
 __attribute__((target("avx"))) static void clear_upper_halves(void)
 {
 	_mm256_zeroupper();

@@ -24,7 +24,8 @@ static size_t available(const struct nvl_pdu_reader *reader)
 	return (size_t)(reader->in_end - reader->in);
 }
 
-/* Moves input to `to`, or drops it, until the stage has `need` bytes. */
+/* Copies input to `to`, or discards it if `to` is NULL, until the current stage has `need` bytes. Returns
+ * whether it has. */
 static bool fill(struct nvl_pdu_reader *reader, uint8_t *to, uint32_t need)
 {
 	size_t len = need > reader->have ? NVL_MIN(need - reader->have, available(reader)) : 0;
@@ -51,7 +52,8 @@ static uint32_t load_digest(const uint8_t *at)
 	return digest;
 }
 
-/* `size` is the header's with its digest. */
+/* Checks PLEN and PDO, and computes the length of the PDU's data. `size` is the length of the header with its
+ * digest. */
 static enum nvl_pdu_event measure_data(struct nvl_pdu_reader *reader, const struct shape *shape,
 				       uint32_t size)
 {
@@ -81,7 +83,7 @@ static enum nvl_pdu_event measure_data(struct nvl_pdu_reader *reader, const stru
 	return NVL_PDU_HEADER;
 }
 
-/* The common case leaves the header where it is. */
+/* A header that arrives in one piece is parsed in place. Only a split header is copied. */
 static enum nvl_pdu_event read_header(struct nvl_pdu_reader *reader)
 {
 	bool in_place = !reader->have && available(reader) >= sizeof(struct nvl_pdu_header);

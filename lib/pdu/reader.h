@@ -1,16 +1,18 @@
-/* Cuts a byte stream into PDUs, wherever the stream itself is cut. It does no I/O and owns no buffers.
+/* Splits a byte stream into PDUs, however the bytes are divided among receives. It does no I/O and owns no
+ * buffers.
  *
- * Give it bytes with nvl_pdu_feed, then call nvl_pdu_next until it asks for more. */
+ * Give it bytes with nvl_pdu_feed, then call nvl_pdu_next until that returns NVL_PDU_MORE. */
 #pragma once
 
 #include "spec/tcp.h"
 
 enum nvl_pdu_event {
-	NVL_PDU_MORE,	/* the input is used up */
-	NVL_PDU_HEADER, /* `header` is whole and sound; if `data_len` is not 0, set `data` or take it in place
-			 */
-	NVL_PDU_DATA,	/* that PDU's data has all arrived; see `data_damaged` */
-	NVL_PDU_FAULT,	/* the stream is broken for good; see `fault` */
+	NVL_PDU_MORE, /* the input is used up */
+	/* `header` is complete and valid. If `data_len` is not 0, set `data` or call
+	 * nvl_pdu_take_in_place. */
+	NVL_PDU_HEADER,
+	NVL_PDU_DATA,  /* that PDU's data has all arrived; see `data_damaged` */
+	NVL_PDU_FAULT, /* the stream is broken for good; see `fault` */
 };
 
 struct nvl_pdu_fault {
@@ -43,10 +45,12 @@ static inline void nvl_pdu_feed(struct nvl_pdu_reader *reader, uint8_t *bytes, s
 
 enum nvl_pdu_event nvl_pdu_next(struct nvl_pdu_reader *reader);
 
-/* After NVL_PDU_HEADER: if the whole PDU is in the input, returns its data, and nothing is copied. */
+/* Call this after NVL_PDU_HEADER. If the whole PDU is in the input, it returns the data without copying it.
+ * Otherwise it returns NULL. */
 uint8_t *nvl_pdu_take_in_place(struct nvl_pdu_reader *reader);
 
-/* Where the stream's next bytes belong, if that is inside a PDU's data. Returns how many. */
+/* If the stream's next bytes are PDU data, sets `to` to their destination and returns their number, so that
+ * the socket can receive them there directly. Otherwise returns 0. */
 static inline uint32_t nvl_pdu_direct(const struct nvl_pdu_reader *reader, uint8_t **to)
 {
 	if (reader->stage != NVL_READ_DATA || !reader->data)
@@ -55,20 +59,22 @@ static inline uint32_t nvl_pdu_direct(const struct nvl_pdu_reader *reader, uint8
 	return reader->data_len - reader->have;
 }
 
-/* That many bytes were put there. */
+/* Reports that `len` bytes were received directly into the place that nvl_pdu_direct gave. */
 static inline void nvl_pdu_advance_direct(struct nvl_pdu_reader *reader, size_t len)
 {
 	reader->have += (uint32_t)len;
 }
 
-/* How far to read past `direct` while `count` transfers of `bytes` in all are due; 0 for freely. If they are
- * large, little past each header, so that the rest lands in its buffer. */
+/* Returns how many bytes a socket should read beyond its `direct` buffer, or 0 for no limit. `count`
+ * transfers with `bytes` in total are expected. If they are large, reading only a little beyond each header
+ * lets the rest of the data be received directly into its own buffer. */
 static inline uint32_t nvl_pdu_read_ahead(uint32_t count, uint64_t bytes)
 {
 	return count && bytes >= (uint64_t)count * 32 * KIB ? 4 * KIB + 512 : 0;
 }
 
-/* A termination request about the PDU just read. The reader's `header_bytes` of that PDU must follow it. */
+/* Builds a termination request about the PDU just read. The caller must send `header_bytes` of that PDU's
+ * header after it. */
 static inline struct nvl_pdu_term nvl_pdu_termination(const struct nvl_pdu_reader *reader,
 						      enum nvl_term_status status, uint32_t information)
 {

@@ -63,7 +63,7 @@ void nvl_rdma_cq_drain(struct nvl_rdma_cq *cq)
 		count = nvl_rdma_cq_poll(cq);
 }
 
-/* Arming says nothing of what came before it, hence the look. */
+/* Arming reports only later completions, so the queue is polled once more afterwards. */
 bool nvl_rdma_cq_begin_wait(struct nvl_rdma_cq *cq)
 {
 	if (!cq->armed && !cq->found) {
@@ -106,7 +106,8 @@ static unsigned watch_source(struct nvl_source *source, struct pollfd *fds, unsi
 {
 	struct nvl_rdma_cq *cq = nvl_container_of(source, struct nvl_rdma_cq, source);
 
-	/* Mail keeps a reactor awake. */
+	/* If the reactor must not sleep, post a message to it. A reactor with a waiting message stays
+	 * awake. */
 	if ((!room || !nvl_rdma_cq_begin_wait(cq)) && !cq->wakeup_posted) {
 		cq->wakeup_posted = true;
 		nvl_post(cq->reactor, &cq->wakeup, take_wakeup);

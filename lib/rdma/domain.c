@@ -16,7 +16,7 @@ struct region {
 	struct ibv_mr *mr;
 };
 
-/* Reactors take this, so it is never held across a call to a device. */
+/* Reactors take this lock, so it is never held during a call to a device. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t region_dropped = PTHREAD_COND_INITIALIZER;
 static struct nvl_list domains = { &domains, &domains };
@@ -83,7 +83,8 @@ static struct region *find_region(struct nvl_rdma_domain *domain, const void *st
 static void forget_block(const void *start)
 {
 	pthread_mutex_lock(&lock);
-	/* Others may leave the list while the lock is open, but not the domain at hand. */
+	/* Other domains may leave the list while the lock is released. The current one cannot, because
+	 * `regions_leaving` makes nvl_rdma_domain_put wait. */
 	for (struct nvl_list *at = domains.next; at != &domains; at = at->next) {
 		struct nvl_rdma_domain *domain = nvl_container_of(at, struct nvl_rdma_domain, link);
 		struct region *region = domain->users ? find_region(domain, start) : NULL;
@@ -129,7 +130,7 @@ static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struc
 	return 0;
 }
 
-/* Two threads that come at once may get a domain each. */
+/* Two threads that call this at the same time may each create a domain, which is harmless. */
 int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
 			struct nvl_error *err)
 {
@@ -160,8 +161,9 @@ static bool is_removed(const struct ibv_device *device)
 	return !is_listed;
 }
 
-/* librdmacm never closes the machine's last device, and the kernel may wait for that. The descriptors keep
- * their numbers, since they are still the library's to close; every command on them fails. */
+/* librdmacm never closes the machine's last device, but the kernel may wait for that before it finishes
+ * removing the device. So the device's descriptors are replaced by /dev/null. Their numbers stay valid for
+ * the library to close later, and every command on them fails. */
 static void release_device_fds(const struct ibv_context *verbs)
 {
 	int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -173,7 +175,7 @@ static void release_device_fds(const struct ibv_context *verbs)
 	close(nothing);
 }
 
-/* Returns whether its device has no other domain. */
+/* Removes the domain from the list. Returns whether it was the last domain of its device. */
 static bool unlist(struct nvl_rdma_domain *domain)
 {
 	bool was_last = true;
@@ -209,12 +211,13 @@ static int access_for(const struct nvl_rdma_domain *domain)
 {
 	if (domain->role == NVL_RDMA_HOST)
 		return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-	/* On iWARP the answer to a read is a remote write. */
+	/* On iWARP the data of an RDMA read arrives as a remote write, so the buffer must allow that. */
 	return IBV_ACCESS_LOCAL_WRITE |
 	       (domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-/* The block's region. If it has none, `fresh` becomes that, unless it is NULL. */
+/* Returns the region of the block at `start`. If the block has none, `fresh` is added and returned. `fresh`
+ * may be NULL. */
 static struct region *find_or_add(struct nvl_rdma_domain *domain, const void *start, struct region *fresh)
 {
 	pthread_mutex_lock(&lock);
@@ -227,7 +230,8 @@ static struct region *find_or_add(struct nvl_rdma_domain *domain, const void *st
 	return region ? region : fresh;
 }
 
-/* The result lasts as long as the block, of which the caller holds a part. */
+/* The region stays valid until the block is freed, which cannot happen while the caller holds a buffer in
+ * it. */
 static const struct ibv_mr *register_block(struct nvl_rdma_domain *domain, const struct nvl_dma_block *block,
 					   struct nvl_error *err)
 {

@@ -1,6 +1,6 @@
-/* An RDMA device's protection domain, and the keys to DMA memory in it.
+/* An RDMA device's protection domain, and the memory keys of DMA memory in that domain.
  *
- * A block of nvl_dma_alloc is registered when it is first used, and stays so until it is freed. */
+ * A block from nvl_dma_alloc is registered when it is first used, and stays registered until it is freed. */
 #pragma once
 
 #include "util/error.h"
@@ -8,7 +8,8 @@
 
 #include <rdma/rdma_cma.h>
 
-/* Hosts have a domain apart: their peers get keys, and must not reach a target's memory with them. */
+/* The initiator has a separate domain. It gives its keys to remote targets, which must not be able to use
+ * them through a connection to this target. */
 enum nvl_rdma_role { NVL_RDMA_TARGET, NVL_RDMA_HOST };
 
 struct nvl_rdma_domain {
@@ -22,16 +23,18 @@ struct nvl_rdma_domain {
 	unsigned users, regions_leaving;
 };
 
-/* These may block. Fails, with the remedy, if this process can use no RDMA device. */
+/* Fails, and names the remedy, if this process can use no RDMA device. This function and the next three may
+ * block. */
 int nvl_rdma_check_devices(struct nvl_error *err);
 
-/* Keep an ID of the device from before the first until after the second: librdmacm may close a removed device
- * that has none, from any thread. */
+/* The caller must hold a connection manager ID on the device from before the get until after the put.
+ * Otherwise librdmacm may close a removed device at any time, from any thread. */
 int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
 			struct nvl_error *err);
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain);
 
-/* Closes removed devices that nothing here uses any more. Until then the kernel may be waiting for that. */
+/* Closes removed devices that nvlane no longer uses. The kernel may be waiting for that to finish the
+ * removal. */
 void nvl_rdma_forget_removed_devices(void);
 
 /* Says "cannot WHAT on DEVICE: reason", and for a lack of memory what to do about the locked-memory limit. */
@@ -43,7 +46,7 @@ struct nvl_rdma_key {
 	uint32_t local, remote;
 };
 
-/* What one thread has looked up. Zero it and set `domain`. */
+/* One thread's cache of memory keys. Zero it and set `domain` before use. */
 struct nvl_rdma_keys {
 	struct nvl_rdma_key last;
 	unsigned generation, count, room;
@@ -53,7 +56,7 @@ struct nvl_rdma_keys {
 
 void nvl_rdma_keys_free(struct nvl_rdma_keys *keys);
 
-/* Changes when a key ends. */
+/* Incremented whenever a region is deregistered, which invalidates every thread's cache. */
 extern unsigned nvl_rdma_generation;
 
 bool nvl_rdma_look_up_key(struct nvl_rdma_keys *keys, const void *data, size_t len, struct nvl_error *err);
@@ -63,7 +66,8 @@ static inline bool nvl_rdma_key_covers(const struct nvl_rdma_key *key, const voi
 	return (uintptr_t)data - key->start < key->size && len <= key->size - ((uintptr_t)data - key->start);
 }
 
-/* Good until the next call. NULL if the memory is not in one block, or cannot be registered. */
+/* Returns the key for a buffer, valid until the next call. Returns NULL if the buffer is not within one
+ * block, or cannot be registered. */
 static inline const struct nvl_rdma_key *nvl_rdma_key_of(struct nvl_rdma_keys *keys, const void *data,
 							 size_t len, struct nvl_error *err)
 {

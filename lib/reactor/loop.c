@@ -10,7 +10,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-/* Those of this thread that have not ended. */
+/* The loops that this thread has entered and that have not ended. */
 static _Thread_local struct nvl_loop *own_loops;
 
 static bool watch(struct nvl_loop *loop, int operation, int fd, uint32_t events)
@@ -84,8 +84,9 @@ void nvl_loop_unwatch(const struct nvl_reactor *reactor, int fd)
 			watch(loop, EPOLL_CTL_DEL, fd, 0);
 }
 
-/* A number that is listed again may have been closed and reused meanwhile, so the kernel is asked about each.
- * False if one cannot be watched. */
+/* Updates the epoll set to the descriptors that the reactor's sources watch. A descriptor that was listed
+ * before may have been closed and its number reused, so each is registered again. Returns false if one cannot
+ * be watched. */
 static bool follow_sources(struct nvl_loop *loop)
 {
 	struct pollfd fds[NVL_WATCHED_MAX];
@@ -111,7 +112,7 @@ static void stay_awake(struct nvl_loop *loop)
 	loop->asleep = false;
 }
 
-/* Makes the descriptor unreadable until there may be work. False if there is some already. */
+/* Makes the loop's descriptor unreadable until there may be work. Returns false if there is work already. */
 static bool fall_asleep(struct nvl_loop *loop, uint64_t longest)
 {
 	struct nvl_mailbox *mailbox = &loop->reactor->mailbox;
@@ -160,7 +161,8 @@ enum nvl_loop_state nvl_loop_turn(struct nvl_loop *loop)
 		end(loop);
 		return NVL_LOOP_ENDED;
 	}
-	/* The time until the next turn is the program's. */
+	/* Count only this turn as busy, because the time until the next turn belongs to the embedding
+	 * program. */
 	if (progress == NVL_WORKED)
 		nvl_count(reactor->busy_time, nvl_clock_now() - reactor->now);
 
@@ -189,7 +191,7 @@ static void *run_api_call(void *arg)
 	return NULL;
 }
 
-/* `done` is read after the turns, since those may have taken the errand's wake-up. */
+/* `done` is checked again after the turns, because a turn may have consumed the wake-up that announced it. */
 static void turn_until_done(struct api_call *api_call)
 {
 	while (own_loops && !nvl_load(api_call->done)) {

@@ -1,4 +1,5 @@
-/* Messages to a reactor, from any thread. A message is part of its subject, so posting cannot fail. */
+/* Messages to a reactor, from any thread. A message is embedded in the object that it is about, so posting
+ * never allocates and cannot fail. */
 #pragma once
 
 #include "util/base.h"
@@ -16,9 +17,10 @@ struct nvl_mailbox {
 
 void nvl_mailbox_post(struct nvl_mailbox *box, struct nvl_msg *msg, void (*deliver)(struct nvl_msg *));
 
-/* Delivers what has arrived, oldest first. False if nothing had. */
+/* Delivers the waiting messages, oldest first. Returns false if there were none. */
 bool nvl_mailbox_deliver(struct nvl_mailbox *box);
 
-/* Between these two, posting makes `wake_fd` readable. The first is false if there is mail already. */
+/* Between these two calls, posting a message makes `wake_fd` readable. nvl_mailbox_begin_sleep returns false
+ * if a message is already waiting. */
 bool nvl_mailbox_begin_sleep(struct nvl_mailbox *box);
 void nvl_mailbox_end_sleep(struct nvl_mailbox *box, bool woken);

@@ -5,16 +5,18 @@
 
 /* Work that comes at least this often keeps a reactor spinning. */
 #define NVL_SPIN_MAX (1 * MSEC)
-/* Short sleeps in a row that start the spinning: a Keep Alive now and then must not. */
+/* Spinning starts after this many short sleeps in a row, so that an occasional Keep Alive does not start
+ * it. */
 #define NVL_SHORT_SLEEPS_TO_SPIN 2
-/* While a disk is slow, naps grow with the wait, and add at most an eighth to it. */
+/* While a reactor waits for a slow disk, it sleeps for an eighth of the time that it has waited so far. So
+ * sleeping adds at most an eighth to the latency. */
 #define NVL_NAP_FRACTION 8
 #define NVL_NAP_MAX (2 * MSEC)
 #define NVL_SLEEP_MAX (60 * SEC)
 #define NVL_WATCHED_MAX 512
 
-/* For I/O that takes far longer than a wake-up, and whose end brings one. Other work starts the spinning
- * again. */
+/* Stops the spinning, for I/O that takes far longer than a wake-up and whose completion wakes the reactor.
+ * Other work starts the spinning again. */
 static inline void nvl_pace_expect_wait(struct nvl_pace *pace)
 {
 	pace->short_sleeps = 0;
@@ -25,7 +27,7 @@ static inline uint64_t nvl_longest_sleep(enum nvl_progress progress, uint64_t qu
 	return progress == NVL_IDLE ? NVL_SLEEP_MAX : NVL_MIN(quiet / NVL_NAP_FRACTION, NVL_NAP_MAX);
 }
 
-/* How long to sleep at most after a turn that began at `now`. 0 is not at all. */
+/* Returns the longest time to sleep after a turn that began at `now`, or 0 to take the next turn at once. */
 static inline uint64_t nvl_pace_after(struct nvl_pace *pace, enum nvl_progress progress, uint64_t now)
 {
 	uint64_t quiet = now - pace->last_work;
@@ -51,7 +53,7 @@ static inline uint64_t nvl_until_timer(const struct nvl_reactor *reactor, uint64
 	return timer ? NVL_MIN(longest, timer->due - NVL_MIN(timer->due, reactor->now)) : longest;
 }
 
-/* The sources' descriptors that end a sleep. Returns how many. */
+/* Collects the descriptors that can wake the reactor, and returns their number. */
 static inline unsigned nvl_watch_sources(struct nvl_reactor *reactor, struct pollfd *fds, unsigned room)
 {
 	unsigned count = 0;

@@ -1,6 +1,7 @@
-/* One core's I/O buffers, and the accounts that share them out.
+/* One reactor's I/O buffers, and the accounts that divide its memory budget among users.
  *
- * Taking a buffer never waits. What bounds memory is the charge that a large transfer must get first. */
+ * Taking a buffer never waits. Memory is bounded because a large transfer must be charged to an account
+ * before it takes its buffer. */
 #pragma once
 
 #include "reactor/mailbox.h"
@@ -25,7 +26,7 @@ struct nvl_buf {
 struct nvl_pool {
 	struct nvl_buf *free[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
 	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
-	uint32_t awaiting_input; /* of those in use: a device has them, to receive into */
+	uint32_t awaiting_input; /* buffers in use that are only posted to a device as receives */
 	struct nvl_slab *slabs;
 	struct nvl_mailbox *mailbox;
 	int node;
@@ -44,7 +45,8 @@ static inline unsigned nvl_buf_class(size_t size)
 	return nvl_log2((size - 1) | ((1U << NVL_BUF_MIN_SHIFT) - 1)) + 1 - NVL_BUF_MIN_SHIFT;
 }
 
-/* The most recently freed buffer of 1 to NVL_BUF_MAX bytes; NULL only if the system is out of memory. */
+/* Returns the most recently freed buffer that holds `size` bytes, from 1 to NVL_BUF_MAX. Returns NULL only if
+ * the system is out of memory. */
 static inline struct nvl_buf *nvl_buf_get(struct nvl_pool *pool, size_t size)
 {
 	unsigned size_class = nvl_buf_class(size);
@@ -66,7 +68,8 @@ static inline struct nvl_buf *nvl_buf_hold(struct nvl_buf *buf)
 	return buf;
 }
 
-/* `pool` is the calling core's. A buffer that moved here with its connection goes back by message. */
+/* Drops one reference. `pool` is that of the calling reactor. A buffer that came here with a moved connection
+ * returns to its own pool by message. */
 static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 {
 	if (--buf->holders)
@@ -83,8 +86,8 @@ static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 	nvl_count(pool->in_use[size_class], -1);
 }
 
-/* An account may hold no more than is left for the others: one alone gets half of the budget, two get a
- * third each, and there is always room for a newcomer. */
+/* An account may hold no more than the part of the budget that is still free. So one account alone gets half
+ * of the budget, two get a third each, and some is always left for a new one. */
 static inline bool nvl_pool_can_charge(const struct nvl_pool *pool, uint8_t account, size_t size)
 {
 	return pool->charged + pool->account[account] + size <= pool->budget;

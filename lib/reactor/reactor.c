@@ -136,7 +136,8 @@ void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reac
 		};
 		nvl_post(reactors->at[i], &calls[i].msg, deliver_call);
 	}
-	/* No turn blocks, so this wait needs no limit; and the messages live on this stack. */
+	/* This wait has no limit, because the messages are on this stack and must be delivered before it
+	 * returns. It ends because a turn never blocks. */
 	while (!nvl_wait_until(!nvl_load(pending), SEC))
 		continue;
 }

@@ -1,6 +1,8 @@
-/* The loop that each core runs. Everything here belongs to its reactor's thread, unless it says otherwise.
+/* The event loop that each core runs. Only the reactor's own thread may use what is declared here, unless a
+ * comment says otherwise.
  *
- * One turn: messages, timers, disks, sockets, then the tasks that those deferred. */
+ * One pass of the loop is a turn. A turn delivers messages, fires timers, polls disks and sockets, and then
+ * runs the tasks that those steps deferred. */
 #pragma once
 
 #include "reactor/mailbox.h"
@@ -16,11 +18,12 @@
 
 enum nvl_progress {
 	NVL_IDLE,    /* nothing is outstanding */
-	NVL_WAITING, /* something is, and only polling will find its end */
+	NVL_WAITING, /* something is outstanding, and only polling will find its completion */
 	NVL_WORKED,
 };
 
-/* Polled every turn from nvl_poller_start until it is idle, so an unused disk costs nothing. */
+/* After nvl_poller_start, a poller is polled in every turn until it reports NVL_IDLE. So an unused disk costs
+ * nothing. */
 struct nvl_poller {
 	struct nvl_list link;
 	enum nvl_progress (*poll)(struct nvl_poller *poller);
@@ -60,7 +63,7 @@ struct nvl_reactor {
 	struct nvl_timers timers;
 	unsigned index;
 	bool stopping;
-	unsigned disk_ios;  /* begun here and not ended */
+	unsigned disk_ios;  /* disk I/Os that were submitted here and have not completed */
 	uint64_t busy_time; /* any thread may read it */
 	struct nvl_pace pace;
 	struct nvl_pool pool;
@@ -122,20 +125,21 @@ void nvl_reactors_set_started(struct nvl_reactors *reactors, bool started);
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err);
 void nvl_reactors_stop(struct nvl_reactors *reactors);
 
-/* Ends the reactor's own thread, for one that adopts it. Messages wait meanwhile. */
+/* Ends the reactor's own thread, so that another thread can adopt the reactor. Messages wait until then. */
 void nvl_reactor_vacate(struct nvl_reactor *reactor);
 
 /* True on a reactor's own thread, and on an adopting one during a turn. */
 extern _Thread_local bool nvl_on_reactor;
 
-/* Between these two the reactor's own thread is parked, and the caller takes the turns. Calls on the reactor
- * wait for those, so the caller must not make one, or wait for a thread that does. A second borrower waits
- * for the first. A uring socket group cannot change threads. */
+/* Between these two calls the reactor's own thread is parked, and the caller takes the turns.
+ * nvl_reactors_call waits for a turn, so the borrower must not call it, nor wait for a thread that does. A
+ * second borrower waits for the first. A reactor with a uring socket group cannot be borrowed, because the
+ * ring is tied to one thread. */
 void nvl_reactor_borrow(struct nvl_reactor *reactor);
 void nvl_reactor_give_back(struct nvl_reactor *reactor);
 
-/* For a borrower whose last turn gave `progress`, and found no work. Returns at once while `last_work` is
- * recent; after that it sleeps until there may be work, for `longest` at most. */
+/* For a borrower whose last turn found no work and returned `progress`. Returns at once if `last_work` is
+ * recent. Otherwise it sleeps until there may be work, but no longer than `longest`. */
 void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, uint64_t last_work,
 		      uint64_t longest);
 
@@ -148,10 +152,11 @@ static inline void nvl_reactors_sync(struct nvl_reactors *reactors)
 	nvl_reactors_call(reactors, NULL, NULL);
 }
 
-/* Gives a reactor that takes no turn within `timeout`, or NULL. From any thread. */
+/* Returns a reactor that takes no turn within `timeout`, or NULL if all do. Call it on a thread that may
+ * block. */
 const struct nvl_reactor *nvl_reactors_find_stalled(struct nvl_reactors *reactors, uint64_t timeout);
 
-/* From any thread. */
+/* Any thread may post a message. */
 static inline void nvl_post(struct nvl_reactor *to, struct nvl_msg *msg, void (*deliver)(struct nvl_msg *))
 {
 	nvl_mailbox_post(&to->mailbox, msg, deliver);

@@ -15,7 +15,8 @@ static struct nvl_timer *meld(struct nvl_timer *a, struct nvl_timer *b)
 	return parent;
 }
 
-/* Melds neighbours from the left, then the pairs from the right: this keeps the heap shallow. */
+/* Melds neighbouring siblings in pairs from the left, and then melds the pairs from the right. This keeps the
+ * heap shallow. */
 static struct nvl_timer *meld_siblings(struct nvl_timer *first)
 {
 	struct nvl_timer *pairs = NULL, *root = NULL;

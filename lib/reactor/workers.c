@@ -21,7 +21,7 @@ void nvl_workers_init(struct nvl_workers *workers, const char *name, unsigned th
 	nvl_list_init(&workers->queue);
 }
 
-/* With the lock held. NULL when this thread should end. */
+/* Waits for a job, with the lock held. Returns NULL when the thread should end. */
 static struct nvl_list *await_work(struct nvl_workers *workers)
 {
 	struct timespec deadline = nvl_timespec(nvl_clock_now() + IDLE_LIFE);

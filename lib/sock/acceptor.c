@@ -16,14 +16,14 @@
 
 #define BACKLOG 4096
 #define STOP_KEY UINT64_MAX
-/* Hosts may not take the last descriptors: 64 are for RPC clients, and the rest for the state file and for
- * disks. */
+/* Hosts may not use the last descriptors below the process's limit. 64 are kept for RPC clients, and the rest
+ * for the state file and for disks. */
 #define RESERVED_DESCRIPTORS 96U
-/* A descriptor that has been freed may go to another thread first. */
+/* Making room is tried several times, because another thread may take the freed descriptor first. */
 #define TRIES_FOR_ROOM 4
 #define PAUSE_STEP (10 * MSEC)
 #define PAUSE_AFTER_ERROR (20 * MSEC)
-/* A host that lost power has no Keep Alive to miss if it asked for none. */
+/* TCP keepalive detects a host that has lost power, even if it asked for no NVMe Keep Alive. */
 #define PROBE_AFTER_SECONDS 120
 
 static const char *bind_remedy(int error)
@@ -60,7 +60,8 @@ static int configure(int fd, const struct nvl_listening *listening, const struct
 	return 0;
 }
 
-/* In a flood the acceptor's thread would take the lock again before a waiter had woken. */
+/* Takes the lock from another thread. `wanted` makes the acceptor's thread wait, which during a flood of
+ * connections would otherwise retake the lock before this thread had woken. */
 static void interrupt(struct nvl_acceptor *acceptor)
 {
 	nvl_atomic_add(acceptor->wanted, 1);
@@ -116,7 +117,8 @@ static bool is_reserved(int fd)
 	       (rlim_t)fd + NVL_MIN(RESERVED_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
 }
 
-/* Gives the connection a descriptor outside the reserve, or closes it and returns -1. */
+/* Moves a connection to a descriptor below the reserved ones, evicting other connections to free one. If that
+ * fails, it closes the connection and returns -1. */
 static int leave_reserve(struct nvl_listening *listening, int fd, const union nvl_endpoint *peer)
 {
 	char name[NVL_ENDPOINT_TEXT_SIZE];
@@ -137,7 +139,7 @@ static int leave_reserve(struct nvl_listening *listening, int fd, const union nv
 	return fd;
 }
 
-/* False if trying again at once would only spin. */
+/* Returns false after an error that would only repeat if accept were called again at once. */
 static bool accept_one(struct nvl_listening *listening)
 {
 	union nvl_endpoint peer = { 0 };
@@ -155,7 +157,8 @@ static bool accept_one(struct nvl_listening *listening)
 				 strerrordesc_np(error));
 		return false;
 	}
-	/* One that was reset while it waited has lost its peer's name, and needs no room. */
+	/* A connection that was reset in the backlog has no peer address any more. Close it without evicting
+	 * another. */
 	if (getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) })) {
 		close(fd);
 		return true;

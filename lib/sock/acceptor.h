@@ -10,10 +10,11 @@
 struct nvl_listening {
 	union nvl_endpoint at;
 	int priority; /* SO_PRIORITY of its connections */
-	/* Called on the acceptor's thread; it takes the descriptor. */
+	/* Called on the acceptor's thread with each new connection. It takes over the descriptor. */
 	void (*accepted)(struct nvl_listening *listening, int fd);
-	/* Also there. Closes a connection that matters less than the newcomer, which is NULL if it could not
-	 * even be accepted. False if there is none. */
+	/* Called on the acceptor's thread when descriptors are short, to evict a connection that is still
+	 * being set up. `newcomer` is the new peer's address, or NULL if accept itself failed. Returns false
+	 * if there is nothing to evict. */
 	bool (*free_descriptor)(struct nvl_listening *listening, const union nvl_endpoint *newcomer);
 
 	int fd;
@@ -26,8 +27,8 @@ struct nvl_acceptor {
 	pthread_t thread;
 	int epoll_fd, stop_fd;
 	bool held;
-	uint64_t paused_until; /* a hold that ends by itself; any thread may set it */
-	unsigned wanted;       /* by other threads, which go first */
+	uint64_t paused_until; /* no connection is accepted before this time; any thread may set it */
+	unsigned wanted;       /* how many other threads wait for the lock; they go first */
 	uint32_t last_key;
 	struct nvl_index listening;
 };
@@ -35,14 +36,14 @@ struct nvl_acceptor {
 int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err);
 void nvl_acceptor_stop(struct nvl_acceptor *acceptor);
 
-/* While it is held, connections wait in the kernel's backlog. */
+/* While the acceptor is held, new connections wait in the kernel's backlog. */
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
 
-/* For a transport that accepts by itself. */
+/* Returns whether the acceptor is held or paused, so that a transport that accepts by itself can wait too. */
 bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor);
 
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err);
 
-/* After this, its callbacks are not running and are not called again. */
+/* When this returns, the listener's callbacks are not running and will not be called again. */
 void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *listening);

@@ -17,7 +17,8 @@ static bool parse_port(const char *text, uint16_t *port)
 	return digits && digits <= 5 && !text[digits] && value && value <= UINT16_MAX;
 }
 
-/* Spares a mistyped address the wait for a name server. */
+/* Text that looks like a numeric address is never looked up as a name, so a mistyped address fails without
+ * waiting for a name server. */
 bool nvl_endpoint_is_name(const char *host)
 {
 	return !strchr(host, ':') && host[strspn(host, "0123456789.[]")];

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A reactor with many queues takes them in turn, so that a turn stays short. */
+/* A reactor with many NIC queues polls only this many in a turn, in rotation, so that turns stay short. */
 #define QUEUES_PER_TURN 4U
-/* The kernel spins only this soon after input: an idle reactor must get to sleep. */
+/* The kernel may spin only within this time after the last input, so that an idle reactor can go to sleep. */
 #define SPIN_WINDOW (500 * USEC)
 
 const char *const nvl_polling_names[] = { "off", "epoll", "socket", "sysctl", "unavailable" };
@@ -22,7 +22,8 @@ static bool set_option(int fd, int name, int value)
 	return !setsockopt(fd, SOL_SOCKET, name, &value, sizeof(value));
 }
 
-/* Before Linux 6.4 only privilege can switch it on, but every socket inherits net.core.busy_read. */
+/* Before Linux 6.4, setting SO_BUSY_POLL needs privilege. Without that, a socket still inherits the value of
+ * net.core.busy_read. */
 static enum nvl_polling enable_on_socket(int fd, const struct nvl_sock_opts *opts, bool *tuned)
 {
 	int inherited = 0;
@@ -111,7 +112,8 @@ static struct nvl_nic_queue *find_or_add_queue(struct nvl_busy_poll *busy, uint3
 void nvl_busy_poll_track(struct nvl_sock *sock)
 {
 	struct nvl_busy_poll *busy = &sock->group->busy;
-	/* While its ID is in doubt, the queue may well be another reactor's. */
+	/* Poll no queue for a socket whose new ID placement has not accepted yet, because that queue may
+	 * belong to another reactor. */
 	uint32_t napi_id = sock->id == sock->place.id ? sock->id : 0;
 
 	if (!busy->mode || busy->mode == NVL_POLLING_UNAVAILABLE ||
@@ -134,18 +136,19 @@ static void pass_over_queues(struct nvl_busy_poll *busy)
 			nvl_container_of(nvl_list_pop(&queue->sockets), struct nvl_sock, queue_link);
 
 		nvl_list_append(&busy->queues, &queue->link);
-		/* Its sockets take turns: one with input waiting does not poll, and an idle one's ID needs a
-		 * review. */
+		/* Rotate through the queue's sockets. Reading a socket that has input waiting does not poll
+		 * the queue, and an idle socket's ID needs a review too. */
 		nvl_list_append(&queue->sockets, &sock->queue_link);
 		nvl_list_append_once(&sock->group->active, &sock->active_link);
-		/* Reading takes a pending error off the socket. */
+		/* recv clears a pending error on the socket, so the error must be reported here. */
 		if (recv(sock->fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno != EAGAIN &&
 		    errno != EINTR)
 			nvl_sock_end(sock, errno);
 	}
 }
 
-/* The kernel's spin sees only this group's sockets, and only one queue. */
+/* The kernel's spin watches only this group's sockets and only one NIC queue. So it is allowed only when the
+ * reactor has nothing else to wait for. */
 static bool may_spin(const struct nvl_sock_group *group)
 {
 	const struct nvl_reactor *reactor = group->reactor;

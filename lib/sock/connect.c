@@ -10,7 +10,8 @@
 
 #define CANCEL_CHECK_PERIOD (50 * MSEC)
 
-/* A fixed size turns the kernel's own sizing off, so one that it would cut short is worse than none. */
+/* Setting a buffer size turns off the kernel's automatic sizing. So a size that the kernel would reduce to
+ * its limit is not set at all. */
 static void set_buffer(int fd, int forced, int plain, const char *limit_name, uint32_t size)
 {
 	char limit[32];

@@ -14,10 +14,10 @@ struct nvl_gather {
 	uint8_t *scratch_start, *scratch, *scratch_end;
 	size_t bytes, budget;
 
-	/* For a send without a copy. */
+	/* Only zero-copy sends need these. */
 	struct nvl_buf **bufs, **next_buf;
 	size_t largest_part;
-	bool may_change; /* some data is steady only for this turn */
+	bool may_change; /* some of the data is valid only during this turn */
 };
 
 /* Begins another send in the space that is left. */
@@ -36,7 +36,8 @@ static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
 	       gather->scratch + NVL_GATHER_STEP_BYTES <= gather->scratch_end;
 }
 
-/* `buf` holds the data, unless it is memory that is never freed. */
+/* Adds data without copying it. `buf` is the buffer that contains the data, or NULL for memory that is never
+ * freed. */
 static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, size_t len,
 				   struct nvl_buf *buf)
 {
@@ -62,7 +63,7 @@ static inline void *nvl_gather_scratch(struct nvl_gather *gather, size_t len)
 	return at;
 }
 
-/* Drops the first `len` bytes, which an earlier send delivered. They must not be all. */
+/* Drops the first `len` bytes, which an earlier send has delivered. At least one byte must remain. */
 static inline void nvl_gather_skip(struct nvl_gather *gather, size_t len)
 {
 	gather->bytes -= len;

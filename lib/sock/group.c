@@ -1,4 +1,5 @@
-/* A reactor's sockets: whose turn it is to send, and which should be on another reactor. */
+/* A reactor's group of sockets: schedules their sends, and moves them to the reactors that placement
+ * chooses. */
 #include "sock/group.h"
 
 #include "sock/connect.h"
@@ -135,8 +136,8 @@ static void move_socket(struct nvl_sock *sock, unsigned to)
 		nvl_sock_attach(sock, from);
 }
 
-/* A host cannot follow its packets to another core. Its mark asks the NIC to bring them to the queue that
- * this reactor polls. */
+/* An outgoing socket cannot move to the core on which its packets arrive. Instead, its SO_MARK asks the NIC
+ * to steer its packets to the queue that this reactor polls. */
 static void review_outgoing(struct nvl_sock_group *group, struct nvl_sock *sock)
 {
 	sock->receives = 0;
@@ -173,7 +174,8 @@ static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 		nvl_busy_poll_track(sock);
 }
 
-/* Idle sockets are looked at only after something has changed, so that they cost nothing. */
+/* Reviews the placement of the active sockets. Idle sockets are reviewed only when the placement's epoch has
+ * changed, so they normally cost nothing. */
 static void review_group(struct nvl_timer *timer)
 {
 	struct nvl_sock_group *group = nvl_container_of(timer, struct nvl_sock_group, review);

@@ -3,8 +3,8 @@
 
 #include "sock/busy_poll.h"
 
-/* One connection's share of a turn, in each direction. Large transfers get less while others bring small
- * ones. */
+/* How many bytes one connection may receive and send in a turn. The lower, contended limits apply to large
+ * transfers while other connections have small ones, to keep the latency of those low. */
 #define NVL_TURN_RECEIVE_BYTES (256 * KIB)
 #define NVL_TURN_SEND_BYTES (2 * MIB)
 #define NVL_CONTENDED_RECEIVE_BYTES (48 * KIB)
@@ -12,24 +12,26 @@
 #define NVL_CONTENTION_LASTS (1 * MSEC)
 #define NVL_LARGE_TRANSFER (32 * KIB)
 
-/* Under TLS, in each direction: the records of one system call. */
+/* The size of the buffer for the TLS records of one system call, in either direction. */
 #define NVL_GROUP_WIRE ((size_t)160 * KIB)
 
 #define NVL_GROUP_PARTS 1024
 #define NVL_GROUP_SCRATCH (32 * KIB)
 
-/* For code that takes `is_tls`: each caller gets a copy without the other's branches. */
+/* For functions that take `is_tls`. Inlining gives each caller a copy without the branches for the other
+ * case. */
 #define NVL_SPECIALISED static inline __attribute__((always_inline))
 
 struct nvl_sock_impl {
 	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
 	int (*create)(struct nvl_sock_group *group);
 	void (*destroy)(struct nvl_sock_group *group);
-	/* Optional. Prepares the kernel to spin on the NIC queues inside `poll`. Returns how, or
-	 * NVL_POLLING_OFF. */
+	/* Optional. Prepares the kernel to spin on the NIC queues inside `poll`. Returns the method, or
+	 * NVL_POLLING_OFF if there is none. */
 	enum nvl_polling (*enable_spin)(struct nvl_sock_group *group);
 	int (*add)(struct nvl_sock *sock);
-	/* Delivers any input that it has taken from the kernel, unless the socket has ended. */
+	/* Removes a socket. Input that was already taken from the kernel is delivered first, unless the
+	 * socket has ended. */
 	void (*remove)(struct nvl_sock *sock);
 	/* Receives on every socket that is ready. Returns whether there was any. */
 	bool (*poll)(struct nvl_sock_group *group, bool spin);
@@ -52,7 +54,8 @@ struct nvl_sock_group {
 	struct nvl_timer review;
 	unsigned reviewed_epoch;
 	uint32_t mark; /* for outgoing sockets: the first NIC queue that one of them was on */
-	/* All sockets read into one chunk. It is used again from its start when nobody holds a part of it. */
+	/* All sockets read into this shared buffer. It is reused from its start when no request holds a part
+	 * of it. */
 	struct nvl_buf *chunk;
 	size_t chunk_used;
 	uint64_t small_input_at; /* when a socket that awaits no large payload last had input */
@@ -83,11 +86,11 @@ static inline struct nvl_gather nvl_group_gather(struct nvl_sock_group *group)
 /* Has the owner fill in `gather`. Returns the flags for the send, or 0 if there is nothing to send. */
 int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather);
 
-/* Reads and delivers one turn's share. Returns whether more may be waiting. */
+/* Reads and delivers up to the socket's limit for one turn. Returns whether more may be waiting. */
 bool nvl_sock_read(struct nvl_sock *sock);
 /* Gathers and sends once. Returns whether the socket is now blocked. */
 bool nvl_sock_write(struct nvl_sock *sock);
-/* The same two under TLS, with NVL_GROUP_WIRE bytes to work in. */
+/* Like nvl_sock_read and nvl_sock_write, for TLS. `wire` is a work area of NVL_GROUP_WIRE bytes. */
 void nvl_sock_read_tls(struct nvl_sock *sock, uint8_t *wire);
 bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire);
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
@@ -96,8 +99,8 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes);
 bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered, int flags);
 void nvl_sock_unblock(struct nvl_sock *sock);
 
-/* Ends the socket with its input unread. The peer has given up on those commands and may have sent their
- * successors on another connection, so running them now could overwrite newer data. */
+/* Ends a socket whose peer has closed, and discards its unread input. The peer has given up on those commands
+ * and may have sent newer ones on another connection, so running them now could overwrite newer data. */
 void nvl_sock_hung_up(struct nvl_sock *sock);
 
 /* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */

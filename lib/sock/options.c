@@ -68,7 +68,7 @@ int nvl_sock_check_opts(const struct nvl_sock_opts *opts, struct nvl_error *err)
 	return 0;
 }
 
-/* Takes from the other implementation what was left at its default. */
+/* Copies from `from` each option that still has its default value in `to`. */
 static void inherit(struct nvl_sock_opts *to, const struct nvl_sock_opts *from)
 {
 	for (const struct nvl_param *param = nvl_sock_params; param->name; param++)

@@ -34,7 +34,8 @@ struct nvl_sock_config {
 };
 
 void nvl_sock_config_init(struct nvl_sock_config *config);
-/* Published recipes set posix's options whichever implementation runs, so the others take them over. */
+/* Lets uring and ssl inherit the options that they leave at their defaults. Published recipes set the options
+ * of posix, whichever implementation runs. */
 void nvl_sock_config_settle(struct nvl_sock_config *config);
 
 /* Makes posix the default, with uring's options. */

@@ -2,17 +2,21 @@
 
 #include <stdlib.h>
 
-/* A connection is busy from this many receives in a period until it has stayed below that for a while. */
+/* A connection becomes busy when it receives BUSY_RECEIVES times in one review period. It stays busy until it
+ * has been below that for BUSY_HOLD. */
 #define BUSY_RECEIVES 4
 #define BUSY_HOLD (3 * SEC)
-/* An imbalance must last this long, since the reactors notice one change of load at different times. */
+/* An imbalance must last this long before a connection moves, because the reactors notice the same change of
+ * load at different times. */
 #define IMBALANCE_TIME (NVL_PLACE_PERIOD * 3 / 2)
-/* A new ID counts at its second sighting. An ID that keeps changing needs twice as many each time. */
+/* A new ID takes effect when two reviews in a row have seen it. If a connection keeps changing its ID, each
+ * change after the first FREE_CHANGES doubles the number of reviews needed. The count of changes is reset
+ * once the ID has been stable for a while. */
 #define OBSERVATIONS 2U
 #define FREE_CHANGES 3U
 #define MAX_DOUBLINGS 6U
 #define STABLE_TIME (10 * SEC)
-/* Load weighs half as much again on a reactor that is not on the NIC's node. */
+/* Load counts 1.5 times as much on a reactor that is not on the NIC's NUMA node. */
 #define NEAR_COST 2U
 #define FAR_COST 3U
 
@@ -44,7 +48,8 @@ static void count_connection(struct nvl_placement *placement, struct nvl_place *
 	nvl_count(placement->epoch, 1);
 }
 
-/* What `unit` would share `index` with. Busy units are spread by busy connections, idle ones by all. */
+/* Returns the weighted load that reactor `index` would have with `unit` on it. For a busy unit only busy
+ * connections count, and for an idle unit all connections do. */
 static unsigned cost(const struct nvl_placement *placement, const struct nvl_place_unit *unit, unsigned index)
 {
 	const struct nvl_place_reactor *reactor = &placement->reactor[index];
@@ -68,7 +73,8 @@ static unsigned best_reactor(const struct nvl_placement *placement, const struct
 			NVL_PLACE_IS_CPU(unit->id) && CPU_ISSET(NVL_PLACE_CPU_OF(unit->id), &reactor->cpus);
 		bool stays = i == unit->reactor;
 
-		/* In falling importance. Staying wins a tie, so that every move is a gain. */
+		/* The criteria, from the most important to the least. The current reactor wins a tie, so that
+		 * every move is an improvement. */
 		uint64_t rank = (uint64_t)!on_its_cpu << 63 | (uint64_t)cost(placement, unit, i) << 32 |
 				(uint64_t)!stays << 31 | reactor->load.busy;
 

@@ -1,7 +1,8 @@
-/* Which reactor each connection belongs on. This only decides; it knows nothing of sockets.
+/* Decides which reactor each connection belongs on. This code does not move connections, and knows nothing of
+ * sockets.
  *
- * Connections that share an ID (a NIC queue or an incoming CPU) form a unit, and a unit has one reactor.
- * A connection with no ID is a unit by itself. Any thread may call these. */
+ * Connections that share an ID (a NIC queue or an incoming CPU) form a unit, and are placed on one reactor
+ * together. A connection with no ID is a unit by itself. Any thread may call these functions. */
 #pragma once
 
 #include "util/cpus.h"
@@ -30,13 +31,13 @@ struct nvl_place_unit {
 	uint64_t misplaced_since;
 };
 
-/* One connection's part. */
+/* The placement state of one connection. */
 struct nvl_place {
 	struct nvl_place_unit *unit, alone;
-	uint32_t id;		 /* its unit's */
+	uint32_t id;		 /* the ID of its unit */
 	uint32_t new_id;	 /* seen, but not yet often enough to act on */
-	unsigned observations;	 /* of new_id, in a row */
-	unsigned recent_changes; /* each makes the next one need more sightings */
+	unsigned observations;	 /* reviews in a row that have seen `new_id` */
+	unsigned recent_changes; /* frequent changes of ID delay the next one */
 	uint64_t changed_at, busy_until;
 	bool busy;
 };
@@ -64,12 +65,12 @@ void nvl_placement_add_reactor(struct nvl_placement *placement, const cpu_set_t 
 unsigned nvl_place_add(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, int node);
 void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place);
 
-/* Takes in the connection's present ID and how often it received since the last review. Returns the reactor
- * that it should be on. */
+/* Takes the connection's current ID and its number of receives since the last review. Returns the reactor
+ * that the connection should be on. */
 unsigned nvl_place_review(struct nvl_placement *placement, struct nvl_place *place, uint32_t id,
 			  unsigned receives, uint64_t now);
 
-/* False while a further review could change something even if the connection stays silent. */
+/* Returns false if another review could change the placement even though the connection stays silent. */
 static inline bool nvl_place_is_settled(const struct nvl_place *place)
 {
 	return !place->busy && !place->observations;

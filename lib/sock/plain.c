@@ -4,7 +4,8 @@
 
 #define CHUNK_SIZE (256 * KIB)
 #define CHUNK_MIN_ROOM (32 * KIB)
-/* One small write to a slow disk can keep a whole chunk. Past this many, writes are copied out. */
+/* One small write to a slow disk can hold a whole chunk. When more than this many chunks are held, the data
+ * of writes is copied out instead. */
 #define CHUNKS_HELD_MAX 64
 
 static bool prepare_chunk(struct nvl_sock_group *group)
@@ -98,7 +99,8 @@ bool nvl_sock_write(struct nvl_sock *sock)
 	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags);
 }
 
-/* All that is taken from the kernel is delivered, so a socket can sleep or move after any turn. */
+/* Everything that is read from the kernel is decrypted and delivered at once. No input stays buffered, so the
+ * reactor can sleep, or the socket can move, after any turn. */
 void nvl_sock_read_tls(struct nvl_sock *sock, uint8_t *wire)
 {
 	if (sock->ended)
@@ -124,7 +126,8 @@ static bool await_room(struct nvl_sock *sock)
 	return sock->blocked;
 }
 
-/* What is encrypted counts as sent, so lent blocks go back in this turn however little the kernel takes. */
+/* Data counts as sent once it is encrypted. So blocks borrowed from a RAM disk are returned in this turn,
+ * however little the kernel accepts. */
 bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire)
 {
 	struct nvl_gather gather = nvl_group_gather(sock->group);
@@ -134,7 +137,7 @@ bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire)
 			nvl_sock_end(sock, errno);
 		return await_room(sock);
 	}
-	/* Encrypting takes longer than copying. */
+	/* Encrypting takes longer than copying, so always use the lower limit for a turn. */
 	gather.budget = NVL_MIN(gather.budget, (size_t)NVL_CONTENDED_SEND_BYTES);
 
 	int flags = nvl_sock_gather(sock, &gather);

@@ -18,7 +18,7 @@ struct spin_settings {
 struct posix_group {
 	struct nvl_sock_group base;
 	int epoll_fd;
-	uint8_t wire[]; /* ssl's */
+	uint8_t wire[]; /* only for ssl */
 };
 
 static struct posix_group *posix_of(struct nvl_sock_group *group)
@@ -88,7 +88,8 @@ NVL_SPECIALISED bool poll_sockets(struct nvl_sock_group *base, bool spin, bool i
 {
 	struct posix_group *group = posix_of(base);
 	struct epoll_event events[EVENTS_PER_TURN];
-	/* The kernel spins only in a call that may wait. This wait is over before the spin is. */
+	/* The kernel spins only in a call that may wait. A timeout of 1 ns allows the spin, and has expired
+	 * by the time it ends. */
 	int count = spin ? epoll_pwait2(group->epoll_fd, events, EVENTS_PER_TURN,
 					&(struct timespec){ .tv_nsec = 1 }, NULL)
 			 : epoll_wait(group->epoll_fd, events, EVENTS_PER_TURN, 0);

@@ -1,5 +1,6 @@
-/* The buffers that io_uring receives into. The kernel takes them in rotation, so the more of them circulate,
- * the colder each is in the cache. Only about twice as many as were lately needed at once do. */
+/* The buffers that io_uring receives into. The kernel uses them in rotation, so the more are in the ring, the
+ * less likely each is to be in the CPU's cache. The number of active buffers is therefore kept at about twice
+ * the number that were recently needed at once. */
 #pragma once
 
 #include "reactor/pool.h"
@@ -13,15 +14,15 @@
 
 struct nvl_provided_slot {
 	struct nvl_buf *buf;
-	uint32_t len; /* these two are the receiver's */
+	uint32_t len; /* `len` and `next` belong to uring.c */
 	uint16_t next;
 	bool is_active;
 };
 
 struct nvl_provided {
 	struct io_uring_buf_ring *ring;
-	unsigned active_count;	    /* slots from here on are set aside as they come back */
-	unsigned taken, most_taken; /* by the kernel, and not given back */
+	unsigned active_count;	    /* slots from this index on are not returned to the ring */
+	unsigned taken, most_taken; /* buffers that the kernel has filled and that are not back */
 	unsigned uses_since_review;
 	struct nvl_provided_slot slots[NVL_PROVIDED_MAX];
 };
@@ -30,8 +31,8 @@ struct nvl_provided {
 int nvl_provided_create(struct nvl_provided *provided, struct nvl_pool *pool);
 void nvl_provided_destroy(struct nvl_provided *provided, struct nvl_pool *pool);
 
-/* For each buffer that a completion names. */
+/* Call this for each buffer that a completion names. */
 void nvl_provided_note_taken(struct nvl_provided *provided);
-/* For each receive that found none. */
+/* Call this for each receive that failed for lack of a buffer. */
 void nvl_provided_note_shortage(struct nvl_provided *provided);
 void nvl_provided_give_back(struct nvl_provided *provided, uint16_t id);

@@ -1,17 +1,18 @@
-/* From a configured key to the identity and the key of one TLS connection, as NVMe/TCP derives them. */
+/* Derives the PSK identity and the key of one TLS connection from a configured key, as NVMe/TCP defines
+ * it. */
 #pragma once
 
 #include "keys/key.h"
 
 #define NVL_PSK_MAX 48
 #define NVL_PSK_NQN_SIZE 224
-/* Two NQNs, a digest in base64 and the rest. */
+/* Room for two NQNs, a digest in base64, the prefix and the separators. */
 #define NVL_PSK_IDENTITY_SIZE 528
 
-/* The numbers are those in keys and identities. */
+/* The values are the hash numbers that appear in keys and identities. */
 enum nvl_psk_hash { NVL_PSK_NO_HASH, NVL_PSK_SHA256, NVL_PSK_SHA384 };
 
-/* What an identity says. */
+/* The fields of a PSK identity. */
 struct nvl_psk_name {
 	unsigned version;
 	enum nvl_psk_hash hash;
@@ -34,10 +35,11 @@ static inline size_t nvl_psk_hash_size(enum nvl_psk_hash hash)
 
 bool nvl_psk_parse_identity(const uint8_t *identity, size_t len, struct nvl_psk_name *name);
 
-/* False if the identity is too long for version 0, or without memory. */
+/* Returns false if the identity is too long for version 0, or if there is no memory. */
 bool nvl_psk_derive(const struct nvl_secret *psk, const struct nvl_psk_name *name, enum nvl_psk_labels labels,
 		    struct nvl_tls_key *key);
 
-/* Whether the sender of a first ClientHello made `binder` with this key. `len` ends before the binders. */
+/* Returns whether `binder`, from a first ClientHello, was made with this key. `len` is the length of the
+ * message without its binders. */
 bool nvl_psk_made_binder(const struct nvl_tls_key *key, const uint8_t *hello, size_t len,
 			 const uint8_t *binder);

@@ -1,4 +1,4 @@
-/* What each reactor really has, for sock_get_placement. */
+/* Reports the sockets that each reactor has at the moment, for sock_get_placement. */
 #include "sock/group.h"
 
 struct report_call {

@@ -15,8 +15,8 @@ struct nvl_sock;
 
 /* Bytes that have arrived. */
 struct nvl_received {
-	size_t direct_bytes; /* this many went to the socket's `direct` buffer; `data` follows them in the
-				stream */
+	/* Bytes that were received into the socket's `direct` buffer. `data` follows them in the stream. */
+	size_t direct_bytes;
 	uint8_t *data;
 	size_t len;
 	struct nvl_buf *buf; /* hold it to keep `data` after the call; if NULL, `data` must be copied */
@@ -29,10 +29,11 @@ struct nvl_sock_handler {
 	void (*gather)(struct nvl_sock *sock, struct nvl_gather *gather);
 	/* Returns whether there is more to send. */
 	bool (*sent)(struct nvl_sock *sock, size_t bytes);
-	/* `error` is 0 if the peer closed. The owner must close the socket from a deferred task. */
+	/* Reports that the connection has ended. `error` is 0 if the peer closed it. The owner must close the
+	 * socket later, from a deferred task. */
 	void (*ended)(struct nvl_sock *sock, int error);
-	/* The socket is in no group. To agree, hand it to `to`, which calls nvl_sock_attach, and return true.
-	 */
+	/* Asks the owner to move the socket, which has already left its group. To agree, the owner hands the
+	 * socket to reactor `to`, calls nvl_sock_attach there, and returns true. */
 	bool (*move)(struct nvl_sock *sock, struct nvl_reactor *to);
 };
 
@@ -45,24 +46,24 @@ struct nvl_sock {
 	bool blocked;	   /* until the kernel has room to send again */
 	unsigned receives; /* since the last review of its placement */
 
-	/* Set by the owner: where the stream's next bytes belong, and how far to read past them (0: freely).
-	 */
+	/* Set by the owner. The stream's next `direct_len` bytes are received straight into `direct`.
+	 * `read_ahead` limits how much is read beyond them; 0 means no limit. */
 	uint8_t *direct;
 	uint32_t direct_len, read_ahead;
 
 	struct nvl_list send_link, active_link, link;
 	void *impl_state;
 	struct nvl_zerocopy zerocopy;
-	struct nvl_nic_queue *nic_queue; /* that its reactor polls for it */
+	struct nvl_nic_queue *nic_queue; /* the NIC queue that its reactor polls for it */
 	struct nvl_list queue_link;
 	struct nvl_sock_layer *layer;
 	enum nvl_sock_kind kind;
-	uint32_t id;	  /* of its placement */
+	uint32_t id;	  /* its NIC queue or incoming CPU, for placement */
 	uint32_t napi_id; /* any thread may read it */
 	uint32_t mark;
 	struct nvl_place place;
 	union nvl_endpoint local, peer;
-	struct nvl_tls *tls; /* exactly if its kind is ssl */
+	struct nvl_tls *tls; /* set if and only if its kind is ssl */
 };
 
 struct nvl_sock_layer {
@@ -77,7 +78,7 @@ struct nvl_sock_layer {
 void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
 			 const struct nvl_sock_config *config, const cpu_set_t *usable);
 
-/* Sets up each reactor's group, so that the way it polls is known before the first host comes. */
+/* Sets up each reactor's group, so that its polling method is known before the first host connects. */
 void nvl_sock_layer_start(struct nvl_sock_layer *layer);
 
 #define NVL_REPORT_QUEUES 256U
@@ -108,29 +109,31 @@ void nvl_sock_layer_report(struct nvl_sock_layer *layer, struct nvl_sock_report 
 /* Every socket must be closed, and the reactors still running. */
 void nvl_sock_layer_destroy(struct nvl_sock_layer *layer);
 
-/* Takes a connected descriptor, on any thread that may block. Returns the reactor that must attach it. For
- * the kind ssl, set `tls` before that. */
+/* Takes over an accepted descriptor, and returns the reactor that must attach the socket. For the kind ssl,
+ * set `tls` before attaching. Call this on a thread that may block. */
 struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler);
 
-/* Takes a descriptor from nvl_sock_connect, and its TLS if any, for whichever reactor attaches it. */
+/* Takes over a descriptor from nvl_sock_connect, and its TLS state if it has one. Any reactor may attach the
+ * socket. */
 void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,
 			    const struct nvl_sock_handler *handler);
 
-/* A failure arrives through `ended`. */
+/* Adds the socket to a group of the calling reactor. A failure is reported through the handler's `ended`. */
 void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor);
 
 /* Asks for a `gather` call: in this turn, unless the socket is blocked. */
 void nvl_sock_want_send(struct nvl_sock *sock);
 
-/* From a `gather` call that adds nothing: asks for another in the next turn. */
+/* Asks for another `gather` call in the next turn. Call this from a `gather` that adds nothing. */
 void nvl_sock_send_later(struct nvl_sock *sock);
 
-/* Tells the peer that nothing more will be sent. Returns whether it has everything already. */
+/* Tells the peer that nothing more will be sent. Returns whether the peer has acknowledged everything that
+ * was sent. */
 bool nvl_sock_finish_sending(struct nvl_sock *sock);
 
 /* Stops all I/O, and reports that through `ended`. */
 void nvl_sock_end(struct nvl_sock *sock, int error);
 
-/* Not from inside a handler call. */
+/* Do not call this from inside one of the handler's functions. */
 void nvl_sock_close(struct nvl_sock *sock);

@@ -78,7 +78,9 @@ static bool take_field(struct span *from, size_t width, size_t extra, struct spa
 	return true;
 }
 
-/* Returns why not, or NULL. Only the binder tells which labels the key of a version 0 identity has. */
+/* Tries one identity that the client offers. Returns NULL if it is accepted, or the reason for a refusal. A
+ * version 0 identity does not say which HKDF labels its key was derived with, so both forms are tried against
+ * the binder. */
 static const char *try_identity(struct nvl_tls *tls, struct span identity, struct span binder,
 				size_t bound_len)
 {
@@ -135,18 +137,20 @@ static void note_hello(int is_sent, NVL_UNUSED int version, int type, const void
 	}
 }
 
-/* OpenSSL chooses the cipher suite before it looks at keys, but it is the identity that names the suite. */
+/* OpenSSL chooses the cipher suite before it looks at keys, but the PSK identity determines the suite. So
+ * this callback chooses the identity first, and allows only its suite. */
 static int read_hello(SSL *ssl, int *alert, NVL_UNUSED void *arg)
 {
 	struct nvl_tls *tls = SSL_get_app_data(ssl);
 
-	if (tls->key.hash) /* the second one, after a HelloRetryRequest */
+	if (tls->key.hash) /* the second ClientHello, after a HelloRetryRequest */
 		return SSL_CLIENT_HELLO_SUCCESS;
 	if (choose_identity(tls) && SSL_set_ciphersuites(ssl, suite_name(tls->key.hash)))
 		return SSL_CLIENT_HELLO_SUCCESS;
 	if (!tls->refusal)
 		tls->refusal = "it offers no TLS 1.3 pre-shared key";
-	*alert = SSL_AD_DECRYPT_ERROR; /* one for all, so that a stranger cannot learn who has a key */
+	/* Every refusal sends the same alert, so that a client cannot learn which hosts have a key. */
+	*alert = SSL_AD_DECRYPT_ERROR;
 	return SSL_CLIENT_HELLO_ERROR;
 }
 
@@ -164,7 +168,7 @@ static void make_context(void)
 	SSL_CTX_set_client_hello_cb(context, read_hello, NULL);
 }
 
-/* OpenSSL hands its keys to the kernel only if it writes to the socket itself. */
+/* OpenSSL enables kernel TLS only if it writes to the socket itself, so that case needs a socket BIO. */
 static bool connect_bios(struct nvl_tls *tls)
 {
 	SSL_set0_rbio(tls->ssl, nvl_tls_new_bio(tls));
@@ -216,7 +220,8 @@ struct nvl_tls *nvl_tls_new_client(int fd, const struct nvl_sock_opts *opts, con
 		return NULL;
 	}
 	tls->key = *key;
-	SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL); /* with no authority, every certificate fails */
+	/* No certificate authority is loaded, so a server that offers a certificate is refused. */
+	SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
 	SSL_set_psk_use_session_callback(tls->ssl, offer_key);
 	SSL_set_connect_state(tls->ssl);
 	return tls;
@@ -243,7 +248,8 @@ const struct nvl_secret *nvl_tls_peer_key(const struct nvl_tls *tls)
 	return &tls->peer_key;
 }
 
-/* OpenSSL's own writes raise SIGPIPE, which the program around us may not ignore. */
+/* OpenSSL's own writes can raise SIGPIPE, which an embedding program might not ignore. So the signal is
+ * blocked during the step, and consumed afterwards. */
 static int step_without_signal(struct nvl_tls *tls)
 {
 	sigset_t broken_pipe, before, pending;
@@ -251,7 +257,7 @@ static int step_without_signal(struct nvl_tls *tls)
 	sigemptyset(&broken_pipe);
 	sigaddset(&broken_pipe, SIGPIPE);
 	pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-	sigpending(&pending); /* one that is there already is the program's */
+	sigpending(&pending); /* a SIGPIPE that is already pending belongs to the program */
 
 	int outcome = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
 
@@ -307,7 +313,7 @@ int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err)
 	ERR_clear_error();
 
 	int outcome = step_without_signal(tls);
-	int unsent = nvl_tls_flush(tls) ? errno : 0; /* an alert too */
+	int unsent = nvl_tls_flush(tls) ? errno : 0; /* also sends any alert */
 
 	if (outcome != SSL_ERROR_NONE && outcome != SSL_ERROR_WANT_READ && outcome != SSL_ERROR_WANT_WRITE)
 		return explain_failure(tls, err);

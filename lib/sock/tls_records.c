@@ -7,7 +7,8 @@
 #include <sys/socket.h>
 
 #define RECORD_DATA_MAX ((size_t)16 * KIB)
-/* More than any send leaves. Only a peer that asks for new keys and never reads can reach it. */
+/* This is more than any send leaves behind. Only a peer that keeps asking for key updates and never reads can
+ * reach it. */
 #define BACKLOG_MAX ((size_t)1 * MIB)
 
 static bool add_to_backlog(struct nvl_tls *tls, const void *bytes, size_t len)
@@ -16,7 +17,8 @@ static bool add_to_backlog(struct nvl_tls *tls, const void *bytes, size_t len)
 		tls->backlog_end + len <= BACKLOG_MAX ? realloc(tls->backlog, tls->backlog_end + len) : NULL;
 
 	if (!grown) {
-		errno = ENOSPC; /* not one that a sender would retry after: a record is lost */
+		/* A record is lost, so use an error that the sender does not retry after. */
+		errno = ENOSPC;
 		return false;
 	}
 	memcpy(grown + tls->backlog_end, bytes, len);
@@ -29,7 +31,8 @@ static int bio_write(BIO *bio, const char *bytes, int len)
 {
 	struct nvl_tls *tls = BIO_get_data(bio);
 
-	if (tls->kernel_sends) /* the stream and its keys are the kernel's now */
+	/* Discard OpenSSL's own records, because the kernel now owns the stream and its keys. */
+	if (tls->kernel_sends)
 		return len;
 	if (!tls->wire)
 		return add_to_backlog(tls, bytes, (size_t)len) ? len : -1;
@@ -40,7 +43,7 @@ static int bio_write(BIO *bio, const char *bytes, int len)
 	return len;
 }
 
-/* The handshake takes from the descriptor only what it needs, and leaves what follows for the reactor. */
+/* The handshake reads only the bytes that it needs, and leaves the data that follows for the reactor. */
 static int read_descriptor(struct nvl_tls *tls, char *to, int room)
 {
 	ssize_t got = recv(tls->fd, to, (size_t)room, MSG_DONTWAIT);
@@ -111,7 +114,7 @@ bool nvl_tls_has_backlog(const struct nvl_tls *tls)
 	return tls->backlog != NULL;
 }
 
-/* Returns how much went, which may be nothing; or -1 if the connection is lost. */
+/* Returns the number of bytes sent, which may be 0, or -1 if the connection is lost. */
 static ssize_t send_some(const struct nvl_tls *tls, const uint8_t *bytes, size_t len)
 {
 	ssize_t sent = send(tls->fd, bytes, len, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -146,7 +149,7 @@ struct cursor {
 	size_t offset;
 };
 
-/* Takes up to `most` bytes that lie together. */
+/* Takes up to `most` contiguous bytes. */
 static struct iovec advance(struct cursor *at, size_t most)
 {
 	struct iovec taken = { (uint8_t *)at->part->iov_base + at->offset,
@@ -160,7 +163,8 @@ static struct iovec advance(struct cursor *at, size_t most)
 	return taken;
 }
 
-/* Headers and small transfers share a record. Returns the bytes taken, or -1. */
+/* Encrypts one record. Headers and small transfers are joined to share a record. Returns the number of bytes
+ * taken, or -1. */
 static ssize_t seal_record(struct nvl_tls *tls, struct cursor *at)
 {
 	uint8_t joined[RECORD_DATA_MAX];

@@ -33,5 +33,5 @@ struct nvl_tls {
 	struct nvl_secret peer_key;
 };
 
-/* OpenSSL's way to the fields above. */
+/* Creates a BIO through which OpenSSL reads `input`, and writes to `wire` or the backlog. */
 BIO *nvl_tls_new_bio(struct nvl_tls *tls);

@@ -1,11 +1,11 @@
-/* Sockets on io_uring: multishot receives into provided buffers, and one system call for all of a turn's
- * sends.
+/* Sockets on io_uring: multishot receives into provided buffers, and one system call for all sends of a turn.
  *
- * Reaping a completion only makes a note on its socket. Sends never wait in the kernel, so their results are
- * known before the turn ends, as lent data needs.
+ * Reaping a completion only records it in the socket's `struct link`; the socket is served later. Sends never
+ * wait in the kernel, so their results are known before the turn ends. Blocks borrowed from a RAM disk depend
+ * on that.
  *
- * NIC queues are polled by busy_poll.c. The ring's own NAPI list would keep a queue for a minute after its
- * connections have moved, and has no budget. */
+ * NIC queues are polled by busy_poll.c. The ring's own NAPI polling is not used, because it keeps polling a
+ * queue for a minute after its connections have moved, and has no budget. */
 #include "reactor/loop.h"
 #include "sock/group.h"
 #include "sock/provided.h"
@@ -15,12 +15,14 @@
 #define RING_ENTRIES 256U
 #define COMPLETIONS 4096U
 #define SENDS_PER_CALL 64U
-#define BUFFERS_HELD_MAX 512U /* by writes on their way to a disk; past this, writes are copied out */
+/* Writes on their way to a disk may hold this many receive buffers. Beyond that, their data is copied out. */
+#define BUFFERS_HELD_MAX 512U
 #define NO_BUFFER UINT16_MAX
 #define TURNS_UNTIL_ALONE 64U
 #define LARGE_GAP_MAX (2 * MSEC)
 
-/* The low bits of a request's user data; the rest is its struct link. */
+/* The operation is stored in the low bits of a request's user data. The other bits point to its `struct
+ * link`. */
 enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
 #define BIT(operation) (1U << (operation))
 
@@ -42,8 +44,8 @@ struct uring_group {
 	struct io_uring ring;
 	unsigned sends_out;
 	struct nvl_list ready;
-	struct link *latest;  /* the last to be ready */
-	unsigned turns_alone; /* in a row, in which no other was */
+	struct link *latest;  /* the socket that was ready most recently */
+	unsigned turns_alone; /* turns in a row in which only `latest` was ready */
 	struct nvl_provided provided;
 };
 
@@ -52,8 +54,8 @@ static struct uring_group *uring_of(struct nvl_sock_group *group)
 	return nvl_container_of(group, struct uring_group, base);
 }
 
-/* A kernel that knows these flags, 6.0 or later, has everything else that is used here. Not DEFER_TASKRUN:
- * with that, input would not wake a reactor that sleeps outside the ring. */
+/* A kernel that accepts these flags is Linux 6.0 or later, and has every other feature that is used here.
+ * DEFER_TASKRUN is left out, because with it input would not wake a reactor that sleeps outside the ring. */
 static int open_ring(struct io_uring *ring)
 {
 	struct io_uring_params params = { .cq_entries = COMPLETIONS,
@@ -198,15 +200,17 @@ static void cancel(struct uring_group *group, struct link *link, enum operation 
 	link->cancelled |= link->waiting & BIT(operation);
 }
 
-/* Provided buffers would cost large payloads a second copy, and the kernel fills them with no regard for a
- * turn's share. While those are due, and in the gaps between them, the socket is read plainly. */
+/* Provided buffers would cost a large payload a second copy, and the kernel fills them without regard to the
+ * limit for a turn. So while large payloads are expected, and for a short time afterwards, the socket is read
+ * with plain system calls. */
 static void note_large_payloads(const struct uring_group *group, struct link *link)
 {
 	if (unlikely(link->sock->read_ahead))
 		link->large_until = group->base.reactor->now + LARGE_GAP_MAX;
 }
 
-/* A socket that has the group to itself is read plainly: the ring's wake-up would only add latency. */
+/* A socket that has long been the only active one in its group is read with plain system calls, because the
+ * ring's wake-up would only add latency. */
 static struct link *lone_link(const struct uring_group *group)
 {
 	return group->turns_alone == TURNS_UNTIL_ALONE ? group->latest : NULL;
@@ -220,13 +224,15 @@ static void note_who_is_ready(struct uring_group *group)
 		group->turns_alone = NVL_MIN(group->turns_alone + 1, TURNS_UNTIL_ALONE);
 		return;
 	}
-	if (unlikely(lone_link(group))) /* serving it starts its receive again */
+	/* Serve the formerly lone socket, which restarts its multishot receive. */
+	if (unlikely(lone_link(group)))
 		nvl_list_append_once(&group->ready, &group->latest->ready_link);
 	group->latest = first;
 	group->turns_alone = 0;
 }
 
-/* Not until the ring has let go of it, or its bytes could change order. */
+/* The lone socket may be read directly only when its multishot receive has ended and all its buffers have
+ * been delivered. Otherwise bytes could be reordered. */
 static struct nvl_sock *lone_socket(const struct uring_group *group)
 {
 	const struct link *link = lone_link(group);
@@ -243,7 +249,8 @@ static bool read_lone_socket(struct uring_group *group)
 	if (!sock)
 		return false;
 
-	/* A bare recv would take input that a hang-up has made void. */
+	/* Poll for a hang-up first. recv alone would return commands that must be discarded once the host has
+	 * closed. */
 	struct pollfd state = { .fd = sock->fd, .events = POLLIN | POLLRDHUP };
 
 	if (poll(&state, 1, 0) <= 0)
@@ -290,7 +297,8 @@ static int uring_add(struct nvl_sock *sock)
 	return 0;
 }
 
-/* A write may keep the buffer; a fresh one then takes its place in the ring. */
+/* Delivers the socket's oldest received buffer. If a write keeps that buffer, a fresh one replaces it in the
+ * ring. */
 static void deliver_first(struct uring_group *group, struct link *link)
 {
 	struct nvl_pool *pool = &group->base.reactor->pool;
@@ -333,12 +341,15 @@ static void serve(struct uring_group *group, struct link *link)
 	else if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
 	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended) {
-		nvl_zerocopy_reap(&group->base, &sock->zerocopy); /* its reports end that wait too */
+		/* A zero-copy report raises POLLERR, which also ends the wait for a hang-up. Read the reports
+		 * before waiting again. */
+		nvl_zerocopy_reap(&group->base, &sock->zerocopy);
 		start_waiting(group, link, AWAIT_HANGUP);
 	}
 }
 
-/* Its requests only wait for the socket, so they end at once. What has been received is delivered first. */
+/* Cancels the socket's requests, which end at once because they only wait for the socket. Input that has
+ * already been received is then delivered. */
 static void uring_remove(struct nvl_sock *sock)
 {
 	struct uring_group *group = uring_of(sock->group);
@@ -360,7 +371,9 @@ static void uring_remove(struct nvl_sock *sock)
 	free(link);
 	nvl_loop_unwatch(group->base.reactor, sock->fd);
 	nvl_defer(group->base.reactor,
-		  &group->base.flush); /* others may have become ready: no sleeping yet */
+		  /* Reaping may have made other sockets ready. The deferred task keeps the reactor from
+		   * sleeping before it serves them. */
+		  &group->base.flush);
 }
 
 static bool kernel_has_work(const struct uring_group *group)
@@ -374,7 +387,8 @@ static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 	struct uring_group *group = uring_of(base);
 	struct nvl_list due;
 
-	/* The last turn's sends have usually brought this turn's input along. */
+	/* The system call for the last turn's sends has usually posted this turn's completions too, so
+	 * entering the kernel is often unnecessary. */
 	if (kernel_has_work(group))
 		enter(group);
 	else
@@ -435,7 +449,7 @@ static void after_send(struct uring_group *group, struct link *link, bool blocke
 	if (unlikely(blocked))
 		start_waiting(group, link, AWAIT_ROOM);
 	if (unlikely(link->sock->read_ahead) &&
-	    link->waiting & ~link->cancelled & BIT(RECEIVE)) /* it has asked for data */
+	    link->waiting & ~link->cancelled & BIT(RECEIVE)) /* it has sent an R2T */
 		nvl_list_append_once(&group->ready, &link->ready_link);
 }
 
@@ -453,8 +467,8 @@ static void send_batch(struct uring_group *group)
 
 		batch[count] = sock->impl_state;
 		count += prepare_send(group, batch[count], &gather);
-		/* It stayed listed while it gathered, or a reply queued meanwhile would put it in this batch
-		 * twice. */
+		/* The socket stayed on the list while it gathered. Otherwise a reply that was queued
+		 * meanwhile would have added it to this batch twice. */
 		if (group->base.to_send.next == &sock->send_link)
 			nvl_list_remove(&sock->send_link);
 	}
@@ -473,7 +487,7 @@ static void uring_flush(struct nvl_sock_group *base)
 
 	while (base->to_send.next != base->to_send.prev)
 		send_batch(group);
-	/* For one socket, a plain call is the cheaper one. */
+	/* For a single socket, a plain system call is cheaper than the ring. */
 	nvl_list_drain(sock, &base->to_send, struct nvl_sock, send_link)
 		after_send(group, sock->impl_state, nvl_sock_write(sock));
 }

@@ -10,7 +10,8 @@
 #define REAP_PERIOD (2 * MSEC)
 #define REAP_PERIOD_WHEN_CLOSED (100 * MSEC)
 
-/* It lives in `self`, a pool buffer, followed by the send's headers. */
+/* A send that the kernel may still read from. The struct is stored in the pool buffer `self`, followed by a
+ * copy of the send's headers. */
 struct held_send {
 	struct nvl_list link;
 	struct nvl_buf *self;
@@ -92,7 +93,8 @@ void nvl_zerocopy_init_group(struct nvl_sock_group *group)
 	group->zerocopy.timer.fire = reap_all;
 }
 
-/* The target is ending, so these buffers will not be written again. */
+/* The sockets are closed without waiting for their reports. That is safe because the target is stopping, so
+ * their buffers will not be written again. */
 void nvl_zerocopy_destroy_group(struct nvl_sock_group *group)
 {
 	nvl_timer_cancel(&group->reactor->timers, &group->zerocopy.timer);
@@ -117,7 +119,8 @@ void nvl_zerocopy_attach(struct nvl_sock *sock)
 		await_reports(sock->group, &sock->zerocopy);
 }
 
-/* A plain close would let the kernel go on sending from buffers that by then hold another host's data. */
+/* After a plain close, the kernel could go on sending from buffers that by then hold another host's data. So
+ * the descriptor and the buffers are kept until the kernel has reported every send. */
 void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group)
 {
 	if (sock->zerocopy.count && group)
@@ -126,7 +129,9 @@ void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group)
 	struct nvl_zerocopy *closed_socket =
 		sock->zerocopy.count && group ? malloc(sizeof(*closed_socket)) : NULL;
 
-	if (!closed_socket) { /* buffers that cannot be watched are never used again */
+	/* Any buffers that are still held are leaked, because there is no way to learn when the kernel is
+	 * done with them. */
+	if (!closed_socket) {
 		close(sock->fd);
 		return;
 	}
@@ -185,7 +190,8 @@ int nvl_zerocopy_prepare(struct nvl_sock *sock, struct nvl_gather *gather)
 	return MSG_ZEROCOPY;
 }
 
-/* The kernel numbers only the sends that took something. ENOBUFS means that it can pin no more for now. */
+/* The kernel numbers only the sends that accepted some bytes. ENOBUFS means that it can pin no more pages for
+ * now, so the next send copies. */
 void nvl_zerocopy_report(struct nvl_sock *sock, ssize_t result)
 {
 	struct nvl_zerocopy *zerocopy = &sock->zerocopy;

@@ -3,12 +3,12 @@
 
 #include "spec/nvme.h"
 
-/* CDW10 of Authentication Send and Receive: the protocol, and its two specific bytes. CDW11 is the length. */
+/* CDW10 of Authentication Send and Receive: SECP, SPSP1 and SPSP0. CDW11 is the length. */
 #define NVL_AUTH_PROTOCOL 0xe9010100U
 #define NVL_AUTH_PROTOCOL_MASK 0xffffff00U
 #define NVL_AUTH_DHCHAP 1
 
-/* The type, and above it the ID. */
+/* A message's first two bytes: AUTH_TYPE in the low byte, and AUTH_ID in the high byte. */
 enum nvl_auth_kind {
 	NVL_AUTH_NEGOTIATE = 0x0000,
 	NVL_AUTH_FAILURE2 = 0xf000,
@@ -35,11 +35,11 @@ struct nvl_auth_offer {
 };
 NVL_WIRE_SIZE(struct nvl_auth_offer, 64);
 
-#define NVL_AUTH_SHORT_HEADER 8U /* of Negotiate, and all of a failure */
+#define NVL_AUTH_SHORT_HEADER 8U /* Negotiate's header, and the whole of a failure message */
 #define NVL_AUTH_LONG_HEADER 16U
 #define NVL_AUTH_OFFERS_MAX 18U
 
-/* With room for the longest Reply. */
+/* Any of the messages, with room for the longest Reply. */
 struct nvl_auth_message {
 	uint16_t kind, reserved, t_id;
 	union {

@@ -19,7 +19,8 @@ enum nvl_fabrics_type {
 	NVL_FC_AUTH_RECEIVE = 0x06,
 };
 enum { NVL_CONNECT_NO_FLOW_CONTROL = 1 << 2 };
-enum { NVL_CONNECT_AUTHENTICATE = 1 << 17, NVL_CONNECT_AUTHENTICATE_FOR_TLS = 1 << 18 }; /* in the result */
+/* Bits of the result of Connect. */
+enum { NVL_CONNECT_AUTHENTICATE = 1 << 17, NVL_CONNECT_AUTHENTICATE_FOR_TLS = 1 << 18 };
 enum { NVL_WIRE_TRTYPE_TCP = 3 };
 enum { NVL_WIRE_ADRFAM_IPV4 = 1, NVL_WIRE_ADRFAM_IPV6 = 2 };
 

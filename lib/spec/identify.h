@@ -74,7 +74,7 @@ NVL_WIRE_AT(struct nvl_id_ctrlr, kas, 320);
 NVL_WIRE_AT(struct nvl_id_ctrlr, sgls, 536);
 NVL_WIRE_AT(struct nvl_id_ctrlr, ioccsz, 1792);
 
-/* The part that belongs to the NVM command set. */
+/* The Identify Controller data that is specific to the NVM command set. */
 struct nvl_id_ctrlr_nvm {
 	uint8_t vsl, wzsl, wusl, dmrl;
 	uint32_t dmrsl;

@@ -50,7 +50,7 @@ struct nvl_effects_page {
 };
 NVL_WIRE_SIZE(struct nvl_effects_page, 4096);
 
-enum { NVL_ANA_GROUPS_ONLY = 1 << 0 }; /* in the command's flags */
+enum { NVL_ANA_GROUPS_ONLY = 1 << 0 }; /* in the command's LSP field */
 enum nvl_ana_state { NVL_ANA_OPTIMIZED = 1, NVL_ANA_NON_OPTIMIZED, NVL_ANA_INACCESSIBLE };
 
 struct nvl_ana_header {
@@ -60,7 +60,7 @@ struct nvl_ana_header {
 };
 NVL_WIRE_SIZE(struct nvl_ana_header, 16);
 
-/* The IDs of its namespaces follow. */
+/* A group descriptor. The IDs of the group's namespaces follow it. */
 struct nvl_ana_group {
 	uint32_t grpid, nnsids;
 	uint64_t chgcnt;

@@ -72,7 +72,8 @@ enum { NVL_DSM_DEALLOCATE = 1 << 2, NVL_DSM_MAX_RANGES = 256 };
 enum { NVL_LOG_RETAIN_EVENT = 0x80 };
 
 struct nvl_dsm_range {
-	uint32_t cattr, nlb;
+	uint32_t cattr;
+	uint32_t nlb; /* counts from 1, unlike the NLB of a command or a copy range */
 	uint64_t slba;
 };
 NVL_WIRE_SIZE(struct nvl_dsm_range, 16);
@@ -91,7 +92,7 @@ struct nvl_cqe {
 };
 NVL_WIRE_SIZE(struct nvl_cqe, 16);
 
-/* The status code type in bits 8 to 10, and the code below it. */
+/* Bits 8 to 10 are the status code type (SCT), and bits 0 to 7 are the status code (SC). */
 enum nvl_status {
 	NVL_SC_SUCCESS = 0x00,
 	NVL_SC_INVALID_OPCODE = 0x01,

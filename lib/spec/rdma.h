@@ -27,7 +27,7 @@ NVL_WIRE_SIZE(struct nvl_keyed_sgl, 16);
 struct nvl_rdma_request {
 	uint16_t recfmt, qid;
 	uint16_t hrqsize; /* receives that the host has posted */
-	uint16_t hsqsize; /* its queue's size, less 1 */
+	uint16_t hsqsize; /* the size of the host's send queue, 0's based */
 	uint16_t cntlid;
 	uint8_t reserved10[22];
 };

@@ -13,7 +13,7 @@ enum nvl_reservation_type {
 	NVL_EXCLUSIVE_ACCESS_ALL_REGISTRANTS,
 };
 
-/* Of CDW10. */
+/* The fields of CDW10 in the reservation commands. */
 #define NVL_RESERVATION_ACTION(cdw10) ((cdw10)&7)
 #define NVL_RESERVATION_IGNORE_KEY (1U << 3)
 #define NVL_RESERVATION_TYPE(cdw10) ((uint8_t)((cdw10) >> 8))
@@ -27,7 +27,7 @@ enum { NVL_PERSISTENCE_STAYS, NVL_PERSISTENCE_OFF = 2, NVL_PERSISTENCE_ON };
 /* RESCAP */
 enum { NVL_RESCAP_PERSISTENCE = 1 << 0, NVL_RESCAP_ALL_TYPES = 0x7e, NVL_RESCAP_IGNORE_KEY_1_3 = 1 << 7 };
 
-/* Release has only the first. */
+/* The data of Register, Acquire and Release. Release has only `crkey`. */
 struct nvl_reservation_keys {
 	uint64_t crkey;
 	union {
@@ -52,7 +52,7 @@ struct nvl_registrant_status {
 };
 NVL_WIRE_SIZE(struct nvl_registrant_status, 64);
 
-/* Each is also the number of its bit in the notification mask. */
+/* Each value is also the number of the notice's bit in the notification mask. */
 enum nvl_reservation_notice {
 	NVL_NO_NOTICE,
 	NVL_REGISTRATION_PREEMPTED,

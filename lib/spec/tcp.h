@@ -15,7 +15,7 @@ enum nvl_pdu_type {
 	NVL_PDU_R2T = 0x09,
 };
 
-/* The first two are also the bits of a handshake's `dgst`. */
+/* The flags of a PDU header. The first two are also the bits of `dgst` in ICReq and ICResp. */
 enum { NVL_PDU_HDGST = 1 << 0, NVL_PDU_DDGST = 1 << 1, NVL_PDU_LAST = 1 << 2, NVL_PDU_SUCCESS = 1 << 3 };
 
 enum nvl_term_status {
@@ -29,7 +29,7 @@ enum nvl_term_status {
 
 #define NVL_DIGEST_SIZE 4U
 #define NVL_PDU_HEADER_MAX 128U
-#define NVL_PDU_ALIGNMENT_MAX 31U /* in dwords, less one */
+#define NVL_PDU_ALIGNMENT_MAX 31U /* HPDA and CPDA are in dwords, 0's based */
 #define NVL_TERM_DATA_MAX 128U
 
 /* PDUs lie in a byte stream, at any alignment. */
@@ -76,7 +76,7 @@ struct NVL_IN_STREAM nvl_pdu_response {
 };
 NVL_WIRE_SIZE(struct nvl_pdu_response, 24);
 
-/* H2CData, C2HData and R2T. */
+/* H2CData and C2HData, which have `datao` and `datal`, and R2T, which has `r2to` and `r2tl`. */
 struct NVL_IN_STREAM nvl_pdu_transfer {
 	struct nvl_pdu_header header;
 	uint16_t cccid, ttag;

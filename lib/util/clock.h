@@ -8,10 +8,11 @@
 /* Monotonic nanoseconds. */
 uint64_t nvl_clock_now(void);
 
-/* Lets time pass. For threads that may block: never call it on a reactor. */
+/* Sleeps. Never call it on a reactor. */
 void nvl_clock_sleep(uint64_t duration);
 
-/* Checks `condition` at growing intervals until it holds or `timeout` has passed. Gives its last value. */
+/* Evaluates `condition` at growing intervals until it is true or `timeout` has passed, and returns its last
+ * value. The condition may poll, and so have side effects. */
 #define nvl_wait_until(condition, timeout)                                                                   \
 	({                                                                                                   \
 		uint64_t nvl_deadline = nvl_clock_now() + (timeout), nvl_pause = 20 * USEC;                  \

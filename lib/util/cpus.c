@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Takes `c` and the spaces around it. */
+/* If the next character other than a space is `c`, skips it and the spaces around it, and returns true. */
 static bool take(const char **at, char c)
 {
 	const char *next = *at + strspn(*at, " ");

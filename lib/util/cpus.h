@@ -7,7 +7,8 @@
 
 #define NVL_MAX_REACTORS 128
 
-/* One reactor's number, as RPCs show it, and the CPUs it runs on. With -m the two are the same. */
+/* A reactor's number, as RPCs show it, and the CPUs that it runs on. With -m, the number is that of its one
+ * CPU. */
 struct nvl_core {
 	unsigned id;
 	cpu_set_t cpus;

@@ -1,6 +1,7 @@
-/* An intrusive hash table that grows. A zeroed one is empty, and an empty one holds no memory.
+/* An intrusive hash table that grows. A zeroed table is empty, and an empty table holds no memory.
  *
- * It knows only hashes: the caller compares keys. Items with one hash come in the order of their adding. */
+ * The table knows only hashes, so the caller compares the keys. Items with the same hash are visited in the
+ * order in which they were added. */
 #pragma once
 
 #include "util/base.h"

@@ -17,7 +17,7 @@ extern const char *const nvl_log_flag_names[];
 extern const char *const nvl_log_level_names[];
 
 enum nvl_log_level nvl_log_get_level(void);
-/* 0 for an unknown name. */
+/* Returns the bits for a flag's name or for "all", or 0 for an unknown name. */
 unsigned nvl_log_flag_bits(const char *name, struct nvl_error *err);
 bool nvl_log_flag_is_set(enum nvl_log_flag flag);
 
@@ -38,7 +38,8 @@ struct nvl_log_limit {
 void nvl_log_within(struct nvl_log_limit *limit, enum nvl_log_level level, const char *format, ...)
 	NVL_PRINTF(3);
 
-/* For lines that a host or a disk can cause: each place logs NVL_LOG_BURST lines a window at most. */
+/* For lines that a host or a disk can cause. Each call site logs at most NVL_LOG_BURST lines in each
+ * NVL_LOG_WINDOW. */
 #define nvl_log_limited(level, ...)                                                                          \
 	do {                                                                                                 \
 		static struct nvl_log_limit limit_here;                                                      \

@@ -30,7 +30,7 @@ static size_t character_length(const uint8_t *at)
 	return len;
 }
 
-/* The same, and 0 for a control character too. */
+/* Like character_length, but also returns 0 for a control character. */
 static size_t printable_length(const uint8_t *at)
 {
 	return at[0] < 0x20 || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0) ? 0 : character_length(at);

@@ -16,7 +16,8 @@ void nvl_text_escape(char *to, size_t size, const char *text);
 bool nvl_text_copy(char *to, size_t size, const char *text);
 #define NVL_TEXT_COPY(array, text) nvl_text_copy((array), sizeof(array), (text))
 
-/* To and from NVMe's fixed-width, space-padded ASCII fields. `to` of the second holds width + 1. */
+/* Convert to and from NVMe's fixed-width, space-padded ASCII fields. For nvl_text_unpad, `to` must hold width
+ * + 1 bytes. */
 void nvl_text_pad(char *field, size_t width, const char *text);
 void nvl_text_unpad(char *to, const char *field, size_t width);
 
