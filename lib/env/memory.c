@@ -122,9 +122,13 @@ static char *grow_arena(size_t size, int node)
 
 	if (size > ARENA_SIZE - arena.used)
 		return NULL;
-	if (!(nvl_env_has_hugepages() && map_hugepages(start, size)) &&
-	    mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
-		    MAP_FAILED)
+
+	void *pages = nvl_env_has_hugepages() ? map_hugepages(start, size) : NULL;
+
+	if (!pages)
+		pages = mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+			     0);
+	if (pages == MAP_FAILED)
 		return NULL;
 	madvise(start, size, MADV_HUGEPAGE);
 	madvise(start, size, MADV_DONTFORK);

@@ -39,8 +39,9 @@ void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr)
 
 static bool cannot_answer(struct nvl_nvme_ctrlr *ctrlr)
 {
-	return ctrlr->transport->is_fabric ? nvl_load(ctrlr->link.error) || nvl_nvme_is_cancelled(ctrlr)
-					   : nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL;
+	if (ctrlr->transport->is_fabric)
+		return nvl_load(ctrlr->link.error) || nvl_nvme_is_cancelled(ctrlr);
+	return nvl_nvme_read_status(ctrlr) & NVL_CSTS_FATAL;
 }
 
 static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_error *err)
@@ -53,6 +54,13 @@ static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struc
 			nvl_load(ctrlr->link.error));
 }
 
+/* Polls once. Returns whether the wait for the command is over. */
+static bool poll_for_answer(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, bool *answered)
+{
+	*answered = reap_until(queue, command->sqe.cid, &command->cqe);
+	return *answered || cannot_answer(queue->ctrlr);
+}
+
 static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
@@ -63,8 +71,7 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
-		nvl_wait_until((answered = reap_until(queue, command->sqe.cid, &command->cqe)) ||
-				       cannot_answer(ctrlr),
+		nvl_wait_until(poll_for_answer(queue, command, &answered),
 			       command->timeout ? command->timeout : timeout);
 	}
 	if (!answered) {

@@ -38,10 +38,12 @@ static int check_limits(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvm
 			struct nvl_error *err)
 {
 	const struct nvl_nvme_identity *old = &ctrlr->id;
+	bool has_lower_limit = now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
+			       now->max_unmap_blocks < old->max_unmap_blocks;
+	bool gained_cache = now->has_cache && !old->has_cache;
+	bool lost_command = old->oncs & ~now->oncs & (NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES);
 
-	if (now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
-	    now->max_unmap_blocks < old->max_unmap_blocks || now->has_cache > old->has_cache ||
-	    old->oncs & ~now->oncs & (NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES))
+	if (has_lower_limit || gained_cache || lost_command)
 		return nvl_fail(err, ESTALE, "drive %s has changed its limits or features", ctrlr->address);
 	return 0;
 }

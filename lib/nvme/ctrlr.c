@@ -18,15 +18,21 @@ static int fail_unresponsive(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 			error ? error : "it may have been removed");
 }
 
+/* Reads CSTS. Returns whether the wait for CSTS.RDY to equal `ready` is over. */
+static bool poll_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, uint32_t *status)
+{
+	*status = nvl_nvme_read_status(ctrlr);
+	if (*status == NVL_NVME_GONE || (*status & NVL_CSTS_READY) == ready)
+		return true;
+	return (ready && *status & NVL_CSTS_FATAL) || nvl_nvme_is_cancelled(ctrlr);
+}
+
 static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_error *err)
 {
 	uint64_t timeout = ((ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff) + 1) * 500 * MSEC;
 	uint32_t status;
 
-	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) == NVL_NVME_GONE ||
-			       (status & NVL_CSTS_READY) == ready || (ready && status & NVL_CSTS_FATAL) ||
-			       nvl_nvme_is_cancelled(ctrlr),
-		       timeout);
+	nvl_wait_until(poll_ready(ctrlr, ready, &status), timeout);
 	if (status == NVL_NVME_GONE)
 		return fail_unresponsive(ctrlr, err);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
@@ -74,10 +80,14 @@ static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 	ctrlr->link.event_arrived = false;
 	nvl_nvme_plan_keep_alive(ctrlr);
-	if (!rc && strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN) != 0 &&
-	    !nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL))
+	if (rc || !strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN))
+		return rc;
+
+	int refused = nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL);
+
+	if (!refused)
 		nvl_nvme_request_event(ctrlr);
-	return rc;
+	return 0;
 }
 
 static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
@@ -87,7 +97,12 @@ static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 	int rc = disable_and_enable(ctrlr, err);
 
-	return rc == -EIO && ctrlr->transport->hard_reset(ctrlr) ? disable_and_enable(ctrlr, err) : rc;
+	if (rc != -EIO)
+		return rc;
+
+	bool was_reset = ctrlr->transport->hard_reset(ctrlr);
+
+	return was_reset ? disable_and_enable(ctrlr, err) : rc;
 }
 
 static uint64_t read_cap(struct nvl_nvme_ctrlr *ctrlr)
@@ -237,6 +252,13 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 	return rc;
 }
 
+/* Reads CSTS. Returns whether the shutdown has finished or failed. */
+static bool poll_shutdown(struct nvl_nvme_ctrlr *ctrlr, uint32_t *status)
+{
+	*status = nvl_nvme_read_status(ctrlr);
+	return *status & NVL_CSTS_FATAL || (*status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN;
+}
+
 bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 {
 	/* Stop sending Keep Alive, because a controller that is shutting down may refuse it. */
@@ -251,9 +273,7 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 			break;
 	ctrlr->transport->write32(ctrlr, NVL_REG_CC,
 				  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
-	nvl_wait_until((status = nvl_nvme_read_status(ctrlr)) & NVL_CSTS_FATAL ||
-			       (status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN,
-		       SHUTDOWN_TIMEOUT);
+	nvl_wait_until(poll_shutdown(ctrlr, &status), SHUTDOWN_TIMEOUT);
 	if ((status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN)
 		return true;
 	nvl_warn("drive %s did not finish shutting down (controller status %#x)", ctrlr->address, status);

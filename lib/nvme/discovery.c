@@ -63,9 +63,13 @@ static int read_once(struct nvl_nvme_ctrlr *ctrlr, struct nvl_discovery_entry **
 	*count = before.numrec;
 	*entries = calloc(*count + 1, sizeof(**entries));
 	rc = *entries ? read_entries(ctrlr, *entries, *count, err) : nvl_fail_no_memory(err);
-	if ((!rc || rc == -EIO) && !read_header(ctrlr, &after, NULL) && after.genctr != before.genctr)
-		rc = nvl_fail(err, EAGAIN, "the discovery log of %s keeps changing; try again",
-			      ctrlr->address);
+	if (!rc || rc == -EIO) {
+		int failed = read_header(ctrlr, &after, NULL);
+
+		if (!failed && after.genctr != before.genctr)
+			rc = nvl_fail(err, EAGAIN, "the discovery log of %s keeps changing; try again",
+				      ctrlr->address);
+	}
 	if (rc)
 		free(*entries);
 	return rc;

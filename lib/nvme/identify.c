@@ -101,6 +101,13 @@ static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 	return rc == -EIO ? 0 : rc;
 }
 
+static bool has_usable_size(const struct nvl_id_ns *id, uint8_t block_shift, uint32_t max_transfer)
+{
+	if (block_shift < BLOCK_SHIFT_MIN || block_shift > BLOCK_SHIFT_MAX)
+		return false;
+	return 1U << block_shift <= max_transfer && id->nsze <= (uint64_t)INT64_MAX >> block_shift;
+}
+
 static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
 			 struct nvl_error *err)
 {
@@ -115,8 +122,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	unsigned format = (id->flbas & 0xf) | (id->nlbaf > 15 ? (id->flbas >> 1) & 0x30 : 0);
 	uint8_t shift = id->lbaf[format].lbads;
 
-	if (id->lbaf[format].ms || shift < BLOCK_SHIFT_MIN || shift > BLOCK_SHIFT_MAX ||
-	    1U << shift > out->max_transfer || id->nsze > (uint64_t)INT64_MAX >> shift) {
+	if (id->lbaf[format].ms || !has_usable_size(id, shift, out->max_transfer)) {
 		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
 			 ctrlr->address, nsid);
 		return 0;

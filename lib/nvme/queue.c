@@ -178,7 +178,8 @@ static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *s
 	queue->outstanding--;
 	if (unlikely(status))
 		give_up_rest(io, status);
-	if (!--io->commands && !io->blocks)
+	io->commands--;
+	if (!io->commands && !io->blocks)
 		io->done(io);
 }
 
@@ -186,6 +187,7 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 				    uint64_t now)
 {
 	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
+	int32_t retries_max = allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX);
 
 	/* The monitor sent this Abort, and it may even have hit a later command with the same ID. Clear Do
 	 * Not Retry, so that the command can be retried. */
@@ -193,8 +195,8 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 		status = NVL_SC_ABORT_REQUESTED;
 	if (nvl_load(slot->io->ns->gone))
 		status = FAILED_STATUS;
-	if (!(status & NVL_SC_DNR) &&
-	    slot->retries++ < (allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX))) {
+	if (!(status & NVL_SC_DNR) && slot->retries < retries_max) {
+		slot->retries++;
 		slot->issued_at = now;
 		slot->timed_out = false;
 		queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);

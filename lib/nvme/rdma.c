@@ -96,6 +96,15 @@ static int fail_to_connect(struct rdma_ctrlr *rdma, enum rdma_cm_event_type step
 				: "does the route to it lead through an RDMA device? See: rdma link");
 }
 
+/* Takes the connection manager's events. Returns whether the wait for the current step is over. */
+static bool poll_step(struct rdma_ctrlr *rdma)
+{
+	struct nvl_nvme_ctrlr *ctrlr = &rdma->fabric.base;
+
+	take_events(rdma);
+	return rdma->outcome.is_known || nvl_load(ctrlr->link.error) || nvl_nvme_is_cancelled(ctrlr);
+}
+
 /* Waits for the event that ends one step of connecting. `begun` is the result of the call that began the
  * step. */
 static int await(struct rdma_ctrlr *rdma, int begun, enum rdma_cm_event_type wanted, struct nvl_error *err)
@@ -106,9 +115,7 @@ static int await(struct rdma_ctrlr *rdma, int begun, enum rdma_cm_event_type wan
 	if (begun)
 		return fail_to_connect(rdma, wanted, errno, err);
 	rdma->outcome = (struct outcome){ 0 };
-	nvl_wait_until((take_events(rdma), outcome->is_known) || nvl_load(ctrlr->link.error) ||
-			       nvl_nvme_is_cancelled(ctrlr),
-		       rdma->fabric.how.timeout);
+	nvl_wait_until(poll_step(rdma), rdma->fabric.how.timeout);
 	if (outcome->reject.sts)
 		return nvl_fail(err, ECONNREFUSED, "%s rejected the connection with status %u: %s",
 				ctrlr->address, outcome->reject.sts, explain_rejection(outcome->reject.sts));

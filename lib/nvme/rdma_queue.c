@@ -115,8 +115,12 @@ void nvl_rdma_queue_ring(struct nvl_nvme_queue *base)
 	queue->first_unposted = NULL;
 	queue->last_unposted->send_flags |= IBV_SEND_SIGNALED;
 	queue->send_posts++;
-	if ((queue->to_repost_count >= RECEIVE_BATCH && post_receives(queue)) ||
-	    ibv_post_send(queue->qp, first, &refused))
+
+	int error = queue->to_repost_count >= RECEIVE_BATCH ? post_receives(queue) : 0;
+
+	if (!error)
+		error = ibv_post_send(queue->qp, first, &refused);
+	if (error)
 		give_up(queue, "the RDMA device refused a work request");
 }
 

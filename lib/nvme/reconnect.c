@@ -51,8 +51,12 @@ static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 	nvl_nvme_keep_alive(ctrlr);
 	if (link->event_arrived && now >= link->next_event && !nvl_load(link->error))
 		handle_event(ctrlr, now);
-	if (!nvl_load(link->error) && nvl_nvme_handle_timeouts(ctrlr))
-		nvl_nvme_report_link_error(ctrlr, "commands are overdue");
+	if (!nvl_load(link->error)) {
+		bool needs_reset = nvl_nvme_handle_timeouts(ctrlr);
+
+		if (needs_reset)
+			nvl_nvme_report_link_error(ctrlr, "commands are overdue");
+	}
 	nvl_nvme_poll_admin(ctrlr); /* a notice may have been read along with an answer */
 	if (nvl_load(link->error))
 		begin_outage(ctrlr);
@@ -98,10 +102,12 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 	/* Limit the attempt, so that a silent target cannot delay the loss timeout or the fast I/O
 	 * failure. */
 	link->attempt_ends = NVL_MAX(NVL_MIN(give_up, fail_fast), now + ATTEMPT_MIN);
-	if (now >= NVL_MIN(link->next_attempt, give_up) && reconnect(ctrlr, &err)) {
-		if (nvl_clock_now() >= give_up)
+	if (now >= NVL_MIN(link->next_attempt, give_up)) {
+		int rc = reconnect(ctrlr, &err);
+
+		if (rc && nvl_clock_now() >= give_up)
 			nvl_nvme_give_up(ctrlr, err.message);
-		else
+		else if (rc)
 			nvl_debug(NVL_DEBUG_NVME, "%s", err.message);
 	}
 	link->attempt_ends = 0;
@@ -116,8 +122,11 @@ uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 
 	if (ctrlr->state == NVL_NVME_RESETTING)
 		due = handle_outage(ctrlr);
-	if (ctrlr->link.namespaces_changed && (!user->namespaces_changed || user->namespaces_changed(user)))
-		ctrlr->link.namespaces_changed = false;
+	if (ctrlr->link.namespaces_changed) {
+		bool handled = user->namespaces_changed ? user->namespaces_changed(user) : true;
+
+		ctrlr->link.namespaces_changed = !handled;
+	}
 
 	uint64_t soon = nvl_clock_now() + PAUSE_MIN;
 

@@ -121,8 +121,11 @@ bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr)
 		nvl_nvme_visit(ctrlr, find_overdue, &overdue);
 	if (!overdue.count || ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_NONE)
 		return false;
-	return ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_RESET || overdue.abort_failed ||
-	       overdue.count > ABORTS_MAX || !send_aborts(ctrlr, &overdue);
+	if (ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_RESET)
+		return true;
+	if (overdue.abort_failed || overdue.count > ABORTS_MAX)
+		return true;
+	return !send_aborts(ctrlr, &overdue);
 }
 
 static bool is_release_requested(struct nvl_nvme_ctrlr *ctrlr)

@@ -164,6 +164,13 @@ unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsig
 	return count;
 }
 
+/* Pumps once. Returns whether the wait for ICResp is over. */
+static bool poll_handshake(struct nvl_host_conn *conn)
+{
+	pump(conn);
+	return conn->phase != NVL_HOST_HANDSHAKE || nvl_nvme_is_cancelled(conn->base.ctrlr);
+}
+
 int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, uint8_t digests,
 		       uint64_t timeout, struct nvl_error *err)
 {
@@ -184,8 +191,7 @@ int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, 
 	conn->closer.run = close_broken;
 	nvl_list_init(&conn->to_send);
 	check_result(conn, send_parts(conn, &(struct iovec){ &request, sizeof(request) }, 1));
-	nvl_wait_until((pump(conn), conn->phase != NVL_HOST_HANDSHAKE) || nvl_nvme_is_cancelled(ctrlr),
-		       timeout);
+	nvl_wait_until(poll_handshake(conn), timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)
 		nvl_host_break(conn, "it does not answer");
 	if (conn->phase != NVL_HOST_OPEN)

@@ -268,8 +268,13 @@ void nvl_run_auth_receive(struct nvl_req *req)
 	auth->step = state == NVL_AUTH_AT_CHALLENGE ? nvl_dhchap_challenge : nvl_dhchap_verify_host;
 	auth->working = req;
 	req->state = NVL_REQ_RUNNING;
-	if (nvl_atomic_add(nvmf->auth_pending, 1) <= NVL_AUTH_PENDING_MAX &&
-	    nvl_workers_submit(&nvmf->auth_workers, &auth->job))
+
+	unsigned pending = nvl_atomic_add(nvmf->auth_pending, 1);
+	bool submitted = false;
+
+	if (pending <= NVL_AUTH_PENDING_MAX)
+		submitted = nvl_workers_submit(&nvmf->auth_workers, &auth->job);
+	if (submitted)
 		return;
 	end_work(qp);
 	nvl_dhchap_use_keys(&auth->exchange, NULL, NULL);

@@ -108,9 +108,10 @@ static void take_event(struct nvl_rdma_transport *rdma, struct rdma_cm_event *ev
 {
 	enum rdma_cm_event_type type = event->event;
 	struct rdma_cm_id *id = event->id;
-	bool refused =
-		type == RDMA_CM_EVENT_CONNECT_REQUEST && !nvl_rdma_admit(event->listen_id->context, event);
+	bool refused = false;
 
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		refused = !nvl_rdma_admit(event->listen_id->context, event);
 	rdma_ack_cm_event(event);
 	if (refused)
 		rdma_destroy_id(id);
@@ -195,9 +196,13 @@ static bool retry_ports(struct nvl_rdma_transport *rdma, uint64_t now)
 	struct nvl_error err;
 
 	nvl_list_for_each(port, &rdma->ports, struct nvl_rdma_port, link) {
-		if (!port->id && is_due && !open_port(rdma, port, &err))
-			nvl_notice("listening on %s for RDMA again",
-				   nvl_endpoint_format(&port->base.at, name));
+		if (!port->id && is_due) {
+			int rc = open_port(rdma, port, &err);
+
+			if (!rc)
+				nvl_notice("listening on %s for RDMA again",
+					   nvl_endpoint_format(&port->base.at, name));
+		}
 		waiting |= !port->id;
 	}
 	if (is_due && waiting)

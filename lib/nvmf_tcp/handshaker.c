@@ -136,7 +136,7 @@ static void close_descriptors(const struct nvl_handshaker *handshaker)
 		close(handshaker->stop_fd);
 }
 
-static bool start(struct nvl_handshaker *handshaker)
+static void start(struct nvl_handshaker *handshaker)
 {
 	handshaker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	handshaker->stop_fd = eventfd(0, EFD_CLOEXEC);
@@ -145,7 +145,6 @@ static bool start(struct nvl_handshaker *handshaker)
 		!nvl_env_start_thread(&handshaker->thread, "nvl-tls", run_handshaker, handshaker);
 	if (!handshaker->started)
 		close_descriptors(handshaker);
-	return handshaker->started;
 }
 
 void nvl_handshaker_stop(struct nvl_handshaker *handshaker)
@@ -194,10 +193,17 @@ static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *h
 {
 	const struct nvl_transport_opts *opts = &handshake->port->base.port.transport->opts;
 
-	if ((!handshaker->started && !start(handshaker)) ||
-	    (handshaker->count >= NVL_MIN(NVL_HANDSHAKES_MAX, opts->max_connections) &&
-	     !make_room(handshaker, address, "too many others have not either")) ||
-	    epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_ADD, handshake->fd,
+	if (!handshaker->started)
+		start(handshaker);
+	if (!handshaker->started)
+		return false;
+	if (handshaker->count >= NVL_MIN(NVL_HANDSHAKES_MAX, opts->max_connections)) {
+		bool evicted = make_room(handshaker, address, "too many others have not either");
+
+		if (!evicted)
+			return false;
+	}
+	if (epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_ADD, handshake->fd,
 		      &(struct epoll_event){ EPOLLOUT, { .ptr = handshake } }))
 		return false;
 	handshake->deadline = nvl_clock_now() + opts->handshake_timeout_sec * SEC;

@@ -95,6 +95,15 @@ static bool is_worth_waiting(const struct nvl_tcp_conn *conn)
 	       !nvl_list_empty(&conn->to_send) && nvl_conn_now(conn) < conn->sent_at + REPLY_HOLD_MAX;
 }
 
+/* A queue pair that is finishing need not wait for the host to close, once the host has every reply. */
+static void finish_sending(struct nvl_tcp_conn *conn)
+{
+	bool is_acknowledged = nvl_sock_finish_sending(&conn->sock);
+
+	if (is_acknowledged && conn->qp.finishing)
+		nvl_qpair_close(&conn->qp);
+}
+
 void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
 	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
@@ -107,8 +116,8 @@ void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 		gather_requests(conn, gather, 1);
 	else if (conn->control_len)
 		memcpy(nvl_gather_scratch(gather, conn->control_len), conn->control, conn->control_len);
-	else if (conn->phase == NVL_TCP_ENDING && nvl_sock_finish_sending(sock) && conn->qp.finishing)
-		nvl_qpair_close(&conn->qp);
+	else if (conn->phase == NVL_TCP_ENDING)
+		finish_sending(conn);
 }
 
 static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)

@@ -105,10 +105,11 @@ static void take_wakeup(struct nvl_msg *msg)
 static unsigned watch_source(struct nvl_source *source, struct pollfd *fds, unsigned room)
 {
 	struct nvl_rdma_cq *cq = nvl_container_of(source, struct nvl_rdma_cq, source);
+	bool may_sleep = room ? nvl_rdma_cq_begin_wait(cq) : false;
 
 	/* If the reactor must not sleep, post a message to it. A reactor with a waiting message stays
 	 * awake. */
-	if ((!room || !nvl_rdma_cq_begin_wait(cq)) && !cq->wakeup_posted) {
+	if (!may_sleep && !cq->wakeup_posted) {
 		cq->wakeup_posted = true;
 		nvl_post(cq->reactor, &cq->wakeup, take_wakeup);
 	}

@@ -301,8 +301,12 @@ bool nvl_rdma_look_up_key(struct nvl_rdma_keys *keys, const void *data, size_t l
 		else
 			end = middle;
 	}
-	if ((place == keys->count || keys->known[place].start > (uintptr_t)data) &&
-	    !learn_key(keys, place, data, err))
+
+	bool is_known = place < keys->count && keys->known[place].start <= (uintptr_t)data;
+
+	if (!is_known)
+		is_known = learn_key(keys, place, data, err);
+	if (!is_known)
 		return false;
 	keys->last = keys->known[place];
 	return nvl_rdma_key_covers(&keys->last, data, len) ||

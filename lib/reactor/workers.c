@@ -65,10 +65,13 @@ bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 	pthread_t thread;
 
 	pthread_mutex_lock(&workers->lock);
-	if (workers->queued >= workers->idle && workers->threads < workers->threads_max &&
-	    !nvl_env_start_thread(&thread, workers->name, work, workers)) {
-		workers->threads++;
-		workers->idle++;
+	if (workers->queued >= workers->idle && workers->threads < workers->threads_max) {
+		int rc = nvl_env_start_thread(&thread, workers->name, work, workers);
+
+		if (!rc) {
+			workers->threads++;
+			workers->idle++;
+		}
 	}
 
 	bool has_thread = workers->threads > 0;

@@ -153,10 +153,13 @@ static bool may_spin(const struct nvl_sock_group *group)
 {
 	const struct nvl_reactor *reactor = group->reactor;
 
-	return group->busy.mode == NVL_POLLING_EPOLL && group->busy.queue_count == 1 &&
-	       reactor->now < group->busy.last_input + SPIN_WINDOW && !reactor->disk_ios &&
-	       nvl_list_empty(&reactor->pollers) && nvl_list_empty(&reactor->tasks) &&
-	       reactor->sources.next == reactor->sources.prev;
+	if (group->busy.mode != NVL_POLLING_EPOLL || group->busy.queue_count != 1)
+		return false;
+	if (reactor->now >= group->busy.last_input + SPIN_WINDOW)
+		return false;
+	if (reactor->disk_ios || !nvl_list_empty(&reactor->pollers) || !nvl_list_empty(&reactor->tasks))
+		return false;
+	return reactor->sources.next == reactor->sources.prev; /* this group is the only source */
 }
 
 bool nvl_busy_poll_turn(struct nvl_sock_group *group)

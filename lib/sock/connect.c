@@ -16,9 +16,17 @@ static void set_buffer(int fd, int forced, int plain, const char *limit_name, ui
 {
 	char limit[32];
 
-	if (size && nvl_set_option(fd, SOL_SOCKET, forced, (int)size) &&
-	    nvl_text_read_file(limit, sizeof(limit), "/proc/sys/net/core/%s", limit_name) &&
-	    strtoul(limit, NULL, 10) >= size)
+	if (!size)
+		return;
+
+	bool was_forced = !nvl_set_option(fd, SOL_SOCKET, forced, (int)size);
+
+	if (was_forced)
+		return;
+
+	bool knows_limit = nvl_text_read_file(limit, sizeof(limit), "/proc/sys/net/core/%s", limit_name);
+
+	if (knows_limit && strtoul(limit, NULL, 10) >= size)
 		nvl_set_option(fd, SOL_SOCKET, plain, (int)size);
 }
 

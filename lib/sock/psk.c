@@ -140,8 +140,14 @@ bool nvl_psk_parse_identity(const uint8_t *identity, size_t len, struct nvl_psk_
 	memcpy(text, identity, len);
 	name->version = (unsigned)(text[4] - '0');
 	name->hash = (enum nvl_psk_hash)(text[7] - '0');
-	return strlen(text) == len && nvl_text_is_printable(text) && !strncmp(text, "NVMe", 4) &&
-	       name->version <= 1 && (!strncmp(text + 5, "R01 ", 4) || !strncmp(text + 5, "R02 ", 4)) &&
-	       take_nqn(&rest, name->hostnqn) && take_nqn(&rest, name->subnqn) &&
-	       (rest != NULL) == (name->version == 1);
+	if (strlen(text) != len || !nvl_text_is_printable(text))
+		return false;
+	if (strncmp(text, "NVMe", 4) != 0 || name->version > 1)
+		return false;
+	if (strncmp(text + 5, "R01 ", 4) != 0 && strncmp(text + 5, "R02 ", 4) != 0)
+		return false;
+	if (!take_nqn(&rest, name->hostnqn) || !take_nqn(&rest, name->subnqn))
+		return false;
+	/* Only version 1 has a digest after the NQNs. */
+	return (rest != NULL) == (name->version == 1);
 }

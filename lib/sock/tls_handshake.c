@@ -95,12 +95,15 @@ static const char *try_identity(struct nvl_tls *tls, struct span identity, struc
 
 	if (refusal)
 		return refusal;
-	for (enum nvl_psk_labels labels = 0; labels <= NVL_PSK_OLD_LIBNVME_LABELS; labels++)
-		if (nvl_psk_derive(&tls->peer_key, &name, labels, &tls->key) &&
-		    is_identity_of(&tls->key, identity.at, identity.len) &&
-		    binder.len == nvl_psk_hash_size(name.hash) &&
+	for (enum nvl_psk_labels labels = 0; labels <= NVL_PSK_OLD_LIBNVME_LABELS; labels++) {
+		bool derived = nvl_psk_derive(&tls->peer_key, &name, labels, &tls->key);
+
+		if (!derived || !is_identity_of(&tls->key, identity.at, identity.len))
+			continue;
+		if (binder.len == nvl_psk_hash_size(name.hash) &&
 		    nvl_psk_made_binder(&tls->key, tls->hello, bound_len, binder.at))
 			return NULL;
+	}
 	return "its key is not the psk that it has here";
 }
 

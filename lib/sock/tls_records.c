@@ -201,10 +201,11 @@ static ssize_t send_records(struct nvl_tls *tls, struct cursor *at)
 
 	ssize_t sent = send_some(tls, tls->wire, tls->wire_len);
 
-	if (sent < 0 || ((size_t)sent < tls->wire_len &&
-			 !add_to_backlog(tls, tls->wire + sent, tls->wire_len - (size_t)sent)))
+	if (sent < 0)
 		return -1;
-	return taken;
+	if ((size_t)sent == tls->wire_len)
+		return taken;
+	return add_to_backlog(tls, tls->wire + sent, tls->wire_len - (size_t)sent) ? taken : -1;
 }
 
 ssize_t nvl_tls_send(struct nvl_tls *tls, const struct iovec *parts, size_t count, uint8_t *wire,

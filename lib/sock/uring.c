@@ -280,7 +280,12 @@ static void keep_reading(struct uring_group *group, struct link *link)
 	}
 	if (likely(link->waiting & (BIT(RECEIVE) | BIT(AWAIT_INPUT)) || is_alone))
 		return;
-	if (is_large && link->waiting & BIT(AWAIT_HANGUP) && nvl_sock_read(link->sock))
+
+	bool has_more = false;
+
+	if (is_large && link->waiting & BIT(AWAIT_HANGUP))
+		has_more = nvl_sock_read(link->sock);
+	if (has_more)
 		nvl_list_append_once(&group->ready, &link->ready_link);
 	else if (!link->sock->ended)
 		start_waiting(group, link, is_large ? AWAIT_INPUT : RECEIVE);
