@@ -1,6 +1,7 @@
 #include "auth/arithmetic.h"
 
 #include "spec/fabrics.h"
+#include "util/assert.h"
 
 #include <openssl/core_names.h>
 #include <openssl/hmac.h>
@@ -63,6 +64,7 @@ static const char *raise_to_exponent(const struct nvl_dhchap *exchange, const ui
 	BIGNUM *exponent = BN_bin2bn(exchange->exponent, sizeof(exchange->exponent), NULL);
 	const char *fault = "OpenSSL failed";
 
+	nvl_assert_may_block();
 	if (scratch && limit && power && base && exponent && BN_sub_word(limit, 1)) {
 		if (BN_cmp(base, BN_value_one()) <= 0 || BN_cmp(base, limit) >= 0)
 			fault = "its Diffie-Hellman value is out of range";

@@ -1,5 +1,7 @@
 #include "env/blocks.h"
 
+#include "util/assert.h"
+
 #include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
@@ -22,6 +24,7 @@ static struct nvl_dma_block *find(const void *address)
 {
 	struct nvl_dma_block **node = tfind(&(struct nvl_dma_block){ (uint8_t *)address, 1 }, &tree, compare);
 
+	nvl_assert_locked(&lock);
 	return node ? *node : NULL;
 }
 

@@ -2,6 +2,7 @@
 
 #include "env/blocks.h"
 #include "env/env.h"
+#include "util/assert.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -99,6 +100,7 @@ static bool map_for_devices(size_t end)
 {
 	uint64_t start = (uintptr_t)arena.base + arena.mapped;
 
+	nvl_assert_locked(&arena.lock);
 	if (end > arena.mapped &&
 	    rte_vfio_container_dma_map(RTE_VFIO_DEFAULT_CONTAINER_FD, start, start, end - arena.mapped))
 		return false;
@@ -142,6 +144,7 @@ static char *grow_arena(size_t size, int node)
 
 static void *take_from_arena(size_t size, int node)
 {
+	nvl_assert_locked(&arena.lock);
 	for (struct spare **link = &arena.spares, *spare; (spare = *link); link = &spare->next) {
 		if (spare->size == size && spare->node == node) {
 			*link = spare->next;
@@ -263,6 +266,7 @@ static uint64_t available_memory(void)
 
 void *nvl_bulk_alloc(size_t size, int node, struct nvl_error *err)
 {
+	nvl_assert_may_block();
 	size = NVL_ROUND_UP(size, NVL_HUGE_PAGE);
 
 	char *memory = nvl_env_has_hugepages() ? map_hugepages(NULL, size) : NULL;

@@ -1,6 +1,7 @@
 #include "env/pci.h"
 
 #include "env/memory.h"
+#include "util/assert.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -151,6 +152,7 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 {
 	struct vfio_device_info info = { .argsz = sizeof(info) };
 
+	nvl_assert_locked(&vfio_lock);
 	/* The VFIO module may have been loaded since DPDK started. Enable it only once, because enabling it
 	 * again makes DPDK forget the groups that are open. */
 	if (!rte_vfio_is_enabled("vfio") && (rte_vfio_enable("vfio") || !rte_vfio_is_enabled("vfio")))
@@ -211,6 +213,7 @@ int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct
 	char node[16];
 	int rc = check_usable(address, err);
 
+	nvl_assert_may_block();
 	if (rc)
 		return rc;
 	*device = (struct nvl_pci_device){ .node = NVL_ANY_NODE, .release_fd = -1 };
@@ -232,6 +235,7 @@ int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct
 
 void nvl_pci_close(struct nvl_pci_device *device)
 {
+	nvl_assert_may_block();
 	if (device->bar0) {
 		nvl_pci_allow_dma(device, false);
 		munmap((void *)device->bar0, device->bar0_size);
@@ -261,5 +265,6 @@ void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow)
 
 bool nvl_pci_reset(struct nvl_pci_device *device)
 {
+	nvl_assert_may_block();
 	return !ioctl(device->fd, VFIO_DEVICE_RESET);
 }

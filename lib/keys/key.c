@@ -138,6 +138,7 @@ int nvl_key_read(struct nvl_key *key, struct nvl_error *err)
 	struct reading reading = { 0 };
 	int fd = open(key->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 
+	nvl_assert_may_block();
 	if (fd < 0)
 		return nvl_fail(err, errno, "cannot open path '%s': %m", key->path);
 

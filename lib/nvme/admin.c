@@ -67,6 +67,7 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
 	bool answered = false;
 
+	nvl_assert_may_block();
 	if (!nvl_load(ctrlr->link.error)) {
 		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);

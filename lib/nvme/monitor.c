@@ -44,6 +44,7 @@ static void *run_monitor(void *arg)
 
 int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
 {
+	nvl_assert_may_block();
 	pthread_mutex_lock(&ctrlr->monitor.lock);
 
 	int rc = ctrlr->transport->is_fabric ? nvl_nvme_reset_remote(ctrlr, err)
@@ -81,6 +82,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 
 void nvl_nvme_stop_monitor(struct nvl_nvme_ctrlr *ctrlr)
 {
+	nvl_assert_may_block();
 	if (!ctrlr->monitor.user)
 		return;
 	nvl_store(ctrlr->monitor.stopping, true);

@@ -2,6 +2,7 @@
 #include "nvme/transport.h"
 
 #include "env/memory.h"
+#include "reactor/reactor.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -15,6 +16,12 @@
 #define CHECKS_PER_TIMEOUT 4
 #define CHECK_PERIOD_MIN (1 * MSEC)
 #define FAILED_STATUS (NVL_SC_NS_NOT_READY | NVL_SC_DNR)
+
+/* A queue that has no reactor yet belongs to whoever is setting it up. */
+static bool caller_owns(const struct nvl_nvme_queue *queue)
+{
+	return !queue->reactor || nvl_caller_owns_reactor(queue->reactor);
+}
 
 /* The array is padded by a page, because some drives fetch a whole page of ranges however few the command
  * has. */
@@ -93,6 +100,7 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 	struct nvl_nvme_slot *slot = &queue->slots[cid];
 	uint32_t blocks = 0;
 
+	nvl_assert(!slot->io);
 	queue->first_free = slot->next_free;
 	queue->outstanding++;
 	*slot = (struct nvl_nvme_slot){ .io = io,
@@ -147,6 +155,7 @@ static bool take_unreported_loss(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_
 
 void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
 {
+	nvl_assert(caller_owns(queue));
 	io->status = NVL_SC_SUCCESS;
 	io->commands = 0;
 	if (unlikely(io->opcode == NVL_OPC_FLUSH) && take_unreported_loss(queue->ctrlr, io->ns))
@@ -164,6 +173,7 @@ void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint6
 
 void nvl_nvme_ring(struct nvl_nvme_queue *queue)
 {
+	nvl_assert(caller_owns(queue));
 	if (likely(queue->state == NVL_NVME_ENABLED))
 		queue->transport->ring(queue);
 }
@@ -172,6 +182,7 @@ static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *s
 {
 	struct nvl_nvme_io *io = slot->io;
 
+	nvl_assert(io && io->commands > 0);
 	slot->io = NULL;
 	slot->next_free = queue->first_free;
 	queue->first_free = slot->sqe.cid;
@@ -220,6 +231,7 @@ static void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *
 
 void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
 {
+	nvl_assert(caller_owns(queue));
 	take_completion(queue, cqe, now);
 	issue_waiting(queue, now);
 }
@@ -242,6 +254,7 @@ unsigned nvl_nvme_poll(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	struct nvl_cqe cqes[COMPLETIONS_PER_POLL];
 
+	nvl_assert(caller_owns(queue));
 	if (unlikely(queue->state != NVL_NVME_ENABLED))
 		return 0;
 
@@ -266,6 +279,7 @@ void nvl_nvme_queue_freeze(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSE
 
 void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED void *arg)
 {
+	nvl_assert(caller_owns(queue));
 	if (queue->transport->enter)
 		queue->transport->enter(queue);
 	/* The queue stays frozen during this loop. Otherwise a new command could take a slot that the loop
@@ -279,6 +293,7 @@ void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED 
 
 void nvl_nvme_queue_fail(struct nvl_nvme_queue *queue, NVL_UNUSED uint64_t now, NVL_UNUSED void *arg)
 {
+	nvl_assert(caller_owns(queue));
 	queue->state = NVL_NVME_FAILED;
 	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
 		if (slot->io)

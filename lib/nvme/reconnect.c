@@ -120,6 +120,7 @@ uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 	struct nvl_nvme_user *user = ctrlr->monitor.user;
 	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? check_connection(ctrlr) : NVL_NVME_NEVER;
 
+	nvl_assert_locked(&ctrlr->monitor.lock);
 	if (ctrlr->state == NVL_NVME_RESETTING)
 		due = handle_outage(ctrlr);
 	if (ctrlr->link.namespaces_changed) {
@@ -135,6 +136,7 @@ uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
+	nvl_assert_locked(&ctrlr->monitor.lock);
 	if (ctrlr->is_open) {
 		nvl_nvme_report_link_error(ctrlr, "a reset was asked for");
 		begin_outage(ctrlr);

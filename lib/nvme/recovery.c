@@ -63,6 +63,7 @@ static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
 {
+	nvl_assert_locked(&ctrlr->monitor.lock);
 	if (!ctrlr->is_open) {
 		int rc = ctrlr->transport->open(ctrlr, address, err);
 
@@ -138,6 +139,7 @@ void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_error err;
 
+	nvl_assert_locked(&ctrlr->monitor.lock);
 	if (ctrlr->state == NVL_NVME_FAILED)
 		return;
 

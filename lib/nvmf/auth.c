@@ -16,6 +16,7 @@ bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn)
 {
 	const struct nvl_host *host = nvl_subsystem_find_host(subsystem, hostnqn);
 
+	nvl_assert_locked(&subsystem->nvmf->lock);
 	return host && host->keys.dhchap_key;
 }
 
@@ -62,6 +63,8 @@ static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
 	struct nvl_auth *auth = qp->auth;
 	struct nvl_reactor *reactor = qp->group->reactor;
 
+	nvl_assert_on_reactor(reactor);
+	nvl_assert_locked(&qp->subsystem->nvmf->lock);
 	if (auth->progress.state == NVL_AUTH_AT_NEGOTIATE || auth->progress.state == NVL_AUTH_COMPLETED)
 		auth->before = auth->progress;
 	auth->has_timed_out = false;
@@ -196,6 +199,7 @@ static void answer(struct nvl_req *req)
 
 static void end_work(struct nvl_qpair *qp)
 {
+	nvl_assert_on_reactor(qp->group->reactor);
 	qp->auth->working = NULL;
 	nvl_atomic_add(qp->transport->nvmf->auth_pending, -1);
 }

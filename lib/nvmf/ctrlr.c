@@ -12,6 +12,7 @@
 
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (!qid)
 		return ctrlr->admin;
 	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
@@ -22,6 +23,7 @@ struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
 
 void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	ctrlr->takes_io_queues = false;
 	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
 		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
@@ -29,6 +31,7 @@ void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr)
 
 void nvl_ctrlr_disconnect(struct nvl_ctrlr *ctrlr, uint32_t port_id)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (ctrlr->admin && (!port_id || ctrlr->admin->port.id == port_id)) {
 		ctrlr->ended = true;
 		nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_CLOSE);
@@ -42,6 +45,7 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 {
 	struct nvl_ctrlr *ctrlr = qp->ctrlr;
 
+	nvl_assert_on_reactor(qp->group->reactor);
 	nvl_ctrlr_lock(ctrlr);
 	if (qp->qid && qp->awaits_auth) {
 		nvl_list_remove(&qp->ctrlr_link);
@@ -67,6 +71,7 @@ void nvl_ctrlr_release(struct nvl_qpair *qp)
 	struct nvl_ctrlr *ctrlr = qp->ctrlr;
 	pthread_mutex_t *lock = &qp->transport->nvmf->lock;
 
+	nvl_assert_on_reactor(qp->group->reactor);
 	pthread_mutex_lock(lock);
 	if (qp->qid) {
 		if (qp->stats)
@@ -99,6 +104,7 @@ void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)
 	const struct nvl_transport_opts *opts = &admin->transport->opts;
 	uint64_t kato = milliseconds;
 
+	nvl_assert_on_reactor(admin->group->reactor);
 	if (!kato && admin->subsystem->is_discovery)
 		kato = DISCOVERY_KATO_MS;
 	if (kato)

@@ -18,6 +18,7 @@ static const struct {
 
 void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (!ctrlr->admin || !(ctrlr->events_enabled & ~ctrlr->events_pending & event))
 		return;
 	ctrlr->events_pending |= event;
@@ -29,6 +30,7 @@ void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid)
 {
 	unsigned count = NVL_MIN(ctrlr->changed_count, NVL_CHANGED_NS_MAX), at = count;
 
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	while (at && ctrlr->changed[at - 1] > nsid)
 		at--;
 	if (!at || ctrlr->changed[at - 1] != nsid) {
@@ -45,6 +47,7 @@ void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid)
  * host that it has missed some. */
 void nvl_ctrlr_notify(struct nvl_ctrlr *ctrlr, uint32_t nsid, enum nvl_reservation_notice kind)
 {
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (ctrlr->views[nsid - 1].muted_notices & 1U << kind || !nvl_ctrlr_find_ns(ctrlr, nsid))
 		return;
 	ctrlr->notices_ever++;

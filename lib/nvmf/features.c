@@ -27,6 +27,7 @@ void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr)
 {
 	struct nvl_features *features = &ctrlr->features;
 
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	memcpy(features, &defaults, offsetof(struct nvl_features, write_cache));
 	nvl_store(features->write_cache, defaults.write_cache);
 	nvl_store(features->retry_delays, defaults.retry_delays);

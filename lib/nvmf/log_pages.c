@@ -150,6 +150,7 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 {
 	uint32_t event = 0;
 
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (cmd->log.lid == NVL_PAGE_CHANGED_NS) {
 		event = NVL_EVENT_NS_CHANGED;
 		ctrlr->changed_count = 0;

@@ -42,6 +42,7 @@ static void update_status(struct nvl_qpair *admin)
 {
 	struct nvl_ctrlr *ctrlr = admin->ctrlr;
 
+	nvl_assert_on_reactor(admin->group->reactor);
 	/* A host sends no Keep Alive during a reset or a shutdown, so its polling of CSTS restarts the Keep
 	 * Alive timer instead. */
 	if (!(ctrlr->cc & NVL_CC_ENABLE) || ctrlr->cc & NVL_CC_SHUTDOWN)

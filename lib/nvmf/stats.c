@@ -30,6 +30,7 @@ void nvl_stats_init(struct nvl_stats *stats)
 
 static void enter(struct nvl_stats_entry *entry, struct nvl_subsystem *subsystem)
 {
+	nvl_assert_locked(&subsystem->nvmf->lock);
 	entry->id = ++subsystem->nvmf->stats.last_id;
 	entry->subsystem = subsystem;
 	nvl_list_append(&subsystem->nvmf->stats.entries, &entry->link);
@@ -89,6 +90,7 @@ static struct nvl_host_stats *find_or_add_host(struct nvl_subsystem *subsystem, 
 {
 	uint32_t hash = nvl_text_hash(hostnqn);
 
+	nvl_assert_locked(&subsystem->nvmf->lock);
 	nvl_index_for_each(known, &subsystem->host_stats_by_nqn, hash, struct nvl_host_stats, by_nqn)
 		if (!strcmp(known->nqn, hostnqn))
 			return known;
@@ -121,6 +123,7 @@ void nvl_stats_end_ctrlr(struct nvl_host_stats *host)
 {
 	struct nvl_stats *stats = &host->entry.subsystem->nvmf->stats;
 
+	nvl_assert_locked(&host->entry.subsystem->nvmf->lock);
 	if (--host->controllers)
 		return;
 	nvl_list_append(&stats->departed, &host->departed_link);
@@ -132,6 +135,7 @@ struct nvl_queue_stats *nvl_stats_add_queue(struct nvl_host_stats *host)
 {
 	struct nvl_queue_stats *queue = nvl_alloc_lines(sizeof(*queue));
 
+	nvl_assert_locked(&host->entry.subsystem->nvmf->lock);
 	if (queue) {
 		nvl_list_append(&host->queues, &queue->link);
 		host->io_queues++;
@@ -141,6 +145,7 @@ struct nvl_queue_stats *nvl_stats_add_queue(struct nvl_host_stats *host)
 
 void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *queue)
 {
+	nvl_assert_locked(&host->entry.subsystem->nvmf->lock);
 	nvl_counters_add(&host->past, &queue->counters);
 	nvl_list_remove(&queue->link);
 	host->io_queues--;
@@ -200,6 +205,7 @@ void nvl_stats_walk(struct nvl_nvmf *nvmf, const struct nvl_subsystem *only,
 	struct nvl_stats_entry place = { 0 };
 	struct copy copy;
 
+	nvl_assert_may_block();
 	pthread_mutex_lock(&nvmf->lock);
 
 	uint64_t last_id = nvmf->stats.last_id;

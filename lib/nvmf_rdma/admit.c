@@ -62,6 +62,7 @@ void nvl_rdma_count_conn(struct nvl_rdma_conn *conn, int sign)
 {
 	struct nvl_rdma_group *group = conn->group;
 
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	group->device->rdma->load[group->reactor->index][conn->qid != 0] += (unsigned)sign;
 	group->completions_promised += (unsigned)sign * completions_of(conn, group);
 }
@@ -222,6 +223,7 @@ void nvl_rdma_accept(struct nvl_rdma_conn *conn)
 					 .rnr_retry_count = RETRY_FOR_EVER,
 					 .srq = conn->group->srq != NULL };
 
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	conn->accepted = !conn->hung_up && !rdma_accept(conn->id, &param);
 	if (!conn->accepted)
 		nvl_rdma_hang_up(conn);

@@ -133,6 +133,7 @@ void nvl_rdma_take_capsule(struct nvl_rdma_conn *conn, struct nvl_rdma_receive *
 {
 	uint32_t data_len = len - (uint32_t)sizeof(struct nvl_sqe);
 
+	nvl_assert_on_reactor(conn->group->reactor);
 	if (unlikely(len < sizeof(struct nvl_sqe))) {
 		nvl_rdma_break(conn, "it sent a capsule that is shorter than a command");
 		return;

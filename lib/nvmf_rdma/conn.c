@@ -20,6 +20,7 @@ static void tell_manager(struct nvl_rdma_conn *conn, struct nvl_msg *msg, void (
 
 void nvl_rdma_break(struct nvl_rdma_conn *conn, const char *reason)
 {
+	nvl_assert_on_reactor(conn->group->reactor);
 	if (conn->qp.closing)
 		return;
 	if (reason)
@@ -108,6 +109,7 @@ static void on_reactor_hang_up(struct nvl_msg *msg)
 
 void nvl_rdma_hang_up(struct nvl_rdma_conn *conn)
 {
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	if (!conn->hung_up)
 		nvl_post(conn->group->reactor, &conn->hang_up, on_reactor_hang_up);
 	conn->hung_up = true;
@@ -143,6 +145,7 @@ static void on_manager_destroy(struct nvl_msg *msg)
 {
 	struct nvl_rdma_conn *conn = CONN_OF(msg, ending);
 
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	rdma_destroy_qp(conn->id);
 	rdma_destroy_id(conn->id);
 	nvl_rdma_count_conn(conn, -1);
@@ -162,6 +165,7 @@ static void on_reactor_drain(struct nvl_msg *msg)
 
 void nvl_rdma_begin_drain(struct nvl_rdma_conn *conn)
 {
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	nvl_list_remove(&conn->wait_link);
 	conn->drain_at = 0;
 	nvl_post(conn->group->reactor, &conn->ending, on_reactor_drain);
@@ -171,6 +175,7 @@ static void on_manager_disconnect(struct nvl_msg *msg)
 {
 	struct nvl_rdma_conn *conn = CONN_OF(msg, ending);
 
+	nvl_assert_locked(&conn->group->device->rdma->lock);
 	conn->hung_up = true;
 	nvl_list_remove(&conn->wait_link);
 	if (conn->accepted)
@@ -195,6 +200,7 @@ static void close_conn(struct nvl_qpair *qp)
 {
 	struct nvl_rdma_conn *conn = nvl_rdma_conn_of(qp);
 
+	nvl_assert_on_reactor(conn->group->reactor);
 	nvl_timer_cancel(&conn->group->reactor->timers, &conn->watchdog);
 	nvl_list_remove(&conn->flush.link);
 	nvl_rdma_receives_stop(&conn->own);

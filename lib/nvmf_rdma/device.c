@@ -138,6 +138,7 @@ int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, 
 {
 	struct ibv_context *verbs = id->verbs;
 
+	nvl_assert_locked(&rdma->lock);
 	nvl_list_for_each(known, &rdma->devices, struct nvl_rdma_device, link) {
 		*out = known;
 		if (known->domain->verbs == verbs)

@@ -171,6 +171,7 @@ void nvl_rdma_flush(struct nvl_task *task)
 	struct nvl_reactor *reactor = conn->group->reactor;
 	struct batch batch;
 
+	nvl_assert_on_reactor(conn->group->reactor);
 	if (unlikely(conn->qp.closing))
 		return;
 	/* Post receives before replies, because the host answers a reply with its next command. If that
@@ -189,6 +190,7 @@ void nvl_rdma_flush(struct nvl_task *task)
 
 void nvl_rdma_work_ended(struct nvl_rdma_conn *conn, uint64_t id)
 {
+	nvl_assert_on_reactor(conn->group->reactor);
 	conn->ended = id >> NVL_WORK_SHIFT;
 	conn->reads -= !!(id & NVL_WORK_READ);
 	conn->progress_at = conn->group->reactor->now;

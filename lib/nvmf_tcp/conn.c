@@ -138,6 +138,7 @@ static void finish(struct nvl_qpair *qp)
 
 static void remove_from_pending(struct nvl_qpair *qp)
 {
+	nvl_assert_locked(&qp->transport->nvmf->lock);
 	nvl_pending_remove(&nvl_tcp_of(qp->transport)->pending, &nvl_conn_of(qp)->entry);
 }
 
@@ -145,6 +146,7 @@ static void close_conn(struct nvl_qpair *qp)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(qp);
 
+	nvl_assert_on_reactor(qp->group->reactor);
 	if (!qp->ctrlr || qp->awaits_auth) {
 		pthread_mutex_lock(&qp->transport->nvmf->lock);
 		remove_from_pending(qp);
@@ -174,6 +176,7 @@ static const char *check_channel(const struct nvl_qpair *qp, const char *subnqn,
 	const struct nvl_tls *tls = nvl_conn_of(qp)->sock.tls;
 	const struct nvl_psk_name *proven = nvl_tls_peer(tls);
 
+	nvl_assert_locked(&qp->transport->nvmf->lock);
 	if (!host || strcmp(proven->hostnqn, host->nqn) != 0 || strcmp(proven->subnqn, subnqn) != 0)
 		return "its TLS identity names another host or subsystem, or one that has been removed";
 
@@ -210,6 +213,7 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 	char address[NVL_HOST_TEXT_SIZE] = "", name[NVL_ENDPOINT_TEXT_SIZE];
 	unsigned before = nvl_load(tcp->base.connections);
 
+	nvl_assert_may_block();
 	if (newcomer)
 		nvl_endpoint_host(newcomer, address);
 	pthread_mutex_lock(&tcp->base.nvmf->lock);
@@ -260,6 +264,7 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	union nvl_endpoint peer;
 
+	nvl_assert_may_block();
 	if (is_full(tcp) && read_peer(fd, &peer))
 		nvl_tcp_make_room(tcp, &peer, full);
 	if (is_full(tcp)) {

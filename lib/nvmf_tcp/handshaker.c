@@ -28,6 +28,7 @@ void nvl_handshaker_init(struct nvl_handshaker *handshaker)
 
 static void unlink_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake)
 {
+	nvl_assert_locked(&handshaker->lock);
 	epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_DEL, handshake->fd, NULL);
 	nvl_pending_remove(&handshaker->pending, &handshake->entry);
 	nvl_list_remove(&handshake->link);
@@ -193,6 +194,7 @@ static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *h
 {
 	const struct nvl_transport_opts *opts = &handshake->port->base.port.transport->opts;
 
+	nvl_assert_locked(&handshaker->lock);
 	if (!handshaker->started)
 		start(handshaker);
 	if (!handshaker->started)

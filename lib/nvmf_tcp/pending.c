@@ -44,6 +44,7 @@ static struct nvl_pending_peer *add_peer(struct nvl_pending_set *pending, const 
 
 void nvl_pending_add(struct nvl_pending_set *pending, struct nvl_pending_conn *entry, const char *address)
 {
+	nvl_assert(!entry->peer);
 	entry->peer = find_peer(pending, address);
 	if (!entry->peer)
 		entry->peer = add_peer(pending, address);

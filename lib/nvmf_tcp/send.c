@@ -8,6 +8,7 @@ void nvl_tcp_queue(struct nvl_req *req)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(req->qp);
 
+	nvl_assert_on_reactor(conn->qp.group->reactor);
 	if (nvl_list_empty(&conn->to_send))
 		conn->sent_at = nvl_conn_now(conn);
 	nvl_list_append(&conn->to_send, &req->link);
@@ -108,6 +109,7 @@ void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
 	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
 
+	nvl_assert_on_reactor(conn->qp.group->reactor);
 	if (unlikely(is_worth_waiting(conn)))
 		nvl_sock_send_later(sock);
 	else if (likely(conn->phase == NVL_TCP_OPEN && !conn->control_len))

@@ -9,6 +9,7 @@ int nvl_rdma_cq_create(struct nvl_rdma_cq *cq, const struct nvl_rdma_domain *dom
 {
 	struct ibv_context *verbs = domain->verbs;
 
+	nvl_assert_may_block();
 	*cq = (struct nvl_rdma_cq){ .channel = ibv_create_comp_channel(verbs) };
 	if (cq->channel && !fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK))
 		cq->cq = ibv_create_cq(verbs, (int)NVL_MIN(entries, (unsigned)domain->limits.max_cqe), NULL,
@@ -25,6 +26,7 @@ int nvl_rdma_cq_create(struct nvl_rdma_cq *cq, const struct nvl_rdma_domain *dom
 
 void nvl_rdma_cq_destroy(struct nvl_rdma_cq *cq)
 {
+	nvl_assert_may_block();
 	if (cq->cq)
 		ibv_destroy_cq(cq->cq);
 	if (cq->channel)
@@ -122,6 +124,7 @@ static unsigned watch_source(struct nvl_source *source, struct pollfd *fds, unsi
 
 void nvl_rdma_cq_attach(struct nvl_rdma_cq *cq, struct nvl_reactor *reactor)
 {
+	nvl_assert_on_reactor(reactor);
 	cq->reactor = reactor;
 	cq->source = (struct nvl_source){ .poll = poll_source, .watch = watch_source };
 	nvl_list_append(&reactor->sources, &cq->source.link);

@@ -74,6 +74,7 @@ static void drop_region(struct region *region)
 
 static struct region *find_region(struct nvl_rdma_domain *domain, const void *start)
 {
+	nvl_assert_locked(&lock);
 	nvl_list_for_each(region, &domain->regions, struct region, link)
 		if (region->mr->addr == start)
 			return region;
@@ -136,6 +137,7 @@ int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, stru
 {
 	struct nvl_rdma_domain *found = NULL;
 
+	nvl_assert_may_block();
 	pthread_mutex_lock(&lock);
 	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
 		if (domain->verbs == verbs && domain->role == role && domain->users)
@@ -190,6 +192,7 @@ static bool unlist(struct nvl_rdma_domain *domain)
 
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 {
+	nvl_assert_may_block();
 	pthread_mutex_lock(&lock);
 
 	bool is_last = !--domain->users;

@@ -1,6 +1,7 @@
 #include "reactor/pool.h"
 
 #include "env/memory.h"
+#include "reactor/reactor.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -26,6 +27,11 @@ void nvl_pool_destroy(struct nvl_pool *pool)
 		nvl_dma_free(slab->memory, slab->size);
 		free(slab);
 	}
+}
+
+bool nvl_pool_is_foreign(const struct nvl_pool *pool)
+{
+	return nvl_current_reactor && &nvl_current_reactor->pool != pool;
 }
 
 unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool)
@@ -67,7 +73,8 @@ static void return_to_pool(struct nvl_msg *msg)
 {
 	struct nvl_buf *buf = nvl_container_of(msg, struct nvl_buf, return_msg);
 
-	nvl_buf_put(buf->pool, nvl_buf_hold(buf));
+	buf->holders = 1;
+	nvl_buf_put(buf->pool, buf);
 }
 
 NVL_COLD void nvl_buf_return_by_message(struct nvl_buf *buf)

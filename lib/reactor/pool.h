@@ -5,6 +5,7 @@
 #pragma once
 
 #include "reactor/mailbox.h"
+#include "util/assert.h"
 
 #define NVL_BUF_MIN_SHIFT 12
 #define NVL_BUF_MAX_SHIFT 21
@@ -40,6 +41,9 @@ unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool);
 bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class);
 void nvl_buf_return_by_message(struct nvl_buf *buf);
 
+/* For assertions: whether the caller is a reactor, and the pool belongs to another one. */
+bool nvl_pool_is_foreign(const struct nvl_pool *pool);
+
 static inline unsigned nvl_buf_class(size_t size)
 {
 	return nvl_log2((size - 1) | ((1U << NVL_BUF_MIN_SHIFT) - 1)) + 1 - NVL_BUF_MIN_SHIFT;
@@ -51,11 +55,13 @@ static inline struct nvl_buf *nvl_buf_get(struct nvl_pool *pool, size_t size)
 {
 	unsigned size_class = nvl_buf_class(size);
 
+	nvl_assert(!nvl_pool_is_foreign(pool));
 	if (unlikely(!pool->free[size_class]) && !nvl_pool_grow(pool, size_class))
 		return NULL;
 
 	struct nvl_buf *buf = pool->free[size_class];
 
+	nvl_assert(!buf->holders);
 	pool->free[size_class] = buf->next_free;
 	nvl_count(pool->in_use[size_class], 1);
 	buf->holders = 1;
@@ -64,6 +70,7 @@ static inline struct nvl_buf *nvl_buf_get(struct nvl_pool *pool, size_t size)
 
 static inline struct nvl_buf *nvl_buf_hold(struct nvl_buf *buf)
 {
+	nvl_assert(buf->holders > 0);
 	buf->holders++;
 	return buf;
 }
@@ -72,6 +79,8 @@ static inline struct nvl_buf *nvl_buf_hold(struct nvl_buf *buf)
  * returns to its own pool by message. */
 static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 {
+	nvl_assert(!nvl_pool_is_foreign(pool));
+	nvl_assert(buf->holders > 0);
 	if (--buf->holders)
 		return;
 	if (unlikely(buf->pool != pool)) {
@@ -95,12 +104,15 @@ static inline bool nvl_pool_can_charge(const struct nvl_pool *pool, uint8_t acco
 
 static inline void nvl_pool_charge(struct nvl_pool *pool, uint8_t account, size_t size)
 {
+	nvl_assert(!nvl_pool_is_foreign(pool));
 	pool->charged += size;
 	pool->account[account] += size;
 }
 
 static inline void nvl_pool_refund(struct nvl_pool *pool, uint8_t account, size_t size)
 {
+	nvl_assert(!nvl_pool_is_foreign(pool));
+	nvl_assert(pool->account[account] >= size);
 	pool->charged -= size;
 	pool->account[account] -= size;
 }

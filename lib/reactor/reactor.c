@@ -7,8 +7,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-_Thread_local const struct nvl_reactor *nvl_current_reactor;
-
 static struct nvl_reactor *create_reactor(unsigned index, const struct nvl_core *core)
 {
 	struct nvl_reactor *reactor = nvl_alloc_lines(sizeof(*reactor));
@@ -130,6 +128,7 @@ void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reac
 	struct call calls[NVL_MAX_REACTORS];
 	unsigned pending = reactors->count;
 
+	nvl_assert_may_block();
 	for (unsigned i = 0; i < reactors->count; i++) {
 		calls[i] = (struct call){
 			.reactor = reactors->at[i], .fn = fn, .arg = arg, .pending = &pending
@@ -151,6 +150,7 @@ const struct nvl_reactor *nvl_reactors_find_stalled(struct nvl_reactors *reactor
 {
 	uint64_t deadline = nvl_clock_now() + timeout;
 
+	nvl_assert_may_block();
 	for (unsigned i = 0; i < reactors->count; i++)
 		if (!__atomic_exchange_n(&reactors->at[i]->pinged, true, __ATOMIC_ACQ_REL))
 			nvl_post(reactors->at[i], &reactors->at[i]->ping, answer_ping);

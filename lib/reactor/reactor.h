@@ -91,11 +91,6 @@ int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *c
 void nvl_reactors_destroy(struct nvl_reactors *reactors);
 enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
 
-/* The reactor that the calling thread runs, has borrowed, or is taking a turn of. Each turn sets it,
- * because the simulator, the fuzzers and an adopting thread run several reactors on one thread. Only builds
- * with assertions keep it up to date. */
-extern _Thread_local const struct nvl_reactor *nvl_current_reactor;
-
 /* Returns the previous value, for the caller to restore. */
 static inline const struct nvl_reactor *nvl_reactor_set_current(const struct nvl_reactor *reactor)
 {
@@ -115,8 +110,6 @@ static inline bool nvl_caller_owns_reactor(const struct nvl_reactor *reactor)
 }
 
 #define nvl_assert_on_reactor(reactor) nvl_assert(nvl_caller_owns_reactor(reactor))
-/* For a function that sleeps or waits for another thread, which would stall all I/O of a reactor. */
-#define nvl_assert_may_block() nvl_assert(!nvl_current_reactor)
 
 /* For nvl_reactors_start and nvl_reactors_stop, and for the tests that replace those. */
 void nvl_reactors_set_started(struct nvl_reactors *reactors, bool started);
@@ -164,15 +157,18 @@ static inline void nvl_post(struct nvl_reactor *to, struct nvl_msg *msg, void (*
 
 static inline void nvl_poller_start(struct nvl_reactor *reactor, struct nvl_poller *poller)
 {
+	nvl_assert_on_reactor(reactor);
 	nvl_list_append_once(&reactor->pollers, &poller->link);
 }
 
 static inline void nvl_defer(struct nvl_reactor *reactor, struct nvl_task *task)
 {
+	nvl_assert_on_reactor(reactor);
 	nvl_list_append_once(&reactor->tasks, &task->link);
 }
 
 static inline void nvl_after(struct nvl_reactor *reactor, struct nvl_timer *timer, uint64_t delay)
 {
+	nvl_assert_on_reactor(reactor);
 	nvl_timer_arm(&reactor->timers, timer, reactor->now + delay);
 }

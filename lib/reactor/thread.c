@@ -26,6 +26,7 @@ void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, u
 {
 	uint64_t quiet = reactor->now - last_work;
 
+	nvl_assert_on_reactor(reactor);
 	if (quiet >= NVL_SPIN_MAX)
 		sleep_for(reactor, NVL_MIN(longest, nvl_longest_sleep(progress, quiet)));
 }
@@ -37,6 +38,7 @@ static void note_loan_request(struct nvl_msg *msg)
 
 void nvl_reactor_borrow(struct nvl_reactor *reactor)
 {
+	nvl_assert_may_block();
 	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.vacant));
 	nvl_post(reactor, &reactor->loan.request, note_loan_request);
 	TEMP_FAILURE_RETRY(sem_wait(&reactor->loan.parked));
@@ -45,6 +47,7 @@ void nvl_reactor_borrow(struct nvl_reactor *reactor)
 
 void nvl_reactor_give_back(struct nvl_reactor *reactor)
 {
+	nvl_assert_on_reactor(reactor);
 	nvl_reactor_set_current(NULL);
 	sem_post(&reactor->loan.returned);
 	sem_post(&reactor->loan.vacant);

@@ -39,10 +39,20 @@ static struct nvl_timer *meld_siblings(struct nvl_timer *first)
 	return root;
 }
 
+/* A timer that is still armed on one reactor must not be armed or cancelled on another. */
+static void check_heap(NVL_UNUSED const struct nvl_timers *timers, NVL_UNUSED struct nvl_timer *timer)
+{
+#if NVL_ASSERTIONS
+	nvl_assert(!nvl_timer_armed(timer) || timer->heap == timers);
+	timer->heap = timers;
+#endif
+}
+
 void nvl_timer_cancel(struct nvl_timers *timers, struct nvl_timer *timer)
 {
 	if (!nvl_timer_armed(timer))
 		return;
+	check_heap(timers, timer);
 	if (timer == timers->first) {
 		timers->first = NULL;
 	} else {
@@ -60,6 +70,7 @@ void nvl_timer_cancel(struct nvl_timers *timers, struct nvl_timer *timer)
 void nvl_timer_arm(struct nvl_timers *timers, struct nvl_timer *timer, uint64_t due)
 {
 	nvl_timer_cancel(timers, timer);
+	check_heap(timers, timer);
 	timer->due = NVL_MAX(due, 1);
 	timer->child = timer->sibling = timer->before = NULL;
 	timers->first = meld(timers->first, timer);

@@ -1,6 +1,7 @@
 /* Timers, in an intrusive pairing heap: arming one never allocates. */
 #pragma once
 
+#include "util/assert.h"
 #include "util/base.h"
 
 struct nvl_timer {
@@ -8,6 +9,9 @@ struct nvl_timer {
 	void (*fire)(struct nvl_timer *timer);
 	struct nvl_timer *child, *sibling;
 	struct nvl_timer *before; /* the previous sibling, or the parent of a first child */
+#if NVL_ASSERTIONS
+	const struct nvl_timers *heap; /* that it was last armed in */
+#endif
 };
 
 struct nvl_timers {

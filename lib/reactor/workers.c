@@ -27,6 +27,7 @@ static struct nvl_list *await_work(struct nvl_workers *workers)
 	struct timespec deadline = nvl_timespec(nvl_clock_now() + IDLE_LIFE);
 	int rc = 0;
 
+	nvl_assert_locked(&workers->lock);
 	while (!workers->queued && !workers->stopping && !rc)
 		rc = pthread_cond_timedwait(&workers->work_arrived, &workers->lock, &deadline);
 	workers->idle--;
@@ -88,6 +89,7 @@ bool nvl_workers_submit(struct nvl_workers *workers, struct nvl_list *job)
 
 void nvl_workers_stop(struct nvl_workers *workers)
 {
+	nvl_assert_may_block();
 	pthread_mutex_lock(&workers->lock);
 	workers->stopping = true;
 	pthread_cond_broadcast(&workers->work_arrived);

@@ -2,6 +2,7 @@
 
 #include "env/env.h"
 #include "sock/connect.h"
+#include "util/assert.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -64,6 +65,7 @@ static int configure(int fd, const struct nvl_listening *listening, const struct
  * connections would otherwise retake the lock before this thread had woken. */
 static void interrupt(struct nvl_acceptor *acceptor)
 {
+	nvl_assert_may_block();
 	nvl_atomic_add(acceptor->wanted, 1);
 	pthread_mutex_lock(&acceptor->lock);
 	nvl_atomic_add(acceptor->wanted, -1);

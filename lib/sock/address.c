@@ -1,5 +1,6 @@
 #include "sock/address.h"
 
+#include "util/assert.h"
 #include "util/text.h"
 
 #include <glob.h>
@@ -33,6 +34,7 @@ int nvl_endpoint_resolve(union nvl_endpoint *at, int family, const char *host, c
 	char bare[NI_MAXHOST];
 	uint16_t number;
 
+	nvl_assert_may_block();
 	if (!parse_port(port, &number))
 		return nvl_fail(err, EINVAL, "trsvcid '%s' is not a port from 1 to 65535", port);
 	snprintf(bare, sizeof(bare), "%.*s", (int)len - 2 * brackets, host + brackets);
@@ -120,6 +122,7 @@ int nvl_endpoint_node(const union nvl_endpoint *at)
 	struct ifaddrs *all;
 	int node = -1;
 
+	nvl_assert_may_block();
 	if (getifaddrs(&all))
 		return -1;
 	for (struct ifaddrs *one = all; one && node < 0; one = one->ifa_next)

@@ -1,5 +1,6 @@
 #include "sock/connect.h"
 
+#include "util/assert.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -82,6 +83,7 @@ int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opt
 {
 	int fd = socket(how->to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
+	nvl_assert_may_block();
 	if (fd < 0)
 		return nvl_fail(err, errno, "cannot create a socket: %m");
 

@@ -8,6 +8,12 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
+/* A socket that is in no group belongs to whoever is opening or moving it. */
+static bool caller_owns(const struct nvl_sock *sock)
+{
+	return !sock->group || nvl_caller_owns_reactor(sock->group->reactor);
+}
+
 static enum nvl_progress poll_group(struct nvl_source *source)
 {
 	struct nvl_sock_group *group = nvl_container_of(source, struct nvl_sock_group, source);
@@ -37,6 +43,7 @@ static void flush_group(struct nvl_task *task)
 
 void nvl_sock_want_send(struct nvl_sock *sock)
 {
+	nvl_assert(caller_owns(sock));
 	if (nvl_list_linked(&sock->send_link) || unlikely(sock->blocked || sock->ended))
 		return;
 	nvl_list_append(&sock->group->to_send, &sock->send_link);
@@ -45,12 +52,14 @@ void nvl_sock_want_send(struct nvl_sock *sock)
 
 void nvl_sock_send_later(struct nvl_sock *sock)
 {
+	nvl_assert(caller_owns(sock));
 	nvl_list_remove(&sock->send_link);
 	nvl_list_append(&sock->group->to_send_next_turn, &sock->send_link);
 }
 
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 {
+	nvl_assert(caller_owns(sock));
 	if (!sock->receives++)
 		nvl_list_append_once(&sock->group->active, &sock->active_link);
 	if (unlikely(sock->group->opts->enable_quickack))
@@ -62,6 +71,7 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 
 int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
+	nvl_assert(caller_owns(sock));
 	sock->handler->gather(sock, gather);
 	if (!gather->bytes)
 		return 0;
@@ -98,6 +108,7 @@ void nvl_sock_unblock(struct nvl_sock *sock)
 
 void nvl_sock_end(struct nvl_sock *sock, int error)
 {
+	nvl_assert(caller_owns(sock));
 	if (sock->ended)
 		return;
 	sock->ended = true;
@@ -228,6 +239,10 @@ static int create_group(struct nvl_sock_layer *layer, enum nvl_sock_kind kind, s
 void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
 {
 	struct nvl_sock_group **group = &sock->layer->group[reactor->index][sock->kind];
+
+	nvl_assert_on_reactor(reactor);
+	nvl_assert(!sock->group);
+
 	int rc = *group ? 0 : create_group(sock->layer, sock->kind, reactor);
 
 	sock->group = *group;
@@ -252,6 +267,7 @@ void nvl_sock_close(struct nvl_sock *sock)
 {
 	struct nvl_sock_group *group = sock->group;
 
+	nvl_assert(caller_owns(sock));
 	sock->ended = true;
 	if (group)
 		leave_group(sock);

@@ -43,6 +43,7 @@ static void count_connection(struct nvl_placement *placement, struct nvl_place *
 {
 	struct nvl_place_load one = { 1, place->busy };
 
+	nvl_assert_locked(&placement->lock);
 	add_load(&place->unit->load, one, sign);
 	add_load(&placement->reactor[place->unit->reactor].load, one, sign);
 	nvl_count(placement->epoch, 1);
@@ -182,6 +183,7 @@ static void rebalance(struct nvl_placement *placement, struct nvl_place_unit *un
 {
 	unsigned best = best_reactor(placement, unit);
 
+	nvl_assert_locked(&placement->lock);
 	if (best == unit->reactor) {
 		unit->misplaced_since = 0;
 		return;

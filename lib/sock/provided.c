@@ -63,6 +63,7 @@ void nvl_provided_note_shortage(struct nvl_provided *provided)
 
 void nvl_provided_give_back(struct nvl_provided *provided, uint16_t id)
 {
+	nvl_assert(provided->taken > 0);
 	provided->taken--;
 	if (likely(id < provided->active_count))
 		offer(provided, id);

@@ -55,6 +55,7 @@ static bool spans_nodes(const struct nvl_reactors *reactors)
 struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler)
 {
+	nvl_assert_may_block();
 	*sock = (struct nvl_sock){ .handler = handler, .fd = fd, .layer = layer, .kind = kind };
 	getsockname(fd, &sock->local.any, &(socklen_t){ sizeof(sock->local) });
 	getpeername(fd, &sock->peer.any, &(socklen_t){ sizeof(sock->peer) });

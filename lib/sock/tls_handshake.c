@@ -313,6 +313,7 @@ static int open_stream(struct nvl_tls *tls, struct nvl_error *err)
 
 int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err)
 {
+	nvl_assert_may_block();
 	ERR_clear_error();
 
 	int outcome = step_without_signal(tls);

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+_Thread_local const struct nvl_reactor *nvl_current_reactor;
+
 /* The line goes straight to stderr, because a program may have no log handler, or one that queues lines. */
 void nvl_assert_failed(const char *condition, const char *file, int line, const char *function)
 {

@@ -20,6 +20,14 @@
 /* Asserts that a mutex is locked. It cannot tell which thread has locked it. */
 #define nvl_assert_locked(mutex) nvl_assert(nvl_mutex_is_locked(mutex))
 
+/* The reactor that the calling thread runs, has borrowed, or is taking a turn of. Each turn sets it,
+ * because the simulator, the fuzzers and an adopting thread run several reactors on one thread. Only builds
+ * with assertions keep it up to date. */
+extern _Thread_local const struct nvl_reactor *nvl_current_reactor;
+
+/* For a function that sleeps or waits for another thread, which would stall all I/O of a reactor. */
+#define nvl_assert_may_block() nvl_assert(!nvl_current_reactor)
+
 _Noreturn NVL_COLD void nvl_assert_failed(const char *condition, const char *file, int line,
 					  const char *function);
 bool nvl_mutex_is_locked(const pthread_mutex_t *mutex);

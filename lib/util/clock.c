@@ -1,5 +1,7 @@
 #include "util/clock.h"
 
+#include "util/assert.h"
+
 uint64_t nvl_clock_now(void)
 {
 	struct timespec now;
@@ -12,5 +14,6 @@ void nvl_clock_sleep(uint64_t duration)
 {
 	struct timespec span = nvl_timespec(duration);
 
+	nvl_assert_may_block();
 	nanosleep(&span, NULL);
 }

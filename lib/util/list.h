@@ -1,11 +1,28 @@
 /* An intrusive, circular, doubly linked list. A head needs nvl_list_init; a zeroed link is on no list. */
 #pragma once
 
+#include "util/assert.h"
 #include "util/base.h"
 
 struct nvl_list {
 	struct nvl_list *next, *prev;
+#if NVL_ASSERTIONS
+	/* Points to the link itself while it is on a list. `next` cannot tell that for a link that is
+	 * uninitialised, or shares a union with other data. It is volatile, or the compiler would drop the
+	 * store that clears it before a free(). */
+	const struct nvl_list *volatile self;
+#endif
 };
+
+/* Asserts that a link is never put on a list while it is on one already. */
+static inline void nvl_list_track(NVL_UNUSED struct nvl_list *link, NVL_UNUSED bool is_linked)
+{
+#if NVL_ASSERTIONS
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): garbage passes */
+	nvl_assert(!is_linked || link->self != link);
+	link->self = is_linked ? link : NULL;
+#endif
+}
 
 static inline void nvl_list_init(struct nvl_list *head)
 {
@@ -24,6 +41,7 @@ static inline bool nvl_list_linked(const struct nvl_list *link)
 
 static inline void nvl_list_append(struct nvl_list *head, struct nvl_list *link)
 {
+	nvl_list_track(link, true);
 	link->prev = head->prev;
 	link->next = head;
 	head->prev->next = link;
@@ -44,6 +62,7 @@ static inline void nvl_list_remove(struct nvl_list *link)
 	link->prev->next = link->next;
 	link->next->prev = link->prev;
 	link->next = NULL;
+	nvl_list_track(link, false);
 }
 
 static inline struct nvl_list *nvl_list_pop(struct nvl_list *head)
@@ -55,6 +74,7 @@ static inline struct nvl_list *nvl_list_pop(struct nvl_list *head)
 	head->next = first->next;
 	first->next->prev = head;
 	first->next = NULL;
+	nvl_list_track(first, false);
 	return first;
 }
 

@@ -40,7 +40,7 @@ BUGS = [
     Bug(
         "moved-buffer-never-returns",
         "lib/reactor/pool.c",
-        right="nvl_buf_put(buf->pool, nvl_buf_hold(buf));",
+        right="nvl_buf_put(buf->pool, buf);",
         wrong="",
         symptom="buffers out",
     ),

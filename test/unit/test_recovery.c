@@ -211,6 +211,13 @@ static void begin(enum nvl_timeout_action action, uint64_t timeout)
 		abort();
 }
 
+static void examine(void)
+{
+	pthread_mutex_lock(&ctrlr->monitor.lock);
+	nvl_nvme_examine(ctrlr);
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+}
+
 static void end(void)
 {
 	close(ctrlr->monitor.wake_fd);
@@ -247,7 +254,7 @@ static void pass(uint64_t time)
 		nvl_nvme_ring(ctrlr->queues[0]);
 		nvl_nvme_poll(ctrlr->queues[0], now);
 		if (!eventfd_read(ctrlr->monitor.wake_fd, &(eventfd_t){ 0 }))
-			nvl_nvme_examine(ctrlr);
+			examine();
 	}
 }
 
@@ -371,7 +378,7 @@ TEST(a_drive_that_is_wanted_back_is_shut_down_and_only_itself_may_return)
 
 	begin(NVL_ON_TIMEOUT_NONE, 0);
 	eventfd_write(drive.release_fd, 1);
-	nvl_nvme_examine(ctrlr);
+	examine();
 	CHECK(!drive.open && gives(NVL_OPC_WRITE, NVL_SC_NS_NOT_READY));
 	drive.serial = "second";
 	CHECK(nvl_nvme_reset(ctrlr, "slot", &err) == -ESTALE && strstr(err.message, "second"));
