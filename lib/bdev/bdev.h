@@ -68,8 +68,8 @@ struct nvl_bdev_io {
 			uint64_t progress;
 			unsigned locks_held;
 		};
-		struct nvl_bdev_io *delegate; /* see nvl_bdev_delegate */
-		uint64_t scratch[8];
+		struct nvl_bdev_io *delegate;	      /* see nvl_bdev_delegate */
+		uint64_t scratch[8 + NVL_ASSERTIONS]; /* assertions make a list link larger */
 	};
 	/* NULL unless the holder can cancel the I/O. The holder clears it before it starts or completes the
 	 * I/O. */
