@@ -234,20 +234,24 @@ static void play(struct nvl_nvme_ctrlr *ctrlr, const uint8_t *stream, size_t len
 	machine_settle();
 }
 
-/* This thread does the monitor's part. */
+/* This thread does the monitor's part, and acts as the queue's reactor between turns. */
 static void use(struct nvl_nvme_ctrlr *ctrlr, struct nvl_reactor *reactor, const uint8_t *data, size_t len)
 {
 	struct nvl_nvme_queue *queue = ctrlr->queues[0];
 	uint8_t *stream = memcpy(malloc(len + !len), data, len);
 
 	queue->reactor = reactor;
+	nvl_reactor_set_current(reactor);
 	nvl_nvme_queue_thaw(queue, reactor->now, NULL);
 	for (unsigned i = 0; ctrlr->id.ns_count && i < NVL_COUNT(jobs); i++)
 		start_job(queue, &jobs[i], plan.ios[i].kind, plan.ios[i].blocks);
+	nvl_reactor_set_current(NULL);
 	prepare_stream(stream, len);
 	play(ctrlr, stream, len);
+	nvl_reactor_set_current(reactor);
 	nvl_nvme_queue_freeze(queue, reactor->now, NULL);
 	nvl_nvme_queue_fail(queue, reactor->now, NULL);
+	nvl_reactor_set_current(NULL);
 	for (unsigned i = 0; i < NVL_COUNT(jobs); i++)
 		REQUIRE(!jobs[i].open, "I/O %u never ends", i);
 	nvl_nvme_detach(ctrlr);
