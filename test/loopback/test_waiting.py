@@ -11,6 +11,7 @@ from harness.dhchap import Key
 from harness.monitoring import key, scrape, with_metrics
 from harness.remote import attach
 from harness.restarts import away, marked_file
+from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log
 from harness.target import listen_address, nvlane_client
 from harness.util import PATIENCE, REPO, wait_until
 
@@ -74,10 +75,12 @@ def test_with_ana_the_path_is_inaccessible_until_the_disk_comes(restart, late):
     subsystem = target.export(target.aio(late), target.null(), ana_reporting=True)
     with away(late):
         subsystem.target = restart()
-        io = subsystem.connect().io_queue()
-        assert io.status(nvme.read(0, 1)) == nvme.Status.ANA_INACCESSIBLE
+        controller = subsystem.connect()
+        io = controller.io_queue()
+        assert [ana_log(controller)[1][group] for group in (1, 2)] == [(INACCESSIBLE, [1]), (OPTIMIZED, [2])]
         assert io.read(0, 1, nsid=2) == bytes(512)
-    wait_until(lambda: not io.status(nvme.read(0, 1)), "the path is back")
+    wait_until(lambda: ana_log(controller)[1][1] == (OPTIMIZED, [1]), "the path is back")
+    assert io.read(0, 1) == b"L" * 512
 
 
 def test_a_stack_and_its_limits_come_with_the_disk_below(restart, late):
