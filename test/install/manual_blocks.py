@@ -91,6 +91,7 @@ PLANS = {
             serving={"build/bin/nvmf_tgt": f"serves {DEFAULT_NQN} 192.0.2.1 hostnqn:{HOST_NQN}"},
         ),
         Plan("RPCs", then="grep -q Ram0 target.json; grep -q '\"max_subsystems\": 4096' target.json"),
+        Plan("Applying an edited file", then="printed '2 changes made'"),
         Plan("Checking a file"),
     ],
     "docs/moving.md": [
@@ -167,9 +168,13 @@ PLANS = {
             then="printed eth0",
         ),
     ],
+    "docs/state-file.md": [
+        Plan("Keeping every change", then="grep -q Disk0 state.json"),
+        Plan("When a disk is late", then="printed 'bdev Disk0, for'"),
+        Plan("When a disk is another one", then="scripts/rpc.py bdev_get_bdevs -b Disk0"),
+    ],
     "docs/reliability.md": [
-        Plan("The state file"),
-        Plan("Making disks fail", then="grep -q bdev_error_create state.json"),
+        Plan("Making disks fail", given=A_TARGET, then="scripts/rpc.py bdev_get_bdevs -b EE_Ram0"),
     ],
     "docs/initiator.md": [
         Plan(
