@@ -19,6 +19,9 @@ CLIENT = """[global]
 fsid = {fsid}
 mon host = {mon_host}
 """
+# The read lease of a placement group (PG) lasts an hour here, in place of 16 s. Tests freeze the OSD, and an
+# operation that finds the lease expired makes its PG "laggy". Ceph 16.2 ends that state only when another OSD
+# acknowledges a new lease, so with one OSD the PG would never serve I/O again.
 DAEMONS = """
 keyring = {folder}/$name.keyring
 run dir = {folder}
@@ -36,6 +39,7 @@ erasure code dir = {libraries}/ceph/erasure-code
 plugin dir = {libraries}/ceph
 osd pool default size = 1
 osd pool default pg autoscale mode = off
+osd pool default read lease ratio = 180
 osd crush chooseleaf type = 0
 bluestore block size = {osd_size}
 osd memory target = 1G
