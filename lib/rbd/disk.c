@@ -1,5 +1,6 @@
-/* The disk. No reactor calls Ceph: one thread for each disk begins its I/O, and Ceph's threads post the ends.
- * There is no cache, so a write is durable and seen by every gateway when it completes. */
+/* The back end for Ceph images. No reactor calls Ceph: the disk's submitter thread begins each I/O, and one
+ * of Ceph's threads posts its completion to the reactor. There is no cache, so a completed write is durable,
+ * and every gateway reads it. */
 #include "rbd/disk.h"
 
 #include "reactor/pace.h"
@@ -8,32 +9,33 @@
 
 #include <stdio.h>
 
-#define CHECK_UP_INTERVAL (NVL_ROLL_HOLDS / 2)
+#define HEALTH_CHECK_INTERVAL (NVL_MEMBERSHIP_LEASE / 2)
 
-/* Keeps the roll called while all of a host's I/O hangs: Ceph may be out of reach, or the lock's owner dead.
- */
-static void check_up(struct nvl_timer *timer)
+/* If all of a host's I/O hangs in Ceph, no new I/O arrives to start a membership check. This timer starts
+ * one, which finds out whether Ceph is unreachable, or whether the holder of the image's lock is dead. */
+static void on_health_timer(struct nvl_timer *timer)
 {
 	struct nvl_bdev_channel *channel = nvl_container_of(timer, struct nvl_bdev_channel, timer);
 
 	if (!channel->in_flight)
 		return;
-	nvl_rbd_check_up(nvl_rbd_disk_of(channel->bdev));
-	nvl_after(channel->reactor, timer, CHECK_UP_INTERVAL);
+	nvl_rbd_queue_health_check(nvl_rbd_disk_of(channel->bdev));
+	nvl_after(channel->reactor, timer, HEALTH_CHECK_INTERVAL);
 }
 
 static void rbd_submit(struct nvl_bdev_io *io)
 {
 	struct nvl_timer *timer = &io->channel->timer;
 
+	nvl_assert_on_reactor(io->channel->reactor);
 	*nvl_rbd_progress_of(io) = (struct nvl_rbd_progress){ 0 };
 	if (io->op == NVL_BDEV_FLUSH || !io->len) {
 		nvl_bdev_complete(io, NVL_SC_SUCCESS);
 		return;
 	}
 	if (!nvl_timer_armed(timer)) {
-		timer->fire = check_up;
-		nvl_after(io->channel->reactor, timer, CHECK_UP_INTERVAL);
+		timer->fire = on_health_timer;
+		nvl_after(io->channel->reactor, timer, HEALTH_CHECK_INTERVAL);
 	}
 	nvl_pace_expect_wait(&io->channel->reactor->pace);
 	nvl_rbd_queue(io);
@@ -51,49 +53,63 @@ static void take_opts(struct nvl_bdev *bdev)
 
 static int check_identity(struct nvl_rbd_disk *disk, struct nvl_error *err)
 {
-	const struct nvl_rbd_identity *found = &disk->session->image.place.identity;
+	const struct nvl_rbd_identity *found = &disk->session->image.spec.identity;
 	char source[2 * NVL_RBD_NAME_SIZE], identity[NVL_BDEV_IDENTITY_SIZE];
 
-	snprintf(source, sizeof(source), "%s/%s", disk->place.pool_name, disk->place.rbd_name);
+	snprintf(source, sizeof(source), "%s/%s", disk->spec.pool_name, disk->spec.rbd_name);
 	snprintf(identity, sizeof(identity), "image %s of pool %" PRId64 " in cluster %s", found->image_id,
 		 found->pool_id, found->fsid);
 	return nvl_bdev_check_identity(&disk->base.opts, source, identity, err);
 }
 
+/* can_be_atomic in io.c gives the reasons for these limits. */
+static bool can_compare_one_block(const struct nvl_rbd_image *image, uint32_t block_size)
+{
+	if (image->stripe_unit <= block_size)
+		return false;
+	return block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING);
+}
+
 static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 {
 	const struct nvl_rbd_image *image = &disk->session->image;
-	const struct nvl_rbd_identity *identity = &image->place.identity;
+	const struct nvl_rbd_identity *identity = &image->spec.identity;
 	struct nvl_bdev *bdev = &disk->base;
 
 	if (image->stripe_unit % bdev->block_size)
 		return nvl_fail(err, EINVAL,
 				"block_size %u does not divide the stripe unit of image '%s/%s', %" PRIu64
 				", so a block could be half written; use a smaller one",
-				bdev->block_size, disk->place.pool_name, disk->place.rbd_name,
+				bdev->block_size, disk->spec.pool_name, disk->spec.rbd_name,
 				image->stripe_unit);
 	if (image->size < bdev->block_size)
 		return nvl_fail(err, EINVAL, "image '%s/%s' is smaller than one block; see 'rbd resize'",
-				disk->place.pool_name, disk->place.rbd_name);
+				disk->spec.pool_name, disk->spec.rbd_name);
 	bdev->blocks = image->size / bdev->block_size;
-	bdev->writes_if_equal =
-		image->stripe_unit > bdev->block_size &&
-		(bdev->block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING));
-	disk->place.identity = *identity;
-	/* Hosts store the result: this text is fixed. Paths with different block sizes must not be joined. */
+	bdev->writes_if_equal = can_compare_one_block(image, bdev->block_size);
+	disk->spec.identity = *identity;
+	/* Hosts store the UUID, so this text must never change. It includes the block size, so that a host
+	 * does not take two gateways with different block sizes for paths to one disk. */
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_derive(&bdev->uuid, "nvlane rbd %s %" PRId64 " %s %u", identity->fsid,
 				identity->pool_id, identity->image_id, bdev->block_size);
 	return 0;
 }
 
-static void let_go(struct nvl_rbd_disk *disk)
+/* A session has its own reference to the cluster, so the disk's reference goes first. If the connection has
+ * no other user, it is then shut down as part of closing the session, and one timeout covers both. */
+static void close_session_and_cluster(struct nvl_rbd_disk *disk)
 {
-	if (disk->session && !nvl_rbd_session_close(disk->session, NVL_RBD_PATIENCE))
+	nvl_rbd_cluster_close(disk->spec.cluster);
+	if (!disk->session)
+		return;
+
+	bool is_closed = nvl_rbd_session_close(disk->session, NVL_RBD_PATIENCE);
+
+	if (!is_closed)
 		nvl_warn("bdev '%s': Ceph does not answer, so the image is being closed in the background; "
 			 "nothing is lost",
 			 disk->base.opts.name);
-	nvl_rbd_cluster_close(disk->place.cluster);
 }
 
 static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
@@ -105,16 +121,16 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (rc)
 		return rc;
 	take_opts(bdev);
-	disk->place.cluster =
-		opts->cluster ? nvl_rbd_cluster_hold(opts->cluster) : nvl_rbd_cluster_new("", &opts->access);
-	if (!disk->place.cluster)
+	disk->spec.cluster =
+		opts->cluster ? nvl_rbd_cluster_get(opts->cluster) : nvl_rbd_cluster_new("", &opts->access);
+	if (!disk->spec.cluster)
 		return nvl_fail_no_memory(err);
-	NVL_TEXT_COPY(disk->place.pool_name, opts->pool_name);
-	NVL_TEXT_COPY(disk->place.rbd_name, opts->rbd_name);
-	disk->place.read_only = bdev->read_only;
-	rc = nvl_rbd_session_open(&disk->place, &disk->session, err) ?: check_identity(disk, err) ?: take_geometry(disk, err);
+	NVL_TEXT_COPY(disk->spec.pool_name, opts->pool_name);
+	NVL_TEXT_COPY(disk->spec.rbd_name, opts->rbd_name);
+	disk->spec.read_only = bdev->read_only;
+	rc = nvl_rbd_session_open(&disk->spec, NULL, &disk->session, err) ?: check_identity(disk, err) ?: take_geometry(disk, err);
 	if (rc) {
-		let_go(disk);
+		close_session_and_cluster(disk);
 		return rc;
 	}
 	nvl_rbd_submitter_start(disk);
@@ -126,13 +142,13 @@ static int rbd_close_disk(struct nvl_bdev *bdev)
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
 	nvl_rbd_submitter_stop(disk);
-	let_go(disk);
+	close_session_and_cluster(disk);
 	return 0;
 }
 
 int nvl_rbd_grow(struct nvl_bdev *bdev, uint64_t bytes, struct nvl_error *err)
 {
-	return nvl_rbd_image_grow(&nvl_rbd_disk_of(bdev)->place, bytes, err);
+	return nvl_rbd_image_grow(&nvl_rbd_disk_of(bdev)->spec, bytes, err);
 }
 
 const struct nvl_bdev_driver nvl_rbd_driver = {

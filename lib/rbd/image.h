@@ -1,16 +1,16 @@
-/* An open image. Its calls block, so they belong in errands. */
+/* An open image. Opening and closing block without a limit, so they belong in timed calls. */
 #pragma once
 
 #include "rbd/cluster.h"
 
-/* An image's name can pass to another one; these cannot. */
+/* These IDs identify an image for good, whereas its name can be given to another image. */
 struct nvl_rbd_identity {
 	char fsid[40], image_id[64];
 	int64_t pool_id;
 };
 
-/* What to open: by its names at first, and by its identity once that is known. */
-struct nvl_rbd_place {
+/* Says which image to open. The names are used the first time, and the identity once it is known. */
+struct nvl_rbd_image_spec {
 	struct nvl_rbd_cluster *cluster;
 	char pool_name[NVL_RBD_NAME_SIZE], rbd_name[NVL_RBD_NAME_SIZE];
 	struct nvl_rbd_identity identity;
@@ -18,25 +18,28 @@ struct nvl_rbd_place {
 };
 
 struct nvl_rbd_image {
-	struct nvl_rbd_place place;
+	struct nvl_rbd_image_spec spec;
 	struct nvl_rbd_connection *connection;
 	rados_ioctx_t pool, data_pool;
 	rbd_image_t handle;
-	uint64_t size, features; /* as at the opening */
+	uint64_t size, features; /* as they were when the image was opened */
 	uint64_t object_size, stripe_unit, stripe_count;
 	char object_prefix[128];
 };
 
-/* Takes a reference to the cluster, which nvl_rbd_image_close gives back, after a failure too. */
-void nvl_rbd_image_init(struct nvl_rbd_image *image, const struct nvl_rbd_place *place);
+/* Takes a reference to the cluster. Call nvl_rbd_image_close to give it back, even if opening fails. */
+void nvl_rbd_image_init(struct nvl_rbd_image *image, const struct nvl_rbd_image_spec *spec);
+
 /* Refuses an image that several gateways could not safely use. */
 int nvl_rbd_image_open(struct nvl_rbd_image *image, struct nvl_error *err);
-/* Waits for its I/O, and closes only the handle. */
-void nvl_rbd_image_end_io(struct nvl_rbd_image *image);
+
+/* Waits for the image's I/O, and closes its handle. The pool and the connection stay usable. */
+void nvl_rbd_image_close_handle(struct nvl_rbd_image *image);
 void nvl_rbd_image_close(struct nvl_rbd_image *image);
 
-/* The error for a call that Ceph failed with `rc`. */
+/* Sets the error for a call to Ceph that has failed with `rc`. If the cause is the blocklist, this also marks
+ * the connection as fenced. */
 int nvl_rbd_image_fail(struct nvl_rbd_image *image, const char *verb, int rc, struct nvl_error *err);
 
-/* Runs an errand of its own, for a caller that holds the cluster. */
-int nvl_rbd_image_grow(const struct nvl_rbd_place *place, uint64_t bytes, struct nvl_error *err);
+/* Opens, resizes and closes the image in one timed call. The caller must have a reference to the cluster. */
+int nvl_rbd_image_grow(const struct nvl_rbd_image_spec *spec, uint64_t bytes, struct nvl_error *err);

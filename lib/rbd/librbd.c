@@ -1,23 +1,19 @@
 #include "rbd/librbd.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #define LIBRARY "librbd.so.1"
 #define ROW(function) { #function, &nvl_ceph.function },
 
 struct nvl_ceph nvl_ceph;
 
-int nvl_ceph_load(struct nvl_error *err)
+static int load_functions(struct nvl_error *err)
 {
 	static const struct {
 		const char *name;
 		void *pointer;
 	} functions[] = { NVL_CEPH_FUNCTIONS(ROW) };
-	static bool is_loaded; /* only a control thread finds it false */
-
-	if (is_loaded)
-		return 0;
-
 	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
 	if (!library)
@@ -33,6 +29,19 @@ int nvl_ceph_load(struct nvl_error *err)
 					functions[i].name);
 		memcpy(functions[i].pointer, &found, sizeof(found));
 	}
-	is_loaded = true;
 	return 0;
+}
+
+int nvl_ceph_load(struct nvl_error *err)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static bool is_loaded;
+
+	pthread_mutex_lock(&lock);
+
+	int rc = is_loaded ? 0 : load_functions(err);
+
+	is_loaded = !rc;
+	pthread_mutex_unlock(&lock);
+	return rc;
 }

@@ -1,11 +1,11 @@
-/* librbd and librados, loaded at their first use. Linked, they would double the memory of every target. */
+/* librbd and librados are loaded at their first use. Linking them would double the memory of every target. */
 #pragma once
 
 #include "util/error.h"
 
 #include <rbd/librbd.h>
 
-/* What Ceph answers a client that is on its blocklist. */
+/* Ceph gives this error to a client that is on its blocklist. */
 #define NVL_RBD_FENCED (-ESHUTDOWN)
 
 /* clang-format off */
@@ -34,5 +34,6 @@ extern struct nvl_ceph {
 	NVL_CEPH_FUNCTIONS(NVL_CEPH_POINTER)
 } nvl_ceph;
 
-/* Fills in nvl_ceph, for the life of the process. */
+/* Fills in nvl_ceph, which then stays valid for the life of the process. Several threads may call this at
+ * once. After a failure, the next call tries again. */
 int nvl_ceph_load(struct nvl_error *err);

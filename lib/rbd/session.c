@@ -1,71 +1,89 @@
 #include "rbd/session.h"
 
-#include "rbd/errand.h"
+#include "rbd/timed_call.h"
+#include "util/assert.h"
 #include "util/clock.h"
 
 #include <stdlib.h>
 
-#define RETRY (20 * MSEC)
+#define RESIZE_RETRY_INTERVAL (20 * MSEC)
 
-static bool has_orphans(struct nvl_roll *roll)
+static bool has_orphans(struct nvl_membership *membership)
 {
-	struct nvl_rbd_session *session = nvl_container_of(roll, struct nvl_rbd_session, roll);
+	struct nvl_rbd_session *session = nvl_container_of(membership, struct nvl_rbd_session, membership);
 
 	pthread_mutex_lock(&session->lock);
 
-	bool has = session->may_hold_writes || (session->bdev && session->user->has_orphans(session->bdev));
+	bool found =
+		session->bdev ? session->callbacks->has_orphans(session->bdev) : session->may_have_orphans;
 
 	pthread_mutex_unlock(&session->lock);
-	return has;
+	return found;
 }
 
-static void struck_off(struct nvl_roll *roll)
+static void on_fenced(struct nvl_membership *membership)
 {
-	struct nvl_rbd_session *session = nvl_container_of(roll, struct nvl_rbd_session, roll);
+	struct nvl_rbd_session *session = nvl_container_of(membership, struct nvl_rbd_session, membership);
 
 	pthread_mutex_lock(&session->lock);
 	if (session->bdev)
-		session->user->fenced(session->bdev);
+		session->callbacks->on_fenced(session->bdev);
 	pthread_mutex_unlock(&session->lock);
 }
 
-/* False if it must be tried again. A size counts only if no change was announced while it was read. */
-static bool try_to_follow(struct nvl_rbd_session *session)
+/* Returns false if the disk cannot take a new size at the moment. */
+static bool set_disk_size(struct nvl_bdev *bdev, uint64_t bytes)
 {
-	unsigned changes = nvl_load(session->changes);
+	uint64_t blocks = bytes / bdev->block_size;
+
+	if (blocks == nvl_load(bdev->blocks))
+		return true;
+	return nvl_rbd_opts_of(bdev)->follow_size(bdev, blocks);
+}
+
+/* Gives the disk the image's size. Returns false if the caller must try again. */
+static bool try_to_update_size(struct nvl_rbd_session *session)
+{
+	unsigned header_changes = nvl_load(session->header_changes);
 	uint64_t size;
 	int rc = nvl_ceph.rbd_get_size(session->image.handle, &size);
+	bool is_done = true;
 
 	pthread_mutex_lock(&session->lock);
-
-	struct nvl_bdev *bdev = session->bdev;
-	bool done = !bdev || (changes == session->changes &&
-			      (rc || size / bdev->block_size == nvl_load(bdev->blocks) ||
-			       nvl_rbd_opts_of(bdev)->follow_size(bdev, size / bdev->block_size)));
-
-	session->is_following = !done;
+	if (session->bdev && header_changes != session->header_changes)
+		is_done = false; /* The size may have changed again while it was being read. */
+	else if (session->bdev && !rc)
+		is_done = set_disk_size(session->bdev, size);
+	session->is_resizing = !is_done;
 	pthread_mutex_unlock(&session->lock);
-	return done;
+	return is_done;
 }
 
-static void follow_size(struct nvl_list *job)
+static void update_size(struct nvl_list *job)
 {
-	while (!try_to_follow(nvl_container_of(job, struct nvl_rbd_session, job)))
-		nvl_clock_sleep(RETRY);
+	struct nvl_rbd_session *session = nvl_container_of(job, struct nvl_rbd_session, resize_job);
+
+	for (;;) {
+		bool is_done = try_to_update_size(session);
+
+		if (is_done)
+			return;
+		nvl_clock_sleep(RESIZE_RETRY_INTERVAL);
+	}
 }
 
-static void header_changed(void *arg)
+static void on_header_change(void *arg)
 {
 	struct nvl_rbd_session *session = arg;
 
 	pthread_mutex_lock(&session->lock);
-	nvl_count(session->changes, 1);
-	if (session->bdev && !session->is_following)
-		session->is_following = nvl_workers_submit(&session->follower, &session->job);
+	nvl_count(session->header_changes, 1);
+	if (session->bdev && !session->is_resizing)
+		session->is_resizing = nvl_workers_submit(&session->resizer, &session->resize_job);
 	pthread_mutex_unlock(&session->lock);
 }
 
-static int open_all(void *arg, struct nvl_error *err)
+static int open_blocking(void *arg, struct nvl_error *err)
 {
 	struct nvl_rbd_session *session = arg;
 	struct nvl_rbd_image *image = &session->image;
@@ -73,93 +91,100 @@ static int open_all(void *arg, struct nvl_error *err)
 
 	if (rc)
 		return rc;
-	rc = nvl_ceph.rbd_update_watch(image->handle, &session->header_watch, header_changed, session);
+	rc = nvl_ceph.rbd_update_watch(image->handle, &session->header_watch, on_header_change, session);
 	if (rc)
 		return nvl_rbd_image_fail(image, "watch", rc, err);
 	session->watches_header = true;
-	return image->place.read_only ? 0 : nvl_roll_join(&session->roll, err);
+	return image->spec.read_only ? 0 : nvl_membership_join(&session->membership, err);
 }
 
-static void close_all(void *arg)
+static void close_blocking(void *arg)
 {
 	struct nvl_rbd_session *session = arg;
 
+	nvl_assert(!session->bdev);
 	if (session->watches_header)
 		nvl_ceph.rbd_update_unwatch(session->image.handle, session->header_watch);
-	nvl_workers_stop(&session->follower);
-	nvl_rbd_image_end_io(&session->image);
-	nvl_roll_leave(&session->roll);
+	nvl_workers_stop(&session->resizer);
+	nvl_rbd_image_close_handle(&session->image);
+	nvl_membership_leave(&session->membership);
 	nvl_rbd_image_close(&session->image);
 	free(session);
 }
 
-/* Tries at one image must not pile up, nor others keep a disk that hosts use from coming back. */
-static struct nvl_errand plan_opening(struct nvl_rbd_session *session)
+static int open_with_timeout(struct nvl_rbd_session *session, const bool *is_cancelled, struct nvl_error *err)
 {
-	const struct nvl_rbd_place *place = &session->image.place;
-	const struct nvl_rbd_access *access = &place->cluster->opts.access;
-	struct nvl_errand errand = {
-		.work = open_all, .tidy = close_all, .arg = session, .is_vital = *place->identity.image_id
+	const struct nvl_rbd_image_spec *spec = &session->image.spec;
+	const struct nvl_rbd_access *access = &spec->cluster->opts.access;
+	struct nvl_timed_call call = {
+		.run = open_blocking, .cleanup = close_blocking, .arg = session, .is_cancelled = is_cancelled
 	};
 
-	nvl_uuid_derive(&errand.purpose, "%s/%s %s %s %s %s", place->pool_name, place->rbd_name,
-			place->cluster->opts.name, access->user_id, access->config_file, access->config);
-	return errand;
+	/* A known identity means that a fenced disk is being reopened, and hosts are waiting for that. */
+	call.is_essential = *spec->identity.image_id;
+	/* The key keeps attempts to open the same image from piling up. */
+	nvl_uuid_derive(&call.key, "%s/%s %s %s %s %s", spec->pool_name, spec->rbd_name,
+			spec->cluster->opts.name, access->user_id, access->config_file, access->config);
+	return nvl_timed_call_run(&call, err);
 }
 
-int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_session **out,
-			 struct nvl_error *err)
+static int explain_timeout(const struct nvl_rbd_image_spec *spec, struct nvl_error *err)
+{
+	if (!nvl_rbd_cluster_is_connected(spec->cluster))
+		return nvl_rbd_fail_unreachable(err);
+	return nvl_fail(err, ETIMEDOUT, "Ceph has not opened image '%s/%s' in %u s; see 'ceph status'",
+			spec->pool_name, spec->rbd_name, (unsigned)(NVL_RBD_PATIENCE / SEC));
+}
+
+int nvl_rbd_session_open(const struct nvl_rbd_image_spec *spec, const bool *is_cancelled,
+			 struct nvl_rbd_session **out, struct nvl_error *err)
 {
 	struct nvl_rbd_session *session = calloc(1, sizeof(*session));
 
 	if (!session)
 		return nvl_fail_no_memory(err);
-	nvl_rbd_image_init(&session->image, place);
-	session->roll = (struct nvl_roll){ .image = &session->image,
-					   .has_orphans = has_orphans,
-					   .struck_off = struck_off };
-	nvl_workers_init(&session->follower, "nvl-resize", 1, follow_size);
+	nvl_rbd_image_init(&session->image, spec);
+	session->membership = (struct nvl_membership){ .image = &session->image,
+						       .has_orphans = has_orphans,
+						       .on_fenced = on_fenced };
+	nvl_workers_init(&session->resizer, "nvl-resize", 1, update_size);
 	pthread_mutex_init(&session->lock, NULL);
 
-	struct nvl_errand errand = plan_opening(session);
-	int rc = nvl_errand_run(&errand, err);
+	int rc = open_with_timeout(session, is_cancelled, err);
 
+	if (rc == NVL_CALL_ABANDONED)
+		return explain_timeout(spec, err);
 	if (rc == -EALREADY)
 		nvl_error_set(err, EALREADY,
 			      "Ceph has yet to answer the last try to open image '%s/%s'; see 'ceph status'",
-			      place->pool_name, place->rbd_name);
-	if (rc == NVL_ERRAND_LEFT)
-		return nvl_rbd_cluster_is_connected(place->cluster)
-			       ? nvl_fail(err, ETIMEDOUT,
-					  "Ceph has not opened image '%s/%s' in %u s; see 'ceph status'",
-					  place->pool_name, place->rbd_name,
-					  (unsigned)(NVL_RBD_PATIENCE / SEC))
-			       : nvl_rbd_fail_unreachable(err);
+			      spec->pool_name, spec->rbd_name);
 	if (rc)
-		nvl_errand_tidy(close_all, session, SEC);
+		nvl_timed_cleanup(close_blocking, session, SEC);
 	else
 		*out = session;
 	return rc;
 }
 
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
-			    const struct nvl_rbd_session_user *user)
+			    const struct nvl_rbd_session_callbacks *callbacks)
 {
 	pthread_mutex_lock(&session->lock);
+	nvl_assert(!session->bdev);
 	session->bdev = bdev;
-	session->user = user;
+	session->callbacks = callbacks;
 	pthread_mutex_unlock(&session->lock);
-	header_changed(session);
-	/* After a crash this finds the gateway's own last life, before a host has to wait for that. */
-	if (!session->image.place.read_only)
-		nvl_roll_call(&session->roll);
+	on_header_change(session); /* The size may have changed since the image was opened. */
+	/* After a crash, the list still has this gateway's previous process. An early check fences that one
+	 * before a host has to wait for it. */
+	if (!session->image.spec.read_only)
+		nvl_membership_start_check(&session->membership);
 }
 
-bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience)
+bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t timeout)
 {
 	pthread_mutex_lock(&session->lock);
-	session->may_hold_writes = session->bdev && nvl_bdev_in_flight(session->bdev);
+	session->may_have_orphans = session->bdev && nvl_bdev_in_flight(session->bdev);
 	session->bdev = NULL;
 	pthread_mutex_unlock(&session->lock);
-	return nvl_errand_tidy(close_all, session, patience);
+	return nvl_timed_cleanup(close_blocking, session, timeout);
 }

@@ -1,35 +1,39 @@
-/* An image as a disk uses it: open, on its roll, and followed for changes of size. A session that has been
- * fenced is of no more use. It may outlive its disk, since closing it can take for ever. */
+/* A session is an open image, together with its membership and a watch for changes of its size.
+ *
+ * A fenced session cannot recover, so the disk replaces it. A session may outlive its disk, because closing
+ * it takes as long as Ceph does. It therefore uses the disk only while it is attached. */
 #pragma once
 
-#include "rbd/roll.h"
+#include "rbd/membership.h"
 
-/* These are called on any thread, and must not block. */
-struct nvl_rbd_session_user {
-	void (*fenced)(struct nvl_bdev *bdev);
-	bool (*has_orphans)(struct nvl_bdev *bdev); /* in Ceph's hands */
+/* These run on any thread, and must not block. */
+struct nvl_rbd_session_callbacks {
+	void (*on_fenced)(struct nvl_bdev *bdev);
+	bool (*has_orphans)(struct nvl_bdev *bdev);
 };
 
 struct nvl_rbd_session {
 	struct nvl_rbd_image image;
-	struct nvl_roll roll; /* unused if it only reads */
+	struct nvl_membership membership; /* unused if the image is read-only */
 	uint64_t header_watch;
 	bool watches_header;
-	struct nvl_workers follower;
-	struct nvl_list job;
+	struct nvl_workers resizer;
+	struct nvl_list resize_job;
 
-	pthread_mutex_t lock;  /* for the rest */
-	struct nvl_bdev *bdev; /* NULL unless it is attached */
-	const struct nvl_rbd_session_user *user;
-	unsigned changes;
-	bool is_following, may_hold_writes; /* the second, once it is detached */
+	pthread_mutex_t lock;  /* guards the fields below; take it before the disk's lock */
+	struct nvl_bdev *bdev; /* NULL unless the session is attached */
+	const struct nvl_rbd_session_callbacks *callbacks;
+	unsigned header_changes;
+	bool is_resizing;
+	bool may_have_orphans; /* the disk had I/O in flight when the session was detached */
 };
 
-/* These two run errands. */
-int nvl_rbd_session_open(const struct nvl_rbd_place *place, struct nvl_rbd_session **out,
-			 struct nvl_error *err);
-/* Detaches it at once. False if it is still closing after `patience`. */
-bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t patience);
+/* Waits for NVL_RBD_PATIENCE at most. `is_cancelled` may be NULL; see struct nvl_timed_call. */
+int nvl_rbd_session_open(const struct nvl_rbd_image_spec *spec, const bool *is_cancelled,
+			 struct nvl_rbd_session **out, struct nvl_error *err);
+
+/* Detaches the session at once, and closes it. Returns false if it is still closing after `timeout`. */
+bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t timeout);
 
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
-			    const struct nvl_rbd_session_user *user);
+			    const struct nvl_rbd_session_callbacks *callbacks);

@@ -1,4 +1,4 @@
-/* What an admin can set, and what would be unsafe. */
+/* The parameters of Ceph disks and clusters, and the checks that refuse unsafe settings. */
 #include "rbd/rbd.h"
 
 #include "util/text.h"
@@ -18,7 +18,7 @@ const struct nvl_rbd_guard nvl_rbd_guards[] = {
 	{ .name = NULL },
 };
 
-/* Ceph takes spaces and dashes for underscores, and ignores spaces at the ends. */
+/* In an option's name, Ceph accepts spaces or a dash for an underscore, and ignores spaces at both ends. */
 static bool is_option(const char *given, const char *name)
 {
 	for (given += strspn(given, " "); *name; name++) {
@@ -31,16 +31,19 @@ static bool is_option(const char *given, const char *name)
 	return !given[strspn(given, " ")];
 }
 
-static bool means(const char *given, const char *value)
+static bool is_same_value(const char *given, const char *value)
 {
-	return !strcasecmp(given, value) || (!strcmp(value, "false") && !strcmp(given, "0")) ||
-	       (!strcmp(value, "true") && !strcmp(given, "1"));
+	if (!strcmp(given, "0") && !strcmp(value, "false"))
+		return true;
+	if (!strcmp(given, "1") && !strcmp(value, "true"))
+		return true;
+	return !strcasecmp(given, value);
 }
 
 const struct nvl_rbd_guard *nvl_rbd_find_danger(const char *name, const char *value)
 {
 	for (const struct nvl_rbd_guard *guard = nvl_rbd_guards; guard->name; guard++)
-		if (is_option(name, guard->name) && !means(value, guard->value))
+		if (is_option(name, guard->name) && !is_same_value(value, guard->value))
 			return guard;
 	return NULL;
 }
@@ -53,7 +56,10 @@ int nvl_rbd_check_access(struct nvl_rbd_access *access, struct nvl_error *err)
 	if (!strncmp(access->user_id, "client.", strlen("client.")))
 		return nvl_fail(err, EINVAL, "user_id '%s' must not begin with 'client.'; give only the rest",
 				access->user_id);
-	if (*access->core_mask && nvl_cpus_parse(access->core_mask, &cores, err)) {
+
+	int rc = *access->core_mask ? nvl_cpus_parse(access->core_mask, &cores, err) : 0;
+
+	if (rc) {
 		nvl_error_prefix(err, "core_mask: ");
 		return -EINVAL;
 	}
@@ -65,9 +71,14 @@ int nvl_rbd_check_access(struct nvl_rbd_access *access, struct nvl_error *err)
 		if (guard)
 			return nvl_fail(err, EINVAL, "%s must be %s, since %s; leave it out", guard->name,
 					guard->value, guard->danger);
-		if (!is_option(name, "key"))
+		if (!is_option(name, "key")) {
 			nvl_map_add(access->config, sizeof(access->config), name, value);
-		else if (!NVL_TEXT_COPY(access->secret, value))
+			continue;
+		}
+
+		bool fits = NVL_TEXT_COPY(access->secret, value);
+
+		if (!fits)
 			return nvl_fail(err, EINVAL,
 					"the key is too long; give what 'ceph auth get-key' prints");
 	}

@@ -1,154 +1,200 @@
-/* The thread that begins a disk's I/O once that is safe, and that brings the disk back after a fence. */
+/* Each disk has one submitter thread. It passes I/O to Ceph once the membership lease covers that I/O, and it
+ * reopens the image after this gateway has been fenced. */
 #include "rbd/disk.h"
 
+#include "util/assert.h"
 #include "util/clock.h"
 #include "util/log.h"
 
-/* After a failure, since hosts send their I/O again at once. */
-#define PAUSE (1 * SEC)
+/* Hosts retry failed I/O at once. This pause after a failure keeps that from becoming a busy loop. */
+#define RETRY_PAUSE (1 * SEC)
+#define HEALTH_CHECK_PAUSE (100 * MSEC)
 
-void nvl_rbd_check_up(struct nvl_rbd_disk *disk)
+static __thread const struct nvl_rbd_disk *current_disk;
+
+bool nvl_rbd_on_submitter(const struct nvl_rbd_disk *disk)
+{
+	return current_disk == disk;
+}
+
+static void pause_unless_closing(struct nvl_rbd_disk *disk, uint64_t duration)
+{
+	nvl_wait_until(nvl_load(disk->is_closing), duration);
+}
+
+void nvl_rbd_queue_health_check(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_lock(&disk->lock);
-	if (!disk->is_closing && !disk->check_is_queued)
-		disk->check_is_queued = nvl_workers_submit(&disk->submitter, &disk->check.link);
+	if (!disk->is_closing && !disk->health_check_is_queued)
+		disk->health_check_is_queued = nvl_workers_submit(&disk->submitter, &disk->health_check.link);
 	pthread_mutex_unlock(&disk->lock);
 }
 
-static void note_fence(struct nvl_bdev *bdev)
+static void on_fenced(struct nvl_bdev *bdev)
 {
 	nvl_store(nvl_rbd_disk_of(bdev)->is_fenced, true);
-	nvl_rbd_check_up(nvl_rbd_disk_of(bdev));
+	nvl_rbd_queue_health_check(nvl_rbd_disk_of(bdev));
 }
 
-static const struct nvl_rbd_session_user session_user = { note_fence, nvl_rbd_has_orphans };
+static const struct nvl_rbd_session_callbacks session_callbacks = { on_fenced, nvl_rbd_has_orphans };
 
-/* Returns whether hosts have been sent to their other paths. */
-static bool cut_off(struct nvl_rbd_disk *disk)
+/* Returns true if hosts have been told to use their other paths. */
+static bool report_unreachable(struct nvl_rbd_disk *disk)
 {
 	if (!disk->base.is_cut_off)
 		nvl_warn("bdev '%s' cannot reach its image; hosts that have ANA are told to use another "
 			 "gateway",
 			 disk->base.opts.name);
-	nvl_rbd_check_up(disk);
+	nvl_rbd_queue_health_check(disk);
 	return disk->opts.cut_off(&disk->base, true);
 }
 
-static void close_session(struct nvl_rbd_disk *disk)
+static void close_fenced_session(struct nvl_rbd_disk *disk)
 {
-	nvl_rbd_session_close(disk->session, SEC);
+	struct nvl_rbd_session *session = disk->session;
+
+	nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; opening it "
+		 "again",
+		 disk->base.opts.name, (unsigned)(NVL_MEMBERSHIP_GRACE / SEC));
+	pthread_mutex_lock(&disk->lock);
 	disk->session = NULL;
+	pthread_mutex_unlock(&disk->lock);
+	nvl_rbd_session_close(session, SEC);
 }
 
-/* While this gateway was off the roll, a host may have moved to another and written newer data. What it had
- * sent here could still be anywhere on its way, so no connection from that time may stay. */
-static int open_again(struct nvl_rbd_disk *disk, struct nvl_error *err)
+/* While this gateway was fenced, a host may have moved to another gateway and written newer data. Its older
+ * writes could still be on their way here, so every connection from that time is closed. */
+static int open_new_session(struct nvl_rbd_disk *disk, struct nvl_rbd_session **session,
+			    struct nvl_error *err)
 {
-	int rc = nvl_rbd_session_open(&disk->place, &disk->session, err);
+	int rc = nvl_rbd_session_open(&disk->spec, &disk->is_closing, session, err);
 
-	if (rc || disk->place.read_only || disk->opts.drop_hosts(&disk->base))
+	if (rc || disk->spec.read_only)
 		return rc;
-	close_session(disk);
+
+	bool hosts_are_gone = disk->opts.drop_hosts(&disk->base);
+
+	if (hosts_are_gone)
+		return 0;
+	nvl_rbd_session_close(*session, SEC);
 	return nvl_fail(err, ETIMEDOUT, "a reactor is too slow to close its connections");
 }
 
 static void reopen(struct nvl_rbd_disk *disk)
 {
 	const char *name = disk->base.opts.name;
+	struct nvl_rbd_session *session;
 	struct nvl_error err;
 
-	if (disk->session) {
-		nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; "
-			 "opening it again",
-			 name, (unsigned)(NVL_ROLL_GRACE / SEC));
-		close_session(disk);
-	}
+	nvl_assert(nvl_rbd_on_submitter(disk));
+	if (disk->session)
+		close_fenced_session(disk);
 	nvl_store(disk->is_fenced, false);
-	if (open_again(disk, &err)) {
-		nvl_log_limited(NVL_LOG_ERROR, "bdev '%s': %s. Its I/O fails meanwhile", name, err.message);
-		nvl_clock_sleep(PAUSE);
+
+	int rc = open_new_session(disk, &session, &err);
+
+	if (rc) {
+		if (!nvl_load(disk->is_closing))
+			nvl_log_limited(NVL_LOG_ERROR, "bdev '%s': %s. Its I/O fails meanwhile", name,
+					err.message);
+		pause_unless_closing(disk, RETRY_PAUSE);
 		disk->reopen_failed_at = nvl_clock_now();
 		return;
 	}
 	nvl_notice("bdev '%s' is open again%s", name,
-		   disk->place.read_only ? "" : "; its hosts must connect anew");
+		   disk->spec.read_only ? "" : "; its hosts must connect anew");
 	pthread_mutex_lock(&disk->lock);
+	disk->session = session;
 	disk->generation++;
 	pthread_mutex_unlock(&disk->lock);
-	nvl_rbd_session_attach(disk->session, &disk->base, &session_user);
+	nvl_rbd_session_attach(session, &disk->base, &session_callbacks);
 }
 
-/* Blocks until I/O that arrived then may begin. It fails as nvl_roll_await does. */
-static int await_session(struct nvl_rbd_disk *disk, uint64_t arrived, uint64_t patience)
+/* An I/O that was already waiting when reopening failed shares that failure, and causes no new attempt. */
+static bool must_reopen(const struct nvl_rbd_disk *disk, uint64_t arrived)
+{
+	if (nvl_load(disk->is_closing))
+		return false;
+	return disk->session ? nvl_load(disk->is_fenced) : arrived > disk->reopen_failed_at;
+}
+
+/* Blocks until an I/O that arrived at the time `arrived` may begin. Fails like nvl_membership_await_lease. */
+static int await_session(struct nvl_rbd_disk *disk, uint64_t arrived, uint64_t timeout)
 {
 	int rc = NVL_RBD_FENCED;
 
-	/* A second round, if the roll call of the first is what finds the fence. */
-	for (unsigned round = 0; round < 2 && rc == NVL_RBD_FENCED; round++) {
-		if (disk->session ? nvl_load(disk->is_fenced) : arrived > disk->reopen_failed_at)
+	/* If the first attempt discovers that this gateway is fenced, the second one reopens the image. */
+	for (unsigned attempt = 0; attempt < 2 && rc == NVL_RBD_FENCED; attempt++) {
+		if (must_reopen(disk, arrived))
 			reopen(disk);
-		if (disk->session)
-			rc = disk->place.read_only ? 0
-						   : nvl_roll_await(&disk->session->roll, arrived, patience);
+		if (!disk->session)
+			continue;
+		if (disk->spec.read_only)
+			return 0;
+		rc = nvl_membership_await_lease(&disk->session->membership, arrived, timeout,
+						&disk->is_closing);
 	}
 	return rc;
 }
 
-/* If its host cannot be sent elsewhere, it waits for as long as Ceph takes. */
-static uint16_t await_turn(struct nvl_rbd_disk *disk, const struct nvl_bdev_io *io)
+/* Returns 0 once the I/O may begin, or else the status with which it fails. If its host cannot be told to use
+ * another path, the I/O waits for as long as Ceph takes. */
+static uint16_t await_permission(struct nvl_rbd_disk *disk, const struct nvl_bdev_io *io)
 {
-	for (uint64_t patience = NVL_RBD_PATIENCE;; patience += PAUSE) {
-		int rc = await_session(disk, io->started_at, patience);
+	for (uint64_t timeout = NVL_RBD_PATIENCE;; timeout += RETRY_PAUSE) {
+		int rc = await_session(disk, io->started_at, timeout);
 
 		if (!rc)
 			return NVL_SC_SUCCESS;
-		if (cut_off(disk))
+
+		bool hosts_were_told = report_unreachable(disk);
+
+		if (hosts_were_told)
 			return NVL_SC_ANA_INACCESSIBLE;
 		if (rc != -ETIMEDOUT)
 			return NVL_SC_PATH_ERROR;
 	}
 }
 
-static void begin(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
+static void run_io(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 {
 	const struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
+	bool used_this_session = disk->session && progress->generation == disk->generation;
 
-	if (disk->session && progress->met_fence && progress->generation == disk->generation) {
+	if (progress->was_fenced && used_this_session) {
 		nvl_store(disk->session->image.connection->is_fenced, true);
 		nvl_store(disk->is_fenced, true);
 	}
 
-	uint16_t status = await_turn(disk, io);
+	uint16_t status = await_permission(disk, io);
 
 	if (status)
-		nvl_rbd_end(io, status);
+		nvl_rbd_complete(io, status);
 	else
 		nvl_rbd_begin_step(disk, io);
 }
 
-static void check_up(struct nvl_rbd_disk *disk)
+static void run_health_check(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_lock(&disk->lock);
-	disk->check_is_queued = false;
-
-	bool is_closing = disk->is_closing;
-
+	disk->health_check_is_queued = false;
 	pthread_mutex_unlock(&disk->lock);
-	if (is_closing)
+	if (nvl_load(disk->is_closing))
 		return;
 
 	int rc = await_session(disk, nvl_clock_now(), NVL_RBD_PATIENCE);
 
+	if (nvl_load(disk->is_closing))
+		return;
 	if (rc) {
 		if (!disk->base.is_cut_off)
-			cut_off(disk);
-		nvl_rbd_check_up(disk);
-		nvl_clock_sleep(PAUSE / 10);
+			report_unreachable(disk);
+		nvl_rbd_queue_health_check(disk);
+		pause_unless_closing(disk, HEALTH_CHECK_PAUSE);
+	} else if (disk->base.is_cut_off) {
+		nvl_notice("bdev '%s' reaches its image again", disk->base.opts.name);
+		disk->opts.cut_off(&disk->base, false);
 	}
-	if (rc || !disk->base.is_cut_off)
-		return;
-	nvl_notice("bdev '%s' reaches its image again", disk->base.opts.name);
-	disk->opts.cut_off(&disk->base, false);
 }
 
 static void run_job(struct nvl_list *job)
@@ -156,25 +202,32 @@ static void run_job(struct nvl_list *job)
 	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(io->channel->bdev);
 
-	if (io == &disk->check)
-		check_up(disk);
+	if (NVL_ASSERTIONS)
+		current_disk = disk;
+	if (io == &disk->health_check)
+		run_health_check(disk);
 	else
-		begin(disk, io);
+		run_io(disk, io);
 }
 
 void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk)
 {
+	nvl_assert(disk->session);
 	pthread_mutex_init(&disk->lock, NULL);
 	nvl_list_init(&disk->writes);
-	disk->check.channel = disk->base.channel[0];
+	disk->health_check.channel = disk->base.channel[0];
 	nvl_workers_init(&disk->submitter, "nvl-rbd", 1, run_job);
-	nvl_rbd_session_attach(disk->session, &disk->base, &session_user);
+	nvl_rbd_session_attach(disk->session, &disk->base, &session_callbacks);
 }
 
 void nvl_rbd_submitter_stop(struct nvl_rbd_disk *disk)
 {
+	nvl_assert_may_block();
 	pthread_mutex_lock(&disk->lock);
-	disk->is_closing = true;
+	nvl_assert(nvl_list_empty(&disk->writes));
+	nvl_store(disk->is_closing, true);
+	if (disk->session && !disk->spec.read_only)
+		nvl_membership_wake(&disk->session->membership);
 	pthread_mutex_unlock(&disk->lock);
 	nvl_workers_stop(&disk->submitter);
 }

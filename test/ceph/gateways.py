@@ -36,7 +36,19 @@ def exported(ceph, image, folder):
     return path.read_bytes()
 
 
-def roll(ceph, image):
-    """The names of the image's gateways."""
+def member_list(ceph, image):
+    """The name of the object that lists the image's gateways."""
     image_id = json.loads(ceph.rbd("info", "--format=json", f"{ceph.pool}/{image}"))["id"]
-    return ceph.rados("-p", ceph.pool, "listxattr", f"nvlane_gateways.{image_id}").split()
+    return f"nvlane_gateways.{image_id}"
+
+
+def members(ceph, image):
+    """The names of the image's gateways."""
+    return ceph.rados("-p", ceph.pool, "listxattr", member_list(ceph, image)).split()
+
+
+def blocklist(ceph, image):
+    """Fences the image's only gateway, with all other images on the same connection."""
+    (name,) = members(ceph, image)
+    address = ceph.rados("-p", ceph.pool, "getxattr", member_list(ceph, image), name)
+    ceph.ceph("osd", "blocklist", "add", address)

@@ -5,7 +5,7 @@ import json
 import uuid
 
 import pytest
-from gateways import KINDS, exported, roll, serve
+from gateways import KINDS, exported, members, serve
 from harness import nvme
 from harness.nvme import Status, compare_and_write
 from harness.sharing import DIFFERENT, DONE, register
@@ -203,7 +203,7 @@ def test_the_command_lines_of_both_clients(ceph, target, client):
     assert "used by bdev 'Ceph0'" in target.rpc_error("bdev_rbd_unregister_cluster", name="c").message
     for line in "bdev_rbd_delete Ceph0", "bdev_rbd_delete own", "bdev_rbd_unregister_cluster c":
         call(line)
-    assert target.rpc("bdev_rbd_get_clusters_info") == [] == roll(ceph, image)
+    assert target.rpc("bdev_rbd_get_clusters_info") == [] == members(ceph, image)
     wait_until(
         lambda: not any(name.startswith("msgr") for name in target.threads()), "Ceph's threads are gone"
     )

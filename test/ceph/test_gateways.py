@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from gateways import KINDS, exported, roll, serve
+from gateways import KINDS, blocklist, exported, members, serve
 from harness import nvme
 from harness.ceph import frozen
 from harness.nvme import EVENT_NAMESPACES, NOTICE_NAMESPACES, Status
@@ -11,7 +11,7 @@ from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log, count_up, settle
 from harness.util import KIB, MIB, wait_until
 
 FIRST, OLD, NEW = (bytes([letter]) * 4 * KIB for letter in b"fon")
-LEASE = 1  # seconds until a roll call no longer holds
+LEASE = 1  # seconds for which a membership check is valid
 FENCED = "is now on Ceph's blocklist"
 
 
@@ -71,15 +71,26 @@ def test_one_that_is_killed_loses_nothing_and_is_fenced(ceph, pair, image):
     assert other.io.read(0, 256) == OLD * 32
     other.io.write(0, NEW)  # within the harness's patience, which is less than the 30 s of Ceph's own lock
     wait_until(lambda: other.io.read(0, 8) == NEW and FENCED in other.target.log(), "it is fenced")
-    wait_until(lambda: len(roll(ceph, image)) == 1, "it is off the roll")
+    wait_until(lambda: len(members(ceph, image)) == 1, "it is no longer a member")
 
 
 def test_one_that_stops_in_order_is_not_fenced(ceph, pair, image):
     pair[0].io.write(0, OLD)
     pair[0].target.stop()
-    assert len(roll(ceph, image)) == 1
+    assert len(members(ceph, image)) == 1
     pair[1].io.write(0, NEW)
     assert FENCED not in pair[1].target.log()
+
+
+def test_the_images_of_one_connection_reopen_and_close_in_parallel(ceph, start_target):
+    target, images = start_target(reactors=1), [ceph.image(8) for _ in range(8)]
+    gateways = [serve(ceph, target, image) for image in images]
+    blocklist(ceph, images[0])
+    wait_until(lambda: target.log().count("is open again") == len(images), "all have recovered")
+    for gateway in gateways:
+        gateway.subsystem.connect().io_queue().write(0, NEW)
+    target.stop()
+    assert [members(ceph, image) for image in images] == [[]] * len(images)
 
 
 @pytest.mark.parametrize("host_leaves", [False, True])

@@ -60,7 +60,7 @@ done
 stop_verifying
 
 step "the optimized gateway loses Ceph"
-sleep 2 # until its last roll call no longer holds
+sleep 2 # until its membership lease has expired
 ask gateways "cut 0"
 write_file_at "${disks[0]}" 26M data
 wait_until "the host has been told" first_path_is inaccessible
