@@ -137,7 +137,7 @@ class Ceph:
         self._run("ceph-authtool", keyring, "--gen-key", "-n", "mon.", "--cap", "mon", "allow *")
         self._run("monmaptool", "--create", "--addv", "a", f"[{self.mon_host}]", "--fsid", self.fsid, monmap)
         self._run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap, "--keyring", keyring)
-        self._spawn("ceph-mon", "-i", "a", "--keyring", self.folder / "mon/keyring")
+        self.monitor = self._spawn("ceph-mon", "-i", "a", "--keyring", self.folder / "mon/keyring")
 
     def _start_osd(self):
         identity = str(uuid.uuid4())
