@@ -49,6 +49,8 @@ static bool try_to_update_size(struct nvl_rbd_session *session)
 	int rc = nvl_ceph.rbd_get_size(session->image.handle, &size);
 	bool is_done = true;
 
+	if (!rc)
+		nvl_store(session->known_size, size);
 	pthread_mutex_lock(&session->lock);
 	if (session->bdev && header_changes != session->header_changes)
 		is_done = false; /* The size may have changed again while it was being read. */
@@ -70,6 +72,17 @@ static void update_size(struct nvl_list *job)
 			return;
 		nvl_clock_sleep(RESIZE_RETRY_INTERVAL);
 	}
+}
+
+/* bdev_rbd_resize uses a handle of its own, so hosts can learn the new size before the resizer has read it
+ * through this one. librbd checks an I/O against the size that it has cached, and would refuse the I/O.
+ * Asking for the size updates that cache. */
+void nvl_rbd_session_refresh_size(struct nvl_rbd_session *session, uint64_t io_end)
+{
+	uint64_t size;
+
+	if (io_end > nvl_load(session->known_size))
+		nvl_ceph.rbd_get_size(session->image.handle, &size);
 }
 
 static void on_header_change(void *arg)
@@ -95,6 +108,7 @@ static int open_blocking(void *arg, struct nvl_error *err)
 	if (rc)
 		return nvl_rbd_image_fail(image, "watch", rc, err);
 	session->watches_header = true;
+	session->known_size = image->size;
 	return image->spec.read_only ? 0 : nvl_membership_join(&session->membership, err);
 }
 

@@ -19,6 +19,7 @@ struct nvl_rbd_session {
 	bool watches_header;
 	struct nvl_workers resizer;
 	struct nvl_list resize_job;
+	uint64_t known_size; /* as the resizer last read it from librbd; any thread may read this */
 
 	pthread_mutex_t lock;  /* guards the fields below; take it before the disk's lock */
 	struct nvl_bdev *bdev; /* NULL unless the session is attached */
@@ -34,6 +35,9 @@ int nvl_rbd_session_open(const struct nvl_rbd_image_spec *spec, const bool *is_c
 
 /* Detaches the session at once, and closes it. Returns false if it is still closing after `timeout`. */
 bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t timeout);
+
+/* Makes sure that librbd knows the image's latest size, if an I/O ends beyond the known one. It may block. */
+void nvl_rbd_session_refresh_size(struct nvl_rbd_session *session, uint64_t io_end);
 
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
 			    const struct nvl_rbd_session_callbacks *callbacks);

@@ -165,6 +165,9 @@ static void run_io(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 		nvl_store(disk->session->image.connection->is_fenced, true);
 		nvl_store(disk->is_fenced, true);
 	}
+	/* This may block, so it comes before the lease is checked. */
+	if (disk->session)
+		nvl_rbd_session_refresh_size(disk->session, io->offset + io->len);
 
 	uint16_t status = await_permission(disk, io);
 

@@ -54,6 +54,13 @@ def test_a_long_discard_frees_its_objects_and_no_others(ceph, target):
     assert ceph.rados("-p", ceph.pool, "ls").count(prefix + ".") == 2
 
 
+def test_new_blocks_can_be_written_as_soon_as_a_resize_returns(ceph, target):
+    gateway = serve(ceph, target, ceph.image(8, *KINDS["plain"]))
+    for mib in range(9, 109):
+        target.rpc("bdev_rbd_resize", name=gateway.disk, new_size=mib)
+        gateway.io.write(mib * MIB // 512 - 1, NEW)
+
+
 def test_a_clone_shows_its_parent_until_it_is_written(ceph, target):
     parent = ceph.image(8)
     serve(ceph, target, parent).io.write(0, NEW * 4)
