@@ -131,8 +131,7 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 	int rc = 0;
 
 #if NVL_WITH_RBD
-	if (!target->is_rehearsal)
-		nvl_rbd_begin_closing();
+	nvl_rbd_begin_closing();
 #endif
 	for (struct nvl_list *link = target->bdevs.prev, *older; link != &target->bdevs; link = older) {
 		struct nvl_bdev *bdev = nvl_container_of(link, struct nvl_bdev, link);
@@ -157,8 +156,7 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 #if NVL_WITH_RBD
 	nvl_list_for_each(cluster, &target->ceph_clusters, struct nvl_rbd_cluster, link)
 		nvl_target_unregister_cluster(target, cluster, NULL);
-	if (!target->is_rehearsal)
-		nvl_rbd_finish_closing();
+	nvl_rbd_finish_closing();
 #endif
 	return rc;
 }
