@@ -327,3 +327,16 @@ def test_ceph_keeps_off_the_reactors(ceph):
             cpus for name, cpus in target.threads().items() if name.startswith(("msgr", "nvl-rbd"))
         ]
         assert ceph_threads and not any(0 in cpus for cpus in ceph_threads)
+
+
+def test_another_image_under_a_saved_name_is_served_only_on_purpose(ceph, restart):
+    image, target = ceph.image(8), restart()
+    ceph.register(target)
+    disk = ceph.disk(target, image)
+    target.stop()
+    ceph.rbd("rename", f"{ceph.pool}/{image}", f"{ceph.pool}/{image}-old")
+    ceph.rbd("rename", f"{ceph.pool}/{ceph.image(8)}", f"{ceph.pool}/{image}")
+    target = restart()
+    assert target.waiting() == {f"bdev {disk}": "replaced"}
+    target.rpc("bdev_accept_replacement", name=disk)
+    assert target.rpc("bdev_get_bdevs", name=disk) and not target.waiting()

@@ -3,9 +3,11 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import pytest
 from gateways import blocklist, serve
 from harness import nvme
 from harness.ceph import frozen
+from harness.host import CommandFailed
 from harness.sharing import stays_pending
 from harness.util import PATIENCE, wait_until
 
@@ -107,10 +109,11 @@ def test_a_gateway_that_starts_before_ceph_gets_its_images_later(ceph, start_tar
     first.stop()
     with ceph.stalled():
         again = start_target("--state-file", tmp_path / "state.json")
-        assert again.rpc("bdev_get_bdevs") == [] and again.log().count("has not opened") == 1
-        assert not again.listening_ports()  # or Linux would remove its disks
-    wait_until(again.listening_ports, "the listeners open")
+        gateways[2].subsystem.target = again
+        assert again.rpc("bdev_get_bdevs") == [] and again.configuration() == saved
+        assert sum(name.startswith("bdev") for name in again.waiting()) == 3
+        with pytest.raises(CommandFailed):  # so that a host without ANA keeps to the other gateways
+            gateways[2].subsystem.connect()
+    wait_until(lambda: not again.waiting(), "the images and their namespaces are back")
     assert len(again.rpc("bdev_get_bdevs")) == 3
-    wait_until(lambda: again.configuration() == saved, "the images and their namespaces are back")
-    gateways[2].subsystem.target = again
     assert gateways[2].subsystem.connect().io_queue().read(0, 1) == NEW
