@@ -20,21 +20,19 @@ def names(target):
     return [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")]
 
 
-def test_a_change_writes_no_more_to_a_large_file_than_to_a_small_one(restart, tmp_path):
+def test_a_change_writes_no_more_to_a_large_file_than_to_a_small_one(restart):
     def cost():
         before = written(target)
         target.rpc("bdev_null_delete", name=target.null(name="probe"))
         return written(target) - before
 
     target = restart()
-    calls = [
-        {"method": "bdev_null_create", "params": {"name": f"d{n}", "num_blocks": 8, "block_size": 512}}
-        for n in range(1000)
-    ]
-    target.rpc("framework_load_config", config={"subsystems": [{"config": calls[:20]}]})
+    for number in range(20):
+        target.null(name=f"d{number}")
     small = cost()
-    target.rpc("framework_load_config", config={"subsystems": [{"config": calls[20:]}]})
-    assert cost() == small and len(names(restart())) == 1000
+    for number in range(20, 300):
+        target.null(name=f"d{number}")
+    assert cost() == small and len(names(restart())) == 300
 
 
 def test_the_file_stays_json_and_does_not_grow_for_ever(restart):

@@ -193,10 +193,11 @@ def test_a_draining_removal_holds_up_no_other_change(start_target, method, param
     target.inject(stuck, "write")
     io.submit(nvme.write(0, bytes(512)))
     assert io.is_quiet()
+    before = target.rpc("nvmf_get_subsystems")
     with target.rpc_connection() as remover:
         remover.send({"id": 1, "method": method, "params": {"nqn": subsystem.nqn} | params})
         address = listen_address(other.address)
-        wait_until(lambda: "draining" in target.waiting().values(), "the removal has begun")
+        wait_until(lambda: target.rpc("nvmf_get_subsystems") != before, "the removal has begun")
         other.rpc("nvmf_subsystem_listener_set_ana_state", listen_address=address, ana_state="inaccessible")
         target.null()
         assert "draining" in target.waiting().values()
