@@ -55,12 +55,15 @@ static void check_presence(struct nvl_change *change, const struct nvl_link *lin
 /* A disk has either one user that writes, or any number that only read. */
 static void check_exclusion(struct nvl_change *change, const struct nvl_link *own)
 {
+	bool is_past_own = false; /* of an object's two links to one disk, only one is to blame */
+
 	nvl_list_for_each(link, &own->to->links, struct nvl_link, in_name) {
 		bool excludes =
 			link->role != NVL_PART_OF && (link->role == NVL_OWNS || own->role == NVL_OWNS);
 
-		if (excludes && link != own &&
-		    (link->from == own->from || nvl_link_is_rival(link, own->from))) {
+		is_past_own |= link == own;
+		if (excludes &&
+		    (link->from == own->from ? !is_past_own : nvl_link_is_rival(link, own->from))) {
 			nvl_refuse_in_use(change, link, own->param);
 			return;
 		}
