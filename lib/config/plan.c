@@ -132,6 +132,18 @@ static void check_widely_used(struct planner *planner, const struct nvl_object *
 	}
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as objects are stacked */
+static bool is_below_data(const struct nvl_object *old)
+{
+	nvl_list_for_each(link, &old->name->links, struct nvl_link, in_name) {
+		const struct nvl_object *user = link->from;
+
+		if ((user->kind->holds_data && user->kind->holds_data(user)) || is_below_data(user))
+			return true;
+	}
+	return false;
+}
+
 /* Decides about an object of the target that the draft lacks. */
 static void consider_pruning(struct planner *planner, struct nvl_object *old)
 {
@@ -143,6 +155,8 @@ static void consider_pruning(struct planner *planner, struct nvl_object *old)
 	} else if (planner->prune && kind->holds_data && kind->holds_data(old)) {
 		note(planner, "%s stays, since it holds the only copy of its data; delete it by hand",
 		     DESCRIBE(old));
+	} else if (planner->prune && !old->fate && is_below_data(old)) {
+		note(planner, "%s stays, since a disk that stays needs it", DESCRIBE(old));
 	} else if (planner->prune) {
 		old->fate = NVL_PRUNED;
 	} else if (old->fate == NVL_REBUILT) {
