@@ -1,4 +1,4 @@
-/* Kinds of disk of the program's own: back ends, and disks that stack on another. */
+/* Kinds of disk of the program's own: back ends, and disks that are built on others. */
 #ifndef NVLANE_DISK_H
 #define NVLANE_DISK_H
 
@@ -47,7 +47,8 @@ struct nvl_disk_info {
 	/* It stacks, is as large as the disk below, and takes that one's new size without being told. */
 	bool follows_size;
 	/* Optional: text that names the data for ever, such as a serial number. The UUID derives from it, and
-	 * from that of the disk below. */
+	 * from that of the first disk below. A state file records it, and a disk that comes back with another
+	 * is not served until bdev_accept_replacement. */
 	char identity[256];
 };
 
@@ -90,8 +91,8 @@ struct nvl_lower_disk {
 };
 
 /* In `open`: describes the disk that base_bdev_name, or a parameter of the type NVL_ARG_DISK or
- * NVL_ARG_DISK_TO_READ, names. Fails with ENOENT if it was left out. A disk that can write to one gets
- * flushes, and must pass them on. */
+ * NVL_ARG_DISK_TO_READ, names. Fails with ENOENT if it was left out, and with EINVAL if `lower` has no size.
+ * A disk that can write to one gets flushes, and must pass them on. */
 int nvl_arg_lower_disk(const struct nvl_args *args, const char *name, struct nvl_lower_disk *lower);
 
 /* In a method: the `state` of the disk that the text parameter `name` names, if it is of that kind. It
@@ -123,7 +124,8 @@ typedef void nvl_below_done(void *state, struct nvl_io *io, void *context, int r
 int nvl_io_submit_below(struct nvl_io *io, enum nvl_disk_op op, uint64_t offset, uint64_t len, void *data,
 			nvl_below_done *done, void *context);
 
-/* The same for the lower disk with this index. */
+/* The same for the lower disk with this index. Fails with ENODEV if there is none, and with EROFS for a
+ * change to one that is `read_only`. */
 int nvl_io_submit_to(struct nvl_io *io, unsigned index, enum nvl_disk_op op, uint64_t offset, uint64_t len,
 		     void *data, nvl_below_done *done, void *context);
 

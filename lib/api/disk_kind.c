@@ -24,6 +24,14 @@ static struct nvl_vendor_disk *disk_of(struct nvl_bdev *bdev)
 	return nvl_container_of(bdev, struct nvl_vendor_disk, base);
 }
 
+static bool writes_below(const struct nvl_bdev *bdev)
+{
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		if (!bdev->lower[i]->user.only_reads && !nvl_bdev_lower(bdev, i)->read_only)
+			return true;
+	return false;
+}
+
 /* A disk with several below it is described by its kind alone, but must suit them all. */
 static int take_opts(struct nvl_bdev *bdev, struct nvl_error *err)
 {
@@ -37,10 +45,9 @@ static int take_opts(struct nvl_bdev *bdev, struct nvl_error *err)
 
 	int rc = kind->spec.stacks ? nvl_stack_open(bdev, err) : 0;
 
-	for (unsigned i = 0; i < bdev->lower_count; i++) {
+	for (unsigned i = 0; i < bdev->lower_count; i++)
 		bdev->alignment = NVL_MAX(bdev->alignment, nvl_bdev_lower(bdev, i)->alignment);
-		bdev->has_cache |= !bdev->lower[i]->user.only_reads && !nvl_bdev_lower(bdev, i)->read_only;
-	}
+	bdev->has_cache |= writes_below(bdev);
 	return rc;
 }
 
@@ -69,7 +76,7 @@ static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *
 {
 	const struct nvl_disk_info *info = &disk->info;
 
-	if (info->has_cache && !disk->base.lower_count && !disk->kind->close)
+	if (info->has_cache && !disk->kind->stacks && !writes_below(&disk->base) && !disk->kind->close)
 		return nvl_fail(err, EINVAL,
 				"the %s disk has a cache, so its kind needs a close that empties it",
 				disk->kind->name);
@@ -102,7 +109,7 @@ static void take_info(struct nvl_vendor_disk *disk)
 	struct nvl_bdev *bdev = &disk->base;
 
 	bdev->keeps_size = !info->follows_size;
-	bdev->is_volatile = !bdev->lower_count && !*info->identity; /* for all that is known */
+	bdev->is_volatile = !writes_below(bdev) && !*info->identity; /* for all that is known */
 	bdev->blocks = info->blocks;
 	bdev->block_size = info->block_size;
 	bdev->physical_block_size = info->physical_block_size;
@@ -291,6 +298,8 @@ int nvl_arg_lower_disk(const struct nvl_args *args, const char *name, struct nvl
 {
 	unsigned index = 0;
 
+	if (!lower || lower->size < sizeof(lower->size))
+		return -EINVAL;
 	for (const struct nvl_param *row = args->table; args->bdev && name && row->name; row++) {
 		if (!nvl_param_disk(row, args->values))
 			continue;
