@@ -168,10 +168,13 @@ def test_a_disk_closes_only_once_its_completing_threads_have_left_the_library(ta
 
 def test_misuse_is_refused(start_target):
     target = start_target(binary=VENDOR_TGT)
-    expected = dict.fromkeys(["no target", "no options", "no path", "verb"], errno.EINVAL)
+    expected = dict.fromkeys(["no target", "no options", "no path"], errno.EINVAL)
+    expected |= dict.fromkeys(["nothing to apply", "nowhere to apply"], errno.EINVAL)
+    expected |= {"verb": 0, "built in": errno.EEXIST}
     expected |= {"destroy": errno.EDEADLK, "destroy nothing": 0, "negative code": errno.ENOSPC}
     assert target.rpc("misuse") == expected
     assert "needs a close" in target.rpc_error("bdev_closeless_create", name="C").message
+    assert "needs a close" in target.rpc_error("bdev_deleted_create", name="D").message
 
 
 def test_a_method_may_make_calls_from_a_configuration_but_not_from_a_state_file(start_target, tmp_path):
@@ -263,8 +266,8 @@ def test_registration_is_checked_and_limited(start_target):
         ({"name": "new", "min": 1}, "the default of the parameter 'first'"),
     ]:
         assert reason in target.rpc_error("register", **params).message
-    added_at_start = 11
+    added_at_start = 20
     for number in range(256 - added_at_start):
         target.rpc("register", name=f"new{number}")
     assert "256 methods" in target.rpc_error("register", name="last").message
-    assert target.rpc("rpc_get_methods")[-1] == "new244"
+    assert target.rpc("rpc_get_methods")[-1] == "new235"
