@@ -81,8 +81,7 @@ struct nvl_listener_config {
 int nvl_create_transport(struct nvl_target *target, const struct nvl_transport_config *config,
 			 struct nvl_error *err);
 
-/* bdev_KIND_create and bdev_KIND_delete. A disk that only the state file has, since it is missing, is of no
- * known kind: delete that with nvl_target_call. */
+/* bdev_KIND_create and bdev_KIND_delete. */
 int nvl_create_disk(struct nvl_target *target, const struct nvl_disk_config *config, struct nvl_error *err);
 int nvl_delete_disk(struct nvl_target *target, const char *name, struct nvl_error *err);
 
