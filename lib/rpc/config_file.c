@@ -326,7 +326,10 @@ struct nvl_config_file *nvl_config_file_new(const char *name, char *text, size_t
 {
 	struct nvl_config_file *file = text ? calloc(1, sizeof(*file)) : NULL;
 
-	if (!file) {
+	if (file) /* never NULL, so that a loop over no entries may add 0 to it */
+		file->entries = calloc(1, sizeof(*file->entries));
+	if (!file || !file->entries) {
+		free(file);
 		free(text);
 		return NULL;
 	}
