@@ -48,6 +48,9 @@ void buffers_quarantine(struct nvl_pool *pool);
 /* If it is set, workers' jobs wait there for the fuzz target to run them. */
 extern struct nvl_list *held_jobs;
 
+/* Until it is set, no disk's file and no key file with "late" in its path exists. */
+extern bool late_files_exist;
+
 /* What every key file holds. */
 #define FAKE_SECRET ((struct nvl_secret){ .hash = 1, .len = 32, .bytes = { 7 } })
 

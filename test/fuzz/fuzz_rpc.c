@@ -7,8 +7,10 @@
 
 #include "config/record.h"
 #include "config/retry.h"
+#include "config/state_file.h"
 #include "jsonrpc/client.h"
 #include "rpc/method.h"
+#include "util/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +19,9 @@
 #define TEXT_AT 2U
 #define SEPARATOR '\x1e'
 #define PIECES_MAX 64U
+/* No method has this name. A request with it makes the late files come, and time pass. */
+#define WAIT_METHOD "wait"
+#define RETRY_ROUNDS 3U
 
 /* seeds.py has these too. */
 enum flag {
@@ -27,11 +32,13 @@ enum flag {
 	FEW_ALLOWED = 1 << 4,
 	SLOW_READER = 1 << 5,
 	PTPL_FILE = 1 << 6, /* all of the text is one, and no target starts */
+	KILLED = 1 << 7,    /* the restart gets the state file as it was before the stop */
 };
 
 static char config_path[PATH_MAX], state_path[PATH_MAX];
 static struct nvl_rpc_service service;
 static struct nvl_target *target;
+static unsigned decode_errors;
 
 /* The server's threads and socket are left out; this file drives a client as they do. */
 REPLACE(nvl_rpc_server_open);
@@ -41,6 +48,18 @@ int fake_nvl_rpc_server_open(NVL_UNUSED const char *path, const struct nvl_rpc_s
 	service = *given;
 	*out = NULL;
 	return 0;
+}
+
+/* Only the decoder of a call's own parameters knows the method. */
+REPLACE(nvl_params_decode);
+KEEP_REAL(nvl_params_decode);
+int fake_nvl_params_decode(struct nvl_decoder *decoder, const struct nvl_param *table,
+			   struct json_object *params, void *owner)
+{
+	int rc = real_nvl_params_decode(decoder, table, params, owner);
+
+	decode_errors += rc && decoder->method;
+	return rc;
 }
 
 static void write_file(const char *path, const void *data, size_t len)
@@ -55,13 +74,33 @@ static bool start(unsigned flags, uint32_t seed, struct nvl_error *err)
 	bool found = false;
 
 	target = machine_boot(seed);
+
+	bool is_sound = flags & CONFIG_FILE && !nvl_rpc_check_file(config_path, NULL, NULL, err);
+
+	decode_errors = 0;
 	target->rpc = nvl_rpc_create(target);
 	nvl_rpc_listen(target->rpc, "", flags & FEW_ALLOWED ? "rpc_get_methods, bdev_null_create" : NULL,
 		       err);
-	return !(flags & STATE_FILE && nvl_target_use_state_file(target, state_path, &found, err)) &&
-	       !(flags & CONFIG_FILE && !found &&
-		 nvl_target_load_config(target, config_path, flags & IGNORE_ERRORS, err)) &&
-	       (flags & WAIT_FOR_RPC || !nvl_target_start(target, err));
+
+	bool is_up = !(flags & STATE_FILE && nvl_target_use_state_file(target, state_path, &found, err)) &&
+		     !(flags & CONFIG_FILE && !found &&
+		       nvl_target_load_config(target, config_path, flags & IGNORE_ERRORS, err)) &&
+		     (flags & WAIT_FOR_RPC || !nvl_target_start(target, err));
+
+	REQUIRE(!is_sound || !decode_errors, "a file passes the check, and has a bad parameter: %s",
+		is_up ? "see the log" : err->message);
+	return is_up;
+}
+
+/* Stands in for the thread nvl-retry. An object may have to wait a round for a rival to give way. */
+static void retry(void)
+{
+	for (unsigned round = 0; round < RETRY_ROUNDS && !nvl_list_empty(&target->config->pending); round++) {
+		machine_wait(2 * SEC);
+		pthread_mutex_lock(&target->lock);
+		nvl_retry_due(target->config);
+		pthread_mutex_unlock(&target->lock);
+	}
 }
 
 static void check_answer(struct json_object *answer)
@@ -104,11 +143,66 @@ static void check_output(struct bytes *output)
 	}
 }
 
+/* Objects may come back in another order. */
+static bool have_same_calls(struct json_object *some, struct json_object *others)
+{
+	size_t count = json_object_array_length(some), found = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		for (size_t j = 0; found == i && j < json_object_array_length(others); j++)
+			found += json_object_equal(json_object_array_get_idx(some, i),
+						   json_object_array_get_idx(others, (i + j) % count));
+	}
+	return found == count && json_object_array_length(others) == count;
+}
+
+static void require_unchanged(struct json_object *saved, const char *by)
+{
+	struct json_object *now = nvl_config_section(target->config, NULL);
+
+	REQUIRE(have_same_calls(saved, now), "%s has changed %s into %s", by, nvl_json_text(saved),
+		nvl_json_text(now));
+	json_object_put(now);
+}
+
+/* Applies a configuration that the target matches already. */
+static void apply_in_vain(struct json_object *params, bool must_succeed, const char *what)
+{
+	struct json_object *saved = nvl_config_section(target->config, NULL);
+	struct nvl_rpc_request request = { .method = "framework_apply_config", .params = params };
+	int code = nvl_rpc_call(&(struct nvl_call){
+		.rpc = target->rpc, .method = nvl_method_find(request.method), .request = &request });
+
+	REQUIRE(!code || !must_succeed, "%s fails: %s %s\n%s", what, request.err.message,
+		nvl_json_text(request.details), nvl_json_text(params));
+	REQUIRE(code || !json_object_array_length(json_object_object_get(request.result, "changes")),
+		"%s gives %s\n%s", what, nvl_json_text(request.result), nvl_json_text(params));
+	require_unchanged(saved, what);
+	json_object_put(request.result);
+	json_object_put(request.details);
+	json_object_put(saved);
+}
+
+static bool is_call_of(const struct nvl_rpc_request *request, const char *name)
+{
+	return nvl_method_find(request->method) == nvl_method_find(name);
+}
+
+/* A start or a load that fails keeps what it had made of its file. No removal drains, since there is no I/O.
+ */
+static bool may_have_changed(const struct nvl_rpc_request *request, int code)
+{
+	if (is_call_of(request, "framework_start_init") || is_call_of(request, "framework_load_config"))
+		return true;
+	return !code && service.is_slow(service.context, request->method) &&
+	       !(is_call_of(request, "framework_apply_config") &&
+		 json_object_get_boolean(json_object_object_get(request->params, "dry_run")));
+}
+
 /* `saved` is the configuration before the call, and is brought up to date. */
 static void call(struct nvl_rpc_client *client, struct json_object **saved)
 {
 	struct nvl_rpc_request *request = &client->request;
-	bool had_started = target->started;
 
 	request->waited = 0;
 	client->code = service.call(service.context, request);
@@ -116,16 +210,18 @@ static void call(struct nvl_rpc_client *client, struct json_object **saved)
 		request->waited = UINT64_MAX;
 		client->code = service.call(service.context, request);
 	}
-
-	struct json_object *after = nvl_config_section(target->config, NULL);
-	bool may_change = !client->code && service.is_slow(service.context, request->method);
-
-	/* A start that fails keeps what it had made of its file. */
-	REQUIRE(may_change || had_started != target->started || json_object_equal(*saved, after),
-		"%s gave %d, and changed %s into %s", request->method, client->code, nvl_json_text(*saved),
-		nvl_json_text(after));
+	REQUIRE(client->code >= 0 || request->reason, "%s fails without a reason", request->method);
+	if (!strcmp(request->method, WAIT_METHOD)) {
+		late_files_exist = true;
+		retry();
+	} else if (!may_have_changed(request, client->code)) {
+		require_unchanged(*saved, request->method);
+	} else if (is_call_of(request, "framework_apply_config") &&
+		   json_object_object_get(request->params, "config")) {
+		apply_in_vain(request->params, true, "a second apply");
+	}
 	json_object_put(*saved);
-	*saved = after;
+	*saved = nvl_config_section(target->config, NULL);
 	if (client->code != NVL_RPC_NOT_YET)
 		nvl_client_answer(client);
 }
@@ -155,55 +251,64 @@ static void serve(const uint8_t *text, size_t len, size_t piece_size, unsigned f
 	json_object_put(saved);
 }
 
-/* Options that were set at different times may come back in another order. */
-static bool have_same_calls(struct json_object *some, struct json_object *others)
+/* The result is the `params` of an apply. */
+static struct json_object *wrap_in_file(struct json_object *calls)
 {
-	size_t count = json_object_array_length(some), found = 0;
+	struct json_object *params = json_object_new_object();
+	struct json_object *sections = nvl_put_array(nvl_put_object(params, "config"), "subsystems");
 
-	for (size_t i = 0; i < count; i++) {
-		for (size_t j = 0; found == i && j < json_object_array_length(others); j++)
-			found += json_object_equal(json_object_array_get_idx(some, i),
-						   json_object_array_get_idx(others, (i + j) % count));
-	}
-	return found == count && json_object_array_length(others) == count;
+	nvl_put(nvl_put_object(sections, NULL), "config", json_object_get(calls));
+	nvl_put_bool(params, "prune", true);
+	return params;
 }
 
-static bool lacks_a_key(void)
+/* An orderly stop rewrites the state file, and a kill leaves its log of changes. */
+static void stop(bool is_kill)
 {
-	nvl_list_for_each(key, &target->keyring.keys, struct nvl_key, link)
-		if (key->kind == NVL_KEY_UNREAD)
-			return true;
-	return false;
+	struct nvl_error err;
+	char *text = NULL;
+	size_t len;
+
+	REQUIRE(!is_kill || !nvl_file_read_all(state_path, NVL_CONFIG_FILE_MAX, &text, &len, &err),
+		"there is no state file: %s", err.message);
+	machine_halt();
+	if (text)
+		write_file(state_path, text, len);
+	free(text);
 }
 
-/* What was saved, in the state file or as save_config would, must start a target like this one. */
-static void restart(void)
+/* What was saved, in the state file or as save_config would, must start a target like this one. An object
+ * that waits may be one that a check refuses, and a state file that was edited may exceed a limit. */
+static void restart(unsigned first_flags)
 {
-	struct json_object *saved = nvl_config_section(target->config, NULL);
-	bool has_state = target->config->state;
-	unsigned flags = has_state ? STATE_FILE : CONFIG_FILE | (lacks_a_key() ? IGNORE_ERRORS : 0);
+	retry();
+
+	struct json_object *saved = nvl_config_section(target->config, NULL), *params = wrap_in_file(saved);
+	const char *text = nvl_json_text(json_object_object_get(params, "config"));
+	bool has_state = target->config->state, is_whole = nvl_list_empty(&target->config->pending);
 	struct nvl_error err;
 
-	if (!has_state) {
-		char *text;
-		int len = asprintf(&text, "{\"subsystems\":[{\"config\":%s}]}", nvl_json_text(saved));
-
-		REQUIRE(len > 0 && is_strict_json(text), "the saved configuration is not JSON: %s", text);
-		write_file(config_path, text, (size_t)len);
-		free(text);
-	}
-	machine_halt();
-	REQUIRE(start(flags, 1, &err), "what was saved does not load: %s\n%s", err.message,
+	REQUIRE(is_strict_json(text), "the saved configuration is not JSON: %s", text);
+	write_file(config_path, text, strlen(text));
+	apply_in_vain(params, is_whole && !target->rpc->has_restored, "applying what was saved");
+	stop(has_state && first_flags & KILLED);
+	REQUIRE(start(has_state ? STATE_FILE : CONFIG_FILE | (is_whole ? 0 : IGNORE_ERRORS), 1, &err),
+		"what was saved does not load: %s\n%s", err.message, nvl_json_text(saved));
+	require_unchanged(saved, "a restart");
+	retry();
+	REQUIRE(!is_whole || nvl_list_empty(&target->config->pending), "something waits after a restart: %s",
 		nvl_json_text(saved));
-
-	struct json_object *loaded = nvl_config_section(target->config, NULL);
-
-	/* A state file also has waiting calls, and one of them may succeed now. */
-	REQUIRE(has_state ? json_object_array_length(loaded) >= json_object_array_length(saved)
-			  : have_same_calls(saved, loaded),
-		"%s was saved, and loads as %s", nvl_json_text(saved), nvl_json_text(loaded));
 	json_object_put(saved);
-	json_object_put(loaded);
+	json_object_put(params);
+}
+
+/* After a start that has failed, the state file does not hold what runs: it must be left as it was. */
+static void finish(unsigned flags)
+{
+	if (target->config->state && target->rpc->start_failed)
+		REQUIRE(target->config->state->is_paused, "half of a start may become the state");
+	else if (target->started)
+		restart(flags);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -229,11 +334,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		write_file(flags & CONFIG_FILE ? config_path : state_path, text, (size_t)(file_end - text));
 		text = file_end + (file_end < end);
 	}
+	late_files_exist = false;
 	if (start(flags, 0, &err)) {
 		if (text < end)
 			serve(text, (size_t)(end - text), data[1], flags);
-		if (target->started)
-			restart();
+		finish(flags);
 	} else {
 		REQUIRE(strstr(err.message, scratch_directory()), "an error does not name its file: %s",
 			err.message);

@@ -44,6 +44,8 @@ static const char *const odd_values[] = {
 	"\"c\"",
 	"\"EE_a\"",
 	"\"EE_c\"",
+	"\"/c.img\"",
+	"\"/late.img\"",
 	"\"1\"",
 	"\"a\\u0000\"",
 	"\"\\ud800\"",

@@ -173,12 +173,28 @@ void fake_nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
 	acceptor->held = hold;
 }
 
+/* A wildcard address takes its whole port. */
+static bool is_taken(const union nvl_endpoint *at)
+{
+	for (unsigned i = 0; i < port_count; i++) {
+		const union nvl_endpoint *other = &ports[i]->at;
+
+		if (nvl_endpoint_size(other) == nvl_endpoint_size(at) &&
+		    nvl_endpoint_port(other) == nvl_endpoint_port(at) &&
+		    (nvl_endpoint_is_wildcard(other) || nvl_endpoint_is_wildcard(at)))
+			return true;
+	}
+	return false;
+}
+
 REPLACE(nvl_acceptor_listen);
 int fake_nvl_acceptor_listen(NVL_UNUSED struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			     NVL_UNUSED const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
 	if (nvl_endpoint_port(&listening->at) < IPPORT_RESERVED)
 		return nvl_fail(err, EACCES, "cannot listen: %m");
+	if (is_taken(&listening->at))
+		return nvl_fail(err, EADDRINUSE, "cannot listen: %m");
 	if (port_count == PORTS_MAX)
 		return nvl_fail(err, EMFILE, "cannot create a socket: %m");
 	ports[port_count++] = listening;

@@ -23,7 +23,15 @@
 #define RAM_DISK_MAX ((size_t)1 * MIB)
 #define FILE_SIZE ((uint64_t)16 * MIB)
 
+/* A file disk, which holds its file's lock while it is open. */
+struct file_disk {
+	struct nvl_bdev base;
+	struct nvl_list link;
+};
+
 struct nvl_list *held_jobs;
+bool late_files_exist;
+static struct nvl_list open_files = { &open_files, &open_files };
 static char scratch[PATH_MAX];
 
 static void remove_scratch(void)
@@ -52,10 +60,15 @@ int fake_open(const char *path, int flags, ...)
 	return openat(AT_FDCWD, path, flags, 0600);
 }
 
+static bool is_still_to_come(const char *path)
+{
+	return strstr(path, "late") && !late_files_exist;
+}
+
 REPLACE(nvl_key_read);
 int fake_nvl_key_read(struct nvl_key *key, struct nvl_error *err)
 {
-	if (strchr(key->path, '!') || !strcmp(key->path, "/dev/null"))
+	if (strchr(key->path, '!') || !strcmp(key->path, "/dev/null") || is_still_to_come(key->path))
 		return nvl_fail(err, ENOENT, "cannot open path '%s': %m", key->path);
 	key->secret = FAKE_SECRET;
 	key->kind = strstr(key->path, "tls") ? NVL_KEY_TLS : NVL_KEY_DHCHAP;
@@ -80,6 +93,12 @@ int fake_fsync(NVL_UNUSED int fd)
 	return 0;
 }
 
+REPLACE(fdatasync);
+int fake_fdatasync(NVL_UNUSED int fd)
+{
+	return 0;
+}
+
 REPLACE(fallocate);
 int fake_fallocate(NVL_UNUSED int fd, NVL_UNUSED int mode, NVL_UNUSED off_t offset, NVL_UNUSED off_t len)
 {
@@ -93,11 +112,30 @@ static int measure_file(struct nvl_bdev *bdev, uint64_t *blocks, NVL_UNUSED stru
 	return 0;
 }
 
-/* Every file whose name ends in .img exists, and no other. */
+static bool is_locked(const struct nvl_bdev_opts *opts)
+{
+	nvl_list_for_each(disk, &open_files, struct file_disk, link) {
+		const struct nvl_bdev_opts *other = &disk->base.opts;
+
+		if (!strcmp(other->filename, opts->filename) && !other->readonly && !opts->readonly &&
+		    !(other->shared && opts->shared))
+			return true;
+	}
+	return false;
+}
+
+/* Every file whose name ends in .img exists, and no other. Its identity is its name. */
 static int open_file(struct nvl_bdev *bdev, struct nvl_error *err)
 {
-	if (strcmp(strrchr(bdev->opts.filename, '.') ?: "", ".img") != 0)
-		return nvl_fail(err, ENOENT, "cannot open filename '%s': %m", bdev->opts.filename);
+	const char *path = bdev->opts.filename;
+
+	if (strcmp(strrchr(path, '.') ?: "", ".img") != 0 || is_still_to_come(path))
+		return nvl_fail(err, ENOENT, "cannot open filename '%s': %m", path);
+	if (is_locked(&bdev->opts))
+		return nvl_fail(err, EBUSY, "filename '%s' is in use", path);
+	if (nvl_bdev_check_identity(&bdev->opts, path, path, err))
+		return -ESTALE;
+	nvl_list_append(&open_files, &nvl_container_of(bdev, struct file_disk, base)->link);
 	if (!bdev->block_size)
 		bdev->block_size = bdev->opts.block_size = 512;
 	if (nvl_uuid_is_null(&bdev->uuid))
@@ -107,11 +145,17 @@ static int open_file(struct nvl_bdev *bdev, struct nvl_error *err)
 	return measure_file(bdev, &bdev->blocks, err);
 }
 
+static int close_file(struct nvl_bdev *bdev)
+{
+	nvl_list_remove(&nvl_container_of(bdev, struct file_disk, base)->link);
+	return 0;
+}
+
 #define FILE_DRIVER(kind)                                                                                    \
 	{                                                                                                    \
 		.name = #kind, .product = #kind, .params = nvl_##kind##_params,                              \
-		.size = sizeof(struct nvl_bdev), .channel_size = sizeof(struct nvl_bdev_channel),            \
-		.open = open_file, .rescan = measure_file                                                    \
+		.size = sizeof(struct file_disk), .channel_size = sizeof(struct nvl_bdev_channel),           \
+		.open = open_file, .close = close_file, .rescan = measure_file                               \
 	}
 
 REPLACE(nvl_aio_driver);

@@ -26,7 +26,7 @@ TOGGLE_NS, TOGGLE_HOST, TOGGLE_LISTENER, INJECT_FAULT, RESIZE, DELETE, CONTEND, 
 )
 MEND_DIGESTS, CUT_AFTER_PDUS, ZERO_TAIL, READ_AT_END, FALL_SILENT, STOP_TARGET = 3, 4, 8, 16, 32, 64
 SUBMIT, SUBMIT_WITH_NEXT, HANG_UP, WAIT, LIMIT_READING, MOVE, DISTURB = range(7)
-CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC, PTPL_FILE = 1, 2, 4, 8, 64
+CONFIG_FILE, STATE_FILE, IGNORE_ERRORS, WAIT_FOR_RPC, PTPL_FILE, KILLED = 1, 2, 4, 8, 64, 128
 
 REGISTER, REPORT, ACQUIRE, RELEASE, COPY = 0x0D, 0x0E, 0x11, 0x15, 0x19
 ANA_LOG, RESERVATION_LOG, RESERVATION_MASK, RESERVATION_PERSISTENCE = 0x0C, 0x80, 0x82, 0x83
@@ -294,10 +294,98 @@ def state_file(calls):
     return dump({"format": "nvlane state", "version": 1, "calls": entries(calls)})
 
 
-def rpc_seeds():
-    def seed(flags, *parts, piece_size=0):
-        return bytes([flags, piece_size]) + b"\x1e".join(parts)
+def seed(flags, *parts, piece_size=0):
+    return bytes([flags, piece_size]) + b"\x1e".join(parts)
 
+
+def file_call(method, calls, **options):
+    return f"framework_{method}_config", {"config": json.loads(config_file(calls))} | options
+
+
+def state_log():
+    """A file of version 2, with a record that is replaced, one that is removed, and a replaced disk."""
+
+    def record(name, call, **more):
+        return {"object": name, **entries([call])[0], **more}
+
+    ana = (
+        "nvmf_subsystem_listener_set_ana_state",
+        SETUP[5][1] | {"ana_state": "inaccessible", "anagrpid": 2},
+    )
+    profile = {"uuid": EXAMPLES["uuid"], "blocks": 64, "block_size": 512}
+    records = [
+        record(["subsystem", NQN], SETUP[3]),
+        record(["bdev", "a"], SETUP[0]),
+        record(["bdev", "c"], file_disk("c", "/c.img"), seen={"identity": "another"}),
+        record(["bdev", "b"], file_disk("b", "/late.img"), seen={"identity": "/late.img"}),
+        record(["transport", "TCP"], SETUP[2]),
+        record(["namespace", NQN, "1"], SETUP[4], seen=profile),
+        record(["namespace", NQN, "2"], MISSING_DISK[2]),
+        record(["subsystem", NQN], ("nvmf_create_subsystem", {"nqn": NQN, "ana_reporting": True})),
+        record(["listener", NQN, "TCP", "127.0.0.1", "4420"], SETUP[5], then=entries([ana])),
+        {"object": ["bdev", "a"], "removed": True},
+        {"object": ["bdev", "farn1"], "seen": {"identity": EXAMPLES["uuid"]}},
+    ]
+    return dump({"format": "nvlane state", "version": 2, "calls": records})
+
+
+def file_disk(name, path):
+    return "bdev_aio_create", {"name": name, "filename": path}
+
+
+def every_family(path="/c.img", key="/key", limit=1000, nsid=2, state="optimized"):
+    host = {"nqn": NQN, "host": HOST}
+    hidden = {"bdev_name": "EE_c", "nsid": nsid, "no_auto_visible": True}
+    return [
+        ("keyring_file_add_key", {"name": key[1:], "path": key}),
+        file_disk("c", path),
+        MISSING_DISK[1],
+        ("bdev_set_qos_limit", {"name": "c", "rw_ios_per_sec": limit}),
+        SETUP[2],
+        ("nvmf_create_subsystem", {"nqn": NQN, "ana_reporting": True}),
+        ("nvmf_subsystem_add_host", host | {"dhchap_key": key[1:]}),
+        ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": hidden}),
+        ("nvmf_ns_add_host", host | {"nsid": nsid}),
+        ("nvmf_discovery_add_referral", {"address": ADDRESS}),
+        (SETUP[5][0], SETUP[5][1] | {"ana_state": state}),
+    ]
+
+
+def whole_file_seeds():
+    wait, waiting = ("wait", {}), ("framework_get_waiting", {})
+    accept = ("bdev_accept_replacement", {"name": "c"})
+    first, late = every_family(), every_family("/late.img", "/late")
+    edits = [
+        SETUP,
+        late,
+        every_family("/d.img"),
+        every_family(key="/other", limit=2000, state="inaccessible"),
+    ]
+    edits += [every_family(nsid=3), [*every_family("/d.img", limit=2000), MISSING_DISK[3]], []]
+    for calls in edits:
+        for prune in (False, True):
+            apply = file_call("apply", calls, prune=prune)
+            yield seed(CONFIG_FILE | (STATE_FILE | KILLED) * prune, config_file(first), requests([apply]))
+            yield seed(STATE_FILE | KILLED, state_file(late), requests([apply, wait]))
+    yield seed(0, requests([file_call("apply", first, dry_run=True), file_call("apply", SETUP)]))
+    for flags in (0, WAIT_FOR_RPC, STATE_FILE | WAIT_FOR_RPC):
+        yield seed(flags, requests([file_call("load", [("nvmf_set_crdt", {"crdt1": 3}), *SETUP])]))
+    section = {"config": {"subsystem": "bdev", "config": entries(SETUP[:2])}, "section": True}
+    yield seed(0, requests([("framework_load_config", section)]))
+    text = config_file(SETUP[:2]).hex()
+    pieces = [
+        ("framework_upload_config", piece) for piece in ({"hex": text[:40]}, {"hex": text[40:], "upload": 1})
+    ]
+    for method in ("framework_apply_config", "framework_load_config"):
+        yield seed(0, requests([*pieces, (method, {"upload": 1})]))
+    for calls in ([waiting, accept, wait], [wait, accept], [file_call("apply", SETUP, prune=True)]):
+        yield seed(STATE_FILE | KILLED, state_log(), requests(calls))
+    yield seed(CONFIG_FILE | IGNORE_ERRORS, config_file(late), requests([waiting, wait, *late[:2]]))
+    start = requests([("framework_start_init", {}), SETUP[0]])
+    yield seed(CONFIG_FILE | STATE_FILE | WAIT_FOR_RPC, config_file(SETUP + MISSING_DISK), start)
+
+
+def rpc_seeds():
     by_name = {method["name"]: method for method in METHODS}
     for name, method in by_name.items():
         creator = by_name.get("_".join(name.split("_")[:2]) + "_create", method)
@@ -349,6 +437,7 @@ def schema_words(rows):
 
 def rpc_words():
     names = {*schema_words(METHODS), "jsonrpc", "id", "method", "params", "subsystems", "config", "crc32c"}
+    names |= {"object", "removed", "seen", "then", "identity", "length", "wait", "/late.img"}
     yield from (dump(name) for name in sorted(names | {nvme.DISCOVERY_NQN, "::1", "0.0.0.0", "EE_a"}))
     yield from b"true false null -1 0.5 1e3 65536 4294967296 9223372036854775807 {} [] /* */ //".split()
     yield from (b"\\u0000", b"\\ud800", "\u00e9".encode(), "\u201c".encode(), b"\x1e", b"[" * 8, b"]" * 8)
@@ -394,5 +483,5 @@ if __name__ == "__main__":
     write(output / "pdu", [*pdu_seeds(), *tls_seeds()], wire_words())
     write(output / "commands", command_seeds(), wire_words())
     write(output / "auth", auth_seeds(), [b"\0\xf0", b"\0\xf1", b"\1\4"])
-    write(output / "rpc", [*rpc_seeds(), *ptpl_seeds()], rpc_words())
+    write(output / "rpc", [*rpc_seeds(), *whole_file_seeds(), *ptpl_seeds()], rpc_words())
     write(output / "initiator", initiator_seeds(), wire_words())
