@@ -2,6 +2,7 @@
 """Writes the fuzz targets' first inputs and dictionaries: seeds.py DIRECTORY."""
 
 import json
+import random
 import struct
 import sys
 from pathlib import Path
@@ -243,6 +244,7 @@ EXAMPLES = ADDRESS | {
     "poll_groups_mask": "[0-1]", "discovery_filter": "transport,svcid", "nsid": 1, "names": ["a"],
 }  # fmt: skip
 FIRST_RANDOM_UUID = "01000000-0000-4000-9a5a-5a5a5a5a5a5a"
+RANDOM_APPLIES = 100
 PCI_EXAMPLES = {"trtype": "pcie", "traddr": "0000:3b:00.0"}
 
 
@@ -385,6 +387,64 @@ def whole_file_seeds():
     yield seed(CONFIG_FILE | STATE_FILE | WAIT_FOR_RPC, config_file(SETUP + MISSING_DISK), start)
 
 
+def random_file(rng, keep):
+    """Calls that mostly fit together, with what a file may leave out or name indirectly."""
+
+    def some(**options):
+        return {name: value for name, value in options.items() if rng.random() < 0.3}
+
+    uuid, other, discovery = EXAMPLES["uuid"], NQN + "2", nvme.DISCOVERY_NQN
+    size = {"num_blocks": rng.choice((8, 8, 16)), "block_size": 512}
+    latencies = {f"{how}_{what}_latency": 1 for how in ("avg", "p99") for what in ("read", "write")}
+    path = rng.choice(("/c.img", "/c.img", "/d.img", "/late.img"))
+    groups = [
+        [("bdev_nvme_set_options", some(bdev_retry_count=5))],
+        [
+            ("bdev_malloc_create", size),
+            ("bdev_delay_create", {"name": "b", "base_bdev_name": "Malloc0"} | latencies),
+        ],
+        [("bdev_null_create", {"name": "a"} | size | some(uuid=uuid))],
+        [
+            (
+                "bdev_aio_create",
+                {"name": "c", "filename": path} | some(uuid=uuid, block_size=4096, shared=True),
+            )
+        ],
+        [("bdev_uring_create", {"name": "d", "filename": "/d.img"} | some(readonly=True, shared=True))],
+        [("bdev_set_qos_limit", {"name": "a", "rw_ios_per_sec": 1000} | some(r_mbytes_per_sec=5))],
+        [("nvmf_subsystem_allow_any_host", {"nqn": discovery, "allow_any_host": False})],
+    ]
+    calls = [call for group in groups if rng.random() < keep for call in group]
+    disks = [params.get("name") for name, params in calls if name.endswith("_create") and "name" in params]
+    calls += [
+        ("keyring_file_add_key", {"name": "tls", "path": rng.choice(("/tls",) * 5 + ("/late-tls",))}),
+        SETUP[2],
+    ]
+    rng.shuffle(disks)
+    for nqn in rng.sample((NQN, other, discovery), rng.randint(1, 3)):
+        if nqn != discovery:
+            calls.append(("nvmf_create_subsystem", {"nqn": nqn} | some(ana_reporting=True, max_namespaces=2)))
+        for _ in range(0 if nqn == discovery else min(len(disks), rng.randint(0, 2))):
+            namespace = {"bdev_name": disks.pop()} | some(
+                nsid=rng.randint(1, 2), uuid=uuid, no_auto_visible=True
+            )
+            calls.append(("nvmf_subsystem_add_ns", {"nqn": nqn, "namespace": namespace}))
+        calls.append(("nvmf_subsystem_add_host", {"nqn": nqn, "host": HOST} | some(psk="tls")))
+        where = rng.choice(({}, {}, {}, {"trsvcid": "4421"}, {"traddr": "0.0.0.0"}, {"trsvcid": "80"}))
+        how = rng.choice(({}, {}, {}, {"sock_impl": "posix"}, {"secure_channel": True}))
+        calls.append((SETUP[5][0], {"nqn": nqn, "listen_address": ADDRESS | where} | how))
+    return calls
+
+
+def random_apply_seeds():
+    rng = random.Random(0)
+    for _ in range(RANDOM_APPLIES):
+        first, *edits = (random_file(rng, keep) for keep in (0.9, 0.7, 0.7))
+        calls = [file_call("apply", edit, prune=rng.random() < 0.5) for edit in edits]
+        calls.insert(rng.randrange(3), ("wait", {}))
+        yield seed(STATE_FILE | KILLED, state_file(first), requests(calls))
+
+
 def rpc_seeds():
     by_name = {method["name"]: method for method in METHODS}
     for name, method in by_name.items():
@@ -483,5 +543,7 @@ if __name__ == "__main__":
     write(output / "pdu", [*pdu_seeds(), *tls_seeds()], wire_words())
     write(output / "commands", command_seeds(), wire_words())
     write(output / "auth", auth_seeds(), [b"\0\xf0", b"\0\xf1", b"\1\4"])
-    write(output / "rpc", [*rpc_seeds(), *whole_file_seeds(), *ptpl_seeds()], rpc_words())
+    write(
+        output / "rpc", [*rpc_seeds(), *whole_file_seeds(), *random_apply_seeds(), *ptpl_seeds()], rpc_words()
+    )
     write(output / "initiator", initiator_seeds(), wire_words())
