@@ -63,7 +63,7 @@ static int load_with_posix_sockets(struct nvl_target *target, struct nvl_error *
 
 static int configure(struct nvl_target *target, const char *rpc_socket, struct nvl_error *err)
 {
-	target->drive_env.is_used_on = plan_uses_controller;
+	target->controller_env.is_used_on = plan_uses_controller;
 	target->rpc = nvl_rpc_create(target);
 	if (!target->rpc)
 		return nvl_fail_no_memory(err);
@@ -97,8 +97,8 @@ static bool stop_around_busy_disks(struct nvl_target *target)
 		}
 	}
 	if (any_busy)
-		nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
-			nvl_target_detach_drive(target, drive, NULL);
+		nvl_list_for_each(controller, &target->controllers, struct nvl_controller, link)
+			nvl_target_detach_controller(target, controller, NULL);
 	nvl_target_end(target);
 	return any_busy;
 }

@@ -95,7 +95,7 @@ static int count_disks(struct disks *disks, unsigned *counts, unsigned *total, s
 	return 0;
 }
 
-static int add_disk(struct disks *disks, struct nvl_drive *drive, const struct transport_id *id,
+static int add_disk(struct disks *disks, struct nvl_controller *controller, const struct transport_id *id,
 		    struct nvl_nvme_ns *ns, struct nvl_error *err)
 {
 	if (disks->count == DISKS_MAX)
@@ -104,7 +104,7 @@ static int add_disk(struct disks *disks, struct nvl_drive *drive, const struct t
 				DISKS_MAX);
 
 	struct disk *disk = &disks->at[disks->count];
-	int rc = nvl_drive_create_bdev(drive, ns, &disk->bdev, err);
+	int rc = nvl_controller_create_bdev(controller, ns, &disk->bdev, err);
 
 	if (rc)
 		return rc;
@@ -112,7 +112,7 @@ static int add_disk(struct disks *disks, struct nvl_drive *drive, const struct t
 	disk->id = id;
 	disk->nsid = ns->nsid;
 	disk->size = ns->blocks << ns->block_shift;
-	disk->command_max = drive->ctrlr->id.max_transfer;
+	disk->command_max = controller->ctrlr->id.max_transfer;
 	disk->boundary = (uint64_t)ns->boundary << ns->block_shift;
 	disk->identity = nvl_uuid_is_null(&ns->uuid) ? disk->bdev->uuid : ns->uuid;
 	if (id->is_remote)
@@ -123,10 +123,10 @@ static int add_disk(struct disks *disks, struct nvl_drive *drive, const struct t
 	return 0;
 }
 
-static int add_disks(struct disks *disks, struct nvl_drive *drive, const struct transport_id *id,
+static int add_disks(struct disks *disks, struct nvl_controller *controller, const struct transport_id *id,
 		     struct nvl_error *err)
 {
-	struct nvl_nvme_ctrlr *ctrlr = drive->ctrlr;
+	struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
 	struct nvl_error reason;
 	unsigned named = 0;
 	int rc = 0;
@@ -139,7 +139,7 @@ static int add_disks(struct disks *disks, struct nvl_drive *drive, const struct 
 			nvl_warn("namespace %u of %s is left out: %s", ns->nsid, ctrlr->address,
 				 reason.message);
 		else
-			rc = add_disk(disks, drive, id, ns, err);
+			rc = add_disk(disks, controller, id, ns, err);
 	}
 	if (!named && id->nsid)
 		nvl_warn("%s has no namespace %u; --identify lists them", ctrlr->address, id->nsid);
@@ -161,30 +161,30 @@ static int attach(struct disks *disks, unsigned index, struct nvl_error *err)
 {
 	const struct options *options = disks->host->options;
 	const struct transport_id *id = &disks->ids.at[index];
-	struct nvl_drive_opts opts = { .at = id->at,
-				       .queues_per_core = (uint32_t)options->queues_per_core,
-				       .io_queue_size = queue_commands(options),
-				       .separate_write_queues = options->separate_write_queues };
+	struct nvl_controller_opts opts = { .at = id->at,
+					    .queues_per_core = (uint32_t)options->queues_per_core,
+					    .io_queue_size = queue_commands(options),
+					    .separate_write_queues = options->separate_write_queues };
 
 	snprintf(opts.name, sizeof(opts.name), "Nvme%u", index);
 	snprintf(opts.trtype, sizeof(opts.trtype), "%s", trtype_of(id));
 
-	int rc = nvl_drive_opts_settle(&opts, false, err);
+	int rc = nvl_controller_opts_settle(&opts, false, err);
 
 	if (!rc)
-		rc = nvl_drive_attach(&opts, &disks->env, &disks->drives[index], err);
+		rc = nvl_controller_attach(&opts, &disks->env, &disks->controllers[index], err);
 	if (rc)
 		return rc;
 
-	struct nvl_drive *drive = disks->drives[index];
-	unsigned room = drive->ctrlr->queues[0]->entries - 1U;
+	struct nvl_controller *controller = disks->controllers[index];
+	unsigned room = controller->ctrlr->queues[0]->entries - 1U;
 
 	if (options->depth > room * options->queues_per_core)
 		nvl_notice("a queue of %s holds %u commands, so some I/O waits in the host, which counts as "
 			   "latency; -P adds queues",
-			   drive->ctrlr->address, room);
-	rc = add_disks(disks, drive, id, err);
-	return rc ? rc : nvl_drive_start(drive, err);
+			   controller->ctrlr->address, room);
+	rc = add_disks(disks, controller, id, err);
+	return rc ? rc : nvl_controller_start(controller, err);
 }
 
 int disks_attach(struct disks *disks, struct host *host, struct nvl_error *err)
@@ -192,7 +192,8 @@ int disks_attach(struct disks *disks, struct host *host, struct nvl_error *err)
 	unsigned counts[CONTROLLERS_MAX] = { 0 }, total = 0;
 
 	disks->host = host;
-	disks->env = (struct nvl_drive_env){ &host->reactors, &host->sockets, &host->nvme_opts, is_used_on };
+	disks->env =
+		(struct nvl_controller_env){ &host->reactors, &host->sockets, &host->nvme_opts, is_used_on };
 
 	int rc = search_controllers(host, &disks->ids, err);
 	bool all_use_all =
@@ -228,7 +229,7 @@ void disks_detach(struct disks *disks)
 	for (unsigned i = 0; i < disks->count; i++)
 		nvl_bdev_destroy(disks->at[i].bdev);
 	for (unsigned i = 0; i < disks->ids.count; i++)
-		if (disks->drives[i])
-			nvl_drive_detach(disks->drives[i]);
+		if (disks->controllers[i])
+			nvl_controller_detach(disks->controllers[i]);
 	free(disks->ids.at);
 }

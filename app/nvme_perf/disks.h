@@ -1,7 +1,7 @@
 /* The namespaces under test, their controllers, and which core drives which. */
 #pragma once
 
-#include "bdev/drive.h"
+#include "bdev/controller.h"
 #include "search.h"
 
 #define DISKS_MAX 4096U
@@ -27,9 +27,10 @@ struct disk {
 
 struct disks {
 	struct host *host;
-	struct nvl_drive_env env;
+	struct nvl_controller_env env;
 	struct id_list ids;
-	struct nvl_drive *drives[CONTROLLERS_MAX]; /* by ID; NULL where an earlier ID has the same drive */
+	struct nvl_controller
+		*controllers[CONTROLLERS_MAX]; /* by ID; NULL where an earlier ID has the same drive */
 	unsigned count;
 	struct disk at[DISKS_MAX];
 };

@@ -25,7 +25,7 @@ static int take_allowed_drive(const char *text, struct options *options, struct 
 	if (nvl_pci_parse_address(text, address, err))
 		return -EINVAL;
 	if ((size_t)snprintf(options->allowed_drives + used, room, "%s%s", used ? "," : "", address) >= room)
-		return nvl_fail(err, EINVAL, "it can be given %u times at most", ALLOWED_DRIVES_MAX);
+		return nvl_fail(err, EINVAL, "it can be given %u times at most", ALLOWED_CONTROLLERS_MAX);
 	return 0;
 }
 

@@ -5,7 +5,7 @@
 #include "values.h"
 
 #define TRANSPORT_IDS_MAX 1024U
-#define ALLOWED_DRIVES_MAX 256U
+#define ALLOWED_CONTROLLERS_MAX 256U
 #define SECONDS_MAX 31536000 /* a year */
 #define NOT_GIVEN UINT64_MAX
 
@@ -22,7 +22,7 @@ struct options {
 
 	unsigned id_count;
 	struct transport_id ids[TRANSPORT_IDS_MAX];
-	char allowed_drives[ALLOWED_DRIVES_MAX * NVL_PCI_ADDRESS_SIZE]; /* comma-separated */
+	char allowed_drives[ALLOWED_CONTROLLERS_MAX * NVL_PCI_ADDRESS_SIZE]; /* comma-separated */
 
 	const char *core_mask, *core_map;
 	bool use_every_core, separate_write_queues;

@@ -90,10 +90,10 @@ static void put_cores(struct json_object *rows, const struct run *run)
 static void put_controllers(struct json_object *rows, const struct disks *disks)
 {
 	for (unsigned i = 0; i < disks->ids.count; i++) {
-		if (!disks->drives[i])
+		if (!disks->controllers[i])
 			continue;
 
-		const struct nvl_nvme_ctrlr *ctrlr = disks->drives[i]->ctrlr;
+		const struct nvl_nvme_ctrlr *ctrlr = disks->controllers[i]->ctrlr;
 		struct json_object *row = nvl_put_object(rows, NULL);
 
 		put_transport_id(row, &disks->ids.at[i]);

@@ -88,7 +88,8 @@ static void print_controllers(const struct disks *disks)
 {
 	putchar('\n');
 	for (unsigned i = 0; i < disks->ids.count; i++) {
-		const struct nvl_nvme_ctrlr *ctrlr = disks->drives[i] ? disks->drives[i]->ctrlr : NULL;
+		const struct nvl_nvme_ctrlr *ctrlr =
+			disks->controllers[i] ? disks->controllers[i]->ctrlr : NULL;
 
 		if (ctrlr)
 			printf("%s: %u I/O queues of %u entries, %" PRIu64 " resets, %" PRIu64 " aborts\n",

@@ -27,7 +27,7 @@ static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->unmapped_reads_zero = profile->unmapped_reads_zero;
 	bdev->opts.shared = profile->shared;
 	bdev->writes_if_equal = profile->writes_if_equal;
-	bdev->is_cut_off = true;
+	bdev->is_unavailable = true;
 	return 0;
 }
 

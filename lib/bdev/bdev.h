@@ -159,7 +159,7 @@ struct nvl_bdev {
 	uint32_t block_size, physical_block_size;
 	uint32_t alignment; /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
-	bool is_cut_off;      /* from its data; see nvl_bdev_set_availability */
+	bool is_unavailable;  /* from its data; see nvl_bdev_set_availability */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool is_volatile;     /* closing it loses what was written */
 	bool keeps_size;      /* when that of the disk below changes */

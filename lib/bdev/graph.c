@@ -63,16 +63,16 @@ static void set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event)
 {
 	bool is_unavailable = event != NVL_BDEV_BACK;
 
-	if (bdev->is_cut_off == is_unavailable)
+	if (bdev->is_unavailable == is_unavailable)
 		return;
-	nvl_store(bdev->is_cut_off, is_unavailable);
+	nvl_store(bdev->is_unavailable, is_unavailable);
 	notify_users(bdev, event);
 }
 
 static bool lacks_a_lower_disk(const struct nvl_bdev *bdev)
 {
 	for (unsigned i = 0; i < bdev->lower_count; i++)
-		if (nvl_bdev_lower(bdev, i)->is_cut_off)
+		if (nvl_bdev_lower(bdev, i)->is_unavailable)
 			return true;
 	return false;
 }
@@ -128,7 +128,7 @@ int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_
 	}
 	pthread_mutex_lock(&graph_lock);
 	bdev->lower[bdev->lower_count++] = edge;
-	bdev->is_cut_off = lacks_a_lower_disk(bdev);
+	bdev->is_unavailable = lacks_a_lower_disk(bdev);
 	pthread_mutex_unlock(&graph_lock);
 	return 0;
 }

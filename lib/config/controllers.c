@@ -5,18 +5,18 @@
 
 static struct nvl_id key_of(const void *params)
 {
-	return nvl_id_of(NVL_CONTROLLER, "%s", ((const struct nvl_drive_opts *)params)->name);
+	return nvl_id_of(NVL_CONTROLLER, "%s", ((const struct nvl_controller_opts *)params)->name);
 }
 
-static struct nvl_id place_of(const struct nvl_drive_opts *opts)
+static struct nvl_id place_of(const struct nvl_controller_opts *opts)
 {
-	bool is_remote = nvl_drive_is_remote(opts);
+	bool is_remote = nvl_controller_is_remote(opts);
 
 	return nvl_id_of(NVL_LABEL, "controller\t%s\t%s\t%s\t%s", opts->trtype, opts->at.traddr,
 			 is_remote ? opts->at.trsvcid : "", is_remote ? opts->at.subnqn : "");
 }
 
-static int check_remote(const struct nvl_drive_opts *opts, struct nvl_error *err)
+static int check_remote(const struct nvl_controller_opts *opts, struct nvl_error *err)
 {
 	struct nvl_nvme_remote at = opts->at;
 	bool is_ipv6 = strchr(at.adrfam, '6') ||
@@ -33,16 +33,16 @@ static int check_remote(const struct nvl_drive_opts *opts, struct nvl_error *err
 
 static void settle(struct nvl_change *change, NVL_UNUSED const struct nvl_kind *kind, void *params)
 {
-	struct nvl_drive_opts *opts = params;
+	struct nvl_controller_opts *opts = params;
 
-	if (!nvl_blame(change, NULL, nvl_drive_opts_settle(opts, change->is_quiet, &change->next)) &&
-	    nvl_drive_is_remote(opts) && change->patience != NVL_KEEP)
+	if (!nvl_blame(change, NULL, nvl_controller_opts_settle(opts, change->is_quiet, &change->next)) &&
+	    nvl_controller_is_remote(opts) && change->patience != NVL_KEEP)
 		nvl_blame(change, NULL, check_remote(opts, &change->next));
 }
 
 static void needs(struct nvl_change *change, struct nvl_object *object)
 {
-	const struct nvl_drive_opts *opts = object->params;
+	const struct nvl_controller_opts *opts = object->params;
 
 	nvl_link_key(change, object, "psk", opts->psk);
 	nvl_link_key(change, object, "dhchap_key", opts->dhchap_key);
@@ -52,14 +52,14 @@ static void needs(struct nvl_change *change, struct nvl_object *object)
 
 static bool has_failed(const struct nvl_object *object)
 {
-	const struct nvl_drive *drive = object->live;
+	const struct nvl_controller *controller = object->live;
 
-	return drive && !object->is_busy && nvl_load(drive->ctrlr->state) == NVL_NVME_FAILED;
+	return controller && !object->is_busy && nvl_load(controller->ctrlr->state) == NVL_NVME_FAILED;
 }
 
 static int refuse_twin(struct nvl_change *change, const char *param, const struct nvl_object *other)
 {
-	const struct nvl_drive_opts *opts = other->params;
+	const struct nvl_controller_opts *opts = other->params;
 
 	return nvl_refuse(change, param, EEXIST,
 			  "a controller with the name '%s' and traddr %s already exists%s", opts->name,
@@ -69,7 +69,7 @@ static int refuse_twin(struct nvl_change *change, const char *param, const struc
 
 static void check(struct nvl_change *change, struct nvl_object *object)
 {
-	const struct nvl_drive_opts *opts = object->params;
+	const struct nvl_controller_opts *opts = object->params;
 	struct nvl_id place = place_of(opts);
 	const struct nvl_object *twin = nvl_object_rival(object, &place);
 
@@ -80,40 +80,41 @@ static void check(struct nvl_change *change, struct nvl_object *object)
 
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
-	struct nvl_drive *drive;
-	int rc = nvl_target_attach_drive(object->config->target, object->params, &drive, change->err);
+	struct nvl_controller *controller;
+	int rc = nvl_target_attach_controller(object->config->target, object->params, &controller,
+					      change->err);
 
 	if (!rc)
-		object->live = drive;
+		object->live = controller;
 	return rc;
 }
 
-static bool have_same_keys(const struct nvl_drive_opts *a, const struct nvl_drive_opts *b)
+static bool have_same_keys(const struct nvl_controller_opts *a, const struct nvl_controller_opts *b)
 {
 	return !strcmp(a->dhchap_key, b->dhchap_key) && !strcmp(a->dhchap_ctrlr_key, b->dhchap_ctrlr_key);
 }
 
 static int update(struct nvl_object *object, const struct nvl_object *old, struct nvl_error *err)
 {
-	const struct nvl_drive_opts *opts = object->params;
+	const struct nvl_controller_opts *opts = object->params;
 
-	if (!nvl_drive_is_remote(opts) ||
-	    strcmp(opts->at.traddr, ((struct nvl_drive_opts *)old->params)->at.traddr) != 0)
+	if (!nvl_controller_is_remote(opts) ||
+	    strcmp(opts->at.traddr, ((struct nvl_controller_opts *)old->params)->at.traddr) != 0)
 		return 0; /* a drive has moved to another slot */
-	return nvl_target_set_drive_keys(object->config->target, object->live, opts->dhchap_key,
-					 opts->dhchap_ctrlr_key, err);
+	return nvl_target_set_controller_keys(object->config->target, object->live, opts->dhchap_key,
+					      opts->dhchap_ctrlr_key, err);
 }
 
 static int detach(struct nvl_object *object, struct nvl_error *err)
 {
-	return nvl_target_detach_drive(object->config->target, object->live, err);
+	return nvl_target_detach_controller(object->config->target, object->live, err);
 }
 
 const struct nvl_kind nvl_controller_kind = {
 	.family = NVL_CONTROLLER,
 	.method = "bdev_nvme_attach_controller",
-	.params = nvl_drive_params,
-	.size = sizeof(struct nvl_drive_opts),
+	.params = nvl_controller_params,
+	.size = sizeof(struct nvl_controller_opts),
 	.mutable = NVL_CHOICES("dhchap_key", "dhchap_ctrlr_key"),
 	.may_wait = true,
 	.is_remote = true,
@@ -127,34 +128,34 @@ const struct nvl_kind nvl_controller_kind = {
 	.remove = detach,
 };
 
-int nvl_controller_reset(struct nvl_change *change, struct nvl_object *object, const char *address)
+int nvl_config_reset_controller(struct nvl_change *change, struct nvl_object *object, const char *address)
 {
 	if (object->is_busy)
 		return nvl_refuse_busy(change, object);
 	object->is_busy = true;
 
-	int rc = nvl_target_reset_drive(object->config->target, object->live, address, &change->next);
+	int rc = nvl_target_reset_controller(object->config->target, object->live, address, &change->next);
 
 	object->is_busy = false;
 	return nvl_blame(change, NULL, rc);
 }
 
 /* A remote controller that is attached again connects as it did before. A drive may be in another slot. */
-static bool may_be_the_same(const struct nvl_drive_opts *a, const struct nvl_drive_opts *b)
+static bool may_be_the_same(const struct nvl_controller_opts *a, const struct nvl_controller_opts *b)
 {
-	if (!nvl_drive_is_remote(a) || !nvl_drive_is_remote(b))
-		return nvl_drive_is_remote(a) == nvl_drive_is_remote(b);
+	if (!nvl_controller_is_remote(a) || !nvl_controller_is_remote(b))
+		return nvl_controller_is_remote(a) == nvl_controller_is_remote(b);
 	return !strcmp(place_of(a).text, place_of(b).text) && !strcmp(a->at.hostnqn, b->at.hostnqn) &&
 	       !strcmp(a->at.hostaddr, b->at.hostaddr) && !strcmp(a->at.priority, b->at.priority) &&
 	       a->at.hdgst == b->at.hdgst && a->at.ddgst == b->at.ddgst && !strcmp(a->psk, b->psk) &&
 	       have_same_keys(a, b);
 }
 
-int nvl_controller_attach(struct nvl_change *change, const struct nvl_drive_opts *opts)
+int nvl_config_attach_controller(struct nvl_change *change, const struct nvl_controller_opts *opts)
 {
 	struct nvl_id id = key_of(opts);
 	struct nvl_object *old = nvl_config_find(change->config, &id);
-	struct nvl_drive_opts wanted = *opts;
+	struct nvl_controller_opts wanted = *opts;
 
 	if (!old || !old->live || old->is_busy || (old->came_late && !has_failed(old)))
 		return nvl_config_add(change, &nvl_controller_kind, opts);
@@ -166,15 +167,15 @@ int nvl_controller_attach(struct nvl_change *change, const struct nvl_drive_opts
 	struct nvl_name *label = nvl_config_find_name(change->config, &place);
 	struct nvl_object *there =
 		label ? nvl_list_first(&label->links, struct nvl_link, in_name)->from : old;
-	struct nvl_drive_opts moved = *(const struct nvl_drive_opts *)old->params;
+	struct nvl_controller_opts moved = *(const struct nvl_controller_opts *)old->params;
 
 	if (!has_failed(old) || !may_be_the_same(&moved, &wanted))
 		return refuse_twin(change, "name", old);
 	if (there != old)
 		return refuse_twin(change, "traddr", there);
-	if (nvl_controller_reset(change, old, wanted.at.traddr))
+	if (nvl_config_reset_controller(change, old, wanted.at.traddr))
 		return change->rc;
-	if (!NVL_TEXT_COPY(moved.at.traddr, wanted.at.traddr) || nvl_drive_is_remote(&moved))
+	if (!NVL_TEXT_COPY(moved.at.traddr, wanted.at.traddr) || nvl_controller_is_remote(&moved))
 		return 0;
 	return nvl_config_update(change, old, &moved);
 }

@@ -301,16 +301,16 @@ static void disk_resized(struct nvl_target *target, const struct nvl_bdev *bdev)
 	nvl_record_save_quietly(target->config);
 }
 
-static void namespaces_changed(struct nvl_target *target, const struct nvl_drive *drive)
+static void namespaces_changed(struct nvl_target *target, const struct nvl_controller *controller)
 {
-	struct nvl_id id = nvl_controller_kind.key(&drive->opts);
-	struct nvl_object *controller = nvl_config_find(target->config, &id);
+	struct nvl_id id = nvl_controller_kind.key(&controller->opts);
+	struct nvl_object *object = nvl_config_find(target->config, &id);
 
-	if (!controller || controller->live != drive)
+	if (!object || object->live != controller)
 		return;
 	/* This thread is the controller's monitor, which a change that ran meanwhile could wait for. */
 	nvl_target_keep_control(target, true);
-	nvl_found_disks_follow(controller);
+	nvl_found_disks_follow(object);
 	nvl_retry_ready(target->config);
 	nvl_record_save_quietly(target->config);
 	nvl_target_keep_control(target, false);

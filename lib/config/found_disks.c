@@ -42,8 +42,9 @@ static struct nvl_bdev *find_bdev(const struct nvl_object *disk)
 	const struct nvl_object *controller = nvl_object_needed(disk, NVL_CONTROLLER);
 	struct nvl_bdev *bdev = nvl_target_find_bdev(disk->config->target, disk->name->text, NULL);
 
-	return controller && bdev && nvl_drive_of(bdev) && nvl_drive_of(bdev) == controller->live ? bdev
-												  : NULL;
+	return controller && bdev && nvl_controller_of(bdev) && nvl_controller_of(bdev) == controller->live
+		       ? bdev
+		       : NULL;
 }
 
 /* The UUID of such a disk derives from its drive's serial number and the namespace's own identifier. */
@@ -57,7 +58,7 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 		return nvl_fail(change->err, ENODEV, "its controller has no such namespace");
 	if (!has_user(object)) /* so no host could take it for the old one */
 		*opts->identity = '\0';
-	return nvl_bdev_check_identity(opts, nvl_drive_of(bdev)->opts.at.traddr,
+	return nvl_bdev_check_identity(opts, nvl_controller_of(bdev)->opts.at.traddr,
 				       nvl_uuid_format(&bdev->uuid, uuid), change->err);
 }
 
@@ -165,7 +166,8 @@ static void follow_losses(struct nvl_object *controller)
 void nvl_found_disks_follow(struct nvl_object *controller)
 {
 	struct nvl_config *config = controller->config;
-	const struct nvl_nvme_identity *identity = &((const struct nvl_drive *)controller->live)->ctrlr->id;
+	const struct nvl_nvme_identity *identity =
+		&((const struct nvl_controller *)controller->live)->ctrlr->id;
 
 	follow_losses(controller);
 	for (const struct nvl_nvme_ns *ns = identity->ns; ns < identity->ns + identity->ns_count; ns++) {

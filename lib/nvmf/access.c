@@ -13,8 +13,8 @@ const char *const nvl_ana_state_names[] = { "", "optimized", "non_optimized", "i
 static enum nvl_ana_state state_of(const struct nvl_subsystem *subsystem, const struct nvl_listener *listener,
 				   uint32_t group)
 {
-	return listener && !nvl_ana_group_is_cut_off(subsystem, group) ? listener->ana_states[group - 1]
-								       : NVL_ANA_INACCESSIBLE;
+	return listener && !nvl_ana_group_is_unavailable(subsystem, group) ? listener->ana_states[group - 1]
+									   : NVL_ANA_INACCESSIBLE;
 }
 
 static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *listener, const struct nvl_ns *ns)

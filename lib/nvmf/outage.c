@@ -11,11 +11,11 @@ static void count(const struct nvl_ns *ns, int members, int unavailable)
 	if (!subsystem->ana_groups)
 		return;
 
-	bool was_cut_off = nvl_ana_group_is_cut_off(subsystem, group);
+	bool was_unavailable = nvl_ana_group_is_unavailable(subsystem, group);
 
 	subsystem->census[group - 1].members += members;
 	subsystem->census[group - 1].unavailable += unavailable;
-	if (nvl_ana_group_is_cut_off(subsystem, group) == was_cut_off)
+	if (nvl_ana_group_is_unavailable(subsystem, group) == was_unavailable)
 		return;
 	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
@@ -26,7 +26,7 @@ static void count(const struct nvl_ns *ns, int members, int unavailable)
 
 static bool is_unavailable(const struct nvl_ns *ns)
 {
-	return ns->is_waiting || nvl_load(ns->bdev->is_cut_off);
+	return ns->is_waiting || nvl_load(ns->bdev->is_unavailable);
 }
 
 void nvl_ana_join_group(struct nvl_ns *ns)
@@ -55,15 +55,16 @@ static bool is_inaccessible(struct nvl_bdev_user *user)
 
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 
-	bool is_cut_off = subsystem->ana_groups && nvl_ana_group_is_cut_off(subsystem, ns->opts.anagrpid);
+	bool is_unavailable =
+		subsystem->ana_groups && nvl_ana_group_is_unavailable(subsystem, ns->opts.anagrpid);
 
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
-	return is_cut_off;
+	return is_unavailable;
 }
 
-bool nvl_nvmf_cut_off(struct nvl_bdev *disk, bool is_cut_off)
+bool nvl_nvmf_mark_unavailable(struct nvl_bdev *disk, bool is_unavailable)
 {
-	nvl_bdev_set_availability(disk, is_cut_off ? NVL_BDEV_UNAVAILABLE : NVL_BDEV_BACK);
+	nvl_bdev_set_availability(disk, is_unavailable ? NVL_BDEV_UNAVAILABLE : NVL_BDEV_BACK);
 	return nvl_bdev_visit_users(disk, NVL_USER_NAMESPACE, is_inaccessible);
 }
 

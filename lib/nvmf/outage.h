@@ -9,7 +9,7 @@
  * them. */
 
 /* Marks the disk as unavailable, or as back. Returns whether its ANA group is now inaccessible. */
-bool nvl_nvmf_cut_off(struct nvl_bdev *disk, bool is_cut_off);
+bool nvl_nvmf_mark_unavailable(struct nvl_bdev *disk, bool is_unavailable);
 
 /* Closes the hosts' connections, so that all their writes are orphans. Returns false if that takes longer
  * than `patience`. */
@@ -21,7 +21,7 @@ void nvl_ana_leave_group(struct nvl_ns *ns);
 /* Counts it anew, after its disk has become unavailable or has come back. */
 void nvl_ana_recount(struct nvl_ns *ns);
 
-static inline bool nvl_ana_group_is_cut_off(const struct nvl_subsystem *subsystem, uint32_t group)
+static inline bool nvl_ana_group_is_unavailable(const struct nvl_subsystem *subsystem, uint32_t group)
 {
 	const struct nvl_ana_census *census = &subsystem->census[group - 1];
 

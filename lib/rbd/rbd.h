@@ -48,7 +48,7 @@ struct nvl_rbd_opts {
 	 * false if that is not possible at the moment, and is then called again later. */
 	bool (*follow_size)(struct nvl_bdev *bdev, uint64_t blocks);
 	/* nvmf/outage.h describes the other two. */
-	bool (*cut_off)(struct nvl_bdev *bdev, bool is_cut_off);
+	bool (*set_unavailable)(struct nvl_bdev *bdev, bool is_unavailable);
 	bool (*drop_hosts)(struct nvl_bdev *bdev);
 };
 

@@ -41,12 +41,12 @@ static const struct nvl_rbd_session_callbacks session_callbacks = { on_fenced, n
 /* Returns true if hosts have been told to use their other paths. */
 static bool report_unreachable(struct nvl_rbd_disk *disk)
 {
-	if (!disk->base.is_cut_off)
+	if (!disk->base.is_unavailable)
 		nvl_warn("bdev '%s' cannot reach its image; hosts that have ANA are told to use another "
 			 "gateway",
 			 disk->base.opts.name);
 	nvl_rbd_queue_health_check(disk);
-	return disk->opts.cut_off(&disk->base, true);
+	return disk->opts.set_unavailable(&disk->base, true);
 }
 
 static void close_fenced_session(struct nvl_rbd_disk *disk)
@@ -190,13 +190,13 @@ static void run_health_check(struct nvl_rbd_disk *disk)
 	if (nvl_load(disk->is_closing))
 		return;
 	if (rc) {
-		if (!disk->base.is_cut_off)
+		if (!disk->base.is_unavailable)
 			report_unreachable(disk);
 		nvl_rbd_queue_health_check(disk);
 		pause_unless_closing(disk, HEALTH_CHECK_PAUSE);
-	} else if (disk->base.is_cut_off) {
+	} else if (disk->base.is_unavailable) {
 		nvl_notice("bdev '%s' reaches its image again", disk->base.opts.name);
-		disk->opts.cut_off(&disk->base, false);
+		disk->opts.set_unavailable(&disk->base, false);
 	}
 }
 

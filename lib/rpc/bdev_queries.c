@@ -14,15 +14,15 @@ struct query_args {
 	bool per_channel;
 };
 
-static void put_drive_details(struct json_object *row, const struct nvl_bdev *bdev)
+static void put_controller_details(struct json_object *row, const struct nvl_bdev *bdev)
 {
-	const struct nvl_drive *drive = nvl_drive_of(bdev);
-	const struct nvl_nvme_ctrlr *ctrlr = drive->ctrlr;
+	const struct nvl_controller *controller = nvl_controller_of(bdev);
+	const struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
 	char text[32];
 
-	if (!nvl_drive_is_remote(&drive->opts))
-		nvl_put_text(row, "pci_address", drive->opts.at.traddr);
-	nvl_put_drive_address(row, drive);
+	if (!nvl_controller_is_remote(&controller->opts))
+		nvl_put_text(row, "pci_address", controller->opts.at.traddr);
+	nvl_put_controller_address(row, controller);
 
 	struct json_object *data = nvl_put_object(row, "ctrlr_data");
 
@@ -34,13 +34,13 @@ static void put_drive_details(struct json_object *row, const struct nvl_bdev *bd
 	nvl_put_text(data, "firmware_revision", ctrlr->id.firmware);
 	snprintf(text, sizeof(text), "%u.%u", ctrlr->version >> 16, ctrlr->version >> 8 & 0xff);
 	nvl_put_text(nvl_put_object(row, "vs"), "nvme_version", text);
-	nvl_put_uint(nvl_put_object(row, "ns_data"), "id", nvl_drive_ns_of(bdev)->nsid);
+	nvl_put_uint(nvl_put_object(row, "ns_data"), "id", nvl_controller_ns_of(bdev)->nsid);
 }
 
 static void put_details(struct json_object *details, const struct nvl_bdev *bdev)
 {
-	if (nvl_drive_of(bdev)) {
-		put_drive_details(nvl_put_object(nvl_put_array(details, "nvme"), NULL), bdev);
+	if (nvl_controller_of(bdev)) {
+		put_controller_details(nvl_put_object(nvl_put_array(details, "nvme"), NULL), bdev);
 	} else if (nvl_rbd_opts_of(bdev)) {
 		nvl_put_rbd_details(nvl_put_object(details, "rbd"), nvl_rbd_opts_of(bdev));
 	} else if (bdev->opts.filename[0]) {

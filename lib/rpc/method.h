@@ -54,9 +54,9 @@ struct nvl_method {
 };
 
 extern const struct nvl_method nvl_framework_methods[], nvl_config_methods[], nvl_log_methods[],
-	nvl_sock_methods[], nvl_bdev_methods[], nvl_bdev_queries[], nvl_drive_methods[], nvl_rbd_methods[],
-	nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[], nvl_nvmf_stats_methods[],
-	nvl_keyring_methods[], nvl_inert_methods[];
+	nvl_sock_methods[], nvl_bdev_methods[], nvl_bdev_queries[], nvl_controller_methods[],
+	nvl_rbd_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[],
+	nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U
 
@@ -106,7 +106,7 @@ void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 		     const struct nvl_address *address);
 void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address);
 void nvl_put_rbd_details(struct json_object *object, const struct nvl_rbd_opts *opts);
-void nvl_put_drive_address(struct json_object *object, const struct nvl_drive *drive);
+void nvl_put_controller_address(struct json_object *object, const struct nvl_controller *controller);
 
 /* clang-format off */
 #define NVL_ARGS(type, ...) .size = sizeof(type), .params = NVL_PARAMS(__VA_ARGS__)

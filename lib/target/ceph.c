@@ -54,9 +54,9 @@ static struct nvl_target *target_of(const struct nvl_bdev *bdev)
 	return nvl_container_of(bdev->reactors, struct nvl_target, reactors);
 }
 
-static bool cut_off(struct nvl_bdev *bdev, bool is_cut_off)
+static bool set_unavailable(struct nvl_bdev *bdev, bool is_unavailable)
 {
-	return nvl_nvmf_cut_off(bdev, is_cut_off);
+	return nvl_nvmf_mark_unavailable(bdev, is_unavailable);
 }
 
 static bool drop_hosts(struct nvl_bdev *bdev)
@@ -89,7 +89,7 @@ int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, 
 		return -ENODEV;
 	opts->disk.whole = opts;
 	opts->follow_size = follow_size;
-	opts->cut_off = cut_off;
+	opts->set_unavailable = set_unavailable;
 	opts->drop_hosts = drop_hosts;
 	return nvl_target_create_bdev(target, &nvl_rbd_driver, &opts->disk, &bdev, err);
 }

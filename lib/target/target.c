@@ -27,16 +27,17 @@ static void set_defaults(struct nvl_target *target)
 	target->control = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	pthread_mutex_init(&target->lock, NULL);
 	nvl_list_init(&target->bdevs);
-	nvl_list_init(&target->drives);
+	nvl_list_init(&target->controllers);
 	nvl_list_init(&target->ceph_clusters);
 	nvl_list_init(&target->ports);
 	nvl_list_init(&target->draining);
 	nvl_keyring_init(&target->keyring);
 	nvl_settings_init(&target->settings);
-	target->drive_env = (struct nvl_drive_env){ .reactors = &target->reactors,
-						    .sockets = &target->sockets,
-						    .nvme_opts = &target->settings.nvme_opts,
-						    .namespaces_changed = nvl_target_follow_drive };
+	target->controller_env =
+		(struct nvl_controller_env){ .reactors = &target->reactors,
+					     .sockets = &target->sockets,
+					     .nvme_opts = &target->settings.nvme_opts,
+					     .namespaces_changed = nvl_target_follow_controller };
 }
 
 static int start_threads(struct nvl_target *target, struct nvl_error *err)
@@ -148,11 +149,11 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 			continue;
 		if (user)
 			nvl_bdev_detach(user);
-		if (!nvl_drive_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
+		if (!nvl_controller_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
 			rc = -EIO;
 	}
-	nvl_list_for_each(drive, &target->drives, struct nvl_drive, link)
-		nvl_target_detach_drive(target, drive, NULL);
+	nvl_list_for_each(controller, &target->controllers, struct nvl_controller, link)
+		nvl_target_detach_controller(target, controller, NULL);
 #if NVL_WITH_RBD
 	nvl_list_for_each(cluster, &target->ceph_clusters, struct nvl_rbd_cluster, link)
 		nvl_target_unregister_cluster(target, cluster, NULL);

@@ -5,7 +5,7 @@
  * can take seconds it also yields control, so that no other change waits either. */
 #pragma once
 
-#include "bdev/drive.h"
+#include "bdev/controller.h"
 #include "env/env.h"
 #include "keys/keyring.h"
 #include "nvmf/nvmf.h"
@@ -32,7 +32,7 @@ struct nvl_target;
 
 /* Hears, as the control thread, of changes that also come about by themselves. */
 struct nvl_target_watcher {
-	void (*namespaces_changed)(struct nvl_target *target, const struct nvl_drive *drive);
+	void (*namespaces_changed)(struct nvl_target *target, const struct nvl_controller *controller);
 	void (*disk_resized)(struct nvl_target *target, const struct nvl_bdev *bdev);
 };
 
@@ -42,7 +42,7 @@ struct nvl_target {
 	bool may_signal, serves_rpc; /* for lib/api and lib/rpc */
 	unsigned control_depth;	     /* how many times the control thread has taken control */
 	struct nvl_settings settings;
-	struct nvl_drive_env drive_env;
+	struct nvl_controller_env controller_env;
 	struct nvl_reactors reactors;
 	struct nvl_acceptor acceptor;
 	struct nvl_sock_layer sockets;
@@ -50,7 +50,7 @@ struct nvl_target {
 	struct nvl_keyring keyring;
 	struct nvl_target_transport transports[NVL_TRTYPES];
 
-	struct nvl_list bdevs, drives, ceph_clusters, ports;
+	struct nvl_list bdevs, controllers, ceph_clusters, ports;
 	struct nvl_list draining; /* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	uint32_t last_port_id;
@@ -110,7 +110,8 @@ void nvl_target_sleep(struct nvl_target *target, uint64_t duration);
 
 /* Disks. Opening and closing a file, an image or a controller yields. Readers may call the look-ups. */
 struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *name, struct nvl_error *err);
-struct nvl_drive *nvl_target_find_drive(struct nvl_target *target, const char *name, struct nvl_error *err);
+struct nvl_controller *nvl_target_find_controller(struct nvl_target *target, const char *name,
+						  struct nvl_error *err);
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
 			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
 /* Lists a new bdev, or destroys it. */
@@ -118,18 +119,19 @@ int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, stru
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
-int nvl_target_attach_drive(struct nvl_target *target, const struct nvl_drive_opts *opts,
-			    struct nvl_drive **out, struct nvl_error *err);
+int nvl_target_attach_controller(struct nvl_target *target, const struct nvl_controller_opts *opts,
+				 struct nvl_controller **out, struct nvl_error *err);
 /* `address` counts only for a drive that has failed, and may be back in another slot. */
-int nvl_target_reset_drive(struct nvl_target *target, struct nvl_drive *drive, const char *address,
-			   struct nvl_error *err);
+int nvl_target_reset_controller(struct nvl_target *target, struct nvl_controller *controller,
+				const char *address, struct nvl_error *err);
 /* By their names; an empty one stands for none. */
-int nvl_target_set_drive_keys(struct nvl_target *target, struct nvl_drive *drive, const char *key,
-			      const char *ctrlr_key, struct nvl_error *err);
-int nvl_target_detach_drive(struct nvl_target *target, struct nvl_drive *drive, struct nvl_error *err);
+int nvl_target_set_controller_keys(struct nvl_target *target, struct nvl_controller *controller,
+				   const char *key, const char *ctrlr_key, struct nvl_error *err);
+int nvl_target_detach_controller(struct nvl_target *target, struct nvl_controller *controller,
+				 struct nvl_error *err);
 /* On the controller's monitor, which the control thread may be waiting for. After false it is to come again.
  */
-bool nvl_target_follow_drive(struct nvl_drive *drive);
+bool nvl_target_follow_controller(struct nvl_controller *controller);
 
 /* Ceph, in a build that has it. A cluster that `is_lazy` connects only for its first disk. */
 int nvl_target_register_cluster(struct nvl_target *target, const struct nvl_rbd_cluster_opts *opts,

@@ -1,19 +1,19 @@
 /* A controller's namespace as a bdev. */
-#include "bdev/drive.h"
+#include "bdev/controller.h"
 
 #include <stdio.h>
 
-struct drive_disk {
+struct controller_disk {
 	struct nvl_bdev base;
-	struct nvl_drive *drive;
+	struct nvl_controller *controller;
 	struct nvl_nvme_ns *ns;
 };
 
-struct drive_channel {
+struct controller_channel {
 	struct nvl_bdev_channel base;
 	struct nvl_reactor *runner; /* another reactor, if this one has no queue */
 	struct route {
-		struct nvl_drive_lane *first;
+		struct nvl_controller_lane *first;
 		unsigned count, stride, turn;
 	} routes[2]; /* for reads, and for the rest */
 	struct nvl_nvme_ns *ns;
@@ -21,9 +21,9 @@ struct drive_channel {
 
 _Static_assert(sizeof(struct nvl_nvme_io) <= sizeof(((struct nvl_bdev_io *)0)->scratch), "it lives there");
 
-static struct drive_channel *channel_of(const struct nvl_bdev_io *io)
+static struct controller_channel *channel_of(const struct nvl_bdev_io *io)
 {
-	return nvl_container_of(io->channel, struct drive_channel, base);
+	return nvl_container_of(io->channel, struct controller_channel, base);
 }
 
 /* Only a status about the data means anything to our host: the rest is between the drive and us. */
@@ -48,7 +48,7 @@ static void finish(struct nvl_nvme_io *nvme_io)
 		nvl_bdev_complete_from_afar(io);
 }
 
-static struct nvl_drive_lane *next_lane(struct route *route)
+static struct nvl_controller_lane *next_lane(struct route *route)
 {
 	return likely(route->count == 1)
 		       ? route->first
@@ -62,8 +62,8 @@ static void start_on_lane(struct nvl_bdev_io *io)
 					   [NVL_BDEV_UNMAP] = NVL_OPC_DSM,
 					   [NVL_BDEV_ZERO] = NVL_OPC_WRITE_ZEROES,
 					   [NVL_BDEV_FLUSH] = NVL_OPC_FLUSH };
-	struct drive_channel *channel = channel_of(io);
-	struct nvl_drive_lane *lane = next_lane(&channel->routes[io->op != NVL_BDEV_READ]);
+	struct controller_channel *channel = channel_of(io);
+	struct nvl_controller_lane *lane = next_lane(&channel->routes[io->op != NVL_BDEV_READ]);
 	struct nvl_nvme_io *nvme_io = (struct nvl_nvme_io *)io->scratch;
 
 	*nvme_io = (struct nvl_nvme_io){
@@ -89,7 +89,7 @@ static void start_for_another_reactor(struct nvl_msg *msg)
 	start_on_lane(nvl_container_of(msg, struct nvl_bdev_io, msg));
 }
 
-static void drive_submit(struct nvl_bdev_io *io)
+static void controller_submit(struct nvl_bdev_io *io)
 {
 	struct nvl_reactor *runner = channel_of(io)->runner;
 
@@ -99,16 +99,16 @@ static void drive_submit(struct nvl_bdev_io *io)
 		nvl_post(runner, &io->msg, start_for_another_reactor);
 }
 
-static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
-	struct drive_disk *disk = nvl_container_of(bdev, struct drive_disk, base);
-	const struct drive_disk *wanted = bdev->context;
-	const struct nvl_nvme_ctrlr *ctrlr = wanted->drive->ctrlr;
+	struct controller_disk *disk = nvl_container_of(bdev, struct controller_disk, base);
+	const struct controller_disk *wanted = bdev->context;
+	const struct nvl_nvme_ctrlr *ctrlr = wanted->controller->ctrlr;
 	struct nvl_nvme_ns *ns = wanted->ns;
 	char uuid[NVL_UUID_TEXT_SIZE];
 
 	bdev->context = NULL;
-	disk->drive = wanted->drive;
+	disk->controller = wanted->controller;
 	disk->ns = ns;
 	bdev->blocks = ns->blocks;
 	bdev->block_size = 1U << ns->block_shift;
@@ -128,55 +128,59 @@ static int drive_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	return 0;
 }
 
-static void drive_open_channel(struct nvl_bdev_channel *base)
+static void controller_open_channel(struct nvl_bdev_channel *base)
 {
-	struct drive_channel *channel = nvl_container_of(base, struct drive_channel, base);
-	struct nvl_drive *drive = nvl_drive_of(base->bdev);
-	unsigned queues = drive->ctrlr->queue_count, stride = drive->user_count, first = 0;
+	struct controller_channel *channel = nvl_container_of(base, struct controller_channel, base);
+	struct nvl_controller *controller = nvl_controller_of(base->bdev);
+	unsigned queues = controller->ctrlr->queue_count, stride = controller->user_count, first = 0;
 
-	while (first < stride && drive->users[first] != base->reactor)
+	while (first < stride && controller->users[first] != base->reactor)
 		first++;
 	if (first >= NVL_MIN(stride, queues))
 		/* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a drive has a user and a queue */
 		first = base->reactor->index % NVL_MIN(stride, queues);
 
 	unsigned own = (queues - first + stride - 1) / stride;
-	unsigned for_writes = drive->opts.separate_write_queues ? own / 2 : 0;
+	unsigned for_writes = controller->opts.separate_write_queues ? own / 2 : 0;
 
 	channel->routes[0] = channel->routes[1] =
-		(struct route){ &drive->lane[first], own - for_writes, stride };
+		(struct route){ &controller->lane[first], own - for_writes, stride };
 	if (for_writes)
-		channel->routes[1] = (struct route){ &drive->lane[first + (own - for_writes) * stride],
+		channel->routes[1] = (struct route){ &controller->lane[first + (own - for_writes) * stride],
 						     for_writes, stride };
-	channel->runner = drive->lane[first].reactor;
-	channel->ns = nvl_drive_ns_of(base->bdev);
+	channel->runner = controller->lane[first].reactor;
+	channel->ns = nvl_controller_ns_of(base->bdev);
 }
 
-static const struct nvl_bdev_driver drive_driver = {
+static const struct nvl_bdev_driver controller_driver = {
 	.name = "nvme",
 	.product = "NVMe disk",
-	.size = sizeof(struct drive_disk),
-	.channel_size = sizeof(struct drive_channel),
-	.open = drive_open,
-	.open_channel = drive_open_channel,
-	.submit = drive_submit,
+	.size = sizeof(struct controller_disk),
+	.channel_size = sizeof(struct controller_channel),
+	.open = controller_open,
+	.open_channel = controller_open_channel,
+	.submit = controller_submit,
 };
 
-struct nvl_drive *nvl_drive_of(const struct nvl_bdev *bdev)
+struct nvl_controller *nvl_controller_of(const struct nvl_bdev *bdev)
 {
-	return bdev->driver == &drive_driver ? nvl_container_of(bdev, struct drive_disk, base)->drive : NULL;
+	return bdev->driver == &controller_driver
+		       ? nvl_container_of(bdev, struct controller_disk, base)->controller
+		       : NULL;
 }
 
-struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev)
+struct nvl_nvme_ns *nvl_controller_ns_of(const struct nvl_bdev *bdev)
 {
-	return nvl_container_of(bdev, struct drive_disk, base)->ns;
+	return nvl_container_of(bdev, struct controller_disk, base)->ns;
 }
 
-int nvl_drive_create_bdev(struct nvl_drive *drive, struct nvl_nvme_ns *ns, struct nvl_bdev **out,
-			  struct nvl_error *err)
+int nvl_controller_create_bdev(struct nvl_controller *controller, struct nvl_nvme_ns *ns,
+			       struct nvl_bdev **out, struct nvl_error *err)
 {
-	struct drive_disk wanted = { .drive = drive, .ns = ns };
+	struct controller_disk wanted = { .controller = controller, .ns = ns };
 
-	snprintf(wanted.base.opts.name, sizeof(wanted.base.opts.name), "%sn%u", drive->opts.name, ns->nsid);
-	return nvl_bdev_create(&drive_driver, &wanted.base.opts, &wanted, drive->env->reactors, out, err);
+	snprintf(wanted.base.opts.name, sizeof(wanted.base.opts.name), "%sn%u", controller->opts.name,
+		 ns->nsid);
+	return nvl_bdev_create(&controller_driver, &wanted.base.opts, &wanted, controller->env->reactors, out,
+			       err);
 }

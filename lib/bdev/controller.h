@@ -4,7 +4,7 @@
 #include "bdev/bdev.h"
 #include "nvme/remote.h"
 
-struct nvl_drive_opts {
+struct nvl_controller_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
 	char trtype[16];
 	char psk[NVL_KEY_NAME_SIZE]; /* names at.tls_key */
@@ -16,10 +16,10 @@ struct nvl_drive_opts {
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE]; /* the names of at.dhchap */
 };
-extern const struct nvl_param nvl_drive_params[];
+extern const struct nvl_param nvl_controller_params[];
 
 /* clang-format off */
-#define NVL_DRIVE_KEY_PARAMS(owner) \
+#define NVL_CONTROLLER_KEY_PARAMS(owner) \
 	NVL_PARAM(TEXT, owner, dhchap_key, .flags = NVL_SAVE_IF_SET, \
 		  .help = "Name of the key with which this host proves itself"), \
 	NVL_PARAM(TEXT, owner, dhchap_ctrlr_key, .flags = NVL_SAVE_IF_SET, \
@@ -27,58 +27,58 @@ extern const struct nvl_param nvl_drive_params[];
 /* clang-format on */
 
 /* Checks the options, and spells `trtype` and a PCI address in the one usual way. */
-int nvl_drive_opts_settle(struct nvl_drive_opts *opts, bool is_quiet, struct nvl_error *err);
+int nvl_controller_opts_settle(struct nvl_controller_opts *opts, bool is_quiet, struct nvl_error *err);
 
-static inline bool nvl_drive_is_remote(const struct nvl_drive_opts *opts)
+static inline bool nvl_controller_is_remote(const struct nvl_controller_opts *opts)
 {
 	return strcmp(opts->trtype, "PCIe") != 0;
 }
 
 /* One I/O queue on the reactor that runs it. */
-struct nvl_drive_lane {
+struct nvl_controller_lane {
 	struct nvl_nvme_queue *queue;
 	struct nvl_reactor *reactor;
 	struct nvl_poller poller;
 	struct nvl_task doorbell;
 } NVL_OWN_LINE;
 
-struct nvl_drive;
+struct nvl_controller;
 
-/* What all drives of a program share. It must outlive them. */
-struct nvl_drive_env {
+/* What all controllers of a program share. It must outlive them. */
+struct nvl_controller_env {
 	struct nvl_reactors *reactors;
 	struct nvl_sock_layer *sockets;
 	const struct nvl_nvme_opts *nvme_opts;
-	/* Optional. Reactors that will not use a drive get no queues of it. */
+	/* Optional. Reactors that will not use a controller get no queues of it. */
 	bool (*is_used_on)(const char *name, unsigned reactor);
 	/* Optional; see struct nvl_nvme_user. */
-	bool (*namespaces_changed)(struct nvl_drive *drive);
+	bool (*namespaces_changed)(struct nvl_controller *controller);
 };
 
 /* Lane i is on reactor users[i % user_count]. */
-struct nvl_drive {
-	struct nvl_drive_opts opts;
+struct nvl_controller {
+	struct nvl_controller_opts opts;
 	struct nvl_nvme_ctrlr *ctrlr;
-	const struct nvl_drive_env *env;
+	const struct nvl_controller_env *env;
 	struct nvl_nvme_user user;
 	struct nvl_list link;
 	unsigned user_count;
 	struct nvl_reactor *users[NVL_MAX_REACTORS];
-	struct nvl_drive_lane lane[];
+	struct nvl_controller_lane lane[];
 };
 
 /* `opts` must be settled. Create the first bdevs, from ctrlr->id, between these two: after the second the
  * namespaces may change, and I/O may begin. */
-int nvl_drive_attach(const struct nvl_drive_opts *opts, const struct nvl_drive_env *env,
-		     struct nvl_drive **out, struct nvl_error *err);
-int nvl_drive_start(struct nvl_drive *drive, struct nvl_error *err);
+int nvl_controller_attach(const struct nvl_controller_opts *opts, const struct nvl_controller_env *env,
+			  struct nvl_controller **out, struct nvl_error *err);
+int nvl_controller_start(struct nvl_controller *controller, struct nvl_error *err);
 
 /* Its bdevs must be gone. */
-void nvl_drive_detach(struct nvl_drive *drive);
+void nvl_controller_detach(struct nvl_controller *controller);
 
-int nvl_drive_create_bdev(struct nvl_drive *drive, struct nvl_nvme_ns *ns, struct nvl_bdev **out,
-			  struct nvl_error *err);
+int nvl_controller_create_bdev(struct nvl_controller *controller, struct nvl_nvme_ns *ns,
+			       struct nvl_bdev **out, struct nvl_error *err);
 
 /* NULL for a bdev of another kind. */
-struct nvl_drive *nvl_drive_of(const struct nvl_bdev *bdev);
-struct nvl_nvme_ns *nvl_drive_ns_of(const struct nvl_bdev *bdev);
+struct nvl_controller *nvl_controller_of(const struct nvl_bdev *bdev);
+struct nvl_nvme_ns *nvl_controller_ns_of(const struct nvl_bdev *bdev);

@@ -1,5 +1,5 @@
 /* What bdev_nvme_attach_controller takes. */
-#include "bdev/drive.h"
+#include "bdev/controller.h"
 
 #include "env/pci.h"
 #include "util/log.h"
@@ -7,16 +7,16 @@
 
 #include <strings.h>
 
-#define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_drive_opts, field, __VA_ARGS__)
+#define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_controller_opts, field, __VA_ARGS__)
 /* clang-format off */
 #define AT(kind, field, flags_, ...) \
-	{ .name = #field, .type = NVL_PARAM_##kind, .offset = offsetof(struct nvl_drive_opts, at.field), \
-	  .size = sizeof(((struct nvl_drive_opts *)0)->at.field), .flags = (flags_), __VA_ARGS__ }
+	{ .name = #field, .type = NVL_PARAM_##kind, .offset = offsetof(struct nvl_controller_opts, at.field), \
+	  .size = sizeof(((struct nvl_controller_opts *)0)->at.field), .flags = (flags_), __VA_ARGS__ }
 /* clang-format on */
 #define REMOTE(kind, field, ...) AT(kind, field, NVL_SAVE_IF_SET, __VA_ARGS__)
 #define ONE_PATH "A controller has one path"
 
-const struct nvl_param nvl_drive_params[] = {
+const struct nvl_param nvl_controller_params[] = {
 	OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-b",
 	    .help = "Its name; namespace N becomes the bdev NAMEnN"),
 	OPT(TEXT, trtype, .flags = NVL_REQUIRED, .cli = "-t", .help = "Transport: pcie, tcp or rdma"),
@@ -47,8 +47,8 @@ const struct nvl_param nvl_drive_params[] = {
 	       .help = "Let the target end a read with its data, and no response"),
 	REMOTE(UINT, fabrics_connect_timeout_us, .cli = "--fabrics-timeout", .max = 3600 * SEC / USEC,
 	       .help = "Timeout of each step of connecting; 0 for 10 s"),
-	NVL_DRIVE_KEY_PARAMS(struct nvl_drive_opts),
-	NVL_RECONNECT_PARAMS(struct nvl_drive_opts, NVL_SAVE_IF_SET),
+	NVL_CONTROLLER_KEY_PARAMS(struct nvl_controller_opts),
+	NVL_RECONNECT_PARAMS(struct nvl_controller_opts, NVL_SAVE_IF_SET),
 	NVL_REFUSED(BOOL, "prchk_reftag", .cli = "-r", .help = "Blocks have no protection information"),
 	NVL_REFUSED(BOOL, "prchk_guard", .cli = "-g", .help = "Blocks have no protection information"),
 	NVL_IGNORED(BOOL, "allow_unrecognized_csi", .cli = "-U",
@@ -61,9 +61,9 @@ const struct nvl_param nvl_drive_params[] = {
 };
 
 /* The table has them in one run, from adrfam on. */
-static void report_remote_options(const struct nvl_drive_opts *opts)
+static void report_remote_options(const struct nvl_controller_opts *opts)
 {
-	const struct nvl_param *param = nvl_drive_params;
+	const struct nvl_param *param = nvl_controller_params;
 
 	while (strcmp(param->name, "adrfam") != 0)
 		param++;
@@ -72,7 +72,7 @@ static void report_remote_options(const struct nvl_drive_opts *opts)
 			nvl_notice("%s has no effect on PCIe drive '%s'", param->name, opts->name);
 }
 
-static void report_tcp_options(const struct nvl_drive_opts *opts)
+static void report_tcp_options(const struct nvl_controller_opts *opts)
 {
 	const char *given[] = { opts->at.priority[0] ? "priority" : NULL, opts->at.hdgst ? "hdgst" : NULL,
 				opts->at.ddgst ? "ddgst" : NULL };
@@ -82,7 +82,7 @@ static void report_tcp_options(const struct nvl_drive_opts *opts)
 			nvl_notice("%s has no effect on RDMA controller '%s'", given[i], opts->name);
 }
 
-int nvl_drive_opts_settle(struct nvl_drive_opts *opts, bool is_quiet, struct nvl_error *err)
+int nvl_controller_opts_settle(struct nvl_controller_opts *opts, bool is_quiet, struct nvl_error *err)
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
