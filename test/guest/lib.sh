@@ -185,6 +185,14 @@ stop_target() {
     expect_equal "the exit status after SIGTERM" "$status" 0
 }
 
+expect_waiting() { # TYPE NAME [REASON]
+    expect_json "$(rpc framework_get_waiting)" \
+        "any(.type == \"$1\" and .name == \"$2\"${3:+ and .reason == \"$3\"})"
+}
+
+nothing_waits() { [[ $(rpc framework_get_waiting) == '[]' ]]; }
+expect_nothing_waits() { expect_json "$(rpc framework_get_waiting)" 'length == 0'; }
+
 target_hugepage_kib() { awk '$1 == "HugetlbPages:" { print $2 }' "/proc/$target_pid/status"; }
 
 # Makes the bdevs namespaces 1, 2, ... of $NQN, for any host, over $transport at $address and $port.
