@@ -13,6 +13,7 @@
 #include <sys/statfs.h>
 
 #define SYSFS_DISKS "/sys/class/block/"
+#define NAMELESS "without an identifier"
 #define WANTED (STATX_BASIC_STATS | STATX_BTIME)
 
 /* A block device, as sysfs describes it. */
@@ -91,20 +92,33 @@ void nvl_file_identify(const struct statx *about, const char *path, struct nvl_u
 }
 
 /* A device with no name of its own is known only by where it is connected. The kernel numbers virtio devices
- * in the order that it finds them, so that part of the path is left out. */
+ * in the order that it finds them, so that part of the path is left out. A virtual device, such as a ZFS
+ * volume or a mapped Ceph image, has nothing but such a number, so only its file name says which one it is.
+ */
+static void describe_place(struct device *device)
+{
+	char place[PATH_MAX];
+
+	if (!realpath(device->whole, place) || strstr(place, "/devices/virtual/") ||
+	    strstr(place, "/devices/rbd/")) {
+		NVL_TEXT_COPY(device->name, NAMELESS);
+		return;
+	}
+
+	const char *end = strstr(place, "/block/");
+
+	if (strstr(place, "/virtio") && !strstr(place, "/host"))
+		end = strstr(place, "/virtio");
+	snprintf(device->name, sizeof(device->name), "at %.*s", end ? (int)(end - place) : 500, place);
+}
+
 static void describe_device(const struct statx *about, char identity[NVL_BDEV_IDENTITY_SIZE])
 {
 	struct device device;
-	char place[PATH_MAX];
 
 	read_device(about, &device);
-	if (!*device.name && realpath(device.whole, place)) {
-		const char *end = strstr(place, "/virtual/") ? NULL : strstr(place, "/block/");
-
-		if (strstr(place, "/virtio") && !strstr(place, "/host"))
-			end = strstr(place, "/virtio");
-		snprintf(device.name, sizeof(device.name), "at %.*s", end ? (int)(end - place) : 500, place);
-	}
+	if (!*device.name)
+		describe_place(&device);
 	snprintf(identity, NVL_BDEV_IDENTITY_SIZE, "device %s%s%s", device.name,
 		 *device.start ? " from sector " : "", device.start);
 }
@@ -175,11 +189,26 @@ static bool find_renamed_device(struct nvl_bdev_opts *opts)
 	return true;
 }
 
+static bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* Where a device is connected is better evidence than a name that the kernel gives, such as /dev/sdb. It is
+ * no better than a link such as /dev/disk/by-label/data, so it must not overrule one. */
+static bool may_search(const struct nvl_bdev_opts *opts)
+{
+	if (starts_with(opts->identity, "device at "))
+		return starts_with(opts->filename, "/dev/") && !strchr(opts->filename + strlen("/dev/"), '/');
+	return starts_with(opts->identity, "device ") && !starts_with(opts->identity, "device " NAMELESS);
+}
+
 /* This comes before the opening, so that somebody else's file is not even locked for a moment. */
 int nvl_file_locate(struct nvl_bdev_opts *opts, struct nvl_error *err)
 {
 	int rc = *opts->identity ? check_path(opts, err) : 0;
 
-	return rc && !strncmp(opts->identity, "device ", strlen("device ")) && find_renamed_device(opts) ? 0
-													 : rc;
+	if (!rc || !may_search(opts))
+		return rc;
+	return find_renamed_device(opts) ? 0 : rc;
 }

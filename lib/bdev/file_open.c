@@ -168,6 +168,11 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
 	struct statx about;
 	int device_read_only = 0;
+	char given_name[sizeof(
+		bdev->opts.filename)]; /* a UUID that derives from it must outlast a renaming */
+
+	NVL_TEXT_COPY(given_name, bdev->opts.filename);
+
 	int rc = nvl_file_locate(&bdev->opts, err);
 
 	disk->fd = -1;
@@ -187,7 +192,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (disk->is_device)
 		ioctl(disk->fd, BLKROGET, &device_read_only);
 	if (nvl_uuid_is_null(&bdev->uuid))
-		nvl_file_identify(&about, bdev->opts.filename, &bdev->uuid);
+		nvl_file_identify(&about, given_name, &bdev->uuid);
 	disk->in_memory = is_in_memory(disk);
 	/* After a reboot a device's name may lead to another device, which hosts must not take for this one.
 	 */

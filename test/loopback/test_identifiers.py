@@ -128,3 +128,23 @@ def test_a_device_is_found_under_a_new_name_and_another_is_served_only_on_purpos
     assert target.waiting()["bdev disk"] == "replaced" and not target.rpc("bdev_get_bdevs")
     target.rpc("bdev_accept_replacement", name="disk")
     assert identifiers(subsystem) != before and subsystem.connect().io_queue().read(0, 1) == b"O" * 512
+
+
+def test_a_virtual_device_without_an_identifier_is_never_sought_by_its_number(loop_device, restart, tmp_path):
+    """ZFS volumes are numbered anew at each boot, and only their links last. These stand in for two."""
+    devices, links = {}, {mark: tmp_path / mark for mark in "AB"}
+    for mark in "AB":
+        image = marked_file(tmp_path / f"{mark}.img", mark.encode())
+        devices[mark] = loop_device(image)
+        image.unlink()
+        links[mark].symlink_to(devices[mark])
+    subsystem = restart().export(restart.target.aio(links["A"]))
+    before = identifiers(subsystem)
+    restart.target.kill()
+    for mark, other in ("AB", "BA"):
+        with open(devices[other], "r+b") as device:
+            device.write(mark.encode() * 512)
+        links[mark].unlink()
+        links[mark].symlink_to(devices[other])
+    subsystem.target = restart()
+    assert subsystem.connect().io_queue().read(0, 1) == b"A" * 512 and identifiers(subsystem) == before
