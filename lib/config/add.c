@@ -331,6 +331,8 @@ int nvl_config_update(struct nvl_change *change, struct nvl_object *old, const v
 		nvl_list_append(&old->in_pending, &object->in_pending);
 		nvl_object_set_pending(object, NVL_OBJECT_WAITING, old->error);
 		object->due_at = old->due_at;
+		if (nvl_list_linked(&old->in_queue)) /* its attempt is due, and no other is planned */
+			nvl_list_append(&old->in_queue, &object->in_queue);
 	}
 	nvl_object_bind(object);
 	nvl_record_store(object);

@@ -80,11 +80,19 @@ static struct nvl_id limits_key(const void *params)
 	return nvl_id_of(NVL_LIMITS, "%s", ((const struct nvl_limits_params *)params)->name);
 }
 
+/* There is no bdev while another thread closes the disk or its controller. The limits go with the disk then.
+ */
+static int limit_disk(const struct nvl_object *object, const uint64_t *limits, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = nvl_disk_bdev(nvl_object_needed(object, NVL_DISK));
+
+	return bdev ? nvl_qos_set(bdev, limits, err) : 0;
+}
+
 static int set_limits(struct nvl_object *object, NVL_UNUSED const struct nvl_object *old,
 		      struct nvl_error *err)
 {
-	return nvl_qos_set(nvl_disk_bdev(nvl_object_needed(object, NVL_DISK)),
-			   ((const struct nvl_limits_params *)object->params)->limits, err);
+	return limit_disk(object, ((const struct nvl_limits_params *)object->params)->limits, err);
 }
 
 static int create_limits(struct nvl_change *change, struct nvl_object *object)
@@ -94,8 +102,7 @@ static int create_limits(struct nvl_change *change, struct nvl_object *object)
 
 static int remove_limits(struct nvl_object *object, struct nvl_error *err)
 {
-	return nvl_qos_set(nvl_disk_bdev(nvl_object_needed(object, NVL_DISK)),
-			   (uint64_t[NVL_QOS_LIMITS]){ 0 }, err);
+	return limit_disk(object, (uint64_t[NVL_QOS_LIMITS]){ 0 }, err);
 }
 
 const struct nvl_kind nvl_limits_kind = {
