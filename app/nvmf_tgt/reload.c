@@ -23,7 +23,7 @@ static void apply(struct nvl_target *target, const char *path)
 		say(NVL_LOG_NOTICE, "SIGHUP: %s is applied, with %d change%s", path, changes,
 		    changes > 1 ? "s" : "");
 	else
-		say(NVL_LOG_NOTICE, "SIGHUP: nothing to change: the target matches %s", path);
+		say(NVL_LOG_NOTICE, "SIGHUP: nothing to change: the target has all that %s lists", path);
 }
 
 static void reload(struct nvl_target *target, const struct options *options)

@@ -2,6 +2,7 @@
  * finds its object by name. */
 #include "config/plan.h"
 
+#include "config/kinds.h"
 #include "config/record.h"
 #include "util/log.h"
 
@@ -37,7 +38,14 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 		return step->action == NVL_REMOVE ? 0 : nvl_refuse_missing(change, &id, NULL);
 	if (step->action == NVL_UPDATE && old->kind != step->wanted->kind)
 		return nvl_refuse_duplicate(change, old);
+	/* A host may have written to a RAM disk since the plan was made. */
+	if (step->action == NVL_REMOVE && old->kind->holds_data && old->kind->holds_data(old))
+		return nvl_refuse(
+			change, NULL, EBUSY,
+			"it has been written to meanwhile, and holds the only copy of its data; apply the "
+			"file again");
 	forget_old(step);
+	step->was_live = old->state == NVL_OBJECT_LIVE;
 	step->old_kind = old->kind;
 	step->old_params = malloc(old->kind->size);
 	if (!step->old_params)
@@ -108,6 +116,20 @@ static bool undo(struct nvl_config *config, struct nvl_list *done)
 	return is_complete;
 }
 
+/* Whether the undo has put an object back that was being served before, and that now waits or still drains.
+ */
+static bool leaves_object_unserved(const struct nvl_config *config, const struct nvl_list *steps)
+{
+	nvl_list_for_each(step, steps, struct nvl_step, link) {
+		struct nvl_id id = id_of(step);
+		const struct nvl_object *object = nvl_config_find(config, &id);
+
+		if (step->old_params && step->was_live && object && object->state != NVL_OBJECT_LIVE)
+			return true;
+	}
+	return false;
+}
+
 /* Whether a removal that is still to come may clear the way. */
 static bool is_conflict(const struct nvl_change *change)
 {
@@ -121,13 +143,25 @@ static int carry_out(struct nvl_change *change, struct nvl_list *steps, struct n
 	nvl_list_for_each(step, steps, struct nvl_step, link)
 		if (step->may_go_first && take_step(change, step, done) && !is_conflict(change))
 			return change->rc;
+
+	bool is_holding = false;
+	int rc = 0;
+
 	nvl_list_for_each(step, steps, struct nvl_step, link) {
+		if (!is_holding && step->action == NVL_ADD && step->family == NVL_LISTENER) {
+			is_holding = true;
+			nvl_config_hold_connections(change->config, true);
+		}
 		if (nvl_load(change->config->target->stopping))
-			return change->rc = nvl_fail(change->err, ECANCELED, "the target is stopping");
-		if (!nvl_list_linked(&step->in_done) && take_step(change, step, done))
-			return change->rc;
+			rc = change->rc = nvl_fail(change->err, ECANCELED, "the target is stopping");
+		else if (!nvl_list_linked(&step->in_done))
+			rc = take_step(change, step, done);
+		if (rc)
+			break;
 	}
-	return 0;
+	if (is_holding)
+		nvl_config_hold_connections(change->config, false);
+	return rc;
 }
 
 static void copy_object(struct nvl_object *object, void *arg)
@@ -173,11 +207,15 @@ static int run_plan(struct nvl_change *change, struct nvl_list *steps)
 	config->is_applying = true;
 
 	int rc = carry_out(change, steps, &done);
+	bool is_undone = rc ? undo(config, &done) : false;
 
-	if (rc)
-		nvl_error_prefix(change->err, undo(config, &done)
-						      ? "nothing was changed: "
-						      : "only a part could be undone; see the log: ");
+	if (rc && !is_undone)
+		nvl_error_prefix(change->err, "only a part could be undone; see the log: ");
+	else if (rc && leaves_object_unserved(config, steps))
+		nvl_error_prefix(change->err,
+				 "the changes were undone, but some objects wait; see ls waiting: ");
+	else if (rc)
+		nvl_error_prefix(change->err, "nothing was changed: ");
 	config->is_applying = false;
 	return rc;
 }

@@ -83,6 +83,7 @@ const struct nvl_kind nvl_host_kind = {
 	.size = sizeof(struct nvl_host_params),
 	.mutable = NVL_CHOICES("psk", "dhchap_key", "dhchap_ctrlr_key"),
 	.drains_apart = true,
+	.grants_access = true,
 	.key = key_of,
 	.needs = needs,
 	.check = check,

@@ -2,6 +2,7 @@
 #include "config/kinds.h"
 
 #include "config/record.h"
+#include "config/retry.h"
 
 #define PARAM(kind, field, ...) NVL_PARAM(kind, struct nvl_listener_params, field, __VA_ARGS__)
 #define SOCK_IMPL(kind) ((kind) + 1U)
@@ -161,7 +162,13 @@ static void save(const struct nvl_kind *kind, const void *arg, struct json_objec
 	}
 }
 
-static int create(struct nvl_change *change, struct nvl_object *object)
+void nvl_config_hold_connections(struct nvl_config *config, bool hold)
+{
+	config->connection_holds += hold ? 1 : -1;
+	nvl_acceptor_hold(&config->target->acceptor, config->connection_holds);
+}
+
+static int start_listening(struct nvl_change *change, struct nvl_object *object)
 {
 	const struct nvl_listener_params *params = object->params;
 	struct nvl_listener_opts opts = { params->sock_impl ? params->sock_impl - 1 : NVL_SOCK_KINDS,
@@ -169,6 +176,46 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 
 	return nvl_target_add_listener(object->config->target, nvl_live_subsystem_of(object),
 				       &params->listen_address, &opts, change->err);
+}
+
+/* An attempt renews a listener's links, which moves it to the end of the list, so the loop counts. The start
+ * makes the untried listeners itself. */
+static void attempt_waiting_listeners(struct nvl_name *port)
+{
+	unsigned left = port->link_counts[NVL_LISTENER];
+
+	nvl_list_for_each(link, &port->links, struct nvl_link, in_name) {
+		struct nvl_object *other = link->from;
+
+		if (!left--)
+			break;
+		if (other->state == NVL_OBJECT_WAITING && !other->is_busy && !nvl_object_is_untried(other))
+			nvl_object_attempt(other);
+	}
+}
+
+/* The listener that opens a late port brings along all the others that have been waiting for that port. A
+ * host name is left out of this, since connections must not be held while a name server is asked. */
+static int create(struct nvl_change *change, struct nvl_object *object)
+{
+	struct nvl_config *config = object->config;
+	const struct nvl_listen_address *at =
+		&((const struct nvl_listener_params *)object->params)->listen_address;
+	struct nvl_id id = port_label(at);
+	struct nvl_name *port = nvl_config_find_name(config, &id);
+	uint32_t last_port_id = config->target->last_port_id;
+
+	if (port->link_counts[NVL_LISTENER] == 1 || nvl_endpoint_is_name(at->traddr))
+		return start_listening(change, object);
+	nvl_config_hold_connections(config, true);
+
+	int rc = start_listening(change, object);
+	bool has_opened_port = !rc && config->target->last_port_id != last_port_id;
+
+	if (has_opened_port)
+		attempt_waiting_listeners(port);
+	nvl_config_hold_connections(config, false);
+	return rc;
 }
 
 /* When it has returned, no command begins under the old states. */

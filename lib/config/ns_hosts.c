@@ -70,6 +70,7 @@ const struct nvl_kind nvl_ns_host_kind = {
 	.size = sizeof(struct nvl_ns_host_params),
 	.may_wait = true,
 	.may_repeat = true,
+	.grants_access = true,
 	.settle = settle,
 	.key = key_of,
 	.check = check,

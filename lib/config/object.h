@@ -76,6 +76,7 @@ struct nvl_kind {
 	bool is_permanent;   /* every target has it, and it cannot be removed */
 	bool may_repeat;     /* declaring it again is no error */
 	bool drains_apart;   /* it can be declared again while the old one drains */
+	bool grants_access;  /* it lets a host in, so an apply that leaves it on the target says so */
 	bool is_widely_used; /* replacing it would disturb objects that have not changed */
 
 	/* These touch nothing. They report every mistake that they find, with nvl_refuse or nvl_blame. */
@@ -197,6 +198,7 @@ struct nvl_config {
 	struct nvl_retries *retries;
 	struct nvl_state_file *state; /* NULL without a state file */
 	bool is_starting, is_applying;
+	unsigned connection_holds;	  /* see nvl_config_hold_connections */
 	enum nvl_family started_families; /* objects of later families are not tried yet */
 	/* Removals that have ended after their calls gave up. Repeating such a call succeeds once. */
 	struct nvl_id *drained[NVL_DRAINED_REMEMBERED];

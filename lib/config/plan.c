@@ -144,6 +144,13 @@ static bool is_below_data(const struct nvl_object *old)
 	return false;
 }
 
+static bool has_parent_in_draft(const struct planner *planner, const struct nvl_object *old)
+{
+	struct nvl_id id = nvl_id_of_name(old->name), parent;
+
+	return nvl_id_parent(&id, &parent) && nvl_config_find(planner->draft, &parent);
+}
+
 /* Decides about an object of the target that the draft lacks. */
 static void consider_pruning(struct planner *planner, struct nvl_object *old)
 {
@@ -165,6 +172,8 @@ static void consider_pruning(struct planner *planner, struct nvl_object *old)
 			   "the file, or "
 			   "have it removed with --prune",
 			   DESCRIBE(old));
+	} else if (kind->grants_access && has_parent_in_draft(planner, old)) {
+		note(planner, "%s is not in the file, and keeps its access until pruned", DESCRIBE(old));
 	}
 }
 

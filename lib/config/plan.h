@@ -24,8 +24,9 @@ struct nvl_step {
 	const struct nvl_object *wanted; /* in the draft; NULL for a removal */
 	bool may_go_first;		 /* it adds something that no removal concerns */
 	bool may_wait;			 /* it replaces an object that waits */
-	const struct nvl_kind *old_kind; /* these two are for undoing it */
+	const struct nvl_kind *old_kind; /* these three are for undoing the step */
 	void *old_params;
+	bool was_live;
 	enum nvl_family family;
 	char name[];
 };

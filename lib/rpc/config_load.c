@@ -161,13 +161,12 @@ int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 
 	int rc = nvl_target_start_serving(rpc->target, err);
 
-	/* Subsystems share ports, so one listener would open the way to others that have none yet. */
-	nvl_acceptor_hold(&rpc->target->acceptor, true);
+	nvl_config_hold_connections(config, true);
 	if (!rc)
 		rc = nvl_config_start(config, err);
 	for (enum nvl_pass pass = NVL_PASS_RUNTIME; !rc && rpc->file && pass < NVL_PASSES; pass++)
 		rc = run_pass(rpc, rpc->file, pass, &change);
-	nvl_acceptor_hold(&rpc->target->acceptor, false);
+	nvl_config_hold_connections(config, false);
 	nvl_config_file_free(rpc->file);
 	rpc->file = NULL;
 	if (!rc)
@@ -234,7 +233,12 @@ int nvl_config_file_load(struct nvl_call *call, struct nvl_config_file *file, bo
 		rc = run_pass(rpc, file, NVL_PASS_STARTUP, &call->change);
 	if (!rc && may_start && !rpc->target->started)
 		rc = nvl_rpc_start_target(rpc, call->err);
-	for (enum nvl_pass pass = NVL_PASS_RUNTIME; !rc && pass < NVL_PASSES; pass++)
-		rc = run_pass(rpc, file, pass, &call->change);
+	if (!rc)
+		rc = run_pass(rpc, file, NVL_PASS_RUNTIME, &call->change);
+	if (rc)
+		return rc;
+	nvl_config_hold_connections(rpc->config, true);
+	rc = run_pass(rpc, file, NVL_PASS_LISTENERS, &call->change);
+	nvl_config_hold_connections(rpc->config, false);
 	return rc;
 }

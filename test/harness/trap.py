@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from .kernel import libc
 from .util import PATIENCE, require
 
-PREAD, PWRITE, SENDMSG, FDATASYNC, IO_SUBMIT, FALLOCATE = 17, 18, 46, 75, 209, 285  # on x86-64
+PREAD, PWRITE, SENDMSG, LISTEN = 17, 18, 46, 50  # these numbers are those of x86-64
+FDATASYNC, IO_SUBMIT, FALLOCATE = 75, 209, 285
 NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, number, architecture, address, arguments
 HANDING_OVER = socket.MSG_DONTROUTE  # marks the one sendmsg that comes before anybody could answer
 RECEIVE, ANSWER = 0xC0502100, 0xC0182101

@@ -2,12 +2,14 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from harness import nvme
 from harness.dhchap import Key
 from harness.restarts import away, marked_file
 from harness.target import Subsystem, listen_address, nvlane_client
+from harness.trap import LISTEN, Trap
 from harness.util import DATA, free_port, wait_until
 
 ONE, TWO = "nqn.2026-01.org.example:one", "nqn.2026-01.org.example:two"
@@ -211,6 +213,59 @@ def test_a_ram_disk_that_has_been_written_is_never_removed(site):
     assert "note: bdev 'ram' stays" in site.apply("--prune")[1]
     site.subsystem(ONE).add_namespace("ram")
     assert site.io.read(0, 1, nsid=2) == b"r" * 512
+
+
+def test_a_ram_disk_that_is_first_written_during_the_apply_stays(start_target):
+    target = start_target()
+    stuck = target.faulty(target.malloc())
+    subsystem = target.export(stuck)
+    io = subsystem.connect().io_queue()
+    target.inject(stuck, "write")
+    io.submit(nvme.write(0, b"r" * 512))
+    assert io.is_quiet()
+    with target.rpc_connection() as client:
+        params = {"config": {"subsystems": []}, "prune": True}
+        client.send({"id": 1, "method": "framework_apply_config", "params": params})
+        wait_until(target.waiting, "the namespace drains")
+        target.rpc("bdev_error_resume_pending", name=stuck)
+        assert "only copy" in client.receive()["error"]["message"]
+    assert subsystem.connect().io_queue().read(0, 1) == b"r" * 512
+
+
+def test_an_undo_that_cannot_open_a_disk_again_says_so(site):
+    site.params("two disk")["readonly"] = True
+    with away(site.folder / "two.img"):
+        said = site.run(status=1).stderr
+        assert "nothing was changed" not in said and "bdev two" in site.target.waiting()
+    assert site.subsystem(TWO).connect().io_queue().read(0, 1) == b"t" * 512
+
+
+def test_a_host_that_the_file_has_dropped_is_noted(site):
+    site.subsystem(TWO).rpc("nvmf_subsystem_add_host", host=HOST)
+    assert site.apply() == [
+        f"note: host '{TWO} {HOST}' is not in the file, and keeps its access until pruned"
+    ]
+    hang_up(site.target, "keeps its access")
+
+
+@pytest.mark.parametrize("method", ["framework_load_config", "framework_apply_config"])
+def test_a_host_that_connects_between_two_listeners_of_one_port_is_not_refused(start_target, method):
+    trap, shared, other = Trap(LISTEN), ("127.0.0.1", free_port()), ("127.0.0.1", free_port())
+    target = start_target(prepare=trap.install)
+    calls = [call("nvmf_create_transport", trtype="tcp")]
+    calls += [call("nvmf_create_subsystem", nqn=nqn, allow_any_host=True) for nqn in (ONE, TWO)]
+    for nqn, address in ((ONE, shared), (ONE, other), (TWO, shared)):
+        calls.append(call("nvmf_subsystem_add_listener", nqn=nqn, listen_address=listen_address(address)))
+    with ThreadPoolExecutor() as pool:
+        with trap.holding(LISTEN) as next_call:
+            change = pool.submit(target.rpc, method, config={"subsystems": [{"config": calls}]})
+            next_call().proceed()
+            next_call()
+            host = pool.submit(Subsystem(target, TWO, shared).connect)
+            assert not wait([host], 0.3).done
+        assert change.result() and host.result()
+    target.stop()
+    trap.close()
 
 
 def test_a_host_gets_a_new_key_and_the_old_one_goes(site):

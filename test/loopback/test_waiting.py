@@ -1,9 +1,11 @@
 """What cannot be made at a start waits, is shown, and comes by itself. No host loses a disk meanwhile."""
 
+import itertools
 import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import nvme
@@ -13,6 +15,7 @@ from harness.remote import attach
 from harness.restarts import away, marked_file
 from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log
 from harness.target import listen_address, nvlane_client
+from harness.trap import FDATASYNC, Trap
 from harness.util import PATIENCE, REPO, wait_until
 
 HOST = "nqn.2026-01.org.example:one"
@@ -221,3 +224,51 @@ def test_a_removal_that_has_timed_out_ends_by_itself(start_target):
     wait_until(lambda: not target.waiting(), "it has drained")
     assert target.rpc("nvmf_subsystem_remove_host", **removal) is True
     assert target.rpc_error("nvmf_subsystem_remove_host", **removal).reason == "not_found"
+
+
+def test_a_late_address_is_still_tried_while_its_ana_state_keeps_changing(restart):
+    target = restart()
+    subsystem = target.export(target.null(), ana_reporting=True)
+    target.kill()
+    with socket.create_server(subsystem.address):
+        target = restart()
+        change = {"nqn": subsystem.nqn, "listen_address": listen_address(subsystem.address)}
+        states = itertools.cycle(["inaccessible", "optimized"])
+
+        def keep_changing():
+            with target.rpc_connection() as client:
+                while target.rpc("framework_get_waiting")[0]["seconds"] < 2:
+                    client.call("nvmf_subsystem_listener_set_ana_state", ana_state=next(states), **change)
+
+        with ThreadPoolExecutor() as pool:  # one of these is nearly always ahead of an attempt that is due
+            for client in [pool.submit(keep_changing) for _ in range(4)]:
+                client.result()
+    wait_until(lambda: not target.waiting(), "the listener opens")
+
+
+def test_a_late_port_opens_for_all_of_its_subsystems_at_once(restart):
+    """Linux gives a controller up for good when its subsystem does not listen on a port that is open."""
+    target = restart()
+    first = target.export(target.null())
+    target.export(target.null(), address=first.address)
+    newcomer = target.export(target.null())
+    target.kill()
+    with socket.create_server(first.address):
+        newcomer.target = target = restart()
+    newcomer.listen(*first.address)
+    assert not target.waiting()
+
+
+def test_limits_can_be_lifted_while_their_disk_closes(start_target, late):
+    trap = Trap(FDATASYNC)
+    target = start_target(prepare=trap.install)
+    disk = target.aio(late)
+    target.rpc("bdev_set_qos_limit", name=disk, rw_ios_per_sec=5000)
+    with target.rpc_connection() as remover:
+        with trap.holding(FDATASYNC) as next_call:
+            remover.send({"id": 1, "method": "bdev_aio_delete", "params": {"name": disk}})
+            next_call()
+            target.rpc("bdev_set_qos_limit", name=disk, rw_ios_per_sec=0)
+        assert remover.receive()["result"] is True
+    target.stop()
+    trap.close()
