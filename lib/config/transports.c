@@ -44,6 +44,21 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	return nvl_target_create_transport(object->config->target, object->params, change->err);
 }
 
+/* Controllers that exist keep the timeout that they were granted. */
+static int update(struct nvl_object *object, NVL_UNUSED const struct nvl_object *old,
+		  NVL_UNUSED struct nvl_error *err)
+{
+	const struct nvl_transport_args *args = object->params;
+	struct nvl_target_transport *live =
+		&object->config->target->transports[nvl_trtype_of(args->trtype, NULL)];
+
+	live->config = *args;
+	nvl_store(live->base->opts.kas, args->common.kas);
+	nvl_store(live->base->opts.min_kato, args->common.min_kato);
+	nvl_store(live->base->opts.cqt, args->common.cqt);
+	return 0;
+}
+
 static int remove_transport(struct nvl_object *object, struct nvl_error *err)
 {
 	return nvl_target_delete_transport(object->config->target, nvl_trtype_of(object->name->text, NULL),
@@ -55,11 +70,13 @@ const struct nvl_kind nvl_transport_kind = {
 	.method = "nvmf_create_transport",
 	.params = nvl_transport_params,
 	.size = sizeof(struct nvl_transport_args),
+	.mutable = NVL_CHOICES("kas", "min_kato", "cqt"),
 	.may_wait = true,
 	.is_widely_used = true,
 	.settle = settle,
 	.key = key_of,
 	.save = save,
 	.create = create,
+	.update = update,
 	.remove = remove_transport,
 };

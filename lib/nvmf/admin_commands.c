@@ -11,7 +11,7 @@ static uint16_t check_identify(struct nvl_req *req)
 
 static void run_keep_alive(struct nvl_req *req)
 {
-	nvl_qpair_expire_in(req->qp, req->qp->ctrlr->kato * MSEC);
+	nvl_ctrlr_keep_alive(req->qp);
 	nvl_req_complete(req, NVL_SC_SUCCESS);
 }
 

@@ -41,8 +41,13 @@ static void step_timed_out(struct nvl_timer *timer)
 {
 	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, step_timer);
 	struct nvl_qpair *qp = auth->qp;
+	struct nvl_reactor *reactor = qp->group->reactor;
+	bool has_time = nvl_countdown_continue(&auth->countdown, reactor->now);
 
-	auth->step_deadline = 0;
+	if (has_time) {
+		nvl_timer_arm(&reactor->timers, timer, auth->countdown.step_ends);
+		return;
+	}
 	/* Do nothing if a worker is the cause of the delay, or if the authentication has already failed. */
 	if (auth->working || auth->progress.state == NVL_AUTH_ERROR)
 		return;
@@ -68,14 +73,15 @@ static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
 	if (auth->progress.state == NVL_AUTH_AT_NEGOTIATE || auth->progress.state == NVL_AUTH_COMPLETED)
 		auth->before = auth->progress;
 	auth->has_timed_out = false;
-	auth->step_deadline = 0;
+	auth->countdown.step_ends = 0;
 	nvl_timer_cancel(&reactor->timers, &auth->step_timer);
 	if (qp->awaits_auth || qp->closing || next == NVL_AUTH_COMPLETED)
 		return;
 	auth->qp = qp;
 	auth->step_timer.fire = step_timed_out;
-	auth->step_deadline = reactor->now + (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC;
-	nvl_timer_arm(&reactor->timers, &auth->step_timer, auth->step_deadline);
+	nvl_countdown_start(&auth->countdown, reactor->now,
+			    (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC);
+	nvl_timer_arm(&reactor->timers, &auth->step_timer, auth->countdown.step_ends);
 }
 
 static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)

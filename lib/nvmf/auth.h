@@ -37,7 +37,7 @@ struct nvl_auth {
 	struct nvl_qpair *qp;
 	struct nvl_auth_progress before;
 	struct nvl_timer step_timer;
-	uint64_t step_deadline; /* 0 for never */
+	struct nvl_countdown countdown;
 	bool has_timed_out;
 
 	/* The Authentication Receive that a worker is computing, or NULL. While it is set, the worker owns

@@ -244,6 +244,7 @@ static bool create_ctrlr(struct attempt *attempt)
 	ctrlr->port_id = attempt->qp->port.id;
 	ctrlr->admin = attempt->qp;
 	ctrlr->admin_alive = true;
+	ctrlr->lease_ends = UINT64_MAX;
 	memcpy(&ctrlr->hostid, attempt->data.hostid, sizeof(ctrlr->hostid));
 	NVL_TEXT_COPY(ctrlr->hostnqn, attempt->data.hostnqn);
 	nvl_list_init(&ctrlr->event_requests);

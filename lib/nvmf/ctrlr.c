@@ -5,11 +5,6 @@
 
 #include <stdlib.h>
 
-/* The Keep Alive timeout of a discovery controller whose host asks for none. Without it, an abandoned
- * controller would stay for ever. */
-#define DISCOVERY_KATO_MS 120000U
-#define KAS_UNIT_MS 100U
-
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
 {
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
@@ -57,6 +52,8 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 		if (!ctrlr->io_queue_count && ctrlr->admin)
 			nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
 	} else {
+		/* A stalled reactor may read an I/O queue's old writes before it sees the signal to close. */
+		nvl_store(ctrlr->lease_ends, 0);
 		ctrlr->admin = NULL;
 		ctrlr->ended = true;
 		ctrlr->transport->controllers -= !qp->awaits_auth;
@@ -97,21 +94,6 @@ bool nvl_ctrlr_has_io_queues(struct nvl_ctrlr *ctrlr)
 
 	nvl_ctrlr_unlock(ctrlr);
 	return any;
-}
-
-void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)
-{
-	const struct nvl_transport_opts *opts = &admin->transport->opts;
-	uint64_t kato = milliseconds;
-
-	nvl_assert_on_reactor(admin->group->reactor);
-	if (!kato && admin->subsystem->is_discovery)
-		kato = DISCOVERY_KATO_MS;
-	if (kato)
-		kato = kato <= opts->min_kato ? opts->min_kato
-					      : NVL_ROUND_UP(kato, (uint64_t)opts->kas * KAS_UNIT_MS);
-	nvl_store(admin->ctrlr->kato, (uint32_t)NVL_MIN(kato, UINT32_MAX));
-	nvl_qpair_expire_in(admin, admin->ctrlr->kato * MSEC);
 }
 
 void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uint16_t status)

@@ -3,6 +3,7 @@
 
 #include "nvmf/auth.h"
 #include "spec/log_pages.h"
+#include "util/clock.h"
 
 #define NVL_EVENT_REQUESTS_MAX 4
 #define NVL_ABORTS_MAX 4
@@ -39,10 +40,12 @@ struct nvl_ctrlr {
 	uint32_t port_id; /* of its admin queue, which decides its ANA states */
 	struct nvl_uuid hostid;
 	struct nvl_features features;
+	uint64_t lease_ends; /* no write starts from then on; see keep_alive.c */
 	char hostnqn[NVL_NQN_SIZE];
 
 	/* The admin queue's own. */
 	uint32_t cc, csts, kato;
+	uint64_t doubted_at; /* when a Keep Alive came after the end of the lease, or 0 */
 	bool flushing;
 	struct nvl_list event_requests;
 
@@ -100,6 +103,15 @@ static inline bool nvl_ctrlr_is_enabled(const struct nvl_ctrlr *ctrlr)
 	return ctrlr->cc & NVL_CC_ENABLE && ctrlr->csts & NVL_CSTS_READY;
 }
 
+/* The turn's clock would miss a stall that began during this turn, such as in the call that fetched the
+ * command. So the clock is read again, once for all the writes that a queue starts in a turn. */
+static inline bool nvl_qpair_has_lease(struct nvl_qpair *qp)
+{
+	if (qp->lease_checked_at < qp->group->reactor->now)
+		qp->lease_checked_at = nvl_clock_now();
+	return qp->lease_checked_at < nvl_load(qp->ctrlr->lease_ends);
+}
+
 /* With the lock held. */
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid);
 void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr);
@@ -122,6 +134,7 @@ void nvl_ctrlr_report_abort(struct nvl_qpair *qp, uint16_t cid, bool aborted);
 
 /* On the admin queue's reactor. */
 void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds);
+void nvl_ctrlr_keep_alive(struct nvl_qpair *admin);
 void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_flushed(struct nvl_ctrlr *ctrlr, uint16_t status);

@@ -10,6 +10,8 @@
 /* 65,536 of the smallest blocks. Offered more, Linux lets the count in its command overflow. */
 #define WZSL_MAX 13
 #define ANA_TRANSITION_SECONDS 10
+/* A Command Quiesce Time of 0 would mean that none is reported. */
+#define CQT_AT_ONCE 1
 
 static void describe_ana(const struct nvl_subsystem *subsystem, struct nvl_id_ctrlr *id)
 {
@@ -79,7 +81,8 @@ static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 	id->cntrltype = NVL_CTRLR_TYPE_DISCOVERY;
 	id->aerl = NVL_EVENT_REQUESTS_MAX - 1;
 	id->lpa = NVL_LPA_OFFSETS;
-	id->kas = (uint16_t)transport->kas;
+	id->kas = (uint16_t)nvl_load(transport->kas);
+	id->cqt = qp->subsystem->is_discovery ? CQT_AT_ONCE : (uint16_t)nvl_load(transport->cqt);
 	id->maxcmd = (uint16_t)transport->max_aq_depth;
 	id->sgls = qp->ops->sgl_support;
 	id->msdbd = qp->ops->sgl_descriptors_max;

@@ -46,7 +46,7 @@ static void update_status(struct nvl_qpair *admin)
 	/* A host sends no Keep Alive during a reset or a shutdown, so its polling of CSTS restarts the Keep
 	 * Alive timer instead. */
 	if (!(ctrlr->cc & NVL_CC_ENABLE) || ctrlr->cc & NVL_CC_SHUTDOWN)
-		nvl_qpair_expire_in(admin, ctrlr->kato * MSEC);
+		nvl_ctrlr_keep_alive(admin);
 	nvl_ctrlr_lock(ctrlr);
 
 	bool drained = !ctrlr->io_queues_alive && !ctrlr->flushing;

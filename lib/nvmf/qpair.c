@@ -34,9 +34,9 @@ void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time)
 {
 	struct nvl_reactor *reactor = qp->group->reactor;
 
-	qp->expires_at = time ? reactor->now + time : 0;
+	nvl_countdown_start(&qp->countdown, reactor->now, time);
 	if (time)
-		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->expires_at);
+		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->countdown.step_ends);
 	else
 		nvl_timer_cancel(&reactor->timers, &qp->expiry);
 }
@@ -44,7 +44,17 @@ void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time)
 static void expire(struct nvl_timer *timer)
 {
 	struct nvl_qpair *qp = nvl_container_of(timer, struct nvl_qpair, expiry);
+	struct nvl_reactor *reactor = qp->group->reactor;
+	bool has_time = true;
 
+	if (qp->awaits_auth && qp->auth->working) /* the host is waiting for us */
+		nvl_countdown_repeat_step(&qp->countdown, reactor->now);
+	else
+		has_time = nvl_countdown_continue(&qp->countdown, reactor->now);
+	if (has_time) {
+		nvl_timer_arm(&reactor->timers, timer, qp->countdown.step_ends);
+		return;
+	}
 	if (qp->awaits_auth)
 		nvl_warn_limited("%s: closing: host '%s' did not authenticate to '%s' within "
 				 "handshake_timeout_sec, %u s",
@@ -92,10 +102,10 @@ static void arrive(struct nvl_qpair *qp)
 	move_charges(qp, nvl_pool_charge);
 	if (is_new)
 		nvl_qpair_expire_in(qp, qp->transport->opts.handshake_timeout_sec * SEC);
-	else if (qp->expires_at)
-		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->expires_at);
-	if (qp->auth && qp->auth->step_deadline)
-		nvl_timer_arm(&reactor->timers, &qp->auth->step_timer, qp->auth->step_deadline);
+	else if (qp->countdown.step_ends)
+		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->countdown.step_ends);
+	if (qp->auth && qp->auth->countdown.step_ends)
+		nvl_timer_arm(&reactor->timers, &qp->auth->step_timer, qp->auth->countdown.step_ends);
 	nvl_qpair_resume_waiting(qp);
 	qp->ops->arrive(qp);
 	if (qp->group->stopping)

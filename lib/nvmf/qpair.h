@@ -6,6 +6,7 @@
 #pragma once
 
 #include "nvmf/nvmf.h"
+#include "reactor/countdown.h"
 
 enum nvl_req_state {
 	NVL_REQ_FREE,
@@ -66,6 +67,7 @@ struct nvl_qpair {
 	const struct nvl_command *io_commands; /* NULL unless it is a connected I/O queue */
 	struct nvl_queue_stats *stats;	       /* the same */
 	uint64_t released_at;		       /* when its first request of some turn ended */
+	uint64_t lease_checked_at;
 	uint16_t qid, sq_head, sq_last;
 	bool flow_control;
 	bool awaits_second;	     /* the last command was the first of a fused pair */
@@ -80,7 +82,7 @@ struct nvl_qpair {
 	uint32_t remote_cancels; /* that are pending; the queue pair does not move meanwhile */
 	struct nvl_list starved, delayed, starved_link;
 	struct nvl_timer retry, expiry;
-	uint64_t expires_at; /* for its Connect and authentication, then for Keep Alive; 0 for never */
+	struct nvl_countdown countdown; /* for its Connect and authentication, then for Keep Alive */
 	uint64_t qid_wait_ends;
 	/* Both change under the nvmf lock. Until it has authenticated it is on its controller's list, so that
 	 * it ends with that, but it has neither its queue ID nor a place among max_controllers. */

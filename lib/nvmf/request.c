@@ -270,7 +270,11 @@ static uint16_t check_namespace(struct nvl_req *req, const struct nvl_command *c
 
 	if (likely(!status) && command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(req->ns->read_only))
 		return NVL_SC_WRITE_PROTECTED;
-	return status;
+
+	bool needs_lease = !status && command->flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_FROM_HOST);
+	bool must_wait = needs_lease ? !nvl_qpair_has_lease(req->qp) : false;
+
+	return unlikely(must_wait) ? NVL_SC_PATH_ERROR : status;
 }
 
 static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
@@ -340,8 +344,9 @@ static bool may_be_retried(uint16_t status)
 	       status == NVL_SC_FAILED_FUSED;
 }
 
-/* A command for a waiting namespace is held until the disk comes. It ends with a path error before Linux's
- * timeout of 30 s would reset the whole controller. The host then sends it again, here or on another path. */
+/* A command for a waiting namespace is held until the disk comes, and a write until its controller has a
+ * lease. It ends with a path error before Linux's timeout of 30 s would reset the whole controller. The host
+ * then sends it again, here or on another path. */
 static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
 {
 	if (status != NVL_SC_PATH_ERROR)

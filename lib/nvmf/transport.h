@@ -45,7 +45,8 @@ enum {
 /* Each transport's own options start with these. */
 struct nvl_transport_opts {
 	uint32_t max_queue_depth, max_io_qpairs_per_ctrlr, in_capsule_data_size, max_io_size, max_aq_depth;
-	uint32_t kas, min_kato, masked_oncs, masked_fuses;
+	uint32_t kas, min_kato, cqt; /* the control thread may change these three */
+	uint32_t masked_oncs, masked_fuses;
 	uint32_t max_connections, max_controllers, handshake_timeout_sec, data_timeout_sec;
 
 	/* These have no effect, but nvmf_get_transports reports them. */
@@ -114,9 +115,11 @@ struct nvl_transport {
 			  .max = NVL_BUF_MAX, .help = "Bytes that one command may move"), \
 	NVL_TRANSPORT_OPT(UINT, max_aq_depth, .cli = "-a", .dflt = 128, .min = 2, .max = 4096, \
 			  .help = "Commands in an admin queue"), \
-	NVL_TRANSPORT_OPT(UINT, kas, .dflt = 100, .min = 1, .max = 65535, \
+	NVL_TRANSPORT_OPT(UINT, kas, .dflt = 1, .min = 1, .max = 65535, \
 			  .help = "Keep Alive timeouts are rounded up to this many times 100 ms"), \
-	NVL_TRANSPORT_OPT(UINT, min_kato, .dflt = 10000, .help = "The shortest Keep Alive timeout, in ms"), \
+	NVL_TRANSPORT_OPT(UINT, min_kato, .help = "The shortest Keep Alive timeout, in ms"), \
+	NVL_TRANSPORT_OPT(UINT, cqt, .flags = NVL_SAVE_IF_SET, .dflt = 30000, .max = 65535, \
+			  .help = "Command Quiesce Time: how long hosts should expect a disk to keep a command, in ms"), \
 	NVL_TRANSPORT_OPT(SET, masked_oncs, .flags = NVL_SAVE_IF_SET, \
 			  .choices = NVL_CHOICES("nvmcmps", "nvmdsmsv", "nvmwzsv", "reservs", "nvmcpys"), \
 			  .help = "Optional commands to withhold from hosts"), \

@@ -72,12 +72,18 @@ void nvl_rdma_check_on_host(struct nvl_timer *timer)
 {
 	struct nvl_rdma_conn *conn = nvl_container_of(timer, struct nvl_rdma_conn, watchdog);
 	struct nvl_reactor *reactor = conn->group->reactor;
-	uint64_t deadline = conn->progress_at + conn->qp.transport->opts.data_timeout_sec * SEC;
+	bool has_time = true;
 
 	if (conn->posted == conn->ended)
 		return;
-	if (reactor->now < deadline)
-		nvl_timer_arm(&reactor->timers, timer, deadline);
+	if (conn->counted_from != conn->progress_at)
+		nvl_countdown_start(&conn->countdown, conn->progress_at,
+				    conn->qp.transport->opts.data_timeout_sec * SEC);
+	conn->counted_from = conn->progress_at;
+	if (reactor->now >= conn->countdown.step_ends)
+		has_time = nvl_countdown_continue(&conn->countdown, reactor->now);
+	if (has_time)
+		nvl_timer_arm(&reactor->timers, timer, conn->countdown.step_ends);
 	else
 		nvl_rdma_break(conn, "it has taken no reply and given no data for data_timeout_sec");
 }

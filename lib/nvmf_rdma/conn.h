@@ -117,6 +117,8 @@ struct nvl_rdma_conn {
 	struct nvl_task flush;
 	struct nvl_timer watchdog;
 	uint64_t progress_at;
+	struct nvl_countdown countdown; /* for the host to make further progress */
+	uint64_t counted_from;		/* the value of `progress_at` that it runs for */
 	bool can_invalidate, core_is_done, is_gone;
 	struct nvl_index_link by_number;
 	struct nvl_rdma_receives own;

@@ -184,8 +184,8 @@ void nvl_rdma_flush(struct nvl_task *task)
 	add_replies(&batch);
 	add_reads(&batch);
 	post(&batch);
-	if (unlikely(!nvl_timer_armed(&conn->watchdog)))
-		nvl_after(reactor, &conn->watchdog, conn->qp.transport->opts.data_timeout_sec * SEC);
+	if (unlikely(!nvl_timer_armed(&conn->watchdog))) /* before the first step of its countdown ends */
+		nvl_after(reactor, &conn->watchdog, conn->qp.transport->opts.data_timeout_sec * SEC / 2);
 }
 
 void nvl_rdma_work_ended(struct nvl_rdma_conn *conn, uint64_t id)

@@ -24,8 +24,25 @@ static struct nvl_tcp_conn *conn_of_sock(struct nvl_sock *sock)
 
 void nvl_tcp_watch(struct nvl_tcp_conn *conn)
 {
-	if (!nvl_timer_armed(&conn->watchdog))
-		nvl_after(conn->qp.group->reactor, &conn->watchdog, WATCH_PERIOD);
+	if (nvl_timer_armed(&conn->watchdog))
+		return;
+	conn->watchdog_due = nvl_conn_now(conn) + WATCH_PERIOD;
+	nvl_after(conn->qp.group->reactor, &conn->watchdog, WATCH_PERIOD);
+}
+
+/* If the watchdog is late, this reactor has stalled, and that time does not count against the host. Returns
+ * whether that was so, in which case the host's answer may still lie unread in the socket. */
+static bool allow_for_own_stall(struct nvl_tcp_conn *conn)
+{
+	uint64_t *times[] = { &conn->received_at, &conn->data_at, &conn->sent_at, &conn->ending_since };
+	uint64_t now = nvl_conn_now(conn), due = conn->watchdog_due;
+
+	conn->watchdog_due = 0;
+	if (!due || now < due + NVL_STALL_MIN)
+		return false;
+	for (size_t i = 0; i < NVL_COUNT(times); i++)
+		*times[i] = NVL_MIN(*times[i] + (now - due), now);
+	return true;
 }
 
 /* Finds what the target has been waiting longest for the host to do. Returns a description and sets `since`,
@@ -54,15 +71,15 @@ static void check_on_host(struct nvl_timer *timer)
 {
 	struct nvl_tcp_conn *conn = nvl_container_of(timer, struct nvl_tcp_conn, watchdog);
 	uint32_t timeout = conn->qp.transport->opts.data_timeout_sec;
-	uint64_t since;
+	uint64_t grace = allow_for_own_stall(conn) ? WATCH_PERIOD : 0, since;
 	const char *stall = oldest_stall(conn, &since);
 
 	if (conn->phase == NVL_TCP_ENDING) {
-		if (nvl_conn_now(conn) >= conn->ending_since + ENDING_TIME)
+		if (nvl_conn_now(conn) >= conn->ending_since + ENDING_TIME + grace)
 			nvl_qpair_close(&conn->qp);
 		else
 			nvl_tcp_watch(conn);
-	} else if (stall && nvl_conn_now(conn) >= since + timeout * SEC) {
+	} else if (stall && nvl_conn_now(conn) >= since + timeout * SEC + grace) {
 		nvl_warn_limited("%s: closing queue %u: %s for data_timeout_sec, %u s", conn->qp.name,
 				 conn->qp.qid, stall, timeout);
 		nvl_qpair_close(&conn->qp);

@@ -56,6 +56,7 @@ struct nvl_tcp_conn {
 	uint8_t control[sizeof(struct nvl_pdu_handshake) + sizeof(struct nvl_pdu_term) + NVL_TERM_DATA_MAX];
 
 	struct nvl_timer watchdog;
+	uint64_t watchdog_due; /* or 0; unlike the timer, it outlasts a move to another reactor */
 	uint64_t received_at, data_at,
 		sent_at; /* when any input, data for an R2T, and output last made progress */
 	uint64_t ending_since;

@@ -9,6 +9,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* While there are handshakes, the thread wakes this often, so that it can tell a stall from a sleep. */
+#define TICK_MS 100
+
 struct handshake {
 	struct nvl_list link;
 	struct nvl_pending_conn entry;
@@ -95,15 +98,25 @@ static void step(struct nvl_handshaker *handshaker, struct handshake *handshake)
 	}
 }
 
-/* Refuses the handshakes whose deadline has passed. Returns the milliseconds until the next deadline, or
- * -1. */
-static int expire_handshakes(struct nvl_handshaker *handshaker)
+static uint64_t advance_uptime(struct nvl_handshaker *handshaker)
 {
 	uint64_t now = nvl_clock_now();
 
+	nvl_assert_locked(&handshaker->lock);
+	handshaker->uptime += NVL_MIN(now - handshaker->uptime_read_at, TICK_MS * MSEC + NVL_STALL_MIN);
+	handshaker->uptime_read_at = now;
+	return handshaker->uptime;
+}
+
+/* Refuses the handshakes whose deadline has passed. Returns how many milliseconds the thread may sleep, or
+ * -1. */
+static int expire_handshakes(struct nvl_handshaker *handshaker)
+{
+	uint64_t now = advance_uptime(handshaker);
+
 	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link) {
 		if (now < handshake->deadline)
-			return (int)((handshake->deadline - now) / MSEC) + 1;
+			return TICK_MS;
 		refuse(handshaker, handshake,
 		       "it did not finish its TLS handshake within handshake_timeout_sec");
 	}
@@ -208,7 +221,7 @@ static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *h
 	if (epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_ADD, handshake->fd,
 		      &(struct epoll_event){ EPOLLOUT, { .ptr = handshake } }))
 		return false;
-	handshake->deadline = nvl_clock_now() + opts->handshake_timeout_sec * SEC;
+	handshake->deadline = advance_uptime(handshaker) + opts->handshake_timeout_sec * SEC;
 	nvl_list_append(&handshaker->handshakes, &handshake->link);
 	nvl_pending_add(&handshaker->pending, &handshake->entry, address);
 	handshaker->count++;

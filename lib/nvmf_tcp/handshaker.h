@@ -18,6 +18,8 @@ struct nvl_handshaker {
 	int epoll_fd, stop_fd;
 	struct nvl_list handshakes; /* the oldest first */
 	unsigned count;
+	/* Deadlines are in `uptime`, which stands still while the thread is stalled. */
+	uint64_t uptime, uptime_read_at;
 	struct nvl_pending_set pending;
 };
 

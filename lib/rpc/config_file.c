@@ -4,6 +4,7 @@
 #include "config/state_file.h"
 #include "jsonrpc/text.h"
 #include "util/file.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -282,6 +283,26 @@ static int read_sections(struct reader *reader)
 	return rc;
 }
 
+/* A state file of version 1 has `kas` and `min_kato` whether or not anybody chose them. If both have the
+ * defaults of that time, which turn a host's 5 s into 10 s, they get today's. */
+static void drop_old_keep_alive_defaults(const struct nvl_config_file *file, struct json_object *calls)
+{
+	for (size_t i = 0; i < json_object_array_length(calls); i++) {
+		struct json_object *params =
+			json_object_object_get(json_object_array_get_idx(calls, i), "params");
+
+		if (json_object_get_int64(json_object_object_get(params, "kas")) != 100 ||
+		    json_object_get_int64(json_object_object_get(params, "min_kato")) != 10000)
+			continue;
+		json_object_object_del(params, "kas");
+		json_object_object_del(params, "min_kato");
+		if (!file->check)
+			nvl_notice("%s: kas 100 and min_kato 10000 were the defaults of its release, and "
+				   "give way to today's",
+				   file->path);
+	}
+}
+
 /* A check goes on after a wrong checksum, since the file has probably been edited. */
 static int read_state(struct reader *reader, bool is_verified)
 {
@@ -297,6 +318,8 @@ static int read_state(struct reader *reader, bool is_verified)
 		nvl_config_file_blame(file, 0, reader->err);
 	if (rc == -ENOTSUP || !json_object_is_type(calls, json_type_array))
 		return -EINVAL;
+	if (json_object_get_int64(json_object_object_get(file->root, "version")) == 1)
+		drop_old_keep_alive_defaults(file, calls);
 	rc = read_entries(reader, calls);
 	return rc || nvl_state_entries_fold(file) ? rc : nvl_fail_no_memory(reader->err);
 }

@@ -53,7 +53,9 @@ struct nvl_id_ctrlr {
 	uint16_t kas;
 	uint8_t reserved322[20], anatt, anacap;
 	uint32_t anagrpmax, nanagrpid;
-	uint8_t reserved352[160], sqes, cqes;
+	uint8_t reserved352[34];
+	uint16_t cqt;
+	uint8_t reserved388[124], sqes, cqes;
 	uint16_t maxcmd;
 	uint32_t nn;
 	uint16_t oncs, fuses;
@@ -71,6 +73,7 @@ struct nvl_id_ctrlr {
 };
 NVL_WIRE_SIZE(struct nvl_id_ctrlr, NVL_IDENTIFY_SIZE);
 NVL_WIRE_AT(struct nvl_id_ctrlr, kas, 320);
+NVL_WIRE_AT(struct nvl_id_ctrlr, cqt, 386);
 NVL_WIRE_AT(struct nvl_id_ctrlr, sgls, 536);
 NVL_WIRE_AT(struct nvl_id_ctrlr, ioccsz, 1792);
 

@@ -236,6 +236,7 @@ CONTROLLER = {
     "fuses": (522, 2), "vwc": (525, 1), "nwpc": (531, 1), "sgls": (536, 4), "subnqn": (768, 256, str),
     "ioccsz": (1792, 4), "iorcsz": (1796, 4), "icdoff": (1800, 2), "fcatt": (1802, 1), "msdbd": (1803, 1),
     "anacap": (343, 1), "anagrpmax": (344, 4), "nanagrpid": (348, 4), "ocfs": (534, 2), "mnan": (540, 4),
+    "cqt": (386, 2),
 }  # fmt: skip
 NAMESPACE = {
     "nsze": (0, 8), "ncap": (8, 8), "nuse": (16, 8), "nlbaf": (25, 1), "flbas": (26, 1), "nmic": (30, 1),

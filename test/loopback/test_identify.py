@@ -25,7 +25,7 @@ def test_names_that_fill_their_fields_are_kept_whole(target):
 def test_the_controller_has_what_a_fabrics_host_insists_on(controller):
     identity = controller.identify()
     assert (identity.sqes, identity.cqes, identity.iorcsz, identity.icdoff) == (0x66, 0x44, 1, 0)
-    assert (identity.ioccsz, identity.mdts, identity.maxcmd, identity.kas) == (260, 5, 128, 100)
+    assert (identity.ioccsz, identity.mdts, identity.maxcmd, identity.kas) == (260, 5, 128, 1)
     assert identity.sgls & 3 and identity.sgls >> 20 & 1  # SGLs, with offsets into the capsule
     assert identity.cmic & 2  # or Linux refuses a second controller of the subsystem
     assert identity.fcatt & 1 == 0  # the dynamic controller model

@@ -25,7 +25,7 @@ def test_transport_defaults(target, subsystem):
     expected = {
         "trtype": "TCP", "max_queue_depth": 128, "max_io_qpairs_per_ctrlr": 127, "in_capsule_data_size": 4096,
         "max_io_size": 131072, "max_aq_depth": 128, "dif_insert_or_strip": False, "zcopy": False,
-        "abort_timeout_sec": 1, "kas": 100, "min_kato": 10000, "c2h_success": True, "sock_priority": 0,
+        "abort_timeout_sec": 1, "kas": 1, "min_kato": 0, "c2h_success": True, "sock_priority": 0,
         "handshake_timeout_sec": 10, "data_timeout_sec": 30, "max_connections": 16384,
     }  # fmt: skip
     assert subset(transport, expected) == expected

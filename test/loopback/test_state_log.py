@@ -79,6 +79,9 @@ def test_version_1_opens_whole_and_then_knows_its_files(restart, tmp_path):
     target = restart()
     saved = target.configuration()
     calls = [call for section in saved["subsystems"] for call in section["config"]]
+    for call in old["calls"]:
+        if call["method"] == "nvmf_create_transport":  # it has that release's defaults
+            call["params"] |= {"kas": 1, "min_kato": 0}
     assert sorted(map(canonical, calls)) == sorted(map(canonical, old["calls"]))
     assert sorted(names(target)) == ["a", "b", "ram", "slow"]
     assert json.loads(restart.path.read_text())["version"] == 2

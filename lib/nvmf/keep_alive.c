@@ -1,0 +1,56 @@
+/* Keep Alive. A host's Keep Alive does two things: it restarts the countdown that ends a silent controller,
+ * and it extends the controller's lease, without which no write starts.
+ *
+ * The two differ after a stall of the target. The countdown allows for the stall, so the host is not dropped.
+ * But the host may have given up meanwhile, and have written newer data on another path, while its old writes
+ * still lie unread in our sockets. The lease has then run out, and holds those writes until the host has
+ * shown that it still waits for them. */
+#include "nvmf/ctrlr.h"
+
+#include "util/clock.h"
+
+/* The Keep Alive timeout of a discovery controller whose host asks for none. Without it, an abandoned
+ * controller would stay for ever. */
+#define DISCOVERY_KATO_MS 120000U
+#define KAS_UNIT_MS 100U
+/* Keep Alives that follow each other more closely than this may have waited in the socket together. */
+#define BACKLOG_TIME (50 * MSEC)
+
+/* The first Keep Alive after the lease has run out may be as old as the writes, and so proves nothing. One
+ * that follows it in good time was sent after the stall. */
+static bool is_recent(struct nvl_ctrlr *ctrlr, uint64_t now, uint64_t timeout)
+{
+	if (now < nvl_load(ctrlr->lease_ends))
+		return true;
+	if (!ctrlr->doubted_at || now >= ctrlr->doubted_at + timeout)
+		ctrlr->doubted_at = now;
+	return now >= ctrlr->doubted_at + BACKLOG_TIME;
+}
+
+void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
+{
+	struct nvl_ctrlr *ctrlr = admin->ctrlr;
+	/* The turn's clock would miss a stall that began during this turn. */
+	uint64_t now = nvl_clock_now(), timeout = ctrlr->kato * MSEC;
+
+	nvl_assert_on_reactor(admin->group->reactor);
+	nvl_qpair_expire_in(admin, timeout);
+	if (timeout && !is_recent(ctrlr, now, timeout))
+		return;
+	ctrlr->doubted_at = 0;
+	nvl_store(ctrlr->lease_ends, timeout ? now + timeout : UINT64_MAX);
+}
+
+void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)
+{
+	const struct nvl_transport_opts *opts = &admin->transport->opts;
+	uint64_t kato = milliseconds, least = nvl_load(opts->min_kato);
+	uint64_t unit = (uint64_t)nvl_load(opts->kas) * KAS_UNIT_MS;
+
+	if (!kato && admin->subsystem->is_discovery)
+		kato = DISCOVERY_KATO_MS;
+	if (kato)
+		kato = kato <= least ? least : NVL_ROUND_UP(kato, unit);
+	nvl_store(admin->ctrlr->kato, (uint32_t)NVL_MIN(kato, UINT32_MAX));
+	nvl_ctrlr_keep_alive(admin);
+}
