@@ -165,11 +165,12 @@ static void wait_for_id(struct attempt *attempt)
 	attempt->wait = attempt->req->reactor->now < qp->qid_wait_ends;
 }
 
-/* The oldest controller that has not authenticated gives way, or a narrow range would be anyone's to fill. */
+/* The oldest controller that has not authenticated gives way, or a narrow range would be anyone's to fill. So
+ * does the oldest discovery controller. */
 static void free_a_cntlid(struct attempt *attempt)
 {
 	nvl_list_for_each(ctrlr, &attempt->subsystem->ctrlrs, struct nvl_ctrlr, link) {
-		if (ctrlr->is_admitted)
+		if (ctrlr->is_admitted && !attempt->subsystem->is_discovery)
 			continue;
 		wait_for_id(attempt);
 		if (attempt->wait && !ctrlr->ended) {
@@ -184,12 +185,9 @@ static void take_place(struct nvl_qpair *qp)
 {
 	if (qp->qid)
 		qp->ctrlr->io_queue_count++;
-	else
-		qp->transport->controllers++;
 	qp->awaits_auth = false;
 	qp->ctrlr->is_admitted = true;
-	if (qp->ops->connected)
-		qp->ops->connected(qp);
+	nvl_admission_enter(qp);
 }
 
 static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
@@ -217,14 +215,22 @@ static struct nvl_ctrlr *alloc_ctrlr(struct attempt *attempt)
 	return NULL;
 }
 
+static bool check_room(struct attempt *attempt)
+{
+	const char *shortage = nvl_admission_check(attempt->qp, attempt->subsystem, attempt->data.hostnqn,
+						   attempt->req->cmd.connect.qid);
+
+	return !shortage || refuse(attempt, NVL_SC_CONNECT_BUSY, 0, shortage);
+}
+
 static bool create_ctrlr(struct attempt *attempt)
 {
 	struct nvl_transport *transport = attempt->qp->transport;
 
 	if (attempt->data.cntlid != NVL_CNTLID_ANY)
 		return BAD_DATA(attempt, cntlid, "it asks for a fixed controller ID, and IDs are dynamic");
-	if (transport->controllers >= transport->opts.max_controllers)
-		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the transport has max_controllers already");
+	if (!check_room(attempt))
+		return false;
 
 	uint16_t cntlid = next_cntlid(attempt->subsystem);
 
@@ -275,6 +281,8 @@ static bool join_ctrlr(struct attempt *attempt)
 		wait_for_id(attempt);
 		return refuse(attempt, NVL_SC_SEQUENCE_ERROR, 0, "that queue is connected already");
 	}
+	if (!check_room(attempt))
+		return false;
 	qp->stats = attempt->auth ? NULL : nvl_stats_add_queue(ctrlr->host_stats);
 	if (!qp->stats && !attempt->auth)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
@@ -316,8 +324,11 @@ static const char *claim_place(struct nvl_qpair *qp)
 
 	if (ctrlr->ended || nvl_load(qp->signals) & NVL_SIGNAL_CLOSE)
 		return "it is being disconnected";
-	if (!qp->qid && qp->transport->controllers >= qp->transport->opts.max_controllers)
-		return "the transport has max_controllers already";
+
+	const char *shortage = nvl_admission_check(qp, qp->subsystem, ctrlr->hostnqn, qp->qid);
+
+	if (shortage)
+		return shortage;
 	if (qp->qid && nvl_ctrlr_find_queue(ctrlr, qp->qid))
 		return "that queue is connected already";
 	qp->stats = qp->qid ? nvl_stats_add_queue(ctrlr->host_stats) : NULL;
@@ -354,9 +365,10 @@ void nvl_run_connect(struct nvl_req *req)
 	if (!connected)
 		nvl_auth_free(attempt.auth);
 	if (attempt.displaced)
-		nvl_warn_limited("%s: closing controller %u of %s to make room: it has not authenticated, "
-				 "and no other ID is free",
-				 qp->name, attempt.displaced, attempt.data.subnqn);
+		nvl_warn_limited("%s: closing controller %u of %s to make room: %s, and no other ID is free",
+				 qp->name, attempt.displaced, attempt.data.subnqn,
+				 strcmp(attempt.data.subnqn, NVL_DISCOVERY_NQN) ? "it has not authenticated"
+										: "it is only for discovery");
 	if (attempt.wait) {
 		nvl_req_delay(req);
 		return;

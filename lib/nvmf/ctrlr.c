@@ -56,7 +56,6 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp)
 		nvl_store(ctrlr->lease_ends, 0);
 		ctrlr->admin = NULL;
 		ctrlr->ended = true;
-		ctrlr->transport->controllers -= !qp->awaits_auth;
 		memset(ctrlr->aborts, 0, sizeof(ctrlr->aborts));
 		nvl_ctrlr_close_io_queues(ctrlr);
 	}

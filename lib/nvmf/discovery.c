@@ -89,6 +89,7 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 	struct nvl_nvmf *nvmf = qp->transport->nvmf;
 	struct nvl_discovery_header header = { .genctr = nvmf->generation };
 	struct nvl_log_window for_header = *window;
+	bool lists_itself = false;
 
 	nvl_log_append(window, NULL, sizeof(header));
 	nvl_list_for_each(subsystem, &nvmf->subsystems, struct nvl_subsystem, link) {
@@ -100,8 +101,16 @@ void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *
 			if (traddr && passes_filter(&listener->port, traddr, qp)) {
 				add_entry(subsystem, &listener->port, traddr, window);
 				header.numrec++;
+				lists_itself |= subsystem->is_discovery && listener->port.id == qp->port.id;
 			}
 		}
+	}
+	/* The log is never empty. libnvme 1.3 reads the header with Retain Asynchronous Event, and stops
+	 * there if it counts no entry, so that it would get no further notice. */
+	if (!lists_itself) {
+		add_entry(nvmf->discovery, &qp->port,
+			  qp->port.wildcard ? qp->local.traddr : qp->port.address.traddr, window);
+		header.numrec++;
 	}
 
 	uint16_t port_id = UINT16_MAX;

@@ -175,6 +175,7 @@ static void close_now(struct nvl_qpair *qp)
 	for (uint32_t i = 0; i < qp->slots_made; i++)
 		if (nvl_qpair_slot(qp, i)->state == NVL_REQ_RUNNING)
 			nvl_req_orphan(nvl_qpair_slot(qp, i));
+	nvl_admission_close(qp);
 	if (qp->ctrlr)
 		nvl_ctrlr_detach(qp);
 	if (qp->auth)
@@ -208,6 +209,7 @@ static void tear_down(struct nvl_task *task)
 		return;
 	nvl_list_remove(&task->link);
 	nvl_list_remove(&qp->link);
+	nvl_admission_free(qp);
 	if (qp->ctrlr)
 		nvl_ctrlr_release(qp);
 	nvl_auth_free(qp->auth);

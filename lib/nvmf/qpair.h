@@ -1,6 +1,6 @@
 /* A queue pair and its requests. Both belong to one reactor at a time.
  *
- * Other threads reach a queue pair only through its controller, or before it has one through its transport,
+ * Other threads reach a queue pair only through its controller, or through its transport's admission,
  * under the nvmf lock, by signalling it.
  * Closing only marks; it is freed in one place, once no request or signal holds it. */
 #pragma once
@@ -89,6 +89,7 @@ struct nvl_qpair {
 	struct nvl_auth *auth; /* NULL unless its host has a key */
 	bool awaits_auth;
 
+	struct nvl_admission_entry admission;
 	struct nvl_list link, ctrlr_link;
 	struct nvl_task teardown;
 	struct nvl_port port;
@@ -102,7 +103,8 @@ struct nvl_qpair {
 
 /* For transports. */
 
-/* On any thread. Fill in `local`, `peer` and `name`, and then launch it: `arrive` follows on that reactor. */
+/* On any thread. Fill in `local`, `peer` and `name`, and then call nvl_admission_launch: `arrive` follows on
+ * that reactor. */
 bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port);
 void nvl_qpair_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor);
 

@@ -1,6 +1,7 @@
 /* What lib/nvmf asks of a transport. */
 #pragma once
 
+#include "nvmf/admission.h"
 #include "reactor/pool.h"
 #include "spec/fabrics.h"
 #include "util/error.h"
@@ -80,8 +81,6 @@ struct nvl_transport_ops {
 	 * `host` may be NULL. Returns NULL, or the reason for a refusal. The nvmf lock is held. */
 	const char *(*check_channel)(const struct nvl_qpair *qp, const char *subnqn,
 				     const struct nvl_host *host);
-	/* Optional. Called when Connect, and any authentication, has succeeded. The nvmf lock is held. */
-	void (*connected)(struct nvl_qpair *qp);
 	/* Called on a reactor when the queue pair has been handed to it, at first and after each move. */
 	void (*arrive)(struct nvl_qpair *qp);
 	/* No more replies will be queued. Sends the remaining ones, and then closes the queue pair. */
@@ -99,6 +98,7 @@ struct nvl_transport {
 	struct nvl_transport_opts opts;
 	unsigned controllers; /* under the nvmf lock */
 	unsigned connections; /* including closed ones that have not been freed yet */
+	struct nvl_admission admission;
 };
 
 /* clang-format off */

@@ -12,6 +12,10 @@
  * default is 655 ms. */
 #define NOT_READY_PAUSE_1280_US 14
 
+/* The manager cannot wait for an evicted connection to go, since it has a part in that itself. So this many
+ * of those may be on their way out, beyond max_connections. */
+#define EVICTED_MAX 256U
+
 struct request {
 	struct nvl_rdma_transport *rdma;
 	struct rdma_cm_id *id;
@@ -46,9 +50,24 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 			      data->hsqsize + 1U);
 	if (!request->reads_max)
 		return refuse(request, IRD, "it allows no RDMA reads");
-	if (nvl_load(request->rdma->base.connections) >= opts->max_connections)
-		return refuse(request, NO_RESOURCES, "the transport has max_connections already");
 	return 0;
+}
+
+static enum nvl_rdma_reject_status make_room(struct request *request, const union nvl_endpoint *peer)
+{
+	static const char full[] = "the transport has max_connections already";
+	struct nvl_transport *transport = &request->rdma->base;
+	unsigned connections = nvl_load(transport->connections), limit = transport->opts.max_connections;
+	char address[NVL_HOST_TEXT_SIZE];
+
+	if (connections < limit)
+		return 0;
+	nvl_endpoint_host(peer, address);
+
+	bool has_evicted =
+		connections - limit < EVICTED_MAX ? nvl_admission_evict(transport, address, full) : false;
+
+	return has_evicted ? 0 : refuse(request, NO_RESOURCES, "%s", full);
 }
 
 /* Returns how many entries of the completion queue a connection may need. When a queue pair fails, every
@@ -187,7 +206,7 @@ static enum nvl_rdma_reject_status launch(struct request *request, struct nvl_rd
 	nvl_list_append(&device->conns, &conn->link);
 	nvl_rdma_count_conn(conn, 1);
 	nvl_atomic_add(request->rdma->base.connections, 1);
-	nvl_qpair_launch(&conn->qp, conn->group->reactor);
+	nvl_admission_launch(&conn->qp, conn->group->reactor);
 	return 0;
 }
 
@@ -205,6 +224,8 @@ bool nvl_rdma_admit(struct nvl_rdma_port *port, const struct rdma_cm_event *even
 	enum nvl_rdma_reject_status status = check(&request, &event->param.conn);
 	char name[NVL_ENDPOINT_TEXT_SIZE];
 
+	if (!status)
+		status = make_room(&request, &peer);
 	if (!status)
 		status = launch(&request, port, &peer);
 	if (!status)

@@ -306,6 +306,7 @@ int nvl_rdma_create(const struct nvl_ip_env *env, const struct nvl_transport_opt
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.devices_lock = PTHREAD_MUTEX_INITIALIZER
 	};
+	nvl_admission_init(&rdma->base.admission);
 	nvl_list_init(&rdma->ports);
 	nvl_list_init(&rdma->devices);
 	nvl_list_init(&rdma->unaccepted);

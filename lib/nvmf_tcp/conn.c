@@ -4,7 +4,6 @@
 #include "spec/identify.h"
 #include "util/clock.h"
 #include "util/log.h"
-#include "util/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -153,22 +152,11 @@ static void finish(struct nvl_qpair *qp)
 		nvl_qpair_close(qp);
 }
 
-static void remove_from_pending(struct nvl_qpair *qp)
-{
-	nvl_assert_locked(&qp->transport->nvmf->lock);
-	nvl_pending_remove(&nvl_tcp_of(qp->transport)->pending, &nvl_conn_of(qp)->entry);
-}
-
 static void close_conn(struct nvl_qpair *qp)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(qp);
 
 	nvl_assert_on_reactor(qp->group->reactor);
-	if (!qp->ctrlr || qp->awaits_auth) {
-		pthread_mutex_lock(&qp->transport->nvmf->lock);
-		remove_from_pending(qp);
-		pthread_mutex_unlock(&qp->transport->nvmf->lock);
-	}
 	nvl_timer_cancel(&qp->group->reactor->timers, &conn->watchdog);
 	nvl_sock_close(&conn->sock);
 	while (nvl_list_pop(&conn->to_send))
@@ -216,7 +204,6 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.check_channel = check_channel,
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
-	.connected = remove_from_pending,
 	.arrive = arrive,
 	.finish = finish,
 	.close = close_conn,
@@ -227,27 +214,14 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *newcomer,
 		       const char *shortage)
 {
-	char address[NVL_HOST_TEXT_SIZE] = "", name[NVL_ENDPOINT_TEXT_SIZE];
+	char address[NVL_HOST_TEXT_SIZE] = "";
 	unsigned before = nvl_load(tcp->base.connections);
 
 	nvl_assert_may_block();
 	if (newcomer)
 		nvl_endpoint_host(newcomer, address);
-	pthread_mutex_lock(&tcp->base.nvmf->lock);
-
-	struct nvl_pending_conn *entry = nvl_pending_choose_victim(&tcp->pending, address);
-
-	if (entry) {
-		struct nvl_qpair *qp = &nvl_container_of(entry, struct nvl_tcp_conn, entry)->qp;
-
-		NVL_TEXT_COPY(name, qp->name);
-		remove_from_pending(qp);
-		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
-	}
-	pthread_mutex_unlock(&tcp->base.nvmf->lock);
-	if (!entry)
+	if (!nvl_admission_evict(&tcp->base, address, shortage))
 		return false;
-	nvl_warn_limited("%s: closing to make room: it has not finished its Connect, and %s", name, shortage);
 	return nvl_wait_until(nvl_load(tcp->base.connections) < before, EVICTION_TIMEOUT);
 }
 
@@ -309,10 +283,5 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 	nvl_ip_describe(&conn->sock.peer, &conn->qp.peer);
 	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
 	nvl_atomic_add(tcp->base.connections, 1);
-	/* Do both under the lock. Otherwise the connection could be evicted before it is launched, or be
-	 * added to the pending set after its Connect has succeeded. */
-	pthread_mutex_lock(&tcp->base.nvmf->lock);
-	nvl_pending_add(&tcp->pending, &conn->entry, conn->qp.peer.traddr);
-	nvl_qpair_launch(&conn->qp, reactor);
-	pthread_mutex_unlock(&tcp->base.nvmf->lock);
+	nvl_admission_launch(&conn->qp, reactor);
 }

@@ -12,7 +12,6 @@ struct nvl_tcp_transport {
 	struct nvl_tcp_opts opts;
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
-	struct nvl_pending_set pending;
 	struct nvl_handshaker handshaker;
 };
 
@@ -60,7 +59,6 @@ struct nvl_tcp_conn {
 	uint64_t received_at, data_at,
 		sent_at; /* when any input, data for an R2T, and output last made progress */
 	uint64_t ending_since;
-	struct nvl_pending_conn entry;
 };
 
 extern const struct nvl_transport_ops nvl_tcp_ops;
@@ -94,7 +92,7 @@ void nvl_tcp_stop(struct nvl_transport *transport);
  * secure. Call it on a thread that may block. */
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls);
 
-/* Evicts one connection that has not finished its Connect, and waits until it has been freed. Returns false
+/* Evicts one connection that must give way, and waits until it has been freed. Returns false
  * if there is none, or the wait times out. `newcomer` is the address that needs room, or NULL. `shortage` is
  * the reason to log. */
 bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *newcomer,

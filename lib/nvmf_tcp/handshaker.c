@@ -14,7 +14,7 @@
 
 struct handshake {
 	struct nvl_list link;
-	struct nvl_pending_conn entry;
+	struct nvl_conn_entry entry;
 	struct nvl_tcp_port *port;
 	struct nvl_tls *tls;
 	int fd;
@@ -26,16 +26,16 @@ void nvl_handshaker_init(struct nvl_handshaker *handshaker)
 {
 	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER };
 	nvl_list_init(&handshaker->handshakes);
-	nvl_pending_init(&handshaker->pending);
+	nvl_conn_set_init(&handshaker->pending);
 }
 
 static void unlink_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake)
 {
 	nvl_assert_locked(&handshaker->lock);
 	epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_DEL, handshake->fd, NULL);
-	nvl_pending_remove(&handshaker->pending, &handshake->entry);
+	nvl_conn_set_remove(&handshake->entry);
 	nvl_list_remove(&handshake->link);
-	handshaker->count--;
+	nvl_count(handshaker->count, -1);
 }
 
 static void drop(struct nvl_handshaker *handshaker, struct handshake *handshake)
@@ -173,12 +173,13 @@ void nvl_handshaker_stop(struct nvl_handshaker *handshaker)
 
 static bool make_room(struct nvl_handshaker *handshaker, const char *newcomer, const char *shortage)
 {
-	struct nvl_pending_conn *entry = nvl_pending_choose_victim(&handshaker->pending, newcomer);
+	struct nvl_conn_choice choice = { 0 };
 
-	if (!entry)
+	nvl_conn_set_choose(&handshaker->pending, newcomer, 0, &choice);
+	if (!choice.entry)
 		return false;
 
-	struct handshake *handshake = nvl_container_of(entry, struct handshake, entry);
+	struct handshake *handshake = nvl_container_of(choice.entry, struct handshake, entry);
 
 	nvl_warn_limited("%s: closing to make room: it has not finished its TLS handshake, and %s",
 			 handshake->name, shortage);
@@ -223,8 +224,8 @@ static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *h
 		return false;
 	handshake->deadline = advance_uptime(handshaker) + opts->handshake_timeout_sec * SEC;
 	nvl_list_append(&handshaker->handshakes, &handshake->link);
-	nvl_pending_add(&handshaker->pending, &handshake->entry, address);
-	handshaker->count++;
+	nvl_conn_set_add(&handshaker->pending, &handshake->entry, address);
+	nvl_count(handshaker->count, 1);
 	return true;
 }
 

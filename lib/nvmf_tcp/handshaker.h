@@ -2,7 +2,7 @@
  * slow host delays a reactor or the acceptor. It starts when the first TLS connection arrives. */
 #pragma once
 
-#include "nvmf_tcp/pending.h"
+#include "nvmf/conn_set.h"
 #include "sock/address.h"
 
 #include <pthread.h>
@@ -17,10 +17,10 @@ struct nvl_handshaker {
 	bool started;
 	int epoll_fd, stop_fd;
 	struct nvl_list handshakes; /* the oldest first */
-	unsigned count;
+	unsigned count;		    /* any thread may read it */
 	/* Deadlines are in `uptime`, which stands still while the thread is stalled. */
 	uint64_t uptime, uptime_read_at;
-	struct nvl_pending_set pending;
+	struct nvl_conn_set pending;
 };
 
 void nvl_handshaker_init(struct nvl_handshaker *handshaker);

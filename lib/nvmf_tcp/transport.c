@@ -14,7 +14,7 @@ int nvl_tcp_create(const struct nvl_ip_env *env, const struct nvl_transport_opts
 		.sockets = env->sockets,
 		.acceptor = env->acceptor
 	};
-	nvl_pending_init(&tcp->pending);
+	nvl_admission_init(&tcp->base.admission);
 	nvl_handshaker_init(&tcp->handshaker);
 	*out = &tcp->base;
 	return 0;
@@ -28,9 +28,15 @@ void nvl_tcp_stop(struct nvl_transport *transport)
 static void accepted(struct nvl_listening *listening, int fd)
 {
 	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
+	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
+	unsigned connections = nvl_load(tcp->base.connections) + nvl_load(tcp->handshaker.count);
+	/* The kernel gives the lowest free descriptor, so all those below `fd` are in use. */
+	unsigned for_others = (unsigned)fd - NVL_MIN((unsigned)fd, connections);
+	unsigned usable = nvl_acceptor_usable_descriptors();
 
+	nvl_store(tcp->base.admission.descriptors, usable - NVL_MIN(usable, for_others));
 	if (port->base.port.is_secure)
-		nvl_handshaker_add(&nvl_tcp_of(port->base.port.transport)->handshaker, port, fd);
+		nvl_handshaker_add(&tcp->handshaker, port, fd);
 	else
 		nvl_tcp_serve(port, fd, NULL);
 }
@@ -41,6 +47,9 @@ static bool free_descriptor(struct nvl_listening *listening, const union nvl_end
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	const char *shortage = "file descriptors are short; raise ulimit -n";
 
+	/* The larger crowd gives way, or a flood of a plain port would end every TLS handshake. */
+	if (nvl_load(tcp->handshaker.count) < nvl_admission_count_unproven(&tcp->base))
+		return nvl_tcp_make_room(tcp, newcomer, shortage);
 	return nvl_handshaker_make_room(&tcp->handshaker, newcomer, shortage) ||
 	       nvl_tcp_make_room(tcp, newcomer, shortage);
 }

@@ -8,6 +8,7 @@
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -110,13 +111,19 @@ void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *
 	resume(acceptor);
 }
 
-/* The kernel gives the lowest free descriptor, so a high one means that few are left. */
-static bool is_reserved(int fd)
+unsigned nvl_acceptor_usable_descriptors(void)
 {
 	struct rlimit limit;
 
-	return !getrlimit(RLIMIT_NOFILE, &limit) &&
-	       (rlim_t)fd + NVL_MIN(RESERVED_DESCRIPTORS, limit.rlim_cur / 2) >= limit.rlim_cur;
+	if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur > UINT_MAX)
+		return UINT_MAX;
+	return (unsigned)(limit.rlim_cur - NVL_MIN(RESERVED_DESCRIPTORS, limit.rlim_cur / 2));
+}
+
+/* The kernel gives the lowest free descriptor, so a high one means that few are left. */
+static bool is_reserved(int fd)
+{
+	return (unsigned)fd >= nvl_acceptor_usable_descriptors();
 }
 
 /* Moves a connection to a descriptor below the reserved ones, evicting other connections to free one. If that

@@ -12,8 +12,8 @@ struct nvl_listening {
 	int priority; /* SO_PRIORITY of its connections */
 	/* Called on the acceptor's thread with each new connection. It takes over the descriptor. */
 	void (*accepted)(struct nvl_listening *listening, int fd);
-	/* Called on the acceptor's thread when descriptors are short, to evict a connection that is still
-	 * being set up. `newcomer` is the new peer's address, or NULL if accept itself failed. Returns false
+	/* Called on the acceptor's thread when descriptors are short, to evict a connection that must
+	 * give way. `newcomer` is the new peer's address, or NULL if accept itself failed. Returns false
 	 * if there is nothing to evict. */
 	bool (*free_descriptor)(struct nvl_listening *listening, const union nvl_endpoint *newcomer);
 
@@ -41,6 +41,9 @@ void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
 
 /* Returns whether the acceptor is held or paused, so that a transport that accepts by itself can wait too. */
 bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor);
+
+/* Connections get only descriptors below this number. */
+unsigned nvl_acceptor_usable_descriptors(void);
 
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err);

@@ -458,5 +458,9 @@ class Controller:
         return nvme.unpack(nvme.DISCOVERY_HEADER, self.log(Log.DISCOVERY, 1024, nsid=0))
 
     def discover(self):
+        """The entries that lead elsewhere: all but those of the current discovery subsystem."""
+        return [entry for entry in self.discovery_entries() if entry.subtype != 3]
+
+    def discovery_entries(self):
         offsets = range(1024, 1024 * (self.discovery_header().numrec + 1), 1024)
         return [nvme.unpack(nvme.DISCOVERY_ENTRY, self.log(Log.DISCOVERY, 1024, at, 0)) for at in offsets]

@@ -253,7 +253,7 @@ DISCOVERY_HEADER = {"genctr": (0, 8), "numrec": (8, 8), "recfmt": (16, 2)}
 DISCOVERY_ENTRY = {
     "trtype": (0, 1), "adrfam": (1, 1), "subtype": (2, 1), "portid": (4, 2), "cntlid": (6, 2),
     "asqsz": (8, 2), "trsvcid": (32, 32, str), "subnqn": (256, 256, str), "traddr": (512, 256, str),
-    "sectype": (768, 1), "treq": (3, 1),
+    "sectype": (768, 1), "treq": (3, 1), "eflags": (10, 2),
 }  # fmt: skip
 
 

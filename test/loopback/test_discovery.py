@@ -12,6 +12,10 @@ def offers(discovery):
     return sorted((entry.subnqn, entry.traddr, int(entry.trsvcid)) for entry in discovery.discover())
 
 
+def all_offers(discovery):
+    return [(entry.subnqn, entry.traddr, int(entry.trsvcid)) for entry in discovery.discovery_entries()]
+
+
 def test_the_controller_says_that_it_is_for_discovery(subsystem):
     identity = subsystem.discovery().identify()
     assert (identity.subnqn, identity.cntrltype, identity.nn) == (DISCOVERY_NQN, 2, 0)
@@ -38,17 +42,35 @@ def test_discovery_lists_its_own_listener_once_it_has_one(start_target):
     subsystem = target.export()
     address = Subsystem(target, DISCOVERY_NQN, None).listen()
     expected = [(DISCOVERY_NQN, *address), (subsystem.nqn, *subsystem.address)]
-    assert offers(subsystem.discovery(address)) == expected
+    assert all_offers(subsystem.discovery(address)) == expected
+    assert all_offers(subsystem.discovery()) == [*expected, (DISCOVERY_NQN, *subsystem.address)]
+
+
+@pytest.mark.parametrize("listener", ["127.0.0.1", "0.0.0.0"])
+def test_the_log_is_never_empty_so_that_libnvme_hears_of_every_change(target, listener):
+    port = free_port()
+    private = target.export(allow_any_host=False, address=(listener, port))
+    discovery = private.discovery(("127.0.0.1", port))
+    for method in ("nvmf_subsystem_add_host", "nvmf_subsystem_remove_host") * 2:
+        request = discovery.watch(NOTICE_DISCOVERY)
+        private.rpc(method, host=HOST_NQN)
+        assert discovery.admin.finish(request).result == EVENT_DISCOVERY
+        header = nvme.unpack(nvme.DISCOVERY_HEADER, discovery.log(Log.DISCOVERY, 1024, nsid=0, retain_event=True))
+        assert header.numrec, "libnvme 1.3 would stop here, and leave the notice masked"
+        whole = discovery.log(Log.DISCOVERY, 1024 * (1 + header.numrec), nsid=0)
+    entry = nvme.unpack(nvme.DISCOVERY_ENTRY, whole[1024:])
+    assert (header.numrec, entry.subtype, entry.eflags) == (1, 3, 3)
+    assert (entry.subnqn, entry.traddr, entry.trsvcid) == (DISCOVERY_NQN, "127.0.0.1", str(port))
 
 
 def test_the_log_reads_the_same_in_pieces_of_any_length(target, subsystem):
     for _ in range(9):
         target.export(address=subsystem.address)
     discovery = subsystem.discovery()
-    size = 11 * 1024
+    size = 12 * 1024
     whole = discovery.log(Log.DISCOVERY, size, nsid=0)
     header = nvme.unpack(nvme.DISCOVERY_HEADER, whole)
-    assert (header.numrec, header.recfmt) == (10, 0)
+    assert (header.numrec, header.recfmt) == (11, 0)
     for piece in (20, 1020, 1024, 1028, 4096):
         parts = [discovery.log(Log.DISCOVERY, min(piece, size - at), at, 0) for at in range(0, size, piece)]
         assert b"".join(parts) == whole
@@ -67,7 +89,7 @@ def test_a_host_sees_only_what_it_may_use(target):
     stranger = private.discovery(hostnqn="nqn.2025-01.org.example:stranger")
     private.rpc("nvmf_subsystem_add_host", host=HOST_NQN)
     assert offers(stranger) == []
-    assert not any(stranger.log(Log.DISCOVERY, 4096, nsid=0)[1024:])
+    assert not any(stranger.log(Log.DISCOVERY, 4096, nsid=0)[2048:])
     public = target.export()
     assert offers(stranger) == [(public.nqn, *public.address)]
     assert {nqn for nqn, *_ in offers(private.discovery())} == {private.nqn, public.nqn}
@@ -94,7 +116,7 @@ def test_every_change_is_announced_and_counted(target, subsystem):
         change()
         assert discovery.admin.finish(request).result == EVENT_DISCOVERY
         after = discovery.discovery_header()
-        assert after.numrec == records and after.genctr > before.genctr
+        assert after.numrec == 1 + records and after.genctr > before.genctr
 
 
 @pytest.mark.parametrize("way", ["connects", "turns notices on", "reads the log", "takes a notice"])

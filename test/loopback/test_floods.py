@@ -1,4 +1,4 @@
-"""More connections than there is room for: those without a Connect give way, and nobody else notices."""
+"""More connections than there is room for: those without a Connect and those for discovery give way, and nobody else notices."""
 
 import re
 import resource
@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from harness import nvme, pdu
@@ -131,7 +131,7 @@ def fill_with_hosts(subsystem):
     controllers = []
     with pytest.raises((Closed, ConnectionError)):
         while len(controllers) < DESCRIPTORS:
-            controllers.append(subsystem.connect(source=FLOODER, enable=False))
+            controllers.append(subsystem.connect(source=f"127.0.1.{1 + len(controllers)}", enable=False))
     return controllers
 
 
@@ -145,7 +145,7 @@ def test_hosts_leave_descriptors_for_rpc_clients_the_state_file_and_a_disk(own_t
     for _ in range(DESCRIPTORS):
         subsystem.queue(source=OTHER)
     controllers = fill_with_hosts(subsystem)
-    assert re.search(rf"{FLOODER}:\d+: refused: out of file descriptors", target.log())
+    assert re.search(r"127.0.1.\d+:\d+: refused: out of file descriptors", target.log())
     wait_until(lambda: len(target.open_files()) <= DESCRIPTORS - RESERVED, "the reserve is free")
     with ExitStack() as stack:
         clients = [stack.enter_context(target.rpc_connection()) for _ in range(64)]
@@ -183,7 +183,7 @@ def test_with_no_descriptor_at_all_nothing_spins_and_hosts_go_on(own_target):
 def test_controllers_over_the_limit_are_told_to_try_again(own_target):
     target = own_target(transport={"max_controllers": 2})
     subsystem = target.export(target.malloc())
-    first, second = subsystem.connect(), subsystem.discovery()
+    first, second = subsystem.connect(), subsystem.connect()
     with pytest.raises(CommandFailed) as refusal:
         subsystem.connect()
     assert refusal.value.status == Status.CONNECT_BUSY
@@ -191,3 +191,75 @@ def test_controllers_over_the_limit_are_told_to_try_again(own_target):
     second.close()
     wait_until(lambda: target.connection_count() == 2, "the controller is gone")
     assert subsystem.connect().io_queue().read(0, 1) == bytes(512)
+
+
+STRANGER, GREEDY = "nqn.2025-01.org.example:stranger", "nqn.2025-01.org.example:greedy"
+LIMITS = ["max_connections", "max_controllers", "descriptors"]
+
+
+def guarded_with_little(own_target, limit):
+    """A subsystem for two listed hosts. The descriptors are enough for fewer than 64 connections."""
+    if limit == "descriptors":
+        target = own_target(transport=PATIENT)
+        resource.prlimit(target.process.pid, resource.RLIMIT_NOFILE, (160, 160))
+    else:
+        target = own_target(transport=PATIENT | {limit: 64})
+    subsystem = target.export(target.malloc(), allow_any_host=False)
+    for host in (HOST_NQN, GREEDY):
+        subsystem.rpc("nvmf_subsystem_add_host", host=host)
+    return subsystem
+
+
+def connect_as_linux_does(subsystem, queues, meanwhile=lambda: None):
+    """It opens all of its I/O connections before it sends a Connect on any."""
+    controller = subsystem.connect()
+    opened = [subsystem.queue() for _ in range(queues)]
+    meanwhile()
+    for qid, queue in enumerate(opened, 1):
+        queue.run(controller.connect_command(qid=qid))
+    assert all(queue.read(0, 1) == bytes(512) for queue in opened)
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize("disguise", ["none", "many addresses", "a listed name"])
+def test_strangers_in_discovery_keep_no_allowed_host_out(own_target, limit, disguise):
+    subsystem = guarded_with_little(own_target, limit)
+    persistent = subsystem.discovery()
+
+    def crowd_in(numbers):
+        for number in numbers:
+            source = FLOODER if disguise == "none" else f"127.0.1.{number}"
+            name = GREEDY if disguise == "a listed name" else f"{STRANGER}{number}"
+            with suppress(CommandFailed, Closed, ConnectionError):
+                subsystem.discovery(source=source, hostnqn=name, kato=2**32 - 1, enable=False)
+
+    crowd_in(range(1, 80))
+    assert [entry.subnqn for entry in subsystem.discovery().discover()] == [subsystem.nqn]
+    connect_as_linux_does(subsystem, 12, meanwhile=lambda: crowd_in(range(80, 90)))
+    assert len(persistent.discover()) == 1
+    assert "closing to make room: it is only for discovery" in subsystem.target.log()
+
+
+def test_silent_connections_from_many_addresses_keep_no_host_with_many_queues_out(own_target):
+    subsystem = limited_to(own_target, 16)
+    for number in range(1, 17):
+        subsystem.queue(source=f"127.0.1.{number}")
+    connect_as_linux_does(subsystem, 8)
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_one_host_cannot_take_the_last_places_from_the_others(own_target, limit, is_listed):
+    """A listed host may have many addresses, and one that allow_any_host lets in may have many names."""
+    subsystem = guarded_with_little(own_target, limit)
+    subsystem.rpc("nvmf_subsystem_allow_any_host", allow_any_host=not is_listed)
+    held = []
+    with pytest.raises((CommandFailed, Closed, ConnectionError)) as refusal:
+        for number in range(1, 100):
+            source, name = (f"127.0.1.{number}", GREEDY) if is_listed else (FLOODER, f"{STRANGER}{number}")
+            held.append(subsystem.connect(source=source, hostnqn=name, enable=False))
+    assert len(subsystem.discovery().discover()) == 1
+    connect_as_linux_does(subsystem, 1)
+    assert refusal.value.status == Status.CONNECT_BUSY and "kept for other hosts" in subsystem.target.log()
+    assert len(held) == 56 or limit == "descriptors"
+    assert all(controller.get_property(nvme.Property.VS) for controller in held)

@@ -17,7 +17,9 @@ def discovered(subsystem):
         log = b"".join(
             discovery.log(Log.DISCOVERY, 128 * KIB, at * KIB, 0) for at in range(1, count + 1, 128)
         )
-    return [nvme.unpack(nvme.DISCOVERY_ENTRY, log[n * KIB :][:KIB]).subnqn for n in range(count)]
+    *names, last = (nvme.unpack(nvme.DISCOVERY_ENTRY, log[n * KIB :][:KIB]).subnqn for n in range(count))
+    assert last == nvme.DISCOVERY_NQN
+    return names
 
 
 def test_every_connection_of_every_subsystem_reaches_its_own_disk(start_target, tmp_path):

@@ -1,0 +1,212 @@
+#include "nvmf/admission.h"
+
+#include "nvmf/ctrlr.h"
+#include "util/log.h"
+
+/* So many discovery controllers of a listed host outlast all those of strangers: one for each of its paths.
+ */
+#define DISCOVERY_SHARE 8U
+#define RESERVED_FRACTION 8U
+
+static const char no_controller_left[] = "the transport has max_controllers already";
+
+void nvl_admission_init(struct nvl_admission *admission)
+{
+	nvl_conn_set_init(&admission->pending);
+	nvl_conn_set_init(&admission->expected);
+	nvl_conn_set_init(&admission->starting);
+	nvl_conn_set_init(&admission->listed);
+	nvl_conn_set_init(&admission->strangers);
+	nvl_conn_set_init(&admission->host_conns);
+	nvl_conn_set_init(&admission->host_ctrlrs);
+	admission->descriptors = UINT_MAX;
+}
+
+static bool is_expected(const struct nvl_transport *transport, const char *address)
+{
+	return nvl_conn_set_count(&transport->admission.starting, address) &&
+	       nvl_conn_set_count(&transport->admission.expected, address) <
+		       transport->opts.max_io_qpairs_per_ctrlr;
+}
+
+/* Both steps are under the lock. Otherwise the connection could be evicted before it is launched, or be added
+ * to the set after its Connect has succeeded. */
+void nvl_admission_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor)
+{
+	struct nvl_transport *transport = qp->transport;
+	struct nvl_admission *admission = &transport->admission;
+
+	pthread_mutex_lock(&transport->nvmf->lock);
+	nvl_conn_set_add(is_expected(transport, qp->peer.traddr) ? &admission->expected : &admission->pending,
+			 &qp->admission.standing, qp->peer.traddr);
+	nvl_qpair_launch(qp, reactor);
+	pthread_mutex_unlock(&transport->nvmf->lock);
+}
+
+static void stop_counting_ctrlr(struct nvl_qpair *qp)
+{
+	qp->transport->controllers -= qp->admission.counts_as_ctrlr;
+	qp->admission.counts_as_ctrlr = false;
+	nvl_conn_set_remove(&qp->admission.standing);
+	nvl_conn_set_remove(&qp->admission.ctrlr);
+}
+
+/* Its place among the controllers is free at once, so that nobody else can take it first. */
+static void evict(struct nvl_conn_entry *entry, const char *shortage)
+{
+	struct nvl_qpair *qp = nvl_container_of(entry, struct nvl_qpair, admission.standing);
+
+	stop_counting_ctrlr(qp);
+	qp->admission.gives_way_for = shortage;
+	nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
+}
+
+static void choose_discovery(struct nvl_admission *admission, const char *newcomer, bool spares_listed,
+			     struct nvl_conn_choice *choice)
+{
+	nvl_conn_set_choose(&admission->strangers, newcomer, 0, choice);
+	nvl_conn_set_choose(&admission->listed, "", DISCOVERY_SHARE, choice);
+	if (!choice->entry && !spares_listed)
+		nvl_conn_set_choose(&admission->listed, "", 0, choice);
+}
+
+bool nvl_admission_evict(struct nvl_transport *transport, const char *newcomer, const char *shortage)
+{
+	struct nvl_admission *admission = &transport->admission;
+	struct nvl_conn_choice choice = { 0 };
+
+	pthread_mutex_lock(&transport->nvmf->lock);
+	nvl_conn_set_choose(&admission->pending, newcomer, 0, &choice);
+	choose_discovery(admission, newcomer, false, &choice);
+	if (!choice.entry)
+		nvl_conn_set_choose(&admission->expected, newcomer, 0, &choice);
+	if (choice.entry)
+		evict(choice.entry, shortage);
+	pthread_mutex_unlock(&transport->nvmf->lock);
+	return choice.entry;
+}
+
+unsigned nvl_admission_count_unproven(struct nvl_transport *transport)
+{
+	const struct nvl_admission *admission = &transport->admission;
+
+	pthread_mutex_lock(&transport->nvmf->lock);
+
+	unsigned count = admission->pending.count + admission->strangers.count + admission->listed.count;
+
+	pthread_mutex_unlock(&transport->nvmf->lock);
+	return count;
+}
+
+static bool is_listed_anywhere(struct nvl_nvmf *nvmf, const char *hostnqn)
+{
+	nvl_list_for_each(subsystem, &nvmf->subsystems, struct nvl_subsystem, link)
+		if (nvl_subsystem_find_host(subsystem, hostnqn))
+			return true;
+	return false;
+}
+
+/* A host that allow_any_host lets in can take any name, so its address stands for it. */
+static const char *owner_of(const struct nvl_qpair *qp, struct nvl_subsystem *subsystem, const char *hostnqn)
+{
+	return nvl_subsystem_find_host(subsystem, hostnqn) ? hostnqn : qp->peer.traddr;
+}
+
+static bool has_had_its_share(const struct nvl_conn_set *set, const char *owner, unsigned limit)
+{
+	unsigned left = limit > set->count ? limit - set->count : 1;
+
+	return left <= limit / RESERVED_FRACTION && nvl_conn_set_count(set, owner) >= left;
+}
+
+static bool lacks_controllers(const struct nvl_transport *transport)
+{
+	return transport->controllers >= transport->opts.max_controllers;
+}
+
+/* Returns the discovery controller that would give way to a new controller, or NULL. */
+static struct nvl_conn_entry *find_place(struct nvl_qpair *qp, const struct nvl_subsystem *subsystem,
+					 const char *hostnqn)
+{
+	bool is_stranger = subsystem->is_discovery && !is_listed_anywhere(subsystem->nvmf, hostnqn);
+	struct nvl_conn_choice choice = { 0 };
+
+	choose_discovery(&qp->transport->admission, qp->peer.traddr, is_stranger, &choice);
+	return choice.entry;
+}
+
+const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subsystem, const char *hostnqn,
+				uint16_t qid)
+{
+	const struct nvl_transport *transport = qp->transport;
+	const struct nvl_admission *admission = &transport->admission;
+	const char *owner = owner_of(qp, subsystem, hostnqn);
+	unsigned descriptors = nvl_load(admission->descriptors);
+
+	nvl_assert_locked(&transport->nvmf->lock);
+	if (!qid && lacks_controllers(transport) && !find_place(qp, subsystem, hostnqn))
+		return no_controller_left;
+	if (subsystem->is_discovery)
+		return NULL;
+	if (!qid && has_had_its_share(&admission->host_ctrlrs, owner, transport->opts.max_controllers))
+		return "the rest of max_controllers is kept for other hosts";
+	if (has_had_its_share(&admission->host_conns, owner, transport->opts.max_connections))
+		return "the rest of max_connections is kept for other hosts";
+	if (has_had_its_share(&admission->host_conns, owner, descriptors))
+		return "the remaining file descriptors are kept for other hosts; raise ulimit -n";
+	return NULL;
+}
+
+static void enter_admin_queue(struct nvl_qpair *qp)
+{
+	struct nvl_admission *admission = &qp->transport->admission;
+	const char *hostnqn = qp->ctrlr->hostnqn;
+
+	if (lacks_controllers(qp->transport))
+		evict(find_place(qp, qp->subsystem, hostnqn), no_controller_left);
+	qp->transport->controllers++;
+	qp->admission.counts_as_ctrlr = true;
+	if (!qp->subsystem->is_discovery) {
+		nvl_conn_set_add(&admission->starting, &qp->admission.standing, qp->peer.traddr);
+		nvl_conn_set_add(&admission->host_ctrlrs, &qp->admission.ctrlr,
+				 owner_of(qp, qp->subsystem, hostnqn));
+	} else if (is_listed_anywhere(qp->transport->nvmf, hostnqn)) {
+		nvl_conn_set_add(&admission->listed, &qp->admission.standing, hostnqn);
+	} else {
+		nvl_conn_set_add(&admission->strangers, &qp->admission.standing, qp->peer.traddr);
+	}
+}
+
+void nvl_admission_enter(struct nvl_qpair *qp)
+{
+	nvl_assert_locked(&qp->transport->nvmf->lock);
+	nvl_conn_set_remove(&qp->admission.standing);
+	if (qp->qid)
+		nvl_conn_set_remove(&qp->ctrlr->admin->admission.standing);
+	else
+		enter_admin_queue(qp);
+	if (!qp->subsystem->is_discovery)
+		nvl_conn_set_add(&qp->transport->admission.host_conns, &qp->admission.conn,
+				 owner_of(qp, qp->subsystem, qp->ctrlr->hostnqn));
+}
+
+void nvl_admission_close(struct nvl_qpair *qp)
+{
+	bool is_discovery = qp->ctrlr && !qp->awaits_auth && qp->subsystem->is_discovery;
+
+	pthread_mutex_lock(&qp->transport->nvmf->lock);
+	stop_counting_ctrlr(qp);
+	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	if (qp->admission.gives_way_for)
+		nvl_warn_limited("%s: closing to make room: %s, and %s", qp->name,
+				 is_discovery ? "it is only for discovery"
+					      : "it has not finished its Connect",
+				 qp->admission.gives_way_for);
+}
+
+void nvl_admission_free(struct nvl_qpair *qp)
+{
+	pthread_mutex_lock(&qp->transport->nvmf->lock);
+	nvl_conn_set_remove(&qp->admission.conn);
+	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+}
