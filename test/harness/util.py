@@ -27,7 +27,7 @@ def require(condition, reason):
         return
     if os.environ.get("CI"):
         raise AssertionError(f"CI lacks a prerequisite: {reason}")
-    raise unittest.SkipTest(reason)
+    raise unittest.SkipTest(reason)  # noqa: TID251
 
 
 def require_ceph_build():

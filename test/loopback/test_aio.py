@@ -7,7 +7,7 @@ import struct
 import pytest
 from harness import nvme
 from harness.nvme import Status
-from harness.util import KIB, MIB
+from harness.util import KIB, MIB, require
 
 
 def awaits_writeback(path):
@@ -28,8 +28,7 @@ def leave_unsynced_data(path):
     with path.open("r+b") as file:
         file.seek(3 * MIB)
         file.write(b"d" * 4 * KIB)
-    if not awaits_writeback(path):
-        pytest.skip("this file system does not show delayed allocation")
+    require(awaits_writeback(path), "this file system does not show delayed allocation")
 
 
 @pytest.mark.parametrize("how", ["flush", "flush all", "exit"])
@@ -78,7 +77,7 @@ def test_the_file_is_opened_for_direct_io(target, disk_file):
     try:
         os.close(os.open(disk_file, os.O_RDONLY | os.O_DIRECT))
     except OSError:
-        pytest.skip("this file system has no O_DIRECT")
+        require(False, "this file system has no O_DIRECT")
     target.aio(disk_file, block_size=4096)
     descriptors = [fd for fd, name in target.open_files().items() if name == str(disk_file)]
     flags = [int(target.proc(f"fdinfo/{fd}").read_text().split()[3], 8) for fd in descriptors]

@@ -292,10 +292,9 @@ def test_a_running_targets_state_file(start_target, tmp_path, disk_file):
     assert (first, second) == (1, line) and "checksum" in checksum and "block_size 3" in block_size
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer makes calls of its own")
 def test_nothing_is_touched(tmp_path, disk_file):
     require(shutil.which("strace"), "strace is not installed")
-    if SANITIZED:
-        pytest.skip("a sanitizer makes calls of its own")
     path, trace = tmp_path / "config.json", tmp_path / "trace"
     far = drive("Far", trtype="tcp", traddr="localhost", trsvcid=free_port(), subnqn=NQN)
     huge = call("bdev_malloc_create", name="ram", num_blocks=1 << 40, block_size=4096)

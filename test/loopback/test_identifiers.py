@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 from harness.restarts import marked_file
+from harness.util import require
 
 NQN = "nqn.2025-01.org.example:stable"
 CHOSEN = "3d1f6a52-9c0b-4e7d-a1b8-5f2e7c9d0a46"
@@ -99,8 +100,7 @@ def loop_device():
     def attach(path):
         argv = ["losetup", "--find", "--show", path]
         done = shutil.which("losetup") and subprocess.run(argv, capture_output=True, text=True, check=False)
-        if not done or done.returncode:
-            pytest.skip("no loop device can be made here")
+        require(done and not done.returncode, "no loop device can be made here")
         devices.append(done.stdout.strip())
         return devices[-1]
 
