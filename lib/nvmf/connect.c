@@ -113,10 +113,22 @@ static bool find_subsystem(struct attempt *attempt)
 	return check_channel(attempt, subsystem);
 }
 
+static bool is_unread(const struct nvl_key *key)
+{
+	return key && nvl_load(key->kind) == NVL_KEY_UNREAD;
+}
+
+/* Linux gives a controller up for good when its authentication fails, but repeats a Connect that is refused.
+ * So a host whose key file is late is refused here. */
 static bool prepare_auth(struct attempt *attempt)
 {
 	if (!nvl_auth_is_required(attempt->subsystem, attempt->data.hostnqn))
 		return true;
+
+	const struct nvl_host *host = nvl_subsystem_find_host(attempt->subsystem, attempt->data.hostnqn);
+
+	if (is_unread(host->keys.dhchap_key) || is_unread(host->keys.dhchap_ctrlr_key))
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the file of one of its keys cannot be read");
 	attempt->auth = calloc(1, sizeof(*attempt->auth));
 	if (!attempt->auth)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");

@@ -93,6 +93,13 @@ def expect_refusal(queue, explanation, step):
     queue.wait_closed()
 
 
+def expect_to_be_sent_away(guarded):
+    """Linux tries again after this. After a failed authentication it would drop its disks."""
+    with pytest.raises(CommandFailed) as refusal:
+        guarded.unproven()
+    assert refusal.value.status == nvme.Status.CONNECT_BUSY
+
+
 def test_bad_key_files_are_refused_without_being_quoted(guarded, tmp_path):
     key, path = Key(), tmp_path / "bad"
     guarded.keys["bad"] = key
@@ -217,9 +224,7 @@ def test_an_ignored_error_about_a_key_lets_nobody_in(guarded, own_target, tmp_pa
     config, state = stop_and_save(guarded, tmp_path / "config.json", SLIPS[slip]), tmp_path / "state.json"
     for flags in [("-c", config, "--json-ignore-init-errors"), ()]:
         guarded.target = guarded.subsystem.target = own_target("--state-file", state, *flags)
-        queue = guarded.unproven().admin
-        assert queue.status(nvme.property_get(Property.CAP)) == dhchap.REQUIRED
-        expect_refusal(queue, dhchap.FAILED, guarded.transaction(queue, key=Key(length=0)).run)
+        expect_to_be_sent_away(guarded)
         guarded.target.stop()
 
 
@@ -232,10 +237,7 @@ def test_a_key_that_is_missing_at_a_restore_lets_nobody_in(guard, own_target, tm
     subprocess.run([BINARY, "--check-config", state], check=True, timeout=PATIENCE)
     guarded.target = guarded.subsystem.target = own_target("--state-file", state)
     assert guarded.target.rpc("keyring_get_keys")[0]["missing"]
-    queue = guarded.unproven().admin
-    assert queue.status(nvme.property_get(Property.CAP)) == dhchap.REQUIRED
-    empty = Key(length=0)
-    expect_refusal(queue, dhchap.FAILED, guarded.transaction(queue, key=empty).run)
+    expect_to_be_sent_away(guarded)
     guarded.add_key("host", guarded.key)
     guarded.controller()
 
