@@ -10,6 +10,22 @@ void nvl_link(struct nvl_change *change, struct nvl_object *object, enum nvl_rol
 		nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
 }
 
+/* A renewed link takes the place of the old one, so a name's links stay in the order of declaration. The
+ * search for a rival then ends at the first link, even if thousands of listeners wait for one port. */
+static void keep_places(struct nvl_link *links, struct nvl_link *old_links)
+{
+	for (struct nvl_link *link = links; link; link = link->next) {
+		struct nvl_link *old = old_links;
+
+		while (old && old->to != link->to)
+			old = old->next;
+		if (!old)
+			continue;
+		nvl_list_remove(&link->in_name);
+		nvl_list_append(&old->in_name, &link->in_name); /* that is, just before the old one */
+	}
+}
+
 void nvl_object_link(struct nvl_change *change, struct nvl_object *object)
 {
 	struct nvl_link *old_links = object->links;
@@ -20,6 +36,7 @@ void nvl_object_link(struct nvl_change *change, struct nvl_object *object)
 		nvl_link(change, object, NVL_PART_OF, nvl_families[parent.family].key_param, parent);
 	if (object->kind->needs)
 		object->kind->needs(change, object);
+	keep_places(object->links, old_links);
 	nvl_links_free(old_links);
 }
 

@@ -150,17 +150,11 @@ static void follow_loss(struct nvl_object *disk)
 	}
 }
 
-/* An attempt renews an object's links, which moves it to the end of the controller's list. */
 static void follow_losses(struct nvl_object *controller)
 {
-	unsigned left = controller->name->link_counts[NVL_DISK];
-
-	nvl_list_for_each(link, &controller->name->links, struct nvl_link, in_name) {
-		if (!left--)
-			break;
+	nvl_list_for_each(link, &controller->name->links, struct nvl_link, in_name)
 		if (!find_bdev(link->from))
 			follow_loss(link->from);
-	}
 }
 
 void nvl_found_disks_follow(struct nvl_object *controller)

@@ -217,9 +217,9 @@ bool nvl_address_settle(struct nvl_change *change, struct nvl_listen_address *ad
 /* Puts an address that no interface has in place of a name, so that the rest can be checked without a name
  * server. */
 void nvl_address_stand_in(char *host, size_t size, bool is_ipv6);
-/* While this holds, new connections wait in the kernel's backlog. Use it around adding several listeners:
- * subsystems share ports, and Linux gives a controller up for good if the port is open and its subsystem does
- * not listen there yet. Calls nest. */
+/* While this holds, new connections wait in the kernel's backlog. Use it around adding several listeners.
+ * Subsystems share ports, so the first listener would let in hosts whose subsystems do not listen yet, and
+ * their Connect would be refused. Calls nest. */
 void nvl_config_hold_connections(struct nvl_config *config, bool hold);
 /* The label that a subsystem's TLS listeners carry. */
 struct nvl_id nvl_secure_label(const char *nqn);

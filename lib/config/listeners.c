@@ -178,17 +178,12 @@ static int start_listening(struct nvl_change *change, struct nvl_object *object)
 				       &params->listen_address, &opts, change->err);
 }
 
-/* An attempt renews a listener's links, which moves it to the end of the list, so the loop counts. The start
- * makes the untried listeners itself. */
-static void attempt_waiting_listeners(struct nvl_name *port)
+/* The start makes the untried listeners itself. */
+static void attempt_waiting_listeners(const struct nvl_name *port)
 {
-	unsigned left = port->link_counts[NVL_LISTENER];
-
 	nvl_list_for_each(link, &port->links, struct nvl_link, in_name) {
 		struct nvl_object *other = link->from;
 
-		if (!left--)
-			break;
 		if (other->state == NVL_OBJECT_WAITING && !other->is_busy && !nvl_object_is_untried(other))
 			nvl_object_attempt(other);
 	}

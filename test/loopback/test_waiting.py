@@ -247,7 +247,7 @@ def test_a_late_address_is_still_tried_while_its_ana_state_keeps_changing(restar
 
 
 def test_a_late_port_opens_for_all_of_its_subsystems_at_once(restart):
-    """Linux gives a controller up for good when its subsystem does not listen on a port that is open."""
+    """Or else the port would refuse the hosts of the others, as if those did not listen there."""
     target = restart()
     first = target.export(target.null())
     target.export(target.null(), address=first.address)
