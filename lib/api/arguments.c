@@ -33,7 +33,8 @@ static struct place find(const struct nvl_param *table, const char *name)
 	return found;
 }
 
-/* `best` is NULL until one is near enough to be taken for a slip. */
+/* Returns the nearer match for `name`. `best` is NULL until a candidate is near enough for `name` to be a
+ * misspelling of it. */
 static const char *nearer(const char *name, const char *best, const char *candidate)
 {
 	unsigned to_beat = best ? nvl_edit_distance(name, best) : NVL_TYPO_MAX + 1;
@@ -41,7 +42,8 @@ static const char *nearer(const char *name, const char *best, const char *candid
 	return nvl_edit_distance(name, candidate) < to_beat ? candidate : best;
 }
 
-/* Even where the method would only log it: that leniency is for other programs' configuration files. */
+/* An unknown option is refused even if the method would only log it. That leniency is meant for other
+ * programs' configuration files. */
 static int refuse_unknown(const struct builder *builder, const char *name)
 {
 	const char *meant = NULL;
@@ -200,7 +202,8 @@ static int add_field(const struct builder *builder, const struct nvl_api_field *
 	return field->dflt && !is_given(builder, place) ? put_text(builder, place, field->dflt) : 0;
 }
 
-/* With these in place, the decoder names the member that is missing, which is what the caller knows. */
+/* Adds an empty object for each required one that is missing. The decoder's error then names the missing
+ * member, which is the name that the caller knows. */
 static int add_required_objects(const struct builder *builder)
 {
 	for (const struct nvl_param *param = builder->method->params; param && param->name; param++)

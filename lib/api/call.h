@@ -19,7 +19,7 @@ struct nvl_api_call {
 	/* One of these three says what to run. */
 	const char *method, *kind_to_create, *disk_to_delete;
 
-	/* Either `json` or the others. Each may be NULL. */
+	/* The parameters come either from `json` or from the fields after it. Each may be NULL. */
 	const char *json;
 	const struct nvl_api_field *fields;
 	const char *const *options;

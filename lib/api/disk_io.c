@@ -92,8 +92,8 @@ static unsigned *posting(struct nvl_bdev_channel *channel)
 	return &nvl_container_of(channel, struct nvl_vendor_channel, base)->posting;
 }
 
-/* The message may end the last I/O before a foreign thread has finished waking the reactor. The count keeps
- * the disk open, and so the reactor alive, until that thread has left. */
+/* The message may complete the disk's last I/O before the posting thread has finished waking the reactor. The
+ * count `posting` keeps the disk open, and so the reactor alive, until that thread is done. */
 static void post_from_any_thread(struct request *request, void (*deliver)(struct nvl_msg *))
 {
 	struct nvl_bdev_channel *channel = request->upper->channel;
@@ -237,7 +237,8 @@ static bool lies_in(const void *data, uint64_t len, const void *area, uint64_t a
 	return area && len <= area_len && (uintptr_t)data - (uintptr_t)area <= area_len - len;
 }
 
-/* Nothing may be read into a write's data, which can be the zeros that an emulated zeroing writes again. */
+/* A program must not read into a write's data buffer. That buffer may be the zeros that an emulated Write
+ * Zeroes goes on to write again. */
 static bool may_use(const struct request *request, const void *data, uint64_t len, bool to_change)
 {
 	for (unsigned i = 0; i < NVL_IO_BUFFERS_MAX && request->buffers[i]; i++)

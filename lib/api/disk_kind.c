@@ -89,7 +89,7 @@ static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *
 	return 0;
 }
 
-/* Hosts store the result: these texts are fixed. */
+/* Hosts store the UUID, so the texts that it derives from must never change. */
 static void derive_uuid(struct nvl_vendor_disk *disk)
 {
 	const struct nvl_bdev *lower = disk->base.lower_count ? nvl_bdev_lower(&disk->base, 0) : NULL;
@@ -109,7 +109,7 @@ static void take_info(struct nvl_vendor_disk *disk)
 	struct nvl_bdev *bdev = &disk->base;
 
 	bdev->keeps_size = !info->follows_size;
-	bdev->is_volatile = !writes_below(bdev) && !*info->identity; /* for all that is known */
+	bdev->is_volatile = !writes_below(bdev) && !*info->identity; /* as far as nvlane can tell */
 	bdev->blocks = info->blocks;
 	bdev->block_size = info->block_size;
 	bdev->physical_block_size = info->physical_block_size;

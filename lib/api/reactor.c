@@ -34,7 +34,7 @@ struct adoption {
 	struct nvl_error *err;
 };
 
-/* Only before the start, because a uring socket group belongs to the thread that made it. */
+/* This is allowed only before the start, because a uring socket group belongs to the thread that made it. */
 static int vacate(void *arg)
 {
 	struct adoption *adoption = arg;

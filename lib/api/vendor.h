@@ -26,7 +26,8 @@ int nvl_vendor_check_name(const char *what, const char *name, bool underscores, 
 			  struct nvl_error *err);
 int nvl_vendor_check_help(const char *name, const char *help, struct nvl_error *err);
 
-/* Makes a proper error of whatever a program's function returned, and left in `err`. */
+/* Turns what a program's function has returned, and left in `err`, into a negative errno value with a
+ * message. */
 int nvl_vendor_outcome(int rc, const char *who, struct nvl_error *err);
 
 /* Nonzero while this thread is in a program's function that must not call on the target. */
@@ -47,7 +48,8 @@ struct nvl_vendor_disk {
 	struct nvl_bdev base;
 	const struct nvl_disk_kind *kind;
 	struct nvl_disk_info info;
-	struct nvl_bdev_opts args[]; /* of its bdev_KIND_create: one of these, and the kind's own behind it */
+	/* The arguments of bdev_KIND_create: one struct nvl_bdev_opts, followed by the kind's own. */
+	struct nvl_bdev_opts args[];
 };
 
 struct nvl_vendor_channel {

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 #define BLOCKED_PAUSE (2 * MSEC)
-/* Longer than one attempt to reach a silent machine. */
+/* How long a change waits for a busy object. It is longer than one attempt to reach a silent machine. */
 #define BLOCKED_MAX (30 * SEC)
 
 bool nvl_change_may_repeat(struct nvl_change *change)
@@ -85,7 +85,7 @@ static void make_live(struct nvl_object *object)
 		object->kind->find(object);
 }
 
-/* Gives ENOLINK if the object has to wait for another one. */
+/* Fails with ENOLINK if the object has to wait for another one. */
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
 	const struct nvl_link *unmet = nvl_object_unmet_need(object);
@@ -95,7 +95,8 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 		return nvl_fail(change->err, ENOLINK, "it needs %s '%s'",
 				nvl_families[unmet->to->family].name, nvl_id_show(unmet->to->text, name));
 
-	/* The name stays with the object that this one replaces, so that one must stay as it is. */
+	/* While `create` lets other changes run, they find the replaced object under the name. So that object
+	 * is marked busy too. */
 	struct nvl_object *named = object->name->object;
 
 	named->is_busy = object->is_busy = true;
@@ -127,7 +128,8 @@ int nvl_object_attempt(struct nvl_object *object)
 	return rc;
 }
 
-/* Before the start, it is only listed. nvl_config_start then makes it. */
+/* Enters an object that was accepted earlier, and so may wait for any reason. Before the target has started,
+ * the object is only entered, and nvl_config_start makes it later. */
 static void keep(struct nvl_object *object)
 {
 	struct nvl_error untried;
@@ -174,7 +176,8 @@ static bool can_be_replaced(const struct nvl_change *change, const struct nvl_ob
 	return !old->is_present || is_same;
 }
 
-/* Returns true if the object that has the name already is all that the call asks for. */
+/* Handles a call that declares a name which `old` already has. Returns true if `old` satisfies the call.
+ * Otherwise `object` is set to replace `old`, or the call is refused. */
 static bool meet_namesake(struct nvl_change *change, struct nvl_object *object, struct nvl_object *old)
 {
 	const struct nvl_kind *kind = object->kind;

@@ -28,8 +28,9 @@ void nvl_address_stand_in(char *host, size_t size, bool is_ipv6)
 		nvl_text_copy(host, size, is_ipv6 ? "2001:db8::1" : "192.0.2.1");
 }
 
-/* The port and the host are tried apart, so that each gets the blame for its own mistake. A mere check asks
- * no name server, and neither does a start, when none may be there yet. */
+/* The port and the host are resolved separately, so that an error names the right parameter. A host name is
+ * not looked up in a mere check, nor while the state file is restored, when the name server may not be up
+ * yet. */
 bool nvl_address_settle(struct nvl_change *change, struct nvl_listen_address *address)
 {
 	const struct nvl_config *config = change->config->base ?: change->config;

@@ -8,8 +8,8 @@
 
 #include <stdlib.h>
 
-/* What an undo removes is new, so it has little I/O to wait for. If it drains for longer, it goes by itself.
- */
+/* An undo removes only objects that the apply has just added, so there is little I/O to wait for. An object
+ * that drains for longer goes by itself. */
 #define UNDO_TIMEOUT (2 * SEC)
 
 static struct nvl_id id_of(const struct nvl_step *step)
@@ -55,7 +55,8 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 					  : nvl_config_remove(change, &id, NVL_DRAIN_TIMEOUT);
 }
 
-/* `done` may be NULL. A removal that fails may have begun, so it counts as done. */
+/* Takes a step, and adds it to `done` for the undo, unless that is NULL. A removal that fails may have begun,
+ * so it is added too. */
 static int take_step(struct nvl_change *change, struct nvl_step *step, struct nvl_list *done)
 {
 	char name[NVL_ID_SIZE];
@@ -93,8 +94,8 @@ static int undo_once(struct nvl_change *change, const struct nvl_step *step)
 							: 0;
 }
 
-/* What was removed comes back whatever the machine lacks by now, and waits if it must. Returns whether all is
- * as it was. */
+/* Reverses the steps that were taken. A removed object is put back even if it cannot be made now, and then
+ * waits. Returns whether every step was reversed. */
 static bool undo(struct nvl_config *config, struct nvl_list *done)
 {
 	bool is_complete = true;
@@ -130,7 +131,8 @@ static bool leaves_object_unserved(const struct nvl_config *config, const struct
 	return false;
 }
 
-/* Whether a removal that is still to come may clear the way. */
+/* Whether a step has failed for a cause that a later removal may end, such as a file that an old disk still
+ * locks. */
 static bool is_conflict(const struct nvl_change *change)
 {
 	return *change->missing.text || change->rc == -EBUSY || change->rc == -EEXIST ||
@@ -177,7 +179,8 @@ static void copy_object(struct nvl_object *object, void *arg)
 		nvl_config_add(change, object->kind, object->params);
 }
 
-/* A sound file can still clash with the objects that only the target has. */
+/* Tries the plan on a copy of the table, because a correct file can still clash with objects that only the
+ * target has. */
 static int try_on_copy(struct nvl_change *change, struct nvl_list *steps)
 {
 	struct nvl_config *live = change->config, *copy = nvl_config_new_draft(live);

@@ -12,7 +12,8 @@ enum nvl_patience {
 	NVL_KEEP,	 /* it waits whatever is wrong, because it has been accepted before */
 };
 
-/* Set `config` and `err`, and zero the rest unless you need it. */
+/* The context and the outcome of one change. The caller sets `config` and `err`, and may leave the rest zero.
+ */
 struct nvl_change {
 	struct nvl_config *config;
 	struct nvl_error *err; /* the first mistake */
@@ -24,12 +25,12 @@ struct nvl_change {
 	void (*report)(struct nvl_change *change, const char *param, const char *message);
 
 	int rc;			    /* of the first mistake */
-	const char *param;	    /* that it blames, or NULL */
-	const char *reason;	    /* in place of the one that its errno value gives */
-	struct nvl_id missing;	    /* the object that it needs; the text is empty if there is none */
-	struct nvl_error next;	    /* for functions whose outcome goes to nvl_blame */
+	const char *param;	    /* the parameter at fault, or NULL */
+	const char *reason;	    /* for scripts; if NULL, it derives from `rc` */
+	struct nvl_id missing;	    /* a needed object that is missing; its text is empty if none */
+	struct nvl_error next;	    /* scratch space for the message that nvl_blame records */
 	bool is_blocked;	    /* by a busy object; see nvl_change_may_repeat */
-	uint64_t blocked_since;	    /* or 0 */
+	uint64_t blocked_since;	    /* when it was first blocked, or 0 */
 	struct nvl_object *outcome; /* the object that was added, until the control lock is released */
 };
 
@@ -45,7 +46,8 @@ int nvl_config_remove(struct nvl_change *change, const struct nvl_id *id, uint64
 int nvl_config_identify(struct nvl_change *change, const struct nvl_kind *kind, const void *params,
 			struct nvl_id *id);
 
-/* Finds an object that is live or waits. Otherwise it blames `param`, and returns NULL. */
+/* Finds an object that is live or waits. If there is none, it records a mistake in `param` and returns NULL.
+ */
 struct nvl_object *nvl_config_get(struct nvl_change *change, const struct nvl_id *id, const char *param);
 
 /* If the change has failed only because another thread is busy with one of its objects, this lets that
@@ -59,13 +61,14 @@ int nvl_blame(struct nvl_change *change, const char *param, int rc);
 /* A word for scripts, such as "already_exists". */
 const char *nvl_reason_of(int errno_value);
 
-/* For a kind's `needs`. */
+/* Records that `object` needs `id`, which the parameter `param` names. A kind's `needs` calls this. */
 void nvl_link(struct nvl_change *change, struct nvl_object *object, enum nvl_role role, const char *param,
 	      struct nvl_id id);
 
 /* The rest is private to lib/config. */
 int nvl_refuse_missing(struct nvl_change *change, const struct nvl_id *id, const char *param);
-/* Returns false, and blames the missing one, unless all that the ID is a part of exists. */
+/* Checks that the ID's parent exists, and the parent's parent. If not, it records the mistake and returns
+ * false. */
 bool nvl_config_has_parents(struct nvl_change *change, const struct nvl_id *id);
 int nvl_refuse_unmet(struct nvl_change *change, const struct nvl_link *link);
 int nvl_refuse_duplicate(struct nvl_change *change, const struct nvl_object *old);
@@ -76,7 +79,8 @@ int nvl_refuse_busy(struct nvl_change *change, const struct nvl_object *object);
 /* Replaces the object's links by those that its parameters and its needs give now. */
 void nvl_object_link(struct nvl_change *change, struct nvl_object *object);
 int nvl_object_check(struct nvl_change *change, struct nvl_object *object);
-/* For a limit that only the kind knows: whether one more of `count` objects would be too many. */
+/* Whether adding `object` to `count` others would exceed `max`. This is for limits that only the kind knows.
+ */
 bool nvl_object_exceeds(const struct nvl_change *change, const struct nvl_object *object, unsigned count,
 			unsigned max);
 /* Tries once to make an object that waits, or to end the removal of one that drains. */

@@ -87,7 +87,8 @@ static void check_exclusion(struct nvl_change *change, const struct nvl_link *ow
 	}
 }
 
-/* What has been stored is never too much. A check blames only the first object beyond the limit. */
+/* An object that already has its name, as one from the state file does, never exceeds a limit. A check blames
+ * only the first object beyond the limit. */
 bool nvl_object_exceeds(const struct nvl_change *change, const struct nvl_object *object, unsigned count,
 			unsigned max)
 {

@@ -28,7 +28,8 @@ static const char *find_name(const struct nvl_config *config, const char *text, 
 	return bdev ? bdev->opts.name : NULL;
 }
 
-/* Only the machine can tell which disk has a UUID that nvlane has derived. */
+/* A UUID that nvlane derives from a file or a drive is known only once that is opened, so a check cannot know
+ * which disk has it. */
 static bool may_come_from_machine(const struct nvl_config *config, const struct nvl_uuid *uuid)
 {
 	return uuid->bytes[6] >> 4 == DERIVED_UUID_VERSION &&

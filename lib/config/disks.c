@@ -51,7 +51,8 @@ void nvl_disk_settle(struct nvl_change *change, const struct nvl_kind *kind, voi
 	make_absolute(change, ((struct nvl_bdev_opts *)params)->filename);
 }
 
-/* On a target, the file's lock does this job, and also knows a file under two names. */
+/* Only a draft uses labels to find two disks on one file. On a target the file's lock does that, and also
+ * recognises a file under two names. */
 static bool claims_file(const struct nvl_object *disk)
 {
 	const struct nvl_bdev_opts *opts = disk->params;
@@ -163,7 +164,8 @@ static void take_filled_in(struct nvl_bdev_opts *opts, const struct nvl_bdev_opt
 	NVL_TEXT_COPY(opts->identity, from->identity);
 }
 
-/* It is the same disk if it has the same file, or else the same parameters. */
+/* The new disk inherits from the old one if both have the same file name. A disk without a file inherits if
+ * its other parameters are the same, or can be updated in place. */
 void nvl_disk_inherit(const struct nvl_kind *kind, void *params, const struct nvl_object *old)
 {
 	struct nvl_bdev_opts *opts = params, given = *opts;

@@ -60,7 +60,8 @@ static const char *part_of(const char *id_text, unsigned number, int *len)
 	return id_text;
 }
 
-/* Fills in one of a family's texts. Of `user`, which is an ID too, it takes the first part. */
+/* Fills in one of the patterns of struct nvl_family_row. `user` is an ID too, and {u} stands for its first
+ * part. */
 static const char *expand(char to[MESSAGE_SIZE], const char *pattern, const char *id_text, const char *param,
 			  const char *user)
 {
@@ -82,7 +83,8 @@ static const char *expand(char to[MESSAGE_SIZE], const char *pattern, const char
 	return to;
 }
 
-/* A check reports each missing object once, and none that a call with an unreadable name may have made. */
+/* A check reports each missing object only once. It does not report an object that an earlier, unreadable
+ * call may have been meant to make. */
 static bool is_excused(struct nvl_change *change, const struct nvl_id *id)
 {
 	struct nvl_config *config = change->config;

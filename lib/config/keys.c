@@ -54,8 +54,8 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	return 0;
 }
 
-/* An unread key lets nobody in. Without it its hosts could not be listed, and allow_any_host would let them
- * in unasked. */
+/* A key that waits gets an unread placeholder, which lets nobody in. Without one, the key's hosts could not
+ * be listed, and allow_any_host would let them in without authentication. */
 static bool reserve(struct nvl_object *object)
 {
 	const struct nvl_key_params *params = object->params;

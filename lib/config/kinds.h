@@ -111,15 +111,15 @@ struct nvl_id nvl_disk_uuid_label(const struct nvl_uuid *uuid);
 /* Gives the first name of `stem` and a number that no disk has, from `*number` on. */
 void nvl_disk_make_up_name(struct nvl_config *config, const char *stem, unsigned *number,
 			   struct nvl_bdev_opts *opts);
-/* By its name or UUID. `kind` may be NULL for any. */
+/* Finds a disk by its name or UUID. `kind` may be NULL for any kind. */
 struct nvl_object *nvl_disk_get(struct nvl_change *change, const struct nvl_kind *kind, const char *name);
 /* NULL unless the disk is live. */
 struct nvl_bdev *nvl_disk_bdev(const struct nvl_object *disk);
-/* As far as it is known. */
+/* The disk's size, UUID and other traits. For a disk that is not open, only what its parameters say. */
 struct nvl_bdev_profile nvl_disk_profile(const struct nvl_object *disk);
-/* Keeps what opening the disk has filled in. */
+/* Copies into the disk's parameters what opening it has found: its UUID, block size and identity. */
 void nvl_disk_note_opened(struct nvl_object *disk, const struct nvl_bdev *bdev);
-/* Serves whatever a disk that waits now finds under its name. */
+/* Opens a waiting disk without comparing its identity, and records the identity that it finds. */
 int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *disk);
 void nvl_disks_watch(struct nvl_config *config);
 
@@ -175,11 +175,12 @@ struct nvl_ns_host_params {
 };
 extern const struct nvl_kind nvl_namespace_kind, nvl_ns_host_kind;
 extern const struct nvl_param nvl_namespace_params[], nvl_ns_host_params[];
-/* These two are for a call that gives a namespace's ID. */
+/* These two are for calls that name a namespace by its ID. In a file that is applied, they refuse an ID that
+ * could mean two namespaces. */
 int nvl_namespace_check_nsid(struct nvl_change *change, const char *nqn);
 struct nvl_object *nvl_namespace_get(struct nvl_change *change, const char *nqn, uint32_t nsid);
 int nvl_namespace_check_hidden(struct nvl_change *change, const struct nvl_object *namespace);
-/* After its disk has changed. */
+/* Records the size and identifiers of the namespace's disk again, after that disk has changed. */
 void nvl_namespace_note_disk(struct nvl_object *namespace);
 
 /* Listeners and referrals. */

@@ -1,5 +1,5 @@
-/* Namespaces. One remembers what its disk looked like, so that hosts find it unchanged while that disk is
- * late. */
+/* Namespaces. Each remembers the size and identifiers of its disk, so that hosts find it unchanged while that
+ * disk is late. */
 #include "config/kinds.h"
 
 #include "config/record.h"
@@ -49,11 +49,12 @@ static bool is_taken(const struct nvl_config *config, const char *nqn, uint32_t 
 	struct nvl_id id = id_of(nqn, nsid);
 	const struct nvl_name *name = config ? nvl_config_find_name(config, &id) : NULL;
 
-	/* A host that was to see a missing namespace must not come to see another one with that ID. */
+	/* An ID is also taken while hosts are listed for it, or they would be shown another namespace than
+	 * the missing one that was meant. */
 	return name && (name->object || (config->target && !nvl_list_empty(&name->links)));
 }
 
-/* The ID under which the table that a draft is for serves this disk, or 0. */
+/* The ID that the running target, `base`, already gives this disk in this subsystem, or 0. */
 static uint32_t nsid_in_base(const struct nvl_config *base, const struct nvl_namespace_params *params)
 {
 	struct nvl_id id = nvl_id_of(NVL_DISK, "%s", params->namespace.bdev_name);

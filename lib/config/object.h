@@ -11,8 +11,9 @@
 
 #define NVL_ID_SIZE 1024
 
-/* Kinds of one family share their names: no two disks have one name, whatever their kinds. Objects are made
- * and saved in this order. Listeners come last, so that no host finds a subsystem without its namespaces. */
+/* A family is a group of kinds that share one set of names. For example, no two disks have the same name,
+ * whatever their kinds. Objects are made and saved in the order of this list. Listeners come last, so that no
+ * host finds a subsystem without its namespaces. */
 enum nvl_family {
 	NVL_SETTINGS,
 	NVL_KEY,
@@ -31,19 +32,22 @@ enum nvl_family {
 	NVL_LABEL = NVL_FAMILIES, /* names no object; see NVL_CARRIES */
 };
 
-/* In a family's texts, {1} to {4} stand for the parts of an ID, {p} for the parameter that named the object,
- * and {u} for its user. */
+/* The error texts of a family are patterns. {1} to {4} stand for the parts of the object's ID, and {p} for
+ * the parameter that named the object. {u} stands for the object's user, or in `full` for the limit. */
 struct nvl_family_row {
 	const char *name;
 	const char *section;   /* of a saved configuration */
 	const char *key_param; /* the parameter that is blamed for a name that is taken */
-	/* An object is a part of the `parent` whose ID is the first `parent_parts` parts of its own. */
+	/* If `parent_parts` is not 0, each object belongs to an object of the family `parent`. That many
+	 * leading parts of the object's ID are the parent's ID. For example, a host's ID begins with its
+	 * subsystem's NQN. */
 	enum nvl_family parent;
 	unsigned parent_parts;
 	unsigned max; /* of these objects in a parent, or in all; 0 for no limit */
 	int missing_code;
 	const char *missing, *duplicate, *in_use, *full;
-	const char *remedy, *file_remedy; /* for a missing one: on a running target, and in a file */
+	/* What the error about a missing object advises, on a running target and in a file. */
+	const char *remedy, *file_remedy;
 };
 extern const struct nvl_family_row nvl_families[NVL_FAMILIES];
 
@@ -56,11 +60,12 @@ struct nvl_id {
 struct nvl_change;
 struct nvl_object;
 
-/* Only `family`, `size` and `key` are required. */
+/* A kind says how one type of object is named, checked, made and removed. Only `family`, `size` and `key` are
+ * required. */
 struct nvl_kind {
 	enum nvl_family family;
 	const char *method;  /* the call that makes such an object, as it is saved */
-	const char *section; /* in place of its family's */
+	const char *section; /* of a saved configuration, if not the family's */
 	const struct nvl_param *params;
 	size_t size;
 	/* Fields that `create` fills in with what it has seen of the machine. Only the state file keeps them.
@@ -79,21 +84,24 @@ struct nvl_kind {
 	bool grants_access;  /* it lets a host in, so an apply that leaves it on the target says so */
 	bool is_widely_used; /* replacing it would disturb objects that have not changed */
 
-	/* These touch nothing. They report every mistake that they find, with nvl_refuse or nvl_blame. */
+	/* The functions in this group leave the target alone, so they also run on a draft. They report every
+	 * mistake that they find, with nvl_refuse or nvl_blame. */
 
-	/* Spells the parameters in the one usual way, and fills in those that the key needs. */
+	/* Normalises the parameters, for example by making a path absolute, and fills in those that `key`
+	 * needs. */
 	void (*settle)(struct nvl_change *change, const struct nvl_kind *kind, void *params);
 	struct nvl_id (*key)(const void *params);
-	/* Calls nvl_link for all that it needs besides its parent. */
+	/* Calls nvl_link for every object that this one needs, except for its parent. */
 	void (*needs)(struct nvl_change *change, struct nvl_object *object);
 	void (*check)(struct nvl_change *change, struct nvl_object *object);
-	/* Takes over what `create` had filled in for an earlier object of that name, if that still applies.
-	 */
+	/* Copies into `params` what `create` had filled in for `old`, such as a disk's UUID, if that still
+	 * applies. `old` is an earlier object of the same name. */
 	void (*inherit)(const struct nvl_kind *kind, void *params, const struct nvl_object *old);
-	/* In place of one call with the encoded `params`, and of comparing those calls. */
+	/* By default an object is saved as one call of `method`, and two objects are the same if their saved
+	 * calls are. These two functions replace those defaults. */
 	void (*save)(const struct nvl_kind *kind, const void *params, struct json_object *calls);
 	bool (*is_same)(const struct nvl_kind *kind, const void *params, const void *others);
-	/* Runs when its name becomes free. */
+	/* Runs when the object is freed and no other object takes over its name. */
 	void (*forget)(const struct nvl_object *object);
 	/* Whether removing it would destroy what hosts have written. */
 	bool (*holds_data)(const struct nvl_object *object);
@@ -101,13 +109,14 @@ struct nvl_kind {
 	/* These act on the target, and return 0 or a negative errno value. */
 
 	int (*create)(struct nvl_change *change, struct nvl_object *object);
-	/* Makes a stand-in for an object that waits, so that its users need not. Returns whether it has. */
+	/* Makes a placeholder for an object that waits, so that the objects which need it can be made. For
+	 * example, a key that cannot be read gets an empty key. Returns whether it has made one. */
 	bool (*reserve)(struct nvl_object *object);
-	/* Lists the objects that a live one has brought. */
+	/* Adds the objects that come with this one to the table, such as a controller's disks. */
 	void (*find)(struct nvl_object *object);
 	int (*update)(struct nvl_object *object, const struct nvl_object *old, struct nvl_error *err);
-	/* Also removes the object's live parts. It never waits for I/O: after ETIMEDOUT it is called again.
-	 */
+	/* Removes the live thing together with its parts. It never waits for I/O: it returns -ETIMEDOUT, and
+	 * is then called again later. */
 	int (*remove)(struct nvl_object *object, struct nvl_error *err);
 };
 
@@ -115,17 +124,19 @@ enum nvl_role {
 	NVL_PART_OF, /* it is removed together with the other object */
 	NVL_USES,    /* the other object cannot be removed meanwhile */
 	NVL_OWNS,    /* the same, and nobody else may use the other object */
-	NVL_CARRIES, /* a label, such as a UUID, by which checks find the other objects that have it */
+	/* The link leads to a label, such as a UUID. Checks use labels to find objects that clash. */
+	NVL_CARRIES,
 };
 
-/* An entry of the table. It exists while an object has this name, or links to it. */
+/* An entry of the table. It exists while an object has this name, or while any object links to the name. */
 struct nvl_name {
 	struct nvl_index_link by_id;
 	struct nvl_object *object;
 	struct nvl_list links;
 	unsigned link_counts[NVL_FAMILIES]; /* by the family of the object that links here */
 	unsigned references;
-	struct nvl_list in_excused; /* if a draft is not to report that it is missing */
+	/* While the name is on this list, a check does not report it as missing. */
+	struct nvl_list in_excused;
 	enum nvl_family family;
 	char text[];
 };
@@ -146,7 +157,8 @@ enum nvl_object_state {
 	NVL_OBJECT_DRAINING, /* it has been removed, and a disk still has I/O of it */
 };
 
-/* NVL_REBUILT is for an object that is replaced only because one that it needs is. */
+/* What a plan does to an object. NVL_REBUILT means that it is replaced only because an object that it needs
+ * is replaced. */
 enum nvl_fate { NVL_UNCHANGED, NVL_ADDED, NVL_UPDATED, NVL_REPLACED, NVL_REBUILT, NVL_PRUNED };
 
 struct nvl_object {
@@ -159,20 +171,23 @@ struct nvl_object {
 	uint64_t serial; /* rises in the order of declaration */
 
 	void *live;	  /* for its kind's own use */
-	bool is_present;  /* it is live, or has a stand-in */
+	bool is_present;  /* it is live, or `reserve` has made a placeholder */
 	bool is_busy;	  /* a thread is making or removing it, and lets other changes run meanwhile */
 	bool is_implicit; /* every target has it, and no call has changed it */
 	bool is_faulty;	  /* a check has kept it in spite of its mistakes */
 	bool came_late;	  /* a retry has made it, so a script may still try to make it too */
-	bool returns;	  /* it is made again once it has drained */
-	const struct nvl_object *replaces; /* while it is being checked and made */
-	unsigned height;		   /* of a disk in its stack */
-	uint32_t next_nsid;		   /* of a subsystem: every ID below this one is taken */
-	bool has_moved_nsids;		   /* of a draft's subsystem: its file alone would give other IDs */
+	bool returns;	  /* an undo wants it back once it has drained */
+	/* The object that has the name until this one has been checked and made. */
+	const struct nvl_object *replaces;
+	unsigned height;    /* of a disk in its stack */
+	uint32_t next_nsid; /* of a subsystem: every ID below this one is taken */
+	/* In a draft: the namespaces of this subsystem have other IDs than a start from the file would give
+	 * them. */
+	bool has_moved_nsids;
 
 	char *record; /* its entry in the state file, or NULL */
 
-	/* While it waits or drains. */
+	/* These are used while the object waits or drains. */
 	struct nvl_error *error;
 	uint64_t since, due_at;
 	unsigned removers; /* calls that are waiting for it to drain */
@@ -210,7 +225,8 @@ struct nvl_config {
 	bool excuses_all;
 };
 
-/* Whether it is part of the configuration: neither on its way in, nor on its way out. */
+/* Whether the object belongs to the configuration: its creation has been accepted, and it has not been
+ * removed. */
 static inline bool nvl_object_is_wanted(const struct nvl_object *object)
 {
 	return object->state == NVL_OBJECT_LIVE || object->state == NVL_OBJECT_WAITING || object->returns;
@@ -243,7 +259,7 @@ const char *nvl_object_reason(const struct nvl_object *object);
 struct nvl_object *nvl_object_needed(const struct nvl_object *object, enum nvl_family family);
 /* The first link to an object that is missing, or is not present yet; or NULL. */
 const struct nvl_link *nvl_object_unmet_need(const struct nvl_object *object);
-/* Another object that has this link too and takes precedence, or NULL. */
+/* Returns another object that also links to `id` and takes precedence over this one, or NULL. */
 struct nvl_object *nvl_object_rival(const struct nvl_object *object, const struct nvl_id *id);
 bool nvl_link_is_rival(const struct nvl_link *link, const struct nvl_object *object);
 
@@ -251,11 +267,12 @@ bool nvl_link_is_rival(const struct nvl_link *link, const struct nvl_object *obj
 
 /* An object with a copy of `params`. It is not in the table until it is bound. NULL without memory. */
 struct nvl_object *nvl_object_new(struct nvl_config *config, const struct nvl_kind *kind, const void *params);
-/* Gives the object its name. An object that had the name is freed, and passes on its place and its record. */
+/* Enters the object in the table. If another object had the name, that one is freed, and the new object takes
+ * over its position and its state file record. */
 void nvl_object_bind(struct nvl_object *object);
 void nvl_object_free(struct nvl_object *object);
 bool nvl_object_add_link(struct nvl_object *object, enum nvl_role role, const char *param,
 			 const struct nvl_id *id);
 void nvl_links_free(struct nvl_link *links);
-/* Keeps a name in the table without an object or a link, marked as excused. */
+/* Tells a check not to report this name as missing, because an earlier mistake explains why it is. */
 void nvl_config_excuse(struct nvl_config *config, const struct nvl_id *id);

@@ -18,9 +18,9 @@ struct planner {
 	struct nvl_config *live, *draft;
 	bool prune;
 	struct nvl_list *steps;
-	struct nvl_list removals, key_removals; /* each with the users first */
+	struct nvl_list removals, key_removals; /* in both, a user comes before what it needs */
 	struct json_object *changes, *notes;
-	bool has_settings; /* among the steps, so nothing may go before them */
+	bool has_settings; /* a step changes settings, so no later step may go first */
 };
 
 static struct nvl_object *counterpart(const struct nvl_config *config, const struct nvl_object *object)

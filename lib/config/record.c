@@ -200,7 +200,8 @@ int nvl_record_prepare(struct nvl_config *config, struct nvl_error *err)
 	return rc ?: nvl_unlocked(target, nvl_state_file_reserve(config->state, err));
 }
 
-/* Shrinking the file needs room for a second one. Without that, the changes are appended all the same. */
+/* Rewriting the file to drop stale records needs room for a second copy. If that fails, the changes are
+ * appended instead. */
 int nvl_record_save(struct nvl_config *config, struct nvl_error *err)
 {
 	struct nvl_state_file *state = config->state;
@@ -223,7 +224,8 @@ void nvl_record_save_quietly(struct nvl_config *config)
 {
 	struct nvl_error err;
 
-	/* Half of a plan must not become the state for the sake of a change that can wait. */
+	/* During an apply or the start, the table is only half made, and must not be saved. Both save it when
+	 * they end. */
 	if (!config->state || !config->state->changes.count || config->is_applying || config->is_starting)
 		return;
 	if (nvl_record_save(config, &err))

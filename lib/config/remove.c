@@ -52,12 +52,12 @@ static int check_unused(struct nvl_change *change, const struct nvl_object *obje
 	return 0;
 }
 
-/* Their live things go with the parent's. A part that drains by itself has a call waiting for that, so it
- * stays for as long as the parent does. */
+/* Frees the table entries of an object's parts, whose live things are removed with the parent's. A part that
+ * was draining already may have a call waiting for it, so it is freed only with `also_draining`. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static void free_parts(struct nvl_object *object, bool also_draining)
 {
-	object->is_busy = true; /* or a found object would go with its last part */
+	object->is_busy = true; /* or freeing its last part could free the object too */
 	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
 		struct nvl_object *part = link->from;
 
@@ -85,7 +85,8 @@ static void end_removal(struct nvl_object *object)
 	nvl_object_free(object);
 }
 
-/* A kind that fails and has removed the live thing all the same clears `is_present`. */
+/* Tries the removal once. If a kind's `remove` fails although the live thing is gone, it clears `is_present`,
+ * and the removal counts as ended. */
 static int remove_once(struct nvl_object *object, struct nvl_error *err)
 {
 	int rc = 0;

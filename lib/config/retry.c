@@ -35,7 +35,7 @@ struct queue {
 /* The target's lock guards all of this. */
 struct nvl_retries {
 	struct queue queues[QUEUES];
-	struct nvl_list ready; /* for the thread that has made what they need */
+	struct nvl_list ready; /* objects whose needs have just been met; see nvl_retry_ready */
 	uint64_t next_scan;
 	struct nvl_workers workers;
 	pthread_cond_t woken;

@@ -116,7 +116,7 @@ static int set_sock_options(struct nvl_change *change, const void *args, NVL_UNU
 	return nvl_blame(change, "tls_version", nvl_sock_check_opts(opts, &change->next));
 }
 
-/* One that only this machine lacks falls back to posix at the start. */
+/* An implementation that this machine lacks is accepted here, and falls back to posix at the start. */
 static int set_sock_default(struct nvl_change *change, const void *args, NVL_UNUSED struct json_object *given,
 			    struct nvl_settings *settings)
 {

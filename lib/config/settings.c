@@ -1,6 +1,6 @@
-/* Options of the target as a whole. Each method that sets some is one object, which has all that its calls
- * have given. Only that is saved, so a saved configuration follows the defaults of the release that loads it.
- */
+/* Options of the target as a whole. Each method that sets options has one object, which collects the
+ * parameters of all its calls. Only those parameters are saved, so a saved configuration follows the defaults
+ * of the release that loads it. */
 #include "config/kinds.h"
 
 #include "config/record.h"

@@ -16,7 +16,8 @@ static void queue_first_attempt(struct nvl_object *object, NVL_UNUSED void *arg)
 		nvl_retry_now(object);
 }
 
-/* The caller keeps other changes out. An attempt frees no object of its own family that a call declared. */
+/* Walking the list is safe: the caller keeps other changes out, and an attempt never frees a declared object
+ * of its own family. */
 static int make_family(struct nvl_config *config, enum nvl_family family, struct nvl_error *err)
 {
 	nvl_list_for_each(object, &config->objects[family], struct nvl_object, in_family) {
@@ -32,8 +33,8 @@ static int make_family(struct nvl_config *config, enum nvl_family family, struct
 	return 0;
 }
 
-/* Hosts that the file lists with keys must be there before any listener, or allow_any_host would let them
- * in unasked. So no listener opens after a failure. */
+/* A host that must authenticate has to be listed before any listener opens, or allow_any_host would let it in
+ * without a key. So no listener opens after a failure. */
 int nvl_config_start(struct nvl_config *config, struct nvl_error *err)
 {
 	int rc = 0;

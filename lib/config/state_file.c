@@ -14,8 +14,8 @@
 
 #define FORMAT "nvlane state"
 #define VERSION 2
-/* It always has the same length, and lies within the first sector, which a disk writes whole or not at all.
- */
+/* The first line always has the same length. It lies within the first sector, which a disk writes whole or
+ * not at all. */
 #define FIRST_LINE                                                                                           \
 	"{\"format\": \"" FORMAT "\", \"version\": 2, \"crc32c\": \"%08x\", \"length\": %8zu, \"calls\": ["
 #define FIRST_LINE_SIZE 128
@@ -102,7 +102,8 @@ void nvl_state_text_explain_damage(struct nvl_error *err)
 
 static int take_lock(struct nvl_state_file *file, const char *path, struct nvl_error *err)
 {
-	/* Through a link, so that two names for one file share a lock, and the link survives the renaming. */
+	/* Links are resolved, so that two names for one file share a lock, and so that renaming the new file
+	 * does not replace the link. */
 	if (!*path || (!realpath(path, file->path) && !NVL_TEXT_COPY(file->path, path)))
 		return nvl_fail(err, EINVAL, "--state-file '%s' is empty or too long", path);
 	if (readlink(file->path, &(char){ 0 }, 1) > 0)
@@ -196,7 +197,7 @@ bool nvl_state_file_can_append(struct nvl_state_file *file)
 	       file->length + file->changes.len + strlen(ENDING) <= (size_t)NVL_CONFIG_FILE_MAX;
 }
 
-/* There is room for the largest request, and for removing every object. */
+/* Reserves enough disk space for the largest request, and for a record of the removal of every object. */
 int nvl_state_file_reserve(struct nvl_state_file *file, struct nvl_error *err)
 {
 	size_t needed = 2 * file->length + NVL_RPC_REQUEST_MAX, wanted = needed + needed / 4;

@@ -1,4 +1,4 @@
-/* The state file on disk. It is a stored format; see docs/reliability.md.
+/* The state file on disk. It is a stored format; see docs/state-file.md.
  *
  * It is one JSON document with an entry on each line. A change appends entries, and then writes the new
  * length and checksum into the first line, which commits them. So a change costs the same however large the
@@ -36,8 +36,9 @@ struct nvl_state_file {
 int nvl_state_file_open(const char *path, struct nvl_state_file **out, struct nvl_error *err);
 void nvl_state_file_close(struct nvl_state_file *file);
 
-/* Reading takes two steps. The first cuts a text off at its committed length, and returns false if that
- * cannot be verified. The second checks the format, version and checksum once the text has parsed. */
+/* Reading takes two steps. nvl_state_text_trim cuts the text off at its committed length, and returns whether
+ * the checksum is right. Once the text has parsed, nvl_state_text_check checks its format and version, and
+ * takes that result as `is_verified`. */
 bool nvl_state_text_trim(const char *path, char *text, size_t *len);
 int nvl_state_text_check(struct json_object *root, const char *text, size_t len, bool is_verified,
 			 struct nvl_error *err);
@@ -47,13 +48,15 @@ void nvl_state_text_explain_damage(struct nvl_error *err);
 
 /* `entry` is NULL if there was no memory for it. */
 void nvl_state_text_add(struct nvl_state_text *text, const char *entry);
-/* Notes a change, which makes this many entries stale. */
+/* Adds an entry to the changes that are not yet written. `stale` is the number of entries that become stale
+ * by it. */
 void nvl_state_file_add(struct nvl_state_file *file, const char *entry, unsigned stale);
 
 bool nvl_state_file_has_changes(const struct nvl_state_file *file);
 bool nvl_state_file_should_shrink(const struct nvl_state_file *file);
 
-/* These block. Rewriting replaces the file atomically, takes the place of the changes, and frees `text`. */
+/* These block. nvl_state_file_rewrite replaces the whole file by `text` atomically, discards the unwritten
+ * changes, which `text` includes, and frees `text`. */
 bool nvl_state_file_can_append(struct nvl_state_file *file);
 int nvl_state_file_reserve(struct nvl_state_file *file, struct nvl_error *err);
 int nvl_state_file_append(struct nvl_state_file *file, struct nvl_error *err);

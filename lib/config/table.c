@@ -70,7 +70,7 @@ struct nvl_object *nvl_config_find(const struct nvl_config *config, const struct
 	return name ? name->object : NULL;
 }
 
-/* Each call takes a reference. */
+/* Finds or creates the entry for an ID, and takes a reference to it. */
 static struct nvl_name *hold_name(struct nvl_config *config, const struct nvl_id *id)
 {
 	struct nvl_name *name = nvl_config_find_name(config, id);
@@ -166,7 +166,8 @@ bool nvl_object_add_link(struct nvl_object *object, enum nvl_role role, const ch
 	return true;
 }
 
-/* A found object that has not appeared is in the table only for the sake of its users. */
+/* A found object that is not present, such as the disk of a controller that waits, stays in the table only
+ * while something links to it. So it is freed with the last link. */
 /* NOLINTNEXTLINE(misc-no-recursion): from a user to a found object, and to its parent */
 void nvl_links_free(struct nvl_link *links)
 {

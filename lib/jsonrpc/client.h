@@ -8,7 +8,7 @@
 enum nvl_client_state {
 	NVL_CLIENT_READY,
 	NVL_CLIENT_WAITING, /* its method said "not yet" */
-	NVL_CLIENT_SLOW,    /* the other thread has its request */
+	NVL_CLIENT_SLOW,    /* a worker thread is running its request */
 	NVL_CLIENT_SLOW_DONE,
 };
 

@@ -191,7 +191,7 @@ unsigned nvl_edit_distance(const char *a, const char *b)
 	return row[len];
 }
 
-/* Errors quote values, and saved files keep them. */
+/* Refuses a secret key's text as a value, because errors quote values and saved files keep them. */
 static int check_not_secret(struct nvl_decoder *decoder, const char *key, struct json_object *value)
 {
 	bool holds_text =
@@ -209,7 +209,7 @@ const struct nvl_param *nvl_params_find(const struct nvl_param *table, const cha
 	return NULL;
 }
 
-/* The parameter that an unknown key is a slip for, or NULL. */
+/* The parameter that an unknown key is probably a misspelling of, or NULL. */
 static const struct nvl_param *guess_param(const struct nvl_param *table, const char *key)
 {
 	const struct nvl_param *meant = NULL;
@@ -295,7 +295,7 @@ static bool pass_fault(struct nvl_decoder *decoder, const struct nvl_param *para
 	return true;
 }
 
-/* A key with a slip has been reported, so its parameter is not reported as missing too. */
+/* A misspelt key has been reported already, so its parameter is not also reported as missing. */
 static bool has_slip_for(const struct nvl_decoder *decoder, const struct nvl_param *table,
 			 const struct nvl_param *param, struct json_object *params, unsigned depth)
 {

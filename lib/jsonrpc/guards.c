@@ -6,7 +6,8 @@
 #include <strings.h>
 
 #define KEY_SIZE 64
-/* A shorter word is too close to too many others to allow for two slips. */
+/* A word of up to this many letters is matched with one typing error only, since two would match unrelated
+ * words. */
 #define LONG_WORD 6
 
 static const struct guard {

@@ -6,7 +6,7 @@
 #include "util/param.h"
 
 #define NVL_PARAM_DEPTH 2
-/* A name this many edits from a known one is taken for a slip. */
+/* A name that is at most this many edits from a known one is taken for a misspelling of it. */
 #define NVL_TYPO_MAX 2U
 
 struct nvl_decoder {
@@ -29,7 +29,7 @@ const struct nvl_param *nvl_params_find(const struct nvl_param *table, const cha
 /* Whether an unknown key, with this value, looks as if it was meant to take access away from hosts. */
 bool nvl_key_restricts_access(const char *key, struct json_object *value);
 
-/* In any letter case, and of the first 48 bytes. */
+/* The Levenshtein distance of two names. It ignores letter case, and all but the first 48 bytes. */
 unsigned nvl_edit_distance(const char *a, const char *b);
 
 /* Adds every stored parameter to `object`, and returns that. */

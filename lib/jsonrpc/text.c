@@ -150,7 +150,7 @@ static struct json_object *unescape(struct checker *checker, struct token string
 	return plain;
 }
 
-/* Whoever reads it as a C string would take its first part for the whole. */
+/* Refuses a string with an escaped NUL, because C code would see only the part before it. */
 static void check_for_nul(struct checker *checker, struct token string)
 {
 	struct json_object *plain = unescape(checker, string);
@@ -186,7 +186,8 @@ static int check_key(struct checker *checker, struct token key)
 	return rc;
 }
 
-/* json-c takes more, such as "1.", and writes it back as it came. */
+/* Whether a word is a number by JSON's grammar. json-c accepts more, such as "1.", and would write that back
+ * as it came. */
 static bool is_number(const char *word, const char *end)
 {
 	const char *at = word + (*word == '-');
@@ -205,7 +206,8 @@ static bool is_number(const char *word, const char *end)
 	return digits && at == end;
 }
 
-/* json-c would take the nearest that fits 64 bits. A reservation's key can be any of those. */
+/* json-c would silently clamp a number that does not fit 64 bits. All that do fit must pass, since a
+ * reservation key can be any of them. */
 static bool is_too_large(const char *number)
 {
 	size_t digits = strspn(number + (*number == '-'), DIGITS);
@@ -254,7 +256,8 @@ static int check_parsed_text(struct checker *checker)
 	return rc;
 }
 
-/* json-c takes comments only along with much else. */
+/* json-c accepts comments only in its lax mode, which accepts many mistakes too. So comments become spaces
+ * before it parses. */
 static void blank_comments(char *text, size_t len)
 {
 	for (struct token token = scan(text, len, 0); token.kind != END; token = scan(text, len, token.end))

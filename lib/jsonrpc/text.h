@@ -23,7 +23,8 @@ size_t nvl_json_frame(struct nvl_json_framer *framer, const char *text, size_t l
  * NVL_JSON_NOWHERE. */
 struct json_object *nvl_json_parse(const char *text, size_t len, size_t *fault_at, struct nvl_error *err);
 
-/* In text that has parsed: from where an object or array starts, to where one of its values does. */
+/* For text that has parsed. Given the offset of an object or an array, these return the offset of one of its
+ * values, or NVL_JSON_NOWHERE. */
 size_t nvl_json_member_at(const char *text, size_t len, size_t object, const char *key);
 size_t nvl_json_element_at(const char *text, size_t len, size_t array, size_t index);
 

@@ -83,7 +83,8 @@ static bool adds_object(const struct nvl_method *method)
 	return method->kind && method->kind->params == method->params && method->kind->family != NVL_SETTINGS;
 }
 
-/* A call that cannot be made excuses the object that it names, or else one of its family. */
+/* A call that cannot be made leaves its object missing, and later calls must not be blamed for that. If the
+ * object's name cannot be read, any one missing object of its family is excused. */
 static void excuse(struct nvl_config *draft, const struct nvl_entry *entry, const void *args)
 {
 	const struct nvl_kind *kind = entry->method ? entry->method->kind : &nvl_null_kind;

@@ -27,10 +27,10 @@ struct nvl_config_file {
 	char *text;
 	size_t len;
 	enum nvl_file_form form;
-	bool may_be_state; /* then its text decides the form */
+	bool may_be_state; /* parsing then decides whether it is a state file */
 	bool ignore_errors;
 	struct nvl_check *check; /* collects the mistakes; without it, the first one ends the work */
-	bool has_lost_section;	 /* a check could not read one */
+	bool has_lost_section;	 /* a check has met a section that it could not read */
 
 	struct json_object *root;
 	struct nvl_entry *entries;
@@ -45,8 +45,9 @@ void nvl_config_file_free(struct nvl_config_file *file);
 /* Parses the text, checks its shape and lists its entries. */
 int nvl_config_file_parse(struct nvl_config_file *file, struct nvl_error *err);
 
-/* Puts the file's name and the line before the message; a check also collects it. Returns -EINVAL. The second
- * finds the line of the parameter that `keys` lead to, or else of the method. */
+/* These put the file's name and a line number before the message, and return -EINVAL. A check also collects
+ * the message. The first takes the line of the offset `at`. The second takes the line that `keys` lead to
+ * inside the entry. The third takes the line of the call's faulty parameter, or else of its method. */
 int nvl_config_file_blame(const struct nvl_config_file *file, size_t at, struct nvl_error *err);
 int nvl_entry_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
 		    const char *const *keys, struct nvl_error *err);

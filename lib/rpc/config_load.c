@@ -25,8 +25,9 @@ static int run_entry(struct nvl_rpc *rpc, const struct nvl_config_file *file, co
 
 	if (entry->method->flags & NVL_NOT_FROM_FILES)
 		return 0;
-	if (entry->is_garbled) { /* it has been warned of; a host's key may be what stands in the wrong place
-				  */
+	/* Parsing has already warned of a misplaced key. It may be a host's secret key, so the host is shut
+	 * out. */
+	if (entry->is_garbled) {
 		if (entry->method->fail_closed)
 			entry->method->fail_closed(&call);
 		return 0;

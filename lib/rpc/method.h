@@ -8,26 +8,25 @@ enum nvl_method_flag {
 	NVL_AT_STARTUP = 1 << 0,
 	NVL_AT_RUNTIME = 1 << 1,
 	NVL_ANY_TIME = NVL_AT_STARTUP | NVL_AT_RUNTIME,
-	NVL_READ_ONLY = 1 << 2, /* it does not wait for the control thread, and must not block */
-	NVL_LENIENT = 1 << 3,	/* unknown keys are logged, not refused */
-	NVL_NOT_FROM_FILES =
-		1 << 4,		/* it is about the start or about files, which is what runs a file's calls */
-	NVL_NOT_STATE = 1 << 5, /* what it changes is saved by the calls that it makes, or not at all */
-	NVL_INERT = 1 << 6,	/* it has no effect, and `help` says why */
-	NVL_GIVES_NAMES = 1 << 7,   /* rpc.py prints its result without quotes, as SPDK's does */
-	NVL_CARRIES_CALLS = 1 << 8, /* it makes only calls that the client could make itself */
+	NVL_READ_ONLY = 1 << 2,	     /* it does not wait for the control thread, and must not block */
+	NVL_LENIENT = 1 << 3,	     /* unknown keys are logged, not refused */
+	NVL_NOT_FROM_FILES = 1 << 4, /* a file's call of it is skipped, as for framework_start_init */
+	NVL_NOT_STATE = 1 << 5,	     /* the state file is not prepared or saved around the call */
+	NVL_INERT = 1 << 6,	     /* it has no effect, and `help` says why */
+	NVL_GIVES_NAMES = 1 << 7,    /* rpc.py prints its result without quotes, as SPDK's does */
+	NVL_CARRIES_CALLS = 1 << 8,  /* it makes only calls that the client could make itself */
 	NVL_QUERY = NVL_AT_RUNTIME | NVL_READ_ONLY,
 };
 
 struct nvl_call {
 	struct nvl_rpc *rpc;	   /* NULL in a check */
-	struct nvl_target *target; /* the same */
+	struct nvl_target *target; /* NULL in a check */
 	const struct nvl_method *method;
 	struct nvl_rpc_request *request;
 	struct nvl_error *err;
 	struct nvl_decoder decoder;
 	struct nvl_change change;     /* its `config` may be a draft */
-	struct nvl_config_file *file; /* for a method that takes one, in place of an upload */
+	struct nvl_config_file *file; /* a file that a C caller gives in place of an upload */
 };
 
 /* A table ends with a row that has no name. */
@@ -42,14 +41,15 @@ struct nvl_method {
 	const struct nvl_kind *kind; /* of the object that it concerns */
 	const void *data;
 
-	/* A method has `edit` or `run`. Each returns 0, NVL_RPC_NOT_YET or a negative errno value. The result
-	 * is true unless they set another. `edit` uses nothing but `call->change`, so it works on a draft
-	 * too. */
+	/* A method has either `edit` or `run`. Each returns 0, NVL_RPC_NOT_YET or a negative errno value. The
+	 * call's result is `true` unless the function sets another. `edit` uses nothing but `call->change`,
+	 * so it works on a draft too. */
 	int (*edit)(struct nvl_call *call, const void *args);
 	int (*run)(struct nvl_call *call, const void *args);
-	/* Optional. It comes before `run`, and is all that a draft gets of the call. */
+	/* Optional. It is called before `run`. On a draft, only this is called. */
 	int (*check)(struct nvl_call *call, const void *args);
-	/* Follows any failure in a file whose load goes on, also one to decode the parameters. */
+	/* Optional. It is called when the method has failed in a file whose load ignores errors, even if the
+	 * parameters could not be decoded. It takes away the access that the call was meant to restrict. */
 	void (*fail_closed)(struct nvl_call *call);
 };
 
@@ -63,8 +63,9 @@ extern const struct nvl_method nvl_framework_methods[], nvl_config_methods[], nv
 /* Adds all of these methods or none, for the life of the process. From any thread. */
 int nvl_methods_add(const struct nvl_method *rows, unsigned count, struct nvl_error *err);
 
-/* What many methods do with their `kind`. The arguments are its parameters. For removing, only those of its
- * key count; and for a disk, they need only begin with its name. */
+/* Common implementations of `edit`, which act on the method's `kind`. `args` has that kind's parameters. A
+ * removal reads only those that make up the object's key. For a disk, `args` need only begin with the disk's
+ * name. */
 int nvl_method_add(struct nvl_call *call, const void *args);
 int nvl_method_remove(struct nvl_call *call, const void *args);
 int nvl_method_set_options(struct nvl_call *call, const void *args);
@@ -86,10 +87,11 @@ bool nvl_method_is_allowed(const struct nvl_method *method, const struct nvl_rpc
  * Returns 0, NVL_RPC_NOT_YET or the error's code. The request's result and details are the caller's. */
 int nvl_rpc_call(struct nvl_call *call);
 
-/* With the locks that the method needs, and with `change.config` set. Returns 0 or the error's code. */
+/* Runs a call. The caller holds the locks that the method needs, and has set `change.config`. Returns 0 or
+ * the error's code. */
 int nvl_call_run(struct nvl_call *call);
 
-/* The two halves of that. `args` has the method's size. */
+/* The two halves of nvl_call_run. `args` has the method's `size`. */
 int nvl_call_decode(struct nvl_call *call, void *args);
 int nvl_call_act(struct nvl_call *call, const void *args);
 

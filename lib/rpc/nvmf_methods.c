@@ -35,7 +35,7 @@ static bool names_key(const struct nvl_call *call, const char *parameter)
 	return json_object_get_string_len(json_object_object_get(call->request->params, parameter)) > 0;
 }
 
-/* A host that is added twice keeps what it has, unless that is less than the second call asks for. */
+/* Adding a host twice is harmless, unless the second call names a kind of key that the host lacks. */
 static bool is_harmless_repeat(const struct nvl_call *call, const struct nvl_object *host)
 {
 	const struct nvl_host_params *has = host ? host->params : NULL;

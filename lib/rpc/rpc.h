@@ -20,7 +20,7 @@ struct nvl_rpc {
 	struct nvl_config *config;
 	struct nvl_rpc_server *server;
 	char *allowed;		      /* comma-separated methods that clients may call; NULL for all */
-	struct nvl_config_file *file; /* whose second half waits for framework_start_init */
+	struct nvl_config_file *file; /* the -c file, until framework_start_init runs the rest of it */
 	bool has_restored;	      /* a state file that existed */
 	bool start_failed;
 	enum nvl_log_level levels[2]; /* as log_set_level and log_set_print_level last set them */

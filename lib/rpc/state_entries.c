@@ -6,7 +6,8 @@
 
 #define STALE UINT32_MAX
 
-/* Gives each record its place, or STALE. A record that replaces an earlier one takes that one's place. */
+/* Fills in the position of each record, or STALE if a later record replaces or removes it. A record that
+ * replaces an earlier one takes over that one's position. */
 static bool place_records(const struct nvl_config_file *file, uint32_t *places)
 {
 	struct json_object *latest = json_object_new_object(); /* the index of each object's record */

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define FILE_MAX (1 * MIB)
-/* The first one has no number, since SPDK would refuse that key. */
+/* Files of version 1 have no "version" key, since SPDK would refuse a file with that key. */
 #define VERSION 1
 
 struct reservation_file {

@@ -53,7 +53,8 @@ const struct nvl_param nvl_ns_params[] = {
 	NVL_PARAMS_END,
 };
 
-/* A stop does not wait for a removal. */
+/* Waits without the lock until `drained` is true, and gives its last value. The wait also ends when the
+ * target is stopping. */
 #define drains_within(target, timeout, drained)                                                              \
 	nvl_unlocked(target, (nvl_wait_until((drained) || nvl_load((target)->stopping), timeout), (drained)))
 

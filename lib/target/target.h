@@ -30,7 +30,8 @@ struct nvl_settings {
 
 struct nvl_target;
 
-/* Hears, as the control thread, of changes that also come about by themselves. */
+/* Callbacks for changes that can happen without a call, such as a controller's new namespace. They run on the
+ * control thread. */
 struct nvl_target_watcher {
 	void (*namespaces_changed)(struct nvl_target *target, const struct nvl_controller *controller);
 	void (*disk_resized)(struct nvl_target *target, const struct nvl_bdev *bdev);
@@ -57,7 +58,7 @@ struct nvl_target {
 	struct nvl_config *config;		  /* for lib/config */
 	const struct nvl_target_watcher *watcher; /* or NULL */
 	struct nvl_rpc *rpc;			  /* for lib/api */
-	struct nvl_metrics *metrics;		  /* the same */
+	struct nvl_metrics *metrics;		  /* for lib/api */
 };
 
 /* A listening address as an admin writes it. */
@@ -105,7 +106,7 @@ bool nvl_target_yield(struct nvl_target *target);
 void nvl_target_resume(struct nvl_target *target, bool has_yielded);
 bool nvl_target_can_yield(const struct nvl_target *target);
 void nvl_target_keep_control(struct nvl_target *target, bool keeps);
-/* Yields for this long. */
+/* Sleeps, and lets other changes run meanwhile if nvl_target_can_yield allows that. */
 void nvl_target_sleep(struct nvl_target *target, uint64_t duration);
 
 /* Disks. Opening and closing a file, an image or a controller yields. Readers may call the look-ups. */
@@ -114,7 +115,7 @@ struct nvl_controller *nvl_target_find_controller(struct nvl_target *target, con
 						  struct nvl_error *err);
 int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driver *driver,
 			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
-/* Lists a new bdev, or destroys it. */
+/* Adds a new bdev to the target. If its name or UUID is taken, it destroys the bdev and fails. */
 int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
@@ -124,13 +125,14 @@ int nvl_target_attach_controller(struct nvl_target *target, const struct nvl_con
 /* `address` counts only for a drive that has failed, and may be back in another slot. */
 int nvl_target_reset_controller(struct nvl_target *target, struct nvl_controller *controller,
 				const char *address, struct nvl_error *err);
-/* By their names; an empty one stands for none. */
+/* The keys are given by their names. An empty name stands for no key. */
 int nvl_target_set_controller_keys(struct nvl_target *target, struct nvl_controller *controller,
 				   const char *key, const char *ctrlr_key, struct nvl_error *err);
 int nvl_target_detach_controller(struct nvl_target *target, struct nvl_controller *controller,
 				 struct nvl_error *err);
-/* On the controller's monitor, which the control thread may be waiting for. After false it is to come again.
- */
+/* The controller's monitor thread calls this when the namespaces have changed. The control thread may be
+ * waiting for that thread, so this returns false if the control lock is busy. The monitor then tries again
+ * later. */
 bool nvl_target_follow_controller(struct nvl_controller *controller);
 
 /* Ceph, in a build that has it. A cluster that `is_lazy` connects only for its first disk. */
@@ -140,7 +142,7 @@ struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const
 						struct nvl_error *err);
 int nvl_target_unregister_cluster(struct nvl_target *target, struct nvl_rbd_cluster *cluster,
 				  struct nvl_error *err);
-/* Completes `opts`. */
+/* Also fills in the options that were left out. */
 int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, struct nvl_error *err);
 int nvl_target_grow_rbd(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t bytes,
 			struct nvl_error *err);
@@ -184,7 +186,7 @@ int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsys
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err);
 
-/* It may block. */
+/* Locks a namespace's ptpl_file and reads it. It may block. */
 int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
 			      struct nvl_reservation_store **out, struct nvl_error *err);
 

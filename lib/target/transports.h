@@ -17,7 +17,8 @@ extern const struct nvl_param nvl_transport_params[];
 
 extern const struct nvl_trtype_row {
 	const char *name;
-	const struct nvl_param *params, *foreign_params; /* those that concern it, and those of the others */
+	/* The parameters that apply to this transport type, and those that apply only to other types. */
+	const struct nvl_param *params, *foreign_params;
 } nvl_trtypes[NVL_TRTYPES];
 
 /* Takes the name in any letter case. Returns an enum nvl_trtype, or -EINVAL. */
