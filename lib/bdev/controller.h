@@ -4,6 +4,8 @@
 #include "bdev/bdev.h"
 #include "nvme/remote.h"
 
+#define NVL_DRIVE_IDENTITY_SIZE 128
+
 struct nvl_controller_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
 	char trtype[16];
@@ -15,6 +17,8 @@ struct nvl_controller_opts {
 	int32_t ctrlr_loss_timeout_sec;
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE]; /* the names of at.dhchap */
+	char identity[NVL_DRIVE_IDENTITY_SIZE]; /* which PCIe drive it was, or empty */
+	bool may_search;			/* for that drive, if it is no longer at `traddr` */
 };
 extern const struct nvl_param nvl_controller_params[];
 

@@ -1,7 +1,16 @@
 /* NVMe controllers, on PCIe or on other machines. An object's `live` is its struct nvl_drive. */
 #include "config/kinds.h"
 
+#include "config/retry.h"
+#include "target/drive_search.h"
+#include "util/log.h"
 #include "util/text.h"
+
+static const struct nvl_param seen_params[] = {
+	NVL_PARAM(TEXT, struct nvl_controller_opts, identity, .flags = NVL_SAVE_IF_SET,
+		  .help = "Which PCIe drive it was"),
+	NVL_PARAMS_END,
+};
 
 static struct nvl_id key_of(const void *params)
 {
@@ -78,15 +87,70 @@ static void check(struct nvl_change *change, struct nvl_object *object)
 		refuse_twin(change, "traddr", twin);
 }
 
+static void inherit(NVL_UNUSED const struct nvl_kind *kind, void *params, const struct nvl_object *old)
+{
+	struct nvl_controller_opts *opts = params;
+	const struct nvl_controller_opts *before = old->params;
+
+	if (!strcmp(place_of(opts).text, place_of(before).text))
+		NVL_TEXT_COPY(opts->identity, before->identity);
+}
+
+/* Some cheap drives share one serial number. Only their addresses tell those apart. */
+static bool shares_identity(const struct nvl_object *object)
+{
+	const struct nvl_controller_opts *opts = object->params;
+
+	nvl_list_for_each(other, &object->config->objects[NVL_CONTROLLER], struct nvl_object, in_family) {
+		const struct nvl_controller_opts *its = other->params;
+
+		if (other->name != object->name && !strcmp(its->identity, opts->identity))
+			return true;
+	}
+	return false;
+}
+
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
+	struct nvl_controller_opts *opts = object->params;
 	struct nvl_controller *controller;
-	int rc = nvl_target_attach_controller(object->config->target, object->params, &controller,
-					      change->err);
 
-	if (!rc)
-		object->live = controller;
-	return rc;
+	opts->may_search = *opts->identity && !shares_identity(object);
+
+	int rc = nvl_target_attach_controller(object->config->target, opts, &controller, change->err);
+
+	if (rc)
+		return rc;
+	object->live = controller;
+	if (!nvl_controller_is_remote(opts))
+		nvl_drive_identify(controller->ctrlr, opts->identity);
+	return 0;
+}
+
+int nvl_controller_accept_replacement(struct nvl_change *change, struct nvl_object *object)
+{
+	struct nvl_controller_opts *opts = object->params;
+	char known[sizeof(opts->identity)];
+
+	if (object->is_busy)
+		return nvl_refuse_busy(change, object);
+	NVL_TEXT_COPY(known, opts->identity);
+	*opts->identity = '\0';
+
+	int rc = nvl_object_attempt(object);
+
+	if (rc) {
+		NVL_TEXT_COPY(opts->identity, known);
+		return nvl_refuse(change, "name", -rc, "%s",
+				  object->error ? object->error->message : "out of memory");
+	}
+	nvl_notice("controller '%s' now has '%s', in place of '%s'", opts->name, opts->identity, known);
+	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name)
+		if (nvl_object_is_replaced(link->from))
+			*((struct nvl_bdev_opts *)link->from->params)->identity = '\0';
+	nvl_found_disks_follow(object);
+	nvl_retry_ready(change->config);
+	return 0;
 }
 
 static bool have_same_keys(const struct nvl_controller_opts *a, const struct nvl_controller_opts *b)
@@ -115,6 +179,7 @@ const struct nvl_kind nvl_controller_kind = {
 	.method = "bdev_nvme_attach_controller",
 	.params = nvl_controller_params,
 	.size = sizeof(struct nvl_controller_opts),
+	.seen = seen_params,
 	.mutable = NVL_CHOICES("dhchap_key", "dhchap_ctrlr_key"),
 	.may_wait = true,
 	.is_remote = true,
@@ -122,6 +187,7 @@ const struct nvl_kind nvl_controller_kind = {
 	.key = key_of,
 	.needs = needs,
 	.check = check,
+	.inherit = inherit,
 	.create = create,
 	.find = nvl_found_disks_follow,
 	.update = update,

@@ -256,8 +256,11 @@ struct nvl_bdev_profile nvl_disk_profile(const struct nvl_object *disk)
 int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *disk)
 {
 	struct nvl_bdev_opts *opts = disk->params;
+	struct nvl_object *controller = nvl_object_needed(disk, NVL_CONTROLLER);
 	char known[sizeof(opts->identity)];
 
+	if (controller && nvl_object_is_replaced(controller))
+		return nvl_controller_accept_replacement(change, controller);
 	if (disk->is_busy)
 		return nvl_refuse_busy(change, disk);
 	if (disk->state != NVL_OBJECT_WAITING)

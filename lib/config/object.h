@@ -232,6 +232,12 @@ static inline bool nvl_object_is_wanted(const struct nvl_object *object)
 	return object->state == NVL_OBJECT_LIVE || object->state == NVL_OBJECT_WAITING || object->returns;
 }
 
+/* Whether it waits because another file, device or drive has taken the place of its own. */
+static inline bool nvl_object_is_replaced(const struct nvl_object *object)
+{
+	return object->state == NVL_OBJECT_WAITING && object->error && object->error->code == ESTALE;
+}
+
 /* These return NULL without memory. `base` may be NULL. */
 struct nvl_config *nvl_config_new(struct nvl_target *target);
 struct nvl_config *nvl_config_new_draft(const struct nvl_config *base);

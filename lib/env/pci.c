@@ -19,7 +19,6 @@
 #include <unistd.h>
 
 #define SYSFS "/sys/bus/pci/devices"
-#define CLASS_NVME "0x010802"
 #define MAX_LISTED 256
 
 struct address_list {
@@ -29,7 +28,8 @@ struct address_list {
 
 static struct address_list allowed, blocked;
 static bool pci_forbidden;
-static pthread_mutex_t vfio_lock = PTHREAD_MUTEX_INITIALIZER; /* DPDK's group table has no lock */
+static pthread_mutex_t vfio_lock = PTHREAD_MUTEX_INITIALIZER;		/* DPDK's group table has no lock */
+static struct nvl_list open_devices = { &open_devices, &open_devices }; /* guarded by vfio_lock */
 
 int nvl_pci_parse_address(const char *text, char address[NVL_PCI_ADDRESS_SIZE], struct nvl_error *err)
 {
@@ -126,7 +126,7 @@ static int check_usable(const char *address, struct nvl_error *err)
 			err, ENODEV,
 			"No such device: PCI address %s; nvlane-setup status lists drives" NVL_SETUP_NOTE,
 			address);
-	if (strcmp(text, CLASS_NVME) != 0)
+	if (strcmp(text, NVL_PCI_CLASS_NVME) != 0)
 		return nvl_fail(err, ENODEV, "%s is not an NVMe drive (its PCI class is %s)", address, text);
 
 	const char *driver = link_name(text, sizeof(text), address, "driver");
@@ -153,6 +153,12 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 	struct vfio_device_info info = { .argsz = sizeof(info) };
 
 	nvl_assert_locked(&vfio_lock);
+	/* VFIO would let one process open a device twice. */
+	nvl_list_for_each(other, &open_devices, struct nvl_pci_device, in_open)
+		if (!strcmp(other->address, device->address))
+			return nvl_fail(err, EBUSY,
+					"the drive at %s is already attached as another controller",
+					device->address);
 	/* The VFIO module may have been loaded since DPDK started. Enable it only once, because enabling it
 	 * again makes DPDK forget the groups that are open. */
 	if (!rte_vfio_is_enabled("vfio") && (rte_vfio_enable("vfio") || !rte_vfio_is_enabled("vfio")))
@@ -168,6 +174,8 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 
 	if (rc)
 		rte_vfio_release_device(SYSFS, device->address, device->fd);
+	else
+		nvl_list_append(&open_devices, &device->in_open);
 	return rc;
 }
 
@@ -241,6 +249,7 @@ void nvl_pci_close(struct nvl_pci_device *device)
 		munmap((void *)device->bar0, device->bar0_size);
 	}
 	pthread_mutex_lock(&vfio_lock);
+	nvl_list_remove(&device->in_open);
 	nvl_dma_remove_device();
 	rte_vfio_release_device(SYSFS, device->address, device->fd);
 	pthread_mutex_unlock(&vfio_lock);

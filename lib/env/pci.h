@@ -2,11 +2,13 @@
 #pragma once
 
 #include "env/env.h"
+#include "util/list.h"
 
 /* For messages that name nvlane-setup. */
 #define NVL_SETUP_NOTE " (scripts/setup.sh in the source tree)"
 
 #define NVL_PCI_ADDRESS_SIZE 20
+#define NVL_PCI_CLASS_NVME "0x010802" /* as sysfs shows it */
 
 struct nvl_pci_device {
 	char address[NVL_PCI_ADDRESS_SIZE];
@@ -16,6 +18,7 @@ struct nvl_pci_device {
 	uint64_t config_offset;
 	volatile uint8_t *bar0;
 	size_t bar0_size;
+	struct nvl_list in_open;
 };
 
 /* Parses [DOMAIN:]BUS:DEVICE.FUNCTION, in which dots may replace the colons, and writes the address as sysfs

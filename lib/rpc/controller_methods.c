@@ -36,19 +36,28 @@ static int get_controller(struct nvl_call *call, const void *args)
 	return call->change.rc;
 }
 
+static bool is_same_address(const char *given, const char *traddr)
+{
+	char address[NVL_PCI_ADDRESS_SIZE];
+
+	return !strcmp(given, traddr) ||
+	       (!nvl_pci_parse_address(given, address, NULL) && !strcmp(address, traddr));
+}
+
 static int detach(struct nvl_call *call, const void *arguments)
 {
 	const struct controller_args *args = arguments;
-	char address[NVL_PCI_ADDRESS_SIZE];
 
 	if (get_controller(call, args) || !call->change.outcome)
 		return call->change.rc;
 
 	const char *traddr = ((const struct nvl_controller_opts *)call->change.outcome->params)->at.traddr;
 	struct nvl_id id = nvl_id_of_name(call->change.outcome->name);
+	const struct nvl_controller *live = call->change.outcome->is_busy ? NULL : call->change.outcome->live;
 
-	if (args->traddr[0] && strcmp(args->traddr, traddr) != 0 &&
-	    (nvl_pci_parse_address(args->traddr, address, NULL) || strcmp(address, traddr) != 0))
+	/* A drive that has moved answers to its configured address and to its present one. */
+	if (args->traddr[0] && !is_same_address(args->traddr, traddr) &&
+	    !(live && is_same_address(args->traddr, live->opts.at.traddr)))
 		return nvl_refuse(&call->change, "traddr", ENODEV,
 				  "No such device: controller '%s' has traddr %s, not '%s'", args->name,
 				  traddr, args->traddr);

@@ -1,6 +1,7 @@
 /* Attaching and detaching controllers, and keeping a bdev for each of their namespaces. */
 #include "target/target.h"
 
+#include "target/drive_search.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -121,7 +122,8 @@ static int attach(const struct nvl_controller_opts *opts, const struct nvl_contr
 		return nvl_controller_attach(opts, env, out, err);
 	pthread_mutex_lock(&pcie_lock);
 
-	int rc = nvl_controller_attach(opts, env, out, err);
+	int rc = *opts->identity ? nvl_drive_attach_known(opts, env, out, err)
+				 : nvl_controller_attach(opts, env, out, err);
 
 	pthread_mutex_unlock(&pcie_lock);
 	return rc;
