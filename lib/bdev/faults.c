@@ -2,13 +2,13 @@
 
 #include "bdev/stack.h"
 
-#define RECHECK (10 * MSEC)
+#define NO_MEMORY_DELAY (10 * MSEC)
 
 struct faulty_disk {
 	struct nvl_bdev base;
 	pthread_mutex_t lock;
 	struct nvl_fault planned[NVL_BDEV_OPS];
-	unsigned clearings;
+	struct nvl_list held; /* the I/Os for the disk below */
 };
 
 static struct faulty_disk *disk_of(const struct nvl_stack_io *io)
@@ -18,8 +18,23 @@ static struct faulty_disk *disk_of(const struct nvl_stack_io *io)
 
 static int faulty_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
-	pthread_mutex_init(&nvl_container_of(bdev, struct faulty_disk, base)->lock, NULL);
+	struct faulty_disk *disk = nvl_container_of(bdev, struct faulty_disk, base);
+
+	pthread_mutex_init(&disk->lock, NULL);
+	nvl_list_init(&disk->held);
 	return nvl_stack_open(bdev, err);
+}
+
+static void end_hold(struct nvl_msg *msg)
+{
+	nvl_stack_pass_down(nvl_container_of(msg, struct nvl_stack_io, lower.msg));
+}
+
+static void release_held(struct faulty_disk *disk)
+{
+	nvl_assert_locked(&disk->lock);
+	nvl_list_drain(io, &disk->held, struct nvl_stack_io, lower.link)
+		nvl_post(io->upper->channel->reactor, &io->lower.msg, end_hold);
 }
 
 int nvl_fault_inject(struct nvl_bdev *bdev, const struct nvl_fault *fault, struct nvl_error *err)
@@ -39,7 +54,8 @@ int nvl_fault_inject(struct nvl_bdev *bdev, const struct nvl_fault *fault, struc
 		if (clears)
 			disk->planned[op].num = 0;
 	}
-	nvl_count(disk->clearings, clears);
+	if (clears)
+		release_held(disk);
 	pthread_mutex_unlock(&disk->lock);
 	return 0;
 }
@@ -52,19 +68,8 @@ void nvl_fault_resume(struct nvl_bdev *bdev)
 	for (unsigned op = 0; op < NVL_BDEV_OPS; op++)
 		if (disk->planned[op].error_type == NVL_FAULT_HOLD)
 			disk->planned[op].num = 0;
-	nvl_count(disk->clearings, 1);
+	release_held(disk);
 	pthread_mutex_unlock(&disk->lock);
-}
-
-/* A held I/O stands for one that a stuck device has, so it cannot be cancelled. */
-static void check_hold(struct nvl_timer *timer)
-{
-	struct nvl_stack_io *io = nvl_container_of(timer, struct nvl_stack_io, timer);
-
-	if (nvl_load(disk_of(io)->clearings) != io->note)
-		nvl_stack_pass_down(io);
-	else
-		nvl_after(io->upper->channel->reactor, timer, RECHECK);
 }
 
 static void corrupt(const struct nvl_stack_io *io)
@@ -90,10 +95,6 @@ static void apply(struct nvl_stack_io *io, const struct nvl_fault *fault)
 	case NVL_FAULT_STATUS:
 		nvl_stack_end(io, (uint16_t)(fault->nvme_sct << 8 | fault->nvme_sc));
 		break;
-	case NVL_FAULT_HOLD:
-		io->timer.fire = check_hold;
-		check_hold(&io->timer);
-		break;
 	case NVL_FAULT_CORRUPT:
 		io->note = (uint64_t)fault->corrupt_offset << 8 | fault->corrupt_value;
 		if (io->lower.op == NVL_BDEV_READ)
@@ -103,7 +104,7 @@ static void apply(struct nvl_stack_io *io, const struct nvl_fault *fault)
 		nvl_stack_pass_down(io);
 		break;
 	default: /* a real disk that is short of memory makes the I/O wait, and does not fail it */
-		nvl_stack_pass_down_after(io, RECHECK);
+		nvl_stack_pass_down_after(io, NO_MEMORY_DELAY);
 	}
 }
 
@@ -120,14 +121,17 @@ static void faulty_submit(struct nvl_bdev_io *upper)
 
 	struct nvl_fault fault = disk->planned[upper->op];
 	bool strikes = fault.num && upper->channel->in_flight > fault.queue_depth;
+	bool is_held = strikes && fault.error_type == NVL_FAULT_HOLD;
 
 	disk->planned[upper->op].num -= strikes;
-	io->note = disk->clearings;
+	/* A held I/O stands for one that a stuck device has, so it cannot be cancelled. */
+	if (is_held)
+		nvl_list_append(&disk->held, &io->lower.link);
 	pthread_mutex_unlock(&disk->lock);
-	if (strikes)
-		apply(io, &fault);
-	else
+	if (!strikes)
 		nvl_stack_pass_down(io);
+	else if (!is_held)
+		apply(io, &fault);
 }
 
 #define FAULT(kind, field, ...) NVL_PARAM(kind, struct nvl_fault, field, __VA_ARGS__)

@@ -92,6 +92,7 @@ TEST(a_delay_and_a_held_fault_are_not_cancelled_but_a_limit_below_drops_orphans)
 	let_time_pass(NVL_LATENCY_MAX_US * USEC);
 	CHECK(nvl_bdev_in_flight(middle) == 2 && !nvl_bdev_cancel(&dropped.io));
 	nvl_fault_resume(middle);
+	rig_settle();
 	let_time_pass(SEC);
 	CHECK(was_cancelled(&dropped) && rig.submitted == 1);
 	rig_complete(NVL_SC_SUCCESS);
