@@ -7,10 +7,10 @@
 
 void nvl_bdev_free(struct nvl_bdev *bdev)
 {
+	nvl_range_table_free(bdev->ranges);
 	nvl_bdev_drop_lower(bdev);
 	for (unsigned i = 0; i < bdev->reactors->count; i++)
 		free(bdev->channel[i]);
-	free(bdev->ranges);
 	free(bdev->qos);
 	free(bdev);
 }
@@ -65,6 +65,8 @@ int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		if (driver->open_channel)
 			driver->open_channel(bdev->channel[i]);
 	}
+	if (bdev->reactors->count && nvl_bdev_is_shared(bdev))
+		nvl_range_table_share(bdev->ranges);
 	return 0;
 }
 
@@ -93,6 +95,7 @@ static void stop_channel(struct nvl_reactor *reactor, void *arg)
 	nvl_list_remove(&channel->poller.link);
 	nvl_list_remove(&channel->task.link);
 	nvl_timer_cancel(&reactor->timers, &channel->timer);
+	nvl_range_settle(channel->bdev->ranges, reactor, reactor);
 	nvl_emulate_close_channel(channel);
 }
 

@@ -58,7 +58,7 @@ static void start(struct nvl_msg *msg)
 
 	if (transfer->io.op == NVL_BDEV_WRITE)
 		nvl_range_lock(bdev->ranges, bdev->channel[0]->reactor, &transfer->range, transfer->io.offset,
-			       transfer->io.len, submit);
+			       transfer->io.len, NULL, submit);
 	else
 		submit(&transfer->range);
 }

@@ -1,70 +1,27 @@
-#include "bdev/range_lock.h"
+/* Range locks. A lock that cannot be granted waits on the newest older range that it overlaps, and nothing
+ * looks at it until that one ends. Locks on the same bytes so form a chain, and each end wakes one. */
+#include "bdev/range_order.h"
 
-#include "bdev/bdev.h"
+/* A slow write is running already, so it ranks before every lock, however late it was found. */
+#define RANK_OF_LOCKS (UINT64_C(1) << 63)
 
-static bool overlaps(const struct nvl_range *range, uint64_t start, uint64_t end)
+static struct nvl_range *find_holder(const struct nvl_range_order *order, const struct nvl_range *range,
+				     uint64_t rank)
 {
-	return NVL_MAX(range->start, start) < NVL_MIN(range->end, end);
+	struct nvl_interval *found = nvl_intervals_find(&order->holders, range->start, range->end, rank);
+
+	return found ? nvl_container_of(found, struct nvl_range, interval) : NULL;
 }
 
-static void count_in_flight(const struct nvl_range_shard *shard, int change)
+/* Returns true if the lock is granted. */
+static bool grant_or_park(const struct nvl_range_order *order, struct nvl_range *lock)
 {
-	nvl_count(shard->table->bdev->channel[shard->reactor->index]->in_flight, (unsigned)change);
-}
+	struct nvl_range *holder = find_holder(order, lock, lock->interval.rank);
 
-/* Looks at the locks that are older than `until`, or at all of them if that is NULL. */
-static bool is_locked(struct nvl_range_table *table, const struct nvl_range *until, uint64_t start,
-		      uint64_t end)
-{
-	nvl_assert_locked(&table->mutex);
-	nvl_list_for_each(lock, &table->locks, struct nvl_range, lock_link) {
-		if (lock == until)
-			break;
-		if (overlaps(lock, start, end))
-			return true;
-	}
-	return false;
-}
-
-static bool meets_lock(struct nvl_range_table *table, uint64_t start, uint64_t len)
-{
-	pthread_mutex_lock(&table->mutex);
-
-	bool meets = is_locked(table, NULL, start, start + len);
-
-	pthread_mutex_unlock(&table->mutex);
-	return meets;
-}
-
-void nvl_range_lock(struct nvl_range_table *table, const struct nvl_reactor *reactor, struct nvl_range *range,
-		    uint64_t start, uint64_t len, void (*next)(struct nvl_range *range))
-{
-	nvl_range_enlist(&table->shards[reactor->index], range, start, len);
-	count_in_flight(range->shard, 1);
-	range->is_lock = true;
-	range->next = next;
-	pthread_mutex_lock(&table->mutex);
-
-	bool is_granted = !is_locked(table, NULL, range->start, range->end);
-
-	range->is_granted = is_granted;
-	nvl_list_append(&table->locks, &range->lock_link);
-	nvl_count(table->lock_count, 1);
-	pthread_mutex_unlock(&table->mutex);
-	if (is_granted)
-		next(range);
-}
-
-void nvl_range_begin_among_locks(struct nvl_range_table *table, const struct nvl_reactor *reactor,
-				 struct nvl_range *range, uint64_t start, uint64_t len,
-				 void (*next)(struct nvl_range *range))
-{
-	if (meets_lock(table, start, len)) {
-		nvl_range_lock(table, reactor, range, start, len, next);
-		return;
-	}
-	nvl_range_enlist(&table->shards[reactor->index], range, start, len);
-	next(range);
+	if (holder)
+		nvl_list_append(&holder->waiters, &lock->waiter_link);
+	lock->is_granted = !holder;
+	return !holder;
 }
 
 static void deliver_grant(struct nvl_msg *msg)
@@ -74,30 +31,87 @@ static void deliver_grant(struct nvl_msg *msg)
 	range->next(range);
 }
 
-static void grant_waiters(struct nvl_range_table *table, const struct nvl_range *released)
+void nvl_range_add_holder(struct nvl_range_order *order, struct nvl_range *range)
 {
-	nvl_list_for_each(waiter, &table->locks, struct nvl_range, lock_link) {
-		if (waiter->is_granted || !overlaps(waiter, released->start, released->end))
-			continue;
-		if (is_locked(table, waiter, waiter->start, waiter->end))
-			continue;
-		waiter->is_granted = true;
-		nvl_post(waiter->shard->reactor, &waiter->grant, deliver_grant);
+	nvl_assert_locked(&order->mutex);
+	range->holds_back = true;
+	range->interval.start = range->start;
+	range->interval.end = range->end;
+	range->interval.rank = ++order->last_rank | (range->is_lock ? RANK_OF_LOCKS : 0);
+	nvl_list_init(&range->waiters);
+	nvl_intervals_add(&order->holders, &range->interval);
+	nvl_count(order->entry_count, 1);
+}
+
+void nvl_range_remove_holder(struct nvl_range_order *order, struct nvl_range *range)
+{
+	nvl_assert_locked(&order->mutex);
+	range->holds_back = false;
+	nvl_intervals_remove(&order->holders, &range->interval);
+	nvl_count(order->entry_count, -1);
+	nvl_list_drain(waiter, &range->waiters, struct nvl_range, waiter_link) {
+		bool is_granted = grant_or_park(order, waiter);
+
+		if (is_granted)
+			nvl_post(waiter->shard->reactor, &waiter->grant, deliver_grant);
 	}
 }
 
-void nvl_range_unlock(struct nvl_range *range)
+static bool begin(struct nvl_range_shard *shard, struct nvl_range *range,
+		  const struct nvl_write_origin *origin, void (*next)(struct nvl_range *range), bool wants_lock)
 {
-	struct nvl_range_table *table = range->shard->table;
+	struct nvl_range_order *order = shard->order;
+	bool may_start = true;
 
+	pthread_mutex_lock(&order->mutex);
+
+	enum nvl_write_age age = nvl_range_judge(shard, range, origin);
+
+	if (age == NVL_WRITE_OVERTAKEN) {
+		pthread_mutex_unlock(&order->mutex);
+		return false;
+	}
+	nvl_range_enlist(shard, range);
+	if (wants_lock || age == NVL_WRITE_LATE || find_holder(order, range, UINT64_MAX)) {
+		nvl_range_count_in_flight(shard, 1);
+		range->is_lock = true;
+		range->next = next;
+		nvl_range_add_holder(order, range);
+		may_start = grant_or_park(order, range);
+	}
+	pthread_mutex_unlock(&order->mutex);
+	if (may_start)
+		next(range);
+	return true;
+}
+
+bool nvl_range_lock(struct nvl_range_table *table, const struct nvl_reactor *reactor, struct nvl_range *range,
+		    uint64_t start, uint64_t len, const struct nvl_write_origin *origin,
+		    void (*next)(struct nvl_range *range))
+{
+	range->start = start;
+	range->end = start + len;
+	return begin(&table->shards[reactor->index], range, origin, next, true);
+}
+
+bool nvl_range_begin_with_mutex(struct nvl_range_shard *shard, struct nvl_range *range,
+				const struct nvl_write_origin *origin, void (*next)(struct nvl_range *range))
+{
+	return begin(shard, range, origin, next, false);
+}
+
+void nvl_range_release(struct nvl_range *range)
+{
+	struct nvl_range_order *order = range->shard->order;
+	bool was_lock = range->is_lock;
+
+	pthread_mutex_lock(&order->mutex);
+	nvl_assert(!was_lock || range->is_granted);
 	range->is_lock = false;
-	pthread_mutex_lock(&table->mutex);
-	nvl_assert(range->is_granted);
-	nvl_list_remove(&range->lock_link);
-	nvl_count(table->lock_count, -1);
-	grant_waiters(table, range);
-	pthread_mutex_unlock(&table->mutex);
-	count_in_flight(range->shard, -1);
+	nvl_range_remove_holder(order, range);
+	pthread_mutex_unlock(&order->mutex);
+	if (was_lock)
+		nvl_range_count_in_flight(range->shard, -1);
 }
 
 bool nvl_range_cancel(struct nvl_range *range)
@@ -105,133 +119,15 @@ bool nvl_range_cancel(struct nvl_range *range)
 	if (!range->is_lock)
 		return false;
 
-	struct nvl_range_table *table = range->shard->table;
+	struct nvl_range_order *order = range->shard->order;
 
 	nvl_assert_on_reactor(range->shard->reactor);
-	pthread_mutex_lock(&table->mutex);
+	pthread_mutex_lock(&order->mutex);
 
 	bool was_waiting = !range->is_granted;
 
-	range->is_granted = true; /* so that no other reactor sends it a grant */
-	pthread_mutex_unlock(&table->mutex);
+	nvl_list_remove(&range->waiter_link);
+	range->is_granted = true;
+	pthread_mutex_unlock(&order->mutex);
 	return was_waiting;
-}
-
-static bool must_wait(const struct nvl_barrier *barrier)
-{
-	nvl_list_for_each(write, &barrier->at->writes, struct nvl_range, link) {
-		if (write->number > barrier->last_write)
-			break;
-		if (write->is_lock && barrier->ignores_locks)
-			continue;
-		if (overlaps(write, barrier->start, barrier->end))
-			return true;
-	}
-	return false;
-}
-
-static void return_to_origin(struct nvl_msg *msg)
-{
-	struct nvl_barrier *barrier = nvl_container_of(msg, struct nvl_barrier, msg);
-	const struct nvl_range_shard *origin = barrier->origin;
-
-	barrier->done(barrier);
-	/* The count falls last, because `done` may submit I/O and the disk must not look idle before that. */
-	count_in_flight(origin, -1);
-}
-
-static void arrive(struct nvl_msg *msg);
-
-static void wait_or_move_on(struct nvl_barrier *barrier)
-{
-	const struct nvl_range_table *table = barrier->at->table;
-
-	if (must_wait(barrier)) {
-		nvl_list_append(&barrier->at->barriers, &barrier->link);
-	} else if (barrier->at + 1 < table->shards + table->bdev->reactors->count) {
-		barrier->at++;
-		nvl_post(barrier->at->reactor, &barrier->msg, arrive);
-	} else {
-		nvl_post(barrier->origin->reactor, &barrier->msg, return_to_origin);
-	}
-}
-
-/* A write that begins on this reactor from now on sees all that was published before the barrier started. */
-static void arrive(struct nvl_msg *msg)
-{
-	struct nvl_barrier *barrier = nvl_container_of(msg, struct nvl_barrier, msg);
-
-	barrier->last_write = barrier->at->writes_begun;
-	wait_or_move_on(barrier);
-}
-
-static void resume_barriers(struct nvl_task *task)
-{
-	struct nvl_range_shard *shard = nvl_container_of(task, struct nvl_range_shard, resume_barriers);
-	struct nvl_list waiting;
-
-	nvl_list_take_all(&waiting, &shard->barriers);
-	nvl_list_drain(barrier, &waiting, struct nvl_barrier, link)
-		wait_or_move_on(barrier);
-}
-
-static void launch(struct nvl_barrier *barrier)
-{
-	nvl_assert_on_reactor(barrier->origin->reactor);
-	count_in_flight(barrier->origin, 1);
-	barrier->at = barrier->origin->table->shards;
-	nvl_post(barrier->at->reactor, &barrier->msg, arrive);
-}
-
-void nvl_barrier_start(struct nvl_range_table *table, const struct nvl_reactor *reactor,
-		       struct nvl_barrier *barrier, uint64_t start, uint64_t len,
-		       void (*done)(struct nvl_barrier *barrier))
-{
-	*barrier = (struct nvl_barrier){
-		.origin = &table->shards[reactor->index], .start = start, .end = start + len, .done = done
-	};
-	launch(barrier);
-}
-
-static void drained(struct nvl_barrier *barrier)
-{
-	struct nvl_range *range = nvl_container_of(barrier, struct nvl_range, drain);
-
-	range->next(range);
-}
-
-/* Every other lock that overlaps a granted one is waiting for it, so waiting for those would deadlock. */
-void nvl_range_drain(struct nvl_range *range, void (*next)(struct nvl_range *range))
-{
-	nvl_assert(range->is_lock);
-	range->next = next;
-	range->drain = (struct nvl_barrier){ .origin = range->shard,
-					     .start = range->start,
-					     .end = range->end,
-					     .ignores_locks = true,
-					     .done = drained };
-	launch(&range->drain);
-}
-
-struct nvl_range_table *nvl_range_table_create(struct nvl_bdev *bdev)
-{
-	const struct nvl_reactors *reactors = bdev->reactors;
-	struct nvl_range_table *table =
-		nvl_alloc_lines(sizeof(*table) + reactors->count * sizeof(*table->shards));
-
-	if (!table)
-		return NULL;
-	table->bdev = bdev;
-	pthread_mutex_init(&table->mutex, NULL);
-	nvl_list_init(&table->locks);
-	for (unsigned i = 0; i < reactors->count; i++) {
-		struct nvl_range_shard *shard = &table->shards[i];
-
-		nvl_list_init(&shard->writes);
-		nvl_list_init(&shard->barriers);
-		shard->resume_barriers.run = resume_barriers;
-		shard->reactor = reactors->at[i];
-		shard->table = table;
-	}
-	return table;
 }

@@ -26,7 +26,7 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ctrlr->subsystem->ana_groups &&
 	    state_of(ctrlr->subsystem, listener, ns->opts.anagrpid) == NVL_ANA_INACCESSIBLE)
 		bars |= NVL_BAR_INACCESSIBLE;
-	if (ns->is_waiting)
+	if (ns->is_waiting || ns->is_congested)
 		bars |= NVL_BAR_WAITING;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
 }

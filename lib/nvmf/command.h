@@ -69,21 +69,33 @@ static inline struct nvl_req *nvl_req_of_range(struct nvl_range *range)
 	return nvl_container_of(range, struct nvl_req, range);
 }
 
-/* These two make the request a running one, and call `next` on its reactor when it may go on; see
- * range_lock.h. nvl_req_finish ends the range. A lock keeps the namespace alive, as an I/O on its disk does.
- */
+/* These two make a write a running request, and call `next` on its reactor when it may go on; see
+ * range_lock.h. They fail a write that comes too late. nvl_req_finish ends the range. A lock keeps the
+ * namespace alive, as an I/O on its disk does. */
 static inline void nvl_req_begin_write(struct nvl_req *req, uint64_t start, uint64_t len,
 				       void (*next)(struct nvl_range *range))
 {
+	const struct nvl_write_origin *origin = nvl_req_origin(req);
+
 	req->state = NVL_REQ_RUNNING;
-	nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len, next);
+
+	bool has_begun = nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
+
+	if (unlikely(!has_begun))
+		nvl_req_refuse_late_write(req);
 }
 
 static inline void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len,
 				void (*next)(struct nvl_range *range))
 {
+	const struct nvl_write_origin *origin = start < NVL_RANGE_DISK_END ? nvl_req_origin(req) : NULL;
+
 	req->state = NVL_REQ_RUNNING;
-	nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, next);
+
+	bool has_begun = nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
+
+	if (!has_begun)
+		nvl_req_refuse_late_write(req);
 }
 
 /* Ends a request with the status of its disk I/O. */
@@ -112,6 +124,8 @@ void nvl_fused_arrive(struct nvl_req *req);
 uint16_t nvl_fused_check(const struct nvl_req *req);
 void nvl_fused_run(struct nvl_req *req);
 void nvl_fused_fail(struct nvl_req *req);
+/* Ends both halves of a running pair. */
+void nvl_fused_finish(struct nvl_req *write, uint16_t compare_status, uint16_t write_status);
 /* Cancels a running pair that only waits. `req` is the half that is reported as aborted. */
 bool nvl_fused_cancel(struct nvl_req *req);
 

@@ -104,12 +104,12 @@ static inline bool nvl_ctrlr_is_enabled(const struct nvl_ctrlr *ctrlr)
 }
 
 /* The turn's clock would miss a stall that began during this turn, such as in the call that fetched the
- * command. So the clock is read again, once for all the writes that a queue starts in a turn. */
+ * command. So the clock is read again, once for all the writes of one input. */
 static inline bool nvl_qpair_has_lease(struct nvl_qpair *qp)
 {
-	if (qp->lease_checked_at < qp->group->reactor->now)
-		qp->lease_checked_at = nvl_clock_now();
-	return qp->lease_checked_at < nvl_load(qp->ctrlr->lease_ends);
+	if (!qp->input.earliest || qp->input_dated_at < qp->group->reactor->now)
+		nvl_qpair_date_input(qp);
+	return qp->input_dated_at < nvl_load(qp->ctrlr->lease_ends);
 }
 
 /* With the lock held. */

@@ -84,7 +84,7 @@ uint16_t nvl_fused_check(const struct nvl_req *req)
 	return req->fused_failure;
 }
 
-static void finish(struct nvl_req *write, uint16_t compare_status, uint16_t write_status)
+void nvl_fused_finish(struct nvl_req *write, uint16_t compare_status, uint16_t write_status)
 {
 	struct nvl_req *compare = write->partner;
 
@@ -109,7 +109,7 @@ bool nvl_fused_cancel(struct nvl_req *req)
 	bool waited_for_lock = nvl_range_cancel(&write->range);
 
 	if (waited_for_lock) {
-		finish(write, NVL_BDEV_CANCELLED, NVL_BDEV_CANCELLED);
+		nvl_fused_finish(write, NVL_BDEV_CANCELLED, NVL_BDEV_CANCELLED);
 		return true;
 	}
 
@@ -122,7 +122,7 @@ bool nvl_fused_cancel(struct nvl_req *req)
 
 static void written(struct nvl_bdev_io *io)
 {
-	finish(nvl_req_of_io(io), NVL_SC_SUCCESS, io->status);
+	nvl_fused_finish(nvl_req_of_io(io), NVL_SC_SUCCESS, io->status);
 }
 
 static void compare_and_write(struct nvl_bdev_io *io)
@@ -130,9 +130,9 @@ static void compare_and_write(struct nvl_bdev_io *io)
 	struct nvl_req *write = nvl_req_of_io(io);
 
 	if (io->status) {
-		finish(write, io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
+		nvl_fused_finish(write, io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
 	} else if (memcmp(io->data, write->partner->data, write->len) != 0) {
-		finish(write, NVL_SC_COMPARE_FAILURE | NVL_SC_DNR, NVL_SC_FAILED_FUSED | NVL_SC_DNR);
+		nvl_fused_finish(write, NVL_SC_COMPARE_FAILURE | NVL_SC_DNR, NVL_SC_FAILED_FUSED | NVL_SC_DNR);
 	} else {
 		io->data = write->data;
 		nvl_req_submit(write, NVL_BDEV_WRITE, nvl_req_durability(write), written);
@@ -171,7 +171,7 @@ static void await_earlier_writes(struct nvl_range *range)
 static void disk_has_compared(struct nvl_bdev_io *io)
 {
 	if (io->status) /* the Compare bears any failure, since the disk does not say which half failed */
-		finish(nvl_req_of_io(io), io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
+		nvl_fused_finish(nvl_req_of_io(io), io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
 	else
 		written(io);
 }

@@ -59,7 +59,9 @@ struct nvl_ns {
 	struct nvl_list link; /* while it drains */
 	struct nvl_subsystem *subsystem;
 	struct nvl_bdev_user user;
-	/* These two change under the nvmf lock. */
+	unsigned orphan_count; /* see orphans.c */
+	/* These three change under the nvmf lock. */
+	bool is_congested;   /* with orphans, so its commands are held */
 	bool is_waiting;     /* its disk has not come yet, so its commands are held */
 	bool is_unavailable; /* as its ANA group has counted it */
 	struct nvl_stats_entry stats;
@@ -117,12 +119,10 @@ struct nvl_subsystem {
 	bool is_discovery;
 	struct nvl_ns **namespaces; /* entry N - 1 is namespace N, or NULL */
 	struct nvl_list draining;   /* namespaces that hosts no longer see; changes under the nvmf lock */
-	unsigned orphan_count;	    /* I/O reads it without the lock */
 
 	struct nvl_list link, listeners, ctrlrs;
 	struct nvl_index_link by_nqn;
 	struct nvl_hosts hosts;
-	struct nvl_list orphans; /* writes that are on a disk though their queue has closed */
 	unsigned listener_count;
 	uint16_t last_cntlid;
 	bool cntlids_wrapped;
@@ -141,6 +141,7 @@ struct nvl_poll_group {
 	struct nvl_list qpairs;
 	struct nvl_list starved; /* queue pairs with a request that waits for buffer space */
 	struct nvl_task feed;
+	uint64_t input_dated_at, gap_ended_at; /* see late_writes.c */
 	bool stopping;
 	unsigned connections, admin_qpairs, io_qpairs;
 	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;

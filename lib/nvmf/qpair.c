@@ -192,6 +192,8 @@ static void close_now(struct nvl_qpair *qp)
 		nvl_req_cancel(req, NVL_SC_QUEUE_DELETED);
 		if (req->state != NVL_REQ_FREE && req->state != NVL_REQ_RUNNING)
 			nvl_req_release(req);
+		if (req->state == NVL_REQ_RUNNING)
+			nvl_req_count_orphan(req);
 	}
 	stop_waiting(qp);
 	qp->closed = true;

@@ -34,12 +34,15 @@ struct nvl_req {
 	uint8_t state, account;
 	bool to_host;
 	bool borrows; /* its data is borrowed from the disk at the moment of sending */
-	bool no_borrowing, is_orphan, is_internal;
+	bool no_borrowing, is_internal, has_own_origin;
+	bool is_watched; /* its range has been given to nvl_range_watch */
+	bool is_orphan, is_counted_orphan;
 	struct nvl_bdev_io io;
 	struct nvl_range range; /* the blocks that it changes or has locked, while it runs */
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;
+	struct nvl_write_origin origin; /* of a write that has been delayed, with `has_own_origin` */
 
 	/* The rest is used only if the queue pair moves while the request runs; see cancel.c. */
 	bool is_forwarded; /* it has finished on `reactor`, and its completion follows the queue pair */
@@ -67,13 +70,14 @@ struct nvl_qpair {
 	const struct nvl_command *io_commands; /* NULL unless it is a connected I/O queue */
 	struct nvl_queue_stats *stats;	       /* the same */
 	uint64_t released_at;		       /* when its first request of some turn ended */
-	uint64_t lease_checked_at;
 	uint16_t qid, sq_head, sq_last;
 	bool flow_control;
 	bool awaits_second;	     /* the last command was the first of a fused pair */
 	struct nvl_req *first_fused; /* that one, unless it has ended */
 	bool finishing, closing, closed;
 	uint32_t host_hash;
+	struct nvl_write_origin input; /* that is being read; `earliest` is 0 until a write needs it */
+	uint64_t input_dated_at, input_was_fresh_at;
 
 	struct nvl_list free_slots;
 	char *slots;
@@ -129,6 +133,15 @@ static inline struct nvl_req *nvl_qpair_slot(const struct nvl_qpair *qp, uint32_
 {
 	return (struct nvl_req *)(qp->slots + index * qp->ops->req_size);
 }
+
+/* Call it after each read from the network, before its commands and data are handed on. */
+static inline void nvl_qpair_note_input(struct nvl_qpair *qp)
+{
+	qp->input.earliest = 0;
+}
+
+/* Call it several times a second while the host owes data that it could still send after giving up. */
+void nvl_qpair_watch_slow_data(struct nvl_qpair *qp);
 
 /* Takes a slot for a new command. NULL if the host has overrun the queue. */
 struct nvl_req *nvl_req_begin(struct nvl_qpair *qp, const void *sqe);
@@ -198,5 +211,19 @@ void nvl_req_complete_forwarded(struct nvl_req *req);
 
 /* Commands that outlive their queue, in orphans.c. */
 void nvl_req_orphan(struct nvl_req *req);
+void nvl_req_count_orphan(struct nvl_req *req); /* for one that could not be cancelled */
 void nvl_req_forget_orphan(struct nvl_req *req);
-bool nvl_req_overlaps_orphan(struct nvl_req *req);
+
+/* The age of writes, in late_writes.c. */
+void nvl_qpair_date_input(struct nvl_qpair *qp);
+void nvl_req_keep_origin(struct nvl_req *req);
+void nvl_req_refuse_late_write(struct nvl_req *req);
+
+static inline const struct nvl_write_origin *nvl_req_origin(const struct nvl_req *req)
+{
+	if (unlikely(req->has_own_origin))
+		return &req->origin;
+	if (unlikely(!req->qp->input.earliest))
+		nvl_qpair_date_input(req->qp);
+	return &req->qp->input;
+}

@@ -27,7 +27,7 @@ struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
 	req->cqe.result = 0;
 	req->data = NULL;
 	req->len = req->ns_serial = req->step = 0;
-	req->to_host = req->borrows = req->no_borrowing = req->is_internal = false;
+	req->to_host = req->borrows = req->no_borrowing = req->is_internal = req->has_own_origin = false;
 	return req;
 }
 
@@ -91,6 +91,10 @@ void nvl_req_release(struct nvl_req *req)
 	drop_buffer(nvl_qpair_pool(qp), &req->buf);
 	if (req->charge)
 		nvl_req_refund(req);
+	if (unlikely(req->is_watched)) {
+		nvl_range_unwatch(&req->range);
+		req->is_watched = false;
+	}
 	if (likely(qp->stats && req->cmd.opcode != NVL_OPC_FABRICS))
 		count_command(req);
 	req->state = NVL_REQ_FREE;
@@ -376,11 +380,6 @@ void nvl_req_advance(struct nvl_req *req)
 
 		if (!has_data)
 			return;
-	}
-	if (command->flags & NVL_CMD_CHANGES_BLOCKS && unlikely(nvl_load(qp->subsystem->orphan_count)) &&
-	    nvl_req_overlaps_orphan(req)) {
-		nvl_req_delay(req);
-		return;
 	}
 	if (unlikely(req->cmd.flags & NVL_SQE_FUSED))
 		nvl_fused_run(req);

@@ -111,7 +111,6 @@ int nvl_subsystem_create(struct nvl_nvmf *nvmf, const struct nvl_subsystem_opts 
 	nvl_list_init(&subsystem->hosts.list);
 	nvl_list_init(&subsystem->listeners);
 	nvl_list_init(&subsystem->ctrlrs);
-	nvl_list_init(&subsystem->orphans);
 	nvl_list_init(&subsystem->host_stats);
 	begin_change(subsystem);
 	if (subsystem->is_discovery)

@@ -9,6 +9,7 @@
 
 struct nvl_host;
 struct nvl_qpair;
+struct nvl_write_origin;
 struct nvl_req;
 
 enum nvl_adrfam {
@@ -75,6 +76,8 @@ struct nvl_transport_ops {
 
 	/* Gets the command's data from the host, and then calls nvl_req_advance. */
 	void (*fetch)(struct nvl_req *req);
+	/* `input` has the present time. Moves it back if the input that is being read may have lain unread. */
+	void (*date_input)(struct nvl_qpair *qp, struct nvl_write_origin *input);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
 	/* For a secure port. Checks that the connection's TLS identity is that of `host` in this subsystem.

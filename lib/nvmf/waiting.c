@@ -100,6 +100,7 @@ void nvl_req_delay(struct nvl_req *req)
 		nvl_req_complete(req, NVL_SC_INTERNAL);
 		return;
 	}
+	nvl_req_keep_origin(req);
 	req->state = NVL_REQ_DELAYED;
 	nvl_list_append(&qp->delayed, &req->link);
 	nvl_qpair_resume_waiting(qp);
@@ -119,7 +120,7 @@ static uint64_t retry_period(const struct nvl_qpair *qp)
 {
 	const struct nvl_subsystem *subsystem = qp->subsystem;
 
-	return subsystem && nvl_load(subsystem->waiting_count) && !nvl_load(subsystem->orphan_count)
+	return subsystem && nvl_load(subsystem->waiting_count)
 		       ? LATE_DISK_RETRY_PERIOD
 		       : RETRY_PERIOD;
 }

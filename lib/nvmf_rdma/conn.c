@@ -59,6 +59,10 @@ void nvl_rdma_take_completions(struct nvl_rdma_cq *cq, const struct ibv_wc *done
 
 		bool is_open = conn && !conn->qp.closing;
 
+		if (likely(is_open) && conn->last_batch != cq->completions) {
+			conn->last_batch = cq->completions;
+			nvl_qpair_note_input(&conn->qp);
+		}
 		if (likely(is_open) && receive)
 			nvl_rdma_take_capsule(conn, receive, wc->byte_len);
 		else if (likely(is_open))
@@ -101,6 +105,7 @@ static void arrive(struct nvl_qpair *qp)
 	struct nvl_error err;
 
 	nvl_index_add(&conn->group->conns, &conn->by_number, conn->verbs->qp_num);
+	nvl_rdma_start_heartbeat(conn->group);
 	if (!conn->group->srq &&
 	    nvl_rdma_receives_start(&conn->own, conn->group, conn->verbs, conn->depth, &err))
 		nvl_rdma_break(conn, err.message);
@@ -236,6 +241,7 @@ const struct nvl_transport_ops nvl_rdma_ops = {
 	.listen = nvl_rdma_listen,
 	.unlisten = nvl_rdma_unlisten,
 	.stop = nvl_rdma_stop,
+	.date_input = nvl_rdma_date_input,
 	.fetch = nvl_rdma_fetch,
 	.reply = nvl_rdma_reply,
 	.arrive = arrive,

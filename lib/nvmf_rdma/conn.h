@@ -64,6 +64,14 @@ struct nvl_rdma_receives {
 	struct nvl_timer retry;
 };
 
+/* See backlog.c. */
+struct nvl_rdma_backlog {
+	struct nvl_timer heartbeat;
+	uint64_t awake_at;
+	uint64_t since;			      /* when the last stall began */
+	uint64_t idle_polls, completions_end; /* the queue's counts at the end of that stall and of its backlog */
+};
+
 /* What one reactor has on one device. */
 struct nvl_rdma_group {
 	struct nvl_rdma_cq cq;
@@ -75,6 +83,7 @@ struct nvl_rdma_group {
 	struct nvl_rdma_receives shared;
 	uint32_t capsule_data;
 	struct nvl_rdma_counts counts;
+	struct nvl_rdma_backlog backlog;
 
 	/* Only the manager uses these. */
 	unsigned srq_depth, completions_promised;
@@ -112,6 +121,7 @@ struct nvl_rdma_conn {
 	uint64_t posted, ended; /* running totals of send queue entries */
 	struct nvl_list to_reply, to_fetch, on_wire;
 	uint32_t replies; /* whose request has not been released */
+	uint64_t last_batch; /* the completion queue's count when it last had something for this connection */
 	struct nvl_list early;
 	uint32_t early_count;
 	struct nvl_task flush;
@@ -193,6 +203,8 @@ void nvl_rdma_receive_again(struct nvl_rdma_receive *receive);
 void nvl_rdma_receives_post(struct nvl_rdma_receives *set);
 
 /* Commands, in capsule.c. */
+void nvl_rdma_start_heartbeat(struct nvl_rdma_group *group);
+void nvl_rdma_date_input(struct nvl_qpair *qp, struct nvl_write_origin *input);
 void nvl_rdma_take_capsule(struct nvl_rdma_conn *conn, struct nvl_rdma_receive *receive, uint32_t len);
 void nvl_rdma_begin_early_commands(struct nvl_rdma_conn *conn);
 void nvl_rdma_drop_early_commands(struct nvl_rdma_conn *conn);

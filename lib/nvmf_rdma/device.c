@@ -28,6 +28,7 @@ static void stop_group(struct nvl_reactor *reactor, void *device)
 
 	if (!group)
 		return;
+	nvl_timer_cancel(&reactor->timers, &group->backlog.heartbeat);
 	nvl_rdma_cq_detach(&group->cq);
 	nvl_rdma_receives_stop(&group->shared);
 }

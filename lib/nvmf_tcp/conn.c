@@ -83,6 +83,7 @@ static void check_on_host(struct nvl_timer *timer)
 				 conn->qp.qid, stall, timeout);
 		nvl_qpair_close(&conn->qp);
 	} else if (stall) {
+		nvl_qpair_watch_slow_data(&conn->qp);
 		nvl_tcp_watch(conn);
 	}
 }
@@ -171,6 +172,15 @@ static void free_conn(struct nvl_qpair *qp)
 	nvl_atomic_add(tcp->base.connections, -1);
 }
 
+/* A host that has sent anything since the command still had the connection open then. So the time of the
+ * newest bytes is the one that counts. */
+static void date_input(struct nvl_qpair *qp, struct nvl_write_origin *input)
+{
+	uint64_t silence = nvl_sock_silence(&nvl_conn_of(qp)->sock);
+
+	input->earliest = input->latest -= NVL_MIN(silence, input->latest - 1);
+}
+
 static uint32_t napi_id(const struct nvl_qpair *qp)
 {
 	return nvl_load(nvl_conn_of(qp)->sock.napi_id);
@@ -202,6 +212,7 @@ const struct nvl_transport_ops nvl_tcp_ops = {
 	.unlisten = nvl_tcp_unlisten,
 	.stop = nvl_tcp_stop,
 	.check_channel = check_channel,
+	.date_input = date_input,
 	.fetch = nvl_tcp_queue,
 	.reply = nvl_tcp_queue,
 	.arrive = arrive,

@@ -203,6 +203,7 @@ void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes)
 	struct nvl_pdu_reader *reader = &conn->reader;
 
 	nvl_assert_on_reactor(conn->qp.group->reactor);
+	nvl_qpair_note_input(&conn->qp);
 	nvl_pdu_advance_direct(reader, bytes->direct_bytes);
 	nvl_pdu_feed(reader, bytes->data, bytes->len);
 	for (enum nvl_pdu_event event = NVL_PDU_DATA; event != NVL_PDU_MORE;) {

@@ -2,6 +2,7 @@
 #include "sock/group.h"
 
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reactors,
@@ -42,6 +43,14 @@ uint32_t nvl_sock_read_id(struct nvl_sock *sock)
 		return cpu >= 0 && cpu < CPU_SETSIZE ? NVL_PLACE_CPU_ID(cpu) : NVL_PLACE_NO_ID;
 	}
 	return mode == NVL_PLACE_BY_LOAD ? NVL_PLACE_NO_ID : sock->napi_id;
+}
+
+uint64_t nvl_sock_silence(const struct nvl_sock *sock)
+{
+	struct tcp_info info = { 0 };
+
+	getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	return info.tcpi_last_data_recv * MSEC;
 }
 
 static bool spans_nodes(const struct nvl_reactors *reactors)

@@ -137,3 +137,6 @@ void nvl_sock_end(struct nvl_sock *sock, int error);
 
 /* Do not call this from inside one of the handler's functions. */
 void nvl_sock_close(struct nvl_sock *sock);
+
+/* How long ago the kernel received the socket's newest bytes, read or not; 0 if it does not tell. */
+uint64_t nvl_sock_silence(const struct nvl_sock *sock);

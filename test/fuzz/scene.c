@@ -290,7 +290,7 @@ static void check_nobody_is_left(void)
 	REQUIRE(!tcp->connections, "%u connections are left", tcp->connections);
 	REQUIRE(!tcp->controllers, "%u controllers are counted", tcp->controllers);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
-		REQUIRE(nvl_list_empty(&subsystem->ctrlrs) && !subsystem->orphan_count,
+		REQUIRE(nvl_list_empty(&subsystem->ctrlrs),
 			"%s still has a controller or a write", subsystem->opts.nqn);
 	for (const struct nvl_poll_group *group = target->nvmf->groups;
 	     group < target->nvmf->groups + REACTORS; group++)

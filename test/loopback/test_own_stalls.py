@@ -1,8 +1,5 @@
 """A stall of the daemon, or of one reactor, is not held against hosts, and lets no abandoned write land."""
 
-import ctypes
-import os
-import signal
 import threading
 import time
 from contextlib import contextmanager
@@ -11,38 +8,20 @@ from harness import dhchap, nvme, tls
 from harness.host import HOST_NQN, Queue
 from harness.nvme import Feature
 from harness.sharing import queue_on, settle
-from harness.util import require, wait_until
+from harness.stalls import process_stalled, reactor_stalled
+from harness.util import wait_until
 
 LIMIT = 2  # seconds, of every timeout here
 TRANSPORT = {"min_kato": 0, "kas": 1, "handshake_timeout_sec": LIMIT, "data_timeout_sec": LIMIT}
 OLD, NEW = b"o" * 512, b"n" * 512
-PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 17, 0x4206, 0x4207, 0x40000000
 
 
 @contextmanager
 def stalled(target):
     """The daemon stands still within the block, and then for longer than any timeout."""
-    target.process.send_signal(signal.SIGSTOP)
-    try:
-        os.waitpid(target.process.pid, os.WUNTRACED)
+    with process_stalled(target):
         yield
         time.sleep(LIMIT + 0.2)
-    finally:
-        target.process.send_signal(signal.SIGCONT)
-
-
-@contextmanager
-def reactor_stalled(target, core):
-    tasks = target.proc("task").iterdir()
-    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text() == f"reactor_{core}\n")
-    ptrace = ctypes.CDLL(None).ptrace
-    require(ptrace(PTRACE_SEIZE, thread, None, None) == 0, "ptrace is not allowed")
-    try:
-        ptrace(PTRACE_INTERRUPT, thread, None, None)
-        os.waitpid(thread, WAIT_FOR_THREADS)
-        yield
-    finally:
-        ptrace(PTRACE_DETACH, thread, None, None)
 
 
 def start_timeout(controller):

@@ -1,10 +1,12 @@
 """A disk that does not answer holds up only the commands that it has."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import nvme
 from harness.nvme import Status
+from harness.sharing import settle
 from harness.util import KIB, wait_until
 
 HOST = "nqn.2026-01.org.example:stuck"
@@ -149,3 +151,35 @@ def test_commands_on_a_disk_follow_their_queue_pair_to_another_reactor(target, d
     for io, (write, read) in work:
         assert (io.wait(write).status, io.wait(read).data) == (Status.SUCCESS, bytes(32 * KIB))
         assert io.read(io.qid, 1) == bytes([io.qid]) * 512
+
+
+def cpu_seconds_while_idle(target):
+    """The least that the daemon uses in a fifth of a second. Load on the machine can only lower it."""
+
+    def sample():
+        before = target.cpu_seconds()
+        time.sleep(0.2)
+        return target.cpu_seconds() - before
+
+    return min(sample() for _ in range(3))
+
+
+def test_writes_that_wait_for_those_of_closed_queues_cost_nothing(target, disk):
+    subsystem = target.export(disk)
+    batches = [[nvme.write(queue * 100 + i, b"O" * 512) for i in range(100)] for queue in range(32)]
+    old = subsystem.connect()
+    for batch in batches:
+        hold(target, disk, old.io_queue(), "write", batch)
+    old.close()
+    wait_until(lambda: not subsystem.controllers(), "the target has seen the host leave")
+    new = subsystem.connect()
+    waiting = []
+    for batch in batches:
+        io = new.io_queue()
+        waiting += [(io, request) for request in io.submit_all(batch)]
+        settle(io)
+    assert all(request.status is None for _, request in waiting)
+    assert cpu_seconds_while_idle(target) < 0.005
+    target.inject(disk, "clear")
+    for io, request in waiting:
+        io.finish(request)

@@ -140,12 +140,13 @@ static bool ranges_are_back(void)
 		const struct nvl_bdev *bdev = sim_config.volumes[i].top;
 		const struct nvl_range_table *table = bdev->ranges;
 
-		if (table->lock_count || !nvl_list_empty(&table->locks) || nvl_bdev_in_flight(bdev))
+		if (table->order->entry_count || table->order->holders.root || table->order->watched.root || nvl_bdev_in_flight(bdev))
 			return complain("volume %u is still locked or in use", i);
+		if (sim_config.volumes[i].ns && sim_config.volumes[i].ns->orphan_count)
+			return complain("volume %u still counts an orphan", i);
 		for (unsigned r = 0; r < sim_config.reactor_count; r++)
-			if (!nvl_list_empty(&table->shards[r].writes) ||
-			    !nvl_list_empty(&table->shards[r].barriers))
-				return complain("reactor %u still lists a write or a barrier of volume %u", r,
+			if (!nvl_list_empty(&table->shards[r].writes))
+				return complain("reactor %u still lists a write of volume %u", r,
 						i);
 	}
 	return true;
@@ -170,11 +171,8 @@ static bool all_is_back(void)
 		event_requests += sim_hosts[i].event_requests;
 		controllers += sim_hosts[i].phase != SIM_DOWN;
 	}
-	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link) {
-		if (subsystem->orphan_count)
-			return complain("%s still lists an old write", subsystem->opts.nqn);
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
 		controllers -= length_of(&subsystem->ctrlrs);
-	}
 	if (controllers)
 		return complain("the target's controllers are not those of the hosts");
 	return slots == event_requests ||

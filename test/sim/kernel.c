@@ -7,6 +7,7 @@
 #include "trace.h"
 
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
 /* Far above any real descriptor, so that a call that is not simulated fails. */
@@ -219,11 +220,13 @@ int sim_ioctl(int fd, unsigned long request, int *value)
 	return 0;
 }
 
-int sim_getsockopt(int fd, NVL_UNUSED int level, int name, int *value, NVL_UNUSED const socklen_t *len)
+int sim_getsockopt(int fd, int level, int name, int *value, NVL_UNUSED const socklen_t *len)
 {
 	const struct sim_wire *wire = wire_of(fd);
 
-	if (name == SO_INCOMING_CPU)
+	if (level == IPPROTO_TCP && name == TCP_INFO)
+		((struct tcp_info *)value)->tcpi_last_data_recv = (uint32_t)((sim_now - wire->to_target.moved_at) / MSEC);
+	else if (name == SO_INCOMING_CPU)
 		*value = wire->cpu;
 	else if (name == SO_INCOMING_NAPI_ID)
 		*value = wire->cpu + 1;

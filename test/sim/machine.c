@@ -62,7 +62,7 @@ static void take_turn(struct sim_actor *actor)
 
 void sim_stall_reactor(unsigned index, uint64_t duration)
 {
-	cores[index].stalled_until = sim_now + duration;
+	cores[index].stalled_until = NVL_MAX(cores[index].stalled_until, sim_now + duration);
 	sim_note(SIM_REACTOR_STALL, index, duration);
 }
 

@@ -25,15 +25,32 @@ static bool waits_for_range_lock(const struct nvl_qpair *qp)
 
 static void observe_ranges(struct nvl_range_shard *shard)
 {
-	nvl_list_for_each(barrier, &shard->barriers, struct nvl_barrier, link)
-		sim_note(barrier->ignores_locks ? SIM_FUSED_WAITS_FOR_WRITE : SIM_RESERVATION_WAITS_FOR_WRITE,
-			 shard->reactor->index, barrier->start);
+	unsigned reactor = shard->reactor->index;
+	bool has_noted_lock = false;
+
 	nvl_list_for_each(req, &shard->writes, struct nvl_req, range.link) {
-		if (req->range.is_lock && (req->qp->closed || !req->range.is_granted)) {
-			sim_note(req->qp->closed ? SIM_CLOSED_WITH_LOCK : SIM_WAIT_FOR_LOCK,
-				 shard->reactor->index, req->cmd.cid);
-			break;
+		const struct nvl_range *range = &req->range;
+
+		for (const struct nvl_barrier *barrier = range->barriers; barrier; barrier = barrier->next_waiting)
+			sim_note(barrier->ignores_locks ? SIM_FUSED_WAITS_FOR_WRITE : SIM_RESERVATION_WAITS_FOR_WRITE,
+				 reactor, barrier->start);
+		if (range->holds_back && !range->is_lock && !nvl_list_empty(&range->waiters))
+			sim_note(req->qp->closed ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_SLOW_WRITE, reactor, req->cmd.cid);
+		if (!has_noted_lock && range->is_lock && (req->qp->closed || !range->is_granted)) {
+			sim_note(req->qp->closed ? SIM_CLOSED_WITH_LOCK : SIM_WAIT_FOR_LOCK, reactor, req->cmd.cid);
+			has_noted_lock = true;
 		}
+	}
+}
+
+/* This shows only in the turns of the other reactors. */
+static void observe_overdue(const struct nvl_range_table *table)
+{
+	for (unsigned i = 0; i < sim_config.reactor_count; i++) {
+		const struct nvl_range *catch_all = &table->shards[i].catch_all;
+
+		if (catch_all->holds_back && !nvl_list_empty(&catch_all->waiters))
+			sim_note(SIM_WAIT_FOR_REVIEW, i, 0);
 	}
 }
 
@@ -66,8 +83,10 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 		const struct nvl_ns *ns = sim_config.volumes[volume].ns;
 
 		sim_history_observe(volume);
-		if (ns)
-			observe_ranges(&ns->bdev->ranges->shards[reactor->index]);
+		if (!ns)
+			continue;
+		observe_ranges(&ns->bdev->ranges->shards[reactor->index]);
+		observe_overdue(ns->bdev->ranges);
 	}
 	nvl_list_for_each(qp, &sim_config.target->nvmf->groups[reactor->index].qpairs, struct nvl_qpair,
 			  link) {
@@ -75,7 +94,7 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 		if (!nvl_list_empty(&qp->starved))
 			sim_note(SIM_WAIT_FOR_BUFFER, reactor->index, qp->qid);
 		if (!nvl_list_empty(&qp->delayed))
-			sim_note(qp->ctrlr ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_OLD_QUEUE, reactor->index,
+			sim_note(SIM_WAIT_FOR_OLD_QUEUE, reactor->index,
 				 qp->qid);
 		if (!nvl_list_empty(&reactor->pollers) && waits_for_range_lock(qp))
 			sim_note(SIM_WAIT_FOR_RANGE_LOCK, reactor->index, qp->qid);

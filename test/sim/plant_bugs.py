@@ -26,8 +26,29 @@ BUGS = [
     Bug(
         "old-write-overtakes",
         "lib/nvmf/orphans.c",
-        right="a->cmd.rw.slba <= b->cmd.rw.slba + b->cmd.rw.nlb",
-        wrong="a->cmd.rw.slba < b->cmd.rw.slba + b->cmd.rw.nlb",
+        right="nvl_range_settle(ns->bdev->ranges, req->reactor, qp->group->reactor);",
+        wrong=";",
+        symptom="stale",
+    ),
+    Bug(
+        "slow-write-holds-back-nothing",
+        "lib/bdev/slow_writes.c",
+        right="review(shard, nvl_clock_now(), false);",
+        wrong="shard->unsettled_since = shard->lease_length = 0;",
+        symptom="stale",
+    ),
+    Bug(
+        "stalled-reactor-goes-unnoticed",
+        "lib/bdev/slow_writes.c",
+        right="#define OVERDUE 3",
+        wrong="#define OVERDUE 300",
+        symptom="stale",
+    ),
+    Bug(
+        "unread-write-counts-as-new",
+        "lib/nvmf/late_writes.c",
+        right="qp->ops->date_input(qp, &qp->input);",
+        wrong="",
         symptom="stale",
     ),
     Bug(
@@ -47,8 +68,8 @@ BUGS = [
     Bug(
         "write-ignores-fused-lock",
         "lib/bdev/range_lock.c",
-        right="return meets;",
-        wrong="return false;",
+        right=" || find_holder(order, range, UINT64_MAX)",
+        wrong="",
         symptom="does not hold what it compared",
     ),
     Bug(

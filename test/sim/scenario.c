@@ -16,6 +16,7 @@
 #define CREDIT_MAX 12
 #define STALL_MAX (3 * MSEC)
 #define STUCK_DISK_ODDS 40
+#define LOST_PATH_ODDS 3
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
@@ -82,6 +83,42 @@ static void stick_some_disk(void)
 	sim_note(SIM_DISK_STUCK, volume, sim_disks[volume].stuck_until - sim_now);
 }
 
+static void withdraw_credit(void)
+{
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		sim_hosts[i].credit = 0;
+}
+
+/* Either the disks or one reactor keep a host's last writes. That host then vanishes without a word, and the
+ * storm goes on as soon as it has timed out. */
+static void lose_a_path(void)
+{
+	struct sim_host *host = &sim_hosts[sim_below(sim_config.host_count)];
+	uint64_t duration = SIM_SHORTEST_TIMEOUT + sim_between(20, 100) * MSEC;
+	bool stalls = sim_one_in(2) && sim_mishaps_are_over();
+
+	if (host->phase != SIM_READY || !host->kato)
+		return;
+	sim_note(SIM_PATH_DIES, host->index, duration);
+	for (unsigned i = 0; i < sim_config.volume_count && (!stalls || sim_one_in(2)); i++)
+		sim_disks[i].stuck_until = sim_now + duration + sim_below(100) * MSEC;
+	sim_host_grant(host, CREDIT_MAX);
+	if (stalls) {
+		nvl_clock_sleep(sim_below(200 * USEC));
+		sim_note(SIM_LONG_STALL, 0, duration);
+		sim_stall_reactor((unsigned)sim_below(sim_config.reactor_count), duration);
+		sim_count_stall(duration);
+		sim_host_grant(host, CREDIT_MAX);
+	}
+	nvl_clock_sleep(sim_between(1, 2 * MSEC));
+	withdraw_credit();
+	if (host->kato)
+		sim_host_drop(host, true);
+	nvl_clock_sleep(SIM_SHORTEST_TIMEOUT);
+	for (unsigned i = 0; i < sim_config.volume_count; i++)
+		sim_disks[i].stuck_until = 0;
+}
+
 static void blow_storm(bool may_stick)
 {
 	struct weather weather;
@@ -97,14 +134,10 @@ static void blow_storm(bool may_stick)
 	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
 		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))
 			stick_some_disk();
+		if (may_stick && gusts == GUSTS_MAX / 4 && sim_one_in(LOST_PATH_ODDS))
+			lose_a_path();
 		blow_gust(&weather);
 	}
-}
-
-static void withdraw_credit(void)
-{
-	for (unsigned i = 0; i < sim_config.host_count; i++)
-		sim_hosts[i].credit = 0;
 }
 
 static void calm_down(void)

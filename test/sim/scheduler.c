@@ -16,7 +16,7 @@ static struct nvl_list actors;
 static struct sim_actor *current; /* NULL for the control thread */
 static unsigned preemption_odds, nesting, locks_held;
 static uint32_t last_moment;
-static uint64_t time_preempted, preempted_at;
+static uint64_t time_preempted, preempted_at, stalls_before, stall_began, stall_length;
 static const pthread_mutex_t *ignored_locks[2];
 
 void sim_scheduler_reset(void)
@@ -24,7 +24,7 @@ void sim_scheduler_reset(void)
 	nvl_list_init(&actors);
 	sim_now = SIM_START;
 	last_moment = 0;
-	time_preempted = 0;
+	time_preempted = stalls_before = stall_began = stall_length = 0;
 	preemption_odds = (unsigned)SIM_PICK(0, 3, 10, 40);
 	sim_ignore_locks(NULL, NULL);
 }
@@ -104,7 +104,14 @@ void sim_yield(void)
 
 uint64_t sim_time_preempted(void)
 {
-	return time_preempted + (nesting ? sim_now - preempted_at : 0);
+	return stalls_before + NVL_MIN(sim_now - stall_began, stall_length) + time_preempted + (nesting ? sim_now - preempted_at : 0);
+}
+
+void sim_count_stall(uint64_t duration)
+{
+	stall_began = sim_now;
+	stalls_before += stall_length;
+	stall_length = duration;
 }
 
 uint64_t nvl_clock_now(void)

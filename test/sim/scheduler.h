@@ -42,6 +42,9 @@ void sim_yield(void);
 /* How long some thread has been held up so in this run. Nested, that can stretch one turn to 100 ms. */
 uint64_t sim_time_preempted(void);
 
+/* Adds a long stall of a reactor to that time. */
+void sim_count_stall(uint64_t duration);
+
 /* The control thread sleeps with these two held, and no actor takes them. */
 void sim_ignore_locks(const pthread_mutex_t *first, const pthread_mutex_t *second);
 

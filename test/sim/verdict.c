@@ -98,6 +98,12 @@ static void check_admitted(const struct sim_host *host, const struct sim_command
 		    host->index, command->extent.volume);
 }
 
+/* The target watches a write once its data has taken 100 ms. A fused pair reports through its Compare. */
+static bool may_be_too_late(const struct sim_command *command)
+{
+	return (command->write || command->pairing == SIM_PAIRED) && sim_now >= command->sent_at + 100 * MSEC;
+}
+
 static bool status_has_cause(const struct sim_host *host, const struct sim_command *command)
 {
 	const struct sim_switch *attached = &volume_of(command)->attached;
@@ -121,6 +127,8 @@ static bool status_has_cause(const struct sim_host *host, const struct sim_comma
 	case NVL_SC_COMPARE_FAILURE:
 		return command->sqe.opcode == NVL_OPC_COMPARE && !command->damaged && may_differ(command) &&
 		       noted(SIM_COMPARE_UNEQUAL, command);
+	case NVL_SC_PATH_ERROR:
+		return may_be_too_late(command) && noted(SIM_STATUS_TOO_LATE, command);
 	case NVL_SC_INTERNAL:
 		return sim_memory.failed_at > command->began || disk_has_failed(command);
 	case NVL_SC_READ_ERROR:

@@ -100,8 +100,10 @@ static void step(struct sim_actor *actor)
 		wire_count--;
 	} else if (sim_now >= wire->hangs_up_at) {
 		wire->hung_up = true;
+	} else if (sim_now >= wire->gives_up_at) {
+		sim_model_fence(wire->serial);
 	} else {
-		sim_wake_by(actor, wire->hangs_up_at);
+		sim_wake_by(actor, NVL_MIN(wire->hangs_up_at, wire->gives_up_at));
 	}
 }
 
@@ -131,6 +133,7 @@ void sim_wire_abandon(struct sim_wire *wire, uint64_t delay)
 	wire->queue = NULL;
 	wire->host_vanished = delay == SIM_NEVER;
 	wire->hangs_up_at = wire->host_vanished ? SIM_NEVER : sim_now + delay;
+	wire->gives_up_at = wire->host_vanished ? sim_now + SIM_SHORTEST_TIMEOUT : SIM_NEVER;
 	wire->hung_up = !delay;
 	sim_wake_by(&wire->actor, sim_now);
 }

@@ -7,6 +7,9 @@
 
 struct sim_queue;
 
+/* How long a host waits before it takes the writes of a silent connection as failed. */
+#define SIM_SHORTEST_TIMEOUT (500 * MSEC)
+
 /* Positions count from the connection's start. */
 struct sim_stream {
 	uint8_t *bytes;
@@ -27,6 +30,7 @@ struct sim_wire {
 
 	struct sim_queue *queue; /* NULL once the host has let go */
 	uint64_t hangs_up_at;	 /* when the target can see that */
+	uint64_t gives_up_at; /* when a host that has vanished takes its writes as failed */
 	bool hung_up, host_vanished;
 
 	/* The target's end, which belongs to kernel.c. */

@@ -60,13 +60,15 @@ bool rig_open(bool has_cache, uint8_t lacks)
 		return false;
 	rig.disk->has_cache = has_cache;
 	rig.disk->lacks = lacks;
+	/* No write is to become slow because the machine is. */
+	rig.disk->ranges->order->review_period = 3600 * SEC;
 	return !nvl_bdev_open(rig.disk, NULL);
 }
 
 void rig_close(void)
 {
 	rig_settle();
-	CHECK(!rig.disk->ranges->lock_count);
+	CHECK(!rig.disk->ranges->order->entry_count);
 	rig_destroy(rig.disk);
 	for (unsigned i = 0; i < RIG_REACTORS; i++) {
 		const struct nvl_reactor *reactor = rig.reactors.at[i];

@@ -1,8 +1,7 @@
 #include "unit.h"
 
 #include "disk_rig.h"
-
-#include <stdlib.h>
+#include "util/clock.h"
 
 struct user {
 	struct nvl_range range;
@@ -22,13 +21,15 @@ static void note_barrier(struct nvl_barrier *barrier)
 
 static void begin_write(struct user *user, unsigned reactor, uint64_t start, uint64_t len)
 {
-	nvl_range_begin_write(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len,
-			      note_range);
+	uint64_t now = nvl_clock_now();
+
+	CHECK(nvl_range_begin_write(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len,
+ &(struct nvl_write_origin){ &rig, now, now }, note_range));
 }
 
 static void lock(struct user *user, unsigned reactor, uint64_t start, uint64_t len)
 {
-	nvl_range_lock(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len, note_range);
+	nvl_range_lock(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len, NULL, note_range);
 }
 
 static void start_barrier(struct user *user, uint64_t start, uint64_t len)
@@ -148,10 +149,11 @@ TEST(a_disks_own_table_is_apart_from_that_of_its_users)
 	struct nvl_range_table *own = nvl_range_table_create(rig.disk);
 
 	lock(&holder, 0, 0, 512);
-	nvl_range_lock(own, rig.reactors.at[0], &inside.range, 0, 512, note_range);
+	nvl_range_lock(own, rig.reactors.at[0], &inside.range, 0, 512, NULL, note_range);
 	CHECK(inside.calls == 1);
 	end(&inside);
 	end(&holder);
-	free(own);
+	nvl_range_settle(own, rig.reactors.at[0], rig.reactors.at[0]);
+	nvl_range_table_free(own);
 	rig_close();
 }
