@@ -36,8 +36,10 @@ def test_a_start_up_call_that_comes_too_late_fails_only_if_it_matters(start_targ
 
 def test_a_file_larger_than_one_request_loads(start_target):
     target = start_target()
-    load(target, document(*(DISK | {"params": DISK["params"] | {"name": f"d{n}"}} for n in range(4000))))
-    assert len(target.rpc("bdev_get_bdevs")) == 4000
+    names = [f"d{n:0240}" for n in range(1100)]
+    assert len("".join(names)) > 256 * 1024
+    load(target, document(*(DISK | {"params": DISK["params"] | {"name": name}} for name in names)))
+    assert [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")] == names
 
 
 def test_a_file_cannot_make_a_call_that_its_client_may_not(start_target):
