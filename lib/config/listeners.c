@@ -62,6 +62,10 @@ static void settle(struct nvl_change *change, NVL_UNUSED const struct nvl_kind *
 	nvl_address_settle(change, &params->listen_address);
 	params->ana_state = params->ana_state ?: NVL_ANA_OPTIMIZED;
 	params->secure_channel |= params->sock_impl == SOCK_IMPL(NVL_SOCK_SSL);
+	if (params->secure_channel && params->sock_impl && params->sock_impl != SOCK_IMPL(NVL_SOCK_SSL))
+		nvl_refuse(change, "sock_impl", EINVAL,
+			   "sock_impl '%s' has no TLS; with secure_channel give ssl, or none",
+			   sock_impl_names[params->sock_impl]);
 
 	struct nvl_id id = port_label(&params->listen_address);
 	const struct nvl_name *port = nvl_config_find_name(change->config, &id);
@@ -95,10 +99,6 @@ static void check_sockets(struct nvl_change *change, const struct nvl_object *ob
 	if ((params->secure_channel || params->sock_impl) &&
 	    nvl_trtype_of(params->listen_address.trtype, NULL) == NVL_TRTYPE_RDMA)
 		nvl_refuse(change, chosen, EINVAL, "%s concerns only TCP; leave it out", chosen);
-	else if (params->secure_channel && params->sock_impl && params->sock_impl != SOCK_IMPL(NVL_SOCK_SSL))
-		nvl_refuse(change, "sock_impl", EINVAL,
-			   "sock_impl '%s' has no TLS; with secure_channel give ssl, or none",
-			   sock_impl_names[params->sock_impl]);
 	else if (params->secure_channel && subsystem && subsystem->allow_any_host)
 		nvl_refuse(change, chosen, EINVAL,
 			   "secure_channel cannot go with allow_any_host; turn that off for %s, and give "

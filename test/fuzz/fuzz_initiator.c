@@ -271,7 +271,7 @@ static void discover(const struct nvl_nvme_remote *remote, struct nvl_target *ta
 	struct nvl_error err;
 	size_t count;
 
-	if (nvl_nvme_discover(remote, &target->nvme_opts, &target->sockets, &entries, &count, &err))
+	if (nvl_nvme_discover(remote, &target->settings.nvme_opts, &target->sockets, &entries, &count, &err))
 		return;
 	for (size_t i = 0; i < count; i++) {
 		check_text(entries[i].subnqn, sizeof(entries[i].subnqn));
@@ -302,8 +302,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	REQUIRE(!nvl_target_start_serving(target, &err), "the target does not start: %s", err.message);
 	if (plan.flags & DISCOVER)
 		discover(&remote, target);
-	else if (!nvl_nvme_attach_remote(&remote, &target->nvme_opts, &target->sockets, 1, &(int){ -1 },
-					 &ctrlr, &err))
+	else if (!nvl_nvme_attach_remote(&remote, &target->settings.nvme_opts, &target->sockets, 1,
+					 &(int){ -1 }, &ctrlr, &err))
 		use(ctrlr, target->reactors.at[0], data + sizeof(plan), size - sizeof(plan));
 	else
 		REQUIRE(!nvl_all_zero(plan.patches, sizeof(plan.patches)), "a sound target is refused: %s",
