@@ -50,6 +50,11 @@ struct nvl_disk_info {
 	 * from that of the first disk below. A state file records it, and a disk that comes back with another
 	 * is not served until bdev_accept_replacement. */
 	char identity[256];
+	/* Optional, in bytes. A write that crosses no multiple of `atomic_write_size`, a power of 2, is never
+	 * torn, by a loss of power or by another write. Linux believes `physical_block_size` only up to that
+	 * size. `discard_granularity` is the unit in which unmapping frees space, a multiple of `block_size`
+	 * below 4 GiB. */
+	uint64_t atomic_write_size, discard_granularity;
 };
 
 /* Set `size` to the struct's sizeof. A kind named KIND gets the methods bdev_KIND_create, bdev_KIND_delete
@@ -88,6 +93,7 @@ struct nvl_lower_disk {
 	uint64_t blocks;
 	uint32_t block_size, physical_block_size;
 	bool read_only;
+	uint64_t atomic_write_size, discard_granularity; /* each may be 0 */
 };
 
 /* In `open`: describes the disk that base_bdev_name, or a parameter of the type NVL_ARG_DISK or

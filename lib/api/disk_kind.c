@@ -76,6 +76,15 @@ static int check_promises(const struct nvl_vendor_disk *disk, struct nvl_error *
 {
 	const struct nvl_disk_info *info = &disk->info;
 
+	if (info->atomic_write_size && !nvl_is_power_of_2(info->atomic_write_size))
+		return nvl_fail(err, EINVAL,
+				"the %s disk's atomic_write_size %" PRIu64 " is not a power of 2",
+				disk->kind->name, info->atomic_write_size);
+	if (info->discard_granularity % info->block_size || info->discard_granularity > UINT32_MAX)
+		return nvl_fail(err, EINVAL,
+				"the %s disk's discard_granularity %" PRIu64
+				" is not a multiple of its block size below 4 GiB",
+				disk->kind->name, info->discard_granularity);
 	if (info->has_cache && !disk->kind->stacks && !writes_below(&disk->base) && !disk->kind->close)
 		return nvl_fail(err, EINVAL,
 				"the %s disk has a cache, so its kind needs a close that empties it",
@@ -113,6 +122,8 @@ static void take_info(struct nvl_vendor_disk *disk)
 	bdev->blocks = info->blocks;
 	bdev->block_size = info->block_size;
 	bdev->physical_block_size = info->physical_block_size;
+	bdev->atomic_write_size = (uint32_t)NVL_MIN(info->atomic_write_size, NVL_BDEV_BLOCK_MAX);
+	bdev->discard_granularity = (uint32_t)info->discard_granularity;
 	bdev->alignment = NVL_MAX(bdev->alignment, info->alignment);
 	bdev->read_only |= info->read_only;
 	bdev->has_cache |= info->has_cache;
@@ -314,7 +325,9 @@ int nvl_arg_lower_disk(const struct nvl_args *args, const char *name, struct nvl
 						.blocks = bdev->blocks,
 						.block_size = bdev->block_size,
 						.physical_block_size = bdev->physical_block_size,
-						.read_only = bdev->read_only || row->flags & NVL_ONLY_READS };
+						.read_only = bdev->read_only || row->flags & NVL_ONLY_READS,
+						.atomic_write_size = bdev->atomic_write_size,
+						.discard_granularity = bdev->discard_granularity };
 
 		memcpy(lower, &about, NVL_MIN(lower->size, sizeof(about)));
 		return 0;

@@ -8,6 +8,8 @@ struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev)
 					  .blocks = bdev->blocks,
 					  .block_size = bdev->block_size,
 					  .physical_block_size = bdev->physical_block_size,
+					  .atomic_write_size = bdev->atomic_write_size,
+					  .discard_granularity = bdev->discard_granularity,
 					  .read_only = bdev->read_only,
 					  .unmapped_reads_zero = bdev->unmapped_reads_zero,
 					  .shared = nvl_bdev_is_shared(bdev),
@@ -23,6 +25,8 @@ static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->blocks = profile->blocks;
 	bdev->block_size = profile->block_size ?: 512;
 	bdev->physical_block_size = profile->physical_block_size;
+	bdev->atomic_write_size = profile->atomic_write_size;
+	bdev->discard_granularity = profile->discard_granularity;
 	bdev->read_only = profile->read_only;
 	bdev->unmapped_reads_zero = profile->unmapped_reads_zero;
 	bdev->opts.shared = profile->shared;

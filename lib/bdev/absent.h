@@ -8,7 +8,7 @@
 struct nvl_bdev_profile {
 	struct nvl_uuid uuid;
 	uint64_t blocks;
-	uint32_t block_size, physical_block_size;
+	uint32_t block_size, physical_block_size, atomic_write_size, discard_granularity;
 	bool read_only, unmapped_reads_zero, shared, writes_if_equal;
 };
 

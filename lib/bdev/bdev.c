@@ -57,6 +57,8 @@ int nvl_bdev_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (rc)
 		return rc;
 	bdev->physical_block_size = NVL_MAX(bdev->physical_block_size, bdev->block_size);
+	/* The core splits an emulated zeroing into pieces of the largest block size. */
+	bdev->atomic_write_size = NVL_MIN(nvl_lowest_bit(bdev->atomic_write_size), NVL_BDEV_BLOCK_MAX);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_random(&bdev->uuid);
 	bdev->transfer = bdev->lacks & NVL_BDEV_LACKS_FUA ? nvl_emulate_transfer : driver->submit;

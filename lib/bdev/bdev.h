@@ -157,7 +157,11 @@ struct nvl_bdev {
 	const struct nvl_bdev_driver *driver;
 	uint64_t blocks; /* the control thread may change it under I/O */
 	uint32_t block_size, physical_block_size;
-	uint32_t alignment; /* of I/O buffers; a power of 2 */
+	/* A write that crosses no multiple of this size is never torn, by a loss of power or by another
+	 * write. It is a power of 2, or 0 if only single blocks are safe. */
+	uint32_t atomic_write_size;
+	uint32_t discard_granularity; /* the unit in which unmapping frees space; 0 if that is unknown */
+	uint32_t alignment;	      /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
 	bool is_unavailable;  /* from its data; see nvl_bdev_set_availability */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
@@ -281,5 +285,5 @@ static inline void nvl_bdev_count(struct nvl_bdev_channel *channel, const struct
 	NVL_BDEV_OPT(UINT, block_size, .flags = NVL_REQUIRED, .min = 512, .max = NVL_BDEV_BLOCK_MAX, .unit = 512, \
 		     .help = "Block size in bytes, a multiple of 512"), \
 	NVL_BDEV_OPT(UINT, physical_block_size, .flags = NVL_SAVE_IF_SET, .cli = "-p", .max = NVL_BDEV_BLOCK_MAX, \
-		     .unit = 512, .help = "The write size that hosts should prefer; 0 for the block size")
+		     .unit = 512, .help = "The write size that hosts should prefer, and that is never torn; 0 for the block size")
 /* clang-format on */

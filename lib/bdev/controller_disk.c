@@ -113,6 +113,8 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	bdev->blocks = ns->blocks;
 	bdev->block_size = 1U << ns->block_shift;
 	bdev->physical_block_size = ns->physical_block_size;
+	bdev->atomic_write_size = ns->atomic_write_size;
+	bdev->discard_granularity = ns->discard_granularity;
 	bdev->alignment = 4;
 	bdev->read_only = ns->read_only;
 	bdev->has_cache = ctrlr->id.has_cache;

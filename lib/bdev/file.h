@@ -70,6 +70,10 @@ static inline bool nvl_file_copy_in_place(struct nvl_bdev_io *io)
 	return true;
 }
 
+/* Fills in the physical block, the atomic write size and the discard granularity, as far as they are known.
+ */
+void nvl_file_describe_storage(struct nvl_file_disk *disk, const struct statx *about);
+
 /* A UUID that is the same for this file or device after a restart, under whatever name. */
 void nvl_file_identify(const struct statx *about, const char *path, struct nvl_uuid *uuid);
 

@@ -198,6 +198,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	 */
 	if (!disk->is_device)
 		bdev->opts.uuid = bdev->uuid;
+	nvl_file_describe_storage(disk, &about);
 	bdev->read_only = bdev->opts.readonly || device_read_only;
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;

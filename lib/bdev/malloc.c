@@ -34,6 +34,7 @@ static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		return rc;
 	bdev->node = bdev->opts.numa_id;
 	bdev->unmapped_reads_zero = bdev->is_volatile = true;
+	bdev->atomic_write_size = bdev->physical_block_size;
 	disk->needs_locks = bdev->reactors->count > 1;
 	disk->memory = nvl_bulk_alloc(bdev->blocks * bdev->block_size,
 				      bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, err);

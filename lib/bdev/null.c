@@ -21,6 +21,7 @@ static int null_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		nvl_uuid_random(&bdev->uuid);
 	bdev->opts.uuid = bdev->uuid;
 	bdev->unmapped_reads_zero = true;
+	bdev->atomic_write_size = bdev->physical_block_size;
 	return nvl_bdev_check_geometry(&bdev->opts, err);
 }
 

@@ -10,6 +10,8 @@ int nvl_stack_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->blocks = lower->blocks;
 	bdev->block_size = lower->block_size;
 	bdev->physical_block_size = lower->physical_block_size;
+	bdev->atomic_write_size = lower->atomic_write_size;
+	bdev->discard_granularity = lower->discard_granularity;
 	bdev->alignment = lower->alignment;
 	bdev->read_only = lower->read_only;
 	bdev->unmapped_reads_zero = lower->unmapped_reads_zero;

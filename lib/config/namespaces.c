@@ -3,6 +3,7 @@
 #include "config/kinds.h"
 
 #include "config/record.h"
+#include "config/reservations.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -25,6 +26,8 @@ static const struct nvl_param seen_params[] = {
 	SEEN(UINT, blocks),
 	SEEN(UINT, block_size, .max = NVL_BDEV_BLOCK_MAX),
 	SEEN(UINT, physical_block_size),
+	SEEN(UINT, atomic_write_size),
+	SEEN(UINT, discard_granularity),
 	SEEN(BOOL, read_only),
 	SEEN(BOOL, unmapped_reads_zero),
 	SEEN(BOOL, shared),
@@ -222,6 +225,7 @@ static void forget(const struct nvl_object *object)
 {
 	struct nvl_object *subsystem = nvl_object_needed(object, NVL_SUBSYSTEM);
 
+	nvl_reservations_retire(object);
 	if (subsystem)
 		subsystem->next_nsid =
 			NVL_MIN(subsystem->next_nsid,
@@ -231,9 +235,13 @@ static void forget(const struct nvl_object *object)
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
 	struct nvl_namespace_params *params = object->params;
-	int rc = nvl_target_add_ns(object->config->target, nvl_live_subsystem_of(object), &params->namespace,
-				   change->err);
+	struct nvl_uuid disk = profile_of(object).uuid;
+	char file[NVL_RESERVATIONS_PATH_SIZE];
+	int rc = nvl_reservations_prepare(object, &disk, file, change->err);
 
+	if (!rc)
+		rc = nvl_target_add_ns(object->config->target, nvl_live_subsystem_of(object),
+				       &params->namespace, *file ? file : NULL, change->err);
 	if (!rc)
 		params->seen = profile_of(object);
 	return rc;

@@ -211,7 +211,8 @@ struct nvl_config {
 	unsigned next_ram_disk; /* every MallocN below this N is taken */
 
 	struct nvl_retries *retries;
-	struct nvl_state_file *state; /* NULL without a state file */
+	struct nvl_state_file *state;			       /* NULL without a state file */
+	struct nvl_retired_reservations *retired_reservations; /* see reservations.h */
 	bool is_starting, is_applying;
 	unsigned connection_holds;	  /* see nvl_config_hold_connections */
 	enum nvl_family started_families; /* objects of later families are not tried yet */

@@ -2,6 +2,7 @@
  * name, "then" has any further calls, and "seen" has what it has seen of the machine. */
 #include "config/record.h"
 
+#include "config/reservations.h"
 #include "config/state_file.h"
 #include "util/log.h"
 
@@ -202,7 +203,7 @@ int nvl_record_prepare(struct nvl_config *config, struct nvl_error *err)
 
 /* Rewriting the file to drop stale records needs room for a second copy. If that fails, the changes are
  * appended instead. */
-int nvl_record_save(struct nvl_config *config, struct nvl_error *err)
+static int save_changes(struct nvl_config *config, struct nvl_error *err)
 {
 	struct nvl_state_file *state = config->state;
 
@@ -218,6 +219,15 @@ int nvl_record_save(struct nvl_config *config, struct nvl_error *err)
 			return rc;
 	}
 	return nvl_unlocked(config->target, nvl_state_file_append(state, err));
+}
+
+int nvl_record_save(struct nvl_config *config, struct nvl_error *err)
+{
+	int rc = save_changes(config, err);
+
+	if (!rc && is_saved(config) && !config->is_applying)
+		nvl_reservations_sweep(config);
+	return rc;
 }
 
 void nvl_record_save_quietly(struct nvl_config *config)
@@ -244,8 +254,13 @@ void nvl_record_close(struct nvl_config *config)
 
 	if (!config->state)
 		return;
-	if (is_saved(config) && (config->state->stale || config->state->changes.count))
-		rewrite(config, &err);
+
+	bool is_outdated = is_saved(config) && (config->state->stale || config->state->changes.count);
+	int rc = is_outdated ? rewrite(config, &err) : 0;
+
+	if (!rc && is_saved(config))
+		nvl_reservations_sweep(config);
+	nvl_reservations_forget(config);
 	nvl_state_file_close(config->state);
 	config->state = NULL;
 }

@@ -60,6 +60,8 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	nvl_text_unpad(out->firmware, id->fr, sizeof(id->fr));
 	out->vendor = id->vid;
 	out->cntlid = id->cntlid;
+	out->awun = id->awun;
+	out->awupf = id->awupf;
 	out->max_commands = id->maxcmd;
 	ctrlr->link.capsule_data = capsule_data(id);
 	ctrlr->link.takes_offsets = id->sgls & NVL_SGLS_OFFSETS;
@@ -108,6 +110,25 @@ static bool has_usable_size(const struct nvl_id_ns *id, uint8_t block_shift, uin
 	return 1U << block_shift <= max_transfer && id->nsze <= (uint64_t)INT64_MAX >> block_shift;
 }
 
+/* The largest aligned unit that is atomic both in normal operation and at a loss of power, that crosses none
+ * of the namespace's boundaries, and that the queue sends as one command. All of the fields but NOIOB count
+ * from 0. */
+static uint32_t atomic_write_size(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id,
+				  uint8_t shift)
+{
+	bool has_own = id->nsfeat & NVL_NSFEAT_ATOMICS;
+	uint32_t normal = has_own && id->nawun ? id->nawun : ctrlr->awun;
+	uint32_t power_fail = has_own && id->nawupf ? id->nawupf : ctrlr->awupf;
+	uint32_t most = NVL_MIN(NVL_MIN(normal, power_fail) + 1, ctrlr->max_transfer >> shift), blocks = 1;
+	uint32_t boundaries = id->nabo | (id->nabsn ? id->nabsn + 1U : 0) |
+			      (id->nabspf ? id->nabspf + 1U : 0) |
+			      (nvl_is_power_of_2(id->noiob) ? id->noiob : 0);
+
+	while (2 * blocks <= most && !(boundaries & blocks))
+		blocks *= 2;
+	return blocks << shift;
+}
+
 static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
 			 struct nvl_error *err)
 {
@@ -135,6 +156,8 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 		.unmapped_reads_zero = (id->dlfeat & NVL_DLFEAT_READ_MASK) == NVL_DLFEAT_READS_ZERO,
 		.physical_block_size = (id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? id->npwg + 1U : 1U)
 				       << shift,
+		.atomic_write_size = atomic_write_size(out, id, shift),
+		.discard_granularity = id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? (id->npdg + 1U) << shift : 0,
 		.boundary = nvl_is_power_of_2(id->noiob) ? id->noiob : 0,
 		.blocks = id->nsze,
 	};

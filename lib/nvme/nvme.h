@@ -24,7 +24,7 @@ struct nvl_nvme_ns {
 	/* Set when a remote controller no longer has this namespace, or has a different one under its ID. Its
 	 * I/O then fails. */
 	bool gone;
-	uint32_t physical_block_size;
+	uint32_t physical_block_size, atomic_write_size, discard_granularity; /* as in a bdev */
 	uint32_t boundary; /* commands are split at multiples of this many blocks; 0 for no limit */
 	uint64_t blocks;
 	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
@@ -80,6 +80,7 @@ struct nvl_nvme_identity {
 	bool has_cache;
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
 	uint32_t max_unmap_blocks;
+	uint16_t awun, awupf;
 	unsigned ns_count;
 	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
 };

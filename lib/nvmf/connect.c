@@ -304,9 +304,29 @@ static bool join_ctrlr(struct attempt *attempt)
 	return true;
 }
 
+/* Linux turns ANA off unless the largest possible log fits one transfer. It would then go on using a path
+ * that has become inaccessible. */
+static void make_ana_log_fit(struct nvl_qpair *qp)
+{
+	const struct nvl_subsystem *subsystem = qp->subsystem;
+	size_t size = sizeof(struct nvl_ana_header) + subsystem->ana_groups * sizeof(struct nvl_ana_group) +
+		      subsystem->opts.max_namespaces * sizeof(uint32_t);
+
+	if (!subsystem->ana_groups || size <= qp->max_transfer)
+		return;
+	while (qp->max_transfer < size)
+		qp->max_transfer *= 2;
+	if (!qp->qid)
+		nvl_log_limited(NVL_LOG_NOTICE,
+				"%s: host %s may move %u bytes at once, more than max_io_size, since the ANA "
+				"log of %s needs that; lower its max_namespaces to avoid it",
+				qp->name, qp->ctrlr->hostnqn, qp->max_transfer, subsystem->opts.nqn);
+}
+
 static void start_serving(struct nvl_qpair *qp, uint32_t kato)
 {
 	qp->host_hash = nvl_text_hash(qp->ctrlr->hostnqn);
+	make_ana_log_fit(qp);
 	nvl_qpair_count(qp, 1);
 	if (qp->qid) {
 		qp->io_commands = nvl_io_commands;

@@ -74,7 +74,7 @@ static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 	nvl_text_pad(id->mn, sizeof(id->mn), subsystem->model_number);
 	nvl_text_pad(id->fr, sizeof(id->fr), NVL_VERSION);
 	NVL_TEXT_COPY(id->subnqn, subsystem->nqn);
-	id->mdts = (uint8_t)nvl_log2(transport->max_io_size / NVL_NVME_PAGE);
+	id->mdts = (uint8_t)nvl_log2(qp->max_transfer / NVL_NVME_PAGE);
 	id->cntlid = qp->ctrlr->cntlid;
 	id->ver = NVL_NVME_VERSION;
 	id->oaes = NVL_EVENT_DISCOVERY;
@@ -112,7 +112,7 @@ static void describe_sharing(const struct nvl_qpair *qp, const struct nvl_ns *ns
 		id->nuse = id->nvmcap[0] = 0;
 	if (!ns->is_shared && nvl_command_is_offered(&nvl_io_commands[NVL_OPC_ACQUIRE], qp))
 		id->rescap = NVL_RESCAP_ALL_TYPES | NVL_RESCAP_IGNORE_KEY_1_3 |
-			     (*ns->opts.ptpl_file ? NVL_RESCAP_PERSISTENCE : 0);
+			     (nvl_ns_can_persist(ns) ? NVL_RESCAP_PERSISTENCE : 0);
 	if (nvl_command_is_offered(&nvl_io_commands[NVL_OPC_COPY], qp)) {
 		id->mcl = NVL_COPY_BYTES_MAX >> ns->block_shift;
 		id->mssrl = (uint16_t)NVL_MIN(id->mcl, UINT16_MAX);
@@ -120,20 +120,37 @@ static void describe_sharing(const struct nvl_qpair *qp, const struct nvl_ns *ns
 	}
 }
 
+/* In blocks, and counted from 0. */
+static uint16_t size_field(const struct nvl_ns *ns, uint32_t bytes)
+{
+	uint32_t blocks = NVL_MAX(bytes >> ns->block_shift, 1U);
+
+	return (uint16_t)NVL_MIN(blocks - 1, UINT16_MAX);
+}
+
+/* Linux takes the smaller of NPWG and NAWUPF for the physical block. The boundaries say that only an aligned
+ * write is atomic. */
+static void describe_geometry(const struct nvl_qpair *qp, const struct nvl_ns *ns, struct nvl_id_ns *id)
+{
+	const struct nvl_bdev *bdev = ns->bdev;
+
+	id->nawun = id->nawupf = id->nabsn = id->nabspf =
+		size_field(ns, NVL_MIN(bdev->atomic_write_size, qp->max_transfer));
+	id->npwg = id->npwa = id->nows = size_field(ns, bdev->physical_block_size);
+	id->npdg = id->npda = size_field(ns, bdev->discard_granularity ?: bdev->physical_block_size);
+	id->nsfeat = (id->nawupf ? NVL_NSFEAT_ATOMICS : 0) |
+		     (id->npwg || id->npdg ? NVL_NSFEAT_PREFERRED_SIZES : 0);
+}
+
 static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 {
 	const struct nvl_bdev *bdev = ns->bdev;
-	uint32_t blocks_per_physical = bdev->physical_block_size >> ns->block_shift;
 
 	id->nsze = id->ncap = id->nuse = nvl_load(bdev->blocks);
 	id->nvmcap[0] = id->nsze << ns->block_shift;
 	id->nmic = NVL_NMIC_SHARED;
 	id->dlfeat = bdev->unmapped_reads_zero ? NVL_DLFEAT_READS_ZERO | NVL_DLFEAT_ZEROES_DEALLOCATE : 0;
 	id->nsattr = ns->read_only ? NVL_NSATTR_WRITE_PROTECTED : 0;
-	if (blocks_per_physical > 1) {
-		id->nsfeat = NVL_NSFEAT_PREFERRED_SIZES;
-		id->npwg = id->npwa = id->npdg = id->npda = id->nows = (uint16_t)(blocks_per_physical - 1);
-	}
 	memcpy(id->nguid, ns->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, ns->opts.eui64, sizeof(id->eui64));
 	id->lbaf[0].lbads = ns->block_shift;
@@ -187,6 +204,7 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 	case NVL_CNS_NS:
 		if (ns) {
 			describe_ns(ns, data);
+			describe_geometry(req->qp, ns, data);
 			describe_sharing(req->qp, ns, data);
 		}
 		return nsid_status;

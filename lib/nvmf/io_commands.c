@@ -52,7 +52,7 @@ static uint16_t check_transfer(struct nvl_req *req)
 
 	if (likely(status || req->io.len == req->len))
 		return status;
-	return req->io.len > req->qp->transport->opts.max_io_size ? NVL_SC_INVALID_FIELD : NVL_SC_SGL_LENGTH;
+	return req->io.len > req->qp->max_transfer ? NVL_SC_INVALID_FIELD : NVL_SC_SGL_LENGTH;
 }
 
 uint8_t nvl_req_durability(const struct nvl_req *req)

@@ -175,8 +175,7 @@ void nvl_run_get_log(struct nvl_req *req)
 	uint64_t dwords = ((uint64_t)req->cmd.log.numdu << 16 | req->cmd.log.numdl) + 1;
 	struct nvl_log_window window = { .data = req->data, .offset = req->cmd.log.lpo, .len = dwords * 4 };
 
-	if (window.offset % 4 || window.offset > INT64_MAX ||
-	    window.len > req->qp->transport->opts.max_io_size) {
+	if (window.offset % 4 || window.offset > INT64_MAX || window.len > req->qp->max_transfer) {
 		nvl_req_refuse(req, NVL_SC_INVALID_FIELD);
 		return;
 	}

@@ -26,6 +26,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	nvl_list_init(&nvmf->subsystems);
 	nvl_list_init(&nvmf->referrals);
 	nvl_workers_init(&nvmf->auth_workers, "nvl-auth", NVL_AUTH_THREADS, nvl_auth_compute);
+	nvl_workers_init(&nvmf->ptpl_workers, "nvl-ptpl", NVL_PTPL_THREADS, nvl_reservation_save_job);
 	nvl_stats_init(&nvmf->stats);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);
@@ -41,6 +42,7 @@ void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
 	nvl_list_drain(referral, &nvmf->referrals, struct nvl_referral, link)
 		free(referral);
 	nvl_workers_stop(&nvmf->auth_workers);
+	nvl_workers_stop(&nvmf->ptpl_workers);
 	nvl_reactors_sync(nvmf->reactors);
 	nvl_subsystem_hide(nvmf->discovery);
 	nvl_subsystem_free(nvmf->discovery);

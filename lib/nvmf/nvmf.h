@@ -20,7 +20,7 @@
 #define NVL_HOSTS_MAX 16384U
 #define NVL_LISTENERS_MAX 256U
 #define NVL_REFERRALS_MAX 256U
-/* Linux gives up on ANA unless the whole log fits one transfer. */
+/* So that the whole ANA log fits the default max_io_size. */
 #define NVL_ANA_GROUPS_MAX 1024U
 
 /* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
@@ -50,7 +50,7 @@ struct nvl_ns {
 	bool is_shared;	      /* with other daemons, so that locks and reservations would not hold */
 	bool writes_if_equal; /* its disk does, so that fused commands hold all the same */
 	struct nvl_reservation *reservation; /* NULL until there has been one; each is immutable */
-	struct nvl_reservation_store *store; /* NULL without ptpl_file */
+	struct nvl_reservation_store *store; /* NULL without ptpl_file and state file */
 	struct nvl_hosts hosts;		     /* that see it, with no_auto_visible */
 	struct nvl_uuid uuid;
 	uint8_t nguid[16];
@@ -165,7 +165,7 @@ struct nvl_nvmf {
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
 	struct nvl_stats stats;
 
-	struct nvl_workers auth_workers;
+	struct nvl_workers auth_workers, ptpl_workers;
 	unsigned auth_pending;
 
 	struct nvl_poll_group groups[NVL_MAX_REACTORS];
@@ -244,6 +244,9 @@ void nvl_discovery_changed(struct nvl_nvmf *nvmf, const char *hostnqn);
 void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t nsid);
+
+/* Whether hosts may ask that its reservations persist through power loss. */
+bool nvl_ns_can_persist(const struct nvl_ns *ns);
 
 /* Tells the hosts that a namespace has come, gone or changed its size. */
 void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid);

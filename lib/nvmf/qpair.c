@@ -252,6 +252,7 @@ bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port)
 		.port = *port,
 		.flow_control = true,
 		.sq_last = UINT16_MAX,
+		.max_transfer = transport->opts.max_io_size,
 		.slot_count = NVL_MIN(NVL_MAX(transport->opts.max_queue_depth, transport->opts.max_aq_depth) +
 					      EXTRA_SLOTS,
 				      65536),

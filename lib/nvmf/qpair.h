@@ -76,6 +76,7 @@ struct nvl_qpair {
 	struct nvl_req *first_fused; /* that one, unless it has ended */
 	bool finishing, closing, closed;
 	uint32_t host_hash;
+	uint32_t max_transfer; /* its transport's max_io_size, or more if the ANA log needs that */
 	struct nvl_write_origin input; /* that is being read; `earliest` is 0 until a write needs it */
 	uint64_t input_dated_at, input_was_fresh_at;
 

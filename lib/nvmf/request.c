@@ -291,7 +291,7 @@ static uint16_t check(struct nvl_req *req, const struct nvl_command *command)
 		return NVL_SC_SGL_TYPE;
 	if (!(command->flags & (NVL_CMD_TO_HOST | NVL_CMD_FROM_HOST)))
 		req->len = 0;
-	if (unlikely(req->len > req->qp->transport->opts.max_io_size))
+	if (unlikely(req->len > req->qp->max_transfer))
 		return NVL_SC_INVALID_FIELD;
 	if (command->flags & NVL_CMD_NEEDS_NS) {
 		bool is_found = find_namespace(req);

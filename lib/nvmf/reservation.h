@@ -8,6 +8,7 @@
 
 #define NVL_REGISTRANTS_MAX 128U
 #define NVL_PTPL_PATH_SIZE 1024
+#define NVL_PTPL_THREADS 4U
 
 struct nvl_registrant {
 	struct nvl_uuid host;
@@ -32,6 +33,9 @@ struct nvl_reservation {
 struct nvl_reservation_store {
 	struct nvl_reservation *loaded; /* from malloc, or NULL; the namespace takes it */
 	struct nvl_workers workers;	/* that run nvl_reservation_save_job */
+	/* It is beside the state file, as are any number of others, and all of those use the target's
+	 * workers. */
+	bool is_default;
 	int (*save)(struct nvl_reservation_store *store, const struct nvl_reservation *state,
 		    struct nvl_error *err);
 	void (*close)(struct nvl_reservation_store *store);

@@ -121,10 +121,26 @@ void nvl_reservation_save_job(struct nvl_list *job)
 
 static void save_and_publish(struct nvl_req *req)
 {
-	bool is_queued = nvl_workers_submit(&req->ns->store->workers, &req->reservation_work->job);
+	struct nvl_reservation_store *store = req->ns->store;
+	struct nvl_workers *workers =
+		store->is_default ? &req->qp->transport->nvmf->ptpl_workers : &store->workers;
+	bool is_queued = nvl_workers_submit(workers, &req->reservation_work->job);
 
 	if (!is_queued)
 		end(req, NVL_SC_INTERNAL);
+}
+
+/* A disk in memory needs no file: its reservations last as long as the data that they guard. A stand-in knows
+ * its disk's size only from a state file. */
+bool nvl_ns_can_persist(const struct nvl_ns *ns)
+{
+	const struct nvl_bdev *bdev = ns->bdev;
+
+	if (ns->store || *ns->opts.ptpl_file || (nvl_bdev_is_absent(bdev) && bdev->blocks))
+		return true;
+	while (bdev->driver->passes_flags_down)
+		bdev = nvl_bdev_lower(bdev, 0);
+	return bdev->driver == &nvl_malloc_driver || bdev->driver == &nvl_null_driver;
 }
 
 static uint16_t set_persistence(const struct nvl_req *req, struct nvl_reservation *state)
@@ -134,10 +150,11 @@ static uint16_t set_persistence(const struct nvl_req *req, struct nvl_reservatio
 
 	if (is_feature(req))
 		wish = req->cmd.cdw11 & 1 ? NVL_PERSISTENCE_ON : NVL_PERSISTENCE_OFF;
-	if (wish == NVL_PERSISTENCE_ON && !req->ns->store) {
+	if (wish == NVL_PERSISTENCE_ON && !nvl_ns_can_persist(req->ns)) {
 		nvl_warn_limited("%s: refused host %s: it asks that the reservations of namespace %u "
-				 "persist, as Linux's IOC_PR_REGISTER always does; remove the namespace, and "
-				 "add it with a ptpl_file",
+				 "persist, as Linux's IOC_PR_REGISTER always does; start the daemon with "
+				 "--state-file, or "
+				 "add the namespace with a ptpl_file",
 				 req->qp->name, req->qp->ctrlr->hostnqn, req->cmd.nsid);
 		return is_feature(req) ? NVL_SC_NOT_CHANGEABLE : NVL_SC_INVALID_FIELD;
 	}
@@ -174,7 +191,7 @@ static void change_alone(struct nvl_range *range)
 	}
 	if (status)
 		end(req, status | NVL_SC_DNR);
-	else if (persisted || new->persists)
+	else if (req->ns->store && (persisted || new->persists))
 		save_and_publish(req);
 	else
 		publish(req);

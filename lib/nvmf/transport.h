@@ -115,7 +115,7 @@ struct nvl_transport {
 	NVL_TRANSPORT_OPT(UINT, in_capsule_data_size, .cli = "-c", .dflt = 4096, .max = NVL_BUF_MAX, \
 			  .help = "Bytes of data that may come with a write command"), \
 	NVL_TRANSPORT_OPT(UINT, max_io_size, .flags = NVL_POWER_OF_2, .cli = "-i", .dflt = 131072, .min = 8192, \
-			  .max = NVL_BUF_MAX, .help = "Bytes that one command may move"), \
+			  .max = NVL_BUF_MAX, .help = "Bytes that one command may move, unless an ANA log needs more"), \
 	NVL_TRANSPORT_OPT(UINT, max_aq_depth, .cli = "-a", .dflt = 128, .min = 2, .max = 4096, \
 			  .help = "Commands in an admin queue"), \
 	NVL_TRANSPORT_OPT(UINT, kas, .dflt = 1, .min = 1, .max = 65535, \

@@ -9,6 +9,11 @@
 
 #include <stdio.h>
 
+/* librbd's caches and its zeroing may split a larger write. */
+#define ATOMIC_WRITE_MAX (4 * KIB)
+/* The default of rbd_discard_granularity_bytes. librbd passes over smaller discards. */
+#define DISCARD_GRANULARITY (64 * KIB)
+
 #define HEALTH_CHECK_INTERVAL (NVL_MEMBERSHIP_LEASE / 2)
 
 /* If all of a host's I/O hangs in Ceph, no new I/O arrives to start a membership check. This timer starts
@@ -86,6 +91,9 @@ static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 		return nvl_fail(err, EINVAL, "image '%s/%s' is smaller than one block; see 'rbd resize'",
 				disk->spec.pool_name, disk->spec.rbd_name);
 	bdev->blocks = image->size / bdev->block_size;
+	/* A write within one stripe unit is one transaction on one object. */
+	bdev->atomic_write_size = (uint32_t)NVL_MIN(nvl_lowest_bit(image->stripe_unit), ATOMIC_WRITE_MAX);
+	bdev->discard_granularity = (uint32_t)NVL_MIN(image->stripe_unit, DISCARD_GRANULARITY);
 	bdev->writes_if_equal = can_compare_one_block(image, bdev->block_size);
 	disk->spec.identity = *identity;
 	/* Hosts store the UUID, so this text must never change. It includes the block size, so that a host

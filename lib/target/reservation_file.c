@@ -1,4 +1,5 @@
-/* A namespace's ptpl_file. It has SPDK's format, so that either target can read what the other wrote. */
+/* A namespace's ptpl_file, or the file beside the state file that stands in for one. It has SPDK's format, so
+ * that either target can read what the other wrote. */
 #include "target/target.h"
 
 #include "jsonrpc/build.h"
@@ -7,8 +8,10 @@
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FILE_MAX (1 * MIB)
@@ -18,9 +21,18 @@
 struct reservation_file {
 	struct nvl_reservation_store base;
 	struct nvl_uuid disk;
-	int lock_fd;
-	char path[PATH_MAX], lock_path[PATH_MAX + 8], draft_path[PATH_MAX + 8];
+	int lock_fd; /* a default file needs none, since the state file's lock covers it */
+	bool has_directory;
+	char path[];
 };
+
+#define SIBLING_SIZE (PATH_MAX + 8)
+
+static const char *sibling(const char *path, const char *suffix, char to[SIBLING_SIZE])
+{
+	snprintf(to, SIBLING_SIZE, "%s.%s", path, suffix);
+	return to;
+}
 
 static struct json_object *encode(const struct reservation_file *file, const struct nvl_reservation *state)
 {
@@ -49,23 +61,43 @@ static struct json_object *encode(const struct reservation_file *file, const str
 	return root;
 }
 
+/* The directory of the default files is made when a host first needs it. */
+static int make_directory(struct reservation_file *file, struct nvl_error *err)
+{
+	char copy[PATH_MAX];
+
+	NVL_TEXT_COPY(copy, file->path);
+
+	const char *directory = dirname(copy);
+
+	if (mkdir(directory, 0700) && errno != EEXIST)
+		return nvl_fail(err, errno, "cannot create %s: %m", directory);
+	file->has_directory = nvl_file_sync_directory(directory);
+	return file->has_directory ? 0 : nvl_fail(err, errno, "cannot sync the parent of %s: %m", directory);
+}
+
 static int save(struct nvl_reservation_store *store, const struct nvl_reservation *state,
 		struct nvl_error *err)
 {
 	struct reservation_file *file = nvl_container_of(store, struct reservation_file, base);
+	int rc = store->is_default && !file->has_directory ? make_directory(file, err) : 0;
+
+	if (rc)
+		return rc;
+
 	struct json_object *root = encode(file, state);
 	const char *text = root ? nvl_json_text(root) : NULL;
-	int rc = 0;
+	char draft_path[SIBLING_SIZE];
 
-	unlink(file->draft_path);
+	unlink(sibling(file->path, "new", draft_path));
 
-	int fd = open(file->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int fd = open(draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	if (!text) {
 		rc = nvl_fail_no_memory(err);
-	} else if (fd < 0 || !nvl_file_replace(file->path, file->draft_path, fd, text)) {
+	} else if (fd < 0 || !nvl_file_replace(file->path, draft_path, fd, text)) {
 		rc = nvl_fail(err, errno, "cannot write the ptpl_file %s: %m", file->path);
-		unlink(file->draft_path);
+		unlink(draft_path);
 	}
 	if (fd >= 0)
 		close(fd);
@@ -139,7 +171,7 @@ static int parse(struct reservation_file *file, const char *text, size_t len, st
 				"the ptpl_file %s is damaged: %s; restore it, or move it away to start with "
 				"no reservation",
 				file->path, fault);
-	if (state->persists && !nvl_uuid_equal(&disk, &file->disk))
+	if (state->persists && !file->base.is_default && !nvl_uuid_equal(&disk, &file->disk))
 		return nvl_fail(
 			err, EBADMSG,
 			"the ptpl_file %s is that of the disk with UUID %s; give each namespace its own, or "
@@ -169,25 +201,52 @@ static int load(struct reservation_file *file, struct nvl_error *err)
 static void close_file(struct nvl_reservation_store *store)
 {
 	struct reservation_file *file = nvl_container_of(store, struct reservation_file, base);
+	char lock_path[SIBLING_SIZE];
 
-	nvl_workers_stop(&store->workers);
-	nvl_lock_file_drop(file->lock_path, file->lock_fd);
+	if (!store->is_default) {
+		nvl_workers_stop(&store->workers);
+		nvl_lock_file_drop(sibling(file->path, "lock", lock_path), file->lock_fd);
+	}
 	free(store->loaded);
 	free(file);
+}
+
+static struct reservation_file *new_file(const char *path, const struct nvl_uuid *disk)
+{
+	size_t size = strlen(path) + 1;
+	struct reservation_file *file = calloc(1, sizeof(*file) + size);
+
+	if (!file)
+		return NULL;
+	memcpy(file->path, path, size);
+	file->disk = *disk;
+	file->base.save = save;
+	file->base.close = close_file;
+	return file;
+}
+
+static int finish_opening(struct reservation_file *file, struct nvl_reservation_store **out,
+			  struct nvl_error *err)
+{
+	int rc = load(file, err);
+
+	if (rc)
+		close_file(&file->base);
+	else
+		*out = &file->base;
+	return rc;
 }
 
 int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
 			      struct nvl_reservation_store **out, struct nvl_error *err)
 {
-	struct reservation_file *file = calloc(1, sizeof(*file));
+	char real_path[PATH_MAX], lock_path[SIBLING_SIZE];
+	/* A link is followed, so that it survives the renaming. */
+	struct reservation_file *file = new_file(realpath(path, real_path) ?: path, disk);
 
 	if (!file)
 		return nvl_fail_no_memory(err);
-	if (!realpath(path, file->path)) /* so that a link survives the renaming */
-		NVL_TEXT_COPY(file->path, path);
-	snprintf(file->lock_path, sizeof(file->lock_path), "%s.lock", file->path);
-	snprintf(file->draft_path, sizeof(file->draft_path), "%s.new", file->path);
-	file->lock_fd = nvl_lock_file_take(file->lock_path, err);
+	file->lock_fd = nvl_lock_file_take(sibling(file->path, "lock", lock_path), err);
 
 	int rc = NVL_MIN(file->lock_fd, 0);
 
@@ -198,14 +257,31 @@ int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
 					  "the ptpl_file %s is in use; give each namespace its own", path)
 			       : rc;
 	}
-	file->disk = *disk;
-	file->base.save = save;
-	file->base.close = close_file;
 	nvl_workers_init(&file->base.workers, "nvl-ptpl", 1, nvl_reservation_save_job);
-	rc = load(file, err);
-	if (rc)
-		close_file(&file->base);
-	else
-		*out = &file->base;
-	return rc;
+	return finish_opening(file, out, err);
+}
+
+int nvl_reservation_file_open_default(const char *path, const struct nvl_uuid *disk,
+				      struct nvl_reservation_store **out, struct nvl_error *err)
+{
+	struct reservation_file *file = new_file(path, disk);
+
+	if (!file)
+		return nvl_fail_no_memory(err);
+	file->base.is_default = true;
+	return finish_opening(file, out, err);
+}
+
+int nvl_reservation_file_remove(const char *path, struct nvl_error *err)
+{
+	char draft_path[SIBLING_SIZE];
+
+	if (unlink(path))
+		return errno == ENOENT
+			       ? 0
+			       : nvl_fail(err, errno, "cannot remove the reservations in %s: %m", path);
+	unlink(sibling(path, "new", draft_path));
+	return nvl_file_sync_directory(path)
+		       ? 0
+		       : nvl_fail(err, errno, "cannot sync the removal of %s: %m", path);
 }

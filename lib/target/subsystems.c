@@ -45,7 +45,8 @@ const struct nvl_param nvl_ns_params[] = {
 	NS_OPT(UINT, anagrpid, .flags = NVL_SAVE_IF_SET, .cli = "-a",
 	       .help = "ANA group, with ana_reporting; the ID if left out"),
 	NS_OPT(TEXT, ptpl_file, .flags = NVL_SAVE_IF_SET, .cli = "-p",
-	       .help = "File in which hosts can have reservations persist"),
+	       .help = "File in which hosts can have reservations persist; one beside the state file if left "
+		       "out"),
 	NS_OPT(BOOL, no_auto_visible, .flags = NVL_SAVE_IF_SET, .cli = "-i",
 	       .help = "Show it only to the hosts of nvmf_ns_add_host"),
 	NS_OPT(BOOL, read_only, .flags = NVL_SAVE_IF_SET, .help = "Refuse writes"),
@@ -109,7 +110,7 @@ int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, uint
 }
 
 int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
-		      const struct nvl_ns_opts *opts, struct nvl_error *err)
+		      const struct nvl_ns_opts *opts, const char *default_file, struct nvl_error *err)
 {
 	struct nvl_bdev *bdev = nvl_target_find_bdev(target, opts->bdev_name, err);
 	struct nvl_reservation_store *store = NULL;
@@ -117,10 +118,14 @@ int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem
 	if (!bdev)
 		return -ENODEV;
 
-	int rc = *opts->ptpl_file ? nvl_unlocked(target, nvl_reservation_file_open(opts->ptpl_file,
-										   &bdev->uuid, &store, err))
-				  : 0;
+	int rc = 0;
 
+	if (*opts->ptpl_file)
+		rc = nvl_unlocked(target,
+				  nvl_reservation_file_open(opts->ptpl_file, &bdev->uuid, &store, err));
+	else if (default_file && !nvl_bdev_is_shared(bdev))
+		rc = nvl_unlocked(target,
+				  nvl_reservation_file_open_default(default_file, &bdev->uuid, &store, err));
 	if (!rc)
 		rc = nvl_ns_add(subsystem, bdev, opts, store, err);
 	if (rc && store)

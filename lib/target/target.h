@@ -179,13 +179,19 @@ struct nvl_subsystem *nvl_target_find_subsystem(struct nvl_target *target, const
 						struct nvl_error *err);
 int nvl_target_delete_subsystem(struct nvl_target *target, const char *nqn, uint64_t timeout,
 				struct nvl_error *err);
+/* Without a ptpl_file, reservations persist in `default_file`, unless that is NULL. */
 int nvl_target_add_ns(struct nvl_target *target, struct nvl_subsystem *subsystem,
-		      const struct nvl_ns_opts *opts, struct nvl_error *err);
+		      const struct nvl_ns_opts *opts, const char *default_file, struct nvl_error *err);
 int nvl_target_remove_ns(struct nvl_target *target, struct nvl_subsystem *subsystem, uint32_t nsid,
 			 uint64_t timeout, struct nvl_error *err);
 int nvl_target_remove_host(struct nvl_target *target, struct nvl_subsystem *subsystem, const char *hostnqn,
 			   uint64_t timeout, struct nvl_error *err);
 
+/* These may block. Opening a default file creates nothing, and neither the file nor its directory need exist.
+ */
+int nvl_reservation_file_open_default(const char *path, const struct nvl_uuid *disk,
+				      struct nvl_reservation_store **out, struct nvl_error *err);
+int nvl_reservation_file_remove(const char *path, struct nvl_error *err);
 /* Locks a namespace's ptpl_file and reads it. It may block. */
 int nvl_reservation_file_open(const char *path, const struct nvl_uuid *disk,
 			      struct nvl_reservation_store **out, struct nvl_error *err);

@@ -43,6 +43,12 @@
 /* For counters with several writers. Returns the new value. */
 #define nvl_atomic_add(place, n) __atomic_add_fetch(&(place), (n), __ATOMIC_ACQ_REL)
 
+/* The largest power of 2 that divides `value`, or 0 for 0. */
+static inline uint64_t nvl_lowest_bit(uint64_t value)
+{
+	return value & -value;
+}
+
 static inline bool nvl_is_power_of_2(uint64_t n)
 {
 	return n && !(n & (n - 1));

@@ -33,7 +33,7 @@ int nvl_file_read_all(const char *path, size_t limit, char **text, size_t *len, 
 	return rc;
 }
 
-static bool sync_directory(const char *path)
+bool nvl_file_sync_directory(const char *path)
 {
 	char copy[PATH_MAX];
 
@@ -53,7 +53,7 @@ bool nvl_file_replace(const char *path, const char *draft_path, int draft_fd, co
 
 	errno = ENOSPC; /* a short write sets none */
 	return write(draft_fd, text, len) == (ssize_t)len && !ftruncate(draft_fd, (off_t)len) &&
-	       !fsync(draft_fd) && !rename(draft_path, path) && sync_directory(path);
+	       !fsync(draft_fd) && !rename(draft_path, path) && nvl_file_sync_directory(path);
 }
 
 /* An owner that leaves removes the file, so a lock counts only if the name still leads to it. */

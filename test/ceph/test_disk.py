@@ -139,6 +139,11 @@ def test_a_reader_leaves_the_lock_of_a_journal_alone(ceph, target):
     assert json.loads(ceph.rbd("lock", "ls", "--format=json", f"{ceph.pool}/{image}")) == []
 
 
+def test_hosts_learn_what_is_atomic_and_what_a_discard_frees(ceph, target):
+    namespace = serve(ceph, target, ceph.image(8)).controller.namespace()
+    assert [(field + 1) << namespace.lbads for field in (namespace.nawupf, namespace.npdg)] == [4096, 65536]
+
+
 def test_it_has_no_reservations(ceph, target, tmp_path):
     gateway = serve(ceph, target, ceph.image(8))
     assert gateway.controller.namespace().rescap == 0

@@ -121,7 +121,8 @@ static int add_namespace(struct nvl_subsystem *subsystem, uint32_t nsid)
 	NVL_TEXT_COPY(opts.bdev_name, disk_names[nsid - 1]);
 	NVL_TEXT_COPY(opts.ptpl_file, nsid == 1 ? "reservations" : "");
 
-	int rc = nvl_ns_find(subsystem, nsid) ? -EEXIST : nvl_target_add_ns(target, subsystem, &opts, &err);
+	int rc = nvl_ns_find(subsystem, nsid) ? -EEXIST
+					      : nvl_target_add_ns(target, subsystem, &opts, NULL, &err);
 
 	if (!rc && opts.no_auto_visible)
 		MUST(nvl_ns_add_host(subsystem, nvl_ns_find(subsystem, nsid), SCENE_HOST, &err));

@@ -13,3 +13,7 @@ def test_files_and_block_devices(tmp_path):
 
 def test_multipath_and_reservations(tmp_path):
     Guest(tmp_path).run("sharing")
+
+
+def test_what_a_host_gets_by_default(tmp_path):
+    Guest(tmp_path).run("defaults")

@@ -189,7 +189,10 @@ def test_random_commands_agree_with_a_model(controllers, queues, rng):
     assert len(seen) == 7 + 3
 
 
-def test_malformed_commands_change_nothing(subsystem, controller, io):
+def test_malformed_commands_change_nothing(target, disk_file):
+    subsystem = target.export(target.aio(disk_file))
+    controller = subsystem.connect()
+    io = controller.io_queue()
     assert controller.namespace().rescap == 0xFE
     io.run(register(1))
     before = report(io)

@@ -60,7 +60,7 @@ static void toggle_namespace(struct sim_volume *volume)
 	NVL_TEXT_COPY(opts.bdev_name, volume->top->opts.name);
 	volume->announced_at = sim_moment();
 	if (adds) {
-		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, &err));
+		sim_must(nvl_target_add_ns(sim_config.target, subsystem, &opts, NULL, &err));
 		volume->ns = nvl_ns_find(subsystem, opts.nsid);
 		sim_history_restart(volume->index);
 		sim_access_open(volume);

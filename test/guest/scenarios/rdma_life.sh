@@ -124,6 +124,24 @@ expect_match "$(<user.log)" 'locked-memory limit is 64 KiB'
 kill -TERM "$(<"/proc/$!/task/$!/children")"
 wait $!
 
+step "strangers in discovery give way to an allowed host"
+start_target
+rpc nvmf_create_transport -t rdma --max-connections 2
+rpc bdev_malloc_create -b Small 4 512
+rpc nvmf_create_subsystem "$NQN"
+rpc nvmf_subsystem_add_ns "$NQN" Small
+rpc nvmf_subsystem_add_host "$NQN" "$HOST_NQN"
+listen "$NQN"
+for number in 8 9; do
+    stranger=${HOST_ID%?}$number
+    echo "transport=rdma,traddr=$address,trsvcid=$port,nqn=nqn.2014-08.org.nvmexpress.discovery,ctrl_loss_tmo=0,keep_alive_tmo=3600,hostid=$stranger,hostnqn=${HOST_NQN%:*}:$stranger" >/dev/nvme-fabrics
+done
+wait_until "they have every connection" connections_are 2
+connect --nr-io-queues=1
+write_file_at "$(remote_disk 1)" 0 payload
+disconnect
+stop_target
+
 step "import_nvmet"
 start_target
 jq -n --arg nqn "$NQN" --arg address "$address" '{

@@ -152,12 +152,13 @@ expect_saved 1,4,4
 pr_gives ok clear 4
 expect_saved 0,0
 
-step "they need a ptpl_file"
-rpc bdev_malloc_create -b Ram1 4 512 >/dev/null
-rpc nvmf_subsystem_add_ns "$OWN_NQN" Ram1 >/dev/null
+step "without a state file, a lasting disk needs a ptpl_file"
+truncate -s 4M lasting.img
+rpc bdev_aio_create /tmp/lasting.img Lasting 512 >/dev/null
+rpc nvmf_subsystem_add_ns "$OWN_NQN" Lasting >/dev/null
 wait_until "it has a block device" find_disk subsysnqn "$OWN_NQN" 2
 disk=$(find_disk subsysnqn "$OWN_NQN" 2)
 pr_gives 'Invalid argument' register 0 1
-wait_until "the log says what to do" grep 'namespace 2 persist.*add it with a ptpl_file' "$TARGET_LOG"
+wait_until "the log says what to do" grep 'namespace 2 persist.*--state-file.*ptpl_file' "$TARGET_LOG"
 nvme disconnect -n "$OWN_NQN" >/dev/null
 stop_target
