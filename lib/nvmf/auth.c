@@ -207,7 +207,6 @@ static void end_work(struct nvl_qpair *qp)
 {
 	nvl_assert_on_reactor(qp->group->reactor);
 	qp->auth->working = NULL;
-	nvl_atomic_add(qp->transport->nvmf->auth_pending, -1);
 }
 
 static void computed(struct nvl_msg *msg)
@@ -227,16 +226,75 @@ static void computed(struct nvl_msg *msg)
 		answer(req);
 }
 
-void nvl_auth_compute(struct nvl_list *job)
+static void hand_back(struct nvl_auth *auth)
 {
-	struct nvl_auth *auth = nvl_container_of(job, struct nvl_auth, job);
-
-	if (!nvl_load(auth->is_abandoned))
-		auth->failure = auth->step(&auth->exchange);
 	nvl_dhchap_use_keys(&auth->exchange, NULL, NULL);
 	if (auth->step == nvl_dhchap_verify_host)
 		nvl_wipe(auth->exchange.session_key, sizeof(auth->exchange.session_key));
 	nvl_post(auth->working->reactor, &auth->working->io.msg, computed);
+}
+
+void nvl_auth_abandon(struct nvl_qpair *qp)
+{
+	pthread_mutex_lock(&qp->transport->nvmf->lock);
+
+	bool was_waiting = qp->auth->turn.owner;
+
+	nvl_conn_set_remove(&qp->auth->turn);
+	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	if (was_waiting)
+		hand_back(qp->auth);
+}
+
+/* Peer addresses take turns, so that one which floods the workers delays the others by only one step each
+ * time. */
+static struct nvl_auth *take_next(struct nvl_nvmf *nvmf)
+{
+	pthread_mutex_lock(&nvmf->lock);
+
+	struct nvl_conn_entry *next = nvl_conn_set_take_in_turn(&nvmf->auth_waiting);
+
+	nvmf->auth_running -= !next;
+	pthread_mutex_unlock(&nvmf->lock);
+	return next ? nvl_container_of(next, struct nvl_auth, turn) : NULL;
+}
+
+void nvl_auth_compute(struct nvl_list *job)
+{
+	struct nvl_auth *auth = nvl_container_of(job, struct nvl_auth, job);
+	struct nvl_nvmf *nvmf = auth->working->qp->transport->nvmf;
+
+	for (; auth; auth = take_next(nvmf)) {
+		auth->failure = auth->step(&auth->exchange);
+		hand_back(auth);
+	}
+}
+
+/* Returns false if the step can neither run nor wait. */
+static bool submit_step(struct nvl_qpair *qp)
+{
+	struct nvl_nvmf *nvmf = qp->transport->nvmf;
+
+	pthread_mutex_lock(&nvmf->lock);
+
+	bool runs_now = nvmf->auth_running < NVL_AUTH_THREADS;
+
+	if (runs_now)
+		nvmf->auth_running++;
+	else if (nvl_conn_set_count(&nvmf->auth_waiting, qp->peer.traddr) < NVL_AUTH_PENDING_MAX)
+		nvl_conn_set_add(&nvmf->auth_waiting, &qp->auth->turn, qp->peer.traddr);
+
+	bool is_taken = qp->auth->turn.owner;
+
+	pthread_mutex_unlock(&nvmf->lock);
+	if (runs_now)
+		is_taken = nvl_workers_submit(&nvmf->auth_workers, &qp->auth->job);
+	if (runs_now && !is_taken) {
+		pthread_mutex_lock(&nvmf->lock);
+		nvmf->auth_running--;
+		pthread_mutex_unlock(&nvmf->lock);
+	}
+	return is_taken;
 }
 
 /* The keys are looked up again for each step, so that a transaction cannot succeed with a key that has since
@@ -263,7 +321,6 @@ void nvl_run_auth_receive(struct nvl_req *req)
 
 	struct nvl_qpair *qp = req->qp;
 	struct nvl_auth *auth = qp->auth;
-	struct nvl_nvmf *nvmf = qp->transport->nvmf;
 	enum nvl_auth_state state = auth->progress.state;
 
 	if (auth->has_timed_out) {
@@ -279,11 +336,8 @@ void nvl_run_auth_receive(struct nvl_req *req)
 	auth->working = req;
 	req->state = NVL_REQ_RUNNING;
 
-	unsigned pending = nvl_atomic_add(nvmf->auth_pending, 1);
-	bool submitted = false;
+	bool submitted = submit_step(qp);
 
-	if (pending <= NVL_AUTH_PENDING_MAX)
-		submitted = nvl_workers_submit(&nvmf->auth_workers, &auth->job);
 	if (submitted)
 		return;
 	end_work(qp);

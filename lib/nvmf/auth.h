@@ -5,7 +5,7 @@
 #include "nvmf/qpair.h"
 
 #define NVL_AUTH_THREADS 2U
-/* The limit on steps that are queued for a worker or running. A queue pair has at most one. */
+/* The limit on the steps of one peer address that wait for a worker. A queue pair has at most one. */
 #define NVL_AUTH_PENDING_MAX 512U
 /* The timeout of each step of a reauthentication, if the controller has no Keep Alive Timeout. */
 #define NVL_AUTH_STEP_MSEC 120000U
@@ -29,8 +29,8 @@ struct nvl_auth_progress {
 
 struct nvl_auth {
 	struct nvl_auth_progress progress;
-	uint32_t kato;	   /* from Connect; it takes effect when the first authentication succeeds */
-	bool is_abandoned; /* its connection has ended */
+	uint32_t kato;		    /* from Connect; it takes effect when the first authentication succeeds */
+	struct nvl_conn_entry turn; /* while its step waits for a worker; under the nvmf lock */
 
 	/* A queue that is in use may authenticate again. If the host stops halfway, `step_timer` restores the
 	 * state in `before`. */
@@ -53,6 +53,8 @@ struct nvl_auth {
 bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn);
 
 void nvl_auth_free(struct nvl_auth *auth);
+/* For a queue pair that closes. A step that still waits for a worker ends without being computed. */
+void nvl_auth_abandon(struct nvl_qpair *qp);
 void nvl_auth_compute(struct nvl_list *job);
 
 uint16_t nvl_check_auth(struct nvl_req *req);

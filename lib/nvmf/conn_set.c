@@ -84,6 +84,21 @@ unsigned nvl_conn_set_count(const struct nvl_conn_set *set, const char *owner)
 	return found ? found->conn_count : 0;
 }
 
+struct nvl_conn_entry *nvl_conn_set_take_in_turn(struct nvl_conn_set *set)
+{
+	struct nvl_conn_owner *owner = nvl_list_first(&set->owners, struct nvl_conn_owner, link);
+
+	if (!owner)
+		return NULL;
+
+	struct nvl_conn_entry *oldest = nvl_container_of(owner->conns.next, struct nvl_conn_entry, link);
+
+	nvl_list_remove(&owner->link);
+	nvl_list_append(&set->owners, &owner->link);
+	nvl_conn_set_remove(oldest);
+	return oldest;
+}
+
 void nvl_conn_set_choose(struct nvl_conn_set *set, const char *newcomer, unsigned spared,
 			 struct nvl_conn_choice *choice)
 {

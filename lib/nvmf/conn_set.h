@@ -33,6 +33,9 @@ void nvl_conn_set_remove(struct nvl_conn_entry *entry);
 
 unsigned nvl_conn_set_count(const struct nvl_conn_set *set, const char *owner);
 
+/* Removes and returns the oldest connection of the owner whose turn it is. NULL if the set is empty. */
+struct nvl_conn_entry *nvl_conn_set_take_in_turn(struct nvl_conn_set *set);
+
 /* Chooses the oldest connection of the owners that have the most, unless `choice` has a better one from
  * another set. Owners with no more than `spared` are passed over. A new connection counts towards its own
  * owner, `newcomer`, so that a peer that floods the target evicts its own connections. */

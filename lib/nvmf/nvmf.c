@@ -27,6 +27,7 @@ struct nvl_nvmf *nvl_nvmf_create(struct nvl_reactors *reactors)
 	nvl_list_init(&nvmf->referrals);
 	nvl_workers_init(&nvmf->auth_workers, "nvl-auth", NVL_AUTH_THREADS, nvl_auth_compute);
 	nvl_workers_init(&nvmf->ptpl_workers, "nvl-ptpl", NVL_PTPL_THREADS, nvl_reservation_save_job);
+	nvl_conn_set_init(&nvmf->auth_waiting);
 	nvl_stats_init(&nvmf->stats);
 	for (unsigned i = 0; i < reactors->count; i++)
 		nvl_poll_group_init(&nvmf->groups[i], reactors->at[i]);

@@ -166,7 +166,9 @@ struct nvl_nvmf {
 	struct nvl_stats stats;
 
 	struct nvl_workers auth_workers, ptpl_workers;
-	unsigned auth_pending;
+	/* Under the lock: how many steps the workers have, and the others by peer address. */
+	unsigned auth_running;
+	struct nvl_conn_set auth_waiting;
 
 	struct nvl_poll_group groups[NVL_MAX_REACTORS];
 };

@@ -179,7 +179,7 @@ static void close_now(struct nvl_qpair *qp)
 	if (qp->ctrlr)
 		nvl_ctrlr_detach(qp);
 	if (qp->auth)
-		nvl_store(qp->auth->is_abandoned, true);
+		nvl_auth_abandon(qp);
 	if (qp->auth && qp->awaits_auth && qp->auth->progress.state == NVL_AUTH_AT_NEGOTIATE &&
 	    nvl_timer_armed(&qp->expiry))
 		nvl_warn_limited(

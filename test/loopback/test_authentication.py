@@ -450,7 +450,7 @@ def test_an_unproven_controller_is_in_no_reservation_report(guarded):
     assert list(sharing.report(queue).cntlids.values()) == [host.cntlid]
 
 
-def test_pending_arithmetic_is_bounded_and_holds_up_no_io(guard):
+def test_pending_arithmetic_is_bounded_and_holds_up_no_io_and_no_other_address(guard):
     guarded = guard(transport={"handshake_timeout_sec": 3600})
     io = guarded.io_queue(guarded.controller())
     queues = [guarded.unproven().admin for _ in range(512 + 256)]
@@ -463,6 +463,9 @@ def test_pending_arithmetic_is_bounded_and_holds_up_no_io(guard):
         guarded.target.process.send_signal(signal.SIGCONT)
     guarded.expect_log("too many are pending")
     io.write(0, BLOCK)
+    # A host at another address does not queue behind them.
+    guarded.transaction(guarded.subsystem.connect(enable=False, source="127.0.0.2").admin).run()
+    assert sum(row["auth"]["state"] == "challenge" for row in guarded.subsystem.qpairs()) > 256 + 32
     put_off = []
 
     def take_answers():
@@ -474,7 +477,7 @@ def test_pending_arithmetic_is_bounded_and_holds_up_no_io(guard):
     wait_until(take_answers, "a command is interrupted")
     for queue in set(queues) - {put_off[0]}:
         queue.close()
-    wait_until(lambda: guarded.target.connection_count() == 3, "the others are freed")
+    wait_until(lambda: guarded.target.connection_count() == 4, "the others are freed")
     wait_until(lambda: put_off[0].execute(dhchap.receive()).data[:2] == b"\1\1", "it gets its challenge")
     guarded.transaction(put_off[0]).run()
 
