@@ -2,6 +2,7 @@
 #include "reactor/pace.h"
 
 #include "env/env.h"
+#include "reactor/workers.h"
 #include "util/clock.h"
 
 #include <stdio.h>
@@ -94,7 +95,7 @@ static void mark_stopping(struct nvl_reactor *reactor, NVL_UNUSED void *arg)
 	reactor->stopping = true;
 }
 
-void nvl_reactors_stop(struct nvl_reactors *reactors)
+static void stop_threads(struct nvl_reactors *reactors)
 {
 	nvl_reactors_call(reactors, mark_stopping, NULL);
 	for (unsigned i = 0; i < reactors->count; i++) {
@@ -106,9 +107,15 @@ void nvl_reactors_stop(struct nvl_reactors *reactors)
 	nvl_reactors_set_started(reactors, false);
 }
 
+void nvl_reactors_stop(struct nvl_reactors *reactors)
+{
+	stop_threads(reactors);
+	nvl_spawner_release();
+}
+
 void nvl_reactor_vacate(struct nvl_reactor *reactor)
 {
-	nvl_reactors_stop(&(struct nvl_reactors){ .count = 1, .at = { reactor } });
+	stop_threads(&(struct nvl_reactors){ .count = 1, .at = { reactor } });
 	sem_init(&reactor->adopter_left, 0, 0);
 	reactor->stopping = false;
 	reactor->adopted = true;
@@ -117,6 +124,10 @@ void nvl_reactor_vacate(struct nvl_reactor *reactor)
 
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
 {
+	int rc = nvl_spawner_hold();
+
+	if (rc)
+		return nvl_fail(err, -rc, "cannot start a thread: %m");
 	for (unsigned i = 0; i < reactors->count; i++) {
 		struct nvl_reactor *reactor = reactors->at[i];
 		char name[16];
@@ -125,8 +136,7 @@ int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
 		sem_init(&reactor->loan.vacant, 0, 1);
 		sem_init(&reactor->loan.parked, 0, 0);
 		sem_init(&reactor->loan.returned, 0, 0);
-
-		int rc = nvl_env_start_thread(&reactor->thread, name, run_reactor, reactor);
+		rc = nvl_env_start_thread(&reactor->thread, name, run_reactor, reactor);
 
 		if (rc) {
 			struct nvl_reactors started = *reactors;
