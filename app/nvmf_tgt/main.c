@@ -4,6 +4,7 @@
 #include "output.h"
 #include "reload.h"
 
+#include <errno.h>
 #include <nvlane/config.h>
 #include <signal.h>
 #include <stdio.h>
@@ -41,6 +42,7 @@ static int start(struct nvl_target *target, const struct options *options, struc
 
 static int report(const struct nvl_error *err)
 {
+	flush_log();
 	fprintf(stderr, "nvmf_tgt: %s\n", err->message);
 	return EXIT_FAILURE;
 }
@@ -78,6 +80,11 @@ int main(int argc, char **argv)
 	blocked = stop;
 	sigaddset(&blocked, SIGHUP);
 	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+	errno = start_log_writer();
+	if (errno) {
+		perror("nvmf_tgt: cannot start a thread");
+		return EXIT_FAILURE;
+	}
 	if (nvl_target_create(&options.target, &target, &err))
 		return report(&err);
 

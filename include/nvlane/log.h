@@ -11,7 +11,8 @@ extern "C" {
 
 enum nvl_log_level { NVL_LOG_ERROR, NVL_LOG_WARNING, NVL_LOG_NOTICE, NVL_LOG_INFO, NVL_LOG_DEBUG };
 
-/* Called from any thread, reactors included. `line` has no control characters and no newline. */
+/* Called from any thread, reactors included, so I/O waits while it does. Queue the line if printing it could
+ * block. `line` has no control characters and no newline. */
 typedef void nvl_log_handler(void *context, enum nvl_log_level level, const char *line);
 
 /* Call this before starting a target. */

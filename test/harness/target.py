@@ -218,6 +218,7 @@ class Target:
     def kill(self):
         """End the process at once, if it still runs, and clean up."""
         if self.process:
+            self._await_log_writer()
             self.process.kill()
             self.process.wait()
         self.close_hosts()
@@ -231,9 +232,21 @@ class Target:
         assert status > 0, f"expected an error exit, got {status}:\n{self.log()}"
         return self.log()
 
+    def _await_log_writer(self):
+        """A thread writes the log. It is woken when a line is made, so all are in the file once it sleeps."""
+
+        def is_busy(task):
+            return re.search(r"\(nvl-log\) [RD]", (task / "stat").read_text())
+
+        with suppress(FileNotFoundError, ProcessLookupError, AssertionError):
+            # It is among the oldest threads.
+            for task in itertools.islice(self.proc("task").iterdir(), 4) if self.is_running() else ():
+                wait_until(lambda task=task: not is_busy(task), "the log is written", interval=0.001)
+
     def log(self):
         if self._final_log is not None:
             return self._final_log
+        self._await_log_writer()
         return (self.directory / "log").read_text(errors="replace")
 
     def check_log(self):
