@@ -111,7 +111,7 @@ struct nvl_bdev_opts {
 	uint32_t block_size, physical_block_size;
 	int32_t numa_id;
 	char filename[PATH_MAX];
-	bool readonly, shared;
+	bool readonly, shared, nowait;
 	char base_bdev_name[NVL_BDEV_NAME_SIZE];
 	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
 	/* Which file, device or image it is. `open` fills it in, and refuses another one if it is given. */

@@ -10,8 +10,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define WORKERS_MAX 32U
-
 /* This array is never written, so it takes no memory. */
 static uint8_t zeros[MIB] __attribute__((aligned(4096)));
 
@@ -146,32 +144,4 @@ NVL_COLD void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error)
 	if (status == NVL_SC_WRITE_FAULT)
 		note_lost_writes(nvl_file_of(io->channel->bdev), error);
 	nvl_bdev_complete(io, status);
-}
-
-static void run_on_worker(struct nvl_list *job)
-{
-	struct nvl_bdev_io *io = nvl_container_of(job, struct nvl_bdev_io, link);
-
-	io->status = nvl_file_run(io);
-	nvl_atomic_add(nvl_file_of(io->channel->bdev)->with_workers, -1);
-	nvl_bdev_complete_from_afar(io);
-}
-
-void nvl_file_start_workers(struct nvl_file_disk *disk)
-{
-	nvl_workers_init(&disk->workers, "nvl-disk", WORKERS_MAX, run_on_worker);
-}
-
-void nvl_file_give_to_workers(struct nvl_bdev_io *io)
-{
-	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
-
-	nvl_atomic_add(disk->with_workers, 1);
-
-	bool is_queued = nvl_workers_submit(&disk->workers, &io->link);
-
-	if (is_queued)
-		return;
-	nvl_atomic_add(disk->with_workers, -1);
-	nvl_bdev_complete(io, NVL_SC_INTERNAL);
 }

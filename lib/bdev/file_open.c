@@ -5,13 +5,10 @@
 #include "util/text.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <sys/statfs.h>
 #include <unistd.h>
 
 #define SECTOR 512U
@@ -29,28 +26,6 @@ static int claim_device(const char *path, struct nvl_error *err)
 			"filename '%s' is mounted or otherwise in use; unmount or release it first", path);
 }
 
-static int refuse_mounted_image(const char *path, const struct statx *about, struct nvl_error *err)
-{
-	glob_t loops;
-	int rc = 0;
-
-	glob("/sys/block/loop*/loop/backing_file", 0, NULL, &loops);
-	for (size_t i = 0; !rc && i < loops.gl_pathc; i++) {
-		const char *name = loops.gl_pathv[i] + strlen("/sys/block/");
-		char backing[PATH_MAX];
-		struct statx other;
-
-		if (nvl_text_read_file(backing, sizeof(backing), "%s", loops.gl_pathv[i]) &&
-		    !statx(AT_FDCWD, backing, AT_STATX_DONT_SYNC, STATX_INO, &other) &&
-		    other.stx_ino == about->stx_ino && other.stx_dev_major == about->stx_dev_major &&
-		    other.stx_dev_minor == about->stx_dev_minor)
-			rc = nvl_fail(err, EBUSY, "filename '%s' is in use as /dev/%.*s; detach that first",
-				      path, (int)strcspn(name, "/"), name);
-	}
-	globfree(&loops);
-	return rc;
-}
-
 static int open_exclusively(struct nvl_file_disk *disk, struct statx *about, struct nvl_error *err)
 {
 	const struct nvl_bdev_opts *opts = &disk->base.opts;
@@ -63,7 +38,7 @@ static int open_exclusively(struct nvl_file_disk *disk, struct statx *about, str
 	if (!disk->is_device && !S_ISREG(about->stx_mode))
 		return nvl_fail(err, EINVAL, "filename '%s' is neither a file nor a block device", path);
 
-	int claim = disk->is_device ? claim_device(path, err) : refuse_mounted_image(path, about, err);
+	int claim = disk->is_device ? claim_device(path, err) : 0;
 
 	if (claim < 0)
 		return claim;
@@ -156,13 +131,6 @@ int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *e
 	return 0;
 }
 
-static bool is_in_memory(const struct nvl_file_disk *disk)
-{
-	struct statfs about;
-
-	return !disk->is_device && !fstatfs(disk->fd, &about) && about.f_type == TMPFS_MAGIC;
-}
-
 int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
@@ -181,10 +149,17 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (!rc)
 		rc = nvl_file_check_identity(&bdev->opts, &about, err);
 	if (!rc)
+		rc = nvl_file_claim_extents(disk, &about, err);
+	if (!rc)
 		rc = choose_block_size(disk, &about, err);
 	if (!rc)
 		rc = nvl_file_rescan(bdev, &bdev->blocks, err);
+	if (!rc) {
+		nvl_file_choose_access(disk, &about);
+		rc = nvl_file_join_engine(disk, err);
+	}
 	if (rc) {
+		nvl_file_release_extents(disk);
 		if (disk->fd >= 0)
 			close(disk->fd);
 		return rc;
@@ -193,7 +168,6 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		ioctl(disk->fd, BLKROGET, &device_read_only);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_file_identify(&about, given_name, &bdev->uuid);
-	disk->in_memory = is_in_memory(disk);
 	/* After a reboot a device's name may lead to another device, which hosts must not take for this one.
 	 */
 	if (!disk->is_device)
@@ -203,7 +177,6 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;
 	pthread_mutex_init(&disk->sync_lock, NULL);
-	nvl_file_start_workers(disk);
 	return 0;
 }
 
@@ -211,13 +184,14 @@ int nvl_file_close(struct nvl_bdev *bdev)
 {
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
 
-	nvl_workers_stop(&disk->workers);
+	nvl_file_leave_engine(disk);
 
 	int error = bdev->read_only ? 0 : nvl_file_sync(disk);
 
 	if (error)
 		nvl_log(NVL_LOG_ERROR, "bdev '%s': cannot flush '%s': %s", bdev->opts.name,
 			bdev->opts.filename, strerrordesc_np(error));
+	nvl_file_release_extents(disk);
 	close(disk->fd);
 	return error ? -EIO : 0;
 }

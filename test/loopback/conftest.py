@@ -2,6 +2,7 @@
 
 import pytest
 from harness.scripted import ScriptedTarget
+from harness.storage import Storage
 
 
 @pytest.fixture
@@ -37,3 +38,9 @@ def near(target):
         target.rpc("bdev_nvme_detach_controller", name=controller["name"])
     defaults = {"action_on_timeout": "none", "timeout_us": 0, "bdev_retry_count": 3}
     target.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=10000, **defaults)
+
+
+@pytest.fixture
+def storage(tmp_path):
+    with Storage(tmp_path) as made:
+        yield made

@@ -7,6 +7,7 @@ import struct
 import pytest
 from harness import nvme
 from harness.nvme import Status
+from harness.storage import run, sparse_file
 from harness.util import KIB, MIB, require
 
 
@@ -52,13 +53,20 @@ def test_the_host_sees_what_the_file_held(target, disk_file, rng):
     assert controller.io_queue().read(0, 128) == data
 
 
-def test_a_write_with_fua_is_in_the_file_even_if_the_daemon_is_killed(start_target, disk_file, rng):
+@pytest.mark.parametrize("kind", ["aio", "uring"])
+def test_a_write_with_fua_is_in_the_file_even_if_the_daemon_is_killed(storage, start_target, kind, rng):
+    # A power cut follows. The file system then forgets blocks whose allocation it has not committed.
+    image, data = storage.image(), rng.randbytes(8 * KIB)
+    path = sparse_file(storage.file_system(image) / "disk")
+    run("sync", "--file-system", path)
     target = start_target()
-    data = rng.randbytes(8 * KIB)
-    target.export(target.aio(disk_file)).connect().io_queue().write(1, data, fua=True)
+    io = target.export(getattr(target, kind)(path)).connect().io_queue()
+    io.write(8, data, fua=True)
+    io.write(4096, data)
     target.kill()
-    assert not awaits_writeback(disk_file)
-    assert disk_file.read_bytes()[512:][: len(data)] == data
+    left = (storage.after_power_cut(image) / "disk").read_bytes()
+    assert left[8 * 512 :][: len(data)] == data
+    require(not any(left[4096 * 512 :]), "something else has synced the file system, so FUA is not proven")
 
 
 def test_discard_gives_space_back_by_default(target, disk_file):

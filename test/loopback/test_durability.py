@@ -1,12 +1,11 @@
 """Flush and FUA on file disks, with the daemon's real sync call held or failed."""
 
 import errno
-import mmap
 import os
 import struct
 
 import pytest
-from harness import kernel, nvme, rpc, trap
+from harness import nvme, rpc, trap
 from harness.nvme import Feature, Property, Status
 from harness.target import Target
 from harness.util import KIB, require, wait_until
@@ -54,7 +53,13 @@ def delete_damaged_disk(target, subsystem, kind):
     assert "may be lost" in target.rpc_error(f"bdev_{kind}_delete", name=subsystem.bdevs[0]).message
 
 
-# A write to a hole needs space, which may block. So it is a worker's, and is followed by fdatasync.
+@pytest.fixture
+def without_aio(calls):
+    """Every write is then a worker's, and one with FUA is followed by fdatasync."""
+    with calls.failing(trap.IO_SUBMIT, errno.EAGAIN):
+        yield
+
+
 DURABLE = {
     "flush": nvme.flush(),
     "flush all": nvme.flush(nvme.ALL_NAMESPACES),
@@ -64,6 +69,7 @@ DURABLE = {
 }
 
 
+@pytest.mark.usefixtures("without_aio")
 @pytest.mark.parametrize("name", DURABLE)
 def test_the_completion_waits_for_the_sync(target, calls, io, disk_file, name):
     with calls.holding(trap.FDATASYNC) as next_sync:
@@ -74,6 +80,7 @@ def test_the_completion_waits_for_the_sync(target, calls, io, disk_file, name):
     io.finish(request)
 
 
+@pytest.mark.usefixtures("without_aio")
 def test_with_the_write_cache_off_every_write_waits(calls, controller, io):
     controller.set_feature(Feature.WRITE_CACHE, 0)
     with calls.holding(trap.FDATASYNC) as next_sync:
@@ -108,6 +115,7 @@ def test_a_flush_is_not_served_by_a_sync_that_began_before_it(calls, io):
     io.finish(late)
 
 
+@pytest.mark.usefixtures("without_aio")
 @pytest.mark.parametrize("name", DURABLE)
 def test_a_failed_sync_is_reported_and_no_later_flush_hides_it(target, subsystem, calls, io, kind, name):
     io.write(64, BLOCK)
@@ -157,7 +165,7 @@ def test_fallocate_stays_off_the_reactor(calls, io, command):
 
 @pytest.fixture
 def written(target, io, disk_file):
-    """Blocks that have their place in the file, so that the reactor itself submits a write to them."""
+    """Blocks that have their place in a file with direct I/O."""
     require(f"'{disk_file}' allows no direct I/O" not in target.log(), "the file system has no direct I/O")
     io.write(0, BLOCK * 2)
     io.run(nvme.flush())
@@ -177,32 +185,23 @@ def flags_given_to_aio(target, calls, write):
 
         with calls.handling(trap.IO_SUBMIT, look):
             write()
-    require(found, "the file system takes no AIO that must not block")
+    require(found, "the file system takes no AIO")
     return found[-1]
-
-
-def flags_given_to_uring(target, _calls, write):
-    """Submissions stay in the ring's memory after their use. The disk's ring is the newest."""
-    write()
-    descriptor = max(fd for fd, name in target.open_files().items() if name == "anon_inode:[io_uring]")
-    ring, submissions_at, write_opcode = kernel.copy_of_descriptor(target, descriptor), 0x10000000, 23
-    try:
-        with mmap.mmap(ring, 256 * 64, prot=mmap.PROT_READ, offset=submissions_at) as entries:
-            used = list(struct.iter_unpack("B27xI32x", entries[:]))
-    finally:
-        os.close(ring)
-    return [flags for opcode, flags in used if opcode == write_opcode][-1]
 
 
 @pytest.mark.usefixtures("written")
 @pytest.mark.parametrize("fua", [False, True])
-def test_a_fua_write_from_the_reactor_asks_the_kernel_to_sync(target, calls, io, kind, fua):
-    flags_given = flags_given_to_aio if kind == "aio" else flags_given_to_uring
-    assert bool(flags_given(target, calls, lambda: io.write(0, BLOCK, fua=fua)) & RWF_DSYNC) == fua
+def test_a_fua_write_through_aio_asks_the_kernel_to_sync(target, calls, io, fua):
+    assert bool(flags_given_to_aio(target, calls, lambda: io.write(0, BLOCK, fua=fua)) & RWF_DSYNC) == fua
 
 
 @pytest.mark.usefixtures("written")
-@pytest.mark.parametrize("kind", ["aio"])  # both end their transfers in the same function
+def test_with_the_write_cache_off_a_write_through_aio_asks_for_it_too(target, calls, controller, io):
+    controller.set_feature(Feature.WRITE_CACHE, 0)
+    assert flags_given_to_aio(target, calls, lambda: io.write(0, BLOCK)) & RWF_DSYNC
+
+
+@pytest.mark.usefixtures("written")
 def test_a_fua_write_that_the_kernel_fails_counts_as_a_failed_sync(target, subsystem, calls, io, kind):
     with target.proc("mem").open("r+b") as memory:
 
@@ -212,6 +211,6 @@ def test_a_fua_write_that_the_kernel_fails_counts_as_a_failed_sync(target, subsy
 
         with calls.handling(trap.IO_SUBMIT, take_buffer_away):
             status = io.status(nvme.write(0, BLOCK, fua=True))
-    require(status != Status.SUCCESS, "the file system takes no AIO that must not block")
+    require(status != Status.SUCCESS, "the file system takes no AIO")
     assert status == io.status(nvme.flush()) == Status.WRITE_FAULT
     delete_damaged_disk(target, subsystem, kind)

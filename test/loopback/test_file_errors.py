@@ -78,7 +78,7 @@ def test_a_full_file_system_is_capacity_exceeded_until_a_discard(own_target, tmp
 def test_a_limit_on_file_sizes_is_capacity_exceeded_and_kills_nobody(own_target, disk_file, kind):
     target = own_target()
     io = serve(target, kind, disk_file)
-    io.write(2048, LARGE, fua=True)  # so that the reactor's own attempts at these blocks fail too
+    io.write(2048, LARGE, fua=True)  # so that the first attempts at these blocks fail too
     before = resource.prlimit(target.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(target.process.pid, resource.RLIMIT_FSIZE, (MIB, before[1]))
     across_the_limit = nvme.write(2040, LARGE)
@@ -127,7 +127,7 @@ def test_a_file_that_has_become_read_only_is_write_protected(target, memory_file
 
 @pytest.fixture
 def calls():
-    calls = trap.Trap(trap.PREAD, trap.PWRITE, trap.FALLOCATE)
+    calls = trap.Trap(trap.PREAD, trap.PWRITE, trap.FALLOCATE, trap.IO_SUBMIT)
     yield calls
     calls.close()
 
@@ -136,11 +136,12 @@ def test_an_io_error_is_a_media_error_of_that_command_alone(calls, own_target, d
     target = own_target(prepare=calls.install)
     controller = target.export(getattr(target, kind)(disk_file)).connect()
     io = controller.io_queue()
-    with calls.failing(trap.PWRITE, errno.EIO), calls.failing(trap.FALLOCATE, errno.EIO):
-        assert statuses(io, changes(0)) == {Status.WRITE_FAULT}
-    with calls.failing(trap.PWRITE, errno.EDQUOT):
-        assert io.status(nvme.write(0, BLOCK)) == Status.CAPACITY_EXCEEDED
-    os.truncate(disk_file, MIB)  # the reactor's read falls short, and a worker's meets the error
+    with calls.failing(trap.IO_SUBMIT, errno.EIO):  # a worker then tries the write
+        with calls.failing(trap.PWRITE, errno.EIO), calls.failing(trap.FALLOCATE, errno.EIO):
+            assert statuses(io, changes(0)) == {Status.WRITE_FAULT}
+        with calls.failing(trap.PWRITE, errno.EDQUOT):
+            assert io.status(nvme.write(0, BLOCK)) == Status.CAPACITY_EXCEEDED
+    os.truncate(disk_file, MIB)  # the first read falls short, and a worker's meets the error
     with calls.failing(trap.PREAD, errno.EIO):
         failed = [io.execute(command) for command in (nvme.read(2044, 8), nvme.compare(2044, BLOCK))]
     assert [(request.status, request.data) for request in failed] == [

@@ -80,5 +80,56 @@ for nsid in 1 2; do
 done
 
 disconnect
-stop_target
 expect_clean_kernel_log
+
+map() { # NAME TABLE
+    dmsetup create "$1" --noudevsync --table "$2"
+    dmsetup mknodes "$1"
+}
+
+step "device-mapper on a served device"
+modprobe -a dm-mod raid1 btrfs
+truncate -s 16M lower.img mirror{0,1}.img
+lower=$(losetup --find --show lower.img)
+rpc bdev_aio_create --shared "$lower" Lower
+map first "0 4096 linear $lower 0"
+map across "0 4096 linear $lower 4095"
+map second "0 4096 linear $lower 4096"
+map striped "0 4096 striped 2 128 $lower 8192 $lower 16384"
+for name in first striped; do
+    expect_refusal "overlaps.*bdev 'Lower'" rpc bdev_aio_create "/dev/mapper/$name" Upper
+done
+rpc bdev_aio_delete Lower
+for name in first second striped; do rpc bdev_aio_create "/dev/mapper/$name" "$name"; done
+expect_refusal "overlaps.*bdev 'first'" rpc bdev_aio_create /dev/mapper/across Across
+expect_refusal 'in use' rpc bdev_aio_create "$lower" Lower
+
+step "md on a served file"
+rpc bdev_aio_create /tmp/mirror1.img Mirror
+echo md7 >/sys/module/md_mod/parameters/new_array
+md=/sys/block/md7/md
+echo raid1 >$md/level
+echo 2 >$md/raid_disks
+echo none >$md/metadata_version
+for slot in 0 1; do
+    member=$(losetup --find --show "mirror$slot.img")
+    cat "/sys/block/${member##*/}/dev" >$md/new_dev
+    echo 8192 >"$md/dev-${member##*/}/size"
+    echo "$slot" >"$md/dev-${member##*/}/slot"
+done
+echo 8192 >$md/component_size
+echo active >$md/array_state
+expect_refusal "overlaps.*bdev 'Mirror'" rpc bdev_aio_create /dev/md7 Array
+rpc bdev_aio_delete Mirror
+rpc bdev_aio_create /dev/md7 Array
+expect_refusal 'in use as /dev/loop' rpc bdev_aio_create /tmp/mirror1.img Mirror
+
+step "btrfs on a served file"
+truncate -s 128M btrfs.img
+mkfs.btrfs -q --mixed btrfs.img
+rpc bdev_aio_create /tmp/btrfs.img Image
+mkdir btrfs
+mount "$(losetup --find --show btrfs.img)" btrfs
+truncate -s 1M btrfs/file.img
+expect_refusal "overlaps.*bdev 'Image'" rpc bdev_aio_create /tmp/btrfs/file.img File
+stop_target
