@@ -44,6 +44,7 @@ struct nvl_ctrlr {
 	char hostnqn[NVL_NQN_SIZE];
 
 	/* The admin queue's own. */
+	uint64_t cap; /* 0 until the host first reads it */
 	uint32_t cc, csts, kato;
 	uint64_t doubted_at; /* when a Keep Alive came after the end of the lease, or 0 */
 	bool flushing;

@@ -156,6 +156,20 @@ static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 	id->lbaf[0].lbads = ns->block_shift;
 }
 
+static void describe_independent(const struct nvl_qpair *qp, const struct nvl_ns *ns,
+				 struct nvl_id_ns_independent *id)
+{
+	struct nvl_id_ns full = { 0 };
+
+	describe_ns(ns, &full);
+	describe_sharing(qp, ns, &full);
+	id->nmic = full.nmic;
+	id->rescap = full.rescap;
+	id->anagrpid = full.anagrpid;
+	id->nsattr = full.nsattr;
+	id->nstat = nvl_bdev_is_absent(ns->bdev) ? 0 : NVL_NSTAT_NRDY;
+}
+
 static uint8_t *add_descriptor(uint8_t *at, enum nvl_ns_id_type type, const uint8_t *id, uint8_t length)
 {
 	if (nvl_all_zero(id, length))
@@ -207,6 +221,10 @@ static uint16_t identify(const struct nvl_req *req, void *data)
 			describe_geometry(req->qp, ns, data);
 			describe_sharing(req->qp, ns, data);
 		}
+		return nsid_status;
+	case NVL_CNS_INDEPENDENT_NS:
+		if (ns)
+			describe_independent(req->qp, ns, data);
 		return nsid_status;
 	case NVL_CNS_SET_NS:
 		return nsid_status;

@@ -9,12 +9,16 @@
 
 #define READY_TIMEOUT 60U /* in units of 500 ms */
 
+/* Only CRIMS makes Linux ask whether a namespace is ready. Otherwise it would make a block device for a
+ * waiting one and read its partition table, and whatever opens the device, even nvme-cli, would hang until
+ * the disk came. */
 static uint64_t capabilities(const struct nvl_qpair *qp)
 {
 	const struct nvl_transport_opts *opts = &qp->transport->opts;
 
 	return ((qp->subsystem->is_discovery ? opts->max_aq_depth : opts->max_queue_depth) - 1) |
-	       NVL_CAP_CONTIGUOUS | (uint64_t)READY_TIMEOUT << NVL_CAP_TIMEOUT_SHIFT | NVL_CAP_NVM_COMMANDS;
+	       NVL_CAP_CONTIGUOUS | (uint64_t)READY_TIMEOUT << NVL_CAP_TIMEOUT_SHIFT | NVL_CAP_NVM_COMMANDS |
+	       (nvl_load(qp->subsystem->waiting_count) ? NVL_CAP_CRIMS : 0);
 }
 
 void nvl_ctrlr_flushed(struct nvl_ctrlr *ctrlr, uint16_t status)
@@ -110,7 +114,14 @@ static void run_property_get(struct nvl_req *req)
 {
 	switch (req->cmd.property.ofst) {
 	case NVL_REG_CAP:
-		req->cqe.result = capabilities(req->qp);
+		req->cqe.result = req->qp->ctrlr->cap = req->qp->ctrlr->cap ?: capabilities(req->qp);
+		break;
+	case NVL_REG_CRTO:
+		if (!(req->qp->ctrlr->cap & NVL_CAP_CRIMS)) {
+			nvl_req_refuse(req, NVL_SC_INVALID_FIELD);
+			return;
+		}
+		req->cqe.result = READY_TIMEOUT << 16 | READY_TIMEOUT;
 		break;
 	case NVL_REG_VS:
 		req->cqe.result = NVL_NVME_VERSION;

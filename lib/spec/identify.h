@@ -13,6 +13,7 @@ enum nvl_cns {
 	NVL_CNS_SET_NS = 0x05,
 	NVL_CNS_SET_CTRLR = 0x06,
 	NVL_CNS_SET_ACTIVE_LIST = 0x07,
+	NVL_CNS_INDEPENDENT_NS = 0x08,
 };
 
 enum {
@@ -87,6 +88,18 @@ struct nvl_id_ctrlr_nvm {
 enum { NVL_NSFEAT_ATOMICS = 1 << 1, NVL_NSFEAT_PREFERRED_SIZES = 1 << 4 };
 enum { NVL_DLFEAT_READS_ZERO = 1 << 0, NVL_DLFEAT_READ_MASK = 7, NVL_DLFEAT_ZEROES_DEALLOCATE = 1 << 3 };
 enum { NVL_NMIC_SHARED = 1 << 0, NVL_NSATTR_WRITE_PROTECTED = 1 << 0 };
+
+enum { NVL_NSTAT_NRDY = 1 << 0 }; /* set means ready */
+
+/* The start of the I/O Command Set Independent Identify Namespace data. */
+struct nvl_id_ns_independent {
+	uint8_t nsfeat, nmic, rescap, fpi;
+	uint32_t anagrpid;
+	uint8_t nsattr, reserved9;
+	uint16_t nvmsetid, endgid;
+	uint8_t nstat;
+};
+NVL_WIRE_AT(struct nvl_id_ns_independent, nstat, 14);
 
 struct nvl_id_ns {
 	uint64_t nsze, ncap, nuse;

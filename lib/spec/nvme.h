@@ -204,6 +204,7 @@ enum nvl_register {
 	NVL_REG_AQA = 0x24,
 	NVL_REG_ASQ = 0x28,
 	NVL_REG_ACQ = 0x30,
+	NVL_REG_CRTO = 0x68,
 	NVL_REG_DOORBELLS = 0x1000,
 };
 
@@ -213,6 +214,7 @@ enum nvl_register {
 #define NVL_CAP_DOORBELL_STRIDE(cap) (4U << ((cap) >> 32 & 0xf))
 #define NVL_CAP_NVM_COMMANDS (UINT64_C(1) << 37)
 #define NVL_CAP_MIN_PAGE(cap) (NVL_NVME_PAGE << ((cap) >> 48 & 0xf))
+#define NVL_CAP_CRIMS (UINT64_C(1) << 60) /* the controller can be ready before its namespaces are */
 
 enum {
 	NVL_CC_ENABLE = 1 << 0,

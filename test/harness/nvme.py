@@ -95,6 +95,7 @@ class Cns(IntEnum):
     CONTROLLER = 1
     ACTIVE_NAMESPACES = 2
     DESCRIPTORS = 3
+    INDEPENDENT_NAMESPACE = 8
 
 
 class Log(IntEnum):

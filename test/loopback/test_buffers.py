@@ -91,7 +91,7 @@ def test_a_short_log_page_is_padded_with_zeros(controller, page, size):
 
 
 def test_identify_data_holds_nothing_of_earlier_commands(controller):
-    commands = [nvme.identify(cns, int(cns in (Cns.NAMESPACE, Cns.DESCRIPTORS))) for cns in Cns]
+    commands = [nvme.identify(cns, int(cns not in (Cns.CONTROLLER, Cns.ACTIVE_NAMESPACES))) for cns in Cns]
     before = [controller.fetch(command) for command in commands]
     soil_buffers(controller)
     assert [controller.fetch(command) for command in commands] == before

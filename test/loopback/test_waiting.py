@@ -52,6 +52,23 @@ def test_a_host_finds_its_late_disk_unchanged_and_its_io_waits(served, restart, 
     assert io.read(0, 2) == b"L" * 512 + b"w" * 512 and not served.target.waiting()
 
 
+def is_ready(controller, nsid):
+    return controller.fetch(nvme.identify(nvme.Cns.INDEPENDENT_NAMESPACE, nsid))[14] & 1
+
+
+def test_a_late_disk_is_not_ready_and_the_controller_makes_hosts_ask(served, restart, late):
+    crims, crto = 1 << 60, 0x68
+    with away(late):
+        served.target = restart()
+        controller = served.connect()
+        cap = controller.get_property(nvme.Property.CAP)
+        assert cap & crims and controller.get_property(crto)
+        assert not is_ready(controller, 1) and is_ready(controller, 2)
+    wait_until(lambda: not served.target.waiting(), "the disk comes")
+    assert is_ready(controller, 1) and controller.get_property(nvme.Property.CAP) == cap
+    assert served.connect().get_property(nvme.Property.CAP) == cap & ~crims
+
+
 def test_what_waits_is_shown_with_its_cause_and_saved(served, restart, late):
     saved = served.target.configuration()
     with away(late):

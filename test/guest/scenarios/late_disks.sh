@@ -62,4 +62,18 @@ for kind in "${kinds[@]}"; do restart_with_late "$kind" "${bdevs[$kind]}" "${dis
 stop_verifying
 ! dmesg | grep -E 'I/O error|identifiers changed|nvme.*timeout' || fail "the host saw an error"
 disconnect
+
+step "a host that comes while the file is late gets the other disks, and then that one"
+stop_target
+take_file
+start
+connect
+expect_file_at "$(remote_disk 2)" 0 data
+remote_disk 3
+# The read of such a device's partition table would make every nvme command hang.
+! has_namespace 1 || fail "the host has made a device for the disk that is late"
+nvme list >/dev/null
+bring_file
+expect_file_at "$(remote_disk 1)" 0 data
+disconnect
 stop_target
