@@ -5,6 +5,7 @@
 #include "reload.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <nvlane/config.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,6 +20,15 @@ static void allow_many_connections(void)
 		limit.rlim_cur = limit.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &limit);
 	}
+}
+
+/* glibc reserves 64 MiB of address space for the heap of each thread. */
+static void save_address_space(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
+		mallopt(M_ARENA_MAX, 1);
 }
 
 static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
@@ -67,6 +77,7 @@ int main(int argc, char **argv)
 	struct reloader reloader;
 	sigset_t stop, blocked;
 
+	save_address_space();
 	parse_options(argc, argv, &options);
 	nvl_log_set_handler(write_log_line, NULL);
 	if (options.check_config)

@@ -10,7 +10,7 @@
 
 struct ram_disk {
 	struct nvl_bdev base;
-	uint8_t *memory;
+	struct nvl_bulk bulk;
 	bool needs_locks;
 	struct nvl_stripes stripes NVL_OWN_LINE;
 };
@@ -36,18 +36,20 @@ static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->unmapped_reads_zero = bdev->is_volatile = true;
 	bdev->atomic_write_size = bdev->physical_block_size;
 	disk->needs_locks = bdev->reactors->count > 1;
-	disk->memory = nvl_bulk_alloc(bdev->blocks * bdev->block_size,
-				      bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, err);
-	if (!disk->memory) {
+	rc = nvl_bulk_alloc(&disk->bulk, bdev->blocks * bdev->block_size,
+			    bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, err);
+	if (rc) {
 		nvl_error_prefix(err, "num_blocks %" PRIu64 ": ", bdev->blocks);
-		return -ENOMEM;
+		return rc;
 	}
+	nvl_reactors_share_memory(bdev->reactors);
 	return 0;
 }
 
 static int ram_close(struct nvl_bdev *bdev)
 {
-	nvl_bulk_free(ram_of(bdev)->memory, bdev->blocks * bdev->block_size);
+	nvl_bulk_free(&ram_of(bdev)->bulk);
+	nvl_reactors_share_memory(bdev->reactors);
 	return 0;
 }
 
@@ -66,11 +68,11 @@ static enum nvl_progress step(struct nvl_bdev_io *io)
 			return NVL_WAITING;
 	}
 	if (io->op == NVL_BDEV_READ)
-		memcpy(io->data, disk->memory + offset, len);
+		memcpy(io->data, disk->bulk.memory + offset, len);
 	else if (io->op == NVL_BDEV_WRITE)
-		nvl_copy_past_cache(disk->memory + offset, io->data, len);
+		nvl_copy_past_cache(disk->bulk.memory + offset, io->data, len);
 	else
-		memset(disk->memory + offset, 0, len);
+		memset(disk->bulk.memory + offset, 0, len);
 	if (disk->needs_locks)
 		nvl_stripes_unlock(&disk->stripes, offset, len, write, &io->locks_held);
 	io->progress += len;
@@ -136,12 +138,12 @@ static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t 
 	unsigned held = 0;
 
 	if (!disk->needs_locks)
-		return disk->memory + offset;
+		return disk->bulk.memory + offset;
 
 	bool is_locked = nvl_stripes_lock(&disk->stripes, offset, len, false, &held);
 
 	if (is_locked)
-		return disk->memory + offset;
+		return disk->bulk.memory + offset;
 	nvl_stripes_unlock(&disk->stripes, offset, len, false, &held);
 	return NULL;
 }

@@ -275,6 +275,10 @@ bool nvl_retries_init(struct nvl_config *config)
 	retries->next_scan = UINT64_MAX;
 	pthread_cond_init(&retries->woken, NULL);
 	nvl_workers_init(&retries->workers, "nvl-attempt", QUEUES * WORKERS_PER_QUEUE, work);
+	/* The thread starts now, because later the limit on threads may be reached, and then nothing would
+	 * ever try a waiting object again. */
+	if (config->target)
+		retries->has_thread = !nvl_env_start_thread(&retries->thread, "nvl-retry", dispatch, config);
 	return true;
 }
 

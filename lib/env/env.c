@@ -1,10 +1,14 @@
 #include "env/env.h"
 
-#include "env/memory.h"
+#include "env/arena.h"
+#include "env/limits.h"
+#include "env/pages.h"
 #include "env/pci.h"
 #include "util/log.h"
 #include "util/text.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -24,7 +28,8 @@ struct eal_start {
 	int argc, error;
 };
 
-static bool started, owned, hugepages;
+static bool started, owned, hugepages, hugepage_heap;
+static char heap_folder[PATH_MAX], heap_prefix[32]; /* with --huge-dir */
 
 __attribute__((format(printf, 2, 3))) static void add_arg(struct eal_start *start, const char *format, ...)
 {
@@ -37,18 +42,42 @@ __attribute__((format(printf, 2, 3))) static void add_arg(struct eal_start *star
 	start->argc++;
 }
 
-/* DPDK cannot be started again after a failure, so test first whether this user can get a hugepage of the
- * default size. */
-static bool can_get_hugepages(void)
+static bool can_get_hugepage(unsigned size_shift)
 {
-	void *page = mmap(NULL, NVL_HUGE_PAGE, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_POPULATE, -1, 0);
+	void *page = nvl_pages_map_huge(NULL, NVL_HUGE_PAGE, size_shift, NVL_ANY_NODE);
 
-	if (page == MAP_FAILED)
-		return false;
-	if (munmap(page, NVL_HUGE_PAGE))
+	if (page && munmap(page, NVL_HUGE_PAGE))
 		munmap(page, (size_t)1024 * MIB);
-	return true;
+	return page;
+}
+
+/* The arena takes hugepages of 2 MiB by itself, and needs no descriptor for them. So DPDK gets a heap of
+ * hugepages only for what the arena cannot do. DPDK cannot be started again after a failure, so this tests
+ * first whether the process can get a page. */
+static void choose_hugepages(const struct nvl_env_opts *opts)
+{
+	bool has_heap_options = opts->mem_size_mib || opts->huge_dir;
+	bool serves_arena = !opts->no_huge && can_get_hugepage(NVL_HUGE_PAGE_SHIFT);
+	bool wants_heap = !opts->no_huge && (has_heap_options || !serves_arena) && can_get_hugepage(0);
+
+	if (rte_lcore_count()) {
+		hugepages = serves_arena;
+		return;
+	}
+	hugepage_heap = wants_heap && nvl_address_space_limit() == UINT64_MAX;
+	hugepages = serves_arena || hugepage_heap;
+	if (has_heap_options && !hugepage_heap)
+		nvl_notice("--mem-size and --huge-dir have no effect %s: memory grows as needed",
+			   wants_heap ? "under ulimit -v" : "without hugepages");
+}
+
+/* Otherwise the first disk or socket would get the number of a closed descriptor, and log lines would be
+ * written to it. A descriptor of O_PATH serves where there is no /dev/null. */
+static void fill_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			open("/", O_PATH);
 }
 
 static ssize_t forward_log(NVL_UNUSED void *cookie, const char *text, size_t len)
@@ -78,20 +107,23 @@ static void build_args(struct eal_start *start, const struct nvl_env_opts *opts)
 	add_arg(start, "--no-telemetry");
 	add_arg(start, "--no-pci"); /* devices are opened one by one, never scanned */
 	add_arg(start, "--iova-mode=va");
-	add_arg(start, "--base-virtaddr=%#" PRIx64, nvl_dma_arena_end());
-	if (!hugepages) {
+	add_arg(start, "--base-virtaddr=%#" PRIx64, nvl_arena_end());
+	if (!hugepage_heap) {
 		add_arg(start, "--no-huge");
 		add_arg(start, "--no-shconf");
 		add_arg(start, "-m%d", SMALL_HEAP_MIB);
 	} else if (opts->huge_dir) {
 		add_arg(start, "--huge-dir=%s", opts->huge_dir);
-		add_arg(start, "--huge-unlink");
 		add_arg(start, "--no-shconf");
 		add_arg(start, "--file-prefix=nvlane%d", getpid());
+		snprintf(heap_prefix, sizeof(heap_prefix), "nvlane%dmap_", getpid());
+		NVL_TEXT_COPY(heap_folder, opts->huge_dir);
 	} else {
 		add_arg(start, "--in-memory");
 	}
-	if (hugepages && opts->mem_size_mib)
+	if (hugepage_heap) /* or DPDK keeps a descriptor for each page */
+		add_arg(start, "--single-file-segments");
+	if (hugepage_heap && opts->mem_size_mib)
 		add_arg(start, "-m%u", opts->mem_size_mib);
 	if (opts->vfio_vf_token)
 		add_arg(start, "--vfio-vf-token=%s", opts->vfio_vf_token);
@@ -111,30 +143,29 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 	pthread_t thread;
 	int rc = nvl_pci_set_policy(opts, err);
 
+	fill_standard_descriptors();
 	if (rc || started)
 		return rc;
 	if (start.argc)
 		return nvl_fail(err, EIO,
 				"DPDK failed to start earlier, and cannot start twice in a process");
-	rc = nvl_dma_reserve_arena(err);
+	rc = nvl_arena_reserve(err);
 	if (rc)
 		return rc;
-	hugepages = !opts->no_huge && can_get_hugepages();
+	choose_hugepages(opts);
 	if (rte_lcore_count()) {
 		join_running_dpdk(opts);
 		return 0;
 	}
-	if (!hugepages && (opts->mem_size_mib || opts->huge_dir))
-		nvl_notice(
-			"--mem-size and --huge-dir have no effect without hugepages: memory grows as needed");
 	build_args(&start, opts);
 	rc = nvl_env_start_thread(&thread, "nvl-eal", start_eal, &start);
 	if (rc)
 		return nvl_fail(err, -rc, "cannot start a thread: %m");
 	pthread_join(thread, NULL);
+	nvl_env_unlink_heap_files();
 	if (start.error)
 		return nvl_fail(err, start.error, "DPDK did not start: %m%s",
-				hugepages ? "; check --mem-size and --huge-dir, or pass --no-huge" : "");
+				hugepage_heap ? "; check --mem-size and --huge-dir, or pass --no-huge" : "");
 	started = owned = true;
 	return 0;
 }
@@ -147,4 +178,23 @@ bool nvl_env_owns_dpdk(void)
 bool nvl_env_has_hugepages(void)
 {
 	return hugepages;
+}
+
+bool nvl_env_has_hugepage_heap(void)
+{
+	return hugepage_heap;
+}
+
+/* DPDK refuses --huge-unlink together with --single-file-segments. It keeps its few files open, so they can
+ * lose their names all the same, and then no page outlives the process. */
+void nvl_env_unlink_heap_files(void)
+{
+	DIR *folder = *heap_folder ? opendir(heap_folder) : NULL;
+
+	if (!folder)
+		return;
+	for (const struct dirent *entry; (entry = readdir(folder));)
+		if (!strncmp(entry->d_name, heap_prefix, strlen(heap_prefix)))
+			unlinkat(dirfd(folder), entry->d_name, 0);
+	closedir(folder);
 }

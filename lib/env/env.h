@@ -20,6 +20,10 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err);
 bool nvl_env_has_hugepages(void);
 bool nvl_env_owns_dpdk(void);
 
+/* For the rest of lib/env. Call the second after DPDK's heap may have grown. */
+bool nvl_env_has_hugepage_heap(void);
+void nvl_env_unlink_heap_files(void);
+
 /* Checks that this process may run on every CPU of `cores`. */
 int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err);
 unsigned nvl_env_first_cpu(void);

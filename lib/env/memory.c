@@ -1,163 +1,49 @@
 #include "env/memory.h"
 
+#include "env/arena.h"
 #include "env/blocks.h"
 #include "env/env.h"
+#include "env/limits.h"
+#include "env/pages.h"
 #include "util/assert.h"
-#include "util/log.h"
-#include "util/text.h"
 
 #include <linux/capability.h>
-#include <numaif.h>
 #include <rte_malloc.h>
-#include <rte_vfio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The arena lies at a low address, because many IOMMUs translate only 39 bits. */
-#define ARENA_ADDRESS (UINT64_C(4) << 30)
-#define ARENA_SIZE (UINT64_C(60) << 30)
-#define ARENA_STEP (UINT64_C(32) << 30)
-#define NARROW_IOMMU_END (UINT64_C(1) << 39)
-#define PAGE 4096U
-#define MAX_NODES 64
-
-/* Part of the arena that was freed, kept for the next request of its size. */
+/* A small block that was freed, kept for the next request of its size. */
 struct spare {
 	struct spare *next;
 	size_t size;
 	int node;
 };
 
-/* The arena grows in huge pages and never shrinks. Its first `mapped` bytes are known to the IOMMU. */
+/* Blocks of less than 2 MiB, such as a drive's queues, share pages of the arena that are never given back. */
 static struct {
 	pthread_mutex_t lock;
-	char *base;
-	size_t used, mapped;
 	struct {
 		char *next, *end;
-	} open[MAX_NODES + 1]; /* the rest of each node's last huge page */
+	} open[NVL_MAX_NODES + 1]; /* the rest of each node's last page */
 	struct spare *spares;
-	int8_t node_of_page[ARENA_SIZE / NVL_HUGE_PAGE];
-	unsigned devices;
-} arena = { .lock = PTHREAD_MUTEX_INITIALIZER };
+} small = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static void *map_aligned(void *hint, size_t size, int protection, int flags)
+static void *take_small(size_t size, int node)
 {
-	char *start =
-		mmap(hint, size + NVL_HUGE_PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-
-	if (start == MAP_FAILED)
-		return NULL;
-
-	size_t skip = NVL_ROUND_UP((uintptr_t)start, NVL_HUGE_PAGE) - (uintptr_t)start;
-
-	if (skip)
-		munmap(start, skip);
-	munmap(start + skip + size, NVL_HUGE_PAGE - skip);
-	return start + skip;
-}
-
-static void prefer_node(void *memory, size_t size, int node)
-{
-	if (node >= 0 && node < MAX_NODES)
-		mbind(memory, size, MPOL_PREFERRED, &(unsigned long){ 1UL << node }, MAX_NODES + 1, 0);
-}
-
-/* Reserves the arena at the lowest address that is free. If the embedding program has started DPDK, DPDK
- * already occupies the first address. The last attempt is kept even if it is too high for a narrow IOMMU. */
-static char *map_low(void)
-{
-	for (uint64_t at = ARENA_ADDRESS;; at += ARENA_STEP) {
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address hint */
-		char *base = map_aligned((void *)at, ARENA_SIZE, PROT_NONE, MAP_NORESERVE);
-
-		if (!base || (uintptr_t)base + ARENA_SIZE <= NARROW_IOMMU_END ||
-		    at + ARENA_STEP + ARENA_SIZE > NARROW_IOMMU_END)
-			return base;
-		munmap(base, ARENA_SIZE);
-	}
-}
-
-int nvl_dma_reserve_arena(struct nvl_error *err)
-{
-	if (!arena.base)
-		arena.base = map_low();
-	if (!arena.base)
-		return nvl_fail(err, errno, "cannot reserve %d GiB of address space: %m; raise ulimit -v",
-				(int)(ARENA_SIZE >> 30));
-	return 0;
-}
-
-uint64_t nvl_dma_arena_end(void)
-{
-	return (uintptr_t)arena.base + ARENA_SIZE;
-}
-
-static bool map_for_devices(size_t end)
-{
-	uint64_t start = (uintptr_t)arena.base + arena.mapped;
-
-	nvl_assert_locked(&arena.lock);
-	if (end > arena.mapped &&
-	    rte_vfio_container_dma_map(RTE_VFIO_DEFAULT_CONTAINER_FD, start, start, end - arena.mapped))
-		return false;
-	arena.mapped = end;
-	return true;
-}
-
-static char *map_hugepages(void *at, size_t size)
-{
-	char *memory =
-		mmap(at, size, PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | 21 << MAP_HUGE_SHIFT | (at ? MAP_FIXED : 0),
-		     -1, 0);
-
-	return memory == MAP_FAILED ? NULL : memory;
-}
-
-static char *grow_arena(size_t size, int node)
-{
-	char *start = arena.base + arena.used;
-
-	if (size > ARENA_SIZE - arena.used)
-		return NULL;
-
-	void *pages = nvl_env_has_hugepages() ? map_hugepages(start, size) : NULL;
-
-	if (!pages)
-		pages = mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-			     0);
-	if (pages == MAP_FAILED)
-		return NULL;
-	madvise(start, size, MADV_HUGEPAGE);
-	madvise(start, size, MADV_DONTFORK);
-	prefer_node(start, size, node);
-	if (arena.devices && !map_for_devices(arena.used + size))
-		return NULL;
-	memset(&arena.node_of_page[arena.used / NVL_HUGE_PAGE], node, size / NVL_HUGE_PAGE);
-	arena.used += size;
-	return start;
-}
-
-static void *take_from_arena(size_t size, int node)
-{
-	nvl_assert_locked(&arena.lock);
-	for (struct spare **link = &arena.spares, *spare; (spare = *link); link = &spare->next) {
+	nvl_assert_locked(&small.lock);
+	for (struct spare **link = &small.spares, *spare; (spare = *link); link = &spare->next) {
 		if (spare->size == size && spare->node == node) {
 			*link = spare->next;
 			return spare;
 		}
 	}
-	if (size >= NVL_HUGE_PAGE)
-		return grow_arena(NVL_ROUND_UP(size, NVL_HUGE_PAGE), node);
 
-	typeof(arena.open[0]) *open = &arena.open[node + 1];
+	typeof(small.open[0]) *open = &small.open[node + 1];
 
 	if (size > (size_t)(open->end - open->next)) {
-		char *page = grow_arena(NVL_HUGE_PAGE, node);
+		char *page = nvl_arena_take(NVL_HUGE_PAGE, node);
 
 		if (!page)
 			return NULL;
@@ -166,6 +52,18 @@ static void *take_from_arena(size_t size, int node)
 	}
 	open->next += size;
 	return open->next - size;
+}
+
+static void *take_from_arena(size_t size, int node)
+{
+	if (size >= NVL_HUGE_PAGE)
+		return nvl_arena_take(NVL_ROUND_UP(size, NVL_HUGE_PAGE), node);
+	pthread_mutex_lock(&small.lock);
+
+	void *memory = take_small(size, node);
+
+	pthread_mutex_unlock(&small.lock);
+	return memory;
 }
 
 static bool may_lock_any_amount(void)
@@ -183,11 +81,13 @@ static bool may_lock_any_amount(void)
  * memory, which makes a refusal unlikely. */
 static void *take_from_heap(size_t size, int node)
 {
-	char *memory = nvl_env_owns_dpdk() && nvl_env_has_hugepages() && may_lock_any_amount()
-			       ? rte_malloc_socket(NULL, size, PAGE, node)
-			       : NULL;
+	if (!nvl_env_has_hugepage_heap() || !may_lock_any_amount())
+		return NULL;
 
-	if ((uintptr_t)memory + size <= NARROW_IOMMU_END)
+	char *memory = rte_malloc_socket(NULL, size, NVL_PAGE, node);
+
+	nvl_env_unlink_heap_files();
+	if ((uintptr_t)memory + size <= NVL_NARROW_IOMMU_END)
 		return memory;
 	rte_free(memory);
 	return NULL;
@@ -195,16 +95,14 @@ static void *take_from_heap(size_t size, int node)
 
 void *nvl_dma_alloc(size_t size, int node)
 {
-	size = NVL_ROUND_UP(size, PAGE);
-	if (node < 0 || node >= MAX_NODES)
+	size = NVL_ROUND_UP(size, NVL_PAGE);
+	if (node < 0 || node >= NVL_MAX_NODES)
 		node = NVL_ANY_NODE;
 
 	void *memory = take_from_heap(size, node);
 
-	pthread_mutex_lock(&arena.lock);
-	if (!memory && !nvl_dma_reserve_arena(NULL))
+	if (!memory)
 		memory = take_from_arena(size, node);
-	pthread_mutex_unlock(&arena.lock);
 	if (!memory || nvl_dma_list_block(memory, size))
 		return memory;
 	nvl_dma_free(memory, size);
@@ -213,85 +111,69 @@ void *nvl_dma_alloc(size_t size, int node)
 
 void nvl_dma_free(void *memory, size_t size)
 {
-	size_t offset = (uintptr_t)memory - (uintptr_t)arena.base;
 	struct spare *spare = memory;
 
 	if (!memory)
 		return;
+	size = NVL_ROUND_UP(size, NVL_PAGE);
 	nvl_dma_unlist_block(memory);
-	if (offset >= ARENA_SIZE) {
+	if (!nvl_arena_contains(memory)) {
 		rte_free(memory);
-		return;
+	} else if (size >= NVL_HUGE_PAGE) {
+		nvl_arena_give_back(memory, NVL_ROUND_UP(size, NVL_HUGE_PAGE));
+	} else {
+		pthread_mutex_lock(&small.lock);
+		*spare = (struct spare){ small.spares, size, nvl_arena_node_of(memory) };
+		small.spares = spare;
+		pthread_mutex_unlock(&small.lock);
 	}
-	pthread_mutex_lock(&arena.lock);
-	*spare = (struct spare){ arena.spares, NVL_ROUND_UP(size, PAGE),
-				 arena.node_of_page[offset / NVL_HUGE_PAGE] };
-	arena.spares = spare;
-	pthread_mutex_unlock(&arena.lock);
 }
 
-/* Maps only the part of the arena that has never been mapped. DPDK restores the earlier mappings itself when
- * an empty VFIO container gets a device again. */
-int nvl_dma_add_device(struct nvl_error *err)
+static void *map_and_touch(size_t size, int node)
 {
-	pthread_mutex_lock(&arena.lock);
+	char *memory = nvl_pages_map_aligned(NULL, size, PROT_READ | PROT_WRITE, 0);
 
-	bool mapped = map_for_devices(arena.used);
-
-	arena.devices += mapped;
-	pthread_mutex_unlock(&arena.lock);
-	if (!mapped)
-		return nvl_fail(
-			err, ENOMEM,
-			"the IOMMU cannot map the I/O buffers; raise the locked-memory limit (ulimit -l)");
-	return 0;
-}
-
-void nvl_dma_remove_device(void)
-{
-	pthread_mutex_lock(&arena.lock);
-	arena.devices--;
-	pthread_mutex_unlock(&arena.lock);
-}
-
-static uint64_t available_memory(void)
-{
-	char text[4096];
-	const char *line = nvl_text_read_file(text, sizeof(text), "/proc/meminfo")
-				   ? strstr(text, "MemAvailable:")
-				   : NULL;
-
-	return line ? strtoull(strchr(line, ':') + 1, NULL, 10) * KIB : UINT64_MAX;
-}
-
-void *nvl_bulk_alloc(size_t size, int node, struct nvl_error *err)
-{
-	nvl_assert_may_block();
-	size = NVL_ROUND_UP(size, NVL_HUGE_PAGE);
-
-	char *memory = nvl_env_has_hugepages() ? map_hugepages(NULL, size) : NULL;
-	uint64_t available = available_memory();
-
-	if (!memory && size <= available) {
-		memory = map_aligned(NULL, size, PROT_READ | PROT_WRITE, 0);
-		if (memory)
-			madvise(memory, size, MADV_HUGEPAGE);
-	}
-	if (!memory) {
-		nvl_error_set(err, ENOMEM,
-			      "Cannot allocate memory: %zu MiB are needed and %" PRIu64 " are free",
-			      size / MIB, available / MIB);
+	if (!memory)
 		return NULL;
-	}
-	prefer_node(memory, size, node);
+	madvise(memory, size, MADV_HUGEPAGE);
 	madvise(memory, size, MADV_DONTDUMP);
+	nvl_pages_prefer_node(memory, size, node);
 	/* Touch every page now, because a page fault on a reactor would stall every host of that core. */
-	for (size_t at = 0; at < size; at += PAGE)
+	for (size_t at = 0; at < size; at += NVL_PAGE)
 		((volatile char *)memory)[at] = 0;
 	return memory;
 }
 
-void nvl_bulk_free(void *memory, size_t size)
+int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, int node, struct nvl_error *err)
 {
-	munmap(memory, NVL_ROUND_UP(size, NVL_HUGE_PAGE));
+	nvl_assert_may_block();
+	*bulk = (struct nvl_bulk){ .size = NVL_ROUND_UP(size, NVL_HUGE_PAGE) };
+	/* Hugepages are set aside already, so they count against no limit but that on address space. */
+	if (nvl_env_has_hugepages() && bulk->size <= nvl_address_space_limit() / 2)
+		bulk->memory = nvl_pages_map_huge(NULL, bulk->size, NVL_HUGE_PAGE_SHIFT, node);
+	if (bulk->memory) {
+		madvise(bulk->memory, bulk->size, MADV_DONTDUMP);
+		return 0;
+	}
+
+	int rc = nvl_memory_claim(bulk->size, err);
+
+	if (rc)
+		return rc;
+	bulk->memory = map_and_touch(bulk->size, node);
+	bulk->is_claimed = true;
+	nvl_memory_settle_claim(bulk->size);
+	if (bulk->memory)
+		return 0;
+	nvl_memory_drop_claim(bulk->size);
+	return nvl_fail(err, ENOMEM, "Cannot allocate memory: the kernel refuses %zu MiB", bulk->size / MIB);
+}
+
+void nvl_bulk_free(struct nvl_bulk *bulk)
+{
+	/* munmap holds the lock on the process's mappings, which a reactor needs to grow its pool. */
+	for (size_t at = 0; at < bulk->size; at += NVL_HUGE_PAGE)
+		munmap(bulk->memory + at, NVL_HUGE_PAGE);
+	if (bulk->is_claimed)
+		nvl_memory_drop_claim(bulk->size);
 }

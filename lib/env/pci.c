@@ -1,6 +1,6 @@
 #include "env/pci.h"
 
-#include "env/memory.h"
+#include "env/arena.h"
 #include "util/assert.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -170,7 +170,7 @@ static int open_vfio(struct nvl_pci_device *device, struct nvl_error *err)
 			"a kernel driver, or ulimit -l is too low; see nvlane-setup status" NVL_SETUP_NOTE,
 			device->address);
 
-	int rc = nvl_dma_add_device(err);
+	int rc = nvl_arena_add_device(err);
 
 	if (rc)
 		rte_vfio_release_device(SYSFS, device->address, device->fd);
@@ -250,7 +250,7 @@ void nvl_pci_close(struct nvl_pci_device *device)
 	}
 	pthread_mutex_lock(&vfio_lock);
 	nvl_list_remove(&device->in_open);
-	nvl_dma_remove_device();
+	nvl_arena_remove_device();
 	rte_vfio_release_device(SYSFS, device->address, device->fd);
 	pthread_mutex_unlock(&vfio_lock);
 	if (device->release_fd >= 0)

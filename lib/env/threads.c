@@ -1,6 +1,7 @@
 /* Which thread runs on which CPU. */
 #include "env/env.h"
 
+#include "env/limits.h"
 #include "util/log.h"
 
 #include <numa.h>
@@ -9,6 +10,9 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+/* Under ulimit -v, stacks of the usual 8 MiB would use up the address space. */
+#define SMALL_STACK ((size_t)1 * MIB)
 
 static cpu_set_t spare_cpus;
 
@@ -88,22 +92,39 @@ void nvl_env_reserve_cores(const struct nvl_cores *cores)
 		get_own_cpus(&spare_cpus);
 }
 
-int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+static int create_thread(pthread_t *thread, bool is_pinned, void *(*run)(void *), void *arg)
 {
 	pthread_attr_t attr;
-	sigset_t all, before;
 
 	pthread_attr_init(&attr);
-	if (CPU_COUNT(&spare_cpus))
+	if (is_pinned)
 		pthread_attr_setaffinity_np(&attr, sizeof(spare_cpus), &spare_cpus);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (nvl_address_space_limit() != UINT64_MAX)
+		pthread_attr_setstacksize(&attr, SMALL_STACK);
 
 	int rc = pthread_create(thread, &attr, run, arg);
 
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	pthread_attr_destroy(&attr);
+	return rc;
+}
+
+int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+	sigset_t all, before;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+
+	int rc = create_thread(thread, CPU_COUNT(&spare_cpus), run, arg);
+
+	/* The process's cpuset may have lost all of the spare CPUs since they were chosen. */
+	if (rc == EINVAL || rc == EPERM)
+		rc = create_thread(thread, false, run, arg);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!rc)
 		pthread_setname_np(*thread, name);
+	if (rc == EAGAIN)
+		nvl_warn_limited(
+			"no room for the thread %s; check pids.max, TasksMax, ulimit -u and ulimit -v", name);
 	return -rc;
 }

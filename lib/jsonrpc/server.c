@@ -168,8 +168,12 @@ int nvl_rpc_server_open(const char *path, const struct nvl_rpc_service *service,
 
 int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err)
 {
-	int rc = nvl_env_start_thread(&server->thread, "nvl-rpc", serve_clients, server);
+	/* One thread for changes stays, so that they can be made when the limit on threads has been reached.
+	 */
+	int rc = nvl_workers_keep_one(&server->slow);
 
+	if (!rc)
+		rc = nvl_env_start_thread(&server->thread, "nvl-rpc", serve_clients, server);
 	server->has_thread = !rc;
 	return rc ? nvl_fail(err, -rc, "cannot start the RPC server: %m") : 0;
 }

@@ -150,8 +150,10 @@ const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subs
 		return NULL;
 	if (!qid && has_had_its_share(&admission->host_ctrlrs, owner, transport->opts.max_controllers))
 		return "the rest of max_controllers is kept for other hosts";
-	if (has_had_its_share(&admission->host_conns, owner, transport->opts.max_connections))
-		return "the rest of max_connections is kept for other hosts";
+	if (has_had_its_share(&admission->host_conns, owner, nvl_transport_max_connections(transport)))
+		return nvl_transport_max_connections(transport) < transport->opts.max_connections
+			       ? "the rest of the connections that memory allows is kept for other hosts"
+			       : "the rest of max_connections is kept for other hosts";
 	if (has_had_its_share(&admission->host_conns, owner, descriptors))
 		return "the remaining file descriptors are kept for other hosts; raise ulimit -n";
 	return NULL;

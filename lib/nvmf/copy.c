@@ -121,9 +121,13 @@ void nvl_run_copy(struct nvl_req *req)
 		nvl_req_refuse(req, status);
 		return;
 	}
-	req->spare =
-		nvl_buf_get(&req->reactor->pool, NVL_MAX(NVL_MIN(len, PIECE), req->ns->bdev->block_size));
-	if (req->spare)
+
+	size_t piece = NVL_MIN(len, PIECE);
+	/* When memory is short, a smaller piece spares the command from waiting. */
+	bool has_spare = nvl_req_take_spare(
+		req, NVL_MAX(nvl_req_can_afford(req, piece) ? piece : 1, req->ns->bdev->block_size));
+
+	if (has_spare)
 		nvl_req_lock(req, req->cmd.rw.slba << req->ns->block_shift, len, read_first_piece);
 	else
 		nvl_req_complete(req, NVL_SC_INTERNAL);

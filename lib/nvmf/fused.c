@@ -2,7 +2,7 @@
  * command, and the one that is ready first waits for the other. The Write does the work of both. */
 #include "nvmf/command.h"
 
-/* The most that a pair may compare, unless one block is more. A pair is not charged for its buffers. */
+/* The most that a pair may compare, unless one block is more. A pair never waits for its buffers. */
 #define FUSED_BYTES_MAX (8 * KIB)
 
 bool nvl_fused_is_offered(const struct nvl_qpair *qp)
@@ -132,7 +132,8 @@ static void compare_and_write(struct nvl_bdev_io *io)
 	if (io->status) {
 		nvl_fused_finish(write, io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
 	} else if (memcmp(io->data, write->partner->data, write->len) != 0) {
-		nvl_fused_finish(write, NVL_SC_COMPARE_FAILURE | NVL_SC_DNR, NVL_SC_FAILED_FUSED | NVL_SC_DNR);
+		nvl_fused_finish(write, NVL_SC_COMPARE_FAILURE | NVL_SC_DNR,
+				 NVL_SC_FAILED_FUSED | NVL_SC_DNR);
 	} else {
 		io->data = write->data;
 		nvl_req_submit(write, NVL_BDEV_WRITE, nvl_req_durability(write), written);
@@ -171,7 +172,8 @@ static void await_earlier_writes(struct nvl_range *range)
 static void disk_has_compared(struct nvl_bdev_io *io)
 {
 	if (io->status) /* the Compare bears any failure, since the disk does not say which half failed */
-		nvl_fused_finish(nvl_req_of_io(io), io->status, NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
+		nvl_fused_finish(nvl_req_of_io(io), io->status,
+				 NVL_SC_FAILED_FUSED | (io->status & NVL_SC_DNR));
 	else
 		written(io);
 }
@@ -207,9 +209,9 @@ static void run_pair(struct nvl_req *write)
 		return;
 
 	bool by_disk = write->ns->writes_if_equal;
+	bool is_ready = by_disk ? true : nvl_req_take_spare(write, write->len);
 
-	write->spare = by_disk ? NULL : nvl_buf_get(&write->reactor->pool, write->len);
-	if (!by_disk && !write->spare) {
+	if (!is_ready) {
 		nvl_req_complete(write, NVL_SC_INTERNAL);
 		return;
 	}

@@ -101,8 +101,9 @@ static void run_read(struct nvl_req *req)
 
 static void run_compare(struct nvl_req *req)
 {
-	req->spare = nvl_buf_get(&req->reactor->pool, req->len);
-	if (req->spare)
+	bool has_spare = nvl_req_take_spare(req, req->len);
+
+	if (has_spare)
 		start_read(req, req->spare->data, compare);
 	else
 		nvl_req_complete(req, NVL_SC_INTERNAL);

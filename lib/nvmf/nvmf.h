@@ -142,6 +142,8 @@ struct nvl_poll_group {
 	struct nvl_list starved; /* queue pairs with a request that waits for buffer space */
 	struct nvl_task feed;
 	uint64_t input_dated_at, gap_ended_at; /* see late_writes.c */
+	struct nvl_timer feed_again;
+	bool is_starved[NVL_BUDGET_ACCOUNTS]; /* the account has been refused since the last feeding */
 	bool stopping;
 	unsigned connections, admin_qpairs, io_qpairs;
 	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;

@@ -10,11 +10,16 @@
 #define SIGNAL_QUEUED (1U << 31)
 /* Beyond the queue's depth: the shutdown's own flush, and hosts that count a slot as free a little early. */
 #define EXTRA_SLOTS 2
+/* What a connection can hold besides its slots and its charges: its own state and its controller's, the
+ * buffers of TLS, and the one small transfer that it always gets. */
+#define CONNECTION_OVERHEAD ((uint64_t)64 * KIB)
+#define CONNECTIONS_MIN 8U
 
 void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *reactor)
 {
 	group->reactor = reactor;
 	group->feed.run = nvl_poll_group_feed;
+	group->feed_again.fire = nvl_poll_group_feed_again;
 	nvl_list_init(&group->qpairs);
 	nvl_list_init(&group->starved);
 }
@@ -78,15 +83,18 @@ static void stop_waiting(struct nvl_qpair *qp)
 	if (qp->auth)
 		nvl_timer_cancel(&qp->group->reactor->timers, &qp->auth->step_timer);
 	nvl_list_remove(&qp->starved_link);
+	if (nvl_list_empty(&qp->group->starved))
+		nvl_timer_cancel(&qp->group->reactor->timers, &qp->group->feed_again);
 	nvl_qpair_count(qp, -1);
 	nvl_count(qp->group->connections, -1);
 }
 
 /* Buffer space is accounted where the queue pair is. */
-static void move_charges(struct nvl_qpair *qp, void (*change)(struct nvl_pool *, uint8_t, size_t))
+static void move_charges(struct nvl_qpair *qp, void (*change)(struct nvl_budget *, uint8_t, size_t))
 {
 	for (uint32_t i = 0; qp->charged_reqs && i < qp->slots_made; i++)
-		change(nvl_qpair_pool(qp), nvl_qpair_slot(qp, i)->account, nvl_qpair_slot(qp, i)->charge);
+		change(&nvl_qpair_pool(qp)->budget, nvl_qpair_slot(qp, i)->account,
+		       nvl_qpair_slot(qp, i)->charge);
 }
 
 static void arrive(struct nvl_qpair *qp)
@@ -99,7 +107,7 @@ static void arrive(struct nvl_qpair *qp)
 	nvl_list_append(&qp->group->qpairs, &qp->link);
 	nvl_count(qp->group->connections, 1);
 	nvl_qpair_count(qp, 1);
-	move_charges(qp, nvl_pool_charge);
+	move_charges(qp, nvl_budget_charge);
 	if (is_new)
 		nvl_qpair_expire_in(qp, qp->transport->opts.handshake_timeout_sec * SEC);
 	else if (qp->countdown.step_ends)
@@ -160,7 +168,7 @@ bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to)
 	if (!has_message)
 		return false;
 	stop_waiting(qp);
-	move_charges(qp, nvl_pool_refund);
+	move_charges(qp, nvl_budget_refund);
 	nvl_defer(qp->group->reactor, &qp->group->feed);
 	nvl_list_remove(&qp->link);
 	nvl_store(qp->owner, NULL);
@@ -215,7 +223,7 @@ static void tear_down(struct nvl_task *task)
 	if (qp->ctrlr)
 		nvl_ctrlr_release(qp);
 	nvl_auth_free(qp->auth);
-	free(qp->slots);
+	nvl_free_pages(qp->slots, qp->slots_made * qp->ops->req_size);
 	qp->ops->free(qp);
 }
 
@@ -242,6 +250,19 @@ void nvl_qpair_finish(struct nvl_qpair *qp)
 	nvl_qpair_wind_down(qp);
 }
 
+static uint32_t slot_count(const struct nvl_transport_opts *opts)
+{
+	return NVL_MIN(NVL_MAX(opts->max_queue_depth, opts->max_aq_depth) + EXTRA_SLOTS, 65536);
+}
+
+uint32_t nvl_transport_max_connections(const struct nvl_transport *transport)
+{
+	uint64_t cost = slot_count(&transport->opts) * transport->ops->req_size + CONNECTION_OVERHEAD;
+	uint64_t affordable = nvl_load(transport->nvmf->reactors->connection_memory) / cost;
+
+	return (uint32_t)NVL_MIN(transport->opts.max_connections, NVL_MAX(affordable, CONNECTIONS_MIN));
+}
+
 bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port)
 {
 	struct nvl_transport *transport = port->transport;
@@ -253,9 +274,7 @@ bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port)
 		.flow_control = true,
 		.sq_last = UINT16_MAX,
 		.max_transfer = transport->opts.max_io_size,
-		.slot_count = NVL_MIN(NVL_MAX(transport->opts.max_queue_depth, transport->opts.max_aq_depth) +
-					      EXTRA_SLOTS,
-				      65536),
+		.slot_count = slot_count(&transport->opts),
 		.retry.fire = nvl_qpair_retry,
 		.expiry.fire = expire,
 		.teardown.run = tear_down,

@@ -76,7 +76,7 @@ struct nvl_qpair {
 	struct nvl_req *first_fused; /* that one, unless it has ended */
 	bool finishing, closing, closed;
 	uint32_t host_hash;
-	uint32_t max_transfer; /* its transport's max_io_size, or more if the ANA log needs that */
+	uint32_t max_transfer;	       /* its transport's max_io_size, or more if the ANA log needs that */
 	struct nvl_write_origin input; /* that is being read; `earliest` is 0 until a write needs it */
 	uint64_t input_dated_at, input_was_fresh_at;
 
@@ -155,7 +155,8 @@ void nvl_req_advance(struct nvl_req *req);
 void nvl_req_complete(struct nvl_req *req, uint16_t status);
 void nvl_req_release(struct nvl_req *req);
 
-/* Gives it a buffer of its own for `len` bytes. If it has data, that is copied there. */
+/* Gives it a buffer of its own for `len` bytes. If it has data, that is copied there. After a failure the
+ * queue pair may be closing; see nvl_req_overdraw. */
 bool nvl_req_own_buffer(struct nvl_req *req);
 
 /* For a request that `borrows`. On failure, take it off the send queue and call nvl_req_advance. */
@@ -184,15 +185,25 @@ void nvl_qpair_wind_down(struct nvl_qpair *qp);
 
 struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp);
 
+/* Sets `spare`. It fails as nvl_req_own_buffer does. */
+bool nvl_req_take_spare(struct nvl_req *req, size_t size);
+
 /* Ends a request that has been on a disk, on whichever reactor now has its queue pair. */
 void nvl_req_finish(struct nvl_req *req, uint16_t status);
 
 /* Waiting, in waiting.c. */
 bool nvl_req_charge(struct nvl_req *req);
+/* Charges a buffer of `size` bytes for which the request cannot wait. If even the budget's ceiling has no
+ * room, it closes the queue pair and returns false. */
+bool nvl_req_overdraw(struct nvl_req *req, size_t size);
+void nvl_req_add_charge(struct nvl_req *req, size_t size);
+/* Whether the request's account has room for a buffer that it can do without. */
+bool nvl_req_can_afford(const struct nvl_req *req, size_t size);
 void nvl_req_refund(struct nvl_req *req);
 void nvl_req_delay(struct nvl_req *req);
 void nvl_req_hold(struct nvl_req *req);
 void nvl_poll_group_feed(struct nvl_task *task);
+void nvl_poll_group_feed_again(struct nvl_timer *timer);
 void nvl_qpair_retry(struct nvl_timer *timer);
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp);
 

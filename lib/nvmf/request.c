@@ -4,8 +4,6 @@
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
 
-/* Smaller transfers need no charge: the queue's depth bounds them. */
-#define UNCHARGED_MAX (8 * KIB)
 #define WAIT_FOR_DISK (20 * SEC)
 
 struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
@@ -104,7 +102,7 @@ void nvl_req_release(struct nvl_req *req)
 		nvl_qpair_wind_down(qp);
 }
 
-bool nvl_req_own_buffer(struct nvl_req *req)
+static bool move_to_new_buffer(struct nvl_req *req)
 {
 	struct nvl_pool *pool = nvl_qpair_pool(req->qp);
 	struct nvl_buf *buf = nvl_buf_get(pool, req->len);
@@ -117,6 +115,25 @@ bool nvl_req_own_buffer(struct nvl_req *req)
 	req->buf = buf;
 	req->data = buf->data;
 	return true;
+}
+
+bool nvl_req_own_buffer(struct nvl_req *req)
+{
+	bool needs_charge = !req->charge && nvl_pool_needs_charge(nvl_qpair_pool(req->qp), req->len);
+	bool may_take = needs_charge ? nvl_req_overdraw(req, req->len) : true;
+
+	return may_take && move_to_new_buffer(req);
+}
+
+bool nvl_req_take_spare(struct nvl_req *req, size_t size)
+{
+	struct nvl_pool *pool = nvl_qpair_pool(req->qp);
+	/* A Compare whose data was fetched has been charged for both of its buffers. */
+	bool is_charged = req->cmd.opcode == NVL_OPC_COMPARE && req->charge > nvl_buf_size_for(size);
+	bool may_take = !is_charged && nvl_pool_needs_charge(pool, size) ? nvl_req_overdraw(req, size) : true;
+
+	req->spare = may_take ? nvl_buf_get(pool, size) : NULL;
+	return req->spare != NULL;
 }
 
 static NVL_COLD uint16_t note_failure(struct nvl_req *req, uint16_t status)
@@ -315,8 +332,10 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 		nvl_req_complete(req, NVL_SC_SUCCESS);
 		return false;
 	}
-	/* Half of a fused pair could wait for ever for what the other half holds. */
-	if (req->len > UNCHARGED_MAX && !req->charge && !(req->cmd.flags & NVL_SQE_FUSED)) {
+	/* Data that is fetched takes its buffer when it can no longer wait, so it is always charged first.
+	 * Half of a fused pair could wait for ever for what the other half holds. */
+	if ((command->flags & NVL_CMD_FROM_HOST || nvl_pool_needs_charge(&req->reactor->pool, req->len)) &&
+	    !req->charge && !(req->cmd.flags & NVL_SQE_FUSED)) {
 		bool is_charged = nvl_req_charge(req);
 
 		if (!is_charged)
@@ -328,7 +347,7 @@ static bool provide_data(struct nvl_req *req, const struct nvl_command *command)
 		return false;
 	}
 
-	bool has_buffer = nvl_req_own_buffer(req);
+	bool has_buffer = move_to_new_buffer(req);
 
 	if (unlikely(!has_buffer)) {
 		nvl_req_complete(req, NVL_SC_INTERNAL);
@@ -407,9 +426,13 @@ bool nvl_req_borrow(struct nvl_req *req)
 bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome)
 {
 	struct nvl_bdev *bdev = req->ns->bdev;
-	bool kept =
-		outcome != NVL_LOAN_PARTLY_SENT || !nvl_req_loan_may_change(req) || nvl_req_own_buffer(req);
+	bool kept = true;
 
+	/* The send budget has allowed this reply, so the copy of its data is not refused. */
+	if (unlikely(outcome == NVL_LOAN_PARTLY_SENT) && nvl_req_loan_may_change(req)) {
+		nvl_req_add_charge(req, req->len);
+		kept = move_to_new_buffer(req);
+	}
 	if (bdev->driver->take_back)
 		bdev->driver->take_back(bdev, req->io.offset, req->len);
 	if (unlikely(outcome == NVL_LOAN_UNUSED || !kept)) {

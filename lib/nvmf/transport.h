@@ -76,7 +76,8 @@ struct nvl_transport_ops {
 
 	/* Gets the command's data from the host, and then calls nvl_req_advance. */
 	void (*fetch)(struct nvl_req *req);
-	/* `input` has the present time. Moves it back if the input that is being read may have lain unread. */
+	/* `input` has the present time. Moves it back if the input that is being read may have lain unread.
+	 */
 	void (*date_input)(struct nvl_qpair *qp, struct nvl_write_origin *input);
 	/* Sends the data, if `to_host`, and the completion, and then calls nvl_req_release. */
 	void (*reply)(struct nvl_req *req);
@@ -103,6 +104,9 @@ struct nvl_transport {
 	unsigned connections; /* including closed ones that have not been freed yet */
 	struct nvl_admission admission;
 };
+
+/* Returns max_connections, or fewer if the memory limit has no room for that many full queues. */
+uint32_t nvl_transport_max_connections(const struct nvl_transport *transport);
 
 /* clang-format off */
 #define NVL_TRANSPORT_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_transport_opts, field, __VA_ARGS__)

@@ -1,7 +1,10 @@
 /* Requests that cannot go on yet, because they wait for buffer space, for a retry or for their controller. */
 #include "nvmf/ctrlr.h"
 
+#include "util/log.h"
+
 #define RETRY_PERIOD (1 * MSEC)
+#define FEED_PERIOD (50 * MSEC)
 /* A late disk can take hours, and the commands that wait for it should cost almost nothing. */
 #define LATE_DISK_RETRY_PERIOD (100 * MSEC)
 
@@ -11,18 +14,85 @@ static uint8_t account_of(const struct nvl_req *req)
 	return (uint8_t)(req->qp->host_hash + req->ns_serial * 157U);
 }
 
-/* A queue that holds nothing always gets one transfer: that is its guarantee of progress. */
+static struct nvl_budget *budget_of(const struct nvl_req *req)
+{
+	nvl_assert_on_reactor(req->qp->group->reactor);
+	return &nvl_qpair_pool(req->qp)->budget;
+}
+
+static void add_charge(struct nvl_req *req, uint32_t size)
+{
+	nvl_budget_charge(budget_of(req), req->account, size);
+	req->qp->charged_reqs += !req->charge;
+	req->charge += size;
+}
+
+/* A queue that holds nothing gets one transfer beyond its account's share: that is its guarantee of progress.
+ * A small one is part of the cost of a connection, so it is granted even at the ceiling. */
+static bool may_have_first(const struct nvl_req *req, uint32_t size)
+{
+	if (size <= NVL_BUF_SMALL || nvl_budget_is_below_ceiling(budget_of(req), req->account, size))
+		return true;
+	nvl_budget_note_exhaustion(budget_of(req), req->qp->group->reactor->now);
+	return false;
+}
+
+/* A refund to the request's own account or queue feeds it at once. Room that others free is found by a timer,
+ * so that their I/O does not pay for a walk over all starved requests. */
+static void await_refund(const struct nvl_req *req)
+{
+	struct nvl_poll_group *group = req->qp->group;
+
+	group->is_starved[req->account] = true;
+	if (!nvl_timer_armed(&group->feed_again))
+		nvl_after(group->reactor, &group->feed_again, FEED_PERIOD);
+}
+
 static bool try_charge(struct nvl_req *req)
 {
-	struct nvl_qpair *qp = req->qp;
-	uint32_t size = 1U << (nvl_buf_class(req->len) + NVL_BUF_MIN_SHIFT);
+	bool is_compare = req->qp->io_commands && req->cmd.opcode == NVL_OPC_COMPARE;
+	uint32_t size = nvl_buf_size_for(req->len) * (is_compare ? 2 : 1);
+	bool is_granted = nvl_budget_can_charge(budget_of(req), req->account, size);
 
-	if (qp->charged_reqs && !nvl_pool_can_charge(nvl_qpair_pool(qp), req->account, size))
-		return false;
-	nvl_pool_charge(nvl_qpair_pool(qp), req->account, size);
-	req->charge = size;
-	qp->charged_reqs++;
-	return true;
+	if (!is_granted && !req->qp->charged_reqs)
+		is_granted = may_have_first(req, size);
+	if (is_granted)
+		add_charge(req, size);
+	else
+		await_refund(req);
+	return is_granted;
+}
+
+void nvl_req_add_charge(struct nvl_req *req, size_t size)
+{
+	if (!req->charge)
+		req->account = account_of(req);
+	add_charge(req, nvl_buf_size_for(size));
+}
+
+bool nvl_req_can_afford(const struct nvl_req *req, size_t size)
+{
+	return nvl_budget_can_charge(budget_of(req), account_of(req), size);
+}
+
+/* Data in a capsule comes unasked, and reading cannot pause for it. An error status could reach the host's
+ * application, whereas after a closed connection the host sends its commands again. */
+bool nvl_req_overdraw(struct nvl_req *req, size_t size)
+{
+	struct nvl_qpair *qp = req->qp;
+
+	if ((!qp->charged_reqs && size <= NVL_BUF_SMALL) ||
+	    nvl_budget_can_overdraw(budget_of(req), account_of(req), nvl_buf_size_for(size))) {
+		nvl_req_add_charge(req, size);
+		return true;
+	}
+	nvl_budget_note_exhaustion(budget_of(req), qp->group->reactor->now);
+	if (!qp->closing)
+		nvl_warn_limited(
+			"%s: closing queue %u: the memory limit has no room for the data of more commands",
+			qp->name, qp->qid);
+	nvl_qpair_close(qp);
+	return false;
 }
 
 bool nvl_req_charge(struct nvl_req *req)
@@ -48,10 +118,10 @@ void nvl_req_refund(struct nvl_req *req)
 {
 	struct nvl_poll_group *group = req->qp->group;
 
-	nvl_pool_refund(&group->reactor->pool, req->account, req->charge);
+	nvl_budget_refund(budget_of(req), req->account, req->charge);
 	req->charge = 0;
 	req->qp->charged_reqs--;
-	if (unlikely(!nvl_list_empty(&group->starved)))
+	if (unlikely(group->is_starved[req->account] || !nvl_list_empty(&req->qp->starved)))
 		nvl_defer(group->reactor, &group->feed);
 }
 
@@ -79,6 +149,8 @@ void nvl_poll_group_feed(struct nvl_task *task)
 	struct nvl_poll_group *group = nvl_container_of(task, struct nvl_poll_group, feed);
 	struct nvl_list hopeful;
 
+	nvl_timer_cancel(&group->reactor->timers, &group->feed_again);
+	memset(group->is_starved, 0, sizeof(group->is_starved));
 	nvl_list_take_all(&hopeful, &group->starved);
 	nvl_list_drain(qp, &hopeful, struct nvl_qpair, starved_link) {
 		bool fed = feed_one(qp);
@@ -86,6 +158,13 @@ void nvl_poll_group_feed(struct nvl_task *task)
 		if (!nvl_list_empty(&qp->starved))
 			nvl_list_append_once(fed ? &hopeful : &group->starved, &qp->starved_link);
 	}
+}
+
+void nvl_poll_group_feed_again(struct nvl_timer *timer)
+{
+	struct nvl_poll_group *group = nvl_container_of(timer, struct nvl_poll_group, feed_again);
+
+	nvl_defer(group->reactor, &group->feed);
 }
 
 void nvl_req_delay(struct nvl_req *req)
@@ -120,9 +199,7 @@ static uint64_t retry_period(const struct nvl_qpair *qp)
 {
 	const struct nvl_subsystem *subsystem = qp->subsystem;
 
-	return subsystem && nvl_load(subsystem->waiting_count)
-		       ? LATE_DISK_RETRY_PERIOD
-		       : RETRY_PERIOD;
+	return subsystem && nvl_load(subsystem->waiting_count) ? LATE_DISK_RETRY_PERIOD : RETRY_PERIOD;
 }
 
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp)

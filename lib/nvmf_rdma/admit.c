@@ -55,9 +55,10 @@ static enum nvl_rdma_reject_status check(struct request *request, const struct r
 
 static enum nvl_rdma_reject_status make_room(struct request *request, const union nvl_endpoint *peer)
 {
-	static const char full[] = "the transport has max_connections already";
+	static const char full[] = "the transport has max_connections already, or all that memory allows";
 	struct nvl_transport *transport = &request->rdma->base;
-	unsigned connections = nvl_load(transport->connections), limit = transport->opts.max_connections;
+	unsigned connections = nvl_load(transport->connections),
+		 limit = nvl_transport_max_connections(transport);
 	char address[NVL_HOST_TEXT_SIZE];
 
 	if (connections < limit)

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define WATCH_PERIOD (250 * MSEC)
+/* How long a host may stall while others wait for the memory that it holds. */
+#define STALL_MAX_WHEN_EXHAUSTED (2 * SEC)
 /* How long to wait for the host to close first. Closing a socket that has unread input resets the connection,
  * and the host could lose the last PDUs. */
 #define ENDING_TIME (1 * SEC)
@@ -46,7 +48,7 @@ static bool allow_for_own_stall(struct nvl_tcp_conn *conn)
 
 /* Finds what the target has been waiting longest for the host to do. Returns a description and sets `since`,
  * or returns NULL if it waits for nothing. */
-static const char *oldest_stall(const struct nvl_tcp_conn *conn, uint64_t *since)
+static const char *oldest_stall(struct nvl_tcp_conn *conn, uint64_t *since)
 {
 	const char *stall = NULL;
 
@@ -59,11 +61,20 @@ static const char *oldest_stall(const struct nvl_tcp_conn *conn, uint64_t *since
 		stall = "it withheld the data of a write";
 		*since = conn->data_at;
 	}
-	if (!nvl_list_empty(&conn->to_send) && conn->sent_at < *since) {
+
+	uint64_t unread_since = nvl_sock_unread_since(&conn->sock);
+
+	if (unread_since < *since) {
 		stall = "it has stopped reading";
-		*since = conn->sent_at;
+		*since = unread_since;
 	}
 	return stall;
+}
+
+static bool is_memory_exhausted(const struct nvl_reactor *reactor)
+{
+	return reactor->now <
+	       NVL_MAX(reactor->pool.budget.exhausted_until, reactor->send_budget.exhausted_until);
 }
 
 static void check_on_host(struct nvl_timer *timer)
@@ -81,6 +92,11 @@ static void check_on_host(struct nvl_timer *timer)
 	} else if (stall && nvl_conn_now(conn) >= since + timeout * SEC + grace) {
 		nvl_warn_limited("%s: closing queue %u: %s for data_timeout_sec, %u s", conn->qp.name,
 				 conn->qp.qid, stall, timeout);
+		nvl_qpair_close(&conn->qp);
+	} else if (stall && nvl_conn_now(conn) >= since + STALL_MAX_WHEN_EXHAUSTED &&
+		   is_memory_exhausted(conn->qp.group->reactor)) {
+		nvl_warn_limited("%s: closing queue %u: %s, and other queues wait for memory", conn->qp.name,
+				 conn->qp.qid, stall);
 		nvl_qpair_close(&conn->qp);
 	} else if (stall) {
 		nvl_qpair_watch_slow_data(&conn->qp);
@@ -133,6 +149,7 @@ static bool move(struct nvl_sock *sock, struct nvl_reactor *to)
 static const struct nvl_sock_handler handler = {
 	.receive = nvl_tcp_receive,
 	.gather = nvl_tcp_gather,
+	.next_size = nvl_tcp_next_size,
 	.sent = nvl_tcp_sent,
 	.ended = socket_ended,
 	.move = move,
@@ -159,6 +176,7 @@ static void close_conn(struct nvl_qpair *qp)
 
 	nvl_assert_on_reactor(qp->group->reactor);
 	nvl_timer_cancel(&qp->group->reactor->timers, &conn->watchdog);
+	conn->sock.send_queue.outlives_close = qp->group->stopping;
 	nvl_sock_close(&conn->sock);
 	while (nvl_list_pop(&conn->to_send))
 		continue;
@@ -238,7 +256,7 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 
 static bool is_full(const struct nvl_tcp_transport *tcp)
 {
-	return nvl_load(tcp->base.connections) >= tcp->base.opts.max_connections;
+	return nvl_load(tcp->base.connections) >= nvl_transport_max_connections(&tcp->base);
 }
 
 /* Returns false for a connection that has already been reset. Such a connection evicts no other, and is not
@@ -262,7 +280,7 @@ static void refuse(int fd, struct nvl_tls *tls, const char *reason)
 
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 {
-	static const char full[] = "the transport has max_connections already";
+	static const char full[] = "the transport has max_connections already, or all that memory allows";
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	union nvl_endpoint peer;
 

@@ -109,4 +109,5 @@ void nvl_tcp_plan_reads(struct nvl_tcp_conn *conn);
 
 void nvl_tcp_queue(struct nvl_req *req);
 void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather);
+size_t nvl_tcp_next_size(struct nvl_sock *sock);
 bool nvl_tcp_sent(struct nvl_sock *sock, size_t bytes);

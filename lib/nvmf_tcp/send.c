@@ -122,6 +122,14 @@ void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 		finish_sending(conn);
 }
 
+size_t nvl_tcp_next_size(struct nvl_sock *sock)
+{
+	struct nvl_tcp_conn *conn = nvl_container_of(sock, struct nvl_tcp_conn, sock);
+	const struct nvl_req *req = nvl_list_first(&conn->to_send, struct nvl_req, link);
+
+	return req && req->to_host ? req->len : 0;
+}
+
 static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)
 {
 	if (!conn->awaited_reqs++)
@@ -129,7 +137,6 @@ static void await_data(struct nvl_tcp_conn *conn, struct nvl_tcp_req *req)
 	conn->awaited_bytes += req->base.len;
 	req->awaits_data = true;
 	nvl_tcp_plan_reads(conn);
-	nvl_tcp_watch(conn);
 }
 
 /* Handles a partial send: `bytes` of the first request were sent, and nothing of the other gathered requests.
@@ -148,7 +155,6 @@ static NVL_COLD void keep_unsent(struct nvl_tcp_conn *conn, size_t bytes)
 		if (!nvl_req_end_loan(&req->base, bytes ? NVL_LOAN_PARTLY_SENT : NVL_LOAN_UNUSED))
 			nvl_sock_end(&conn->sock, ENOMEM);
 	}
-	nvl_tcp_watch(conn);
 }
 
 static void retire_requests(struct nvl_tcp_conn *conn, size_t bytes)
@@ -180,6 +186,11 @@ bool nvl_tcp_sent(struct nvl_sock *sock, size_t bytes)
 
 	if (bytes)
 		conn->sent_at = nvl_conn_now(conn);
+	if (unlikely(!nvl_timer_armed(&conn->watchdog)))
+		nvl_tcp_watch(conn);
+	if (unlikely(sock->send_queue.account !=
+		     (uint8_t)conn->qp.host_hash)) /* Connect has named the host */
+		nvl_sock_set_account(sock, (uint8_t)conn->qp.host_hash);
 	if (likely(conn->gathered)) {
 		retire_requests(conn, bytes);
 	} else {

@@ -1,23 +1,28 @@
-/* One reactor's I/O buffers, and the accounts that divide its memory budget among users.
+/* One reactor's I/O buffers.
  *
- * Taking a buffer never waits. Memory is bounded because a large transfer must be charged to an account
- * before it takes its buffer. */
+ * Taking a buffer never waits. Memory is bounded because whoever keeps a buffer for a host charges it to the
+ * pool's budget. Only a limited number of small buffers and receive buffers are not charged. */
 #pragma once
 
+#include "reactor/budget.h"
 #include "reactor/mailbox.h"
-#include "util/assert.h"
+#include "reactor/timer.h"
+#include "util/list.h"
 
 #define NVL_BUF_MIN_SHIFT 12
 #define NVL_BUF_MAX_SHIFT 21
 #define NVL_BUF_MAX (1U << NVL_BUF_MAX_SHIFT)
-#define NVL_POOL_BUDGET ((size_t)64 * MIB)
-#define NVL_POOL_ACCOUNTS 256U
+#define NVL_BUF_SMALL ((size_t)8 * KIB)
+#define NVL_POOL_UNCHARGED_BYTES (16 * MIB)
+/* An idle pool shrinks to this size. */
+#define NVL_POOL_KEPT ((size_t)16 * MIB)
 
 /* Page-aligned, DMA-capable memory. All holders of one buffer are on the same core. */
 struct nvl_buf {
 	uint8_t *data;
 	uint32_t size, holders;
 	struct nvl_pool *pool;
+	struct nvl_slab *slab;
 	union {
 		struct nvl_buf *next_free;
 		struct nvl_msg return_msg;
@@ -28,17 +33,23 @@ struct nvl_pool {
 	struct nvl_buf *free[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
 	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
 	uint32_t awaiting_input; /* buffers in use that are only posted to a device as receives */
-	struct nvl_slab *slabs;
+	/* How many bytes may go uncharged in small buffers, and again in each kind of receive buffer that
+	 * writes hold. Another thread sets this and `size_max`. */
+	uint32_t uncharged_max;
+	struct nvl_budget budget;
+	size_t size, size_max; /* of all slabs; any thread may read `size` */
+	struct nvl_list slabs, spares;
 	struct nvl_mailbox *mailbox;
 	int node;
-	size_t budget, charged;
-	size_t account[NVL_POOL_ACCOUNTS];
+	struct nvl_workers *trimmer; /* runs nvl_pool_free_slab; without it the pool never shrinks */
+	struct nvl_timer trim;
 };
 
 void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *mailbox, int node);
 void nvl_pool_destroy(struct nvl_pool *pool);
 unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool);
 bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class);
+void nvl_pool_free_slab(struct nvl_list *link);
 void nvl_buf_return_by_message(struct nvl_buf *buf);
 
 /* For assertions: whether the caller is a reactor, and the pool belongs to another one. */
@@ -47,6 +58,11 @@ bool nvl_pool_is_foreign(const struct nvl_pool *pool);
 static inline unsigned nvl_buf_class(size_t size)
 {
 	return nvl_log2((size - 1) | ((1U << NVL_BUF_MIN_SHIFT) - 1)) + 1 - NVL_BUF_MIN_SHIFT;
+}
+
+static inline uint32_t nvl_buf_size_for(size_t size)
+{
+	return 1U << (nvl_buf_class(size) + NVL_BUF_MIN_SHIFT);
 }
 
 /* Returns the most recently freed buffer that holds `size` bytes, from 1 to NVL_BUF_MAX. Returns NULL only if
@@ -95,24 +111,17 @@ static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 	nvl_count(pool->in_use[size_class], -1);
 }
 
-/* An account may hold no more than the part of the budget that is still free. So one account alone gets half
- * of the budget, two get a third each, and some is always left for a new one. */
-static inline bool nvl_pool_can_charge(const struct nvl_pool *pool, uint8_t account, size_t size)
+/* Small buffers need no charge while few are in use. That keeps the accounts off the usual 4 KiB path. */
+static inline bool nvl_pool_needs_charge(const struct nvl_pool *pool, size_t size)
 {
-	return pool->charged + pool->account[account] + size <= pool->budget;
+	return size > NVL_BUF_SMALL ||
+	       unlikely(pool->in_use[0] + pool->in_use[1] >=
+			nvl_load(pool->uncharged_max) / NVL_BUF_SMALL + pool->awaiting_input);
 }
 
-static inline void nvl_pool_charge(struct nvl_pool *pool, uint8_t account, size_t size)
+/* Whether a write may keep a receive buffer of `size` bytes. `own` such buffers belong to the sockets. One
+ * small write to a slow disk can hold a whole buffer, so when many are held, data is copied out instead. */
+static inline bool nvl_pool_may_hold_input(const struct nvl_pool *pool, size_t size, unsigned own)
 {
-	nvl_assert(!nvl_pool_is_foreign(pool));
-	pool->charged += size;
-	pool->account[account] += size;
-}
-
-static inline void nvl_pool_refund(struct nvl_pool *pool, uint8_t account, size_t size)
-{
-	nvl_assert(!nvl_pool_is_foreign(pool));
-	nvl_assert(pool->account[account] >= size);
-	pool->charged -= size;
-	pool->account[account] -= size;
+	return pool->in_use[nvl_buf_class(size)] < own + nvl_load(pool->uncharged_max) / size;
 }

@@ -1,6 +1,7 @@
 #include "reactor/reactor.h"
 
 #include "env/env.h"
+#include "reactor/workers.h"
 #include "util/clock.h"
 
 #include <stdlib.h>
@@ -26,11 +27,14 @@ static struct nvl_reactor *create_reactor(unsigned index, const struct nvl_core 
 	nvl_list_init(&reactor->sources);
 	nvl_list_init(&reactor->tasks);
 	nvl_pool_init(&reactor->pool, &reactor->mailbox, reactor->node);
+	nvl_budget_init(&reactor->send_budget);
 	return reactor;
 }
 
 int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *cores, struct nvl_error *err)
 {
+	reactors->trimmer = NULL;
+	reactors->connection_memory = UINT64_MAX;
 	for (reactors->count = 0; reactors->count < cores->count; reactors->count++) {
 		unsigned i = reactors->count;
 
@@ -48,6 +52,14 @@ int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *c
 
 void nvl_reactors_destroy(struct nvl_reactors *reactors)
 {
+	if (reactors->trimmer) {
+		nvl_workers_stop(reactors->trimmer);
+		/* Slabs are left if the trimmer never got a thread. */
+		for (struct nvl_list *slab; (slab = nvl_list_pop(&reactors->trimmer->queue));)
+			nvl_pool_free_slab(slab);
+	}
+	free(reactors->trimmer);
+	reactors->trimmer = NULL;
 	while (reactors->count) {
 		struct nvl_reactor *reactor = reactors->at[--reactors->count];
 

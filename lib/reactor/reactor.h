@@ -67,6 +67,7 @@ struct nvl_reactor {
 	uint64_t busy_time; /* any thread may read it */
 	struct nvl_pace pace;
 	struct nvl_pool pool;
+	struct nvl_budget send_budget; /* for output that the kernel holds; see sock/send_queue.h */
 
 	struct nvl_core core;
 	int node;
@@ -85,11 +86,17 @@ struct nvl_reactor {
 struct nvl_reactors {
 	unsigned count;
 	struct nvl_reactor *at[NVL_MAX_REACTORS];
+	struct nvl_workers *trimmer; /* of all their pools, from nvl_reactors_start on */
+	uint64_t connection_memory;  /* what the connections of hosts may take; any thread may read it */
 };
 
 int nvl_reactors_create(struct nvl_reactors *reactors, const struct nvl_cores *cores, struct nvl_error *err);
 void nvl_reactors_destroy(struct nvl_reactors *reactors);
 enum nvl_progress nvl_reactor_turn(struct nvl_reactor *reactor);
+
+/* Fits the budgets to the process's memory limit. Call it, on a thread that may block, after a RAM disk has
+ * come or gone. */
+void nvl_reactors_share_memory(struct nvl_reactors *reactors);
 
 /* Returns the previous value, for the caller to restore. */
 static inline const struct nvl_reactor *nvl_reactor_set_current(const struct nvl_reactor *reactor)

@@ -6,6 +6,7 @@
 #include "util/clock.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 _Thread_local bool nvl_on_reactor;
@@ -122,8 +123,23 @@ void nvl_reactor_vacate(struct nvl_reactor *reactor)
 	nvl_store(reactor->started, true);
 }
 
+static bool prepare_memory(struct nvl_reactors *reactors)
+{
+	reactors->trimmer = malloc(sizeof(*reactors->trimmer));
+	if (!reactors->trimmer)
+		return false;
+	nvl_workers_init(reactors->trimmer, "nvl-trim", 1, nvl_pool_free_slab);
+	for (unsigned i = 0; i < reactors->count; i++)
+		reactors->at[i]->pool.trimmer = reactors->trimmer;
+	nvl_reactors_share_memory(reactors);
+	return true;
+}
+
 int nvl_reactors_start(struct nvl_reactors *reactors, struct nvl_error *err)
 {
+	if (!prepare_memory(reactors))
+		return nvl_fail_no_memory(err);
+
 	int rc = nvl_spawner_hold();
 
 	if (rc)

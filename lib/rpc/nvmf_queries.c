@@ -232,6 +232,7 @@ static void put_group(struct json_object *row, const struct nvl_poll_group *grou
 	nvl_put_uint(row, "pending_bdev_io", nvl_load(group->parked_ever));
 	nvl_put_uint(row, "completed_nvme_io", nvl_load(group->completed));
 	nvl_put_uint(row, "buffers_in_use", nvl_pool_buffers_in_use(&group->reactor->pool));
+	nvl_put_uint(row, "buffer_pool_bytes", nvl_load(group->reactor->pool.size));
 }
 
 static void put_rdma_device(void *rows, const struct nvl_rdma_report *report)

@@ -71,10 +71,23 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 
 int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
+	struct nvl_budget *budget = &sock->group->reactor->send_budget;
+
 	nvl_assert(caller_owns(sock));
+	if (unlikely(!nvl_budget_is_in_share(budget, sock->send_queue.account, 0)) && !sock->outgoing) {
+		bool may_send = nvl_send_queue_admit(sock, gather);
+
+		if (!may_send)
+			return 0;
+	}
 	sock->handler->gather(sock, gather);
 	if (!gather->bytes)
 		return 0;
+	if (likely(!sock->outgoing)) {
+		sock->send_queue.offered = gather->bytes;
+		sock->send_queue.charge += gather->bytes;
+		nvl_budget_charge(budget, sock->send_queue.account, gather->bytes);
+	}
 	if (gather->largest_part < NVL_LARGE_TRANSFER)
 		sock->group->small_output_at = sock->group->reactor->now;
 	return MSG_DONTWAIT | MSG_NOSIGNAL |
@@ -85,6 +98,9 @@ bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered,
 {
 	if (flags & MSG_ZEROCOPY)
 		nvl_zerocopy_report(sock, result);
+	sock->send_queue.offered = 0;
+	if (unlikely(result != (ssize_t)offered) && !sock->outgoing)
+		nvl_send_queue_refund(sock, offered - (size_t)NVL_MAX(result, 0));
 
 	bool more = sock->handler->sent(sock, (size_t)NVL_MAX(result, 0));
 
@@ -128,7 +144,8 @@ static void leave_group(struct nvl_sock *sock)
 {
 	sock->group->impl->remove(sock);
 	nvl_busy_poll_untrack(sock);
-	nvl_list_remove(&sock->zerocopy.link);
+	nvl_zerocopy_detach(sock);
+	nvl_send_queue_detach(sock);
 	nvl_list_remove(&sock->send_link);
 	nvl_list_remove(&sock->active_link);
 	nvl_list_remove(&sock->link);
@@ -260,6 +277,7 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
 		nvl_after(reactor, &sock->group->review, NVL_PLACE_PERIOD);
 	nvl_busy_poll_track(sock);
 	nvl_zerocopy_attach(sock);
+	nvl_send_queue_attach(sock);
 	nvl_sock_want_send(sock);
 }
 
@@ -273,6 +291,7 @@ void nvl_sock_close(struct nvl_sock *sock)
 		leave_group(sock);
 	if (!sock->outgoing)
 		nvl_place_remove(&sock->layer->placement, &sock->place);
+	nvl_send_queue_prepare_close(sock);
 	nvl_tls_free(sock->tls);
 	sock->tls = NULL;
 	nvl_zerocopy_close(sock, group);

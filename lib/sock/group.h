@@ -60,6 +60,7 @@ struct nvl_sock_group {
 	size_t chunk_used;
 	uint64_t small_input_at; /* when a socket that awaits no large payload last had input */
 	uint64_t small_output_at;
+	uint64_t measure_at; /* the earliest time to measure all send queues again */
 	struct nvl_busy_poll busy;
 	struct nvl_zerocopy_group zerocopy;
 	struct nvl_buf *bufs[NVL_GROUP_PARTS];

@@ -4,9 +4,6 @@
 
 #define CHUNK_SIZE (256 * KIB)
 #define CHUNK_MIN_ROOM (32 * KIB)
-/* One small write to a slow disk can hold a whole chunk. When more than this many chunks are held, the data
- * of writes is copied out instead. */
-#define CHUNKS_HELD_MAX 64
 
 static bool prepare_chunk(struct nvl_sock_group *group)
 {
@@ -55,7 +52,7 @@ NVL_SPECIALISED size_t receive_once(struct nvl_sock_group *group, struct nvl_soc
 	}
 
 	size_t direct_bytes = NVL_MIN((size_t)got, direct);
-	bool may_hold = group->reactor->pool.in_use[nvl_buf_class(CHUNK_SIZE)] <= CHUNKS_HELD_MAX;
+	bool may_hold = nvl_pool_may_hold_input(&group->reactor->pool, CHUNK_SIZE, 1);
 	struct nvl_received bytes = { direct_bytes, parts[1].iov_base, (size_t)got - direct_bytes,
 				      may_hold ? group->chunk : NULL };
 	unsigned holders = group->chunk->holders;

@@ -44,6 +44,10 @@ static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
 	struct spin_settings settings = { group->opts->busy_poll_usecs, group->opts->busy_poll_budget,
 					  group->opts->prefer_busy_poll, 0 };
 
+	/* A filter of system calls may lack the newer call. Where it works, a bad descriptor gives EBADF. */
+	if (epoll_pwait2(-1, &(struct epoll_event){ 0 }, 1, &(struct timespec){ 0 }, NULL) < 0 &&
+	    errno != EBADF)
+		return NVL_POLLING_OFF;
 	return ioctl(posix_of(group)->epoll_fd, EPOLL_SET_SPIN, &settings) ? NVL_POLLING_OFF
 									   : NVL_POLLING_EPOLL;
 }

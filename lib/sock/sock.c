@@ -69,6 +69,7 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	getsockname(fd, &sock->local.any, &(socklen_t){ sizeof(sock->local) });
 	getpeername(fd, &sock->peer.any, &(socklen_t){ sizeof(sock->peer) });
 	sock->id = nvl_sock_read_id(sock);
+	nvl_send_queue_init(sock);
 	nvl_zerocopy_open(sock);
 
 	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;

@@ -8,6 +8,7 @@
 #include "sock/gather.h"
 #include "sock/options.h"
 #include "sock/placement.h"
+#include "sock/send_queue.h"
 #include "sock/tls.h"
 #include "sock/zerocopy.h"
 
@@ -27,6 +28,8 @@ struct nvl_sock_handler {
 	void (*receive)(struct nvl_sock *sock, const struct nvl_received *bytes);
 	/* A `gather` that adds anything is followed by `sent` in the same turn, even if nothing went out. */
 	void (*gather)(struct nvl_sock *sock, struct nvl_gather *gather);
+	/* Returns the size of the data that `gather` would add first. Outgoing sockets need none. */
+	size_t (*next_size)(struct nvl_sock *sock);
 	/* Returns whether there is more to send. */
 	bool (*sent)(struct nvl_sock *sock, size_t bytes);
 	/* Reports that the connection has ended. `error` is 0 if the peer closed it. The owner must close the
@@ -53,6 +56,7 @@ struct nvl_sock {
 
 	struct nvl_list send_link, active_link, link;
 	void *impl_state;
+	struct nvl_send_queue send_queue;
 	struct nvl_zerocopy zerocopy;
 	struct nvl_nic_queue *nic_queue; /* the NIC queue that its reactor polls for it */
 	struct nvl_list queue_link;
@@ -131,6 +135,13 @@ void nvl_sock_send_later(struct nvl_sock *sock);
 /* Tells the peer that nothing more will be sent. Returns whether the peer has acknowledged everything that
  * was sent. */
 bool nvl_sock_finish_sending(struct nvl_sock *sock);
+
+/* Chooses the account to which the socket's output is charged from now on. */
+void nvl_sock_set_account(struct nvl_sock *sock, uint8_t account);
+
+/* Returns since when the peer has taken none of the output that the kernel holds, or UINT64_MAX if it holds
+ * none. Call it periodically after sending, because it also refunds what the peer has taken. */
+uint64_t nvl_sock_unread_since(struct nvl_sock *sock);
 
 /* Stops all I/O, and reports that through `ended`. */
 void nvl_sock_end(struct nvl_sock *sock, int error);

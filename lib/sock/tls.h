@@ -38,6 +38,7 @@ const struct nvl_secret *nvl_tls_peer_key(const struct nvl_tls *tls);
 ssize_t nvl_tls_send(struct nvl_tls *tls, const struct iovec *parts, size_t count, uint8_t *wire,
 		     size_t wire_size);
 bool nvl_tls_has_backlog(const struct nvl_tls *tls);
+size_t nvl_tls_backlog_size(const struct nvl_tls *tls);
 /* Sends the backlog. Returns 0 once it is empty, or -1 with errno set. */
 int nvl_tls_flush(struct nvl_tls *tls);
 /* Sends close_notify, unless that would have to wait for a backlog. */

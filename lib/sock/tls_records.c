@@ -9,7 +9,7 @@
 #define RECORD_DATA_MAX ((size_t)16 * KIB)
 /* This is more than any send leaves behind. Only a peer that keeps asking for key updates and never reads can
  * reach it. */
-#define BACKLOG_MAX ((size_t)1 * MIB)
+#define BACKLOG_MAX ((size_t)192 * KIB)
 
 static bool add_to_backlog(struct nvl_tls *tls, const void *bytes, size_t len)
 {
@@ -112,6 +112,11 @@ BIO *nvl_tls_new_bio(struct nvl_tls *tls)
 bool nvl_tls_has_backlog(const struct nvl_tls *tls)
 {
 	return tls->backlog != NULL;
+}
+
+size_t nvl_tls_backlog_size(const struct nvl_tls *tls)
+{
+	return tls->backlog_end - tls->backlog_start;
 }
 
 /* Returns the number of bytes sent, which may be 0, or -1 if the connection is lost. */

@@ -15,8 +15,6 @@
 #define RING_ENTRIES 256U
 #define COMPLETIONS 4096U
 #define SENDS_PER_CALL 64U
-/* Writes on their way to a disk may hold this many receive buffers. Beyond that, their data is copied out. */
-#define BUFFERS_HELD_MAX 512U
 #define NO_BUFFER UINT16_MAX
 #define TURNS_UNTIL_ALONE 64U
 #define LARGE_GAP_MAX (2 * MSEC)
@@ -309,10 +307,9 @@ static void deliver_first(struct uring_group *group, struct link *link)
 	struct nvl_pool *pool = &group->base.reactor->pool;
 	uint16_t id = link->first;
 	struct nvl_provided_slot *slot = &group->provided.slots[id];
-	struct nvl_buf *fresh =
-		pool->in_use[nvl_buf_class(NVL_PROVIDED_SIZE)] < NVL_PROVIDED_MAX + BUFFERS_HELD_MAX
-			? nvl_buf_get(pool, NVL_PROVIDED_SIZE)
-			: NULL;
+	struct nvl_buf *fresh = nvl_pool_may_hold_input(pool, NVL_PROVIDED_SIZE, NVL_PROVIDED_MAX)
+					? nvl_buf_get(pool, NVL_PROVIDED_SIZE)
+					: NULL;
 
 	link->first = slot->next;
 	if (likely(!link->sock->ended))
@@ -433,8 +430,11 @@ static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, uns
 
 static bool prepare_send(struct uring_group *group, struct link *link, struct nvl_gather *gather)
 {
+	size_t budget = gather->budget;
+
 	nvl_gather_restart(gather);
 	link->send_flags = nvl_sock_gather(link->sock, gather);
+	gather->budget = budget; /* the send budget may have lowered it for this socket */
 	if (!link->send_flags)
 		return false;
 	link->offered = gather->bytes;

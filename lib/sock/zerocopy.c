@@ -15,14 +15,24 @@
 struct held_send {
 	struct nvl_list link;
 	struct nvl_buf *self;
+	size_t charge;
 	uint32_t number, count;
+	uint8_t account;
 	struct nvl_buf *bufs[];
 };
+
+static void move_charges(struct nvl_sock_group *group, struct nvl_zerocopy *zerocopy,
+			 void (*change)(struct nvl_budget *, uint8_t, size_t))
+{
+	nvl_list_for_each(send, &zerocopy->sends, struct held_send, link)
+		change(&group->reactor->pool.budget, send->account, send->charge);
+}
 
 static void release(struct nvl_sock_group *group, struct nvl_zerocopy *zerocopy, struct held_send *send)
 {
 	nvl_list_remove(&send->link);
 	zerocopy->count--;
+	nvl_budget_refund(&group->reactor->pool.budget, send->account, send->charge);
 	for (uint32_t i = 0; i < send->count; i++)
 		nvl_buf_put(&group->reactor->pool, send->bufs[i]);
 	nvl_buf_put(&group->reactor->pool, send->self);
@@ -98,8 +108,10 @@ void nvl_zerocopy_init_group(struct nvl_sock_group *group)
 void nvl_zerocopy_destroy_group(struct nvl_sock_group *group)
 {
 	nvl_timer_cancel(&group->reactor->timers, &group->zerocopy.timer);
-	nvl_list_drain(closed_socket, &group->zerocopy.waiting, struct nvl_zerocopy, link)
+	nvl_list_drain(closed_socket, &group->zerocopy.waiting, struct nvl_zerocopy, link) {
+		move_charges(group, closed_socket, nvl_budget_refund);
 		free_closed(closed_socket);
+	}
 }
 
 void nvl_zerocopy_open(struct nvl_sock *sock)
@@ -115,16 +127,25 @@ void nvl_zerocopy_open(struct nvl_sock *sock)
 
 void nvl_zerocopy_attach(struct nvl_sock *sock)
 {
+	move_charges(sock->group, &sock->zerocopy, nvl_budget_charge);
 	if (sock->zerocopy.count)
 		await_reports(sock->group, &sock->zerocopy);
+}
+
+void nvl_zerocopy_detach(struct nvl_sock *sock)
+{
+	move_charges(sock->group, &sock->zerocopy, nvl_budget_refund);
+	nvl_list_remove(&sock->zerocopy.link);
 }
 
 /* After a plain close, the kernel could go on sending from buffers that by then hold another host's data. So
  * the descriptor and the buffers are kept until the kernel has reported every send. */
 void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group)
 {
-	if (sock->zerocopy.count && group)
+	if (sock->zerocopy.count && group) {
+		move_charges(group, &sock->zerocopy, nvl_budget_charge);
 		nvl_zerocopy_reap(group, &sock->zerocopy);
+	}
 
 	struct nvl_zerocopy *closed_socket =
 		sock->zerocopy.count && group ? malloc(sizeof(*closed_socket)) : NULL;
@@ -132,6 +153,8 @@ void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group)
 	/* Any buffers that are still held are leaked, because there is no way to learn when the kernel is
 	 * done with them. */
 	if (!closed_socket) {
+		if (group)
+			move_charges(group, &sock->zerocopy, nvl_budget_refund);
 		close(sock->fd);
 		return;
 	}
@@ -164,9 +187,16 @@ int nvl_zerocopy_prepare(struct nvl_sock *sock, struct nvl_gather *gather)
 
 	size_t count = (size_t)(gather->next_buf - gather->bufs),
 	       headers = (size_t)(gather->scratch - gather->scratch_start);
+	size_t own_size = sizeof(struct held_send) + count * sizeof(struct nvl_buf *) + headers;
+	size_t charge = nvl_buf_size_for(own_size);
+	struct nvl_pool *pool = &sock->group->reactor->pool;
+	uint8_t account = sock->send_queue.account;
+
+	for (size_t i = 0; i < count; i++)
+		charge += gather->bufs[i]->size;
+
 	struct nvl_buf *self =
-		nvl_buf_get(&sock->group->reactor->pool,
-			    sizeof(struct held_send) + count * sizeof(struct nvl_buf *) + headers);
+		nvl_budget_is_in_share(&pool->budget, account, charge) ? nvl_buf_get(pool, own_size) : NULL;
 
 	if (!self)
 		return 0;
@@ -176,7 +206,10 @@ int nvl_zerocopy_prepare(struct nvl_sock *sock, struct nvl_gather *gather)
 
 	*send = (struct held_send){ .self = self,
 				    .number = sock->zerocopy.next_number,
-				    .count = (uint32_t)count };
+				    .count = (uint32_t)count,
+				    .charge = charge,
+				    .account = account };
+	nvl_budget_charge(&pool->budget, account, charge);
 	for (size_t i = 0; i < count; i++)
 		send->bufs[i] = nvl_buf_hold(gather->bufs[i]);
 	for (struct iovec *part = gather->parts; part < gather->next; part++) {

@@ -1,6 +1,7 @@
 /* Sending without a copy (MSG_ZEROCOPY). Each such send holds its buffers, and a copy of its headers, until
  * the kernel reports that it has finished with them. That may be after the request has ended, or even after
- * the socket has been closed. */
+ * the socket has been closed. Until then they are charged to the pool's budget, and a send for which the
+ * budget has no room copies instead. */
 #pragma once
 
 #include "reactor/reactor.h"
@@ -32,6 +33,7 @@ void nvl_zerocopy_destroy_group(struct nvl_sock_group *group);
 
 void nvl_zerocopy_open(struct nvl_sock *sock);
 void nvl_zerocopy_attach(struct nvl_sock *sock);
+void nvl_zerocopy_detach(struct nvl_sock *sock);
 
 /* Closes the descriptor, either now or when the kernel has reported every send. */
 void nvl_zerocopy_close(struct nvl_sock *sock, struct nvl_sock_group *group);

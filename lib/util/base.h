@@ -68,3 +68,7 @@ static inline bool nvl_all_zero(const void *data, size_t len)
 
 /* Zeroed memory that shares no cache line with anything else. Release it with free(). */
 void *nvl_alloc_lines(size_t size);
+
+/* Like free(), but first returns the pages among the first `used` bytes to the system, if they are many.
+ * glibc returns only the end of its heap. */
+void nvl_free_pages(void *memory, size_t used);

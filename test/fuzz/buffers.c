@@ -56,7 +56,7 @@ void fake_nvl_pool_destroy(struct nvl_pool *pool)
 {
 	REQUIRE(!nvl_pool_buffers_in_use(pool), "%u buffers have not come back",
 		nvl_pool_buffers_in_use(pool));
-	REQUIRE(!pool->charged && nvl_all_zero(pool->account, sizeof(pool->account)),
-		"a charge of %zu bytes has not been refunded", pool->charged);
+	REQUIRE(!pool->budget.charged && nvl_all_zero(pool->budget.account, sizeof(pool->budget.account)),
+		"a charge of %zu bytes has not been refunded", pool->budget.charged);
 	buffers_quarantine(pool);
 }

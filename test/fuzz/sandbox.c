@@ -241,18 +241,23 @@ void fake_nvl_dma_free(void *memory, NVL_UNUSED size_t size)
 }
 
 REPLACE(nvl_bulk_alloc);
-void *fake_nvl_bulk_alloc(size_t size, NVL_UNUSED int node, struct nvl_error *err)
+int fake_nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, NVL_UNUSED int node, struct nvl_error *err)
 {
-	if (size <= RAM_DISK_MAX)
-		return memset(aligned_alloc(NVL_CACHE_LINE, size), 0, size);
-	nvl_error_set(err, ENOMEM, "%zu bytes are more than this machine has", size);
-	return NULL;
+	if (size > RAM_DISK_MAX)
+		return nvl_fail(err, ENOMEM, "%zu bytes are more than this machine has", size);
+	bulk->memory = memset(aligned_alloc(NVL_CACHE_LINE, size), 0, size);
+	return 0;
 }
 
 REPLACE(nvl_bulk_free);
-void fake_nvl_bulk_free(void *memory, NVL_UNUSED size_t size)
+void fake_nvl_bulk_free(struct nvl_bulk *bulk)
 {
-	free(memory);
+	free(bulk->memory);
+}
+
+REPLACE(nvl_reactors_share_memory);
+void fake_nvl_reactors_share_memory(NVL_UNUSED struct nvl_reactors *reactors)
+{
 }
 
 static int refuse_uring(NVL_UNUSED struct nvl_sock_group *group)

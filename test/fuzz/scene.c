@@ -140,7 +140,7 @@ void scene_open(uint8_t options)
 		target->settings.discovery_filter =
 			NVL_MATCH_TRANSPORT | NVL_MATCH_ADDRESS | NVL_MATCH_SERVICE;
 	for (unsigned i = 0; options & SMALL_BUDGET && i < REACTORS; i++)
-		target->reactors.at[i]->pool.budget = 64 * KIB;
+		target->reactors.at[i]->pool.budget.limit = 64 * KIB;
 	nvl_target_begin(target);
 	MUST(nvl_target_start_serving(target, &err));
 	create_transport(options);
@@ -291,8 +291,8 @@ static void check_nobody_is_left(void)
 	REQUIRE(!tcp->connections, "%u connections are left", tcp->connections);
 	REQUIRE(!tcp->controllers, "%u controllers are counted", tcp->controllers);
 	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
-		REQUIRE(nvl_list_empty(&subsystem->ctrlrs),
-			"%s still has a controller or a write", subsystem->opts.nqn);
+		REQUIRE(nvl_list_empty(&subsystem->ctrlrs), "%s still has a controller or a write",
+			subsystem->opts.nqn);
 	for (const struct nvl_poll_group *group = target->nvmf->groups;
 	     group < target->nvmf->groups + REACTORS; group++)
 		REQUIRE(!group->connections && !group->admin_qpairs && !group->io_qpairs &&

@@ -73,3 +73,9 @@ def test_timeouts_fatal_status_and_hot_removal(tmp_path):
     guest.add_drive("share-rw=on")  # QEMU keeps the image open after the drive is unplugged
     guest.add_drive("max_ioqpairs=1")
     guest.run("pcie_faults")
+
+
+def test_hugepages_and_memory_limits(tmp_path):
+    guest = Guest(tmp_path)
+    guest.add_drive()
+    guest.run("memory_limits")

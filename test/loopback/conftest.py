@@ -1,6 +1,7 @@
 """Fixtures for the loopback tests alone."""
 
 import pytest
+from harness.cgroup import Cgroup
 from harness.scripted import ScriptedTarget
 from harness.storage import Storage
 
@@ -17,6 +18,20 @@ def own_target(start_target):
     yield start
     for target in started:
         target.close_hosts()
+
+
+@pytest.fixture
+def make_cgroup():
+    """Takes the arguments of Cgroup. Name it before the fixture that starts the daemon, which then ends first."""
+    made = []
+
+    def make(*arguments):
+        made.append(Cgroup(*arguments))
+        return made[-1]
+
+    yield make
+    for cgroup in reversed(made):
+        cgroup.remove()
 
 
 @pytest.fixture

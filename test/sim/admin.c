@@ -21,7 +21,7 @@ static void submit(struct sim_host *host, struct sim_command *command)
 	sim_queue_submit(&host->queues[0], command);
 }
 
-/* If it has failed, the host has given up its controller. */
+/* If it has failed without an Abort, the host has given up its controller. */
 static bool has_succeeded(struct sim_queue *queue, const struct sim_command *command)
 {
 	uint64_t excused = sim_time_preempted() - command->preempted_before;
@@ -31,6 +31,9 @@ static bool has_succeeded(struct sim_queue *queue, const struct sim_command *com
 		    queue->host->index, (sim_now - command->sent_at) / MSEC);
 	if (!command->status)
 		return true;
+	/* An Abort can reach a command while it waits for a buffer. */
+	if (command->status == NVL_SC_ABORT_REQUESTED && command->abort_sent && command->len)
+		return false;
 	sim_require(command->status == NVL_SC_INTERNAL && sim_memory.failed_at > command->began,
 		    "admin command %#x of host %u failed with %#x", command->sqe.opcode, queue->host->index,
 		    command->status);
@@ -172,6 +175,8 @@ static void event_reported(struct sim_queue *queue, struct sim_command *command)
 
 static void log_read(struct sim_queue *queue, struct sim_command *command)
 {
+	if (command->status == NVL_SC_ABORT_REQUESTED)
+		queue->host->must_read_log[log_of(command->sqe.log.lid)] = true;
 	if (!has_succeeded(queue, command))
 		return;
 	queue->host->log_read_at[log_of(command->sqe.log.lid)] = sim_moment();

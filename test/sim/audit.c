@@ -112,12 +112,17 @@ static unsigned length_of(const struct nvl_list *head)
 	return length;
 }
 
+static bool has_charges(const struct nvl_budget *budget)
+{
+	return budget->charged || !nvl_all_zero(budget->account, sizeof(budget->account));
+}
+
 static bool pool_is_whole(const struct nvl_reactor *reactor, unsigned kept)
 {
 	if (nvl_pool_buffers_in_use(&reactor->pool) != kept)
 		return complain("reactor %u has %u buffers out, not %u", reactor->index,
 				nvl_pool_buffers_in_use(&reactor->pool), kept);
-	if (reactor->pool.charged || !nvl_all_zero(reactor->pool.account, sizeof(reactor->pool.account)))
+	if (has_charges(&reactor->pool.budget))
 		return complain("reactor %u has buffer space charged to nobody", reactor->index);
 	return !reactor->disk_ios || complain("reactor %u counts I/O that no disk has", reactor->index);
 }
@@ -140,14 +145,14 @@ static bool ranges_are_back(void)
 		const struct nvl_bdev *bdev = sim_config.volumes[i].top;
 		const struct nvl_range_table *table = bdev->ranges;
 
-		if (table->order->entry_count || table->order->holders.root || table->order->watched.root || nvl_bdev_in_flight(bdev))
+		if (table->order->entry_count || table->order->holders.root || table->order->watched.root ||
+		    nvl_bdev_in_flight(bdev))
 			return complain("volume %u is still locked or in use", i);
 		if (sim_config.volumes[i].ns && sim_config.volumes[i].ns->orphan_count)
 			return complain("volume %u still counts an orphan", i);
 		for (unsigned r = 0; r < sim_config.reactor_count; r++)
 			if (!nvl_list_empty(&table->shards[r].writes))
-				return complain("reactor %u still lists a write of volume %u", r,
-						i);
+				return complain("reactor %u still lists a write of volume %u", r, i);
 	}
 	return true;
 }
@@ -212,6 +217,8 @@ void sim_audit_stopped(const struct nvl_reactors *reactors)
 		sim_require(
 			pool_is_whole(reactor, sends_abandoned ? nvl_pool_buffers_in_use(&reactor->pool) : 0),
 			"after the stop, %s", complaint);
+		sim_require(!has_charges(&reactor->send_budget), "after the stop, reactor %u counts output",
+			    i);
 		sim_require(!reactor->timers.first && nvl_list_empty(&reactor->pollers) &&
 				    !reactor->mailbox.newest,
 			    "after the stop, reactor %u has a timer, a poller or a message", i);

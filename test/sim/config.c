@@ -22,10 +22,17 @@ static void create_target(void)
 	sim_must(nvl_target_new(&cores, &sim_config.target, &err));
 	sim_ignore_locks(&sim_config.target->control, &sim_config.target->lock);
 
-	size_t budget = SIM_PICK(32 * KIB, 32 * KIB, 128 * KIB, NVL_POOL_BUDGET);
+	size_t budget = SIM_PICK(32 * KIB, 32 * KIB, 128 * KIB, NVL_BUDGET_LIMIT);
+	size_t send_budget = SIM_PICK(16 * KIB, 256 * KIB, NVL_BUDGET_LIMIT);
+	uint32_t uncharged = (uint32_t)SIM_PICK(0, NVL_POOL_UNCHARGED_BYTES, NVL_POOL_UNCHARGED_BYTES);
 
-	for (unsigned i = 0; i < cores.count; i++)
-		sim_config.target->reactors.at[i]->pool.budget = budget;
+	for (unsigned i = 0; i < cores.count; i++) {
+		struct nvl_reactor *reactor = sim_config.target->reactors.at[i];
+
+		reactor->pool.budget.limit = budget;
+		reactor->pool.uncharged_max = uncharged;
+		reactor->send_budget.limit = send_budget;
+	}
 }
 
 static void start_sockets(void)

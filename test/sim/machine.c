@@ -116,12 +116,18 @@ void nvl_dma_free(void *memory, size_t size)
 	free(memory);
 }
 
-void *nvl_bulk_alloc(size_t size, NVL_UNUSED int node, NVL_UNUSED struct nvl_error *err)
+int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, NVL_UNUSED int node, NVL_UNUSED struct nvl_error *err)
 {
-	return memset(allocate(size), 0, size);
+	*bulk = (struct nvl_bulk){ .memory = memset(allocate(size), 0, size), .size = size };
+	return 0;
 }
 
-void nvl_bulk_free(void *memory, size_t size)
+void nvl_bulk_free(struct nvl_bulk *bulk)
 {
-	nvl_dma_free(memory, size);
+	nvl_dma_free(bulk->memory, bulk->size);
+}
+
+/* The scenario chooses the budgets. */
+void nvl_reactors_share_memory(NVL_UNUSED struct nvl_reactors *reactors)
+{
 }

@@ -112,15 +112,51 @@ TEST(a_buffer_fits_and_returns_to_its_own_pool)
 
 TEST(greedy_accounts_leave_room_for_a_newcomer)
 {
-	static struct nvl_pool pool;
+	static struct nvl_budget budget;
 	const size_t size = (size_t)128 * KIB;
 
-	nvl_pool_init(&pool, NULL, -1);
-	for (uint8_t account = 0; account < 6; account++) {
-		size_t left = pool.budget - pool.charged;
+	nvl_budget_init(&budget);
+	for (uint8_t account = 0; account < 10; account++) {
+		size_t left = budget.limit - NVL_MIN(budget.charged, budget.limit);
 
-		while (nvl_pool_can_charge(&pool, account, size))
-			nvl_pool_charge(&pool, account, size);
-		CHECK(pool.account[account] == left / 2);
+		while (nvl_budget_can_charge(&budget, account, size))
+			nvl_budget_charge(&budget, account, size);
+		CHECK(budget.account[account] == NVL_MAX(left / 2, budget.limit / NVL_BUDGET_LEAST_SHARE));
 	}
+}
+
+TEST(no_kind_of_charge_passes_the_ceiling)
+{
+	static struct nvl_budget budget;
+
+	nvl_budget_init(&budget);
+	budget.ceiling = 2 * budget.limit;
+	for (unsigned i = 0; i < 100000; i++) {
+		uint8_t account = (uint8_t)random_below(1 + i / 300);
+		size_t size = (size_t)4 * KIB << random_below(10);
+
+		if (i % 2 ? nvl_budget_can_charge(&budget, account, size)
+			  : nvl_budget_can_overdraw(&budget, account, size))
+			nvl_budget_charge(&budget, account, size);
+	}
+	CHECK(budget.charged <= budget.ceiling && budget.charged > budget.ceiling - MIB);
+}
+
+TEST(a_full_pool_cuts_its_free_slabs_for_another_size)
+{
+	static struct nvl_pool pool;
+	static struct nvl_buf *bufs[4 * NVL_BUF_MAX / (4 * KIB) + 1];
+
+	nvl_pool_init(&pool, NULL, -1);
+	pool.size_max = (size_t)4 * NVL_BUF_MAX;
+	for (size_t size = (size_t)4 * KIB; size <= NVL_BUF_MAX; size *= 2) {
+		size_t count = 0;
+
+		while (count < NVL_COUNT(bufs) && (bufs[count] = nvl_buf_get(&pool, size)))
+			memset(bufs[count++]->data, 1, size);
+		CHECK(count * size == pool.size_max && pool.size == pool.size_max);
+		while (count)
+			nvl_buf_put(&pool, bufs[--count]);
+	}
+	nvl_pool_destroy(&pool);
 }
