@@ -3,12 +3,13 @@
 import errno
 import os
 import resource
+from functools import partial
 
 import pytest
 from harness import nvme
 from harness.kernel import refusing
 from harness.target import Target
-from harness.util import KIB, MIB, SANITIZED
+from harness.util import KIB, MIB, SANITIZED, wait_until
 
 # On x86-64. Docker's default profile refuses these, and systemd's @system-service some of them.
 IO_URING, NUMA, OTHERS = (425, 426, 427), (237, 238, 239, 256, 279), (248, 249, 250, 298, 310, 311, 323)
@@ -29,6 +30,12 @@ def check_service(target, disk_file, rng):
     return io
 
 
+def outcome_of_start(target):
+    if not target.is_running():
+        return "exited"
+    return "serves" if "nvl-rpc" in target.threads() else None
+
+
 def with_limit(kind, value):
     return lambda: resource.setrlimit(kind, (value, value))
 
@@ -46,16 +53,15 @@ if not SANITIZED:  # a sanitizer reserves terabytes of address space, and starts
         cgroup = make_cgroup("pids")
         for limit in range(1, 16):
             cgroup.write("pids.max", limit)
-            target = Target(prepare=cgroup.enter)
+            target = Target("--wait-for-rpc", prepare=cgroup.enter).spawn()
             try:
-                target.start()
-            except (AssertionError, OSError):
+                if wait_until(partial(outcome_of_start, target), "it serves or has exited") == "serves":
+                    target.rpc("framework_start_init")
+                    assert target.export(target.malloc()).connect().io_queue().read(0, 1) == bytes(512)
+                    return
                 assert target.process.returncode == 1 and "thread" in target.log(), target.log()
-                continue
-            with target.own_hosts():
-                assert target.export(target.malloc()).connect().io_queue().read(0, 1) == bytes(512)
-            target.stop()
-            return
+            finally:
+                target.kill()
         raise AssertionError("15 threads are not enough")
 
 
