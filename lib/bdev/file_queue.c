@@ -70,7 +70,7 @@ static void copy_batch(struct batch *batch, const struct nvl_file_disk *disk)
 		else if (batch->op == NVL_BDEV_WRITE)
 			done = pwrite(disk->fd, data.iov_base, data.iov_len, iocb->u.c.offset);
 		else if (iocb->aio_rw_flags)
-			done = preadv2(disk->fd, &data, 1, iocb->u.c.offset, iocb->aio_rw_flags);
+			done = preadv2(disk->fd, &data, 1, iocb->u.c.offset, RWF_NOWAIT);
 		else
 			done = pread(disk->fd, data.iov_base, data.iov_len, iocb->u.c.offset);
 		batch->results[i] = done < 0 ? -errno : done;

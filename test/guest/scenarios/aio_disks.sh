@@ -122,7 +122,7 @@ echo active >$md/array_state
 expect_refusal "overlaps.*bdev 'Mirror'" rpc bdev_aio_create /dev/md7 Array
 rpc bdev_aio_delete Mirror
 rpc bdev_aio_create /dev/md7 Array
-expect_refusal 'in use as /dev/loop' rpc bdev_aio_create /tmp/mirror1.img Mirror
+expect_refusal "overlaps.*bdev 'Array'" rpc bdev_aio_create /tmp/mirror1.img Mirror
 
 step "btrfs on a served file"
 truncate -s 128M btrfs.img
