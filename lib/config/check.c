@@ -99,8 +99,9 @@ static void check_room(struct nvl_change *change, const struct nvl_object *objec
 {
 	enum nvl_family own = object->kind->family;
 	const struct nvl_family_row *family = &nvl_families[own];
+	bool lacks_parent_link = family->parent_parts && !object->links; /* memory was short */
 
-	if (!family->max || change->rc == -ENOMEM)
+	if (!family->max || lacks_parent_link || change->rc == -ENOMEM)
 		return;
 
 	unsigned others =
