@@ -235,6 +235,8 @@ static bool enter(struct nvl_change *change, struct nvl_object *object)
 	nvl_object_link(change, object);
 	if (change->patience != NVL_KEEP)
 		nvl_object_check(change, object);
+	else if (change->requires_needs)
+		nvl_object_check_needs(change, object);
 	if (!change->config->target)
 		return enter_in_draft(change, object);
 	if (!change->rc && change->patience == NVL_KEEP)
@@ -324,6 +326,8 @@ int nvl_config_update(struct nvl_change *change, struct nvl_object *old, const v
 	nvl_object_link(change, object);
 	if (!old->is_faulty && change->patience != NVL_KEEP)
 		nvl_object_check(change, object);
+	else if (change->requires_needs)
+		nvl_object_check_needs(change, object);
 	if (!change->rc && change->config->target && old->is_present)
 		change->rc = object->kind->update(object, old, change->err);
 	if (change->rc) {

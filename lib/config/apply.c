@@ -102,9 +102,13 @@ static bool undo(struct nvl_config *config, struct nvl_list *done)
 
 	nvl_list_drain(step, done, struct nvl_step, in_done) {
 		struct nvl_error err;
-		struct nvl_change change = {
-			.config = config, .err = &err, .patience = NVL_KEEP, .is_quiet = true
-		};
+		/* Another client may have deleted what the object needs, such as its subsystem. */
+		bool had_its_needs = step->was_live || (step->old_kind && !step->old_kind->may_wait);
+		struct nvl_change change = { .config = config,
+					     .err = &err,
+					     .patience = NVL_KEEP,
+					     .is_quiet = true,
+					     .requires_needs = had_its_needs };
 		int rc = undo_once(&change, step);
 
 		while (rc && nvl_change_may_repeat(&change))

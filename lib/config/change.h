@@ -19,6 +19,7 @@ struct nvl_change {
 	struct nvl_error *err; /* the first mistake */
 	enum nvl_patience patience;
 	bool is_quiet;		  /* its notices have been logged before */
+	bool requires_needs;	  /* with NVL_KEEP: it fails if an object that it needs has been removed */
 	struct json_object *seen; /* from the state file, for the new object's `seen` fields */
 	/* A check sets this to hear of every mistake. A faulty object is then kept, so that later calls are
 	 * blamed only for their own mistakes. */
@@ -78,6 +79,8 @@ int nvl_refuse_busy(struct nvl_change *change, const struct nvl_object *object);
 
 /* Replaces the object's links by those that its parameters and its needs give now. */
 void nvl_object_link(struct nvl_change *change, struct nvl_object *object);
+/* Checks only that the objects which it needs are in the configuration. They may wait. */
+void nvl_object_check_needs(struct nvl_change *change, const struct nvl_object *object);
 int nvl_object_check(struct nvl_change *change, struct nvl_object *object);
 /* Whether adding `object` to `count` others would exceed `max`. This is for limits that only the kind knows.
  */

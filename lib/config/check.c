@@ -111,6 +111,17 @@ static void check_room(struct nvl_change *change, const struct nvl_object *objec
 		nvl_refuse_full(change, object);
 }
 
+void nvl_object_check_needs(struct nvl_change *change, const struct nvl_object *object)
+{
+	for (const struct nvl_link *link = object->links; link; link = link->next) {
+		struct nvl_id id = nvl_id_of_name(link->to);
+
+		if (link->role != NVL_CARRIES &&
+		    (!link->to->object || !nvl_object_is_wanted(link->to->object)))
+			nvl_refuse_missing(change, &id, link->param);
+	}
+}
+
 int nvl_object_check(struct nvl_change *change, struct nvl_object *object)
 {
 	for (const struct nvl_link *link = object->links; link; link = link->next) {

@@ -9,7 +9,7 @@ from harness import nvme
 from harness.dhchap import Key
 from harness.restarts import away, marked_file
 from harness.target import Subsystem, listen_address, nvlane_client
-from harness.trap import LISTEN, Trap
+from harness.trap import FDATASYNC, LISTEN, Trap
 from harness.util import DATA, free_port, wait_until
 
 ONE, TWO = "nqn.2026-01.org.example:one", "nqn.2026-01.org.example:two"
@@ -238,6 +238,28 @@ def test_an_undo_that_cannot_open_a_disk_again_says_so(site):
         said = site.run(status=1).stderr
         assert "nothing was changed" not in said and "bdev two" in site.target.waiting()
     assert site.subsystem(TWO).connect().io_queue().read(0, 1) == b"t" * 512
+
+
+def test_an_undo_puts_back_no_part_of_what_another_client_has_deleted(start_target, disk_file):
+    """A state file with a host and without its subsystem would stop the next start."""
+    trap = Trap(FDATASYNC)
+    target = start_target(prepare=trap.install)
+    subsystem = target.export()
+    config = target.configuration()
+    unusable = listen_address(("192.0.2.1", 4420))
+    failing = call("nvmf_subsystem_add_listener", nqn=subsystem.nqn, listen_address=unusable)
+    config["subsystems"].append({"config": [failing]})
+    subsystem.rpc("nvmf_subsystem_add_host", host=HOST)
+    target.aio(disk_file)
+    with ThreadPoolExecutor() as pool:
+        with trap.holding(FDATASYNC) as next_call:
+            change = pool.submit(target.rpc_error, "framework_apply_config", config=config, prune=True)
+            next_call()
+            subsystem.rpc("nvmf_delete_subsystem")
+        assert change.result().reason == "not_found"
+    assert not target.waiting() and "only a part could be undone" in change.result().message
+    target.stop()
+    trap.close()
 
 
 def test_a_host_that_the_file_has_dropped_is_noted(site):
