@@ -171,12 +171,14 @@ int nvl_config_remove(struct nvl_change *change, const struct nvl_id *id, uint64
 				  "nqn '%s' is the discovery subsystem, which cannot be deleted", id->text);
 	if (object->is_busy)
 		return nvl_refuse_busy(change, object);
-	if (object->returns) {
-		object->returns = false;
-		nvl_record_drop(object);
-	}
 	if (check_unused(change, object))
 		return change->rc;
+	if (object->returns) { /* the undo has put its parts back too, and they must not be saved without it
+				*/
+		object->returns = false;
+		nvl_record_drop(object);
+		free_parts(object, false);
+	}
 	change->rc = await_removal(change, object, timeout);
 	return change->rc;
 }
