@@ -28,6 +28,8 @@ struct nvl_io {
 	void *scratch[4];     /* the disk's own; NULL at first */
 };
 
+struct nvl_disk;
+
 /* What `open` says of a disk. For one that stacks, the sizes and `read_only` come as those of the disk below.
  * Everything else that `open` may set comes as zero. */
 struct nvl_disk_info {
@@ -55,6 +57,12 @@ struct nvl_disk_info {
 	 * size. `discard_granularity` is the unit in which unmapping frees space, a multiple of `block_size`
 	 * below 4 GiB. */
 	uint64_t atomic_write_size, discard_granularity;
+	/* It works while any one of its lower disks does, as a mirror can. Otherwise it is unavailable, and
+	 * gets no commands from hosts, as soon as one of them is lost. */
+	bool is_redundant;
+	/* Given: names the disk in nvl_disk_set_available and nvl_disk_report_lost_writes, until `close`
+	 * returns. */
+	struct nvl_disk *disk;
 };
 
 /* Set `size` to the struct's sizeof. A kind named KIND gets the methods bdev_KIND_create, bdev_KIND_delete
@@ -107,8 +115,18 @@ int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind
 		 struct nvl_error *err);
 
 /* Ends an I/O, once, from any thread. `result` is 0, a negative errno value, or what came from below. Hosts
- * can tell ENOSPC, EROFS and ERANGE from other errors. */
+ * can tell ENOSPC, EROFS and ERANGE from other errors. ENOLINK is a path error: the host tries again, on
+ * another path if it has one. */
 void nvl_io_complete(struct nvl_io *io, int result);
+
+/* From any thread: says that the disk has lost access to its data, or has it again. In between, hosts are
+ * sent to their other paths, and the disk gets no new commands from them. Call it before failing I/O with
+ * ENOLINK. */
+void nvl_disk_set_available(struct nvl_disk *disk, bool is_available);
+
+/* From any thread: says that completed writes may have been lost from the disk's cache. The next Flush of
+ * each host that has written then fails. Call it before another flush is completed. */
+void nvl_disk_report_lost_writes(struct nvl_disk *disk);
 
 /* From any thread: has the I/O's reactor call `next`. Until then the I/O must be left alone. */
 void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io *io));

@@ -115,6 +115,8 @@ static uint16_t status_of(const struct request *request)
 {
 	if (request->result > FROM_BELOW && request->result <= FROM_BELOW + UINT16_MAX)
 		return (uint16_t)request->result;
+	if (request->result == -ENOLINK)
+		return NVL_SC_PATH_ERROR;
 	return nvl_bdev_status_of_errno(request->upper->op,
 					request->result == INT_MIN ? EIO : abs(request->result));
 }

@@ -128,6 +128,8 @@ static void take_info(struct nvl_vendor_disk *disk)
 	bdev->read_only |= info->read_only;
 	bdev->has_cache |= info->has_cache;
 	bdev->lacks = nvl_vendor_lacks(disk);
+	if (info->is_redundant)
+		nvl_bdev_set_redundant(bdev);
 	bdev->unmapped_reads_zero = info->can_unmap && info->unmapped_reads_zero;
 	if (*info->identity && nvl_uuid_is_null(&bdev->opts.uuid))
 		derive_uuid(disk);
@@ -154,6 +156,7 @@ static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 		return rc;
 	disk->info = (struct nvl_disk_info){ .size = sizeof(disk->info),
 					     .reactors = bdev->reactors->count,
+					     .disk = (struct nvl_disk *)bdev,
 					     .blocks = bdev->blocks,
 					     .block_size = bdev->block_size,
 					     .physical_block_size = bdev->physical_block_size,
@@ -184,6 +187,16 @@ static int rescan_disk(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error
 	int rc = nvl_with_calls_barred(disk->kind->rescan(disk->info.state, blocks, err));
 
 	return rc ? nvl_vendor_outcome(rc, "measuring the disk", err) : check_size(disk, *blocks, err);
+}
+
+void nvl_disk_set_available(struct nvl_disk *disk, bool is_available)
+{
+	nvl_bdev_set_availability((struct nvl_bdev *)disk, is_available ? NVL_BDEV_BACK : NVL_BDEV_GONE);
+}
+
+void nvl_disk_report_lost_writes(struct nvl_disk *disk)
+{
+	nvl_bdev_report_lost_writes((struct nvl_bdev *)disk);
 }
 
 static int make_table(struct vendor_kind *kind, struct nvl_error *err)

@@ -45,6 +45,8 @@ enum nvl_bdev_lack {
 
 /* The status of an I/O that was cancelled. It has had no effect, and it is not counted as an error. */
 #define NVL_BDEV_CANCELLED NVL_SC_ABORT_REQUESTED
+/* The status of a flush after earlier writes may have been lost. */
+#define NVL_BDEV_WRITES_LOST (NVL_SC_WRITE_FAULT | NVL_SC_DNR)
 
 /* The submitter checks the range, and keeps `data` until `done`, which may come before submit returns. */
 struct nvl_bdev_io {
@@ -164,6 +166,9 @@ struct nvl_bdev {
 	uint32_t alignment;	      /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
 	bool is_unavailable;  /* from its data; see nvl_bdev_set_availability */
+	bool is_gone;	      /* it is unavailable, and fails all I/O */
+	bool is_redundant;    /* it is available while any one of its lower disks is */
+	uint8_t own_event;    /* the last one given to nvl_bdev_set_availability, or 0 */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool is_volatile;     /* closing it loses what was written */
 	bool keeps_size;      /* when that of the disk below changes */

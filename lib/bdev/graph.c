@@ -59,25 +59,30 @@ static void set_size(struct nvl_bdev *bdev, uint64_t blocks)
 	notify_users(bdev, NVL_BDEV_RESIZED);
 }
 
-static void set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event)
+/* A disk is available while it says so itself, and all of its lower disks are. For a redundant disk, one
+ * lower disk is enough. */
+static void update_availability(struct nvl_bdev *bdev)
 {
-	bool is_unavailable = event != NVL_BDEV_BACK;
+	unsigned unavailable = 0, gone = 0, too_many = bdev->is_redundant ? NVL_MAX(bdev->lower_count, 1) : 1;
 
-	if (bdev->is_unavailable == is_unavailable)
+	for (unsigned i = 0; i < bdev->lower_count; i++) {
+		unavailable += nvl_bdev_lower(bdev, i)->is_unavailable;
+		gone += nvl_bdev_lower(bdev, i)->is_gone;
+	}
+
+	bool is_gone = bdev->own_event == NVL_BDEV_GONE || gone >= too_many;
+	bool is_unavailable = is_gone || bdev->own_event == NVL_BDEV_UNAVAILABLE || unavailable >= too_many;
+
+	if (bdev->is_unavailable == is_unavailable && bdev->is_gone == is_gone)
 		return;
 	nvl_store(bdev->is_unavailable, is_unavailable);
-	notify_users(bdev, event);
+	nvl_store(bdev->is_gone, is_gone);
+	if (is_unavailable)
+		notify_users(bdev, is_gone ? NVL_BDEV_GONE : NVL_BDEV_UNAVAILABLE);
+	else
+		notify_users(bdev, NVL_BDEV_BACK);
 }
 
-static bool lacks_a_lower_disk(const struct nvl_bdev *bdev)
-{
-	for (unsigned i = 0; i < bdev->lower_count; i++)
-		if (nvl_bdev_lower(bdev, i)->is_unavailable)
-			return true;
-	return false;
-}
-
-/* A stacked disk is available while all of its lower disks are. */
 static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 {
 	struct nvl_bdev *upper = nvl_container_of(user, struct nvl_bdev_edge, user)->upper;
@@ -85,8 +90,12 @@ static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 	if (event == NVL_BDEV_RESIZED) {
 		if (!upper->keeps_size && user->bdev == nvl_bdev_lower(upper, 0))
 			set_size(upper, user->bdev->blocks);
-	} else if (event != NVL_BDEV_BACK || !lacks_a_lower_disk(upper)) {
-		set_availability(upper, event);
+	} else if (event == NVL_BDEV_LOST_WRITES) {
+		/* A redundant disk learns of the loss from its next flush, and may have another copy. */
+		if (!upper->is_redundant && !user->only_reads)
+			notify_users(upper, event);
+	} else {
+		update_availability(upper);
 	}
 }
 
@@ -100,7 +109,23 @@ void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks)
 void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event)
 {
 	pthread_mutex_lock(&graph_lock);
-	set_availability(bdev, event);
+	bdev->own_event = event;
+	update_availability(bdev);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+void nvl_bdev_set_redundant(struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+	bdev->is_redundant = true;
+	update_availability(bdev);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+	notify_users(bdev, NVL_BDEV_LOST_WRITES);
 	pthread_mutex_unlock(&graph_lock);
 }
 
@@ -128,7 +153,7 @@ int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_
 	}
 	pthread_mutex_lock(&graph_lock);
 	bdev->lower[bdev->lower_count++] = edge;
-	bdev->is_unavailable = lacks_a_lower_disk(bdev);
+	update_availability(bdev);
 	pthread_mutex_unlock(&graph_lock);
 	return 0;
 }

@@ -14,9 +14,10 @@ struct nvl_bdev;
 
 enum nvl_bdev_event {
 	NVL_BDEV_RESIZED,
-	NVL_BDEV_UNAVAILABLE, /* it cannot reach its data for now */
+	NVL_BDEV_UNAVAILABLE, /* it cannot reach its data for now, but still takes I/O and may hold it */
 	NVL_BDEV_BACK,	      /* it is available again */
-	NVL_BDEV_GONE,	      /* its data has been removed at the source, so it is unavailable too */
+	NVL_BDEV_GONE,	      /* it is unavailable, and all its I/O fails until it is back */
+	NVL_BDEV_LOST_WRITES, /* writes that were completed, but not flushed, may be gone */
 };
 
 enum nvl_bdev_user_type { NVL_USER_NAMESPACE, NVL_USER_DISK, NVL_USER_JOB };
@@ -51,10 +52,15 @@ void nvl_bdev_drop_lower(struct nvl_bdev *bdev);
 struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev);
 int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 
-/* These two raise events. Only the control thread may resize; any thread that may block can call the other.
- */
+/* These three raise events. Only the control thread may resize; any thread can call the others. A disk that
+ * reports lost writes must also fail its next flush, with NVL_BDEV_WRITES_LOST. */
 void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks);
 void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event);
+void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev);
+
+/* For a disk that can work with any one of its lower disks, such as a mirror. Call it while the disk opens.
+ */
+void nvl_bdev_set_redundant(struct nvl_bdev *bdev);
 
 /* Calls `visit`, with the graph's lock held, for each user of this type on the disk or on any disk above it.
  * Returns whether any call returned true. */

@@ -24,10 +24,12 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ns->opts.no_auto_visible && !nvl_hosts_find(&ns->hosts, ctrlr->hostnqn))
 		bars |= NVL_BAR_HIDDEN;
 	if (ctrlr->subsystem->ana_groups &&
-	    state_of(ctrlr->subsystem, listener, ns->opts.anagrpid) == NVL_ANA_INACCESSIBLE)
+	    state_of(ctrlr->subsystem, listener, nvl_ana_group_of(ns)) == NVL_ANA_INACCESSIBLE)
 		bars |= NVL_BAR_INACCESSIBLE;
 	if (ns->is_waiting || ns->is_congested)
 		bars |= NVL_BAR_WAITING;
+	if (ns->is_gone)
+		bars |= NVL_BAR_GONE;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
 }
 
@@ -128,7 +130,7 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 
 	for (uint32_t nsid = 1; nsid <= highest; nsid++)
 		if ((ns = nvl_ctrlr_find_ns(ctrlr, nsid))) /* NOLINT(bugprone-assignment-in-if-condition) */
-			place[ns->opts.anagrpid - 1]++;
+			place[nvl_ana_group_of(ns) - 1]++;
 	nvl_log_append(window, &header, sizeof(header));
 	for (uint32_t id = 1; id <= subsystem->ana_groups; id++) {
 		struct nvl_ana_group group = { id, place[id - 1], subsystem->ana_changes + 1,
@@ -145,8 +147,8 @@ void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct n
 		ns = nvl_ctrlr_find_ns(ctrlr, nsid);
 		if (!ns)
 			continue;
-		at.size = place[ns->opts.anagrpid - 1];
-		place[ns->opts.anagrpid - 1] += sizeof(nsid);
+		at.size = place[nvl_ana_group_of(ns) - 1];
+		place[nvl_ana_group_of(ns) - 1] += sizeof(nsid);
 		nvl_log_append(&at, &nsid, sizeof(nsid));
 	}
 	nvl_log_append(window, NULL, unlisted * sizeof(uint32_t));

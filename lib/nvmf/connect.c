@@ -3,6 +3,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "nvmf/outage.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -109,6 +110,8 @@ static bool find_subsystem(struct attempt *attempt)
 	if (prefers_other_paths(subsystem, attempt->req->reactor->now))
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0,
 			      "all of its disks are shared, and still missing");
+	if (nvl_outage_keeps_hosts_away(subsystem, attempt->req->reactor->now))
+		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "it cannot reach any of its disks");
 	attempt->subsystem = subsystem;
 	return check_channel(attempt, subsystem);
 }

@@ -12,7 +12,20 @@
 /* Beside the bits of the event configuration, which has none for this one. */
 #define NVL_EVENT_RESERVATION (1U << 30)
 
-enum nvl_bar { NVL_BAR_HIDDEN = 1 << 0, NVL_BAR_INACCESSIBLE = 1 << 1, NVL_BAR_WAITING = 1 << 2 };
+enum nvl_bar {
+	NVL_BAR_HIDDEN = 1 << 0,
+	NVL_BAR_INACCESSIBLE = 1 << 1,
+	NVL_BAR_WAITING = 1 << 2,
+	NVL_BAR_GONE = 1 << 3,
+};
+
+/* One command that has failed because its disk is gone, and that the host may be sending again and again. It
+ * changes under the nvmf lock; I/O reads it without. */
+struct nvl_repetition {
+	uint64_t command; /* a hash of its opcode, namespace and first block */
+	uint64_t failed_at;
+	unsigned failures;
+};
 
 /* One namespace ID, as one controller has it. It changes under the nvmf lock; I/O reads `bars` without. */
 struct nvl_view {
@@ -60,6 +73,7 @@ struct nvl_ctrlr {
 	bool is_admitted; /* its host has authenticated, or need not */
 	uint32_t events_enabled, events_pending, events_masked;
 	struct nvl_abort aborts[NVL_ABORTS_MAX];
+	struct nvl_repetition repetition;
 	uint64_t error_count;
 	struct nvl_error_entry errors[NVL_ERROR_LOG_ENTRIES];
 	unsigned changed_count; /* above NVL_CHANGED_NS_MAX when too many have changed */

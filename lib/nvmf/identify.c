@@ -1,6 +1,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "nvmf/outage.h"
 #include "spec/identify.h"
 #include "util/text.h"
 
@@ -106,8 +107,11 @@ static void describe_limits(const struct nvl_qpair *qp, struct nvl_id_ctrlr_nvm 
 
 static void describe_sharing(const struct nvl_qpair *qp, const struct nvl_ns *ns, struct nvl_id_ns *id)
 {
-	if (qp->subsystem->ana_groups)
-		id->anagrpid = nvl_load(ns->opts.anagrpid);
+	if (qp->subsystem->ana_groups) {
+		nvl_ctrlr_lock(qp->ctrlr);
+		id->anagrpid = nvl_ana_group_of(ns);
+		nvl_ctrlr_unlock(qp->ctrlr);
+	}
 	if (nvl_load(qp->ctrlr->views[ns->opts.nsid - 1].bars) & NVL_BAR_INACCESSIBLE)
 		id->nuse = id->nvmcap[0] = 0;
 	if (!ns->is_shared && nvl_command_is_offered(&nvl_io_commands[NVL_OPC_ACQUIRE], qp))

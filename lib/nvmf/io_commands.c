@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "nvmf/lost_writes.h"
 #include "spec/identify.h"
 
 void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
@@ -158,8 +159,9 @@ static void flush_next(struct nvl_bdev_io *io)
 	struct nvl_req *req = nvl_req_of_io(io);
 	const struct nvl_subsystem *subsystem = req->qp->subsystem;
 
-	if (!req->cqe.result)
-		req->cqe.result = io->status;
+	/* Only the first failure is reported, so a later namespace keeps its news for another Flush. */
+	if (!req->cqe.result && req->step)
+		req->cqe.result = nvl_req_flush_status(req, io->status);
 	while (req->step < subsystem->opts.max_namespaces) {
 		req->ns = nvl_ns_find(subsystem, ++req->step);
 		/* A host's Flush cannot vouch for a disk that has not come. A shutdown need not. */
@@ -182,13 +184,20 @@ void nvl_run_flush_all(struct nvl_req *req)
 	flush_next(&req->io);
 }
 
+static void flushed(struct nvl_bdev_io *io)
+{
+	struct nvl_req *req = nvl_req_of_io(io);
+
+	nvl_req_finish(req, nvl_req_flush_status(req, io->status));
+}
+
 static void run_flush(struct nvl_req *req)
 {
 	if (!req->ns) {
 		nvl_run_flush_all(req);
 	} else if (req->ns->bdev->has_cache) {
 		set_range(req, 0, 0);
-		start(req, NVL_BDEV_FLUSH, 0, nvl_req_finish_io);
+		start(req, NVL_BDEV_FLUSH, 0, flushed);
 	} else {
 		nvl_req_complete(req, NVL_SC_SUCCESS);
 	}

@@ -1,4 +1,5 @@
 #include "nvmf/ctrlr.h"
+#include "nvmf/lost_writes.h"
 #include "nvmf/outage.h"
 #include "util/assert.h"
 
@@ -85,7 +86,9 @@ static void follow_disk(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 
 	bool is_seen = nvl_ns_find(subsystem, ns->opts.nsid) == ns;
 
-	if (is_seen && event != NVL_BDEV_RESIZED)
+	if (is_seen && event == NVL_BDEV_LOST_WRITES)
+		nvl_ns_note_lost_writes(ns);
+	else if (is_seen && event != NVL_BDEV_RESIZED)
 		nvl_ana_recount(ns);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	if (is_seen && event == NVL_BDEV_RESIZED)
@@ -109,6 +112,7 @@ static void describe(struct nvl_ns *ns, struct nvl_subsystem *subsystem, struct 
 	if (!opts->no_nguid && nvl_all_zero(ns->nguid, sizeof(ns->nguid)))
 		memcpy(ns->nguid, ns->uuid.bytes, sizeof(ns->nguid));
 	nvl_list_init(&ns->hosts.list);
+	nvl_list_init(&ns->untold.list);
 }
 
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,
@@ -171,6 +175,7 @@ void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 		nvl_bdev_destroy(ns->bdev);
 	nvl_stats_free_ns(ns);
 	nvl_hosts_free(&ns->hosts);
+	nvl_hosts_free(&ns->untold);
 	if (ns->store)
 		ns->store->close(ns->store);
 	free(ns->reservation);

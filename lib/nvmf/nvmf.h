@@ -60,10 +60,13 @@ struct nvl_ns {
 	struct nvl_subsystem *subsystem;
 	struct nvl_bdev_user user;
 	unsigned orphan_count; /* see orphans.c */
-	/* These three change under the nvmf lock. */
-	bool is_congested;   /* with orphans, so its commands are held */
-	bool is_waiting;     /* its disk has not come yet, so its commands are held */
-	bool is_unavailable; /* as its ANA group has counted it */
+	/* These change under the nvmf lock. */
+	bool is_congested;	 /* with orphans, so its commands are held */
+	bool is_waiting;	 /* its disk has not come yet, so its commands are held */
+	bool is_unavailable;	 /* as its ANA group has counted it */
+	bool is_gone;		 /* its disk fails all I/O, so commands do not go there */
+	struct nvl_hosts untold; /* that have not yet heard that the disk has lost writes */
+	unsigned untold_count;	 /* I/O reads it without the lock */
 	struct nvl_stats_entry stats;
 };
 
@@ -129,6 +132,11 @@ struct nvl_subsystem {
 	uint32_t ana_groups; /* 0 without ana_reporting */
 	uint64_t ana_changes;
 	struct nvl_ana_census *census; /* entry N - 1 is group N; under the nvmf lock */
+	/* These four are under the nvmf lock too; see outage.h. */
+	unsigned gone_count;	  /* of namespaces; I/O reads it without the lock */
+	unsigned displaced_count; /* unavailable namespaces whose ANA group also has available ones */
+	uint32_t spare_group;	  /* the empty ANA group in which hosts see those, or 0 */
+	uint64_t refuses_until;	  /* the end of the latest period in which it keeps hosts away */
 	unsigned ns_count, waiting_count, waiting_shared_count; /* under the nvmf lock */
 	struct nvl_usage past_usage;				/* of namespaces that have been removed */
 	struct nvl_list host_stats;
@@ -238,6 +246,8 @@ int nvl_referral_remove(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted
 /* For the rest of lib/nvmf. The first adds under the nvmf lock, which it leaves held if it succeeds. */
 int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *hosts, const char *hostnqn,
 			   struct nvl_error *err);
+/* Returns NULL without memory. The caller holds the nvmf lock. */
+struct nvl_host *nvl_hosts_add(struct nvl_hosts *hosts, const char *hostnqn);
 struct nvl_host *nvl_hosts_find(const struct nvl_hosts *hosts, const char *hostnqn);
 void nvl_hosts_remove(struct nvl_hosts *hosts, struct nvl_host *host);
 void nvl_hosts_free(struct nvl_hosts *hosts);

@@ -2,50 +2,174 @@
 
 #include "nvmf/ctrlr.h"
 #include "util/clock.h"
+#include "util/log.h"
+
+/* A command is held for this long at first, and then for twice as long each time that the host repeats it. So
+ * a host without multipath, which gives up after five retries, still outlasts half a minute. */
+#define HOLD_MIN (1 * SEC)
+#define HOLD_DOUBLINGS_MAX 4U
+#define REPEATED_WITHIN (1 * SEC)
+#define FAILURES_BEFORE_DISCONNECT 4U
+/* Linux deletes a controller that it cannot connect for 10 minutes. So hosts are let in again after 5, for
+ * long enough that each has tried, every 10 s by default. */
+#define KEEP_AWAY (300 * SEC)
+#define LET_IN (30 * SEC)
+
+static unsigned displaced_from(const struct nvl_ana_census *census)
+{
+	return census->unavailable < census->members ? census->unavailable : 0;
+}
+
+/* Only a subsystem with more namespaces than groups can lack an empty group. */
+static uint32_t choose_spare_group(const struct nvl_subsystem *subsystem)
+{
+	uint32_t group = subsystem->spare_group;
+
+	if (!subsystem->displaced_count)
+		return 0;
+	if (group && !subsystem->census[group - 1].members)
+		return group;
+	for (group = subsystem->ana_groups; group && subsystem->census[group - 1].members;)
+		group--;
+	return group;
+}
 
 static void count(const struct nvl_ns *ns, int members, int unavailable)
 {
 	struct nvl_subsystem *subsystem = ns->subsystem;
-	uint32_t group = ns->opts.anagrpid;
+	uint32_t group = ns->opts.anagrpid, old_spare = subsystem->spare_group;
 
 	if (!subsystem->ana_groups)
 		return;
 
+	struct nvl_ana_census *census = &subsystem->census[group - 1];
 	bool was_unavailable = nvl_ana_group_is_unavailable(subsystem, group);
 
-	subsystem->census[group - 1].members += members;
-	subsystem->census[group - 1].unavailable += unavailable;
-	if (nvl_ana_group_is_unavailable(subsystem, group) == was_unavailable)
+	subsystem->displaced_count -= displaced_from(census);
+	census->members += members;
+	census->unavailable += unavailable;
+	subsystem->displaced_count += displaced_from(census);
+	subsystem->spare_group = choose_spare_group(subsystem);
+
+	bool affects_others = nvl_ana_group_is_unavailable(subsystem, group) != was_unavailable ||
+			      subsystem->spare_group != old_spare;
+
+	if (!affects_others && !(unavailable && subsystem->spare_group))
 		return;
 	subsystem->ana_changes++;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
-		nvl_ctrlr_update_views(ctrlr);
+		if (affects_others)
+			nvl_ctrlr_update_views(ctrlr);
 		nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
 	}
 }
 
-static bool is_unavailable(const struct nvl_ns *ns)
+static bool serves_nothing(const struct nvl_subsystem *subsystem)
 {
-	return ns->is_waiting || nvl_load(ns->bdev->is_unavailable);
+	return subsystem->gone_count &&
+	       subsystem->gone_count + subsystem->waiting_count == subsystem->ns_count;
+}
+
+static void read_disk_state(struct nvl_ns *ns)
+{
+	ns->is_unavailable = ns->is_waiting || nvl_load(ns->bdev->is_unavailable);
+	ns->is_gone = nvl_load(ns->bdev->is_gone);
 }
 
 void nvl_ana_join_group(struct nvl_ns *ns)
 {
-	ns->is_unavailable = is_unavailable(ns);
+	read_disk_state(ns);
+	nvl_count(ns->subsystem->gone_count, ns->is_gone);
 	count(ns, 1, ns->is_unavailable);
 }
 
 void nvl_ana_leave_group(struct nvl_ns *ns)
 {
+	nvl_count(ns->subsystem->gone_count, -ns->is_gone);
 	count(ns, -1, -ns->is_unavailable);
 }
 
 void nvl_ana_recount(struct nvl_ns *ns)
 {
-	bool was_unavailable = ns->is_unavailable;
+	bool was_unavailable = ns->is_unavailable, was_gone = ns->is_gone;
 
-	ns->is_unavailable = is_unavailable(ns);
+	read_disk_state(ns);
+	nvl_count(ns->subsystem->gone_count, ns->is_gone - was_gone);
 	count(ns, 0, ns->is_unavailable - was_unavailable);
+	if (!serves_nothing(ns->subsystem))
+		ns->subsystem->refuses_until = 0;
+	nvl_list_for_each(ctrlr, &ns->subsystem->ctrlrs, struct nvl_ctrlr, link)
+		nvl_ctrlr_update_view(ctrlr, ns);
+}
+
+static uint64_t hold_after(unsigned failures)
+{
+	return HOLD_MIN << NVL_MIN(failures ? failures - 1 : 0, HOLD_DOUBLINGS_MAX);
+}
+
+/* Returns 0 if the host has stopped repeating the command, since it would have failed again by now. */
+static unsigned failures_in_a_row(const struct nvl_repetition *repetition, uint64_t now)
+{
+	unsigned failures = nvl_load(repetition->failures);
+
+	return now < nvl_load(repetition->failed_at) + hold_after(failures) + 2 * REPEATED_WITHIN ? failures
+												  : 0;
+}
+
+bool nvl_outage_hold_is_over(const struct nvl_req *req)
+{
+	const struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
+	uint64_t now = req->reactor->now;
+
+	return nvl_load(ctrlr->views[req->cmd.nsid - 1].bars) & NVL_BAR_GONE &&
+	       now >= req->received_at + hold_after(failures_in_a_row(&ctrlr->repetition, now));
+}
+
+/* One command at a time is followed. Returns how often in a row it has failed, or 0 for another command. */
+static unsigned count_failure(struct nvl_repetition *repetition, const struct nvl_req *req)
+{
+	uint64_t now = req->reactor->now;
+	uint64_t command = req->cmd.rw.slba ^ (uint64_t)req->cmd.opcode << 56 ^ (uint64_t)req->cmd.nsid << 40;
+	unsigned failures = failures_in_a_row(repetition, now);
+	bool is_repeated = command == repetition->command &&
+			   req->received_at + REPEATED_WITHIN / 2 > repetition->failed_at &&
+			   req->received_at < repetition->failed_at + REPEATED_WITHIN;
+
+	if (failures && !is_repeated)
+		return 0;
+	repetition->command = command;
+	nvl_store(repetition->failed_at, now);
+	nvl_store(repetition->failures, failures + 1);
+	return failures + 1;
+}
+
+void nvl_outage_fail(struct nvl_req *req)
+{
+	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
+	struct nvl_subsystem *subsystem = ctrlr->subsystem;
+	uint64_t now = req->reactor->now;
+
+	nvl_ctrlr_lock(ctrlr);
+
+	unsigned failures = count_failure(&ctrlr->repetition, req);
+	bool disconnects = failures >= FAILURES_BEFORE_DISCONNECT && serves_nothing(subsystem);
+
+	if (disconnects && (!subsystem->refuses_until || now >= subsystem->refuses_until + LET_IN))
+		subsystem->refuses_until = now + KEEP_AWAY;
+	if (disconnects)
+		nvl_ctrlr_disconnect(ctrlr, 0);
+	nvl_ctrlr_unlock(ctrlr);
+	if (disconnects)
+		nvl_warn_limited(
+			"%s cannot reach any of its disks, and has no ANA to say so; disconnecting host "
+			"%s, so that it takes another path",
+			subsystem->opts.nqn, ctrlr->hostnqn);
+	nvl_req_complete(req, NVL_SC_PATH_ERROR);
+}
+
+bool nvl_outage_keeps_hosts_away(const struct nvl_subsystem *subsystem, uint64_t now)
+{
+	return now < subsystem->refuses_until && serves_nothing(subsystem);
 }
 
 static bool is_inaccessible(struct nvl_bdev_user *user)
@@ -56,7 +180,7 @@ static bool is_inaccessible(struct nvl_bdev_user *user)
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 
 	bool is_unavailable =
-		subsystem->ana_groups && nvl_ana_group_is_unavailable(subsystem, ns->opts.anagrpid);
+		subsystem->ana_groups && nvl_ana_group_is_unavailable(subsystem, nvl_ana_group_of(ns));
 
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	return is_unavailable;

@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "nvmf/outage.h"
 #include "util/clock.h"
 
 #define WAIT_FOR_DISK (20 * SEC)
@@ -276,8 +277,10 @@ static NVL_COLD uint16_t check_access(const struct nvl_req *req, const struct nv
 
 	if (bars & NVL_BAR_HIDDEN)
 		return NVL_SC_INVALID_NS;
+	if (bars & NVL_BAR_WAITING)
+		return NVL_SC_PATH_ERROR;
 	if (bars)
-		return bars & NVL_BAR_WAITING ? NVL_SC_PATH_ERROR : NVL_SC_ANA_INACCESSIBLE;
+		return bars & NVL_BAR_INACCESSIBLE ? NVL_SC_ANA_INACCESSIBLE : NVL_SC_PATH_ERROR;
 	if (!writes && !(command->flags & NVL_CMD_READS))
 		return NVL_SC_SUCCESS;
 	return nvl_reservation_check(reservation, &req->qp->ctrlr->hostid, writes, req->received_at);
@@ -376,6 +379,8 @@ static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
 		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
 	else if (req->qp->finishing || req->reactor->now >= req->received_at + WAIT_FOR_DISK)
 		nvl_req_complete(req, status);
+	else if (nvl_outage_hold_is_over(req))
+		nvl_outage_fail(req);
 	else
 		nvl_req_delay(req);
 }

@@ -152,6 +152,25 @@ void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *qu
 	free(queue);
 }
 
+static bool counts_writes(const struct nvl_counters *counters)
+{
+	return nvl_load(counters->of[NVL_IO_WRITE].ops) || nvl_load(counters->of[NVL_IO_OTHER].ops);
+}
+
+void nvl_stats_visit_writers(struct nvl_subsystem *subsystem, void (*visit)(const char *hostnqn, void *arg),
+			     void *arg)
+{
+	nvl_assert_locked(&subsystem->nvmf->lock);
+	nvl_list_for_each(host, &subsystem->host_stats, struct nvl_host_stats, link) {
+		bool has_written = counts_writes(&host->past);
+
+		nvl_list_for_each(queue, &host->queues, struct nvl_queue_stats, link)
+			has_written |= counts_writes(&queue->counters);
+		if (has_written)
+			visit(host->nqn, arg);
+	}
+}
+
 static void copy_host(struct nvl_host_stats *host, struct copy *to)
 {
 	NVL_TEXT_COPY(to->name, host->nqn);

@@ -55,6 +55,11 @@ void nvl_stats_end_ctrlr(struct nvl_host_stats *host);
 struct nvl_queue_stats *nvl_stats_add_queue(struct nvl_host_stats *host);
 void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *queue);
 
+/* Calls `visit` for each known host of the subsystem that has sent an I/O command other than Read. The caller
+ * holds the nvmf lock. */
+void nvl_stats_visit_writers(struct nvl_subsystem *subsystem, void (*visit)(const char *hostnqn, void *arg),
+			     void *arg);
+
 /* A copy of one entry's figures. */
 struct nvl_stats_report {
 	uint64_t id;

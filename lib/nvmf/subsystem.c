@@ -168,20 +168,30 @@ void nvl_subsystem_free(struct nvl_subsystem *subsystem)
 	free(subsystem);
 }
 
+struct nvl_host *nvl_hosts_add(struct nvl_hosts *hosts, const char *hostnqn)
+{
+	struct nvl_host *host = calloc(1, sizeof(*host));
+
+	if (!host)
+		return NULL;
+	NVL_TEXT_COPY(host->nqn, hostnqn);
+	nvl_list_append(&hosts->list, &host->link);
+	nvl_index_add(&hosts->by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
+	return host;
+}
+
 int nvl_hosts_begin_adding(struct nvl_subsystem *subsystem, struct nvl_hosts *hosts, const char *hostnqn,
 			   struct nvl_error *err)
 {
 	nvl_assert(!nvl_hosts_find(hosts, hostnqn));
-
-	struct nvl_host *host = calloc(1, sizeof(*host));
-
-	if (!host)
-		return nvl_fail_no_memory(err);
-	NVL_TEXT_COPY(host->nqn, hostnqn);
 	begin_change(subsystem);
-	nvl_list_append(&hosts->list, &host->link);
-	nvl_index_add(&hosts->by_nqn, &host->by_nqn, nvl_text_hash(hostnqn));
-	return 0;
+
+	const struct nvl_host *host = nvl_hosts_add(hosts, hostnqn);
+
+	if (host)
+		return 0;
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+	return nvl_fail_no_memory(err);
 }
 
 int nvl_subsystem_add_host(struct nvl_subsystem *subsystem, const char *hostnqn,

@@ -198,8 +198,10 @@ void nvl_qpair_retry(struct nvl_timer *timer)
 static uint64_t retry_period(const struct nvl_qpair *qp)
 {
 	const struct nvl_subsystem *subsystem = qp->subsystem;
+	bool lacks_a_disk =
+		subsystem && (nvl_load(subsystem->waiting_count) || nvl_load(subsystem->gone_count));
 
-	return subsystem && nvl_load(subsystem->waiting_count) ? LATE_DISK_RETRY_PERIOD : RETRY_PERIOD;
+	return lacks_a_disk ? LATE_DISK_RETRY_PERIOD : RETRY_PERIOD;
 }
 
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp)

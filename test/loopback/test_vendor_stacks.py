@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from harness import nvme
 from harness.nvme import Status
+from harness.sharing import INACCESSIBLE, OPTIMIZED, ana_log
 from harness.target import BINARY, Subsystem, Target, nvlane_client
 from harness.util import MIB, wait_until
 from harness.workload import Model
@@ -522,3 +523,30 @@ def test_the_library_refuses_a_call_that_cannot_work(target, files, tmp_path):
     assert target.rpc("apply_file", path=path, flags=4)["errno"] == errno.ENOTSUP
     assert target.rpc("apply_file_at_once", path=path)["errno"] == errno.EDEADLK
     assert not described(target, "uuid")
+
+
+@pytest.mark.parametrize("redundant", [False, True])
+def test_a_lost_disk_takes_those_above_it_along_unless_they_have_another(target, redundant):
+    legs = [target.rpc("bdev_probe_create", name=name) for name in "AB"]
+    target.rpc("bdev_mirror_create", name="M", first=legs[0], second=legs[1], redundant=redundant)
+    controller = target.export("M", ana_reporting=True).connect()
+    queue = controller.io_queue()
+    for leg, is_lost, works in [
+        ("B", True, redundant),
+        ("A", True, False),
+        ("A", False, redundant),
+        ("B", False, True),
+    ]:
+        target.rpc("probe_report", name=leg, unavailable=is_lost)
+        assert ana_log(controller)[1][1] == (OPTIMIZED if works else INACCESSIBLE, [1])
+        assert queue.status(nvme.read(0, 1)) == (Status.SUCCESS if works else Status.ANA_INACCESSIBLE)
+
+
+def test_a_disk_reports_lost_writes_and_path_errors(target):
+    queue = target.export(target.rpc("bdev_probe_create", name="P", has_cache=True)).connect().io_queue()
+    queue.write(0, DATA)
+    target.rpc("probe_report", name="P", lost_writes=True)
+    assert [queue.status(nvme.flush()) for _ in range(2)] == [Status.WRITE_FAULT, Status.SUCCESS]
+    target.rpc("probe_take_record", name="P", then_fail=errno.ENOLINK)
+    read = queue.execute(nvme.read(0, 1))
+    assert (read.status, read.do_not_retry) == (Status.PATH_ERROR, False)
