@@ -21,6 +21,10 @@ $(BUILD)/test/rdma_host: $(call objects,test/rdma/host/*.c)
 tests: $(BUILD)/test/rogue_target
 $(BUILD)/test/rogue_target: $(call objects,test/rdma/rogue_target.c)
 	$(link)
+
+tests: $(BUILD)/test/nosy_target
+$(BUILD)/test/nosy_target: $(call objects,test/rdma/nosy_target.c)
+	$(link)
 endif
 
 lint-flags:

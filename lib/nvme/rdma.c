@@ -157,8 +157,7 @@ static int establish(struct rdma_ctrlr *rdma, struct nvl_rdma_queue *queue, stru
 		.private_data = &request,
 		.private_data_len = sizeof(request),
 		/* librdmacm takes UINT8_MAX to mean the device's maximum. */
-		.responder_resources =
-			(uint8_t)NVL_MIN(queue->keys.domain->limits.max_qp_rd_atom, UINT8_MAX - 1),
+		.responder_resources = (uint8_t)NVL_MIN(queue->domain->limits.max_qp_rd_atom, UINT8_MAX - 1),
 		.flow_control = 1,
 		.retry_count = RETRIES,
 		.rnr_retry_count = RETRIES,

@@ -13,12 +13,18 @@
 /* This bit of a work request's ID marks a send. The low bits are the index of the command or the receive. */
 #define IS_SEND (UINT64_C(1) << 32)
 
+_Static_assert(NVL_NVME_MAX_TRANSFER <= 1U << NVL_STAGE_SHIFT_MAX,
+	       "every transfer must fit a staging buffer");
+
 struct nvl_rdma_command {
 	struct nvl_sqe sqe;
 	struct nvl_list link;
 	struct nvl_cqe response;
 	uint64_t batch; /* `send_posts` when it was submitted */
 	bool awaits_response, awaits_send;
+	struct nvl_rdma_stage *stage; /* NULL without data */
+	void *destination;	      /* of the data that the target writes there, or NULL */
+	uint32_t len;
 	struct ibv_sge parts[2];
 	struct ibv_send_wr request;
 } NVL_OWN_LINE;
@@ -41,24 +47,33 @@ static bool describe_data(struct nvl_rdma_queue *queue, struct nvl_rdma_command 
 {
 	struct nvl_keyed_sgl keyed = { .type = NVL_SGL_KEYED };
 	struct nvl_sqe *sqe = &command->sqe;
+	bool to_target = (sqe->opcode == NVL_OPC_FABRICS ? sqe->fctype : sqe->opcode) & 1;
 	struct nvl_error err;
 
 	if (likely(len)) {
-		const struct nvl_rdma_key *key = nvl_rdma_key_of(&queue->keys, data, len, &err);
+		struct nvl_rdma_stage *stage = nvl_rdma_stage_take(&queue->staging, len, &err);
 
-		if (unlikely(!key)) {
+		if (unlikely(!stage)) {
 			nvl_log_limited(NVL_LOG_ERROR, "drive %s: %s", queue->base.ctrlr->address,
 					err.message);
 			return false;
 		}
-		if (sqe->opcode & 1 && sqe->opcode != NVL_OPC_FABRICS && len <= queue->capsule_data) {
+		command->stage = stage;
+		command->destination = to_target ? NULL : data;
+		command->len = len;
+		if (to_target)
+			memcpy(stage->data, data, len);
+		else if (unlikely(!queue->base.qid)) /* what the target leaves out must read as zeros */
+			memset(stage->data, 0, len);
+		if (to_target && sqe->opcode != NVL_OPC_FABRICS && len <= queue->capsule_data) {
 			sqe->sgl = (struct nvl_sgl){ .length = len, .type = NVL_SGL_IN_CAPSULE };
-			command->parts[1] = (struct ibv_sge){ (uintptr_t)data, len, key->local };
+			command->parts[1] = (struct ibv_sge){ (uintptr_t)stage->data, len, stage->local_key };
 			command->request.num_sge = 2;
 			command->request.send_flags = 0;
 			return true;
 		}
-		keyed = (struct nvl_keyed_sgl){ (uintptr_t)data, len, key->remote, NVL_SGL_KEYED };
+		keyed = (struct nvl_keyed_sgl){ (uintptr_t)stage->data, len, stage->remote_key,
+						NVL_SGL_KEYED };
 	}
 	memcpy(&sqe->sgl, &keyed, sizeof(keyed));
 	command->request.num_sge = 1;
@@ -134,6 +149,12 @@ static void finish(struct nvl_rdma_queue *queue, struct nvl_rdma_command *comman
 	/* Copy the response, because completing the command may reuse its slot at once. */
 	struct nvl_cqe response = command->response;
 
+	if (likely(command->stage)) {
+		if (command->destination && likely(!(response.status >> 1)))
+			memcpy(command->destination, command->stage->data, command->len);
+		nvl_rdma_stage_give_back(&queue->staging, command->stage);
+		command->stage = NULL;
+	}
 	if (likely(queue->on_reactor))
 		nvl_nvme_queue_complete(&queue->base, &response, queue->base.reactor->now);
 	else
@@ -245,7 +266,7 @@ static unsigned receive_count(const struct nvl_rdma_queue *queue)
 
 static int make_queue_pair(struct nvl_rdma_queue *queue, struct nvl_error *err)
 {
-	const struct nvl_rdma_domain *domain = queue->keys.domain;
+	const struct nvl_rdma_domain *domain = queue->domain;
 	const struct nvl_nvme_link *link = &queue->base.ctrlr->link;
 	unsigned sends = queue->base.entries, receives = receive_count(queue);
 	bool carries_data = queue->base.qid && link->takes_offsets && domain->limits.max_sge > 1;
@@ -276,7 +297,7 @@ static int make_queue_pair(struct nvl_rdma_queue *queue, struct nvl_error *err)
 				 .max_inline_data = sends_inline ? sizeof(struct nvl_sqe) : 0 },
 		};
 
-		if (!rdma_create_qp(queue->id, domain->pd, &wanted)) {
+		if (!rdma_create_qp(queue->id, queue->staging.pd, &wanted)) {
 			queue->qp = queue->id->qp;
 			queue->sends_inline = sends_inline;
 			return 0;
@@ -287,7 +308,7 @@ static int make_queue_pair(struct nvl_rdma_queue *queue, struct nvl_error *err)
 
 static int make_capsules(struct nvl_rdma_queue *queue, struct nvl_error *err)
 {
-	const struct nvl_rdma_domain *domain = queue->keys.domain;
+	const struct nvl_rdma_domain *domain = queue->domain;
 	size_t size = queue->base.entries * sizeof(queue->commands[0]) +
 		      receive_count(queue) * sizeof(queue->receives[0]);
 
@@ -295,7 +316,7 @@ static int make_capsules(struct nvl_rdma_queue *queue, struct nvl_error *err)
 	if (!queue->commands)
 		return nvl_fail_no_memory(err);
 	queue->receives = (struct nvl_rdma_receive *)(queue->commands + queue->base.entries);
-	queue->mr = ibv_reg_mr(domain->pd, queue->commands, size, IBV_ACCESS_LOCAL_WRITE);
+	queue->mr = ibv_reg_mr(queue->staging.pd, queue->commands, size, IBV_ACCESS_LOCAL_WRITE);
 	if (!queue->mr)
 		return nvl_rdma_fail(err, errno, "register a queue's capsules", domain->name);
 	for (unsigned i = 0; i < queue->base.entries; i++) {
@@ -328,22 +349,21 @@ int nvl_rdma_queue_build(struct nvl_rdma_queue *queue, struct nvl_error *err)
 	nvl_list_init(&queue->finished);
 	queue->poster.run = post_at_end_of_turn;
 
-	int rc = nvl_rdma_domain_get(queue->id->verbs, NVL_RDMA_HOST, &queue->keys.domain, err);
+	int rc = nvl_rdma_domain_get(queue->id->verbs, &queue->domain, err);
 
+	if (!rc)
+		rc = nvl_rdma_staging_open(&queue->staging, queue->domain, err);
 	if (!rc)
 		rc = make_queue_pair(queue, err);
 	if (!rc)
 		rc = make_capsules(queue, err);
-	/* Register the admin buffer now, while a failure can still be explained to the caller. */
-	if (!rc && !nvl_rdma_key_of(&queue->keys, queue->base.ctrlr->admin_data, NVL_IDENTIFY_SIZE, err))
-		rc = -ENOMEM;
 	queue->is_open = !rc;
 	return rc;
 }
 
 void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue)
 {
-	struct nvl_rdma_domain *domain = queue->keys.domain;
+	struct nvl_rdma_domain *domain = queue->domain;
 
 	if (queue->sends)
 		nvl_debug(NVL_DEBUG_NVME,
@@ -357,7 +377,7 @@ void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue)
 	if (queue->mr)
 		ibv_dereg_mr(queue->mr);
 	free(queue->commands);
-	nvl_rdma_keys_free(&queue->keys);
+	nvl_rdma_staging_close(&queue->staging);
 	if (domain)
 		nvl_rdma_domain_put(domain);
 	/* Leave `base` as it is, because the reactor continues to queue I/O there. */

@@ -6,6 +6,7 @@
 
 #include "nvme/transport.h"
 #include "rdma/cq.h"
+#include "rdma/staging.h"
 
 struct nvl_rdma_command;
 struct nvl_rdma_receive;
@@ -26,8 +27,9 @@ struct nvl_rdma_queue {
 	struct nvl_list finished; /* commands that `reap` has yet to return */
 	uint64_t sends, send_posts, receive_posts;
 	struct nvl_task poster;
-	struct nvl_rdma_keys keys;
+	struct nvl_rdma_staging staging;
 
+	struct nvl_rdma_domain *domain; /* only for the device's name and limits */
 	struct rdma_cm_id *id;
 	struct ibv_mr *mr; /* of `commands` and `receives`; the target has no access to it */
 	struct nvl_rdma_cq cq;

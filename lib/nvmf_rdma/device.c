@@ -148,8 +148,7 @@ int nvl_rdma_device_get(struct nvl_rdma_transport *rdma, struct rdma_cm_id *id, 
 	}
 
 	struct nvl_rdma_device *device = calloc(1, sizeof(*device));
-	int rc = device ? nvl_rdma_domain_get(verbs, NVL_RDMA_TARGET, &device->domain, err)
-			: nvl_fail_no_memory(err);
+	int rc = device ? nvl_rdma_domain_get(verbs, &device->domain, err) : nvl_fail_no_memory(err);
 
 	if (rc) {
 		free(device);

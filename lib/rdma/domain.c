@@ -104,8 +104,7 @@ static void forget_block(const void *start)
 	pthread_mutex_unlock(&lock);
 }
 
-static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
-		       struct nvl_error *err)
+static int open_domain(struct ibv_context *verbs, struct nvl_rdma_domain **out, struct nvl_error *err)
 {
 	const char *name = ibv_get_device_name(verbs->device);
 	struct nvl_rdma_domain *domain = calloc(1, sizeof(*domain));
@@ -119,7 +118,6 @@ static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struc
 		return nvl_rdma_fail(err, error, "make a protection domain", name);
 	}
 	domain->verbs = verbs;
-	domain->role = role;
 	domain->users = 1;
 	NVL_TEXT_COPY(domain->name, name);
 	nvl_list_init(&domain->regions);
@@ -132,22 +130,21 @@ static int open_domain(struct ibv_context *verbs, enum nvl_rdma_role role, struc
 }
 
 /* Two threads that call this at the same time may each create a domain, which is harmless. */
-int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
-			struct nvl_error *err)
+int nvl_rdma_domain_get(struct ibv_context *verbs, struct nvl_rdma_domain **out, struct nvl_error *err)
 {
 	struct nvl_rdma_domain *found = NULL;
 
 	nvl_assert_may_block();
 	pthread_mutex_lock(&lock);
 	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
-		if (domain->verbs == verbs && domain->role == role && domain->users)
+		if (domain->verbs == verbs && domain->users)
 			found = domain;
 	if (found) {
 		found->users++;
 		*out = found;
 	}
 	pthread_mutex_unlock(&lock);
-	return found ? 0 : open_domain(verbs, role, out, err);
+	return found ? 0 : open_domain(verbs, out, err);
 }
 
 static bool is_removed(const struct ibv_device *device)
@@ -212,8 +209,6 @@ void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 
 static int access_for(const struct nvl_rdma_domain *domain)
 {
-	if (domain->role == NVL_RDMA_HOST)
-		return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 	/* On iWARP the data of an RDMA read arrives as a remote write, so the buffer must allow that. */
 	return IBV_ACCESS_LOCAL_WRITE |
 	       (domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);

@@ -1,16 +1,13 @@
 /* An RDMA device's protection domain, and the memory keys of DMA memory in that domain.
  *
- * A block from nvl_dma_alloc is registered when it is first used, and stays registered until it is freed. */
+ * A block from nvl_dma_alloc is registered when it is first used, and stays registered until it is freed.
+ * Only the target uses these keys, and gives none away. For the initiator, see staging.h. */
 #pragma once
 
 #include "util/error.h"
 #include "util/list.h"
 
 #include <rdma/rdma_cma.h>
-
-/* The initiator has a separate domain. It gives its keys to remote targets, which must not be able to use
- * them through a connection to this target. */
-enum nvl_rdma_role { NVL_RDMA_TARGET, NVL_RDMA_HOST };
 
 struct nvl_rdma_domain {
 	struct ibv_context *verbs;
@@ -19,7 +16,6 @@ struct nvl_rdma_domain {
 	char name[IBV_SYSFS_NAME_MAX];
 
 	struct nvl_list link, regions;
-	enum nvl_rdma_role role;
 	unsigned users, regions_leaving;
 };
 
@@ -29,8 +25,7 @@ int nvl_rdma_check_devices(struct nvl_error *err);
 
 /* The caller must hold a connection manager ID on the device from before the get until after the put.
  * Otherwise librdmacm may close a removed device at any time, from any thread. */
-int nvl_rdma_domain_get(struct ibv_context *verbs, enum nvl_rdma_role role, struct nvl_rdma_domain **out,
-			struct nvl_error *err);
+int nvl_rdma_domain_get(struct ibv_context *verbs, struct nvl_rdma_domain **out, struct nvl_error *err);
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain);
 
 /* Closes removed devices that nvlane no longer uses. The kernel may be waiting for that to finish the

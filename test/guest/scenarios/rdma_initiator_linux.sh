@@ -77,7 +77,24 @@ done
 exec {rogue}>&-
 expect_equal "the number of open files" "$(open_files)" "$files"
 
+step "a target that looks into the buffers whose keys it gets"
+exec {nosy}> >(exec "$NVL_BUILD/test/nosy_target" "$address" 4433 >nosy.log)
+wait_until "it listens" grep -qs listening nosy.log
+attach -b Nosy -s 4433
+rpc bdev_malloc_create -b Private 1 512 >/dev/null
+transport=tcp address=127.0.0.1 export_bdevs Private Nosyn1
+transport=tcp address=127.0.0.1 connect -i 1
+random_file secret 64K
+write_file_at "$(remote_disk 1)" 0 secret
+expect_zeros_at "$(remote_disk 2)" 0 64K
+disconnect
+stop_target
+exec {nosy}>&-
+expect_equal "the reads that showed another disk's data" "$(grep -c another nosy.log || :)" 0
+expect_match "$(<nosy.log)" '^65536 bytes: zeros'
+
 step "a bdev that is exported again"
+start_target -m 0x1
 attach --hdgst --separate-write-queues -i "$address"
 expect_match "$(<"$TARGET_LOG")" "hdgst has no effect on RDMA controller 'Far'"
 expect_match "$(rpc save_config)" '"trtype": "RDMA"'
