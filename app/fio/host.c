@@ -145,6 +145,7 @@ static int start(struct nvl_error *err)
 		rc = nvl_target_new(&cores, &target, err);
 	if (rc)
 		return rc;
+	target->settings.nvme_opts.serves_no_hosts = true;
 	rc = configure(target, options->rpc_socket, err);
 	if (!rc && atexit(stop_at_exit))
 		rc = nvl_fail_no_memory(err);

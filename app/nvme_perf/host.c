@@ -64,6 +64,7 @@ int host_start(struct host *host, const struct options *options, struct nvl_erro
 
 	host->options = options;
 	nvl_params_set_defaults(nvl_nvme_params, &host->nvme_opts);
+	host->nvme_opts.serves_no_hosts = true;
 	if (options->keep_alive_ms != NOT_GIVEN)
 		host->nvme_opts.keep_alive_timeout_ms = (uint32_t)options->keep_alive_ms;
 	allow_many_connections();

@@ -7,6 +7,7 @@ struct controller_disk {
 	struct nvl_bdev base;
 	struct nvl_controller *controller;
 	struct nvl_nvme_ns *ns;
+	struct nvl_nvme_watcher watcher;
 };
 
 struct controller_channel {
@@ -26,13 +27,14 @@ static struct controller_channel *channel_of(const struct nvl_bdev_io *io)
 	return nvl_container_of(io->channel, struct controller_channel, base);
 }
 
-/* Only a status about the data means anything to our host: the rest is between the drive and us. */
+/* Only a status about the data or the path means anything to our host: the rest is between the drive and us.
+ */
 static uint16_t status_for_host(uint16_t status)
 {
 	uint16_t code = status & NVL_SC_MASK;
 
 	if (!code || (code & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA || code == NVL_SC_WRITE_PROTECTED ||
-	    (code >= NVL_SC_LBA_OUT_OF_RANGE && code <= NVL_SC_NS_NOT_READY))
+	    code == NVL_SC_LBA_OUT_OF_RANGE || code == NVL_SC_CAPACITY_EXCEEDED || code == NVL_SC_PATH_ERROR)
 		return status & (NVL_SC_MASK | NVL_SC_DNR);
 	return NVL_SC_INTERNAL | (status & NVL_SC_DNR);
 }
@@ -99,6 +101,16 @@ static void controller_submit(struct nvl_bdev_io *io)
 		nvl_post(runner, &io->msg, start_for_another_reactor);
 }
 
+static void pass_news_on(struct nvl_nvme_watcher *watcher, enum nvl_nvme_news news)
+{
+	struct nvl_bdev *bdev = &nvl_container_of(watcher, struct controller_disk, watcher)->base;
+
+	if (news == NVL_NVME_LOST_WRITES)
+		nvl_bdev_report_lost_writes(bdev);
+	else
+		nvl_bdev_set_availability(bdev, news == NVL_NVME_AVAILABLE ? NVL_BDEV_BACK : NVL_BDEV_GONE);
+}
+
 static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
 	struct controller_disk *disk = nvl_container_of(bdev, struct controller_disk, base);
@@ -127,6 +139,14 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	else
 		nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->id.vendor,
 				ctrlr->id.model, ctrlr->id.serial, ns->nsid, uuid);
+	disk->watcher.notify = pass_news_on;
+	nvl_nvme_watch(disk->controller->ctrlr, ns, &disk->watcher);
+	return 0;
+}
+
+static int controller_close(struct nvl_bdev *bdev)
+{
+	nvl_nvme_watch(nvl_controller_of(bdev)->ctrlr, nvl_controller_ns_of(bdev), NULL);
 	return 0;
 }
 
@@ -161,6 +181,7 @@ static const struct nvl_bdev_driver controller_driver = {
 	.channel_size = sizeof(struct controller_channel),
 	.open = controller_open,
 	.open_channel = controller_open_channel,
+	.close = controller_close,
 	.submit = controller_submit,
 };
 

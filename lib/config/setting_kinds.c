@@ -137,7 +137,21 @@ static bool has_attached_controller(const struct nvl_config *config)
 	return false;
 }
 
-static int set_nvme_options(struct nvl_change *change, const void *args, NVL_UNUSED struct json_object *given,
+/* SPDK's save_config spells out every option, so a 0 or a `none` in such a call was nobody's choice. It is
+ * known by the arbitration options, which nobody else gives all at once with the timeouts. */
+static bool was_chosen(struct json_object *given, const char *name)
+{
+	static const char *const saved_by_spdk[] = { "action_on_timeout",    "timeout_us",
+						     "arbitration_burst",    "low_priority_weight",
+						     "high_priority_weight", "io_queue_requests" };
+
+	for (size_t i = 0; i < NVL_COUNT(saved_by_spdk); i++)
+		if (!json_object_object_get_ex(given, saved_by_spdk[i], NULL))
+			return json_object_object_get_ex(given, name, NULL);
+	return false;
+}
+
+static int set_nvme_options(struct nvl_change *change, const void *args, struct json_object *given,
 			    struct nvl_settings *settings)
 {
 	const struct nvl_nvme_opts *opts = args;
@@ -150,6 +164,11 @@ static int set_nvme_options(struct nvl_change *change, const void *args, NVL_UNU
 			change, NULL, EPERM,
 			"a controller is attached; set the options before bdev_nvme_attach_controller");
 	copy_numbers(nvl_nvme_params, &settings->nvme_opts, opts);
+	settings->nvme_opts.ignores_silence =
+		(!opts->timeout_us && was_chosen(given, "timeout_us")) ||
+		(opts->action_on_timeout == NVL_ON_TIMEOUT_NONE && was_chosen(given, "action_on_timeout"));
+	settings->nvme_opts.holds_io =
+		!opts->fast_io_fail_timeout_sec && was_chosen(given, "fast_io_fail_timeout_sec");
 	return 0;
 }
 

@@ -1,15 +1,27 @@
 /* Synchronous commands: the caller polls the queue until the command completes. */
 #include "nvme/transport.h"
 
+#include "nvme/availability.h"
 #include "util/clock.h"
 
 #define ADMIN_TIMEOUT (30 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
+/* An event's result names the log page that tells more. */
+#define EVENT_PAGE_SHIFT 16
 
 /* The last command ID is reserved for the Asynchronous Event Request. */
 static uint16_t event_cid(const struct nvl_nvme_queue *queue)
 {
 	return queue->entries - 1;
+}
+
+/* From the moment that a notice is read, no command goes to a namespace that it may be about. */
+static void note_event(struct nvl_nvme_ctrlr *ctrlr, uint32_t result)
+{
+	ctrlr->link.event_arrived = true;
+	ctrlr->link.event_is_ana = (result >> EVENT_PAGE_SHIFT & 0xff) == NVL_PAGE_ANA;
+	if (!ctrlr->link.event_is_ana)
+		nvl_nvme_bar_changing(ctrlr);
 }
 
 static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe)
@@ -18,7 +30,7 @@ static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cq
 		if (cqe->cid == cid)
 			return true;
 		if (cqe->cid == event_cid(queue) && !(cqe->status >> 1))
-			queue->ctrlr->link.event_arrived = true;
+			note_event(queue->ctrlr, (uint32_t)cqe->result);
 	}
 	return false;
 }
@@ -58,6 +70,8 @@ static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struc
 static bool poll_for_answer(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, bool *answered)
 {
 	*answered = reap_until(queue, command->sqe.cid, &command->cqe);
+	if (!*answered)
+		nvl_nvme_limit_waiting(queue->ctrlr);
 	return *answered || cannot_answer(queue->ctrlr);
 }
 
@@ -101,8 +115,14 @@ void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
 	if (nvl_clock_now() < ctrlr->link.next_keep_alive)
 		return;
 	nvl_nvme_plan_keep_alive(ctrlr);
-	if (execute(ctrlr->admin, &command, NULL))
+	ctrlr->link.unanswered_since = nvl_clock_now();
+
+	int rc = execute(ctrlr->admin, &command, NULL);
+
+	if (rc)
 		nvl_nvme_report_link_error(ctrlr, "Keep Alive failed");
+	else
+		ctrlr->link.unanswered_since = 0;
 }
 
 /* Over a slow link, setting up many namespaces or queues can take longer than the Keep Alive timeout. So a

@@ -2,6 +2,8 @@
  * Failing I/O is better than writing to another disk's blocks. */
 #include "nvme/transport.h"
 
+#include "nvme/availability.h"
+#include "nvme/cache.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -60,7 +62,7 @@ static void add_entry(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns
 				 ns->nsid);
 		return;
 	}
-	table->ns[at] = *ns;
+	memcpy(&table->ns[at], ns, offsetof(struct nvl_nvme_ns, cache));
 	table->ns_count += at == table->ns_count;
 }
 
@@ -75,6 +77,8 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 				ctrlr->address, ns->nsid);
 		if (same)
 			ns->blocks = same->blocks;
+		if (same && ns->gone)
+			nvl_nvme_doubt_cache(ns);
 		nvl_store(ns->gone, !same);
 	}
 	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
@@ -82,6 +86,7 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 			add_entry(ctrlr, ns);
 	nvl_store(ctrlr->id.cntlid, now->cntlid);
 	ctrlr->link.namespaces_changed = true;
+	nvl_nvme_bar_changing(ctrlr);
 }
 
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)

@@ -2,6 +2,8 @@
 #include "nvme/transport.h"
 
 #include "env/memory.h"
+#include "nvme/availability.h"
+#include "nvme/checks.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -21,6 +23,7 @@ static int fail_unresponsive(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 /* Reads CSTS. Returns whether the wait for CSTS.RDY to equal `ready` is over. */
 static bool poll_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, uint32_t *status)
 {
+	nvl_nvme_limit_waiting(ctrlr);
 	*status = nvl_nvme_read_status(ctrlr);
 	if (*status == NVL_NVME_GONE || (*status & NVL_CSTS_READY) == ready)
 		return true;
@@ -66,16 +69,17 @@ static int disable_and_enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *er
 {
 	int rc = disable(ctrlr, err);
 
+	ctrlr->is_stopped |= !rc;
 	return rc ? rc : enable(ctrlr, err);
 }
 
-/* Namespace notices are enabled before Identify, so that no change is missed between the two. It is no error
- * if the controller refuses them. */
+/* Notices are enabled before Identify, so that no change is missed between the two. It is no error if the
+ * controller refuses those of ANA, or all of them. */
 static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES,
 			       .cdw10 = NVL_FEAT_EVENTS,
-			       .cdw11 = NVL_EVENT_NS_CHANGED };
+			       .cdw11 = NVL_EVENT_NS_CHANGED | NVL_EVENT_ANA };
 	int rc = enable(ctrlr, err);
 
 	ctrlr->link.event_arrived = false;
@@ -85,6 +89,9 @@ static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 	int refused = nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL);
 
+	sqe.cdw11 = NVL_EVENT_NS_CHANGED;
+	if (refused)
+		refused = nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL);
 	if (!refused)
 		nvl_nvme_request_event(ctrlr);
 	return 0;
@@ -185,6 +192,8 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 		rc = nvl_nvme_identify(ctrlr, &ctrlr->id, err);
 	if (rc || !queues)
 		return rc;
+	if (!ctrlr->transport->is_fabric)
+		ctrlr->power_events = nvl_nvme_count_power_events(ctrlr);
 	if (!(ctrlr->id.oncs & NVL_ONCS_WRITE_ZEROES)) {
 		ctrlr->zeroes = nvl_dma_alloc(NVL_NVME_MAX_TRANSFER, ctrlr->node);
 		if (!ctrlr->zeroes)
@@ -229,6 +238,7 @@ void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr)
 static void release(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_close(ctrlr);
+	nvl_nvme_free_checks(ctrlr);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		nvl_nvme_queue_destroy(ctrlr->queues[i]);
 		ctrlr->transport->free_queue(ctrlr->queues[i]);
@@ -243,6 +253,7 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
 {
 	pthread_mutex_init(&ctrlr->monitor.lock, NULL);
+	pthread_mutex_init(&ctrlr->watch_lock, NULL);
 	ctrlr->is_open = true;
 
 	int rc = bring_up(ctrlr, queues, nodes, err);

@@ -3,6 +3,7 @@
 #include "nvme/transport.h"
 
 #include "env/env.h"
+#include "nvme/availability.h"
 #include "util/clock.h"
 
 #include <poll.h>
@@ -22,13 +23,11 @@ static void *run_monitor(void *arg)
 	struct pollfd fds[] = { { .fd = monitor->wake_fd, .events = POLLIN }, { .events = POLLIN } };
 
 	while (!nvl_load(monitor->stopping)) {
-		uint64_t due = NVL_NVME_NEVER;
-
 		pthread_mutex_lock(&monitor->lock);
-		if (ctrlr->transport->is_fabric)
-			due = nvl_nvme_examine_remote(ctrlr);
-		else
-			nvl_nvme_examine(ctrlr);
+
+		uint64_t due = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr)
+							   : nvl_nvme_examine(ctrlr);
+
 		/* Any other thread that changes this descriptor wakes the monitor afterwards. */
 		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
 		pthread_mutex_unlock(&monitor->lock);
@@ -70,6 +69,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 	if (monitor->wake_fd < 0)
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
 	monitor->user = user;
+	nvl_nvme_bar_changing(ctrlr);
 	nvl_nvme_visit(ctrlr, nvl_nvme_queue_thaw, NULL);
 
 	int rc = nvl_env_start_thread(&monitor->thread, "nvl-ctrlr", run_monitor, ctrlr);

@@ -17,6 +17,47 @@
 #define NVL_NVME_MAX_NAMESPACES 1024U
 #define NVL_NVME_MAX_QUEUES 1024U
 
+/* Why a namespace's I/O does not go to the controller for now. */
+enum nvl_nvme_bar {
+	/* The controller cannot reach it. Its I/O fails with a path error until a probe succeeds. */
+	NVL_NVME_UNREACHABLE = 1 << 0,
+	/* The rest only pause its I/O. A notice has come, and the namespace has yet to be identified again.
+	 */
+	NVL_NVME_CHANGING = 1 << 1,
+	/* The controller has been away, and its cache may have lost writes that were not flushed. */
+	NVL_NVME_UNVERIFIED = 1 << 2,
+	/* The controller has failed a Flush, and the namespace's watcher has yet to hear of that. */
+	NVL_NVME_FLUSH_FAILED = 1 << 3,
+};
+
+enum nvl_nvme_news { NVL_NVME_AVAILABLE, NVL_NVME_UNAVAILABLE, NVL_NVME_LOST_WRITES };
+
+/* `notify` runs on the monitor's thread, or on one that resets the controller. It must not block for long. */
+struct nvl_nvme_watcher {
+	void (*notify)(struct nvl_nvme_watcher *watcher, enum nvl_nvme_news news);
+};
+
+/* What a controller's volatile write cache may hold of one namespace; see cache.h. Any thread may use it. */
+struct nvl_nvme_cache {
+	uint64_t flushes_begun;
+	/* These three are epochs. Epoch N is the time before the Nth Flush began. */
+	uint64_t written;    /* of the latest write that is not durable by itself */
+	uint64_t flushed;    /* the latest one whose writes are all durable, or reported as lost */
+	uint64_t unrecorded; /* of the latest write that is in no journal */
+	unsigned losses, losses_reported;
+};
+
+/* The monitor's notes on one namespace. */
+struct nvl_nvme_care {
+	struct nvl_nvme_check *check; /* the commands of its own that it has under way, or NULL */
+	uint64_t paused_at, next_check, stalled_at, probe_lba;
+	unsigned stalls, doubts;
+	bool wants_probe, wants_flush;
+	bool has_answered;		  /* a probe, while it was unreachable */
+	struct nvl_nvme_watcher *watcher; /* these two are under the controller's `watch_lock` */
+	bool is_announced_lost;
+};
+
 struct nvl_nvme_ns {
 	uint32_t nsid;
 	uint8_t block_shift;
@@ -24,12 +65,15 @@ struct nvl_nvme_ns {
 	/* Set when a remote controller no longer has this namespace, or has a different one under its ID. Its
 	 * I/O then fails. */
 	bool gone;
+	uint8_t bars; /* bits of nvl_nvme_bar; any thread may set them, and the monitor clears them */
 	uint32_t physical_block_size, atomic_write_size, discard_granularity; /* as in a bdev */
 	uint32_t boundary; /* commands are split at multiples of this many blocks; 0 for no limit */
 	uint64_t blocks;
 	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
 	void *user;
-	unsigned losses_reported; /* the controller's `cache_losses` when a Flush last reported one */
+	/* From here on the fields outlast the namespace, and go on to the next one in this entry. */
+	struct nvl_nvme_cache cache;
+	struct nvl_nvme_care care;
 };
 
 /* A read, write, flush, write zeroes or deallocation of any size. The queue splits it into commands that fit
@@ -41,6 +85,7 @@ struct nvl_nvme_io {
 	uint64_t lba, blocks; /* what is still to be issued */
 	uint8_t *data;	      /* from nvl_dma_alloc, aligned to 4 bytes */
 	uint8_t opcode;
+	bool is_own;	  /* the monitor has submitted it, so only NVL_NVME_CHANGING holds it back */
 	uint16_t control; /* NVL_RW_FUA, NVL_RW_DEALLOCATE */
 	uint16_t status, commands;
 };
@@ -52,6 +97,10 @@ struct nvl_nvme_slot {
 	uint32_t len;
 	uint16_t retries, next_free;
 	bool timed_out;
+	bool is_logged;	    /* it has timed out, and the options ask for nothing more */
+	bool was_silent;    /* the default watch has found it unanswered; this lasts through its retries */
+	bool is_parked;	    /* it is to be issued again once its namespace has been identified */
+	uint64_t epoch;	    /* that a Flush ends */
 	uint64_t issued_at; /* or when it last timed out */
 	struct nvl_sqe sqe;
 };
@@ -68,7 +117,14 @@ struct nvl_nvme_queue {
 	uint64_t next_check; /* when to look for slow commands next */
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
-	struct nvl_list waiting;
+	struct nvl_list waiting;      /* for a slot */
+	struct nvl_list paused;	      /* until their namespace's bars are lifted */
+	struct nvl_nvme_journal *journal;
+	/* Its oldest command, and since when that has been the oldest; see silence.c. */
+	struct {
+		uint64_t issued_at, since;
+		uint16_t cid;
+	} oldest;
 	struct nvl_reactor *reactor; /* its user sets this before the monitor starts */
 };
 
@@ -113,9 +169,10 @@ struct nvl_nvme_link {
 	uint32_t capsule_data; /* the limit on an I/O command's in-capsule data, in bytes */
 	/* The controller accepts SGLs with offsets into the capsule. Only RDMA has to check this. */
 	bool takes_offsets;
-	bool event_arrived, namespaces_changed, failing_fast;
+	bool event_arrived, event_is_ana, namespaces_changed;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
-	uint64_t attempt_ends; /* the deadline of the running attempt to reconnect, or 0 */
+	uint64_t unanswered_since; /* when a Keep Alive that has had no answer was sent, or 0 */
+	uint64_t attempt_ends;	   /* the deadline of the running attempt to reconnect, or 0 */
 };
 
 struct nvl_nvme_ctrlr {
@@ -137,9 +194,20 @@ struct nvl_nvme_ctrlr {
 	struct nvl_nvme_link link;
 	enum nvl_nvme_state state; /* any thread may read this and the counters below */
 	uint64_t resets, aborts;
-	/* How often a drive with a write cache was lost without a shutdown. It may have lost writes each
-	 * time. */
-	unsigned cache_losses;
+	bool wants_flush;	/* any thread may set it, to have the monitor flush every namespace */
+	bool has_slow_commands; /* a queue sets it when it wakes the monitor for that reason */
+	bool is_flushing;	/* because of `wants_flush` */
+	bool has_final_flush;
+	pthread_mutex_t watch_lock;
+
+	/* The rest of this group is under the monitor's lock. */
+	uint64_t fails_io_at;  /* during a reset: when I/O stops waiting for it */
+	bool is_stopped;       /* during a reset: it can no longer carry out the outstanding commands */
+	bool is_lost;	       /* it has failed, or its reset has lasted beyond `fails_io_at` */
+	bool has_failed_io;    /* so the queues fail all I/O */
+	uint64_t aborted_at;   /* when silent commands were last aborted */
+	unsigned slow_stalls;  /* how often a flush, zeroing or deallocation has been taken for silence */
+	uint64_t power_events; /* of a PCIe drive: its power cycles and unsafe shutdowns */
 
 	unsigned queue_count;
 	struct nvl_nvme_queue *queues[NVL_NVME_MAX_QUEUES];
@@ -168,6 +236,19 @@ int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl
 /* Copies Identify data of NVL_IDENTIFY_SIZE bytes. */
 int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, void *data,
 			   struct nvl_error *err);
+
+/* Has `watcher` told of the namespace's state from now on. After a call with NULL, the old one is not in use.
+ */
+void nvl_nvme_watch(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, struct nvl_nvme_watcher *watcher);
+
+/* Frees the entry of a namespace that is gone, unless the monitor still has a command for it. Call it only
+ * from `namespaces_changed`. */
+void nvl_nvme_forget_namespace(struct nvl_nvme_ns *ns);
+
+/* Makes all completed writes durable, before a detach and while the monitor still runs. Fails with EIO if
+ * that fails, or if no host has heard of an earlier loss. It only warns of a controller that is away. Only
+ * the first call does anything. */
+int nvl_nvme_flush_finally(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 /* Shuts the controller down cleanly and frees it. No queue may be in use. */
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);

@@ -10,7 +10,7 @@ const struct nvl_param nvl_nvme_params[] = {
 	OPT(CHOICE, action_on_timeout, .cli = "-a", .choices = NVL_CHOICES("none", "reset", "abort"),
 	    .help = "For a command that times out: only log it, reset the drive, or try Abort first"),
 	OPT(UINT, timeout_us, .cli = "-t", .max = A_DAY_IN_US,
-	    .help = "Timeout of an I/O command; 0 for none"),
+	    .help = "Timeout of an I/O command; 0 for none, and no watch for silence either"),
 	OPT(UINT, timeout_admin_us, .max = A_DAY_IN_US, .help = "Timeout of an admin command; 0 for 30 s"),
 	OPT(INT, bdev_retry_count, .cli = "-r", .dflt = 3,
 	    .help = "Retries of a command that fails and allows them, or meets a reset; -1 for 1,000"),

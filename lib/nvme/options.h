@@ -18,6 +18,12 @@ struct nvl_nvme_opts {
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	uint32_t dhchap_digests, dhchap_dhgroups;
 
+	/* These two are set by a 0 or a `none` that was given on purpose. They turn off the default watch for
+	 * silence, and the default limit on how long I/O waits for a reset. */
+	bool ignores_silence, holds_io;
+	/* For a benchmark, which has no other path to take and must send no commands but its own. */
+	bool serves_no_hosts;
+
 	/* Set for each controller. */
 	bool avoid_write_zeroes;
 	uint32_t io_queue_size;
@@ -27,11 +33,11 @@ extern const struct nvl_param nvl_nvme_params[];
 /* clang-format off */
 #define NVL_RECONNECT_PARAMS(owner, flags_) \
 	NVL_PARAM(INT, owner, ctrlr_loss_timeout_sec, .flags = (flags_), .cli = "-l", \
-		  .help = "Give a remote controller up after so long; 0 for 60 s, -1 for never"), \
+		  .help = "Give a remote controller up after so long; 0 or -1 for never"), \
 	NVL_PARAM(UINT, owner, reconnect_delay_sec, .flags = (flags_), .cli = "-o", \
 		  .help = "Between attempts to reconnect; 0 to grow from 0.1 to 1 s"), \
 	NVL_PARAM(UINT, owner, fast_io_fail_timeout_sec, .flags = (flags_), .cli = "-u", \
-		  .help = "Fail I/O after so long, and go on reconnecting; 0 to hold it")
+		  .help = "Fail I/O after so long, and go on reconnecting; 10 if left out")
 /* clang-format on */
 
 extern const struct nvl_param nvl_multipath_params[];

@@ -2,6 +2,8 @@
 #include "nvme/transport.h"
 
 #include "env/memory.h"
+#include "nvme/availability.h"
+#include "nvme/cache.h"
 #include "reactor/reactor.h"
 #include "util/log.h"
 
@@ -15,7 +17,6 @@
 #define SUSPICIOUS (500 * MSEC)
 #define CHECKS_PER_TIMEOUT 4
 #define CHECK_PERIOD_MIN (1 * MSEC)
-#define FAILED_STATUS (NVL_SC_NS_NOT_READY | NVL_SC_DNR)
 
 /* A queue that has no reactor yet belongs to whoever is setting it up. */
 static bool caller_owns(const struct nvl_nvme_queue *queue)
@@ -33,6 +34,7 @@ static size_t ranges_size(const struct nvl_nvme_queue *queue)
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node)
 {
 	nvl_list_init(&queue->waiting);
+	nvl_list_init(&queue->paused);
 	queue->slots = nvl_alloc_lines(queue->entries * sizeof(queue->slots[0]));
 	queue->ranges = nvl_dma_alloc(ranges_size(queue), node);
 	for (uint16_t cid = 0; queue->slots && cid < queue->entries; cid++)
@@ -42,6 +44,7 @@ bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node)
 
 void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue)
 {
+	nvl_nvme_free_journal(queue);
 	free(queue->slots);
 	nvl_dma_free(queue->ranges, ranges_size(queue));
 }
@@ -110,6 +113,8 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 		blocks = describe_unmap(queue, slot);
 	else if (likely(io->opcode != NVL_OPC_FLUSH))
 		blocks = describe_transfer(queue->ctrlr, slot);
+	else
+		slot->epoch = nvl_nvme_begin_flush(io->ns);
 	io->lba += blocks;
 	io->blocks -= blocks;
 	io->commands++;
@@ -124,44 +129,49 @@ static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
 	nvl_list_remove(&io->link);
 }
 
+static bool is_lost_for(const struct nvl_nvme_io *io)
+{
+	return nvl_load(io->ns->gone) || (!io->is_own && nvl_load(io->ns->bars) & NVL_NVME_UNREACHABLE);
+}
+
+/* Fails or pauses an I/O whose namespace is gone or barred. Returns false if the I/O may go on after all. */
+static NVL_COLD bool hold_back(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io)
+{
+	if (is_lost_for(io)) {
+		give_up_rest(io, NVL_SC_PATH_ERROR);
+		if (!io->commands)
+			io->done(io);
+		return true;
+	}
+	if (!(nvl_load(io->ns->bars) & (io->is_own ? NVL_NVME_CHANGING : UINT8_MAX)))
+		return false;
+	nvl_list_append(&queue->paused, &io->link);
+	return true;
+}
+
 /* Waiting I/Os issue one command each in round-robin order, so that a huge I/O does not delay the others. */
 static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	while (!nvl_list_empty(&queue->waiting) && has_free_slot(queue)) {
 		struct nvl_nvme_io *io =
 			nvl_container_of(nvl_list_pop(&queue->waiting), struct nvl_nvme_io, link);
+		bool is_held = unlikely(nvl_load(io->ns->gone) | nvl_load(io->ns->bars))
+				       ? hold_back(queue, io)
+				       : false;
 
-		if (unlikely(nvl_load(io->ns->gone))) {
-			give_up_rest(io, FAILED_STATUS);
-			if (!io->commands)
-				io->done(io);
+		if (is_held)
 			continue;
-		}
 		issue_command(queue, io, now);
 		if (io->blocks)
 			nvl_list_append(&queue->waiting, &io->link);
 	}
 }
 
-/* If the drive has lost its write cache, the next Flush of each namespace must fail, because earlier writes
- * may be gone. Returns true once for each namespace after such a loss. */
-static bool take_unreported_loss(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns)
-{
-	unsigned losses = nvl_load(ctrlr->cache_losses);
-
-	return nvl_load(ns->losses_reported) != losses &&
-	       __atomic_exchange_n(&ns->losses_reported, losses, __ATOMIC_ACQ_REL) != losses;
-}
-
 void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
 {
 	nvl_assert(caller_owns(queue));
-	io->status = NVL_SC_SUCCESS;
+	io->status = unlikely(queue->state == NVL_NVME_FAILED) ? NVL_SC_PATH_ERROR : NVL_SC_SUCCESS;
 	io->commands = 0;
-	if (unlikely(io->opcode == NVL_OPC_FLUSH) && take_unreported_loss(queue->ctrlr, io->ns))
-		io->status = NVL_SC_WRITE_FAULT | NVL_SC_DNR;
-	if (unlikely(queue->state == NVL_NVME_FAILED))
-		io->status = FAILED_STATUS;
 	/* Deallocation is only a hint, so it succeeds at once if the controller does not support it. */
 	if (unlikely(io->status || (io->opcode == NVL_OPC_DSM && !(queue->ctrlr->id.oncs & NVL_ONCS_DSM)))) {
 		io->done(io);
@@ -178,49 +188,134 @@ void nvl_nvme_ring(struct nvl_nvme_queue *queue)
 		queue->transport->ring(queue);
 }
 
-static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status)
+static void free_slot(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot)
 {
-	struct nvl_nvme_io *io = slot->io;
-
-	nvl_assert(io && io->commands > 0);
+	nvl_assert(slot->io && slot->io->commands > 0);
+	slot->io->commands--;
 	slot->io = NULL;
 	slot->next_free = queue->first_free;
 	queue->first_free = slot->sqe.cid;
 	queue->outstanding--;
+}
+
+/* Returns false if the Flush must be sent again once the monitor has had its say: either the writes before it
+ * are still in doubt, or the controller has failed it, and the other hosts must hear of that first. */
+static bool conclude_flush(struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot, uint16_t *status)
+{
+	const struct nvl_nvme_io *io = slot->io;
+	bool reports_loss = (*status & NVL_SC_MASK) == NVL_SC_WRITE_FAULT;
+
+	if (*status && !reports_loss)
+		return true;
+
+	bool is_in_doubt = nvl_load(io->ns->bars) & (NVL_NVME_UNVERIFIED | NVL_NVME_FLUSH_FAILED);
+
+	if (!reports_loss && !is_in_doubt)
+		nvl_nvme_note_flushed(io->ns, slot->epoch);
+
+	bool takes_loss = io->is_own || is_in_doubt ? false : nvl_nvme_take_unreported_loss(io->ns);
+
+	if (takes_loss) {
+		*status = NVL_SC_WRITE_FAULT | NVL_SC_DNR;
+		return true;
+	}
+	if (reports_loss) {
+		nvl_nvme_bar(io->ns, NVL_NVME_FLUSH_FAILED);
+		nvl_nvme_wake_monitor(queue->ctrlr);
+	}
+	return io->is_own || !(reports_loss || is_in_doubt);
+}
+
+static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status)
+{
+	struct nvl_nvme_io *io = slot->io;
+	bool is_over = true;
+
+	if (io->opcode != NVL_OPC_READ && queue->ctrlr->id.has_cache) {
+		if (unlikely(io->opcode == NVL_OPC_FLUSH))
+			is_over = conclude_flush(queue, slot, &status);
+		else
+			nvl_nvme_note_change(queue, slot, status);
+	}
+	free_slot(queue, slot);
+	if (unlikely(!is_over)) {
+		nvl_list_append(&queue->waiting, &io->link);
+		return;
+	}
 	if (unlikely(status))
 		give_up_rest(io, status);
-	io->commands--;
 	if (!io->commands && !io->blocks)
 		io->done(io);
+}
+
+static void issue_again(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint64_t now)
+{
+	slot->issued_at = now;
+	slot->timed_out = false;
+	slot->is_parked = nvl_load(slot->io->ns->bars) & NVL_NVME_CHANGING;
+	if (!slot->is_parked)
+		queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
+}
+
+/* Whether the controller says that it cannot get at the namespace. Another path may. */
+static bool means_unreachable(uint16_t status)
+{
+	return (status & NVL_SC_TYPE_MASK) == (NVL_SC_PATH_ERROR & NVL_SC_TYPE_MASK) ||
+	       (status & NVL_SC_MASK) == NVL_SC_NS_NOT_READY || (status & NVL_SC_MASK) == NVL_SC_INVALID_NS;
+}
+
+static bool may_retry(const struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot, uint16_t status)
+{
+	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
+
+	/* A second Flush could succeed, and hide the loss that the first has reported. */
+	if (slot->sqe.opcode == NVL_OPC_FLUSH && (status & NVL_SC_MASK) == NVL_SC_WRITE_FAULT)
+		return false;
+	return !(status & NVL_SC_DNR) && !means_unreachable(status) &&
+	       slot->retries < (allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX));
 }
 
 static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status,
 				    uint64_t now)
 {
-	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
-	int32_t retries_max = allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX);
-
 	/* The monitor sent this Abort, and it may even have hit a later command with the same ID. Clear Do
 	 * Not Retry, so that the command can be retried. */
 	if ((status & NVL_SC_MASK) == NVL_SC_ABORT_REQUESTED)
 		status = NVL_SC_ABORT_REQUESTED;
-	if (nvl_load(slot->io->ns->gone))
-		status = FAILED_STATUS;
-	if (!(status & NVL_SC_DNR) && slot->retries < retries_max) {
-		slot->retries++;
-		slot->issued_at = now;
-		slot->timed_out = false;
-		queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
+
+	bool was_interrupted = status == NVL_SC_ABORT_REQUESTED || status == NVL_SC_QUEUE_DELETED;
+	bool is_retried = may_retry(queue, slot, status);
+
+	if (is_lost_for(slot->io) && (is_retried || was_interrupted || means_unreachable(status))) {
+		finish_command(queue, slot, NVL_SC_PATH_ERROR);
 		return;
 	}
-	nvl_warn_limited("drive %s failed opcode %#x on namespace %u with status %#x", queue->ctrlr->address,
-			 slot->sqe.opcode, slot->sqe.nsid, status & NVL_SC_MASK);
+	if (is_retried) {
+		slot->retries++;
+		issue_again(queue, slot, now);
+		return;
+	}
+	if (!slot->io->is_own)
+		nvl_warn_limited("drive %s failed opcode %#x on namespace %u with status %#x",
+				 queue->ctrlr->address, slot->sqe.opcode, slot->sqe.nsid,
+				 status & NVL_SC_MASK);
+
+	bool is_newly_barred =
+		means_unreachable(status) ? nvl_nvme_bar(slot->io->ns, NVL_NVME_UNREACHABLE) : false;
+
+	if (is_newly_barred)
+		nvl_nvme_wake_monitor(queue->ctrlr);
+	/* Any other command that has met too many resets may be their cause. After a path error, Linux would
+	 * send it again for ever. */
+	if (means_unreachable(status) || (was_interrupted && slot->was_silent))
+		status = NVL_SC_PATH_ERROR;
 	finish_command(queue, slot, status);
 }
 
 static void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
 {
-	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io))
+	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io ||
+		     queue->slots[cqe->cid].is_parked))
 		nvl_warn_limited("drive %s completed command %u, which it did not have",
 				 queue->ctrlr->address, cqe->cid);
 	else if (unlikely(cqe->status >> 1))
@@ -244,6 +339,7 @@ static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint6
 	queue->next_check = now + NVL_MAX(slow / CHECKS_PER_TIMEOUT, CHECK_PERIOD_MIN);
 	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
 		if (slot->io && slot->issued_at + slow <= now) {
+			nvl_store(queue->ctrlr->has_slow_commands, true);
 			nvl_nvme_wake_monitor(queue->ctrlr);
 			return;
 		}
@@ -288,7 +384,40 @@ void nvl_nvme_queue_thaw(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED 
 		if (slot->io)
 			handle_failure(queue, slot, NVL_SC_QUEUE_DELETED, now);
 	queue->state = NVL_NVME_ENABLED;
+	nvl_nvme_queue_resume(queue, now, NULL);
+}
+
+void nvl_nvme_queue_resume(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSED void *arg)
+{
+	struct nvl_list paused;
+
+	nvl_assert(caller_owns(queue));
+	if (queue->state != NVL_NVME_ENABLED)
+		return;
+	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
+		if (!slot->io || !slot->is_parked)
+			continue;
+		if (is_lost_for(slot->io))
+			finish_command(queue, slot, NVL_SC_PATH_ERROR);
+		else
+			issue_again(queue, slot, now);
+	}
+	nvl_list_take_all(&paused, &queue->paused);
+	nvl_list_drain(io, &paused, struct nvl_nvme_io, link) {
+		bool is_held = hold_back(queue, io);
+
+		if (!is_held)
+			nvl_list_append(&queue->waiting, &io->link);
+	}
 	issue_waiting(queue, now);
+}
+
+static void fail_all(struct nvl_list *ios)
+{
+	nvl_list_drain(io, ios, struct nvl_nvme_io, link) {
+		give_up_rest(io, NVL_SC_PATH_ERROR);
+		io->done(io);
+	}
 }
 
 void nvl_nvme_queue_fail(struct nvl_nvme_queue *queue, NVL_UNUSED uint64_t now, NVL_UNUSED void *arg)
@@ -297,9 +426,7 @@ void nvl_nvme_queue_fail(struct nvl_nvme_queue *queue, NVL_UNUSED uint64_t now, 
 	queue->state = NVL_NVME_FAILED;
 	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
 		if (slot->io)
-			finish_command(queue, slot, FAILED_STATUS);
-	nvl_list_drain(io, &queue->waiting, struct nvl_nvme_io, link) {
-		give_up_rest(io, FAILED_STATUS);
-		io->done(io);
-	}
+			finish_command(queue, slot, NVL_SC_PATH_ERROR);
+	fail_all(&queue->waiting);
+	fail_all(&queue->paused);
 }

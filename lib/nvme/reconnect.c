@@ -1,10 +1,16 @@
 /* The monitor's work for a remote controller: Keep Alive, namespace notices and reconnecting. */
 #include "nvme/transport.h"
 
+#include "nvme/availability.h"
+#include "nvme/cache.h"
+#include "nvme/checks.h"
 #include "util/clock.h"
 #include "util/log.h"
 
-#define DEFAULT_LOSS_TIMEOUT (60 * SEC)
+/* By default I/O waits for this long from when the target fell silent, but at least for the time of one
+ * attempt to reconnect from when that was noticed. */
+#define OUTAGE_PATIENCE (10 * SEC)
+#define OUTAGE_PATIENCE_MIN (2 * SEC)
 #define PAUSE_MIN (100 * MSEC)
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
@@ -22,24 +28,74 @@ bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
-/* The log is read only because that allows the controller to send the next notice. The changes themselves are
- * found with Identify, which tells more. */
+static bool lists(const uint32_t *nsids, uint32_t nsid)
+{
+	for (unsigned i = 0; i < NVL_CHANGED_NS_MAX && nsids[i]; i++)
+		if (nsids[i] == nsid || nsids[i] == NVL_NSID_ALL)
+			return true;
+	return false;
+}
+
+/* Reading the log allows the controller to send the next notice. The namespaces that it does not name go on
+ * at once. What has changed in the others is found with Identify. */
+static void handle_namespace_notice(struct nvl_nvme_ctrlr *ctrlr)
+{
+	const uint32_t *nsids = (const void *)ctrlr->admin_data;
+	int rc = nvl_nvme_read_log(ctrlr, NVL_PAGE_CHANGED_NS, 0, NVL_CHANGED_NS_MAX * sizeof(*nsids), NULL);
+
+	if (!rc && nsids[0]) {
+		nvl_nvme_for_each_ns(ns, ctrlr)
+			if (!lists(nsids, ns->nsid))
+				nvl_nvme_lift(ns, NVL_NVME_CHANGING);
+		nvl_nvme_resume(ctrlr);
+	}
+	nvl_nvme_request_event(ctrlr);
+	rc = nvl_nvme_check_identity(ctrlr, NULL);
+	if (rc)
+		nvl_nvme_report_link_error(ctrlr, "it has changed");
+	nvl_nvme_resume(ctrlr);
+}
+
+/* The log is read only to allow the next notice. A read of each namespace shows which are reachable now. */
+static void handle_ana_notice(struct nvl_nvme_ctrlr *ctrlr)
+{
+	nvl_nvme_read_log(ctrlr, NVL_PAGE_ANA, 0, NVL_IDENTIFY_SIZE, NULL);
+	nvl_nvme_request_event(ctrlr);
+	nvl_nvme_for_each_ns(ns, ctrlr)
+		ns->care.wants_probe = !ctrlr->opts.serves_no_hosts;
+}
+
 static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 {
 	ctrlr->link.next_event = now + PAUSE_MIN;
-	nvl_nvme_read_log(ctrlr, NVL_PAGE_CHANGED_NS, 0, NVL_CHANGED_NS_MAX * sizeof(uint32_t), NULL);
-	nvl_nvme_request_event(ctrlr);
-	if (nvl_nvme_check_identity(ctrlr, NULL))
-		nvl_nvme_report_link_error(ctrlr, "it has changed");
+	if (ctrlr->link.event_is_ana)
+		handle_ana_notice(ctrlr);
+	else
+		handle_namespace_notice(ctrlr);
+}
+
+static uint64_t time_to_fail_io(const struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
+{
+	const struct nvl_nvme_opts *opts = &ctrlr->opts;
+	uint64_t silent_since = ctrlr->link.unanswered_since ? ctrlr->link.unanswered_since : now;
+
+	if (opts->fast_io_fail_timeout_sec)
+		return now + opts->fast_io_fail_timeout_sec * SEC;
+	if (opts->holds_io || (opts->serves_no_hosts && opts->ctrlr_loss_timeout_sec))
+		return NVL_NVME_NEVER;
+	if (opts->serves_no_hosts)
+		return now + NVL_NVME_BENCHMARK_PATIENCE;
+	return NVL_MAX(silent_since + OUTAGE_PATIENCE, now + OUTAGE_PATIENCE_MIN);
 }
 
 static void begin_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_warn_limited("drive %s is away: %s; reconnecting", ctrlr->address, nvl_load(ctrlr->link.error));
-	nvl_nvme_freeze(ctrlr);
-	nvl_nvme_close(ctrlr);
 	ctrlr->link.lost_at = nvl_clock_now();
-	ctrlr->link.failing_fast = false;
+	nvl_nvme_freeze(ctrlr, time_to_fail_io(ctrlr, ctrlr->link.lost_at));
+	nvl_nvme_close(ctrlr);
+	ctrlr->is_stopped = true;
+	nvl_nvme_doubt_caches(ctrlr);
 }
 
 static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
@@ -57,10 +113,17 @@ static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 		if (needs_reset)
 			nvl_nvme_report_link_error(ctrlr, "commands are overdue");
 	}
+
+	uint64_t next_check = nvl_load(link->error) ? NVL_NVME_NEVER : nvl_nvme_run_checks(ctrlr);
+
 	nvl_nvme_poll_admin(ctrlr); /* a notice may have been read along with an answer */
 	if (nvl_load(link->error))
 		begin_outage(ctrlr);
-	return NVL_MIN(link->next_keep_alive, link->event_arrived ? link->next_event : NVL_NVME_NEVER);
+
+	uint64_t next_event = link->event_arrived ? link->next_event : NVL_NVME_NEVER;
+	uint64_t next_limit = nvl_nvme_limit_waiting(ctrlr);
+
+	return NVL_MIN(NVL_MIN(link->next_keep_alive, next_event), NVL_MIN(next_check, next_limit));
 }
 
 static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
@@ -76,6 +139,7 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		nvl_nvme_close(ctrlr);
 	else
 		nvl_nvme_thaw(ctrlr);
+	ctrlr->link.unanswered_since = 0;
 	ctrlr->link.next_attempt =
 		nvl_clock_now() + (rc && pause ? pause : NVL_MIN(NVL_MAX(away / 4, PAUSE_MIN), PAUSE_MAX));
 	return rc;
@@ -85,20 +149,10 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_nvme_link *link = &ctrlr->link;
 	int32_t loss_timeout = ctrlr->opts.ctrlr_loss_timeout_sec;
-	uint64_t give_up =
-		loss_timeout < 0 ? NVL_NVME_NEVER
-				 : link->lost_at + (loss_timeout ? loss_timeout * SEC : DEFAULT_LOSS_TIMEOUT);
-	uint64_t fail_fast = ctrlr->opts.fast_io_fail_timeout_sec && !link->failing_fast
-				     ? link->lost_at + ctrlr->opts.fast_io_fail_timeout_sec * SEC
-				     : NVL_NVME_NEVER;
-	uint64_t now = nvl_clock_now();
+	uint64_t give_up = loss_timeout > 0 ? link->lost_at + loss_timeout * SEC : NVL_NVME_NEVER;
+	uint64_t fail_fast = nvl_nvme_limit_waiting(ctrlr), now = nvl_clock_now();
 	struct nvl_error err;
 
-	if (now >= fail_fast) {
-		link->failing_fast = true;
-		fail_fast = NVL_NVME_NEVER;
-		nvl_nvme_visit(ctrlr, nvl_nvme_queue_fail, NULL);
-	}
 	/* Limit the attempt, so that a silent target cannot delay the loss timeout or the fast I/O
 	 * failure. */
 	link->attempt_ends = NVL_MAX(NVL_MIN(give_up, fail_fast), now + ATTEMPT_MIN);
@@ -107,6 +161,8 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 
 		if (rc && nvl_clock_now() >= give_up)
 			nvl_nvme_give_up(ctrlr, err.message);
+		else if (rc == -ESTALE)
+			nvl_warn_limited("%s; to use it, detach it and attach it anew", err.message);
 		else if (rc)
 			nvl_debug(NVL_DEBUG_NVME, "%s", err.message);
 	}

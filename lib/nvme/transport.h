@@ -70,26 +70,49 @@ void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason
  * passed or the controller is being detached. */
 bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr);
 
-/* Checks a PCIe drive for removal, a fatal status and timeouts, and recovers. This function and the next
- * three need the monitor's lock. */
-void nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
-/* Does the same for a remote controller. Returns the time at which it must be called again. */
+/* Checks a PCIe drive for removal, a fatal status and timeouts, and recovers. Returns the time at which it
+ * must be called again. This function and the next three need the monitor's lock. */
+uint64_t nvl_nvme_examine(struct nvl_nvme_ctrlr *ctrlr);
+/* Does the same for a remote controller. */
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr);
 int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err);
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 /* Steps of recovery that PCIe drives and remote controllers share. */
 void nvl_nvme_close(struct nvl_nvme_ctrlr *ctrlr);
-void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr);
+/* I/O then waits for the reset, until `fails_io_at`. */
+void nvl_nvme_freeze(struct nvl_nvme_ctrlr *ctrlr, uint64_t fails_io_at);
 void nvl_nvme_thaw(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason);
-/* Logs or aborts overdue commands, as the options say. Returns whether the controller must be reset. */
+/* Logs or aborts overdue commands, as the options say, and watches for silence. Returns whether the
+ * controller must be reset. */
 bool nvl_nvme_handle_timeouts(struct nvl_nvme_ctrlr *ctrlr);
+/* Its second half. */
+bool nvl_nvme_handle_silence(struct nvl_nvme_ctrlr *ctrlr);
+
+/* If more commands than this are overdue, the controller is reset instead of aborting each one. */
+#define NVL_NVME_ABORTS_MAX 32U
+
+/* The commands to abort. Several queues' threads may add to them at once. */
+struct nvl_nvme_overdue {
+	unsigned count;
+	uint32_t commands[NVL_NVME_ABORTS_MAX]; /* in the format of Abort's CDW10 */
+};
+
+void nvl_nvme_add_overdue(struct nvl_nvme_overdue *overdue, const struct nvl_nvme_queue *queue,
+			  struct nvl_nvme_slot *slot);
+/* Returns false if there are too many, or if an Abort itself fails. Whether an Abort worked shows later: the
+ * command either completes or stays overdue. A `timeout` of 0 means the admin timeout. */
+bool nvl_nvme_send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_overdue *overdue,
+			  uint64_t timeout);
 
 static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
 {
 	ctrlr->monitor.user->visit(ctrlr->monitor.user, fn, arg);
 }
+
+/* Returns the sum of a PCIe drive's power cycles and unsafe shutdowns, or 0 if it has no cache. */
+uint64_t nvl_nvme_count_power_events(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Sends an Asynchronous Event Request. */
 void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr);
@@ -135,3 +158,5 @@ void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe 
 /* Freezing makes a queue stop using the controller, and hold new I/O. Thawing, after a reset, issues the
  * outstanding commands again. Failing, after the controller has been closed, ends all I/O with an error. */
 nvl_nvme_queue_fn nvl_nvme_queue_freeze, nvl_nvme_queue_thaw, nvl_nvme_queue_fail;
+/* Looks at the paused I/O again, after the bars of a namespace have changed. */
+nvl_nvme_queue_fn nvl_nvme_queue_resume;

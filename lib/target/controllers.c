@@ -38,10 +38,8 @@ static void follow_namespaces(struct nvl_target *target, struct nvl_controller *
 
 	for (struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++)
 		if (ns->gone && (!ns->user || !nvl_target_delete_bdev(target, ns->user, NULL)))
-			*ns = (struct nvl_nvme_ns){ .gone = true };
+			nvl_nvme_forget_namespace(ns);
 	for (struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++) {
-		if (ns->user)
-			nvl_bdev_set_availability(ns->user, ns->gone ? NVL_BDEV_GONE : NVL_BDEV_BACK);
 		if (!ns->gone && ns->user)
 			nvl_target_resize_bdev(target, ns->user, ns->blocks);
 		else if (!ns->gone && make_bdev(target, controller, ns, &err))
@@ -132,7 +130,13 @@ static int attach(const struct nvl_controller_opts *opts, const struct nvl_contr
 static void detach(struct nvl_controller *controller)
 {
 	bool is_pcie = !nvl_controller_is_remote(&controller->opts);
+	struct nvl_error err;
+	/* Shutting a remote controller down need not flush it. A failure does not stop the detach, which is
+	 * how an admin gets rid of a controller that is dead. */
+	int rc = nvl_nvme_flush_finally(controller->ctrlr, &err);
 
+	if (rc)
+		nvl_log(NVL_LOG_ERROR, "%s", err.message);
 	if (is_pcie)
 		pthread_mutex_lock(&pcie_lock);
 	nvl_controller_detach(controller);

@@ -152,8 +152,10 @@ static int close_disks(struct nvl_target *target, struct nvl_error *err)
 		if (!nvl_controller_of(bdev) && nvl_target_delete_bdev(target, bdev, err))
 			rc = -EIO;
 	}
-	nvl_list_for_each(controller, &target->controllers, struct nvl_controller, link)
+	nvl_list_for_each(controller, &target->controllers, struct nvl_controller, link) {
+		rc = nvl_nvme_flush_finally(controller->ctrlr, err) ?: rc;
 		nvl_target_detach_controller(target, controller, NULL);
+	}
 #if NVL_WITH_RBD
 	nvl_list_for_each(cluster, &target->ceph_clusters, struct nvl_rbd_cluster, link)
 		nvl_target_unregister_cluster(target, cluster, NULL);

@@ -1,8 +1,9 @@
 """A daemon as the host of another target."""
 
+from .nvme import Status
 from .util import wait_until
 
-NOT_READY = 0x82
+PATH_ERROR = Status.PATH_ERROR
 
 
 def attachment(far, name="Far", **params):
@@ -24,8 +25,8 @@ def queue_to(near, far, **params):
     return near.export(attach(near, far, **params)[0]).connect().io_queue()
 
 
-def path(near):
-    return near.rpc("bdev_nvme_get_controllers", name="Far")[0]["ctrlrs"][0]
+def path(near, name="Far"):
+    return near.rpc("bdev_nvme_get_controllers", name=name)[0]["ctrlrs"][0]
 
 
 def wait_for_state(near, state, resets=0):

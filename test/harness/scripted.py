@@ -228,8 +228,8 @@ class ScriptedTarget:
                 link.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if self.hangs_up:
                     link.hang_up()
+                self.links.append(link)  # first, or hang_up could miss a link that has ignored a PDU
                 link.thread.start()
-                self.links.append(link)
 
     def identify(self, cns, nsid):
         if cns == Cns.CONTROLLER:

@@ -137,7 +137,7 @@ PLANS = {
     ],
     "docs/drives.md": [
         Plan("Serving a drive", not_run={"sudo": DRIVE}),
-        Plan("When a drive fails", given=A_TARGET),
+        Plan("A silent drive", given=A_TARGET),
         Plan(
             "Running the target without root",
             not_run={EVERY_COMMAND: NotRun("it needs a PCIe drive", "test/guest/test_setup_script.py")},

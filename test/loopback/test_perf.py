@@ -225,7 +225,7 @@ def test_a_namespace_that_goes_fails_its_io_without_recursion(target):
         wait_until(lambda: iostat(target, subsystem.bdevs[0])["reads"], "it runs")
         subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
         # Only a namespace that the driver knows to be gone fails inside the submission.
-        assert any("a read at" in line and "status 0x82" in line for line in process.stderr)
+        assert any("a read at" in line and "status 0x300" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert json.loads(finish(process)[0])["errors"]
 

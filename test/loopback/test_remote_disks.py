@@ -9,7 +9,7 @@ from harness import kernel, nvme
 from harness.generator import Generator
 from harness.nvme import Status
 from harness.remote import (
-    NOT_READY,
+    PATH_ERROR,
     attach,
     attachment,
     disks,
@@ -137,9 +137,9 @@ def test_an_exported_disk_never_becomes_another(near, server, far):
         far.add_namespace(bdev, nsid=1)
 
     put_in_place(other)
-    wait_until(lambda: queue.status(nvme.read(0, 1)) == NOT_READY, "the change is seen")
+    wait_until(lambda: queue.status(nvme.read(0, 1)) == PATH_ERROR, "the change is seen")
     near.rpc("bdev_nvme_reset_controller", name="Far")
-    assert queue.status(nvme.write(0, NEW)) == NOT_READY
+    assert queue.status(nvme.write(0, NEW)) == PATH_ERROR
     with far.connect() as direct:
         assert direct.io_queue().read(0, 1) == bytes(512)
 

@@ -5,7 +5,7 @@ import time
 import pytest
 from harness import nvme
 from harness.nvme import Admin, Cns, Status
-from harness.remote import NOT_READY, attach, outgoing_descriptors, path, queue_to, refusal, wait_for_state
+from harness.remote import PATH_ERROR, attach, outgoing_descriptors, path, queue_to, refusal, wait_for_state
 from harness.util import wait_until
 
 DATA = b"d" * 512
@@ -56,7 +56,7 @@ def test_a_controller_is_given_up_and_attached_again(scripted, near):
     queue = queue_to(near, scripted, **params)
     began = time.monotonic()
     fall_silent(scripted)
-    assert queue.status(nvme.write(0, DATA)) == NOT_READY
+    assert queue.status(nvme.write(0, DATA)) == PATH_ERROR
     assert time.monotonic() - began >= 1 and path(near)["state"] == "failed"
     assert not outgoing_descriptors(near, scripted)
     come_back(scripted)
@@ -69,32 +69,51 @@ def test_io_fails_fast_while_reconnecting_goes_on(scripted, near):
     queue = queue_to(near, scripted, fast_io_fail_timeout_sec=1, ctrlr_loss_timeout_sec=-1, **ENDLESS)
     began = time.monotonic()
     fall_silent(scripted)
-    assert queue.status(nvme.write(0, DATA)) == NOT_READY
+    assert queue.status(nvme.write(0, DATA)) == PATH_ERROR
     assert time.monotonic() - began >= 1 and path(near)["state"] == "resetting"
-    assert queue.status(nvme.read(0, 1)) == NOT_READY
+    assert queue.status(nvme.read(0, 1)) == PATH_ERROR
     come_back(scripted)
     wait_for_state(near, "enabled")
     assert queue.read(0, 1) == bytes(512)
 
 
-def test_attempts_keep_their_distance_and_held_io_costs_no_wakeups(scripted, near):
+def hold_a_write_through_a_failed_attempt(far, queue):
+    """Returns the write, once the first attempt to reconnect has been turned down."""
+    far.script = lambda _, command: b"" if command.qid else None
+    write = queue.submit(nvme.write(0, DATA))
+    wait_until(far.io_commands, "the write is outstanding")
+    far.script = lambda *_: None
+    known, far.hangs_up = len(far.links), True
+    far.hang_up()
+    wait_until(lambda: len(far.links) > known, "the first attempt has failed")
+    far.hangs_up = False
+    return write
+
+
+def test_attempts_keep_their_distance(scripted, near):
+    queue = queue_to(near, scripted, reconnect_delay_sec=1, fast_io_fail_timeout_sec=3600)
+    began = time.monotonic()
+    queue.finish(hold_a_write_through_a_failed_attempt(scripted, queue))
+    assert time.monotonic() - began >= 1 and scripted.disk[:512] == DATA
+
+
+def test_held_io_costs_no_wakeups(scripted, near):
     def sleeps():
         lines = [line for task in near.proc("task").iterdir() for line in (task / "status").open()]
         return sum(int(line.split()[1]) for line in lines if line.startswith("voluntary"))
 
-    queue = queue_to(near, scripted, reconnect_delay_sec=1)
-    scripted.script = lambda _, command: b"" if command.qid else None
-    write = queue.submit(nvme.write(0, DATA))
-    wait_until(scripted.io_commands, "the write is outstanding")
-    scripted.script = lambda *_: None
-    known, began, scripted.hangs_up = len(scripted.links), time.monotonic(), True
-    scripted.hang_up()
-    wait_until(lambda: len(scripted.links) > known, "the first attempt has failed")
-    scripted.hangs_up, before = False, sleeps()
-    time.sleep(0.5)
-    assert sleeps() - before < 100 or time.monotonic() - began >= 1
+    def is_asleep():
+        before = sleeps()
+        time.sleep(0.3)
+        return sleeps() - before < 10
+
+    # The outage lasts until this test ends it, however slow the machine is.
+    queue = queue_to(near, scripted, reconnect_delay_sec=3600, fast_io_fail_timeout_sec=3600)
+    write = hold_a_write_through_a_failed_attempt(scripted, queue)
+    wait_until(is_asleep, "the daemon sleeps")
+    assert path(near)["state"] == "resetting" and queue.is_quiet()
+    near.rpc("bdev_nvme_reset_controller", name="Far")
     queue.finish(write)
-    assert time.monotonic() - began >= 1 and scripted.disk[:512] == DATA
 
 
 def test_a_command_that_always_times_out_fails_after_its_retries(scripted, near):

@@ -4,7 +4,7 @@ import pytest
 from harness import nvme, pdu
 from harness.nvme import Cns, Io, Status
 from harness.pdu import Fes, Type
-from harness.remote import NOT_READY, attach, disks, path, queue_to, refusal, wait_for_state
+from harness.remote import PATH_ERROR, attach, disks, path, queue_to, refusal, wait_for_state
 from harness.scripted import CAP, NAMESPACE, PROPERTY_SET, c2h_data, icresp, r2t, response
 from harness.util import KIB, wait_until
 from harness.workload import Model
@@ -195,7 +195,7 @@ def test_an_outstanding_write_never_lands_on_another_disk(scripted, near, field)
     scripted.namespaces[1][field] = 12
     scripted.script = lambda *_: None
     scripted.hang_up()
-    assert queue.wait(write).status == NOT_READY and len(scripted.io_commands()) == 1
+    assert queue.wait(write).status == PATH_ERROR and len(scripted.io_commands()) == 1
 
 
 def test_a_notice_that_comes_along_with_an_answer_is_seen(scripted, near):

@@ -21,7 +21,7 @@ static struct {
 	bool stalls, stalls_for_good, obeys_abort;
 	int release_fd;
 	const char *serial;
-	uint64_t blocks;
+	uint64_t blocks, power_cycles;
 	bool holds[ENTRIES]; /* commands whose buffers it may still write to */
 	uint64_t lba_of[ENTRIES];
 	struct nvl_cqe done[2][ENTRIES];
@@ -135,6 +135,8 @@ static void run_admin(const struct nvl_sqe *sqe, void *data)
 	} else if (sqe->opcode == NVL_OPC_IDENTIFY) {
 		ns->nsze = drive.blocks;
 		ns->lbaf[0].lbads = 9;
+	} else if (sqe->opcode == NVL_OPC_GET_LOG) {
+		((struct nvl_health_page *)data)->power_cycles[0] = drive.power_cycles;
 	} else if (sqe->opcode == NVL_OPC_ABORT && drive.obeys_abort) {
 		CHECK((sqe->cdw10 & 0xffff) == 1 && drive.holds[victim]);
 		answer(1, victim, NVL_SC_ABORT_REQUESTED | NVL_SC_DNR);
@@ -194,6 +196,20 @@ static void visit(NVL_UNUSED struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, 
 	fn(ctrlr->queues[0], now, arg);
 }
 
+static struct {
+	struct nvl_nvme_watcher watcher;
+	bool is_unavailable;
+	unsigned losses;
+} news;
+
+static void take_news(NVL_UNUSED struct nvl_nvme_watcher *watcher, enum nvl_nvme_news what)
+{
+	if (what == NVL_NVME_LOST_WRITES)
+		news.losses++;
+	else
+		news.is_unavailable = what == NVL_NVME_UNAVAILABLE;
+}
+
 /* The test's own thread plays the monitor. */
 static void begin(enum nvl_timeout_action action, uint64_t timeout)
 {
@@ -205,10 +221,12 @@ static void begin(enum nvl_timeout_action action, uint64_t timeout)
 	ctrlr->opts = (struct nvl_nvme_opts){ .action_on_timeout = action,
 					      .timeout_us = timeout / USEC,
 					      .bdev_retry_count = 2 };
-	ctrlr->monitor =
-		(struct nvl_nvme_monitor){ .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), .user = &user };
 	if (model_open(ctrlr, "", NULL) || nvl_nvme_start(ctrlr, 1, &(int){ -1 }, NULL))
 		abort();
+	ctrlr->monitor.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	ctrlr->monitor.user = &user;
+	news = (typeof(news)){ .watcher.notify = take_news };
+	nvl_nvme_watch(ctrlr, &ctrlr->id.ns[0], &news.watcher);
 }
 
 static void examine(void)
@@ -221,6 +239,7 @@ static void examine(void)
 static void end(void)
 {
 	close(ctrlr->monitor.wake_fd);
+	ctrlr->monitor.user = NULL;
 	nvl_nvme_detach(ctrlr);
 	CHECK(!drive.open);
 }
@@ -285,6 +304,7 @@ TEST(a_slow_command_is_left_alone_with_no_timeout_or_no_action)
 {
 	for (unsigned has_timeout = 0; has_timeout < 2; has_timeout++) {
 		begin(has_timeout ? NVL_ON_TIMEOUT_NONE : NVL_ON_TIMEOUT_RESET, has_timeout * TIMEOUT);
+		ctrlr->opts.ignores_silence = true;
 		stall();
 		pass(5 * TIMEOUT);
 		CHECK(nvl_all_zero(completions, sizeof(completions)) && !ctrlr->resets && !ctrlr->aborts);
@@ -351,7 +371,7 @@ TEST(a_drive_that_cannot_be_stopped_is_closed_before_its_commands_fail)
 	drive.ignores_disable = true;
 	stall();
 	pass(SEC);
-	CHECK(all_ended_with(IOS, NVL_SC_NS_NOT_READY) && !drive.open && ctrlr->state == NVL_NVME_FAILED);
+	CHECK(all_ended_with(IOS, NVL_SC_PATH_ERROR) && !drive.open && ctrlr->state == NVL_NVME_FAILED);
 	end();
 }
 
@@ -360,14 +380,16 @@ TEST(registers_of_all_ones_fail_the_io_and_the_first_flush_after_the_return)
 	struct nvl_error err;
 
 	begin(NVL_ON_TIMEOUT_NONE, 0);
+	CHECK(gives(NVL_OPC_WRITE, 0));
 	drive.gone = true;
 	submit(IOS, NVL_OPC_WRITE);
 	pass(SEC);
-	CHECK(all_ended_with(IOS, NVL_SC_NS_NOT_READY) && !drive.open &&
-	      gives(NVL_OPC_READ, NVL_SC_NS_NOT_READY));
+	CHECK(all_ended_with(IOS, NVL_SC_PATH_ERROR) && !drive.open &&
+	      gives(NVL_OPC_READ, NVL_SC_PATH_ERROR));
 	CHECK(nvl_nvme_reset(ctrlr, "slot", &err) == -ENODEV);
 	drive.gone = false;
-	CHECK(!nvl_nvme_reset(ctrlr, "slot", &err) && gives(NVL_OPC_READ, 0));
+	CHECK(news.is_unavailable && !nvl_nvme_reset(ctrlr, "slot", &err) && gives(NVL_OPC_READ, 0));
+	CHECK(!news.is_unavailable && news.losses == 1);
 	CHECK(gives(NVL_OPC_FLUSH, NVL_SC_WRITE_FAULT) && gives(NVL_OPC_FLUSH, 0));
 	end();
 }
@@ -379,13 +401,118 @@ TEST(a_drive_that_is_wanted_back_is_shut_down_and_only_itself_may_return)
 	begin(NVL_ON_TIMEOUT_NONE, 0);
 	eventfd_write(drive.release_fd, 1);
 	examine();
-	CHECK(!drive.open && gives(NVL_OPC_WRITE, NVL_SC_NS_NOT_READY));
+	CHECK(!drive.open && gives(NVL_OPC_WRITE, NVL_SC_PATH_ERROR));
 	drive.serial = "second";
 	CHECK(nvl_nvme_reset(ctrlr, "slot", &err) == -ESTALE && strstr(err.message, "second"));
 	drive.serial = "first";
 	drive.blocks--;
-	CHECK(nvl_nvme_reset(ctrlr, "slot", &err) == -ESTALE && gives(NVL_OPC_WRITE, NVL_SC_NS_NOT_READY));
+	CHECK(nvl_nvme_reset(ctrlr, "slot", &err) == -ESTALE && gives(NVL_OPC_WRITE, NVL_SC_PATH_ERROR));
 	drive.blocks++;
 	CHECK(!nvl_nvme_reset(ctrlr, "slot", &err) && gives(NVL_OPC_FLUSH, 0));
 	end();
+}
+
+TEST(a_drive_that_has_lost_power_fails_the_next_flush_only_if_it_had_unflushed_writes)
+{
+	for (unsigned round = 0; round < 4; round++) {
+		bool is_flushed = round & 1, counts_it = round & 2;
+
+		begin(NVL_ON_TIMEOUT_NONE, 0);
+		CHECK(gives(NVL_OPC_WRITE, 0) && (!is_flushed || gives(NVL_OPC_FLUSH, 0)));
+		drive.power_cycles += counts_it;
+		drive.fatal = counts_it;
+		drive.enabled = counts_it;
+		examine();
+		CHECK(ctrlr->resets == 1 && news.losses == !is_flushed);
+		CHECK(gives(NVL_OPC_FLUSH, is_flushed ? 0 : NVL_SC_WRITE_FAULT) && gives(NVL_OPC_FLUSH, 0));
+		end();
+	}
+}
+
+TEST(a_reset_loses_no_writes)
+{
+	begin(NVL_ON_TIMEOUT_NONE, 0);
+	CHECK(gives(NVL_OPC_WRITE, 0));
+	drive.fatal = true;
+	examine();
+	CHECK(ctrlr->resets == 1 && gives(NVL_OPC_FLUSH, 0) && !news.losses);
+	end();
+}
+
+/* The monitor reads the real clock, which hardly moves in these tests. */
+static void let_the_abort_time_out(void)
+{
+	ctrlr->aborted_at = 0;
+	pass(SEC);
+}
+
+TEST(by_default_a_silent_drive_is_aborted_then_reset_then_failed_over_until_it_answers)
+{
+	begin(NVL_ON_TIMEOUT_NONE, 0);
+	drive.stalls = drive.stalls_for_good = true;
+	submit(1, NVL_OPC_READ);
+	pass(7 * SEC);
+	CHECK(!ctrlr->aborts);
+	pass(SEC);
+	CHECK(ctrlr->aborts == 1 && !completions[0]);
+	let_the_abort_time_out();
+	CHECK(ctrlr->resets == 1 && !completions[0] && !news.is_unavailable);
+	pass(8 * SEC);
+	CHECK(all_ended_with(1, NVL_SC_PATH_ERROR) && ctrlr->resets == 2 && news.is_unavailable);
+	drive.stalls = false;
+	ctrlr->id.ns[0].care.next_check = 0;
+	examine();
+	pass(SEC);
+	CHECK(!news.is_unavailable && gives(NVL_OPC_READ, 0));
+	end();
+}
+
+TEST(by_default_a_flush_may_be_slow_and_gets_longer_after_each_reset)
+{
+	begin(NVL_ON_TIMEOUT_NONE, 0);
+	for (unsigned round = 0; round < 2; round++) {
+		drive.stalls = true;
+		submit(1, NVL_OPC_FLUSH);
+		pass((20 << round) * SEC);
+		CHECK(!ctrlr->aborts && ctrlr->resets == round && !completions[0]);
+		pass(SEC);
+		CHECK(all_ended_with(1, NVL_SC_PATH_ERROR) && ctrlr->resets == round + 1);
+		ctrlr->id.ns[0].care.next_check = 0;
+		examine();
+		pass(SEC);
+	}
+	end();
+}
+
+TEST(by_default_a_drive_that_is_slow_but_makes_progress_is_left_alone)
+{
+	begin(NVL_ON_TIMEOUT_NONE, 0);
+	drive.stalls = true;
+	submit(ENTRIES - 1, NVL_OPC_READ);
+	for (uint16_t cid = 0; cid < ENTRIES - 1; cid++) {
+		pass(6 * SEC);
+		answer(1, cid, 0);
+	}
+	pass(SEC);
+	CHECK(all_ended_with(ENTRIES - 1, 0) && !ctrlr->aborts && !ctrlr->resets);
+	end();
+}
+
+TEST(a_remote_controller_is_given_up_only_on_request)
+{
+	for (int32_t loss_timeout = 0; loss_timeout < 2; loss_timeout++) {
+		begin(NVL_ON_TIMEOUT_NONE, 0);
+		ctrlr->opts.ctrlr_loss_timeout_sec = loss_timeout;
+		drive.gone = true;
+		pthread_mutex_lock(&ctrlr->monitor.lock);
+		CHECK(nvl_nvme_reset_remote(ctrlr, &(struct nvl_error){ 0 }) == -ENODEV);
+		ctrlr->link.lost_at = ctrlr->link.next_attempt = ctrlr->fails_io_at =
+			0; /* when the machine booted */
+		nvl_nvme_examine_remote(ctrlr);
+		pthread_mutex_unlock(&ctrlr->monitor.lock);
+		CHECK(ctrlr->state == (loss_timeout ? NVL_NVME_FAILED : NVL_NVME_RESETTING));
+		submit(1, NVL_OPC_READ);
+		CHECK(news.is_unavailable && all_ended_with(1, NVL_SC_PATH_ERROR));
+		end();
+	}
 }

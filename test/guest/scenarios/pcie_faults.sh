@@ -8,6 +8,9 @@ holds() { [[ $(rpc bdev_nvme_get_controllers -n "$1" | jq ".[0].ctrlrs[0] | $2")
 present() { [[ -e /sys/bus/pci/devices/$(drive "$1") ]]; } # NUMBER
 read_block() { dd if="$1" of=/dev/null bs=4k count=1 iflag=direct status=none; } # DISK
 
+# Linux would send an ordinary read again for ever, but returns the status of one that is passed through.
+expect_path_error() { expect_refusal 'Internal Path Error' nvme read "$1" --data-size 512 --data /dev/null; } # DISK
+
 limit_bytes_per_second() { # LIMIT; 0 for none
     qmp block_set_io_throttle \
         '{"id": "nvme0", "bps": '"$1"', "bps_rd": 0, "bps_wr": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0}'
@@ -65,11 +68,11 @@ expect_clean_kernel_log
 
 step "unplug it under load"
 write_file_at "${disks[0]}" 0 data
-while read_block "${disks[0]}" 2>/dev/null; do :; done &
+until [[ -e enough ]]; do read_block "${disks[0]}"; done &
+reader=$!
 unplug
-wait $!
 holds Nvme0 '.state == "failed"' || fail "the state of Nvme0 is not failed"
-expect_refusal 'error' read_block "${disks[0]}"
+expect_path_error "${disks[0]}"
 expect_refusal 'No such device' attach Nvme0 "$(drive 1)"
 read_block "${disks[1]}"
 controller_is live || fail "the host has lost its connection"
@@ -77,12 +80,14 @@ controller_is live || fail "the host has lost its connection"
 step "another drive in its slot is refused"
 replug stranger
 expect_refusal 'serial stranger, not .* serial nvme0' attach Nvme0 "$(drive 1)"
-expect_refusal 'error' read_block "${disks[0]}"
+expect_path_error "${disks[0]}"
 unplug
 
 step "the same drive takes up its namespace again"
 replug nvme0
 attach Nvme0 "$(drive 1)"
+touch enough
+wait "$reader" || fail "a read has failed, instead of waiting for the drive"
 expect_file_at "${disks[0]}" 0 data
 write_file_at "${disks[0]}" 1M data
 
