@@ -325,7 +325,8 @@ int nvl_io_submit_to(struct nvl_io *io, unsigned index, enum nvl_disk_op op, uin
 		index < channel->bdev->lower_count ? nvl_bdev_lower(channel->bdev, index) : NULL;
 	struct nvl_bdev_io wanted = { .op = (uint8_t)op,
 				      .done = lower_done,
-				      .is_orphan = request->upper->is_orphan };
+				      .is_orphan = request->upper->is_orphan,
+				      .origin = request->upper->origin };
 
 	if (!lower || inside != channel)
 		return lower ? -EPERM : -ENODEV;

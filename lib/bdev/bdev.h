@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bdev/graph.h"
+#include "bdev/origin.h"
 #include "bdev/range_lock.h"
 #include "reactor/reactor.h"
 #include "spec/nvme.h"
@@ -61,6 +62,7 @@ struct nvl_bdev_io {
 	/* May be NULL. Any thread sets the flag when nobody waits for the result any more, such as when the
 	 * host has gone. A rate limit then drops the I/O, even if it only arrives there later. */
 	const bool *is_orphan;
+	struct nvl_bdev_origin *origin; /* NULL unless a host has sent it */
 
 	/* The rest belongs to whoever holds the I/O: a rate limit or the back end. */
 	struct nvl_msg msg;

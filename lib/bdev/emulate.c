@@ -87,7 +87,8 @@ static void begin_step(struct nvl_emulation *emulation)
 				      .flags = NVL_BDEV_STEP | (original->flags & NVL_BDEV_MUST_RUN),
 				      .done = step_done,
 				      .channel = channel,
-				      .is_orphan = original->is_orphan };
+				      .is_orphan = original->is_orphan,
+				      .origin = original->origin };
 	if (emulation->bytes_begun < original->len)
 		take_next_bytes(emulation);
 	else

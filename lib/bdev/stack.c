@@ -73,6 +73,7 @@ struct nvl_stack_io *nvl_stack_begin(struct nvl_bdev_io *upper)
 					  .data = upper->data,
 					  .expected = upper->expected,
 					  .is_orphan = upper->is_orphan,
+					  .origin = upper->origin,
 					  .done = lower_done };
 	nvl_bdev_delegate(upper, &io->lower);
 	return io;

@@ -270,6 +270,7 @@ static bool create_ctrlr(struct attempt *attempt)
 	NVL_TEXT_COPY(ctrlr->hostnqn, attempt->data.hostnqn);
 	nvl_list_init(&ctrlr->event_requests);
 	nvl_list_init(&ctrlr->io_queues);
+	nvl_ctrlr_init_origin(ctrlr);
 	nvl_ctrlr_reset_features(ctrlr);
 	nvl_ctrlr_update_views(ctrlr);
 	nvl_list_append(&attempt->subsystem->ctrlrs, &ctrlr->link);

@@ -62,6 +62,9 @@ struct nvl_ctrlr {
 	uint64_t doubted_at; /* when a Keep Alive came after the end of the lease, or 0 */
 	bool flushing;
 	struct nvl_list event_requests;
+	unsigned event_requests_peak;
+	uint64_t question_sent_at;     /* see presence.c */
+	struct nvl_bdev_origin origin; /* disks use it too, from any thread */
 
 	/* Under the nvmf lock. */
 	struct nvl_list link, io_queues;
@@ -153,6 +156,12 @@ void nvl_ctrlr_keep_alive(struct nvl_qpair *admin);
 void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_flushed(struct nvl_ctrlr *ctrlr, uint16_t status);
+
+/* Asking the host whether it is still there, in presence.c. These run on the admin queue's reactor too. */
+void nvl_ctrlr_init_origin(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_send_question(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_count_event_requests(struct nvl_ctrlr *ctrlr, unsigned outstanding);
+void nvl_ctrlr_reset_question(struct nvl_ctrlr *ctrlr);
 
 /* A copy of one queue pair's facts, for the RPCs. */
 struct nvl_qpair_report {

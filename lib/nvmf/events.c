@@ -80,6 +80,7 @@ void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)
 			nvl_req_cancel(req, NVL_SC_SUCCESS);
 		}
 	}
+	nvl_ctrlr_send_question(ctrlr);
 }
 
 /* A controller reset ends the outstanding event requests without sending completions. */
@@ -89,6 +90,7 @@ void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr)
 		req->qp->slots_held--;
 		nvl_req_release(req);
 	}
+	nvl_ctrlr_reset_question(ctrlr);
 }
 
 void nvl_run_event_request(struct nvl_req *req)
@@ -104,5 +106,6 @@ void nvl_run_event_request(struct nvl_req *req)
 	}
 	nvl_req_hold(req);
 	nvl_list_append(&ctrlr->event_requests, &req->link);
+	nvl_ctrlr_count_event_requests(ctrlr, held + 1);
 	nvl_ctrlr_report_events(ctrlr);
 }

@@ -12,6 +12,7 @@ void nvl_req_submit(struct nvl_req *req, enum nvl_bdev_op op, uint8_t flags,
 	req->io.flags = flags;
 	req->io.done = done;
 	req->io.is_orphan = &req->is_orphan;
+	req->io.origin = &req->qp->ctrlr->origin;
 	nvl_bdev_submit(req->ns->bdev->channel[req->reactor->index], &req->io);
 }
 
