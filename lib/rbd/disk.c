@@ -8,6 +8,7 @@
 #include "util/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* librbd's caches and its zeroing may split a larger write. */
 #define ATOMIC_WRITE_MAX (4 * KIB)
@@ -15,9 +16,39 @@
 #define DISCARD_GRANULARITY (64 * KIB)
 
 #define HEALTH_CHECK_INTERVAL (NVL_MEMBERSHIP_LEASE / 2)
+#define IDLE_CHECK_INTERVAL (5 * SEC)
+
+static void arm_idle_timer(struct nvl_reactor *reactor, void *disk);
+
+/* Hosts must also learn that an idle disk has lost Ceph, or they would choose a path that does not work. */
+static void on_idle_timer(struct nvl_timer *timer)
+{
+	struct nvl_rbd_disk *disk = nvl_container_of(timer, struct nvl_rbd_disk, idle_timer);
+
+	nvl_rbd_queue_idle_check(disk);
+	arm_idle_timer(disk->base.channel[0]->reactor, disk);
+}
+
+/* The timers of all disks fire together, so that the first reactor wakes only once for them. */
+static void arm_idle_timer(struct nvl_reactor *reactor, void *disk)
+{
+	struct nvl_timer *timer = &((struct nvl_rbd_disk *)disk)->idle_timer;
+
+	if (reactor->index)
+		return;
+	timer->fire = on_idle_timer;
+	nvl_after(reactor, timer, IDLE_CHECK_INTERVAL - reactor->now % IDLE_CHECK_INTERVAL);
+}
+
+static void cancel_idle_timer(struct nvl_reactor *reactor, void *disk)
+{
+	if (!reactor->index)
+		nvl_timer_cancel(&reactor->timers, &((struct nvl_rbd_disk *)disk)->idle_timer);
+}
 
 /* If all of a host's I/O hangs in Ceph, no new I/O arrives to start a membership check. This timer starts
- * one, which finds out whether Ceph is unreachable, or whether the holder of the image's lock is dead. */
+ * one, which finds out whether Ceph is unreachable, or whether the holder of the image's lock is dead. It
+ * also ends the waits of writes whose hosts have gone or do not answer. */
 static void on_health_timer(struct nvl_timer *timer)
 {
 	struct nvl_bdev_channel *channel = nvl_container_of(timer, struct nvl_bdev_channel, timer);
@@ -67,14 +98,6 @@ static int check_identity(struct nvl_rbd_disk *disk, struct nvl_error *err)
 	return nvl_bdev_check_identity(&disk->base.opts, source, identity, err);
 }
 
-/* can_be_atomic in io.c gives the reasons for these limits. */
-static bool can_compare_one_block(const struct nvl_rbd_image *image, uint32_t block_size)
-{
-	if (image->stripe_unit <= block_size)
-		return false;
-	return block_size == NVL_RBD_SECTOR || !(image->features & RBD_FEATURE_JOURNALING);
-}
-
 static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 {
 	const struct nvl_rbd_image *image = &disk->session->image;
@@ -94,7 +117,7 @@ static int take_geometry(struct nvl_rbd_disk *disk, struct nvl_error *err)
 	/* A write within one stripe unit is one transaction on one object. */
 	bdev->atomic_write_size = (uint32_t)NVL_MIN(nvl_lowest_bit(image->stripe_unit), ATOMIC_WRITE_MAX);
 	bdev->discard_granularity = (uint32_t)NVL_MIN(image->stripe_unit, DISCARD_GRANULARITY);
-	bdev->writes_if_equal = can_compare_one_block(image, bdev->block_size);
+	bdev->writes_if_equal = image->stripe_unit > bdev->block_size; /* see can_be_atomic in io.c */
 	disk->spec.identity = *identity;
 	/* Hosts store the UUID, so this text must never change. It includes the block size, so that a host
 	 * does not take two gateways with different block sizes for paths to one disk. */
@@ -142,6 +165,7 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 		return rc;
 	}
 	nvl_rbd_submitter_start(disk);
+	nvl_reactors_call(bdev->reactors, arm_idle_timer, disk);
 	return 0;
 }
 
@@ -149,7 +173,9 @@ static int rbd_close_disk(struct nvl_bdev *bdev)
 {
 	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
 
+	nvl_reactors_call(bdev->reactors, cancel_idle_timer, disk);
 	nvl_rbd_submitter_stop(disk);
+	free(disk->split_pair.buffer);
 	close_session_and_cluster(disk);
 	return 0;
 }

@@ -86,7 +86,8 @@ static int open_handle(struct nvl_rbd_image *image)
 		rc = -EPERM;
 	}
 	/* A read-only handle is the last resort, because it is not notified of changes to the image. */
-	if (rc == -EPERM && image->spec.read_only)
+	image->misses_changes = rc == -EPERM && image->spec.read_only;
+	if (image->misses_changes)
 		rc = (*id ? nvl_ceph.rbd_open_by_id_read_only
 			  : nvl_ceph.rbd_open_read_only)(image->pool, name, &image->handle, NULL);
 	if (rc)

@@ -22,6 +22,7 @@ struct nvl_rbd_image {
 	struct nvl_rbd_connection *connection;
 	rados_ioctx_t pool, data_pool;
 	rbd_image_t handle;
+	bool misses_changes;	 /* the handle is not notified of them */
 	uint64_t size, features; /* as they were when the image was opened */
 	uint64_t object_size, stripe_unit, stripe_count;
 	char object_prefix[128];

@@ -1,8 +1,8 @@
 /* The member list is an empty object with one attribute for each gateway. The attribute's name is a random
  * UUID, and its value is the address of the gateway's Ceph client.
  *
- * A check consists of rounds. Each round sends a notification to the object's watchers. Every member replies
- * with '+' and its name, or with '-' and its name if it has orphans.
+ * A check consists of rounds. Each round sends a notification to the object's watchers. messages.h has the
+ * formats of that request and of the members' replies.
  *
  * Gateways of different releases share an image, so none of these formats may change. */
 #include "rbd/membership.h"
@@ -22,6 +22,8 @@
 #define ROUNDS_MISSED_MIN 3U
 /* Further suspects are handled after these have been fenced. */
 #define SUSPECTS_MAX 32U
+/* Ceph's client pings a watch every 5 s. */
+#define WATCH_SILENCE_MAX (8 * SEC)
 #define WATCH_SECONDS 3600U
 #define BLOCKLIST_SECONDS (30U * 24 * 3600)
 
@@ -34,25 +36,40 @@ struct suspects {
 	} at[SUSPECTS_MAX];
 };
 
-static void send_reply(void *arg, uint64_t notify_id, uint64_t watch, NVL_UNUSED uint64_t notifier,
-		       NVL_UNUSED void *data, NVL_UNUSED size_t data_len)
+static void send_reply(struct nvl_membership *membership, struct nvl_notification notification,
+		       enum nvl_rbd_reply reply)
 {
-	struct nvl_membership *membership = arg;
-	char sign = membership->has_orphans(membership) ? '-' : '+';
-	char text[1 + NVL_UUID_TEXT_SIZE];
-	int len = snprintf(text, sizeof(text), "%c%s", sign, membership->own_name);
+	char text[NVL_RBD_MESSAGE_SIZE];
+	int len = nvl_rbd_format_reply(reply, membership->own_name, text);
 
-	nvl_ceph.rados_notify_ack(membership->image->pool, membership->object, notify_id, watch, text, len);
+	nvl_ceph.rados_notify_ack(membership->image->pool, membership->object, notification.id,
+				  notification.watch, text, len);
 }
 
-/* Returns the '+' or '-' with which the member has replied, or 0 if it has not replied. */
-static char reply_of(const char *name, const char *replies, size_t len)
+static void on_request(void *arg, uint64_t notify_id, uint64_t watch, NVL_UNUSED uint64_t notifier,
+		       void *data, size_t len)
 {
-	const char *found = len ? memmem(replies + 1, len - 1, name, strlen(name)) : NULL;
+	struct nvl_membership *membership = arg;
+	const struct nvl_notification notification = { notify_id, watch };
+	struct nvl_rbd_request request;
+	bool is_legacy = !nvl_rbd_parse_request(data, len, &request);
+	enum nvl_rbd_reply reply = NVL_REPLY_YES;
 
-	if (!found)
-		return 0;
-	return found[-1];
+	if (is_legacy || strcmp(request.name, membership->own_name) != 0)
+		reply = nvl_token_hear(&membership->token, is_legacy ? NULL : &request, notification,
+				       membership->has_orphans(membership));
+	if (reply != NVL_REPLY_NONE)
+		send_reply(membership, notification, reply);
+}
+
+bool nvl_membership_hand_over(struct nvl_membership *membership)
+{
+	struct nvl_token_grants grants;
+	bool has_granted = nvl_token_hand_over(&membership->token, &grants);
+
+	for (unsigned i = 0; i < grants.count; i++)
+		send_reply(membership, grants.at[i], NVL_REPLY_YES);
+	return has_granted;
 }
 
 static void queue_check(struct nvl_membership *membership)
@@ -77,11 +94,31 @@ static void on_watch_error(void *arg, NVL_UNUSED uint64_t watch, NVL_UNUSED int 
 	pthread_mutex_unlock(&membership->lock);
 }
 
+static void set_watch(struct nvl_membership *membership, uint64_t cookie)
+{
+	pthread_mutex_lock(&membership->lock);
+	membership->watch = cookie;
+	pthread_mutex_unlock(&membership->lock);
+}
+
 static void unwatch(struct nvl_membership *membership)
 {
+	uint64_t cookie = membership->watch;
+
+	set_watch(membership, 0);
+	if (cookie)
+		nvl_ceph.rados_unwatch2(membership->image->pool, cookie);
+}
+
+bool nvl_membership_is_silent(struct nvl_membership *membership)
+{
+	int milliseconds = -ENOTCONN;
+
+	pthread_mutex_lock(&membership->lock);
 	if (membership->watch)
-		nvl_ceph.rados_unwatch2(membership->image->pool, membership->watch);
-	membership->watch = 0;
+		milliseconds = nvl_ceph.rados_watch_check(membership->image->pool, membership->watch);
+	pthread_mutex_unlock(&membership->lock);
+	return milliseconds < 0 || (uint64_t)milliseconds * MSEC > WATCH_SILENCE_MAX;
 }
 
 static int watch(struct nvl_membership *membership)
@@ -90,10 +127,10 @@ static int watch(struct nvl_membership *membership)
 
 	nvl_assert(!membership->watch);
 
-	int rc = nvl_ceph.rados_watch3(membership->image->pool, membership->object, &cookie, send_reply,
+	int rc = nvl_ceph.rados_watch3(membership->image->pool, membership->object, &cookie, on_request,
 				       on_watch_error, WATCH_SECONDS, membership);
 
-	membership->watch = rc ? 0 : cookie;
+	set_watch(membership, rc ? 0 : cookie);
 	return rc;
 }
 
@@ -133,7 +170,7 @@ static bool is_member_name(const char *name)
 }
 
 /* Compares the replies with the member list. Fails with ENOENT if this gateway is not on the list. */
-static int find_suspects(struct nvl_membership *membership, const char *replies, size_t replies_len,
+static int find_suspects(struct nvl_membership *membership, struct nvl_token_round *round,
 			 struct suspects *suspects)
 {
 	const struct suspects previous = *suspects;
@@ -151,9 +188,15 @@ static int find_suspects(struct nvl_membership *membership, const char *replies,
 		rc = nvl_ceph.rados_getxattrs_next(members, &name, &address, &address_len);
 		if (rc || !name)
 			break;
-		if (!strcmp(name, membership->own_name))
-			is_member = true;
-		else if (is_member_name(name) && reply_of(name, replies, replies_len) != '+')
+		is_member |= !strcmp(name, membership->own_name);
+		if (!strcmp(name, membership->own_name) || !is_member_name(name))
+			continue;
+
+		enum nvl_rbd_reply reply = nvl_rbd_reply_of(&round->replies, name);
+
+		round->must_ask_again |= reply == NVL_REPLY_NOT_YET;
+		round->has_legacy_members |= nvl_rbd_has_legacy_reply(&round->replies, name);
+		if (reply == NVL_REPLY_NONE || reply == NVL_REPLY_SUSPECT)
 			add_suspect(suspects, &previous, name, address ?: "", address_len);
 	}
 	nvl_ceph.rados_getxattrs_end(members);
@@ -162,25 +205,32 @@ static int find_suspects(struct nvl_membership *membership, const char *replies,
 	return is_member ? 0 : -ENOENT;
 }
 
-static int run_round(struct nvl_membership *membership, struct suspects *suspects)
+static int send_request(struct nvl_membership *membership, struct nvl_token_round *round)
+{
+	char text[NVL_RBD_MESSAGE_SIZE];
+
+	nvl_token_begin_round(&membership->token, &round->request);
+
+	int len = nvl_rbd_format_request(&round->request, text);
+
+	return nvl_ceph.rados_notify2(membership->image->pool, membership->object, text, len,
+				      membership->reply_timeout / MSEC, &round->replies.data,
+				      &round->replies.len);
+}
+
+static int poll_members(struct nvl_membership *membership, struct nvl_token_round *round,
+			struct suspects *suspects)
 {
 	uint64_t timeout = membership->reply_timeout;
-	char *replies = NULL;
-	size_t len = 0;
-	int rc = repair_watch(membership);
-
-	if (!rc)
-		rc = nvl_ceph.rados_notify2(membership->image->pool, membership->object, "", 0,
-					    timeout / MSEC, &replies, &len);
-
+	int rc = repair_watch(membership) ?: send_request(membership, round);
 	uint64_t read_began_at = nvl_clock_now();
 
 	if (!rc || rc == -ETIMEDOUT)
-		rc = find_suspects(membership, replies, len, suspects);
+		rc = find_suspects(membership, round, suspects);
 
 	/* If this gateway's own reply is missing, or the list took long to read, then Ceph itself is slow.
 	 * Such a round does not count against any member, and the next round allows more time. */
-	bool has_own_reply = reply_of(membership->own_name, replies, len);
+	bool has_own_reply = nvl_rbd_reply_of(&round->replies, membership->own_name) != NVL_REPLY_NONE;
 	bool ceph_is_slow = !has_own_reply || nvl_clock_now() - read_began_at >= timeout / 8;
 
 	for (unsigned i = 0; ceph_is_slow && i < suspects->count; i++)
@@ -188,7 +238,6 @@ static int run_round(struct nvl_membership *membership, struct suspects *suspect
 	if (!rc)
 		membership->reply_timeout = ceph_is_slow ? NVL_MIN(2 * timeout, REPLY_TIMEOUT_MAX)
 							 : NVL_MAX(timeout / 2, REPLY_TIMEOUT_MIN);
-	nvl_ceph.rados_buffer_free(replies);
 	return rc;
 }
 
@@ -252,6 +301,26 @@ static int refresh_osd_map(struct nvl_membership *membership)
 	return rc;
 }
 
+static int run_round(struct nvl_membership *membership, struct suspects *suspects)
+{
+	struct nvl_token_round round = { 0 };
+	int rc = poll_members(membership, &round, suspects);
+
+	if (!rc && !suspects->count)
+		rc = refresh_osd_map(membership);
+	if (!rc && !suspects->count) {
+		const struct nvl_rbd_request *request = &round.request;
+
+		nvl_token_end_round(&membership->token, &round);
+		if (round.must_ask_again)
+			nvl_clock_sleep(ROUND_INTERVAL);
+		else if (request->ticket || !nvl_host_set_is_empty(&request->hosts))
+			membership->on_token_change(membership);
+	}
+	nvl_ceph.rados_buffer_free(round.replies.data);
+	return rc;
+}
+
 /* Runs rounds until one finds no suspect, and stores the time at which that round began. */
 static int check_members(struct nvl_membership *membership, uint64_t *round_began_at)
 {
@@ -262,10 +331,8 @@ static int check_members(struct nvl_membership *membership, uint64_t *round_bega
 
 		int rc = run_round(membership, &suspects);
 
-		if (rc)
+		if (rc || !suspects.count)
 			return rc;
-		if (!suspects.count)
-			return refresh_osd_map(membership);
 		rc = fence_overdue_suspects(membership, &suspects);
 		if (rc)
 			return rc;
@@ -279,6 +346,8 @@ static int report_failed_check(struct nvl_membership *membership, int rc)
 {
 	struct nvl_error err;
 
+	nvl_token_give_up(&membership->token);
+	nvl_membership_hand_over(membership);
 	nvl_rbd_image_fail(membership->image, "fence the lost gateways of", rc, &err);
 	if (rc == -ENOENT || rc == NVL_RBD_FENCED) {
 		membership->on_fenced(membership);
@@ -315,6 +384,8 @@ static void run_check(struct nvl_list *job)
 		nvl_store(membership->lease_end, round_began_at + NVL_MEMBERSHIP_LEASE);
 	}
 	membership->is_checking = false;
+	if (!rc && nvl_token_needs_round(&membership->token))
+		queue_check(membership);
 	pthread_cond_broadcast(&membership->changed);
 	pthread_mutex_unlock(&membership->lock);
 }
@@ -369,6 +440,16 @@ void nvl_membership_wake(struct nvl_membership *membership)
 	pthread_mutex_unlock(&membership->lock);
 }
 
+/* Returns true if the list could be read, and has no other member. */
+static bool is_alone(struct nvl_membership *membership)
+{
+	struct nvl_token_round silence = { 0 };
+	struct suspects others = { 0 };
+	int rc = find_suspects(membership, &silence, &others);
+
+	return (!rc || rc == -ENOENT) && !others.count;
+}
+
 /* A gateway adds itself to the list before it watches the object, and leaves in the opposite order. A dead
  * client's watch delays every notification, and the others can fence that client only if it is listed. */
 int nvl_membership_join(struct nvl_membership *membership, struct nvl_error *err)
@@ -385,6 +466,7 @@ int nvl_membership_join(struct nvl_membership *membership, struct nvl_error *err
 	pthread_mutex_init(&membership->lock, NULL);
 	pthread_cond_init(&membership->changed, NULL);
 	nvl_workers_init(&membership->checker, "nvl-members", 1, run_check);
+	nvl_token_init(&membership->token, membership->own_name);
 	membership->reply_timeout = REPLY_TIMEOUT_MIN;
 	membership->must_leave = true;
 
@@ -396,7 +478,26 @@ int nvl_membership_join(struct nvl_membership *membership, struct nvl_error *err
 	free(address);
 	if (!rc)
 		rc = watch(membership);
+	/* With the token from the start, a gateway that is alone never has to ask a host. */
+	if (!rc && is_alone(membership))
+		nvl_token_take_alone(&membership->token);
 	return rc ? nvl_rbd_image_fail(image, "write to the pool of", rc, err) : 0;
+}
+
+/* The version makes this fail if another gateway has joined since the list was read. */
+static void remove_list_if_empty(struct nvl_membership *membership)
+{
+	rados_ioctx_t pool = membership->image->pool;
+
+	if (!is_alone(membership))
+		return;
+
+	rados_write_op_t operation = nvl_ceph.rados_create_write_op();
+
+	nvl_ceph.rados_write_op_assert_version(operation, nvl_ceph.rados_get_last_version(pool));
+	nvl_ceph.rados_write_op_remove(operation);
+	nvl_ceph.rados_write_op_operate(operation, pool, membership->object, NULL, 0);
+	nvl_ceph.rados_release_write_op(operation);
 }
 
 void nvl_membership_leave(struct nvl_membership *membership)
@@ -412,5 +513,9 @@ void nvl_membership_leave(struct nvl_membership *membership)
 	nvl_workers_stop(&membership->checker);
 	unwatch(membership);
 	nvl_ceph.rados_watch_flush(image->connection->rados);
-	nvl_ceph.rados_rmxattr(image->pool, membership->object, membership->own_name);
+
+	int rc = nvl_ceph.rados_rmxattr(image->pool, membership->object, membership->own_name);
+
+	if (!rc)
+		remove_list_if_empty(membership);
 }

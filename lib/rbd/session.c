@@ -27,7 +27,17 @@ static void on_fenced(struct nvl_membership *membership)
 
 	pthread_mutex_lock(&session->lock);
 	if (session->bdev)
-		session->callbacks->on_fenced(session->bdev);
+		session->callbacks->must_reopen(session->bdev);
+	pthread_mutex_unlock(&session->lock);
+}
+
+static void on_token_change(struct nvl_membership *membership)
+{
+	struct nvl_rbd_session *session = nvl_container_of(membership, struct nvl_rbd_session, membership);
+
+	pthread_mutex_lock(&session->lock);
+	if (session->bdev)
+		session->callbacks->on_token_change(session->bdev);
 	pthread_mutex_unlock(&session->lock);
 }
 
@@ -45,12 +55,15 @@ static bool set_disk_size(struct nvl_bdev *bdev, uint64_t bytes)
 static bool try_to_update_size(struct nvl_rbd_session *session)
 {
 	unsigned header_changes = nvl_load(session->header_changes);
-	uint64_t size;
-	int rc = nvl_ceph.rbd_get_size(session->image.handle, &size);
+	uint64_t size, features;
+	int rc = nvl_ceph.rbd_get_size(session->image.handle, &size)
+			 ?: nvl_ceph.rbd_get_features(session->image.handle, &features);
 	bool is_done = true;
 
-	if (!rc)
+	if (!rc) {
 		nvl_store(session->known_size, size);
+		nvl_store(session->known_features, features);
+	}
 	pthread_mutex_lock(&session->lock);
 	if (session->bdev && header_changes != session->header_changes)
 		is_done = false; /* The size may have changed again while it was being read. */
@@ -109,7 +122,10 @@ static int open_blocking(void *arg, struct nvl_error *err)
 		return nvl_rbd_image_fail(image, "watch", rc, err);
 	session->watches_header = true;
 	session->known_size = image->size;
-	return image->spec.read_only ? 0 : nvl_membership_join(&session->membership, err);
+	session->known_features = image->features;
+	if (image->spec.read_only)
+		return 0;
+	return nvl_membership_join(&session->membership, err) ?: nvl_rbd_watch_snapshots(session, err);
 }
 
 static void close_blocking(void *arg)
@@ -117,9 +133,11 @@ static void close_blocking(void *arg)
 	struct nvl_rbd_session *session = arg;
 
 	nvl_assert(!session->bdev);
+	nvl_rbd_unwatch_snapshots(session);
 	if (session->watches_header)
 		nvl_ceph.rbd_update_unwatch(session->image.handle, session->header_watch);
 	nvl_workers_stop(&session->resizer);
+	nvl_workers_stop(&session->poller);
 	nvl_rbd_image_close_handle(&session->image);
 	nvl_membership_leave(&session->membership);
 	nvl_rbd_image_close(&session->image);
@@ -160,8 +178,10 @@ int nvl_rbd_session_open(const struct nvl_rbd_image_spec *spec, const bool *is_c
 	nvl_rbd_image_init(&session->image, spec);
 	session->membership = (struct nvl_membership){ .image = &session->image,
 						       .has_orphans = has_orphans,
-						       .on_fenced = on_fenced };
+						       .on_fenced = on_fenced,
+						       .on_token_change = on_token_change };
 	nvl_workers_init(&session->resizer, "nvl-resize", 1, update_size);
+	nvl_workers_init(&session->poller, "nvl-rbd-poll", 1, nvl_rbd_run_poll);
 	pthread_mutex_init(&session->lock, NULL);
 
 	int rc = open_with_timeout(session, is_cancelled, err);
@@ -192,6 +212,14 @@ void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bd
 	 * before a host has to wait for it. */
 	if (!session->image.spec.read_only)
 		nvl_membership_start_check(&session->membership);
+}
+
+bool nvl_rbd_session_is_silent(struct nvl_rbd_session *session)
+{
+	if (!session->image.spec.read_only)
+		return nvl_membership_is_silent(&session->membership);
+	nvl_rbd_start_poll(session);
+	return nvl_rbd_poll_is_overdue(session);
 }
 
 bool nvl_rbd_session_close(struct nvl_rbd_session *session, uint64_t timeout)

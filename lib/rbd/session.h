@@ -8,8 +8,18 @@
 
 /* These run on any thread, and must not block. */
 struct nvl_rbd_session_callbacks {
-	void (*on_fenced)(struct nvl_bdev *bdev);
+	void (*must_reopen)(struct nvl_bdev *bdev); /* the session is fenced or outdated */
+	void (*on_token_change)(struct nvl_bdev *bdev);
 	bool (*has_orphans)(struct nvl_bdev *bdev);
+};
+
+/* See snapshots.c. */
+struct nvl_rbd_snapshot_watch {
+	uint64_t watch;
+	bool is_watching, is_stopping;
+	unsigned unquiesces;
+	struct nvl_workers pauser;
+	struct nvl_list job;
 };
 
 struct nvl_rbd_session {
@@ -19,7 +29,15 @@ struct nvl_rbd_session {
 	bool watches_header;
 	struct nvl_workers resizer;
 	struct nvl_list resize_job;
-	uint64_t known_size; /* as the resizer last read it from librbd; any thread may read this */
+	/* As the resizer last read them from librbd. Any thread may read these two. */
+	uint64_t known_size, known_features;
+	struct nvl_rbd_snapshot_watch snapshots; /* unused if the image is read-only */
+
+	/* These are used only if the image is read-only; see polling.c. */
+	struct nvl_workers poller;
+	struct nvl_list poll_job;
+	uint64_t poll_began_at; /* 0 unless a poll is running; it changes under the lock */
+	bool is_outdated;	/* the image has been resized, and the handle does not know */
 
 	pthread_mutex_t lock;  /* guards the fields below; take it before the disk's lock */
 	struct nvl_bdev *bdev; /* NULL unless the session is attached */
@@ -41,3 +59,15 @@ void nvl_rbd_session_refresh_size(struct nvl_rbd_session *session, uint64_t io_e
 
 void nvl_rbd_session_attach(struct nvl_rbd_session *session, struct nvl_bdev *bdev,
 			    const struct nvl_rbd_session_callbacks *callbacks);
+
+/* For an idle disk. Returns true if there is a sign that Ceph is away, so that a health check is due. */
+bool nvl_rbd_session_is_silent(struct nvl_rbd_session *session);
+
+/* In snapshots.c. Both block without a limit. */
+int nvl_rbd_watch_snapshots(struct nvl_rbd_session *session, struct nvl_error *err);
+void nvl_rbd_unwatch_snapshots(struct nvl_rbd_session *session);
+
+/* In polling.c. The first is the poller's job, and the others do not block. */
+void nvl_rbd_run_poll(struct nvl_list *job);
+void nvl_rbd_start_poll(struct nvl_rbd_session *session);
+bool nvl_rbd_poll_is_overdue(const struct nvl_rbd_session *session);

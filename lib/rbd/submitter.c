@@ -22,21 +22,66 @@ static void pause_unless_closing(struct nvl_rbd_disk *disk, uint64_t duration)
 	nvl_wait_until(nvl_load(disk->is_closing), duration);
 }
 
+static void queue_job(struct nvl_rbd_disk *disk, struct nvl_rbd_job *job)
+{
+	nvl_assert_locked(&disk->lock);
+	if (!disk->is_closing && !job->is_queued)
+		job->is_queued = nvl_workers_submit(&disk->submitter, &job->io.link);
+}
+
+/* Lets the job be queued again. Returns false if the disk is closing, so that the job need not run. */
+static bool begin_job(struct nvl_rbd_disk *disk, struct nvl_rbd_job *job)
+{
+	pthread_mutex_lock(&disk->lock);
+	job->is_queued = false;
+	pthread_mutex_unlock(&disk->lock);
+	return !nvl_load(disk->is_closing);
+}
+
 void nvl_rbd_queue_health_check(struct nvl_rbd_disk *disk)
 {
 	pthread_mutex_lock(&disk->lock);
-	if (!disk->is_closing && !disk->health_check_is_queued)
-		disk->health_check_is_queued = nvl_workers_submit(&disk->submitter, &disk->health_check.link);
+	queue_job(disk, &disk->health_check);
 	pthread_mutex_unlock(&disk->lock);
 }
 
-static void on_fenced(struct nvl_bdev *bdev)
+void nvl_rbd_queue_idle_check(struct nvl_rbd_disk *disk)
+{
+	pthread_mutex_lock(&disk->lock);
+	queue_job(disk, &disk->idle_check);
+	pthread_mutex_unlock(&disk->lock);
+}
+
+void nvl_rbd_queue_review_locked(struct nvl_rbd_disk *disk)
+{
+	queue_job(disk, &disk->review);
+}
+
+void nvl_rbd_queue_review(struct nvl_rbd_disk *disk)
+{
+	pthread_mutex_lock(&disk->lock);
+	queue_job(disk, &disk->review);
+	pthread_mutex_unlock(&disk->lock);
+}
+
+static void on_token_change(struct nvl_bdev *bdev)
+{
+	nvl_rbd_queue_review(nvl_rbd_disk_of(bdev));
+}
+
+static void on_host_answer(struct nvl_origin_watcher *watcher)
+{
+	nvl_rbd_queue_review(nvl_container_of(watcher, struct nvl_rbd_disk, origin_watcher));
+}
+
+static void on_must_reopen(struct nvl_bdev *bdev)
 {
 	nvl_store(nvl_rbd_disk_of(bdev)->is_fenced, true);
 	nvl_rbd_queue_health_check(nvl_rbd_disk_of(bdev));
 }
 
-static const struct nvl_rbd_session_callbacks session_callbacks = { on_fenced, nvl_rbd_has_orphans };
+static const struct nvl_rbd_session_callbacks session_callbacks = { on_must_reopen, on_token_change,
+								    nvl_rbd_has_orphans };
 
 /* Returns true if hosts have been told to use their other paths. */
 static bool report_unreachable(struct nvl_rbd_disk *disk)
@@ -49,13 +94,17 @@ static bool report_unreachable(struct nvl_rbd_disk *disk)
 	return disk->opts.set_unavailable(&disk->base, true);
 }
 
-static void close_fenced_session(struct nvl_rbd_disk *disk)
+static void close_old_session(struct nvl_rbd_disk *disk)
 {
 	struct nvl_rbd_session *session = disk->session;
 
-	nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; opening it "
-		 "again",
-		 disk->base.opts.name, (unsigned)(NVL_MEMBERSHIP_GRACE / SEC));
+	if (nvl_load(session->is_outdated))
+		nvl_notice("bdev '%s': its image has been resized; opening it again", disk->base.opts.name);
+	else
+		nvl_warn("bdev '%s' has been fenced, as happens to a gateway that is silent for %u s; "
+			 "opening it "
+			 "again",
+			 disk->base.opts.name, (unsigned)(NVL_MEMBERSHIP_GRACE / SEC));
 	pthread_mutex_lock(&disk->lock);
 	disk->session = NULL;
 	pthread_mutex_unlock(&disk->lock);
@@ -88,7 +137,7 @@ static void reopen(struct nvl_rbd_disk *disk)
 
 	nvl_assert(nvl_rbd_on_submitter(disk));
 	if (disk->session)
-		close_fenced_session(disk);
+		close_old_session(disk);
 	nvl_store(disk->is_fenced, false);
 
 	int rc = open_new_session(disk, &session, &err);
@@ -137,8 +186,18 @@ static int await_session(struct nvl_rbd_disk *disk, uint64_t arrived, uint64_t t
 	return rc;
 }
 
-/* Returns 0 once the I/O may begin, or else the status with which it fails. If its host cannot be told to use
- * another path, the I/O waits for as long as Ceph takes. */
+/* Returns the status with which I/O fails after await_session has. If hosts cannot be told to use another
+ * path, I/O waits for as long as Ceph takes, and the result is 0. */
+static uint16_t report_failure(struct nvl_rbd_disk *disk, int rc)
+{
+	bool hosts_were_told = report_unreachable(disk);
+
+	if (hosts_were_told)
+		return NVL_SC_ANA_INACCESSIBLE;
+	return rc == -ETIMEDOUT ? 0 : NVL_SC_PATH_ERROR;
+}
+
+/* Returns 0 once the I/O may begin, or else the status with which it fails. */
 static uint16_t await_permission(struct nvl_rbd_disk *disk, const struct nvl_bdev_io *io)
 {
 	for (uint64_t timeout = NVL_RBD_PATIENCE;; timeout += RETRY_PAUSE) {
@@ -147,57 +206,70 @@ static uint16_t await_permission(struct nvl_rbd_disk *disk, const struct nvl_bde
 		if (!rc)
 			return NVL_SC_SUCCESS;
 
-		bool hosts_were_told = report_unreachable(disk);
+		uint16_t status = report_failure(disk, rc);
 
-		if (hosts_were_told)
-			return NVL_SC_ANA_INACCESSIBLE;
-		if (rc != -ETIMEDOUT)
-			return NVL_SC_PATH_ERROR;
+		if (status)
+			return status;
 	}
 }
 
 static void run_io(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 {
-	const struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
+	struct nvl_rbd_progress *progress = nvl_rbd_progress_of(io);
 	bool used_this_session = disk->session && progress->generation == disk->generation;
 
 	if (progress->was_fenced && used_this_session) {
 		nvl_store(disk->session->image.connection->is_fenced, true);
 		nvl_store(disk->is_fenced, true);
 	}
+	progress->was_fenced = false;
 	/* This may block, so it comes before the lease is checked. */
 	if (disk->session)
 		nvl_rbd_session_refresh_size(disk->session, io->offset + io->len);
 
 	uint16_t status = await_permission(disk, io);
 
-	if (status)
+	if (status) {
 		nvl_rbd_complete(io, status);
-	else
+		return;
+	}
+	progress->generation = disk->generation;
+	if (io->op == NVL_BDEV_READ)
 		nvl_rbd_begin_step(disk, io);
+	else
+		nvl_rbd_admit(disk, io);
 }
 
 static void run_health_check(struct nvl_rbd_disk *disk)
 {
-	pthread_mutex_lock(&disk->lock);
-	disk->health_check_is_queued = false;
-	pthread_mutex_unlock(&disk->lock);
-	if (nvl_load(disk->is_closing))
-		return;
-
 	int rc = await_session(disk, nvl_clock_now(), NVL_RBD_PATIENCE);
 
 	if (nvl_load(disk->is_closing))
 		return;
+	if (!rc && disk->spec.read_only && nvl_rbd_poll_is_overdue(disk->session))
+		rc = -ETIMEDOUT;
 	if (rc) {
-		if (!disk->base.is_unavailable)
-			report_unreachable(disk);
+		bool must_report = !disk->base.is_unavailable || !nvl_list_empty(&disk->waiting);
+		uint16_t status = must_report ? report_failure(disk, rc) : 0;
+
+		if (status)
+			nvl_rbd_fail_waiting_writes(disk, status);
 		nvl_rbd_queue_health_check(disk);
 		pause_unless_closing(disk, HEALTH_CHECK_PAUSE);
 	} else if (disk->base.is_unavailable) {
 		nvl_notice("bdev '%s' reaches its image again", disk->base.opts.name);
 		disk->opts.set_unavailable(&disk->base, false);
 	}
+	if (!disk->spec.read_only)
+		nvl_rbd_review(disk);
+}
+
+static void run_idle_check(struct nvl_rbd_disk *disk)
+{
+	bool is_silent = disk->session && nvl_rbd_session_is_silent(disk->session);
+
+	if (is_silent)
+		run_health_check(disk);
 }
 
 static void run_job(struct nvl_list *job)
@@ -207,10 +279,21 @@ static void run_job(struct nvl_list *job)
 
 	if (NVL_ASSERTIONS)
 		current_disk = disk;
-	if (io == &disk->health_check)
-		run_health_check(disk);
-	else
+	if (io != &disk->health_check.io && io != &disk->idle_check.io && io != &disk->review.io) {
 		run_io(disk, io);
+		return;
+	}
+
+	bool must_run = begin_job(disk, nvl_container_of(io, struct nvl_rbd_job, io));
+
+	if (!must_run)
+		return;
+	if (io == &disk->review.io)
+		nvl_rbd_review(disk);
+	else if (io == &disk->idle_check.io)
+		run_idle_check(disk);
+	else
+		run_health_check(disk);
 }
 
 void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk)
@@ -218,7 +301,10 @@ void nvl_rbd_submitter_start(struct nvl_rbd_disk *disk)
 	nvl_assert(disk->session);
 	pthread_mutex_init(&disk->lock, NULL);
 	nvl_list_init(&disk->writes);
-	disk->health_check.channel = disk->base.channel[0];
+	nvl_list_init(&disk->waiting);
+	disk->origin_watcher.on_answer = on_host_answer;
+	disk->health_check.io.channel = disk->idle_check.io.channel = disk->review.io.channel =
+		disk->base.channel[0];
 	nvl_workers_init(&disk->submitter, "nvl-rbd", 1, run_job);
 	nvl_rbd_session_attach(disk->session, &disk->base, &session_callbacks);
 }
@@ -233,4 +319,5 @@ void nvl_rbd_submitter_stop(struct nvl_rbd_disk *disk)
 		nvl_membership_wake(&disk->session->membership);
 	pthread_mutex_unlock(&disk->lock);
 	nvl_workers_stop(&disk->submitter);
+	nvl_origins_unwatch(&disk->origin_watcher);
 }

@@ -11,6 +11,7 @@ import random
 import resource
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -91,6 +92,44 @@ def compare(sides, rounds):
     )
 
 
+def compare_paths(ceph, arguments):
+    """Writes through two gateways at once, beside the same two hosts on one gateway."""
+
+    def iops_of(subsystems, depth):
+        with ThreadPoolExecutor(2) as pool:
+            runs = pool.map(lambda each: through(each, "randwrite", depth, arguments.seconds), subsystems)
+            return sum(iops for iops, *_ in runs)
+
+    with Target("-m", "1", reactors=None) as one, Target("-m", "1", reactors=None) as two:
+        for target in one, two:
+            ceph.register(target, config_param=dict(arguments.set))
+        for kind, options in ("without", ["--image-feature", "layering"]), ("with", []):
+            image = ceph.image(128, *options)
+            fio(ceph, image, "--rw=write", "--bs=1m", "--iodepth=4")
+            first, second = (target.export(ceph.disk(target, image, 4096)) for target in (one, two))
+            for depth in 32, 1:
+                sides = [first, first], [first, second]
+                rounds = [[iops_of(side, depth) for side in sides] for _ in range(arguments.rounds)]
+                alone, both = map(statistics.median, zip(*rounds, strict=True))
+                print(
+                    f"two hosts, {kind} exclusive-lock, depth {depth} each: "
+                    f"IOPS {alone:,.0f} on one gateway, {both:,.0f} on two",
+                    flush=True,
+                )
+
+
+def compare_with_fio(ceph, arguments):
+    with Target("-m", "1", reactors=None) as target:
+        image = ceph.image(128, "--image-feature", "layering")
+        fio(ceph, image, "--rw=write", "--bs=1m", "--iodepth=4")
+        ceph.register(target, config_param=dict(arguments.set))
+        subsystem = target.export(ceph.disk(target, image, 4096))
+        for pattern, depth in WORKLOADS:
+            job = pattern, depth, arguments.seconds
+            sides = [partial(direct, ceph, image, *job), partial(through, subsystem, *job)]
+            print(f"{pattern}, depth {depth}: {compare(sides, arguments.rounds)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="1..99")
@@ -103,16 +142,10 @@ def main():
         metavar=("OPTION", "VALUE"),
         help="of the gateway's Ceph client",
     )
+    parser.add_argument("--two-gateways", action="store_true", help="compare writes through one and two")
     arguments = parser.parse_args()
-    with Ceph() as ceph, Target("-m", "1", reactors=None) as target:
-        image = ceph.image(128, "--image-feature", "layering")
-        fio(ceph, image, "--rw=write", "--bs=1m", "--iodepth=4")
-        ceph.register(target, config_param=dict(arguments.set))
-        subsystem = target.export(ceph.disk(target, image, 4096))
-        for pattern, depth in WORKLOADS:
-            job = pattern, depth, arguments.seconds
-            sides = [partial(direct, ceph, image, *job), partial(through, subsystem, *job)]
-            print(f"{pattern}, depth {depth}: {compare(sides, arguments.rounds)}", flush=True)
+    with Ceph() as ceph:
+        (compare_paths if arguments.two_gateways else compare_with_fio)(ceph, arguments)
 
 
 main()

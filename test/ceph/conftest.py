@@ -1,19 +1,47 @@
+import os
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from gateways import Events, ShortPool
 from harness.ceph import Ceph
 from harness.target import Target
 from harness.trap import SENDMSG, Trap
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "guest"))
 
+collect_ignore = [] if os.environ.get("NVL_LAST_RELEASE") else ["test_upgrade.py"]
+
 
 @pytest.fixture(scope="session")
 def ceph():
     with Ceph() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def made_short_pool(ceph):
+    return ShortPool(ceph)
+
+
+@pytest.fixture
+def short_pool(made_short_pool):
+    yield made_short_pool
+    made_short_pool.resume()
+
+
+@pytest.fixture
+def take_events(start_target):
+    """Makes a controller's host take events. It ends before the targets of `start_target` do."""
+
+    def start(controller):
+        events = Events(controller)
+        stack.callback(events.stop)
+        return events
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture

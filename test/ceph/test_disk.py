@@ -100,13 +100,16 @@ def test_pairs_of_4_kib_keep_snapshots_and_the_object_map_right(ceph, target, la
     assert json.loads(ceph.rbd("diff", "--format=json", "--whole-object", "--from-snap=a", f"{name}@b"))
 
 
-def test_no_pair_bypasses_a_journal(ceph, target):
+def test_no_pair_bypasses_a_journal(ceph, target, tmp_path):
     image = ceph.image(8, "--image-feature", "exclusive-lock,journaling")
-    narrow, wide = serve(ceph, target, image), serve(ceph, target, image, block_size=4 * KIB)
-    assert (narrow.controller.identify().fuses, wide.controller.identify().fuses) == (1, 0)
-    assert narrow.io.statuses(compare_and_write(0, ZERO, NEW)) == DONE
-    statuses = narrow.io.statuses(compare_and_write(2, ZERO * 2, NEW * 2))
-    assert (statuses[0], narrow.io.read(2, 2)) == (Status.ATOMIC_UNIT_EXCEEDED, ZERO * 2)
+    io = serve(ceph, target, image, block_size=4 * KIB).io
+    assert io.statuses(compare_and_write(1, ZERO * 8, NEW * 8, block_size=4 * KIB)) == DONE
+    image_id = json.loads(ceph.rbd("info", "--format=json", f"{ceph.pool}/{image}"))["id"]
+    objects = ceph.rados("-p", ceph.pool, "ls").split()
+    for name in (name for name in objects if name.startswith("journal_data.") and image_id in name):
+        ceph.rados("-p", ceph.pool, "get", name, str(tmp_path / name))
+    assert any(NEW * 8 in path.read_bytes() for path in tmp_path.glob("journal_data.*"))
+    assert io.read(1, 1, block_size=4 * KIB) == NEW * 8
 
 
 @pytest.mark.parametrize("stacked", [False, True])
@@ -187,6 +190,11 @@ def test_a_user_that_may_only_read_gets_a_read_only_disk(ceph, target):
     io = target.export(disk).connect().io_queue()
     assert io.read(0, 1) == NEW and io.status(nvme.write(0, ZERO)) == Status.WRITE_PROTECTED
     assert "read-only" in target.rpc_error("bdev_rbd_resize", name=disk, new_size=16).message
+
+    # Ceph does not tell this user of changes.
+    ceph.rbd("resize", "--size=12", f"{ceph.pool}/{image}")
+    wait_until(lambda: io.status(nvme.read(3 * OBJECT - 1, 1)) == Status.SUCCESS, "the disk has grown")
+    assert io.read(0, 1) == NEW and "fenced" not in target.log()
 
 
 @pytest.mark.parametrize("client", [nvlane_client, spdk_client])

@@ -1,9 +1,10 @@
 """Two gateways on one image, and what each does when the other is lost."""
 
+import re
 import time
 
 import pytest
-from gateways import KINDS, blocklist, exported, members, serve
+from gateways import FENCED, KINDS, another_host, blocklist, exported, member_list, members, serve
 from harness import nvme
 from harness.ceph import frozen
 from harness.nvme import EVENT_NAMESPACES, NOTICE_NAMESPACES, Status
@@ -12,7 +13,6 @@ from harness.util import KIB, MIB, wait_until
 
 FIRST, OLD, NEW = (bytes([letter]) * 4 * KIB for letter in b"fon")
 LEASE = 1  # seconds for which a membership check is valid
-FENCED = "is now on Ceph's blocklist"
 
 
 @pytest.fixture(params=KINDS)
@@ -33,7 +33,7 @@ def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(
     targets = [start_target(reactors=1) for _ in range(2)]
     for target in targets:
         ceph.register(target, config_file=str(conf))
-    one, two = (serve(ceph, target, image) for target in targets)
+    one, two = (serve(ceph, target, image, another_host()) for target in targets)
     assert one.controller.identifiers() == two.controller.identifiers()
     for turn in range(6):
         writer, reader = (one, two) if turn % 2 else (two, one)
@@ -44,11 +44,14 @@ def test_each_sees_the_others_writes_even_if_ceph_conf_asks_for_a_cache(
 
 @pytest.mark.parametrize("size", [512, 4 * KIB])
 def test_compare_and_write_holds_across_them(ceph, start_target, image, size):
-    queues = [serve(ceph, start_target(reactors=1), image, block_size=size).io for _ in range(2)]
-    assert count_up(queues, 40, size) == 80
+    queues = [
+        serve(ceph, start_target(reactors=1), image, another_host(), block_size=size).io for _ in range(3)
+    ]
+    assert count_up(queues, 40, size) == 120
 
 
 def test_a_resize_reaches_the_hosts_of_both(ceph, pair, image):
+    writers = [gateway.subsystem.connect(hostnqn=another_host()).io_queue() for gateway in pair]
     for mib, resize in [
         (16, lambda: pair[0].target.rpc("bdev_rbd_resize", name=pair[0].disk, new_size=16)),
         (24, lambda: ceph.rbd("resize", "--size=24", f"{ceph.pool}/{image}")),
@@ -56,11 +59,11 @@ def test_a_resize_reaches_the_hosts_of_both(ceph, pair, image):
     ]:
         notices = [gateway.controller.watch(NOTICE_NAMESPACES) for gateway in pair]
         resize()
-        for gateway, notice in zip(pair, notices, strict=True):
+        for gateway, notice, writer in zip(pair, notices, writers, strict=True):
             assert gateway.controller.admin.finish(notice).result == EVENT_NAMESPACES
             assert nvme.nsid_list(gateway.controller.log(nvme.Log.CHANGED_NAMESPACES, 4096)) == [1]
             assert gateway.controller.namespace().nsze == mib * MIB // 512
-            gateway.io.write(mib * MIB // 512 - 8, NEW)
+            writer.write(mib * MIB // 512 - 8, NEW)
 
 
 def test_one_that_is_killed_loses_nothing_and_is_fenced(ceph, pair, image):
@@ -80,6 +83,8 @@ def test_one_that_stops_in_order_is_not_fenced(ceph, pair, image):
     assert len(members(ceph, image)) == 1
     pair[1].io.write(0, NEW)
     assert FENCED not in pair[1].target.log()
+    pair[1].target.stop()
+    assert member_list(ceph, image) not in ceph.rados("-p", ceph.pool, "ls")
 
 
 def test_the_images_of_one_connection_reopen_and_close_in_parallel(ceph, start_target):
@@ -151,37 +156,19 @@ def test_a_write_whose_host_has_gone_is_dropped_on_its_way_to_ceph(ceph, start_t
     assert other.io.read(0, 8) == NEW and FENCED not in other.target.log()
 
 
-def test_one_that_answers_is_fenced_if_ceph_keeps_a_write_whose_host_has_gone(ceph, start_target):
-    def needs_copies(count):
-        ceph.ceph("osd", "pool", "set", "short", "min_size", str(count))
-
-    ceph.ceph("osd", "pool", "create", "short", "1", "--size=2")
-    needs_copies(1)
-    image = ceph.image(8, *KINDS["plain"], "--data-pool=short")
-    targets = [start_target(reactors=1) for _ in range(2)]
-    for target in targets:
-        ceph.register(target, user_id="admin", key_file=str(ceph.folder / "client.admin.keyring"))
-    lost, other = (serve(ceph, target, image) for target in targets)
+def test_one_that_answers_is_fenced_if_ceph_keeps_a_write_whose_host_has_gone(short_pool, start_target):
+    image = short_pool.image("plain")
+    lost, other = (short_pool.serve(start_target(reactors=1), image) for _ in range(2))
     lost.io.write(0, FIRST)
-    needs_copies(2)
-    wait_until(lambda: is_stuck(lost.io), "the pool takes no writes")
+    short_pool.stall(lost.io, nvme.write(0, OLD))
     lost.io.finish_sending()
     lost.io.wait_closed()
-    time.sleep(LEASE)
     new = other.io.submit(nvme.write(0, NEW))
     wait_until(lambda: FENCED in other.target.log(), "it is fenced")
-    needs_copies(1)
+    short_pool.resume()
     other.io.finish(new)
     wait_until(lambda: lost.target.connection_count() == 0, "the old write has ended")
     assert other.io.read(0, 8) == NEW
-
-
-def is_stuck(io):
-    write = io.submit(nvme.write(0, OLD))
-    if io.is_quiet(1):
-        return True
-    io.finish(write)
-    return False
 
 
 @pytest.mark.parametrize("in_ceph", [False, True])
@@ -209,6 +196,32 @@ def test_one_that_is_cut_off_sends_its_hosts_elsewhere_until_it_is_back(ceph, st
         io.write(0, NEW, nsid=2)
         notice = controller.watch(nvme.NOTICE_ANA)
     assert states() == (OPTIMIZED, OPTIMIZED) and io.read(0, 8) == OLD
+
+
+def test_idle_disks_that_are_cut_off_become_inaccessible_too(ceph, start_cuttable):
+    target, cut_off = start_cuttable()
+    ceph.register(target)
+    disks = [ceph.disk(target, ceph.image(8), read_only=read_only) for read_only in (False, True)]
+    controller = target.export(*disks, ana_reporting=True).connect()
+
+    def states():
+        groups = ana_log(controller)[1]
+        return {groups[1][0], groups[2][0]}
+
+    controller.io_queue().read(0, 8)
+    with cut_off():
+        time.sleep(10)  # None is given up on sooner, and the harness's patience would not cover the rest.
+        wait_until(lambda: INACCESSIBLE in states(), "hosts are told of one")
+        wait_until(lambda: states() == {INACCESSIBLE}, "hosts are told of both")
+    wait_until(lambda: states() == {OPTIMIZED}, "both are back")
+
+
+def test_it_answers_a_check_as_release_0_1_expects(ceph, start_target):
+    image = ceph.image(8)
+    serve(ceph, start_target(reactors=1), image)
+    (name,) = members(ceph, image)
+    dump = ceph.rados("-p", ceph.pool, "notify", member_list(ceph, image), "")
+    assert f"+{name}" in "".join(re.findall(r"\|(.*)\|", dump))
 
 
 def test_a_user_that_may_not_fence_is_told_what_it_needs(ceph, start_target):
