@@ -8,6 +8,8 @@
 #define KEEP_ALIVES_PER_TIMEOUT 3
 /* An event's result names the log page that tells more. */
 #define EVENT_PAGE_SHIFT 16
+#define EVENT_TYPE_MASK 7U
+#define EVENT_TYPE_ONE_SHOT 4U
 
 /* The last command ID is reserved for the Asynchronous Event Request. */
 static uint16_t event_cid(const struct nvl_nvme_queue *queue)
@@ -20,7 +22,8 @@ static void note_event(struct nvl_nvme_ctrlr *ctrlr, uint32_t result)
 {
 	ctrlr->link.event_arrived = true;
 	ctrlr->link.event_is_ana = (result >> EVENT_PAGE_SHIFT & 0xff) == NVL_PAGE_ANA;
-	if (!ctrlr->link.event_is_ana)
+	ctrlr->link.event_is_one_shot = (result & EVENT_TYPE_MASK) == EVENT_TYPE_ONE_SHOT;
+	if (!ctrlr->link.event_is_ana && !ctrlr->link.event_is_one_shot)
 		nvl_nvme_bar_changing(ctrlr);
 }
 

@@ -169,7 +169,7 @@ struct nvl_nvme_link {
 	uint32_t capsule_data; /* the limit on an I/O command's in-capsule data, in bytes */
 	/* The controller accepts SGLs with offsets into the capsule. Only RDMA has to check this. */
 	bool takes_offsets;
-	bool event_arrived, event_is_ana, namespaces_changed;
+	bool event_arrived, event_is_ana, event_is_one_shot, namespaces_changed;
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 	uint64_t unanswered_since; /* when a Keep Alive that has had no answer was sent, or 0 */
 	uint64_t attempt_ends;	   /* the deadline of the running attempt to reconnect, or 0 */

@@ -12,6 +12,7 @@
 #define OUTAGE_PATIENCE (10 * SEC)
 #define OUTAGE_PATIENCE_MIN (2 * SEC)
 #define PAUSE_MIN (100 * MSEC)
+#define ONE_SHOT_PAUSE (500 * USEC)
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
 
@@ -67,8 +68,11 @@ static void handle_ana_notice(struct nvl_nvme_ctrlr *ctrlr)
 
 static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 {
-	ctrlr->link.next_event = now + PAUSE_MIN;
-	if (ctrlr->link.event_is_ana)
+	/* A Ceph gateway holds writes until its one-shot event has been replaced, so that is done at once. */
+	ctrlr->link.next_event = now + (ctrlr->link.event_is_one_shot ? ONE_SHOT_PAUSE : PAUSE_MIN);
+	if (ctrlr->link.event_is_one_shot)
+		nvl_nvme_request_event(ctrlr);
+	else if (ctrlr->link.event_is_ana)
 		handle_ana_notice(ctrlr);
 	else
 		handle_namespace_notice(ctrlr);
