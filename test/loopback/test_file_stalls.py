@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import struct
+import subprocess
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -103,15 +104,20 @@ def test_a_disk_with_no_free_request_holds_up_only_its_own_io(storage, target, k
     outer = storage.file_system(storage.image(48 * MIB))
     slow = storage.loop(storage.format(sparse_file(outer / "image", 16 * MIB)))
     storage.limit_requests(slow, 4)
-    io = serve(target, kind, written_file(storage.mount(slow) / "disk"))
+    mounted = storage.mount(slow)
+    io, other = serve(target, kind, written_file(mounted / "disk")), written_file(mounted / "other")
     in_flight = Path("/sys/block", slow.name, "inflight")
+    commands = [nvme.write(16 * n, BLOCK) if n % 2 else nvme.read(16 * n, 8) for n in range(100)]
+    assert not any(io.statuses(commands))  # the file system now knows where the blocks are
     with frozen(outer):
-        requests = [io.submit(nvme.write(0, BLOCK))]
+        argv = ["dd", "if=/dev/zero", f"of={other}", "bs=4k", "count=1", "oflag=direct", "conv=notrunc"]
+        writer = subprocess.Popen([*argv, "status=none"])
         wait_until(lambda: int(in_flight.read_text().split()[1]), "the device has the write")
-        requests += io.submit_all([nvme.read(16 * n, 8) for n in range(1, 100)])
+        requests = io.submit_all(commands)
         await_sleeper(target)
         bystander()
         assert all(request.status is None for request in requests)
+    assert writer.wait() == 0
     for request in requests:
         io.finish(request)
 
