@@ -74,6 +74,7 @@ def test_unread_zero_copy_replies_fit_the_limit_and_are_given_back(start_within,
         ask_and_never_read(subsystem.connect(), 256, [READ] * 36)
         wait_until_steady(lambda: stat(target, "completed_nvme_io"))
         check_bystander(other, rng)
+        assert SANITIZED or target.resident_bytes() < idle + 112 * MIB
         assert 32 * MIB < stat(target, "buffer_pool_bytes") <= 112 * MIB
         assert target.rpc("sock_get_placement")["reactors"][0]["zerocopy_sends"] > 0
     wait_until(lambda: stat(target, "buffer_pool_bytes") <= 16 * MIB, "the pool has shrunk")
