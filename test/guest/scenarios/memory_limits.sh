@@ -23,7 +23,7 @@ HUGEMEM=96 "$SETUP"
 start_target
 serve_slowly
 export_bdevs Slow
-connect
+connect --reconnect-delay=1
 before=$(descriptors)
 write_a_burst
 not hugepages_are_below 24 || fail "the burst took only $(target_hugepage_kib) KiB of hugepages"
@@ -52,7 +52,7 @@ stop_target
 step "--huge-dir keeps few descriptors, and leaves no file"
 mkdir huge
 mount -t hugetlbfs none huge
-start_target --huge-dir huge -s 48
+start_target --huge-dir "$PWD/huge" -s 48
 (($(descriptors) < 24)) || fail "the target has $(descriptors) descriptors"
 not hugepages_are_below 48 || fail "-s took only $(target_hugepage_kib) KiB"
 expect_equal "the list of files" "$(ls huge)" ""
