@@ -101,6 +101,8 @@ struct nvl_bdev_channel {
 	struct nvl_task task;
 	struct nvl_timer timer;
 	struct nvl_emulation *free_emulations;
+	struct nvl_buf *zeros; /* while zeroings are emulated; its first `zeros_len` bytes are filled */
+	uint32_t zeros_len;
 	struct nvl_bdev_stats at_reset; /* the control thread's */
 };
 

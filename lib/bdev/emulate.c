@@ -23,11 +23,31 @@ static bool must_emulate_zeroing(const struct nvl_bdev_io *io)
 	return io->op == NVL_BDEV_ZERO && io->channel->bdev->lacks & NVL_BDEV_LACKS_ZERO;
 }
 
+/* A channel's zeroings share one buffer, because no budget counts it and hosts can have many at a time. */
+static struct nvl_buf *hold_zeros(struct nvl_bdev_channel *channel, uint64_t len)
+{
+	if (channel->zeros) {
+		nvl_buf_hold(channel->zeros);
+	} else {
+		channel->zeros = nvl_buf_get(&channel->reactor->pool, ZEROS_SIZE);
+		channel->zeros_len = 0;
+	}
+	if (channel->zeros && channel->zeros_len < NVL_MIN(len, ZEROS_SIZE)) {
+		uint32_t filled = channel->zeros_len;
+
+		channel->zeros_len = (uint32_t)NVL_MIN(len, ZEROS_SIZE);
+		memset(channel->zeros->data + filled, 0, channel->zeros_len - filled);
+	}
+	return channel->zeros;
+}
+
 static void end(struct nvl_emulation *emulation, uint16_t status)
 {
 	struct nvl_bdev_io *original = emulation->original;
 	struct nvl_bdev_channel *channel = original->channel;
 
+	if (emulation->zeros && emulation->zeros->holders == 1)
+		channel->zeros = NULL;
 	if (emulation->zeros)
 		nvl_buf_put(&channel->reactor->pool, emulation->zeros);
 	emulation->next_free = channel->free_emulations;
@@ -119,12 +139,11 @@ static void emulate(struct nvl_bdev_io *io)
 		(struct nvl_emulation){ .original = io,
 					.needs_flush = must_emulate_fua(io) && channel->bdev->has_cache };
 	if (must_emulate_zeroing(io)) {
-		emulation->zeros = nvl_buf_get(&channel->reactor->pool, ZEROS_SIZE);
+		emulation->zeros = hold_zeros(channel, io->len);
 		if (!emulation->zeros) {
 			end(emulation, NVL_SC_INTERNAL);
 			return;
 		}
-		memset(emulation->zeros->data, 0, NVL_MIN(io->len, ZEROS_SIZE));
 	}
 	nvl_bdev_delegate(io, &emulation->step);
 	begin_step(emulation);

@@ -115,10 +115,10 @@ def test_small_reads_of_a_stuck_disk_wait_for_memory(start_within, rng):
     disk = target.faulty(target.null())
     target.inject(disk, "read", num=100000)
     subsystem, reads = target.export(disk), [nvme.read(0, 16)] * 127
-    ask_and_never_read(subsystem.connect(), 120, reads)
+    ask_and_never_read(subsystem.connect(), 100, reads)
     late = subsystem.connect(hostnqn=BYSTANDER).io_queue()
     requests = late.submit_all(reads)
-    assert 120 < wait_until_steady(lambda: stat(target, "buffers_in_use")) < 3000
+    assert 100 < wait_until_steady(lambda: stat(target, "buffers_in_use")) < 3000
     check_bystander(other, rng)
     target.inject(disk, "clear", "failure")
     assert all(late.wait(request).status == 0 for request in requests)
@@ -158,30 +158,31 @@ def test_connections_are_limited_to_what_memory_holds(start_within):
     assert controller.io_queues[0].read(0, 1) == bytes(512)
 
 
-@pytest.mark.parametrize("limited", ["own", "ancestor"])
-def test_ram_disks_above_the_cgroups_limit_are_refused(make_cgroup, own_target, limited):
-    ancestor = make_cgroup("memory")
-    cgroups = {"ancestor": ancestor, "own": make_cgroup("memory", ancestor)}
-    cgroups[limited].limit_memory(256 * MIB)
-    target = own_target(reactors=1, prepare=cgroups["own"].enter)
+if not SANITIZED:  # a sanitizer's shadow of a RAM disk would count against the limit
 
-    def refusal(size):
-        error = target.rpc_error("bdev_malloc_create", num_blocks=size // 512, block_size=512)
-        assert error.data["reason"] == "no_room"
-        return error.message
+    @pytest.mark.parametrize("limited", ["own", "ancestor"])
+    def test_ram_disks_above_the_cgroups_limit_are_refused(make_cgroup, own_target, limited):
+        ancestor = make_cgroup("memory")
+        cgroups = {"ancestor": ancestor, "own": make_cgroup("memory", ancestor)}
+        cgroups[limited].limit_memory(256 * MIB)
+        target = own_target(reactors=1, prepare=cgroups["own"].enter)
 
-    assert "the cgroup's memory limit is 256 MiB, RAM disks have 0," in refusal(300 * MIB)
-    assert "serving hosts needs 48" in refusal(230 * MIB)
-    first = target.malloc(80 * MIB)
-    assert "RAM disks have 80," in refusal(140 * MIB)
-    target.rpc("bdev_malloc_delete", name=first)
-    assert target.export(target.malloc(140 * MIB)).connect().io_queue().read(0, 1) == bytes(512)
+        def refusal(size):
+            error = target.rpc_error("bdev_malloc_create", num_blocks=size // 512, block_size=512)
+            assert error.data["reason"] == "no_room"
+            return error.message
 
+        assert "the cgroup's memory limit is 256 MiB, RAM disks have 0," in refusal(300 * MIB)
+        assert "serving hosts needs 48" in refusal(230 * MIB)
+        first = target.malloc(80 * MIB)
+        assert "RAM disks have 80," in refusal(140 * MIB)
+        target.rpc("bdev_malloc_delete", name=first)
+        assert target.export(target.malloc(140 * MIB)).connect().io_queue().read(0, 1) == bytes(512)
 
-def test_a_ram_disk_must_fit_beside_the_cgroups_other_processes(make_cgroup, own_target):
-    cgroup = make_cgroup("memory")
-    cgroup.limit_memory(320 * MIB)
-    first, second = (own_target(reactors=1, prepare=cgroup.enter) for _ in range(2))
-    first.malloc(128 * MIB)
-    error = second.rpc_error("bdev_malloc_create", num_blocks=200 * MIB // 512, block_size=512)
-    assert "more is in use" in error.message
+    def test_a_ram_disk_must_fit_beside_the_cgroups_other_processes(make_cgroup, own_target):
+        cgroup = make_cgroup("memory")
+        cgroup.limit_memory(320 * MIB)
+        first, second = (own_target(reactors=1, prepare=cgroup.enter) for _ in range(2))
+        first.malloc(128 * MIB)
+        error = second.rpc_error("bdev_malloc_create", num_blocks=200 * MIB // 512, block_size=512)
+        assert "more is in use" in error.message

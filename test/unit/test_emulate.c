@@ -49,6 +49,24 @@ TEST(zeroing_and_fua_become_writes_and_a_flush_that_are_not_counted)
 	rig_close();
 }
 
+TEST(zeroings_that_run_at_once_share_one_buffer)
+{
+	struct probe probes[8];
+
+	REQUIRE(rig_open(false, LACKS_ALL));
+	memset(rig.bytes, 1, (size_t)64 * RIG_BLOCK);
+	for (uint64_t i = 0; i < NVL_COUNT(probes); i++)
+		rig_submit(rig.disk, &probes[i],
+			   (struct nvl_bdev_io){ .op = NVL_BDEV_ZERO,
+						 .offset = i * (i + 1) / 2 * RIG_BLOCK,
+						 .len = (i + 1) * RIG_BLOCK });
+	CHECK(nvl_pool_buffers_in_use(&rig.reactors.at[0]->pool) == 1);
+	while (rig_held())
+		rig_complete(NVL_SC_SUCCESS);
+	CHECK(nvl_all_zero(rig.bytes, (size_t)36 * RIG_BLOCK) && rig.bytes[(size_t)36 * RIG_BLOCK]);
+	rig_close();
+}
+
 TEST(only_what_a_back_end_lacks_is_emulated)
 {
 	struct probe probe;
