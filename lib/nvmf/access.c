@@ -19,7 +19,7 @@ static enum nvl_ana_state state_of(const struct nvl_subsystem *subsystem, const 
 
 static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *listener, const struct nvl_ns *ns)
 {
-	uint8_t bars = 0;
+	uint8_t bars = 0, old_bars = ctrlr->views[ns->opts.nsid - 1].bars;
 
 	if (ns->opts.no_auto_visible && !nvl_hosts_find(&ns->hosts, ctrlr->hostnqn))
 		bars |= NVL_BAR_HIDDEN;
@@ -31,6 +31,8 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ns->is_gone)
 		bars |= NVL_BAR_GONE;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
+	if (old_bars && old_bars != bars)
+		nvl_ctrlr_retry_delayed(ctrlr);
 }
 
 void nvl_ctrlr_update_view(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns)

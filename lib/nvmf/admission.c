@@ -7,6 +7,8 @@
  */
 #define DISCOVERY_SHARE 8U
 #define RESERVED_FRACTION 8U
+/* Further pinned queue pairs go on counting as connections, which bounds their memory. */
+#define PINNED_MAX 16384U
 
 static const char no_controller_left[] = "the transport has max_controllers already";
 
@@ -206,9 +208,30 @@ void nvl_admission_close(struct nvl_qpair *qp)
 				 qp->admission.gives_way_for);
 }
 
+void nvl_admission_pin(struct nvl_qpair *qp)
+{
+	struct nvl_admission *admission = &qp->transport->admission;
+
+	pthread_mutex_lock(&qp->transport->nvmf->lock);
+	if (admission->pinned < NVL_MIN(PINNED_MAX, nvl_transport_spare_connections(qp->transport))) {
+		qp->admission.is_pinned = true;
+		nvl_count(admission->pinned, 1);
+		nvl_conn_set_remove(&qp->admission.conn);
+	}
+	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+}
+
+unsigned nvl_admission_count_open(const struct nvl_transport *transport)
+{
+	unsigned all = nvl_load(transport->connections), pinned = nvl_load(transport->admission.pinned);
+
+	return all - NVL_MIN(all, pinned);
+}
+
 void nvl_admission_free(struct nvl_qpair *qp)
 {
 	pthread_mutex_lock(&qp->transport->nvmf->lock);
+	nvl_count(qp->transport->admission.pinned, -(unsigned)qp->admission.is_pinned);
 	nvl_conn_set_remove(&qp->admission.conn);
 	pthread_mutex_unlock(&qp->transport->nvmf->lock);
 }

@@ -25,17 +25,21 @@ struct nvl_admission {
 	struct nvl_conn_set host_conns, host_ctrlrs;
 	/* How many connections there are file descriptors for. Any thread may set it. */
 	unsigned descriptors;
+	unsigned pinned; /* queue pairs; any thread may read it */
 };
 
 /* A queue pair's part. */
 struct nvl_admission_entry {
 	struct nvl_conn_entry standing; /* in one of the first five sets */
 	struct nvl_conn_entry conn, ctrlr;
-	bool counts_as_ctrlr;
+	bool counts_as_ctrlr, is_pinned;
 	const char *gives_way_for; /* the shortage for which it has been evicted, or NULL */
 };
 
 void nvl_admission_init(struct nvl_admission *admission);
+
+/* The connections that count against max_connections. Any thread may call it. */
+unsigned nvl_admission_count_open(const struct nvl_transport *transport);
 
 /* For transports, on any thread. These take the lock. */
 
@@ -55,6 +59,8 @@ const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subs
 /* For a queue pair that has its controller and has passed that check. A discovery controller may give way. */
 void nvl_admission_enter(struct nvl_qpair *qp);
 
-/* These two take the lock. A closed queue pair counts as its host's connection until it is freed. */
+/* These three take the lock. A queue pair counts as a connection until it is freed, or until it is pinned:
+ * closed, and kept only by the commands that a disk still has. */
 void nvl_admission_close(struct nvl_qpair *qp);
+void nvl_admission_pin(struct nvl_qpair *qp);
 void nvl_admission_free(struct nvl_qpair *qp);

@@ -158,8 +158,10 @@ static uint16_t next_cntlid(struct nvl_subsystem *subsystem)
 		return ++subsystem->last_cntlid;
 	subsystem->cntlids_wrapped = true;
 	memset(taken, 0, sizeof(taken));
+	/* A controller that only a stuck disk keeps alive no longer needs its ID. */
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-		taken[ctrlr->cntlid >> 6] |= UINT64_C(1) << (ctrlr->cntlid & 63);
+		if (ctrlr->admin || !nvl_list_empty(&ctrlr->io_queues))
+			taken[ctrlr->cntlid >> 6] |= UINT64_C(1) << (ctrlr->cntlid & 63);
 	for (unsigned tries = opts->min_cntlid; tries <= opts->max_cntlid; tries++) {
 		uint16_t id = subsystem->last_cntlid < opts->max_cntlid ? subsystem->last_cntlid + 1
 									: opts->min_cntlid;
@@ -406,7 +408,10 @@ void nvl_run_connect(struct nvl_req *req)
 				 strcmp(attempt.data.subnqn, NVL_DISCOVERY_NQN) ? "it has not authenticated"
 										: "it is only for discovery");
 	if (attempt.wait) {
-		nvl_req_delay(req);
+		uint64_t now = req->reactor->now;
+
+		/* Each try takes the nvmf lock, so they become rarer: about 20 in all. */
+		nvl_req_delay(req, NVL_MIN(now + MSEC + (now - req->received_at) / 3, qp->qid_wait_ends));
 		return;
 	}
 	if (connected) {

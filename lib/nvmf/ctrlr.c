@@ -24,6 +24,13 @@ void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr)
 		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
 }
 
+void nvl_ctrlr_retry_delayed(struct nvl_ctrlr *ctrlr)
+{
+	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
+	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)
+		nvl_qpair_signal(qp, NVL_SIGNAL_RETRY);
+}
+
 void nvl_ctrlr_disconnect(struct nvl_ctrlr *ctrlr, uint32_t port_id)
 {
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);

@@ -38,7 +38,16 @@ void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
 	if (timeout && !is_recent(ctrlr, now, timeout))
 		return;
 	ctrlr->doubted_at = 0;
-	nvl_store(ctrlr->lease_ends, timeout ? now + timeout : UINT64_MAX);
+
+	uint64_t old_end = __atomic_exchange_n(&ctrlr->lease_ends, timeout ? now + timeout : UINT64_MAX,
+					       __ATOMIC_SEQ_CST);
+
+	/* The old lease may have run out only just now, so the clock is read again. */
+	if (nvl_clock_now() < old_end)
+		return;
+	nvl_ctrlr_lock(ctrlr);
+	nvl_ctrlr_retry_delayed(ctrlr);
+	nvl_ctrlr_unlock(ctrlr);
 }
 
 void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)

@@ -133,7 +133,7 @@ struct nvl_subsystem {
 	uint64_t ana_changes;
 	struct nvl_ana_census *census; /* entry N - 1 is group N; under the nvmf lock */
 	/* These four are under the nvmf lock too; see outage.h. */
-	unsigned gone_count;	  /* of namespaces; I/O reads it without the lock */
+	unsigned gone_count;	  /* of namespaces */
 	unsigned displaced_count; /* unavailable namespaces whose ANA group also has available ones */
 	uint32_t spare_group;	  /* the empty ANA group in which hosts see those, or 0 */
 	uint64_t refuses_until;	  /* the end of the latest period in which it keeps hosts away */

@@ -107,22 +107,29 @@ static uint64_t hold_after(unsigned failures)
 	return HOLD_MIN << NVL_MIN(failures ? failures - 1 : 0, HOLD_DOUBLINGS_MAX);
 }
 
-/* Returns 0 if the host has stopped repeating the command, since it would have failed again by now. */
-static unsigned failures_in_a_row(const struct nvl_repetition *repetition, uint64_t now)
+/* When the command would have failed again, if the host were still repeating it. */
+static uint64_t repetition_ends(const struct nvl_repetition *repetition)
 {
-	unsigned failures = nvl_load(repetition->failures);
-
-	return now < nvl_load(repetition->failed_at) + hold_after(failures) + 2 * REPEATED_WITHIN ? failures
-												  : 0;
+	return nvl_load(repetition->failed_at) + hold_after(nvl_load(repetition->failures)) + 2 * REPEATED_WITHIN;
 }
 
-bool nvl_outage_hold_is_over(const struct nvl_req *req)
+static unsigned failures_in_a_row(const struct nvl_repetition *repetition, uint64_t now)
+{
+	return now < repetition_ends(repetition) ? nvl_load(repetition->failures) : 0;
+}
+
+uint64_t nvl_outage_hold_ends(const struct nvl_req *req)
 {
 	const struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
-	uint64_t now = req->reactor->now;
+	const struct nvl_repetition *repetition = &ctrlr->repetition;
 
-	return nvl_load(ctrlr->views[req->cmd.nsid - 1].bars) & NVL_BAR_GONE &&
-	       now >= req->received_at + hold_after(failures_in_a_row(&ctrlr->repetition, now));
+	if (!(nvl_load(ctrlr->views[req->cmd.nsid - 1].bars) & NVL_BAR_GONE))
+		return UINT64_MAX;
+
+	uint64_t if_repeated = req->received_at + hold_after(nvl_load(repetition->failures));
+	uint64_t otherwise = NVL_MAX(repetition_ends(repetition), req->received_at + HOLD_MIN);
+
+	return NVL_MIN(if_repeated, otherwise);
 }
 
 /* One command at a time is followed. Returns how often in a row it has failed, or 0 for another command. */

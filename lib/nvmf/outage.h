@@ -21,8 +21,8 @@ bool nvl_nvmf_mark_unavailable(struct nvl_bdev *disk, bool is_unavailable);
  * than `patience`. */
 bool nvl_nvmf_drop_hosts(struct nvl_bdev *disk, uint64_t patience);
 
-/* For a held command, on its reactor. The first returns false unless the command's disk is gone. */
-bool nvl_outage_hold_is_over(const struct nvl_req *req);
+/* For a held command, on its reactor. The first returns UINT64_MAX unless the command's disk is gone. */
+uint64_t nvl_outage_hold_ends(const struct nvl_req *req);
 void nvl_outage_fail(struct nvl_req *req);
 
 /* The rest need the nvmf lock. A namespace is counted in its group for as long as hosts see it. */

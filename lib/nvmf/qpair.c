@@ -127,6 +127,8 @@ static void take_signals(struct nvl_msg *msg)
 
 	if (signals & SIGNAL_ARRIVE)
 		arrive(qp);
+	if (signals & NVL_SIGNAL_RETRY)
+		nvl_qpair_end_delays(qp);
 	if (signals & NVL_SIGNAL_CLOSE)
 		nvl_qpair_close(qp);
 	if (qp->closing || qp->finishing) {
@@ -205,6 +207,8 @@ static void close_now(struct nvl_qpair *qp)
 	}
 	stop_waiting(qp);
 	qp->closed = true;
+	if (qp->slots_busy)
+		nvl_admission_pin(qp);
 	nvl_debug(NVL_DEBUG_NVMF, "%s: queue %u closed, %u commands still on a disk", qp->name, qp->qid,
 		  qp->slots_busy);
 }
@@ -247,6 +251,7 @@ void nvl_qpair_wind_down(struct nvl_qpair *qp)
 void nvl_qpair_finish(struct nvl_qpair *qp)
 {
 	qp->finishing = true;
+	nvl_qpair_end_delays(qp);
 	nvl_qpair_wind_down(qp);
 }
 
@@ -255,12 +260,23 @@ static uint32_t slot_count(const struct nvl_transport_opts *opts)
 	return NVL_MIN(NVL_MAX(opts->max_queue_depth, opts->max_aq_depth) + EXTRA_SLOTS, 65536);
 }
 
-uint32_t nvl_transport_max_connections(const struct nvl_transport *transport)
+static uint64_t affordable_connections(const struct nvl_transport *transport)
 {
 	uint64_t cost = slot_count(&transport->opts) * transport->ops->req_size + CONNECTION_OVERHEAD;
-	uint64_t affordable = nvl_load(transport->nvmf->reactors->connection_memory) / cost;
 
-	return (uint32_t)NVL_MIN(transport->opts.max_connections, NVL_MAX(affordable, CONNECTIONS_MIN));
+	return NVL_MAX(nvl_load(transport->nvmf->reactors->connection_memory) / cost, CONNECTIONS_MIN);
+}
+
+uint32_t nvl_transport_max_connections(const struct nvl_transport *transport)
+{
+	return (uint32_t)NVL_MIN(transport->opts.max_connections, affordable_connections(transport));
+}
+
+uint64_t nvl_transport_spare_connections(const struct nvl_transport *transport)
+{
+	uint64_t affordable = affordable_connections(transport);
+
+	return affordable - NVL_MIN(affordable, transport->opts.max_connections);
 }
 
 bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port)

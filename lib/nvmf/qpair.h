@@ -12,7 +12,7 @@ enum nvl_req_state {
 	NVL_REQ_FREE,
 	NVL_REQ_RECEIVING, /* the transport is getting its capsule or its data */
 	NVL_REQ_STARVED,   /* waits for buffer space */
-	NVL_REQ_DELAYED,   /* is tried again shortly */
+	NVL_REQ_DELAYED,   /* is tried again later */
 	NVL_REQ_HELD,	   /* its controller keeps it: an event request, an Abort or half of a fused pair */
 	NVL_REQ_RUNNING,   /* it has been handed to a disk, a range lock or a worker */
 	NVL_REQ_REPLYING,
@@ -42,6 +42,7 @@ struct nvl_req {
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;
+	uint64_t delayed_until;
 	struct nvl_write_origin origin; /* of a write that has been delayed, with `has_own_origin` */
 
 	/* The rest is used only if the queue pair moves while the request runs; see cancel.c. */
@@ -58,6 +59,7 @@ enum nvl_signal {
 	NVL_SIGNAL_CLOSE = 1 << 0,
 	NVL_SIGNAL_EVENT = 1 << 1,
 	NVL_SIGNAL_ABORT = 1 << 2,
+	NVL_SIGNAL_RETRY = 1 << 3, /* what its delayed requests wait for may have come */
 };
 
 struct nvl_qpair {
@@ -200,7 +202,9 @@ void nvl_req_add_charge(struct nvl_req *req, size_t size);
 /* Whether the request's account has room for a buffer that it can do without. */
 bool nvl_req_can_afford(const struct nvl_req *req, size_t size);
 void nvl_req_refund(struct nvl_req *req);
-void nvl_req_delay(struct nvl_req *req);
+/* Tries the request again at `until`, or sooner on NVL_SIGNAL_RETRY. Nothing looks at it meanwhile. */
+void nvl_req_delay(struct nvl_req *req, uint64_t until);
+void nvl_qpair_end_delays(struct nvl_qpair *qp);
 void nvl_req_hold(struct nvl_req *req);
 void nvl_poll_group_feed(struct nvl_task *task);
 void nvl_poll_group_feed_again(struct nvl_timer *timer);

@@ -375,14 +375,19 @@ static bool may_be_retried(uint16_t status)
  * then sends it again, here or on another path. */
 static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
 {
-	if (status != NVL_SC_PATH_ERROR)
+	if (status != NVL_SC_PATH_ERROR) {
 		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
-	else if (req->qp->finishing || req->reactor->now >= req->received_at + WAIT_FOR_DISK)
+		return;
+	}
+
+	uint64_t deadline = req->received_at + WAIT_FOR_DISK, hold_ends = nvl_outage_hold_ends(req);
+
+	if (req->qp->finishing || req->reactor->now >= deadline)
 		nvl_req_complete(req, status);
-	else if (nvl_outage_hold_is_over(req))
+	else if (req->reactor->now >= hold_ends)
 		nvl_outage_fail(req);
 	else
-		nvl_req_delay(req);
+		nvl_req_delay(req, NVL_MIN(deadline, hold_ends));
 }
 
 void nvl_req_advance(struct nvl_req *req)

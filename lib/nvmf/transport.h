@@ -107,6 +107,8 @@ struct nvl_transport {
 
 /* Returns max_connections, or fewer if the memory limit has no room for that many full queues. */
 uint32_t nvl_transport_max_connections(const struct nvl_transport *transport);
+/* Returns how many full queues the memory limit has room for beyond max_connections. */
+uint64_t nvl_transport_spare_connections(const struct nvl_transport *transport);
 
 /* clang-format off */
 #define NVL_TRANSPORT_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_transport_opts, field, __VA_ARGS__)

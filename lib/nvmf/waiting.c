@@ -3,10 +3,7 @@
 
 #include "util/log.h"
 
-#define RETRY_PERIOD (1 * MSEC)
 #define FEED_PERIOD (50 * MSEC)
-/* A late disk can take hours, and the commands that wait for it should cost almost nothing. */
-#define LATE_DISK_RETRY_PERIOD (100 * MSEC)
 
 /* Each pair of host and namespace has an account, so neither a greedy host nor a slow disk takes all. */
 static uint8_t account_of(const struct nvl_req *req)
@@ -167,7 +164,13 @@ void nvl_poll_group_feed_again(struct nvl_timer *timer)
 	nvl_defer(group->reactor, &group->feed);
 }
 
-void nvl_req_delay(struct nvl_req *req)
+static void wake_by(struct nvl_qpair *qp, uint64_t time)
+{
+	if (!nvl_timer_armed(&qp->retry) || time < qp->retry.due)
+		nvl_timer_arm(&qp->group->reactor->timers, &qp->retry, time);
+}
+
+void nvl_req_delay(struct nvl_req *req, uint64_t until)
 {
 	struct nvl_qpair *qp = req->qp;
 
@@ -181,35 +184,43 @@ void nvl_req_delay(struct nvl_req *req)
 	}
 	nvl_req_keep_origin(req);
 	req->state = NVL_REQ_DELAYED;
+	req->delayed_until = until;
 	nvl_list_append(&qp->delayed, &req->link);
-	nvl_qpair_resume_waiting(qp);
+	wake_by(qp, until);
 }
 
 void nvl_qpair_retry(struct nvl_timer *timer)
 {
 	struct nvl_qpair *qp = nvl_container_of(timer, struct nvl_qpair, retry);
-	struct nvl_list due;
+	struct nvl_list delayed;
 
-	nvl_list_take_all(&due, &qp->delayed);
-	nvl_list_drain(req, &due, struct nvl_req, link)
-		nvl_req_advance(req);
+	nvl_list_take_all(&delayed, &qp->delayed);
+	nvl_list_drain(req, &delayed, struct nvl_req, link) {
+		if (req->delayed_until <= qp->group->reactor->now) {
+			nvl_req_advance(req);
+		} else {
+			nvl_list_append(&qp->delayed, &req->link);
+			wake_by(qp, req->delayed_until);
+		}
+	}
 }
 
-static uint64_t retry_period(const struct nvl_qpair *qp)
+void nvl_qpair_end_delays(struct nvl_qpair *qp)
 {
-	const struct nvl_subsystem *subsystem = qp->subsystem;
-	bool lacks_a_disk =
-		subsystem && (nvl_load(subsystem->waiting_count) || nvl_load(subsystem->gone_count));
+	uint64_t now = qp->group->reactor->now;
 
-	return lacks_a_disk ? LATE_DISK_RETRY_PERIOD : RETRY_PERIOD;
+	nvl_list_for_each(req, &qp->delayed, struct nvl_req, link) {
+		req->delayed_until = now;
+		wake_by(qp, now);
+	}
 }
 
 void nvl_qpair_resume_waiting(struct nvl_qpair *qp)
 {
 	struct nvl_poll_group *group = qp->group;
 
-	if (!nvl_list_empty(&qp->delayed) && !nvl_timer_armed(&qp->retry))
-		nvl_after(group->reactor, &qp->retry, retry_period(qp));
+	if (!nvl_list_empty(&qp->delayed))
+		wake_by(qp, group->reactor->now);
 	if (!nvl_list_empty(&qp->starved)) {
 		nvl_list_append_once(&group->starved, &qp->starved_link);
 		nvl_defer(group->reactor, &group->feed);

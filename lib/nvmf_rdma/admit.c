@@ -57,7 +57,7 @@ static enum nvl_rdma_reject_status make_room(struct request *request, const unio
 {
 	static const char full[] = "the transport has max_connections already, or all that memory allows";
 	struct nvl_transport *transport = &request->rdma->base;
-	unsigned connections = nvl_load(transport->connections),
+	unsigned connections = nvl_admission_count_open(transport),
 		 limit = nvl_transport_max_connections(transport);
 	char address[NVL_HOST_TEXT_SIZE];
 

@@ -256,7 +256,7 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 
 static bool is_full(const struct nvl_tcp_transport *tcp)
 {
-	return nvl_load(tcp->base.connections) >= nvl_transport_max_connections(&tcp->base);
+	return nvl_admission_count_open(&tcp->base) >= nvl_transport_max_connections(&tcp->base);
 }
 
 /* Returns false for a connection that has already been reset. Such a connection evicts no other, and is not

@@ -29,7 +29,7 @@ static void accepted(struct nvl_listening *listening, int fd)
 {
 	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
-	unsigned connections = nvl_load(tcp->base.connections) + nvl_load(tcp->handshaker.count);
+	unsigned connections = nvl_admission_count_open(&tcp->base) + nvl_load(tcp->handshaker.count);
 	/* The kernel gives the lowest free descriptor, so all those below `fd` are in use. */
 	unsigned for_others = (unsigned)fd - NVL_MIN((unsigned)fd, connections);
 	unsigned usable = nvl_acceptor_usable_descriptors();

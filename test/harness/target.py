@@ -414,5 +414,32 @@ class Target:
         """The process's CPU clock, which unlike /proc does not count in ticks of 10 ms."""
         return time.clock_gettime(~self.process.pid << 3 | 2)
 
+    def idle_cpu_seconds(self):
+        """The least that it uses in a fifth of a second, of three. Load on the machine can only lower that."""
+        samples = []
+        for _ in range(3):
+            before = self.cpu_seconds()
+            time.sleep(0.2)
+            samples.append(self.cpu_seconds() - before)
+        return min(samples)
+
+    def idle_wakeups_per_second(self):
+        """Of all reactors together."""
+
+        def count():
+            texts = [(task / "status").read_text() for task in reactors]
+            return sum(int(text.split("\nvoluntary_ctxt_switches:")[1].split()[0]) for text in texts)
+
+        reactors = [self.proc("task") / str(tid) for tid in self._reactor_threads()]
+        began, before = time.monotonic(), count()
+        time.sleep(0.5)
+        return (count() - before) / (time.monotonic() - began)
+
+    def _reactor_threads(self):
+        for task in self.proc("task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text().startswith("reactor_"):
+                    yield task.name
+
     def resident_bytes(self):
         return int(self.proc("statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,12 +1,11 @@
 """A disk that does not answer holds up only the commands that it has."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import nvme
 from harness.nvme import Status
-from harness.sharing import settle
+from harness.sharing import settle, stays_pending
 from harness.util import KIB, wait_until
 
 HOST = "nqn.2026-01.org.example:stuck"
@@ -153,17 +152,6 @@ def test_commands_on_a_disk_follow_their_queue_pair_to_another_reactor(target, d
         assert io.read(io.qid, 1) == bytes([io.qid]) * 512
 
 
-def cpu_seconds_while_idle(target):
-    """The least that the daemon uses in a fifth of a second. Load on the machine can only lower it."""
-
-    def sample():
-        before = target.cpu_seconds()
-        time.sleep(0.2)
-        return target.cpu_seconds() - before
-
-    return min(sample() for _ in range(3))
-
-
 def test_writes_that_wait_for_those_of_closed_queues_cost_nothing(target, disk):
     subsystem = target.export(disk)
     batches = [[nvme.write(queue * 100 + i, b"O" * 512) for i in range(100)] for queue in range(32)]
@@ -179,7 +167,39 @@ def test_writes_that_wait_for_those_of_closed_queues_cost_nothing(target, disk):
         waiting += [(io, request) for request in io.submit_all(batch)]
         settle(io)
     assert all(request.status is None for _, request in waiting)
-    assert cpu_seconds_while_idle(target) < 0.005
+    assert target.idle_cpu_seconds() < 0.005
     target.inject(disk, "clear")
     for io, request in waiting:
         io.finish(request)
+
+
+def test_closed_queues_on_a_stuck_disk_use_up_no_connections_or_controller_ids(start_target):
+    target = start_target(transport={"max_connections": 4, "max_controllers": 2})
+    disk = target.faulty(target.malloc())
+    subsystem = target.export(disk, target.malloc(), min_cntlid=1, max_cntlid=2)
+    try:
+        for _ in range(8):
+            with subsystem.connect() as controller:
+                io = controller.io_queue()
+                hold(target, disk, io, "read", [nvme.read(0, 1)])
+                assert io.read(0, 1, nsid=2) == bytes(512)
+            wait_until(lambda: target.connection_count() == 0, "the target has seen the host leave")
+    finally:
+        target.inject(disk, "clear")
+
+
+def test_a_disk_that_has_too_many_commands_of_closed_queues_gets_no_more(target, disk):
+    subsystem = target.export(disk, target.malloc())
+    with subsystem.connect() as old:
+        for _ in range(41):
+            hold(target, disk, old.io_queue(), "read", [nvme.read(0, 1)] * 100)
+    wait_until(lambda: target.connection_count() == 0, "the target has seen the host leave")
+    wait_until(lambda: "commands of closed queues" in target.log(), "it has counted them")
+    controller = subsystem.connect()
+    io = controller.io_queue()
+    aborted, held = io.submit_all([nvme.read(0, 1)] * 2)
+    assert stays_pending(io, held) and io.read(0, 1, nsid=2) == bytes(512)
+    controller.admin.run(nvme.abort(io.qid, aborted.cid))
+    assert io.wait(aborted).status == Status.ABORT_REQUESTED
+    target.inject(disk, "clear")
+    io.finish(held)

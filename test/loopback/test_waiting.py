@@ -69,6 +69,18 @@ def test_a_late_disk_is_not_ready_and_the_controller_makes_hosts_ask(served, res
     assert served.connect().get_property(nvme.Property.CAP) == cap & ~crims
 
 
+def test_commands_that_wait_for_a_late_disk_cost_nothing(served, restart, late):
+    with away(late):
+        served.target = restart()
+        controller = served.connect()
+        queues = [controller.io_queue() for _ in range(20)]
+        for io in queues:
+            io.submit(nvme.read(0, 1))
+            assert io.is_quiet(0.005)
+        # Each reactor reviews its connections five times a second.
+        assert served.target.idle_wakeups_per_second() < 25
+
+
 def test_what_waits_is_shown_with_its_cause_and_saved(served, restart, late):
     saved = served.target.configuration()
     with away(late):
