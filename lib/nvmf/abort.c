@@ -69,8 +69,10 @@ static enum nvl_cancel_result abort_command(struct nvl_qpair *qp, uint16_t cid)
 		struct nvl_req *req = nvl_qpair_slot(qp, i);
 		bool is_abort = !qp->qid && req->cmd.opcode == NVL_OPC_ABORT;
 
-		if (req->cmd.cid == cid && !is_abort)
-			result = nvl_req_cancel(req, NVL_SC_ABORT_REQUESTED);
+		if (req->cmd.cid != cid || is_abort)
+			continue;
+		req->revocation = NVL_SC_SUCCESS; /* so that its status agrees with this Abort's result */
+		result = nvl_req_cancel(req, NVL_SC_ABORT_REQUESTED);
 	}
 	return result;
 }

@@ -32,7 +32,7 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 		bars |= NVL_BAR_GONE;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
 	if (old_bars && old_bars != bars)
-		nvl_ctrlr_retry_delayed(ctrlr);
+		nvl_ctrlr_retry_waiting(ctrlr);
 }
 
 void nvl_ctrlr_update_view(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns)

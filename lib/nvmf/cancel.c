@@ -1,5 +1,6 @@
 /* The one way to cancel a request. Abort uses it, and so does a queue pair that closes, whether its host has
- * left or its controller is being reset.
+ * left or its controller is being reset. So do the removal of a namespace and a Preempt and Abort, which
+ * would otherwise wait for a whole backlog.
  *
  * A running request can be cancelled while it waits for a rate limit or a range lock. Only the reactor that
  * began it can tell. If the queue pair has moved since then, its new reactor asks the old one by message.
@@ -98,4 +99,36 @@ enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status)
 	nvl_list_remove(&req->link);
 	nvl_req_complete(req, status);
 	return NVL_CANCEL_DONE;
+}
+
+/* Returns the status of a running request that has lost its right to run, or 0. */
+static uint16_t find_revocation(const struct nvl_req *req)
+{
+	const struct nvl_qpair *qp = req->qp;
+	uint16_t flags = qp->io_commands[req->cmd.opcode].flags;
+	const struct nvl_ns *ns = nvl_ns_find(qp->subsystem, req->cmd.nsid);
+
+	if (!req->ns_serial || !(flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_READS)))
+		return NVL_SC_SUCCESS;
+	if (!ns || ns->serial != req->ns_serial)
+		return NVL_SC_INVALID_NS | NVL_SC_DNR;
+
+	const struct nvl_reservation *reservation = nvl_load(ns->reservation);
+	bool is_preempted = reservation && nvl_reservation_check(reservation, &qp->ctrlr->hostid, true,
+								 req->received_at) == NVL_SC_PREEMPTED;
+
+	return is_preempted ? NVL_SC_PREEMPTED : NVL_SC_SUCCESS;
+}
+
+void nvl_qpair_cancel_revoked(struct nvl_qpair *qp)
+{
+	for (uint32_t i = 0; qp->io_commands && i < qp->slots_made; i++) {
+		struct nvl_req *req = nvl_qpair_slot(qp, i);
+
+		if (req->state != NVL_REQ_RUNNING || req->remote_cancel.is_pending)
+			continue;
+		req->revocation = find_revocation(req);
+		if (req->revocation)
+			nvl_req_cancel(req, req->revocation);
+	}
 }

@@ -24,7 +24,7 @@ void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr)
 		nvl_qpair_signal(qp, NVL_SIGNAL_CLOSE);
 }
 
-void nvl_ctrlr_retry_delayed(struct nvl_ctrlr *ctrlr)
+void nvl_ctrlr_retry_waiting(struct nvl_ctrlr *ctrlr)
 {
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	nvl_list_for_each(qp, &ctrlr->io_queues, struct nvl_qpair, ctrlr_link)

@@ -133,7 +133,7 @@ static inline bool nvl_qpair_has_lease(struct nvl_qpair *qp)
 /* With the lock held. */
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid);
 void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr);
-void nvl_ctrlr_retry_delayed(struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_retry_waiting(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_disconnect(struct nvl_ctrlr *ctrlr, uint32_t port_id);
 void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event);
 void nvl_ctrlr_note_ns_change(struct nvl_ctrlr *ctrlr, uint32_t nsid);

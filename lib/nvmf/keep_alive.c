@@ -46,7 +46,7 @@ void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
 	if (nvl_clock_now() < old_end)
 		return;
 	nvl_ctrlr_lock(ctrlr);
-	nvl_ctrlr_retry_delayed(ctrlr);
+	nvl_ctrlr_retry_waiting(ctrlr);
 	nvl_ctrlr_unlock(ctrlr);
 }
 

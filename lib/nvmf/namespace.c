@@ -161,9 +161,12 @@ void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	nvl_ns_add_usage(ns, &subsystem->past_usage);
 	nvl_list_remove(&ns->stats.link);
 	nvl_list_append(&subsystem->draining, &ns->link);
+
+	bool is_busy = nvl_bdev_in_flight(ns->bdev);
+
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
-		if (ctrlr->views[ns->opts.nsid - 1].bars)
-			nvl_ctrlr_retry_delayed(ctrlr);
+		if (is_busy || ctrlr->views[ns->opts.nsid - 1].bars)
+			nvl_ctrlr_retry_waiting(ctrlr);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_ns_announce(subsystem, ns->opts.nsid);
 }

@@ -127,8 +127,10 @@ static void take_signals(struct nvl_msg *msg)
 
 	if (signals & SIGNAL_ARRIVE)
 		arrive(qp);
-	if (signals & NVL_SIGNAL_RETRY)
+	if (signals & NVL_SIGNAL_RETRY && !qp->closing) {
 		nvl_qpair_end_delays(qp);
+		nvl_qpair_cancel_revoked(qp);
+	}
 	if (signals & NVL_SIGNAL_CLOSE)
 		nvl_qpair_close(qp);
 	if (qp->closing || qp->finishing) {

@@ -32,6 +32,7 @@ struct nvl_req {
 	uint32_t len;	       /* of the data, as the host's SGL gives it */
 	uint32_t charge, ns_serial, step;
 	uint8_t state, account;
+	uint16_t revocation; /* if not 0, its status in place of Command Abort Requested */
 	bool to_host;
 	bool borrows; /* its data is borrowed from the disk at the moment of sending */
 	bool no_borrowing, is_internal, has_own_origin;
@@ -59,7 +60,7 @@ enum nvl_signal {
 	NVL_SIGNAL_CLOSE = 1 << 0,
 	NVL_SIGNAL_EVENT = 1 << 1,
 	NVL_SIGNAL_ABORT = 1 << 2,
-	NVL_SIGNAL_RETRY = 1 << 3, /* what its delayed requests wait for may have come */
+	NVL_SIGNAL_RETRY = 1 << 3, /* its waiting requests may now have to go on, or to fail */
 };
 
 struct nvl_qpair {
@@ -221,6 +222,9 @@ enum nvl_cancel_result {
 /* Ends a request that only waits, with `status`. If it waits for a rate limit or for a range lock, the status
  * is always Command Abort Requested. Call it on the queue pair's reactor. */
 enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status);
+
+/* Cancels the waiting requests whose namespace has been removed, or whose host has been preempted. */
+void nvl_qpair_cancel_revoked(struct nvl_qpair *qp);
 
 /* Completes a forwarded request that has reached the reactor of its queue pair. */
 void nvl_req_complete_forwarded(struct nvl_req *req);

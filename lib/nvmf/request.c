@@ -25,7 +25,7 @@ struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
 	req->state = NVL_REQ_RECEIVING;
 	req->cqe.result = 0;
 	req->data = NULL;
-	req->len = req->ns_serial = req->step = 0;
+	req->len = req->ns_serial = req->step = req->revocation = 0;
 	req->to_host = req->borrows = req->no_borrowing = req->is_internal = req->has_own_origin = false;
 	return req;
 }
@@ -142,6 +142,8 @@ static NVL_COLD uint16_t note_failure(struct nvl_req *req, uint16_t status)
 	struct nvl_ctrlr *ctrlr = req->qp->ctrlr;
 
 	req->to_host = req->borrows = false;
+	if (status == NVL_BDEV_CANCELLED && req->revocation)
+		status = req->revocation;
 	if (req->cmd.flags & NVL_SQE_FUSED && !req->is_internal)
 		nvl_fused_fail(req);
 	if (!ctrlr || req->qp->closing || req->qp->awaits_auth)

@@ -85,6 +85,15 @@ static void fenced(struct nvl_barrier *barrier)
 	end(req, NVL_SC_SUCCESS);
 }
 
+static void abort_preempted(struct nvl_subsystem *subsystem, const struct nvl_reservation *state)
+{
+	pthread_mutex_lock(&subsystem->nvmf->lock);
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+		if (nvl_reservation_check(state, &ctrlr->hostid, true, state->aborted_at) == NVL_SC_PREEMPTED)
+			nvl_ctrlr_retry_waiting(ctrlr);
+	pthread_mutex_unlock(&subsystem->nvmf->lock);
+}
+
 /* Set Features changes nobody's access, and an admin command must not wait for a disk. So its barrier covers
  * no block, and only ensures that no reactor still reads the old state. */
 static void publish(struct nvl_req *req)
@@ -93,6 +102,8 @@ static void publish(struct nvl_req *req)
 	uint64_t fenced_bytes = is_feature(req) ? 0 : NVL_RANGE_DISK_END;
 
 	nvl_store(req->ns->reservation, work->new);
+	if (work->new->aborted_at == work->change.now)
+		abort_preempted(req->qp->subsystem, work->new);
 	work->new = NULL;
 	nvl_barrier_start(req->ns->bdev->ranges, req->reactor, &work->barrier, 0, fenced_bytes, fenced);
 }

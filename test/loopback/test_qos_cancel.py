@@ -1,7 +1,7 @@
 """I/O that only waits for a rate limit is cancelled. At one I/O a second, the backlogs would take minutes."""
 
 import pytest
-from harness import nvme
+from harness import nvme, sharing
 from harness.nvme import Status
 from harness.util import MIB, wait_until
 
@@ -115,6 +115,25 @@ def test_removing_a_host_does_not_wait_for_its_backlog(target, disks):
     subsystem.rpc("nvmf_subsystem_add_host", host=HOST)
     queue_up(subsystem.connect(hostnqn=HOST).io_queue(), writes())
     assert subsystem.rpc("nvmf_subsystem_remove_host", host=HOST) is True
+
+
+def test_removing_a_namespace_does_not_wait_for_a_connected_hosts_backlog(target, disks):
+    subsystem = target.export(disks[0])
+    io = subsystem.connect().io_queue()
+    requests = queue_up(io, writes())
+    assert subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1) is True
+    assert io.wait(requests[-1]).status == Status.INVALID_NAMESPACE
+
+
+def test_preempt_and_abort_does_not_wait_for_the_fenced_hosts_backlog(target, disks):
+    victim, survivor = sharing.on_two_reactors(target.export(disks[0]))
+    victim.run(sharing.register(1))
+    survivor.run(sharing.register(2))
+    requests = queue_up(victim, writes())
+    survivor.run(sharing.acquire(2, sharing.WRITE_EXCLUSIVE, sharing.PREEMPT_AND_ABORT, victim=1))
+    assert victim.wait(requests[-1]).status == Status.PREEMPTED
+    lift(target, disks[1])
+    assert survivor.read(BACKLOG - 1, 1) == bytes(512)
 
 
 def test_closed_queues_do_not_count_against_max_connections(start_target):
