@@ -31,7 +31,7 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ns->is_gone)
 		bars |= NVL_BAR_GONE;
 	nvl_store(ctrlr->views[ns->opts.nsid - 1].bars, bars);
-	if (old_bars && old_bars != bars)
+	if (old_bars != bars && (old_bars || bars & NVL_BAR_HIDDEN))
 		nvl_ctrlr_retry_waiting(ctrlr);
 }
 

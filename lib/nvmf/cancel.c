@@ -106,7 +106,7 @@ static uint16_t find_revocation(const struct nvl_req *req)
 {
 	const struct nvl_qpair *qp = req->qp;
 	uint16_t flags = qp->io_commands[req->cmd.opcode].flags;
-	const struct nvl_ns *ns = nvl_ns_find(qp->subsystem, req->cmd.nsid);
+	const struct nvl_ns *ns = nvl_ctrlr_find_ns(qp->ctrlr, req->cmd.nsid);
 
 	if (!req->ns_serial || !(flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_READS)))
 		return NVL_SC_SUCCESS;

@@ -223,7 +223,7 @@ enum nvl_cancel_result {
  * is always Command Abort Requested. Call it on the queue pair's reactor. */
 enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status);
 
-/* Cancels the waiting requests whose namespace has been removed, or whose host has been preempted. */
+/* Cancels the waiting requests whose namespace has been removed or hidden, or whose host is preempted. */
 void nvl_qpair_cancel_revoked(struct nvl_qpair *qp);
 
 /* Completes a forwarded request that has reached the reactor of its queue pair. */

@@ -125,6 +125,16 @@ def test_removing_a_namespace_does_not_wait_for_a_connected_hosts_backlog(target
     assert io.wait(requests[-1]).status == Status.INVALID_NAMESPACE
 
 
+def test_hiding_a_namespace_cancels_that_hosts_backlog(target, disks):
+    subsystem = target.export()
+    subsystem.add_namespace(disks[0], no_auto_visible=True)
+    subsystem.rpc("nvmf_ns_add_host", nsid=1, host=HOST)
+    io = subsystem.connect(hostnqn=HOST).io_queue()
+    requests = queue_up(io, writes())
+    subsystem.rpc("nvmf_ns_remove_host", nsid=1, host=HOST)
+    assert io.wait(requests[-1]).status == Status.INVALID_NAMESPACE
+
+
 def test_preempt_and_abort_does_not_wait_for_the_fenced_hosts_backlog(target, disks):
     victim, survivor = sharing.on_two_reactors(target.export(disks[0]))
     victim.run(sharing.register(1))
