@@ -4,6 +4,7 @@
 
 #include "bdev/bdev.h"
 #include "bdev/file_layers.h"
+#include "bdev/file_unplug.h"
 
 #include <sys/stat.h>
 
@@ -29,6 +30,7 @@ struct nvl_file_disk {
 	unsigned calls;		 /* that workers are running for it */
 	struct nvl_list waiting; /* I/O that waits for one of those to end */
 	struct nvl_extents extents;
+	struct nvl_plugs plugs;
 	struct nvl_list writer_link;
 };
 

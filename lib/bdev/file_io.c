@@ -133,7 +133,11 @@ static uint16_t report(const struct nvl_bdev_io *io, int error)
 
 uint16_t nvl_file_run(struct nvl_bdev_io *io)
 {
-	return report(io, run(nvl_file_of(io->channel->bdev), io));
+	struct nvl_file_disk *disk = nvl_file_of(io->channel->bdev);
+	int error = run(disk, io);
+	bool is_unplugged = error ? nvl_plugs_are_pulled(&disk->plugs) : false;
+
+	return is_unplugged ? NVL_SC_PATH_ERROR : report(io, error);
 }
 
 NVL_COLD void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error)
@@ -143,5 +147,10 @@ NVL_COLD void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error)
 	/* Nothing tells whether the write failed or the sync behind it, which covered other writes too. */
 	if (status == NVL_SC_WRITE_FAULT)
 		note_lost_writes(nvl_file_of(io->channel->bdev), error);
-	nvl_bdev_complete(io, status);
+	/* Only a worker can look whether the device is still there. The write fails again, as every sync now
+	 * does. */
+	if (status == NVL_SC_WRITE_FAULT && nvl_file_of(io->channel->bdev)->plugs.count)
+		nvl_file_give_to_workers(io);
+	else
+		nvl_bdev_complete(io, status);
 }

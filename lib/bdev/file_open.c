@@ -177,6 +177,7 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;
 	pthread_mutex_init(&disk->sync_lock, NULL);
+	nvl_plugs_watch(&disk->plugs, bdev, &disk->extents);
 	return 0;
 }
 
@@ -184,6 +185,7 @@ int nvl_file_close(struct nvl_bdev *bdev)
 {
 	struct nvl_file_disk *disk = nvl_file_of(bdev);
 
+	nvl_plugs_unwatch(&disk->plugs);
 	nvl_file_leave_engine(disk);
 
 	int error = bdev->read_only ? 0 : nvl_file_sync(disk);

@@ -17,3 +17,7 @@ def test_multipath_and_reservations(tmp_path):
 
 def test_what_a_host_gets_by_default(tmp_path):
     Guest(tmp_path).run("defaults")
+
+
+def test_multipath_leaves_a_gateway_that_has_lost_its_disks(tmp_path):
+    Guest(tmp_path).run("failover")
