@@ -61,10 +61,12 @@ def through(subsystem, pattern, depth, seconds):
     target = subsystem.target
 
     def counters():
-        (row,) = target.rpc("bdev_get_iostat")["bdevs"]
+        ios = sum(
+            row["num_read_ops"] + row["num_write_ops"] for row in target.rpc("bdev_get_iostat")["bdevs"]
+        )
         (reactor,) = target.rpc("framework_get_reactors")["reactors"]
         on_cpu = int(target.proc(f"task/{reactor['tid']}/schedstat").read_text().split()[0])
-        return row["num_read_ops"] + row["num_write_ops"], target.cpu_seconds() * 1e9, on_cpu
+        return ios, target.cpu_seconds() * 1e9, on_cpu
 
     place = "trtype:TCP traddr:{} trsvcid:{} subnqn:{}".format(*subsystem.address, subsystem.nqn)
     argv = ["chrt", "--idle", "0", BINARY.with_name("nvme_perf"), "--no-huge", "-c", "2", "--json", "--force"]
