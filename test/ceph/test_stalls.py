@@ -19,7 +19,7 @@ def test_everything_else_goes_on_and_every_call_ends(ceph, start_target, tmp_pat
     serving, resizing, deleting, stopping = (serve(ceph, start_target(reactors=1), image) for _ in range(4))
     deleting.subsystem.rpc("nvmf_delete_subsystem")
     ram = serving.subsystem.add_namespace(serving.target.malloc())
-    alive = serving.subsystem.connect(kato=5000)
+    alive = serving.subsystem.connect(kato=10_000)
     opening = {"cluster_name": "ceph", "pool_name": ceph.pool, "rbd_name": image, "block_size": 512}
     connecting = start_target(reactors=1)
 

@@ -8,7 +8,8 @@
 #define DATA_MAX (132 * KIB)	    /* a little more than any scene takes */
 #define CAPSULE_DATA_MAX (9 * KIB)
 /* Longer than a Connect waits for its queue ID. */
-#define PATIENCE (1100 * MSEC)
+/* A jump of the clock may end a controller's lease, and its writes are then held for 20 s. */
+#define PATIENCE (21 * SEC)
 
 enum action {
 	SUBMIT,

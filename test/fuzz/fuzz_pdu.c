@@ -105,8 +105,10 @@ static void finish(const struct plan *plan)
 		host.wire->room = WIRE_UNLIMITED;
 		scene_drain_disks();
 	}
-	for (unsigned i = 0; plan->flags & FALL_SILENT && i < 3; i++)
-		machine_wait(20 * SEC);
+	/* A larger jump of the clock would be a stall of the target, which does not count against the host.
+	 */
+	for (unsigned i = 0; plan->flags & FALL_SILENT && i < 240; i++)
+		machine_wait(250 * MSEC);
 	host_receive(&host);
 	REQUIRE(!(plan->flags & FALL_SILENT && host.terminated) || host.wire->closed,
 		"a connection outlives its C2HTermReq by a minute");
