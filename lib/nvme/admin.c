@@ -5,6 +5,7 @@
 #include "util/clock.h"
 
 #define ADMIN_TIMEOUT (30 * SEC)
+#define ADMIN_TIMEOUT_IN_USE (10 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
 /* An event's result names the log page that tells more. */
 #define EVENT_PAGE_SHIFT 16
@@ -78,10 +79,21 @@ static bool poll_for_answer(struct nvl_nvme_queue *queue, struct nvl_nvme_comman
 	return *answered || cannot_answer(queue->ctrlr);
 }
 
+/* While the monitor waits here, it sends no Keep Alive and watches no I/O. So a remote controller that is in
+ * use must answer sooner. */
+static uint64_t admin_timeout(const struct nvl_nvme_ctrlr *ctrlr)
+{
+	bool is_in_use =
+		ctrlr->transport->is_fabric && ctrlr->monitor.user && ctrlr->state == NVL_NVME_ENABLED;
+
+	if (ctrlr->opts.timeout_admin_us)
+		return ctrlr->opts.timeout_admin_us * USEC;
+	return is_in_use && !ctrlr->opts.ignores_silence ? ADMIN_TIMEOUT_IN_USE : ADMIN_TIMEOUT;
+}
+
 static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
 {
 	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
-	uint64_t timeout = ctrlr->opts.timeout_admin_us ? ctrlr->opts.timeout_admin_us * USEC : ADMIN_TIMEOUT;
 	bool answered = false;
 
 	nvl_assert_may_block();
@@ -90,7 +102,7 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
 		nvl_wait_until(poll_for_answer(queue, command, &answered),
-			       command->timeout ? command->timeout : timeout);
+			       command->timeout ? command->timeout : admin_timeout(ctrlr));
 	}
 	if (!answered) {
 		command->cqe = (struct nvl_cqe){ 0 };

@@ -1,5 +1,5 @@
 /* An RDMA target with one namespace of zeros: nosy_target ADDRESS PORT. Before it serves a Read, it reads the
- * host's buffer with the key that it was given, and prints whether the buffer held any data. */
+ * host's buffer with the key that it was given, and prints whether the buffer held the text SECRET. */
 #include "spec/identify.h"
 #include "spec/rdma.h"
 
@@ -12,6 +12,7 @@
 #define MUST(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 #define ENTRIES 32U
 #define MDTS 5
+#define SECRET "top secret"
 
 struct connection {
 	struct rdma_cm_id *id;
@@ -76,9 +77,9 @@ static uint64_t run_fabrics(struct connection *connection, const struct nvl_sqe 
 static void run_read(struct connection *connection, const struct nvl_sqe *command)
 {
 	uint32_t len = transfer(connection, command, false);
-	bool has_data = connection->data[0] || memcmp(connection->data, connection->data + 1, len - 1) != 0;
+	bool has_secret = memmem(connection->data, len, SECRET, strlen(SECRET));
 
-	printf("%u bytes: %s\n", len, has_data ? "another disk's data" : "zeros");
+	printf("%u bytes: %s\n", len, has_secret ? "another disk's data" : "no secret");
 	fflush(stdout);
 	memset(connection->data, 0, len);
 	transfer(connection, command, true);

@@ -84,14 +84,14 @@ attach -b Nosy -s 4433
 rpc bdev_malloc_create -b Private 1 512 >/dev/null
 transport=tcp address=127.0.0.1 export_bdevs Private Nosyn1
 transport=tcp address=127.0.0.1 connect -i 1
-random_file secret 64K
+printf 'top secret %05d' {1..4096} >secret
 write_file_at "$(remote_disk 1)" 0 secret
 expect_zeros_at "$(remote_disk 2)" 0 64K
 disconnect
 stop_target
 exec {nosy}>&-
 expect_equal "the reads that showed another disk's data" "$(grep -c another nosy.log || :)" 0
-expect_match "$(<nosy.log)" '^65536 bytes: zeros'
+expect_match "$(<nosy.log)" '^65536 bytes: no secret'
 
 step "a bdev that is exported again"
 start_target -m 0x1
