@@ -130,9 +130,9 @@ void nvl_range_settle(struct nvl_range_table *table, const struct nvl_reactor *o
 
 /* The rest runs on `reactor`, or on the range's own reactor, and so do the callbacks. */
 
-/* Calls `next`, perhaps before it returns, once no older lock and no slow write overlaps. From this call until
- * nvl_range_end, new writes and locks that overlap wait. Other writes that are already running go on; see
- * nvl_range_drain. `origin` may be NULL; it and the result are as for nvl_range_begin_write. */
+/* Calls `next`, perhaps before it returns, once no older lock and no slow write overlaps. From this call
+ * until nvl_range_end, new writes and locks that overlap wait. Other writes that are already running go on;
+ * see nvl_range_drain. `origin` may be NULL; it and the result are as for nvl_range_begin_write. */
 bool nvl_range_lock(struct nvl_range_table *table, const struct nvl_reactor *reactor, struct nvl_range *range,
 		    uint64_t start, uint64_t len, const struct nvl_write_origin *origin,
 		    void (*next)(struct nvl_range *range));
@@ -167,6 +167,25 @@ static inline void nvl_range_enlist(struct nvl_range_shard *shard, struct nvl_ra
 	nvl_list_append(&shard->writes, &range->link);
 }
 
+/* Announces a write that may start at once. Returns false if only nvl_range_begin_write can tell. */
+static inline bool nvl_range_try_write(struct nvl_range_table *table, const struct nvl_reactor *reactor,
+				       struct nvl_range *range, uint64_t start, uint64_t len,
+				       const struct nvl_write_origin *origin)
+{
+	struct nvl_range_shard *shard = &table->shards[reactor->index];
+
+	range->start = start;
+	range->end = start + len;
+	if (unlikely(origin->earliest - shard->lease_start >= shard->lease_length))
+		return false;
+	if (unlikely(shard->lease_writer != origin->writer) && shard->lease_writer)
+		return false;
+	if (unlikely(nvl_load(shard->order->entry_count)))
+		return false;
+	nvl_range_enlist(shard, range);
+	return true;
+}
+
 /* Announces a write, and calls `next` when it may start. That is at once, unless it overlaps a lock or a slow
  * write: it then becomes a lock itself, and so keeps its place in the order.
  *
@@ -176,15 +195,10 @@ static inline bool nvl_range_begin_write(struct nvl_range_table *table, const st
 					 const struct nvl_write_origin *origin,
 					 void (*next)(struct nvl_range *range))
 {
-	struct nvl_range_shard *shard = &table->shards[reactor->index];
-	bool has_lease = origin->earliest - shard->lease_start < shard->lease_length &&
-			 (shard->lease_writer == origin->writer || !shard->lease_writer);
+	bool has_begun = nvl_range_try_write(table, reactor, range, start, len, origin);
 
-	range->start = start;
-	range->end = start + len;
-	if (unlikely(!has_lease || nvl_load(shard->order->entry_count)))
-		return nvl_range_begin_with_mutex(shard, range, origin, next);
-	nvl_range_enlist(shard, range);
+	if (!has_begun)
+		return nvl_range_begin_with_mutex(&table->shards[reactor->index], range, origin, next);
 	next(range);
 	return true;
 }

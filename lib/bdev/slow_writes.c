@@ -116,7 +116,7 @@ static void renew_lease(struct nvl_range_shard *shard, uint64_t now)
 
 		end = NVL_MIN(end, until);
 	}
-	shard->lease_start = now - NVL_MIN(now, period);
+	shard->lease_start = now - NVL_MIN(now - 1, period); /* never 0, which stands for no time */
 	shard->lease_length = end - shard->lease_start;
 	shard->lease_writer = shard; /* which is no writer */
 }
@@ -136,7 +136,8 @@ static void record_write(struct nvl_range_order *order, const void *writer, uint
 
 static bool has_much_later_write(const struct nvl_range_order *order, const struct nvl_write_origin *origin)
 {
-	const struct nvl_last_write *other = &order->last_writes[order->last_writes[0].writer == origin->writer];
+	const struct nvl_last_write *other =
+		&order->last_writes[order->last_writes[0].writer == origin->writer];
 
 	return other->arrived_at >= origin->earliest + MUCH_LATER * order->review_period;
 }

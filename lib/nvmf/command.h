@@ -75,14 +75,18 @@ static inline struct nvl_req *nvl_req_of_range(struct nvl_range *range)
 static inline void nvl_req_begin_write(struct nvl_req *req, uint64_t start, uint64_t len,
 				       void (*next)(struct nvl_range *range))
 {
-	const struct nvl_write_origin *origin = nvl_req_origin(req);
-
 	req->state = NVL_REQ_RUNNING;
 
-	bool has_begun = nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
+	/* Input that has not been dated yet lies outside every lease. */
+	bool has_begun = likely(!req->has_own_origin)
+				 ? nvl_range_try_write(req->ns->bdev->ranges, req->reactor, &req->range,
+						       start, len, &req->qp->input)
+				 : false;
 
-	if (unlikely(!has_begun))
-		nvl_req_refuse_late_write(req);
+	if (likely(has_begun))
+		next(&req->range);
+	else
+		nvl_req_begin_dated_write(req, start, len, next);
 }
 
 static inline void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len,
@@ -92,7 +96,8 @@ static inline void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t le
 
 	req->state = NVL_REQ_RUNNING;
 
-	bool has_begun = nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
+	bool has_begun =
+		nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
 
 	if (!has_begun)
 		nvl_req_refuse_late_write(req);

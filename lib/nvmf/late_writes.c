@@ -83,3 +83,14 @@ void nvl_req_refuse_late_write(struct nvl_req *req)
 	else
 		nvl_req_finish(req, NVL_SC_PATH_ERROR);
 }
+
+NVL_COLD void nvl_req_begin_dated_write(struct nvl_req *req, uint64_t start, uint64_t len,
+					void (*next)(struct nvl_range *range))
+{
+	const struct nvl_write_origin *origin = nvl_req_origin(req);
+	bool has_begun = nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len,
+					       origin, next);
+
+	if (!has_begun)
+		nvl_req_refuse_late_write(req);
+}

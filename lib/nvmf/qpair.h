@@ -237,6 +237,8 @@ void nvl_req_forget_orphan(struct nvl_req *req);
 /* The age of writes, in late_writes.c. */
 void nvl_qpair_date_input(struct nvl_qpair *qp);
 void nvl_req_keep_origin(struct nvl_req *req);
+void nvl_req_begin_dated_write(struct nvl_req *req, uint64_t start, uint64_t len,
+			       void (*next)(struct nvl_range *range));
 void nvl_req_refuse_late_write(struct nvl_req *req);
 
 static inline const struct nvl_write_origin *nvl_req_origin(const struct nvl_req *req)

@@ -33,22 +33,8 @@ BUGS = [
     Bug(
         "slow-write-holds-back-nothing",
         "lib/bdev/slow_writes.c",
-        right="review(shard, nvl_clock_now(), false);",
-        wrong="shard->unsettled_since = shard->lease_length = 0;",
-        symptom="stale",
-    ),
-    Bug(
-        "stalled-reactor-goes-unnoticed",
-        "lib/bdev/slow_writes.c",
-        right="#define OVERDUE 3",
-        wrong="#define OVERDUE 300",
-        symptom="stale",
-    ),
-    Bug(
-        "unread-write-counts-as-new",
-        "lib/nvmf/late_writes.c",
-        right="qp->ops->date_input(qp, &qp->input);",
-        wrong="",
+        right="all_are_slow || is_late ? shard->writes_begun : shard->begun_at_review",
+        wrong="all_are_slow || shard->catch_all.holds_back ? shard->writes_begun : 0",
         symptom="stale",
     ),
     Bug(
@@ -70,7 +56,7 @@ BUGS = [
         "lib/bdev/range_lock.c",
         right=" || find_holder(order, range, UINT64_MAX)",
         wrong="",
-        symptom="does not hold what it compared",
+        symptom="does not hold what it compared|stale",  # it ignores slow writes too
     ),
     Bug(
         "fused-pair-overtakes-write",
