@@ -143,24 +143,42 @@ static void check_output(struct bytes *output)
 	}
 }
 
+static bool only_gains_params(struct json_object *before, struct json_object *after)
+{
+	struct json_object *params = json_object_object_get(after, "params");
+
+	if (!json_object_equal(json_object_object_get(before, "method"),
+			       json_object_object_get(after, "method")))
+		return false;
+	json_object_object_foreach(json_object_object_get(before, "params"), key, value) {
+		if (!json_object_equal(value, json_object_object_get(params, key)))
+			return false;
+	}
+	return true;
+}
+
 /* Objects may come back in another order. */
-static bool have_same_calls(struct json_object *some, struct json_object *others)
+static bool have_same_calls(struct json_object *some, struct json_object *others, bool may_gain)
 {
 	size_t count = json_object_array_length(some), found = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		for (size_t j = 0; found == i && j < json_object_array_length(others); j++)
-			found += json_object_equal(json_object_array_get_idx(some, i),
-						   json_object_array_get_idx(others, (i + j) % count));
+		for (size_t j = 0; found == i && j < json_object_array_length(others); j++) {
+			struct json_object *one = json_object_array_get_idx(some, i);
+			struct json_object *other = json_object_array_get_idx(others, (i + j) % count);
+
+			found += json_object_equal(one, other) || (may_gain && only_gains_params(one, other));
+		}
 	}
 	return found == count && json_object_array_length(others) == count;
 }
 
-static void require_unchanged(struct json_object *saved, const char *by)
+/* A disk that stops waiting gains the parameters that only opening it can tell, such as its UUID. */
+static void require_unchanged(struct json_object *saved, bool may_gain, const char *by)
 {
 	struct json_object *now = nvl_config_section(target->config, NULL);
 
-	REQUIRE(have_same_calls(saved, now), "%s has changed %s into %s", by, nvl_json_text(saved),
+	REQUIRE(have_same_calls(saved, now, may_gain), "%s has changed %s into %s", by, nvl_json_text(saved),
 		nvl_json_text(now));
 	json_object_put(now);
 }
@@ -177,7 +195,7 @@ static void apply_in_vain(struct json_object *params, bool must_succeed, const c
 		nvl_json_text(request.details), nvl_json_text(params));
 	REQUIRE(code || !json_object_array_length(json_object_object_get(request.result, "changes")),
 		"%s gives %s\n%s", what, nvl_json_text(request.result), nvl_json_text(params));
-	require_unchanged(saved, what);
+	require_unchanged(saved, false, what);
 	json_object_put(request.result);
 	json_object_put(request.details);
 	json_object_put(saved);
@@ -215,7 +233,7 @@ static void call(struct nvl_rpc_client *client, struct json_object **saved)
 		late_files_exist = true;
 		retry();
 	} else if (!may_have_changed(request, client->code)) {
-		require_unchanged(*saved, request->method);
+		require_unchanged(*saved, false, request->method);
 	} else if (is_call_of(request, "framework_apply_config") &&
 		   json_object_object_get(request->params, "config")) {
 		apply_in_vain(request->params, true, "a second apply");
@@ -294,7 +312,7 @@ static void restart(unsigned first_flags)
 	stop(has_state && first_flags & KILLED);
 	REQUIRE(start(has_state ? STATE_FILE : CONFIG_FILE | (is_whole ? 0 : IGNORE_ERRORS), 1, &err),
 		"what was saved does not load: %s\n%s", err.message, nvl_json_text(saved));
-	require_unchanged(saved, "a restart");
+	require_unchanged(saved, !is_whole, "a restart");
 	retry();
 	REQUIRE(!is_whole || nvl_list_empty(&target->config->pending), "something waits after a restart: %s",
 		nvl_json_text(saved));
