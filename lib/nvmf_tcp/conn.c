@@ -93,7 +93,7 @@ static void check_on_host(struct nvl_timer *timer)
 		nvl_warn_limited("%s: closing queue %u: %s for data_timeout_sec, %u s", conn->qp.name,
 				 conn->qp.qid, stall, timeout);
 		nvl_qpair_close(&conn->qp);
-	} else if (stall && nvl_conn_now(conn) >= since + STALL_MAX_WHEN_EXHAUSTED &&
+	} else if (stall && nvl_conn_now(conn) >= since + STALL_MAX_WHEN_EXHAUSTED + grace &&
 		   is_memory_exhausted(conn->qp.group->reactor)) {
 		nvl_warn_limited("%s: closing queue %u: %s, and other queues wait for memory", conn->qp.name,
 				 conn->qp.qid, stall);
