@@ -110,7 +110,8 @@ static uint64_t hold_after(unsigned failures)
 /* When the command would have failed again, if the host were still repeating it. */
 static uint64_t repetition_ends(const struct nvl_repetition *repetition)
 {
-	return nvl_load(repetition->failed_at) + hold_after(nvl_load(repetition->failures)) + 2 * REPEATED_WITHIN;
+	return nvl_load(repetition->failed_at) + hold_after(nvl_load(repetition->failures)) +
+	       2 * REPEATED_WITHIN;
 }
 
 static unsigned failures_in_a_row(const struct nvl_repetition *repetition, uint64_t now)
