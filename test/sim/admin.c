@@ -34,6 +34,9 @@ static bool has_succeeded(struct sim_queue *queue, const struct sim_command *com
 	/* An Abort can reach a command while it waits for a buffer. */
 	if (command->status == NVL_SC_ABORT_REQUESTED && command->abort_sent && command->len)
 		return false;
+	/* So can a reset, after which the controller runs only Fabrics commands. */
+	if (command->status == NVL_SC_SEQUENCE_ERROR && command->len && queue->host->phase == SIM_RESETTING)
+		return false;
 	sim_require(command->status == NVL_SC_INTERNAL && sim_memory.failed_at > command->began,
 		    "admin command %#x of host %u failed with %#x", command->sqe.opcode, queue->host->index,
 		    command->status);
