@@ -76,6 +76,7 @@ def test_no_further_thread_can_be_started(make_cgroup, own_target, disk_file, rn
         io.finish(request)
     assert target.export(target.malloc()).connect().io_queue().read(0, 1) == bytes(512)
     assert disk_file.read_bytes().startswith(data)
+    cgroup.write("pids.max", "max")  # LeakSanitizer starts a task at the exit
 
 
 @pytest.mark.parametrize("error", [errno.EPERM, errno.ENOSYS])
