@@ -55,6 +55,38 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 					  : nvl_config_remove(change, &id, NVL_DRAIN_TIMEOUT);
 }
 
+/* An edited state file can leave parts waiting for an object that it lacks. Undoing the addition of that
+ * object removes them too, so each is noted in `done` as if `adding` had removed it. */
+/* NOLINTNEXTLINE(misc-no-recursion): down to the parts of its parts */
+static bool note_parts(const struct nvl_name *name, struct nvl_step *adding, struct nvl_list *done)
+{
+	nvl_list_for_each(link, &name->links, struct nvl_link, in_name) {
+		const struct nvl_object *part = link->from;
+		struct nvl_id id = nvl_id_of_name(part->name);
+
+		if (link->role != NVL_PART_OF || !nvl_object_is_wanted(part))
+			continue;
+
+		struct nvl_step *step = calloc(1, sizeof(*step) + strlen(id.text) + 1);
+
+		if (!step)
+			return false;
+		nvl_list_append(&adding->link, &step->link); /* before it, so that the step is never taken */
+		step->action = NVL_REMOVE;
+		step->family = id.family;
+		memcpy(step->name, id.text, strlen(id.text));
+		step->old_kind = part->kind;
+		step->old_params = malloc(part->kind->size);
+		if (!step->old_params)
+			return false;
+		memcpy(step->old_params, part->params, part->kind->size);
+		if (!note_parts(part->name, adding, done))
+			return false;
+		nvl_list_append(done->next, &step->in_done);
+	}
+	return true;
+}
+
 /* Takes a step, and adds it to `done` for the undo, unless that is NULL. A removal that fails may have begun,
  * so it is added too. */
 static int take_step(struct nvl_change *change, struct nvl_step *step, struct nvl_list *done)
@@ -66,7 +98,12 @@ static int take_step(struct nvl_change *change, struct nvl_step *step, struct nv
 				       .patience = step->may_wait ? NVL_AWAIT : NVL_AWAIT_NEEDS,
 				       .is_quiet = true };
 
-	int rc = take_step_once(change, step);
+	struct nvl_id id = id_of(step);
+	const struct nvl_name *awaited =
+		done && step->action == NVL_ADD ? nvl_config_find_name(change->config, &id) : NULL;
+	bool is_noted = awaited ? note_parts(awaited, step, done) : true;
+	int rc = is_noted ? take_step_once(change, step)
+			  : nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
 
 	while (rc && nvl_change_may_repeat(change))
 		rc = take_step_once(change, step);

@@ -262,6 +262,21 @@ def test_an_undo_puts_back_no_part_of_what_another_client_has_deleted(start_targ
     trap.close()
 
 
+def test_an_undo_keeps_what_waited_for_an_object_that_the_apply_added(start_target, tmp_path):
+    state = tmp_path / "state"
+    limit = call("bdev_set_qos_limit", name="absent", rw_ios_per_sec=1000)
+    calls = [call("nvmf_create_transport", trtype="TCP"), limit]
+    state.write_text(json.dumps({"format": "nvlane state", "version": 2, "calls": calls}))
+    target = start_target("--state-file", state)
+    before = target.configuration()
+    unusable = listen_address(("192.0.2.1", 4420))
+    calls = [calls[0], null("absent"), call("nvmf_create_subsystem", nqn=ONE)]
+    calls.append(call("nvmf_subsystem_add_listener", nqn=ONE, listen_address=unusable))
+    error = target.rpc_error("framework_apply_config", config={"subsystems": [{"config": calls}]})
+    assert "nothing was changed" in error.message and "192.0.2.1" in error.message
+    assert target.configuration() == before and "limits absent" in target.waiting()
+
+
 def test_a_host_that_the_file_has_dropped_is_noted(site):
     site.subsystem(TWO).rpc("nvmf_subsystem_add_host", host=HOST)
     assert site.apply() == [
