@@ -1,6 +1,8 @@
 #include "sock/group.h"
 
 #include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <sys/ioctl.h>
 
 /* A socket with less than this in the kernel may send one more reply beyond its account's share. */
@@ -137,7 +139,11 @@ void nvl_send_queue_prepare_close(struct nvl_sock *sock)
 {
 	if (!sock->send_queue.charge || sock->send_queue.outlives_close)
 		return;
-	if (ask_kernel(sock, SIOCOUTQNSD) || ask_kernel(sock, SIOCOUTQ) > ALWAYS_ALLOWED)
+
+	struct tcp_info info = { 0 };
+
+	getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	if (info.tcpi_notsent_bytes || ask_kernel(sock, SIOCOUTQ) > ALWAYS_ALLOWED)
 		setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
 }
