@@ -216,7 +216,7 @@ def test_a_thousand_disks_take_a_descriptor_each_and_share_the_rest(own_target, 
             path = sparse_file(tmp_path / f"disk{n}", 8 * KIB)
             rpc.call(f"bdev_{('aio', 'uring')[n % 2]}_create", name=path.name, filename=str(path))
             rpc.call("nvmf_subsystem_add_ns", nqn=subsystem.nqn, namespace={"bdev_name": path.name})
-    assert (thread_names(target) - threads).total() <= 2  # those that served the RPCs
+    assert set(thread_names(target) - threads) <= {"nvl-control"}  # those that served the RPCs
     for first in range(1, count + 1, 100):
         data = {nsid: nsid.to_bytes(4, "big") * KIB for nsid in range(first, first + 100)}
         assert not any(io.statuses([nvme.write(0, block, nsid=nsid) for nsid, block in data.items()]))

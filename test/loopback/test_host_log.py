@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 from harness import nvme, pdu
-from harness.host import HOST_NQN, Closed
+from harness.host import HOST_NQN, Closed, CommandFailed
 from harness.util import KIB, wait_until
 
 PEER = "127.0.0.2"
@@ -105,9 +105,18 @@ def test_lines_about_a_lack_of_descriptors(own_target):
     target = own_target(prepare=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (80, 80)))
     subsystem, began = target.export(), time.monotonic()
     for _ in range(80):
-        with suppress(Closed, ConnectionError):
+        with suppress(Closed, ConnectionError, CommandFailed):
             subsystem.connect(source=PEER, enable=False)
-    check_lines(target, began, "refused: out of file descriptors")
+    possible = ["closing to make room", "refused: out of file descriptors"]
+    seen = [words for words in possible if words in target.log()]
+    check_lines(target, began, "the remaining file descriptors are kept for other hosts", *seen)
+    for number in range(80):
+        with suppress(Closed, ConnectionError, CommandFailed):
+            subsystem.connect(
+                source=f"127.0.1.{number + 1}", hostnqn=f"nqn.2026-01.org.example:{number}", enable=False
+            )
+    windows = (time.monotonic() - began) // WINDOW + 1
+    assert 0 < target.log().count("refused: out of file descriptors") <= BURST * windows
 
 
 def test_coming_and_going_and_failed_commands_cause_no_line(own_target):

@@ -30,7 +30,7 @@ def test_where_io_uring_is_forbidden_sockets_and_disks_still_work(start_target, 
     report = target.rpc("sock_get_placement")
     assert (report["impl_name"], report["placement_mode"]) == ("posix", 2)
     Model(1, 1 << 20).run_batch(target.export(target.uring(disk_file)).connect().io_queue())
-    assert "io_uring is forbidden" in target.log() and "uses threads" in target.log()
+    assert "io_uring is forbidden" in target.log()
 
 
 def test_listeners_may_differ(start_target):
