@@ -17,6 +17,19 @@
 static pthread_mutex_t writers_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct nvl_list writers = { .next = &writers, .prev = &writers };
 
+/* A disk can move while it is served, as with pvmove, and what it has left may be given to a new one. */
+static bool still_overlaps(const struct nvl_file_disk *disk, const struct nvl_file_disk *other)
+{
+	struct nvl_extents current = { 0 };
+
+	nvl_extents_find(&current, other->extents.at[0].layer, other->base.opts.filename);
+
+	bool overlaps = current.error || nvl_extents_overlap(&disk->extents, &current);
+
+	nvl_extents_free(&current);
+	return overlaps;
+}
+
 static int join_writers(struct nvl_file_disk *disk, struct nvl_error *err)
 {
 	const struct nvl_bdev_opts *opts = &disk->base.opts;
@@ -27,7 +40,7 @@ static int join_writers(struct nvl_file_disk *disk, struct nvl_error *err)
 		const struct nvl_bdev_opts *its = &other->base.opts;
 
 		if (!rc && !(opts->shared && its->shared) &&
-		    nvl_extents_overlap(&disk->extents, &other->extents))
+		    nvl_extents_overlap(&disk->extents, &other->extents) && still_overlaps(disk, other))
 			rc = nvl_fail(
 				err, EBUSY,
 				"filename '%.300s' overlaps '%.300s', which is in use by bdev '%s'; " REMEDY,

@@ -6,7 +6,7 @@ The guest's aio_disks.sh covers device-mapper and md.
 import os
 
 import pytest
-from harness.storage import sparse_file
+from harness.storage import run, sparse_file
 from harness.target import Target
 from harness.util import MIB
 
@@ -71,6 +71,13 @@ def test_neighbours_are_accepted_and_one_common_sector_is_not(storage, target, s
     second.aio(storage.partition(whole, 1, 512, MIB - 512))
     second.aio(storage.partition(whole, 3, 2 * MIB, MIB))
     assert "overlaps" in refusal(second, storage.partition(whole, 2, MIB, MIB))
+
+
+def test_what_a_served_device_has_given_up_is_accepted(storage, target, second):
+    whole = storage.loop(storage.image())
+    target.aio(storage.partition(whole, 1, MIB, 4 * MIB))
+    run("resizepart", whole, 1, 2 * MIB // 512)
+    second.aio(storage.partition(whole, 2, 3 * MIB, MIB))
 
 
 def test_files_of_one_file_system_are_accepted_and_its_blocks_are_not(storage, target, second):
