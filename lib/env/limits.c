@@ -12,13 +12,15 @@
 struct controller {
 	const char *file_system, *option; /* that its mount has */
 	const char *limits[2], *usage;
-	const char *cache_keys[2]; /* in memory.stat */
+	const char *cache_keys[3]; /* in memory.stat: what the kernel frees on demand */
 };
 
 /* Above memory.high the kernel does not kill, but it puts every thread that allocates to sleep. */
-static const struct controller version_2 = {
-	"cgroup2", NULL, { "memory.max", "memory.high" }, "memory.current", { "inactive_file", "active_file" }
-};
+static const struct controller version_2 = { "cgroup2",
+					     NULL,
+					     { "memory.max", "memory.high" },
+					     "memory.current",
+					     { "inactive_file", "active_file", "slab_reclaimable" } };
 static const struct controller version_1 = { "cgroup",
 					     "memory",
 					     { "memory.limit_in_bytes" },
@@ -79,7 +81,7 @@ static void read_cgroup(struct nvl_memory_limit *limit, const struct controller 
 
 		total = NVL_MIN(total, value);
 	}
-	for (size_t i = 0; i < NVL_COUNT(controller->cache_keys); i++)
+	for (size_t i = 0; i < NVL_COUNT(controller->cache_keys) && controller->cache_keys[i]; i++)
 		used = less(used, read_number(folder, "memory.stat", controller->cache_keys[i], 0));
 	tighten(limit, total, less(total, used), "the cgroup's memory limit");
 }
@@ -184,6 +186,28 @@ static void read_hierarchy(struct nvl_memory_limit *limit, const char *root,
 	fclose(mounts);
 }
 
+/* ZFS shrinks its cache on demand, but MemAvailable counts it as used. A line is "name type value". */
+static uint64_t spare_zfs_cache(const char *root)
+{
+	char path[PATH_MAX], line[128];
+	uint64_t size = 0, least = 0;
+
+	snprintf(path, sizeof(path), "%s/proc/spl/kstat/zfs/arcstats", root);
+
+	FILE *file = fopen(path, "re");
+
+	if (!file)
+		return 0;
+	while (fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, "size ", strlen("size ")))
+			size = strtoull(strrchr(line, ' '), NULL, 10);
+		else if (!strncmp(line, "c_min ", strlen("c_min ")))
+			least = strtoull(strrchr(line, ' '), NULL, 10);
+	}
+	fclose(file);
+	return less(size, least);
+}
+
 struct nvl_memory_limit nvl_memory_read_limit_below(const char *root)
 {
 	const uint64_t unknown = UINT64_MAX / KIB;
@@ -194,6 +218,7 @@ struct nvl_memory_limit nvl_memory_read_limit_below(const char *root)
 		.source = "the machine's memory",
 	};
 
+	limit.free = NVL_MIN(limit.free, limit.total) + spare_zfs_cache(root);
 	read_hierarchy(&limit, root, &version_2);
 	read_hierarchy(&limit, root, &version_1);
 	return limit;

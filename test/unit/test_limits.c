@@ -69,6 +69,20 @@ TEST(version_2_has_the_tightest_limit_and_the_least_room_of_all_ancestors)
 	CHECK(ends_with_limit(4000, 600, "cgroup"));
 }
 
+TEST(caches_that_shrink_on_demand_count_as_unused)
+{
+	make_machine("0::/\n", "2 1 0:2 / /cg rw - cgroup2 cgroup rw\n");
+	put("cg/memory.max", "7000\n");
+	put("cg/memory.current", "7000\n");
+	put("cg/memory.stat", "active_file 1000\nslab_reclaimable 4000\nslab_unreclaimable 500\n");
+	CHECK(ends_with_limit(7000, 5000, "cgroup"));
+
+	make_machine("", "");
+	put("proc/spl/kstat/zfs/arcstats",
+	    "name   type data\nc_min  4    1000\nsize   4    5000\nhdr_size 4  70\n");
+	CHECK(ends_with_limit((uint64_t)8 * MIB, (uint64_t)6 * MIB + 4000, "machine"));
+}
+
 TEST(a_container_sees_its_cgroup_at_the_top_of_the_mount)
 {
 	make_machine("0::/\n", "2 1 0:2 / /cg rw - cgroup2 cgroup rw\n");
