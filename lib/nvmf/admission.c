@@ -161,6 +161,46 @@ const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subs
 	return NULL;
 }
 
+/* How many more the owner gets before has_had_its_share() refuses it. */
+static unsigned room_for(const struct nvl_conn_set *set, const char *owner, unsigned limit)
+{
+	unsigned left = limit - NVL_MIN(limit, set->count), own = nvl_conn_set_count(set, owner);
+	unsigned unreserved = left - NVL_MIN(left, limit / RESERVED_FRACTION);
+
+	return NVL_MAX(unreserved, (left - NVL_MIN(left, own) + 1) / 2);
+}
+
+/* Data in a capsule cannot wait, and its queue is closed at the ceiling of the buffers. So the full queues of
+ * one controller must fit into the half of that ceiling which the budget for other transfers leaves. The
+ * ceilings of all reactors add up to `connection_memory`. */
+static uint64_t queues_whose_capsules_fit(const struct nvl_transport *transport)
+{
+	const struct nvl_transport_opts *opts = &transport->opts;
+
+	if (!opts->in_capsule_data_size)
+		return UINT64_MAX;
+	return nvl_load(transport->nvmf->reactors->connection_memory) / 2 / opts->max_queue_depth /
+	       nvl_buf_size_for(opts->in_capsule_data_size);
+}
+
+unsigned nvl_admission_offer_queues(const struct nvl_qpair *admin)
+{
+	const struct nvl_transport *transport = admin->transport;
+	const struct nvl_admission *admission = &transport->admission;
+	unsigned connections = nvl_transport_max_connections(transport);
+	/* This count is an estimate, which can fall while the host connects. */
+	unsigned descriptors = nvl_load(admission->descriptors) / 16 * 15;
+
+	pthread_mutex_lock(&transport->nvmf->lock);
+
+	const char *owner = owner_of(admin, admin->subsystem, admin->ctrlr->hostnqn);
+	uint64_t room = room_for(&admission->host_conns, owner, NVL_MIN(connections, descriptors));
+
+	pthread_mutex_unlock(&transport->nvmf->lock);
+	room = NVL_MIN(room, queues_whose_capsules_fit(transport));
+	return (unsigned)NVL_MIN(NVL_MAX(room, 1), transport->opts.max_io_qpairs_per_ctrlr);
+}
+
 static void enter_admin_queue(struct nvl_qpair *qp)
 {
 	struct nvl_admission *admission = &qp->transport->admission;

@@ -59,6 +59,10 @@ const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subs
 /* For a queue pair that has its controller and has passed that check. A discovery controller may give way. */
 void nvl_admission_enter(struct nvl_qpair *qp);
 
+/* Returns how many I/O queues there is room for in this admin queue's controller, at least 1. Linux gives up
+ * the whole controller if one of the queues that it was offered is refused. This takes the lock. */
+unsigned nvl_admission_offer_queues(const struct nvl_qpair *admin);
+
 /* These three take the lock. A queue pair counts as a connection until it is freed, or until it is pinned:
  * closed, and kept only by the commands that a disk still has. */
 void nvl_admission_close(struct nvl_qpair *qp);

@@ -36,6 +36,7 @@ struct nvl_view {
 /* Written by the admin queue. I/O queues read the last two. */
 struct nvl_features {
 	uint32_t arbitration, power, error_recovery, write_atomicity;
+	uint32_t io_queues;	 /* that are offered, or 0 until the host asks */
 	uint16_t temperature[2]; /* the upper and the lower threshold */
 	bool write_cache, retry_delays;
 };

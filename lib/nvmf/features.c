@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "util/log.h"
 
 #define SAVE (1U << 31)
 #define IS_PER_NAMESPACE (1U << 1)
@@ -45,10 +46,14 @@ static bool applies(const struct nvl_ctrlr *ctrlr, uint8_t feature)
 	       feature == NVL_FEAT_KEEP_ALIVE;
 }
 
-/* Every controller gets all the queues that the transport allows. */
-static uint32_t queue_counts(const struct nvl_ctrlr *ctrlr)
+/* The answer must not change until the next reset. */
+static uint32_t queue_counts(const struct nvl_qpair *admin)
 {
-	return (ctrlr->transport->opts.max_io_qpairs_per_ctrlr - 1) * 0x10001U;
+	struct nvl_features *features = &admin->ctrlr->features;
+
+	if (!features->io_queues)
+		features->io_queues = nvl_admission_offer_queues(admin);
+	return (features->io_queues - 1) * 0x10001U;
 }
 
 /* Returns which threshold of the composite temperature a command selects, or -1 if it selects another sensor
@@ -131,7 +136,7 @@ static uint16_t get(struct nvl_req *req, enum select select, uint64_t *value)
 		*value = features->write_cache;
 		break;
 	case NVL_FEAT_QUEUES:
-		*value = queue_counts(ctrlr);
+		*value = queue_counts(req->qp);
 		break;
 	case NVL_FEAT_WRITE_ATOMICITY:
 		*value = features->write_atomicity;
@@ -177,7 +182,15 @@ static uint16_t set_queues(struct nvl_req *req, uint32_t value)
 		return NVL_SC_INVALID_FIELD;
 	if (nvl_ctrlr_has_io_queues(req->qp->ctrlr))
 		return NVL_SC_SEQUENCE_ERROR;
-	req->cqe.result = queue_counts(req->qp->ctrlr);
+	req->cqe.result = queue_counts(req->qp);
+
+	uint32_t offered = req->qp->ctrlr->features.io_queues, wanted = (value & 0xffff) + 1;
+
+	if (offered < NVL_MIN(wanted, req->qp->transport->opts.max_io_qpairs_per_ctrlr))
+		nvl_warn_limited(
+			"%s: host %s gets %u of the %u I/O queues that it wants; for more, raise the "
+			"memory limit, max_connections or ulimit -n",
+			req->qp->name, req->qp->ctrlr->hostnqn, offered, wanted);
 	return NVL_SC_SUCCESS;
 }
 

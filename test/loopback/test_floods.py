@@ -240,6 +240,21 @@ def test_strangers_in_discovery_keep_no_allowed_host_out(own_target, limit, disg
     assert "closing to make room: it is only for discovery" in subsystem.target.log()
 
 
+def test_hosts_with_more_cores_than_there_is_room_for_get_fewer_queues(cramped):
+    offers = []
+    for number in range(1, 3):
+        source = f"127.0.1.{number}"
+        controller = cramped.connect(source=source)
+        offer = controller.set_feature(nvme.Feature.NUMBER_OF_QUEUES, 199 * 0x10001)
+        opened = [cramped.queue(source=source) for _ in range((offer & 0xFFFF) + 1)]
+        for qid, queue in enumerate(opened, 1):
+            queue.run(controller.connect_command(qid=qid))
+        assert controller.get_feature(nvme.Feature.NUMBER_OF_QUEUES) == offer
+        offers.append(len(opened))
+    assert offers[0] >= 34 and offers[1] >= 2
+    assert f"gets {offers[1]} of the 200 I/O queues" in cramped.target.log()
+
+
 def test_silent_connections_from_many_addresses_keep_no_host_with_many_queues_out(own_target):
     subsystem = limited_to(own_target, 16)
     for number in range(1, 17):

@@ -136,6 +136,23 @@ def test_capsule_data_for_a_stuck_disk_closes_queues_before_it_fills_memory(star
     target.inject(disk, "clear", "failure")
 
 
+def test_a_host_can_fill_every_queue_that_it_is_offered_with_small_writes(start_within):
+    target, _ = start_within(96 * MIB)
+    disk = target.faulty(target.null())
+    target.inject(disk, "write", num=100000)
+    controller = target.export(disk).connect()
+    count = (controller.set_feature(nvme.Feature.NUMBER_OF_QUEUES, 63 * 0x10001) & 0xFFFF) + 1
+    work = []
+    for number in range(min(count, 64)):
+        io = controller.io_queue()
+        writes = [nvme.write(8 * (n + 126 * number) % 8192, bytes(4 * KIB)) for n in range(126)]
+        work.append((io, io.submit_all(writes)))
+        io.run(nvme.read(8184, 1))  # so the target has seen all the writes
+    target.inject(disk, "clear", "failure")
+    assert count >= 8
+    assert all(io.wait(write).status == 0 for io, writes in work for write in writes)
+
+
 def test_hosts_that_exhaust_memory_and_do_not_read_make_way(start_within, rng):
     target, other = start_within(96 * MIB, {"max_io_size": MIB})
     subsystem = target.export(target.delay(target.null()))
