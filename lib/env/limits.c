@@ -80,6 +80,9 @@ static void read_cgroup(struct nvl_memory_limit *limit, const struct controller 
 		uint64_t value = read_number(folder, "memory.stat", "hierarchical_memory_limit", UINT64_MAX);
 
 		total = NVL_MIN(total, value);
+		/* It does not say which kernel memory is reclaimable. Only caches, as of inodes, get large.
+		 */
+		used = less(used, read_number(folder, "memory.kmem.usage_in_bytes", NULL, 0));
 	}
 	for (size_t i = 0; i < NVL_COUNT(controller->cache_keys) && controller->cache_keys[i]; i++)
 		used = less(used, read_number(folder, "memory.stat", controller->cache_keys[i], 0));

@@ -77,6 +77,12 @@ TEST(caches_that_shrink_on_demand_count_as_unused)
 	put("cg/memory.stat", "active_file 1000\nslab_reclaimable 4000\nslab_unreclaimable 500\n");
 	CHECK(ends_with_limit(7000, 5000, "cgroup"));
 
+	make_machine("4:memory:/\n", "2 1 0:2 / /cg rw - cgroup cgroup rw,memory\n");
+	put("cg/memory.limit_in_bytes", "7000\n");
+	put("cg/memory.usage_in_bytes", "7000\n");
+	put("cg/memory.kmem.usage_in_bytes", "4000\n");
+	CHECK(ends_with_limit(7000, 4000, "cgroup"));
+
 	make_machine("", "");
 	put("proc/spl/kstat/zfs/arcstats",
 	    "name   type data\nc_min  4    1000\nsize   4    5000\nhdr_size 4  70\n");
