@@ -4,13 +4,27 @@
 
 /* A slow write is running already, so it ranks before every lock, however late it was found. */
 #define RANK_OF_LOCKS (UINT64_C(1) << 63)
+/* This bounds a search. A range that has passed through the gaps of so many holders waits for the next. */
+#define NEAR_MISSES_MAX 128U
 
+/* Two ranges that both have gaps may count as overlapping when they only interleave. */
 static struct nvl_range *find_holder(const struct nvl_range_order *order, const struct nvl_range *range,
 				     uint64_t rank)
 {
-	struct nvl_interval *found = nvl_intervals_find(&order->holders, range->start, range->end, rank);
+	for (unsigned near_misses = 0;; near_misses++) {
+		struct nvl_interval *found =
+			nvl_intervals_find(&order->holders, range->start, range->end, rank);
 
-	return found ? nvl_container_of(found, struct nvl_range, interval) : NULL;
+		if (!found)
+			return NULL;
+
+		struct nvl_range *holder = nvl_container_of(found, struct nvl_range, interval);
+
+		if (near_misses == NEAR_MISSES_MAX || (nvl_range_touches(holder, range->start, range->end) &&
+						       nvl_range_touches(range, holder->start, holder->end)))
+			return holder;
+		rank = found->rank;
+	}
 }
 
 /* Returns true if the lock is granted. */
@@ -58,7 +72,8 @@ void nvl_range_remove_holder(struct nvl_range_order *order, struct nvl_range *ra
 }
 
 static bool begin(struct nvl_range_shard *shard, struct nvl_range *range,
-		  const struct nvl_write_origin *origin, void (*next)(struct nvl_range *range), bool wants_lock)
+		  const struct nvl_write_origin *origin, void (*next)(struct nvl_range *range),
+		  bool wants_lock)
 {
 	struct nvl_range_order *order = shard->order;
 	bool may_start = true;

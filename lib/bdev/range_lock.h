@@ -42,6 +42,9 @@ struct nvl_barrier {
 /* A running write, or a lock. It belongs to the reactor that began it. A zeroed one is not active. */
 struct nvl_range {
 	struct nvl_list link;
+	/* NULL, unless the write leaves out some of the bytes from `start` to `end`. It then tells whether
+	 * the write changes any of the given ones. Any reactor calls it, under the order's mutex. */
+	bool (*touches)(const struct nvl_range *range, uint64_t start, uint64_t end);
 	struct nvl_range_shard *shard;
 	uint64_t start, end;	      /* in bytes */
 	uint64_t number;	      /* among the writes of its shard */

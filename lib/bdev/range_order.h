@@ -8,6 +8,12 @@ static inline void nvl_range_count_in_flight(const struct nvl_range_shard *shard
 	nvl_count(shard->table->bdev->channel[shard->reactor->index]->in_flight, (unsigned)change);
 }
 
+/* For bytes that overlap the range's span. */
+static inline bool nvl_range_touches(const struct nvl_range *range, uint64_t start, uint64_t end)
+{
+	return !range->touches || range->touches(range, start, end);
+}
+
 /* Drops a reference and unlocks the mutex, which the caller holds. */
 void nvl_range_order_put(struct nvl_range_order *order);
 

@@ -194,7 +194,8 @@ static void overtake_watched(struct nvl_range_order *order, const struct nvl_ran
 		struct nvl_range *watched = nvl_container_of(found, struct nvl_range, interval);
 
 		limit = found->rank;
-		watched->is_overtaken = watched->writer != writer;
+		watched->is_overtaken =
+			watched->writer != writer && nvl_range_touches(write, found->start, found->end);
 		if (watched->is_overtaken)
 			nvl_intervals_remove(&order->watched, found);
 	}

@@ -248,6 +248,22 @@ static void unmap_ranges(struct nvl_range *range)
 	unmap_next(&req->io);
 }
 
+/* Linux gathers discards from all over a disk in one command. If that is slow, the writes to the blocks in
+ * between must not wait for it. */
+static bool dsm_touches(const struct nvl_range *span, uint64_t start, uint64_t end)
+{
+	const struct nvl_req *req = nvl_container_of(span, struct nvl_req, range);
+	uint8_t shift = req->ns->block_shift;
+
+	for (uint32_t i = 0; i < range_count(req); i++) {
+		struct nvl_dsm_range range = range_at(req, i);
+
+		if (range.nlb && range.slba << shift < end && start < (range.slba + range.nlb) << shift)
+			return true;
+	}
+	return false;
+}
+
 static void run_dsm(struct nvl_req *req)
 {
 	uint64_t first = UINT64_MAX, end = 0;
@@ -264,6 +280,8 @@ static void run_dsm(struct nvl_req *req)
 			end = NVL_MAX(end, range.slba + range.nlb);
 		}
 	}
+	if (range_count(req) > 1)
+		req->range.touches = dsm_touches;
 	if (end && req->cmd.cdw11 & NVL_DSM_DEALLOCATE) /* the other attributes are hints */
 		nvl_req_begin_write(req, first << req->ns->block_shift, (end - first) << req->ns->block_shift,
 				    unmap_ranges);

@@ -25,6 +25,7 @@ struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
 	req->state = NVL_REQ_RECEIVING;
 	req->cqe.result = 0;
 	req->data = NULL;
+	req->range.touches = NULL;
 	req->len = req->ns_serial = req->step = req->revocation = 0;
 	req->to_host = req->borrows = req->no_borrowing = req->is_internal = req->has_own_origin = false;
 	return req;

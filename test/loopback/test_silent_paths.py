@@ -57,6 +57,31 @@ def test_each_kind_of_slow_write_holds_back_each_kind_of_later_one(target, fault
         assert [alive.wait(request).status for request in requests] == DONE[: len(requests)]
 
 
+def test_a_discard_of_scattered_blocks_is_not_ordered_with_those_in_between(target, faulty):
+    disk = faulty(target.malloc())
+    one, other = on_two_reactors(target.export(disk))
+    target.inject(disk, "write")
+    slow = one.submit(nvme.write(50, OLD))
+    withheld = one.submit(nvme.write(64, OLD * 32), withhold=True)
+    one.wait_r2t(withheld)
+    time_out()
+    other.run(nvme.dataset_management([(49, 1), (51, 1), (900, 1)]))
+    one.release(withheld)
+    one.finish(withheld)
+    target.inject(disk, "unmap")
+    discard = one.submit(nvme.dataset_management([(200, 8), (20, 0), (8, 2)]))
+    settle(one)
+    time_out()
+    for lba, count in (10, 20), (199, 1):
+        other.write(lba, NEW * count)
+    held = other.submit_all([nvme.write(9, NEW), nvme.write(207, NEW)])
+    assert all(stays_pending(other, request) for request in held)
+    target.inject(disk, "clear")
+    for io, request in (one, slow), (one, discard), (other, held[0]), (other, held[1]):
+        io.finish(request)
+    assert other.read(9, 1) == other.read(207, 1) == NEW
+
+
 @pytest.mark.parametrize("waits_for", ["limit", "lock"])
 def test_a_write_that_waits_in_the_target_holds_back_later_ones(target, faulty, waits_for):
     disk = faulty(target.malloc())
