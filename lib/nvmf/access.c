@@ -26,7 +26,8 @@ static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *list
 	if (ctrlr->subsystem->ana_groups &&
 	    state_of(ctrlr->subsystem, listener, nvl_ana_group_of(ns)) == NVL_ANA_INACCESSIBLE)
 		bars |= NVL_BAR_INACCESSIBLE;
-	if (ns->is_waiting || ns->is_congested)
+	/* A host that is to take another path need not wait for the congestion on this one. */
+	if (ns->is_waiting || (ns->is_congested && !(bars & NVL_BAR_INACCESSIBLE)))
 		bars |= NVL_BAR_WAITING;
 	if (ns->is_gone)
 		bars |= NVL_BAR_GONE;

@@ -6,6 +6,7 @@ import pytest
 from harness import nvme
 from harness.nvme import Status
 from harness.sharing import settle, stays_pending
+from harness.target import listen_address
 from harness.util import KIB, wait_until
 
 HOST = "nqn.2026-01.org.example:stuck"
@@ -189,7 +190,11 @@ def test_closed_queues_on_a_stuck_disk_use_up_no_connections_or_controller_ids(s
 
 
 def test_a_disk_that_has_too_many_commands_of_closed_queues_gets_no_more(target, disk):
-    subsystem = target.export(disk, target.malloc())
+    def set_state(state):
+        address = listen_address(subsystem.address)
+        subsystem.rpc("nvmf_subsystem_listener_set_ana_state", listen_address=address, ana_state=state)
+
+    subsystem = target.export(disk, target.malloc(), ana_reporting=True)
     with subsystem.connect() as old:
         for _ in range(41):
             hold(target, disk, old.io_queue(), "read", [nvme.read(0, 1)] * 100)
@@ -201,5 +206,10 @@ def test_a_disk_that_has_too_many_commands_of_closed_queues_gets_no_more(target,
     assert stays_pending(io, held) and io.read(0, 1, nsid=2) == bytes(512)
     controller.admin.run(nvme.abort(io.qid, aborted.cid))
     assert io.wait(aborted).status == Status.ABORT_REQUESTED
+    set_state("inaccessible")
+    assert io.wait(held).status == Status.ANA_INACCESSIBLE
+    set_state("optimized")
+    held = io.submit(nvme.read(0, 1))
+    assert stays_pending(io, held)
     target.inject(disk, "clear")
     io.finish(held)
