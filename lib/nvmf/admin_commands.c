@@ -11,6 +11,7 @@ static uint16_t check_identify(struct nvl_req *req)
 
 static void run_keep_alive(struct nvl_req *req)
 {
+	req->qp->ctrlr->setup = NVL_SETUP_OVER;
 	nvl_ctrlr_keep_alive(req->qp);
 	nvl_req_complete(req, NVL_SC_SUCCESS);
 }

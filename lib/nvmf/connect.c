@@ -200,8 +200,10 @@ static void free_a_cntlid(struct attempt *attempt)
 
 static void take_place(struct nvl_qpair *qp)
 {
-	if (qp->qid)
+	if (qp->qid) {
 		qp->ctrlr->io_queue_count++;
+		nvl_qpair_signal(qp->ctrlr->admin, NVL_SIGNAL_JOINED);
+	}
 	qp->awaits_auth = false;
 	qp->ctrlr->is_admitted = true;
 	nvl_admission_enter(qp);

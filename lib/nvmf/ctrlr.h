@@ -47,6 +47,14 @@ struct nvl_abort {
 	bool answered, aborted;
 };
 
+/* How far a host has come that has yet to send its first Keep Alive; see keep_alive.c. */
+enum nvl_setup {
+	NVL_SETUP_NOT_BEGUN,
+	NVL_SETUP_PREPARING, /* it has set the number of I/O queues, and has connected none */
+	NVL_SETUP_CONNECTING,
+	NVL_SETUP_OVER, /* it has sent a Keep Alive */
+};
+
 struct nvl_ctrlr {
 	struct nvl_subsystem *subsystem;
 	struct nvl_transport *transport;
@@ -61,6 +69,7 @@ struct nvl_ctrlr {
 	uint64_t cap; /* 0 until the host first reads it */
 	uint32_t cc, csts, kato;
 	uint64_t doubted_at; /* when a Keep Alive came after the end of the lease, or 0 */
+	enum nvl_setup setup;
 	bool flushing;
 	struct nvl_list event_requests;
 	unsigned event_requests_peak;
@@ -155,6 +164,8 @@ void nvl_ctrlr_report_abort(struct nvl_qpair *qp, uint16_t cid, bool aborted);
 /* On the admin queue's reactor. */
 void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds);
 void nvl_ctrlr_keep_alive(struct nvl_qpair *admin);
+void nvl_ctrlr_expect_io_queues(struct nvl_qpair *admin);
+void nvl_ctrlr_note_io_queue(struct nvl_qpair *admin);
 void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_drop_event_requests(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_flushed(struct nvl_ctrlr *ctrlr, uint16_t status);

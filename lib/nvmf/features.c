@@ -182,6 +182,7 @@ static uint16_t set_queues(struct nvl_req *req, uint32_t value)
 		return NVL_SC_INVALID_FIELD;
 	if (nvl_ctrlr_has_io_queues(req->qp->ctrlr))
 		return NVL_SC_SEQUENCE_ERROR;
+	nvl_ctrlr_expect_io_queues(req->qp);
 	req->cqe.result = queue_counts(req->qp);
 
 	uint32_t offered = req->qp->ctrlr->features.io_queues, wanted = (value & 0xffff) + 1;

@@ -4,7 +4,10 @@
  * The two differ after a stall of the target. The countdown allows for the stall, so the host is not dropped.
  * But the host may have given up meanwhile, and have written newer data on another path, while its old writes
  * still lie unread in our sockets. The lease has then run out, and holds those writes until the host has
- * shown that it still waits for them. */
+ * shown that it still waits for them.
+ *
+ * Linux up to 6.6 starts Keep Alive only once all its I/O queues are connected, which can take longer than
+ * the timeout. So until a host's first Keep Alive, its progress with those queues counts instead. */
 #include "nvmf/ctrlr.h"
 
 #include "util/clock.h"
@@ -27,7 +30,7 @@ static bool is_recent(struct nvl_ctrlr *ctrlr, uint64_t now, uint64_t timeout)
 	return now >= ctrlr->doubted_at + BACKLOG_TIME;
 }
 
-void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
+static void renew(struct nvl_qpair *admin, bool may_have_old_writes)
 {
 	struct nvl_ctrlr *ctrlr = admin->ctrlr;
 	/* The turn's clock would miss a stall that began during this turn. */
@@ -35,7 +38,7 @@ void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
 
 	nvl_assert_on_reactor(admin->group->reactor);
 	nvl_qpair_expire_in(admin, timeout);
-	if (timeout && !is_recent(ctrlr, now, timeout))
+	if (timeout && may_have_old_writes && !is_recent(ctrlr, now, timeout))
 		return;
 	ctrlr->doubted_at = 0;
 
@@ -48,6 +51,33 @@ void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
 	nvl_ctrlr_lock(ctrlr);
 	nvl_ctrlr_retry_waiting(ctrlr);
 	nvl_ctrlr_unlock(ctrlr);
+}
+
+void nvl_ctrlr_keep_alive(struct nvl_qpair *admin)
+{
+	renew(admin, true);
+}
+
+/* Linux opens the connections of all its queues before it sends the first Connect, and nothing on them names
+ * the controller. The lease is not extended. */
+void nvl_ctrlr_expect_io_queues(struct nvl_qpair *admin)
+{
+	struct nvl_ctrlr *ctrlr = admin->ctrlr;
+
+	if (ctrlr->setup != NVL_SETUP_NOT_BEGUN || !ctrlr->kato)
+		return;
+	ctrlr->setup = NVL_SETUP_PREPARING;
+	nvl_qpair_expire_in(admin, ctrlr->kato * MSEC + admin->transport->opts.handshake_timeout_sec * SEC);
+}
+
+void nvl_ctrlr_note_io_queue(struct nvl_qpair *admin)
+{
+	struct nvl_ctrlr *ctrlr = admin->ctrlr;
+
+	if (ctrlr->setup != NVL_SETUP_PREPARING && ctrlr->setup != NVL_SETUP_CONNECTING)
+		return;
+	renew(admin, ctrlr->setup == NVL_SETUP_CONNECTING);
+	ctrlr->setup = NVL_SETUP_CONNECTING;
 }
 
 void nvl_ctrlr_set_kato(struct nvl_qpair *admin, uint32_t milliseconds)

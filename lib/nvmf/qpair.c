@@ -137,6 +137,8 @@ static void take_signals(struct nvl_msg *msg)
 		nvl_qpair_wind_down(qp);
 		return;
 	}
+	if (signals & NVL_SIGNAL_JOINED)
+		nvl_ctrlr_note_io_queue(qp);
 	if (signals & NVL_SIGNAL_EVENT)
 		nvl_ctrlr_report_events(qp->ctrlr);
 	if (signals & NVL_SIGNAL_ABORT)

@@ -60,7 +60,8 @@ enum nvl_signal {
 	NVL_SIGNAL_CLOSE = 1 << 0,
 	NVL_SIGNAL_EVENT = 1 << 1,
 	NVL_SIGNAL_ABORT = 1 << 2,
-	NVL_SIGNAL_RETRY = 1 << 3, /* its waiting requests may now have to go on, or to fail */
+	NVL_SIGNAL_RETRY = 1 << 3,  /* its waiting requests may now have to go on, or to fail */
+	NVL_SIGNAL_JOINED = 1 << 4, /* an I/O queue has joined the controller of this admin queue */
 };
 
 struct nvl_qpair {

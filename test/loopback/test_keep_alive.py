@@ -51,6 +51,21 @@ def test_set_features_changes_the_timeout(subsystem):
     controller.admin.wait_closed()
 
 
+def test_a_host_may_connect_its_queues_slowly_before_its_first_keep_alive(subsystem):
+    """As Linux does up to 6.6: it prepares all queues, connects them, and only then starts Keep Alive."""
+    slow, silent = subsystem.connect(kato=600_000), subsystem.connect(kato=600_000)
+    for controller in slow, silent:
+        controller.set_feature(Feature.KEEP_ALIVE_TIMER, 1500)
+        controller.set_feature(Feature.NUMBER_OF_QUEUES, 0x70007)
+    time.sleep(1.7)
+    silent_io = silent.io_queue()
+    for _ in range(8):
+        slow.io_queue().write(0, bytes(512))
+        time.sleep(0.22)
+    slow.admin.run(nvme.keep_alive())
+    silent_io.wait_closed()
+
+
 def granted(subsystem, asked):
     return subsystem.connect(kato=asked).get_feature(Feature.KEEP_ALIVE_TIMER)
 
