@@ -57,7 +57,7 @@ def sends_no_keep_alive(subsystem):
     return subsystem.connect(source=PEER, kato=900, enable=False).admin
 
 
-def check_lines(target, began, *kinds):
+def check_lines(target, began, *kinds, perhaps=()):
     """There is a line of each kind, and there are not too many."""
     lines = target.log().partition("listening on")[2].splitlines()[1:]
     most = BURST * (1 + (time.monotonic() - began) // WINDOW)
@@ -65,7 +65,7 @@ def check_lines(target, began, *kinds):
         assert BURST <= sum(words in line for line in lines) <= most, words
     for line in lines:
         assert re.match(rf"\[[^]]+\] \w+: {PEER}:\d+: ", line) and line.isprintable(), line
-        assert any(words in line for words in kinds), line
+        assert any(words in line for words in kinds + perhaps), line
 
 
 def test_lines_about_a_hosts_faults(own_target):
@@ -107,9 +107,8 @@ def test_lines_about_a_lack_of_descriptors(own_target):
     for _ in range(80):
         with suppress(Closed, ConnectionError, CommandFailed):
             subsystem.connect(source=PEER, enable=False)
-    possible = ["closing to make room", "refused: out of file descriptors"]
-    seen = [words for words in possible if words in target.log()]
-    check_lines(target, began, "the remaining file descriptors are kept for other hosts", *seen)
+    perhaps = "closing to make room", "refused: out of file descriptors"
+    check_lines(target, began, "the remaining file descriptors are kept for other hosts", perhaps=perhaps)
     for number in range(80):
         with suppress(Closed, ConnectionError, CommandFailed):
             subsystem.connect(
