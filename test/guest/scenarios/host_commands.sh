@@ -44,7 +44,7 @@ expect_match "$(nvme ns-descs "$ram")" "^uuid +: $uuid" '^nguid +: 0*[1-9a-f]'
 step "features"
 queues=$(feature 7)
 (((queues & 0xffff) >= 1 && queues >> 16 >= 1)) || fail "Number of Queues is $queues, for two I/O queues"
-expect_equal "the Keep Alive timeout, rounded up to 10 s" "$(feature 15)" 20000
+expect_equal "the Keep Alive timeout, as the host asked for it" "$(feature 15)" 15000
 (($(feature 11) & 0x100)) || fail "namespace notices are off"
 for id in 1 2 4 5 6 10; do feature "$id" >/dev/null; done
 
