@@ -13,6 +13,7 @@ struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev)
 					  .read_only = bdev->read_only,
 					  .unmapped_reads_zero = bdev->unmapped_reads_zero,
 					  .shared = nvl_bdev_is_shared(bdev),
+					  .has_other_hosts = nvl_bdev_has_other_hosts(bdev),
 					  .writes_if_equal = nvl_bdev_writes_if_equal(bdev) };
 }
 
@@ -30,6 +31,7 @@ static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->read_only = profile->read_only;
 	bdev->unmapped_reads_zero = profile->unmapped_reads_zero;
 	bdev->opts.shared = profile->shared;
+	bdev->has_other_hosts = profile->has_other_hosts;
 	bdev->writes_if_equal = profile->writes_if_equal;
 	bdev->is_unavailable = true;
 	return 0;

@@ -174,6 +174,7 @@ struct nvl_bdev {
 	bool is_redundant;    /* it is available while any one of its lower disks is */
 	uint8_t own_event;    /* the last one given to nvl_bdev_set_availability, or 0 */
 	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
+	bool has_other_hosts; /* it may be written by others than this daemon, whatever its options say */
 	bool is_volatile;     /* closing it loses what was written */
 	bool keeps_size;      /* when that of the disk below changes */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */
@@ -219,6 +220,7 @@ static inline struct nvl_bdev *nvl_bdev_lower(const struct nvl_bdev *bdev, unsig
 
 /* Whether another daemon may write to it, or to a disk below it. */
 bool nvl_bdev_is_shared(const struct nvl_bdev *bdev);
+bool nvl_bdev_has_other_hosts(const struct nvl_bdev *bdev);
 bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev);
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
 

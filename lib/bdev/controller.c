@@ -65,6 +65,11 @@ static bool report_change(struct nvl_nvme_user *user)
 	return !controller->env->namespaces_changed || controller->env->namespaces_changed(controller);
 }
 
+static const uint8_t *expected_data(const struct nvl_nvme_io *io)
+{
+	return nvl_container_of(io, struct nvl_bdev_io, scratch)->expected;
+}
+
 static void choose_users(const char *name, const struct nvl_controller_env *env, struct nvl_reactors *users)
 {
 	users->count = 0;
@@ -135,7 +140,7 @@ int nvl_controller_attach(const struct nvl_controller_opts *opts, const struct n
 		return nvl_fail_no_memory(err);
 	controller->opts = *opts;
 	controller->env = env;
-	controller->user = (struct nvl_nvme_user){ visit_lanes, report_change };
+	controller->user = (struct nvl_nvme_user){ visit_lanes, report_change, expected_data };
 	controller->user_count = users.count;
 	memcpy(controller->users, users.at, sizeof(users.at));
 

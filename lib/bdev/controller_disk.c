@@ -29,13 +29,15 @@ static struct controller_channel *channel_of(const struct nvl_bdev_io *io)
 
 /* Only a status about the data or the path means anything to our host: the rest is between the drive and us.
  */
-static uint16_t status_for_host(uint16_t status)
+static uint16_t status_for_host(const struct nvl_nvme_io *io)
 {
-	uint16_t code = status & NVL_SC_MASK;
+	uint16_t status = io->status, code = status & NVL_SC_MASK;
 
 	if (!code || (code & NVL_SC_TYPE_MASK) == NVL_SC_TYPE_MEDIA || code == NVL_SC_WRITE_PROTECTED ||
 	    code == NVL_SC_LBA_OUT_OF_RANGE || code == NVL_SC_CAPACITY_EXCEEDED || code == NVL_SC_PATH_ERROR)
 		return status & (NVL_SC_MASK | NVL_SC_DNR);
+	if (io->opcode == NVL_OPC_COMPARE && (code == NVL_SC_ATOMIC_UNIT || code == NVL_SC_INVALID_FIELD))
+		return code | NVL_SC_DNR;
 	return NVL_SC_INTERNAL | (status & NVL_SC_DNR);
 }
 
@@ -43,7 +45,7 @@ static void finish(struct nvl_nvme_io *nvme_io)
 {
 	struct nvl_bdev_io *io = nvl_container_of(nvme_io, struct nvl_bdev_io, scratch);
 
-	io->status = status_for_host(nvme_io->status);
+	io->status = status_for_host(nvme_io);
 	if (likely(channel_of(io)->runner == io->channel->reactor))
 		nvl_bdev_complete(io, io->status);
 	else
@@ -78,6 +80,8 @@ static void start_on_lane(struct nvl_bdev_io *io)
 		.control = (io->flags & NVL_BDEV_FUA ? NVL_RW_FUA : 0) |
 			   (io->flags & NVL_BDEV_DEALLOCATE ? NVL_RW_DEALLOCATE : 0),
 	};
+	if (unlikely(io->flags & NVL_BDEV_IF_EQUAL))
+		nvme_io->opcode = NVL_OPC_COMPARE;
 	nvl_nvme_submit(lane->queue, nvme_io, lane->reactor->now);
 	nvl_poller_start(lane->reactor, &lane->poller);
 	if (likely(lane->queue->ctrlr->opts.delay_cmd_submit))
@@ -131,6 +135,8 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	bdev->read_only = ns->read_only;
 	bdev->has_cache = ctrlr->id.has_cache;
 	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->id.oncs & NVL_ONCS_DSM;
+	bdev->has_other_hosts = ns->has_other_hosts;
+	bdev->writes_if_equal = ns->has_other_hosts && nvl_nvme_takes_pairs(ctrlr, ns);
 	bdev->node = ctrlr->node;
 	nvl_uuid_format(&ns->uuid, uuid);
 	/* Some models give every drive the same identifier. Hosts store the result: these texts are fixed. */

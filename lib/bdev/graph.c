@@ -207,3 +207,14 @@ bool nvl_bdev_is_shared(const struct nvl_bdev *bdev)
 		is_shared |= !bdev->lower[i]->user.only_reads && nvl_bdev_is_shared(nvl_bdev_lower(bdev, i));
 	return is_shared;
 }
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
+bool nvl_bdev_has_other_hosts(const struct nvl_bdev *bdev)
+{
+	bool has_others = bdev->has_other_hosts;
+
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		has_others |=
+			!bdev->lower[i]->user.only_reads && nvl_bdev_has_other_hosts(nvl_bdev_lower(bdev, i));
+	return has_others;
+}

@@ -31,6 +31,7 @@ static const struct nvl_param seen_params[] = {
 	SEEN(BOOL, read_only),
 	SEEN(BOOL, unmapped_reads_zero),
 	SEEN(BOOL, shared),
+	SEEN(BOOL, has_other_hosts),
 	SEEN(BOOL, writes_if_equal),
 	NVL_PARAMS_END,
 };

@@ -17,7 +17,7 @@ struct record {
 	uint64_t lba, written_at, epoch;
 	uint16_t ns_index;
 	uint8_t blocks;
-	bool is_expected;
+	uint8_t outcome;
 	uint32_t checksums[BLOCKS_PER_RECORD];
 };
 
@@ -76,7 +76,7 @@ static void make_room(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_journal *jou
 		if (oldest->epoch > nvl_load(cache->flushed)) {
 			if (journal->count + wanted <= RECORDS)
 				return;
-			if (oldest->is_expected)
+			if (oldest->outcome == NVL_NVME_EXPECTED)
 				raise_to(&cache->unrecorded, oldest->epoch);
 		}
 		journal->first = (journal->first + 1) % RECORDS;
@@ -98,12 +98,13 @@ static uint32_t checksum_of_zeros(uint8_t block_shift)
 static void append(struct nvl_nvme_journal *journal, struct record next, uint32_t blocks, const uint8_t *data,
 		   uint8_t block_shift)
 {
-	uint32_t of_zeros = next.is_expected && !data ? checksum_of_zeros(block_shift) : 0;
+	bool has_checksums = next.outcome != NVL_NVME_IRRELEVANT;
+	uint32_t of_zeros = has_checksums && !data ? checksum_of_zeros(block_shift) : 0;
 	size_t block_size = (size_t)1 << block_shift;
 
 	for (uint32_t done = 0; done < blocks; done += next.blocks, next.lba += next.blocks) {
 		next.blocks = (uint8_t)NVL_MIN(blocks - done, BLOCKS_PER_RECORD);
-		for (unsigned i = 0; next.is_expected && i < next.blocks; i++)
+		for (unsigned i = 0; has_checksums && i < next.blocks; i++)
 			next.checksums[i] =
 				data ? nvl_digest(data + (done + i) * block_size, block_size) : of_zeros;
 		journal->records[(journal->first + journal->count++) % RECORDS] = next;
@@ -113,7 +114,7 @@ static void append(struct nvl_nvme_journal *journal, struct record next, uint32_
 /* Returns false if the command cannot be recorded. Its time is read from the clock, and is not that of the
  * turn, because it orders the writes of different reactors to one block. */
 static bool record_command(struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot, uint64_t epoch,
-			   bool is_expected)
+			   enum nvl_nvme_outcome outcome)
 {
 	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
 	const struct nvl_nvme_ns *ns = slot->io->ns;
@@ -134,7 +135,7 @@ static bool record_command(struct nvl_nvme_queue *queue, const struct nvl_nvme_s
 				.written_at = nvl_clock_now(),
 				.epoch = epoch,
 				.ns_index = (uint16_t)(ns - ctrlr->id.ns),
-				.is_expected = is_expected },
+				.outcome = outcome },
 	       blocks, slot->sqe.opcode == NVL_OPC_WRITE ? slot->data : NULL, ns->block_shift);
 	if (unlikely(queue->journal->count >= RECORDS / 2))
 		ask_for_flush(ctrlr);
@@ -148,7 +149,14 @@ void nvl_nvme_note_change(struct nvl_nvme_queue *queue, const struct nvl_nvme_sl
 	bool needs_flush = slot->sqe.opcode == NVL_OPC_DSM ? ns->unmapped_reads_zero
 							   : !(slot->sqe.rw.control & NVL_RW_FUA);
 	bool is_expected = needs_flush && !status;
+	enum nvl_nvme_outcome outcome = is_expected ? NVL_NVME_EXPECTED : NVL_NVME_IRRELEVANT;
 
+	/* A fused Write that fails does not excuse the loss of an earlier write to its blocks. */
+	if (unlikely(status) && slot->sqe.flags & NVL_SQE_FUSED) {
+		if ((status & NVL_SC_MASK) == NVL_SC_FAILED_FUSED)
+			return;
+		outcome = NVL_NVME_POSSIBLE;
+	}
 	/* A command that has failed, or that is durable by itself, matters only if it overwrites another. */
 	if (is_expected)
 		raise_to(&ns->cache.written, epoch);
@@ -156,7 +164,7 @@ void nvl_nvme_note_change(struct nvl_nvme_queue *queue, const struct nvl_nvme_sl
 		return;
 
 	bool has_journal = queue->transport->is_fabric && !queue->ctrlr->opts.serves_no_hosts;
-	bool is_recorded = has_journal ? record_command(queue, slot, epoch, is_expected) : false;
+	bool is_recorded = has_journal ? record_command(queue, slot, epoch, outcome) : false;
 
 	if (is_recorded)
 		return;
@@ -208,7 +216,7 @@ static void list_record(struct listing *listing, const struct record *record)
 	for (unsigned i = 0; i < record->blocks && at + i < listing->room; i++)
 		listing->blocks[at + i] =
 			(struct nvl_nvme_block){ record->lba + i, record->written_at, record->checksums[i],
-						 record->is_expected };
+						 record->checksums[i], record->outcome };
 }
 
 /* Several queues' threads run this at once. */
@@ -239,15 +247,23 @@ static int by_block_and_time(const void *one, const void *other)
 	return (a->written_at > b->written_at) - (a->written_at < b->written_at);
 }
 
-/* Only the latest write to each block counts. Returns how many blocks are left. */
+/* Only the latest write to each block counts, and a fused Write that may have followed it. Returns how many
+ * blocks are left. */
 static size_t keep_latest(struct nvl_nvme_block *blocks, size_t count)
 {
 	size_t kept = 0;
 
 	qsort(blocks, count, sizeof(*blocks), by_block_and_time);
-	for (size_t i = 0; i < count; i++)
-		if (blocks[i].is_expected && (i + 1 == count || blocks[i + 1].lba != blocks[i].lba))
+	for (size_t i = 0; i < count; i++) {
+		bool follows_kept = kept && blocks[kept - 1].lba == blocks[i].lba;
+
+		if (follows_kept && blocks[i].outcome == NVL_NVME_POSSIBLE)
+			blocks[kept - 1].other_checksum = blocks[i].checksum;
+		else if (follows_kept)
+			kept--;
+		if (blocks[i].outcome == NVL_NVME_EXPECTED)
 			blocks[kept++] = blocks[i];
+	}
 	return kept;
 }
 

@@ -8,12 +8,20 @@
 
 #include "nvme/transport.h"
 
+/* What a command has left in its blocks. */
+enum nvl_nvme_outcome {
+	NVL_NVME_IRRELEVANT, /* nothing that a Flush must keep, in place of their earlier contents */
+	NVL_NVME_EXPECTED,   /* its data */
+	NVL_NVME_POSSIBLE, /* its data or their earlier contents: it is a fused Write that got no clear answer
+			    */
+};
+
 /* One block that a journal knows of. */
 struct nvl_nvme_block {
 	uint64_t lba;
 	uint64_t written_at;
-	uint32_t checksum;
-	bool is_expected; /* or else a later command has made its earlier contents irrelevant */
+	uint32_t checksum, other_checksum; /* either is right */
+	enum nvl_nvme_outcome outcome;
 };
 
 static inline bool nvl_nvme_is_dirty(const struct nvl_nvme_ns *ns)

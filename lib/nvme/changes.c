@@ -75,8 +75,10 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 			nvl_warn_limited(
 				"drive %s: namespace %u is gone, or has other identifiers; its I/O fails",
 				ctrlr->address, ns->nsid);
-		if (same)
+		if (same) {
 			ns->blocks = same->blocks;
+			nvl_store(ns->pair_size, same->pair_size);
+		}
 		if (same && ns->gone)
 			nvl_nvme_doubt_cache(ns);
 		nvl_store(ns->gone, !same);

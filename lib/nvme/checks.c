@@ -141,9 +141,13 @@ static bool batch_matches(struct nvl_nvme_check *check)
 	size_t block_size = (size_t)1 << check->ns->block_shift;
 
 	for (const uint8_t *data = check->buffer; check->blocks_compared < check->blocks_read;
-	     data += block_size)
-		if (nvl_digest(data, block_size) != check->blocks[check->blocks_compared++].checksum)
+	     data += block_size) {
+		const struct nvl_nvme_block *block = &check->blocks[check->blocks_compared++];
+		uint32_t checksum = nvl_digest(data, block_size);
+
+		if (checksum != block->checksum && checksum != block->other_checksum)
 			return false;
+	}
 	return true;
 }
 

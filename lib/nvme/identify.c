@@ -62,6 +62,8 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	out->cntlid = id->cntlid;
 	out->awun = id->awun;
 	out->awupf = id->awupf;
+	out->acwu = id->acwu;
+	out->has_pairs = id->fuses & NVL_FUSES_COMPARE_AND_WRITE && id->oncs & NVL_ONCS_COMPARE;
 	out->max_commands = id->maxcmd;
 	ctrlr->link.capsule_data = capsule_data(id);
 	ctrlr->link.takes_offsets = id->sgls & NVL_SGLS_OFFSETS;
@@ -110,16 +112,12 @@ static bool has_usable_size(const struct nvl_id_ns *id, uint8_t block_shift, uin
 	return 1U << block_shift <= max_transfer && id->nsze <= (uint64_t)INT64_MAX >> block_shift;
 }
 
-/* The largest aligned unit that is atomic both in normal operation and at a loss of power, that crosses none
- * of the namespace's boundaries, and that the queue sends as one command. All of the fields but NOIOB count
- * from 0. */
-static uint32_t atomic_write_size(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id,
-				  uint8_t shift)
+/* The size of the largest aligned unit of up to `limit` blocks that crosses none of the namespace's
+ * boundaries, and that the queue sends as one command. All of the fields but NOIOB count from 0. */
+static uint32_t aligned_unit(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id, uint8_t shift,
+			     uint32_t limit)
 {
-	bool has_own = id->nsfeat & NVL_NSFEAT_ATOMICS;
-	uint32_t normal = has_own && id->nawun ? id->nawun : ctrlr->awun;
-	uint32_t power_fail = has_own && id->nawupf ? id->nawupf : ctrlr->awupf;
-	uint32_t most = NVL_MIN(NVL_MIN(normal, power_fail) + 1, ctrlr->max_transfer >> shift), blocks = 1;
+	uint32_t most = NVL_MIN(limit, ctrlr->max_transfer >> shift), blocks = 1;
 	uint32_t boundaries = id->nabo | (id->nabsn ? id->nabsn + 1U : 0) |
 			      (id->nabspf ? id->nabspf + 1U : 0) |
 			      (nvl_is_power_of_2(id->noiob) ? id->noiob : 0);
@@ -127,6 +125,25 @@ static uint32_t atomic_write_size(const struct nvl_nvme_identity *ctrlr, const s
 	while (2 * blocks <= most && !(boundaries & blocks))
 		blocks *= 2;
 	return blocks << shift;
+}
+
+/* The unit must be atomic both in normal operation and at a loss of power. */
+static uint32_t atomic_write_size(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id,
+				  uint8_t shift)
+{
+	bool has_own = id->nsfeat & NVL_NSFEAT_ATOMICS;
+	uint32_t normal = has_own && id->nawun ? id->nawun : ctrlr->awun;
+	uint32_t power_fail = has_own && id->nawupf ? id->nawupf : ctrlr->awupf;
+
+	return aligned_unit(ctrlr, id, shift, NVL_MIN(normal, power_fail) + 1);
+}
+
+/* A controller need not refuse a longer pair than it has promised, and may run it without atomicity. */
+static uint32_t pair_size(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id, uint8_t shift)
+{
+	uint32_t promised = id->nsfeat & NVL_NSFEAT_ATOMICS && id->nacwu ? id->nacwu : ctrlr->acwu;
+
+	return ctrlr->has_pairs ? aligned_unit(ctrlr, id, shift, promised + 1) : 0;
 }
 
 static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
@@ -159,6 +176,8 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 		.atomic_write_size = atomic_write_size(out, id, shift),
 		.discard_granularity = id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? (id->npdg + 1U) << shift : 0,
 		.boundary = nvl_is_power_of_2(id->noiob) ? id->noiob : 0,
+		.has_other_hosts = ctrlr->transport->is_fabric || id->nmic & NVL_NMIC_SHARED,
+		.pair_size = pair_size(out, id, shift),
 		.blocks = id->nsze,
 	};
 

@@ -62,12 +62,16 @@ struct nvl_nvme_ns {
 	uint32_t nsid;
 	uint8_t block_shift;
 	bool read_only, unmapped_reads_zero;
+	bool has_other_hosts; /* or may have: it is remote, or the drive shares it among controllers */
 	/* Set when a remote controller no longer has this namespace, or has a different one under its ID. Its
 	 * I/O then fails. */
 	bool gone;
 	uint8_t bars; /* bits of nvl_nvme_bar; any thread may set them, and the monitor clears them */
 	uint32_t physical_block_size, atomic_write_size, discard_granularity; /* as in a bdev */
 	uint32_t boundary; /* commands are split at multiples of this many blocks; 0 for no limit */
+	/* A fused Compare and Write is atomic if it crosses no multiple of this many bytes. It is 0 if the
+	 * controller has no such command. The monitor may change it. */
+	uint32_t pair_size;
 	uint64_t blocks;
 	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
 	void *user;
@@ -77,7 +81,10 @@ struct nvl_nvme_ns {
 };
 
 /* A read, write, flush, write zeroes or deallocation of any size. The queue splits it into commands that fit
- * the controller's limits. */
+ * the controller's limits.
+ *
+ * NVL_OPC_COMPARE stands for a fused Compare and Write, which is neither split nor ever sent twice. After a
+ * path error it may or may not have written. */
 struct nvl_nvme_io {
 	struct nvl_list link;
 	struct nvl_nvme_ns *ns;
@@ -133,10 +140,10 @@ struct nvl_nvme_queue {
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
 	uint16_t vendor, cntlid, oncs, max_commands;
-	bool has_cache;
+	bool has_cache, has_pairs;
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
 	uint32_t max_unmap_blocks;
-	uint16_t awun, awupf;
+	uint16_t awun, awupf, acwu;
 	unsigned ns_count;
 	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
 };
@@ -151,6 +158,9 @@ struct nvl_nvme_user {
 	/* Optional. Reports that namespaces have changed. The user may free the entries of namespaces that
 	 * are gone. If it returns false, the monitor calls it again soon. */
 	bool (*namespaces_changed)(struct nvl_nvme_user *user);
+	/* Returns the data for the Compare of a fused pair. Queues call it, so that other I/O need not carry
+	 * a second pointer. */
+	const uint8_t *(*expected_data)(const struct nvl_nvme_io *io);
 };
 
 /* The thread that supervises a controller. It sleeps unless something is wrong or a Keep Alive is due. */
@@ -252,6 +262,9 @@ int nvl_nvme_flush_finally(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 /* Shuts the controller down cleanly and frees it. No queue may be in use. */
 void nvl_nvme_detach(struct nvl_nvme_ctrlr *ctrlr);
+
+/* Whether the namespace takes a fused Compare and Write. */
+bool nvl_nvme_takes_pairs(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns);
 
 /* The controller sees the commands only after nvl_nvme_ring. `done` may be called before this returns. */
 void nvl_nvme_submit(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now);

@@ -17,6 +17,8 @@
 #define SUSPICIOUS (500 * MSEC)
 #define CHECKS_PER_TIMEOUT 4
 #define CHECK_PERIOD_MIN (1 * MSEC)
+/* The monitor's commands may be stuck in half of a queue, and a pair needs two slots of the rest. */
+#define PAIR_ENTRIES_MIN 5
 
 /* A queue that has no reactor yet belongs to whoever is setting it up. */
 static bool caller_owns(const struct nvl_nvme_queue *queue)
@@ -97,11 +99,11 @@ static uint32_t describe_transfer(const struct nvl_nvme_ctrlr *ctrlr, struct nvl
 	return blocks;
 }
 
-static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
+static inline struct nvl_nvme_slot *take_slot(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io,
+					      uint64_t now)
 {
 	uint16_t cid = queue->first_free;
 	struct nvl_nvme_slot *slot = &queue->slots[cid];
-	uint32_t blocks = 0;
 
 	nvl_assert(!slot->io);
 	queue->first_free = slot->next_free;
@@ -109,6 +111,15 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 	*slot = (struct nvl_nvme_slot){ .io = io,
 					.issued_at = now,
 					.sqe = { .opcode = io->opcode, .cid = cid, .nsid = io->ns->nsid } };
+	io->commands++;
+	return slot;
+}
+
+static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
+{
+	struct nvl_nvme_slot *slot = take_slot(queue, io, now);
+	uint32_t blocks = 0;
+
 	if (unlikely(io->opcode == NVL_OPC_DSM))
 		blocks = describe_unmap(queue, slot);
 	else if (likely(io->opcode != NVL_OPC_FLUSH))
@@ -117,13 +128,13 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 		slot->epoch = nvl_nvme_begin_flush(io->ns);
 	io->lba += blocks;
 	io->blocks -= blocks;
-	io->commands++;
 	queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
 }
 
 static void give_up_rest(struct nvl_nvme_io *io, uint16_t status)
 {
-	if (!io->status)
+	/* Of a pair's two statuses, the one that names the cause counts. */
+	if (!io->status || (io->status & NVL_SC_MASK) == NVL_SC_FAILED_FUSED)
 		io->status = status;
 	io->blocks = 0;
 	nvl_list_remove(&io->link);
@@ -149,6 +160,45 @@ static NVL_COLD bool hold_back(struct nvl_nvme_queue *queue, struct nvl_nvme_io 
 	return true;
 }
 
+bool nvl_nvme_takes_pairs(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns)
+{
+	return nvl_load(ns->pair_size) && ctrlr->queue_count && ctrlr->queues[0]->entries >= PAIR_ENTRIES_MIN;
+}
+
+static void issue_half(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint8_t role, uint64_t now)
+{
+	struct nvl_nvme_slot *slot = take_slot(queue, io, now);
+	bool writes = role == NVL_SQE_SECOND;
+
+	slot->sqe.opcode = writes ? NVL_OPC_WRITE : NVL_OPC_COMPARE;
+	slot->sqe.flags = role;
+	slot->sqe.rw.slba = io->lba;
+	slot->sqe.rw.nlb = (uint16_t)(io->blocks - 1);
+	slot->sqe.rw.control = writes ? io->control : 0;
+	slot->data = writes ? io->data : (void *)queue->ctrlr->monitor.user->expected_data(io);
+	slot->len = (uint32_t)io->blocks << io->ns->block_shift;
+	queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
+}
+
+/* Issues or fails a fused pair. The size is checked this late because the controller may have come back from
+ * an outage with another. Returns false if only one slot is free. */
+static NVL_COLD bool issue_pair(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uint64_t now)
+{
+	uint32_t unit = nvl_load(io->ns->pair_size) >> io->ns->block_shift;
+
+	if (!unit || io->lba % unit + io->blocks > unit) {
+		give_up_rest(io, (unit ? NVL_SC_ATOMIC_UNIT : NVL_SC_INVALID_FIELD) | NVL_SC_DNR);
+		io->done(io);
+		return true;
+	}
+	if (queue->outstanding + 2 >= queue->entries)
+		return false;
+	issue_half(queue, io, NVL_SQE_FIRST, now);
+	issue_half(queue, io, NVL_SQE_SECOND, now);
+	io->blocks = 0;
+	return true;
+}
+
 /* Waiting I/Os issue one command each in round-robin order, so that a huge I/O does not delay the others. */
 static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 {
@@ -161,9 +211,15 @@ static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 
 		if (is_held)
 			continue;
-		issue_command(queue, io, now);
-		if (io->blocks)
-			nvl_list_append(&queue->waiting, &io->link);
+		if (likely(io->opcode != NVL_OPC_COMPARE)) {
+			issue_command(queue, io, now);
+			if (io->blocks)
+				nvl_list_append(&queue->waiting, &io->link);
+		} else if (!issue_pair(queue, io, now)) {
+			/* It stays first, or single commands would take each slot that becomes free. */
+			nvl_list_append(queue->waiting.next, &io->link);
+			return;
+		}
 	}
 }
 
@@ -234,7 +290,7 @@ static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *s
 	if (io->opcode != NVL_OPC_READ && queue->ctrlr->id.has_cache) {
 		if (unlikely(io->opcode == NVL_OPC_FLUSH))
 			is_over = conclude_flush(queue, slot, &status);
-		else
+		else if (likely(slot->sqe.opcode != NVL_OPC_COMPARE))
 			nvl_nvme_note_change(queue, slot, status);
 	}
 	free_slot(queue, slot);
@@ -268,6 +324,10 @@ static bool may_retry(const struct nvl_nvme_queue *queue, const struct nvl_nvme_
 {
 	int32_t allowed = queue->ctrlr->opts.bdev_retry_count;
 
+	/* A pair may have written although no answer came. Sent again, it would report a mismatch with its
+	 * own data, or write a second time if another host has put the old data back. */
+	if (slot->sqe.flags & NVL_SQE_FUSED)
+		return false;
 	/* A second Flush could succeed, and hide the loss that the first has reported. */
 	if (slot->sqe.opcode == NVL_OPC_FLUSH && (status & NVL_SC_MASK) == NVL_SC_WRITE_FAULT)
 		return false;
@@ -285,7 +345,13 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 
 	bool was_interrupted = status == NVL_SC_ABORT_REQUESTED || status == NVL_SC_QUEUE_DELETED;
 	bool is_retried = may_retry(queue, slot, status);
+	bool is_fused = slot->sqe.flags & NVL_SQE_FUSED;
+	uint16_t code = status & NVL_SC_MASK;
 
+	if (is_fused && (was_interrupted || code == NVL_SC_COMPARE_FAILURE || code == NVL_SC_FAILED_FUSED)) {
+		finish_command(queue, slot, was_interrupted ? NVL_SC_PATH_ERROR : status);
+		return;
+	}
 	if (is_lost_for(slot->io) && (is_retried || was_interrupted || means_unreachable(status))) {
 		finish_command(queue, slot, NVL_SC_PATH_ERROR);
 		return;

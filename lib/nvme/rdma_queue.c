@@ -93,6 +93,11 @@ void nvl_rdma_queue_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sq
 	command->sqe = *sqe;
 	command->sqe.flags |= NVL_SQE_USES_SGL;
 	if (unlikely(!describe_data(queue, command, data, len))) {
+		/* The other half must not go alone, or the target could pair it with half of another pair. */
+		if (sqe->flags & NVL_SQE_FUSED) {
+			give_up(queue, "there is no buffer for a fused command");
+			return;
+		}
 		command->response =
 			(struct nvl_cqe){ .cid = sqe->cid, .status = (NVL_SC_INTERNAL | NVL_SC_DNR) << 1 };
 		nvl_list_append(&queue->finished, &command->link);

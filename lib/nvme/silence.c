@@ -35,7 +35,8 @@ static uint64_t slow_limit(const struct nvl_nvme_ctrlr *ctrlr)
 
 static bool is_transfer(const struct nvl_nvme_slot *slot)
 {
-	return slot->sqe.opcode == NVL_OPC_READ || slot->sqe.opcode == NVL_OPC_WRITE;
+	return slot->sqe.opcode == NVL_OPC_READ || slot->sqe.opcode == NVL_OPC_WRITE ||
+	       slot->sqe.opcode == NVL_OPC_COMPARE;
 }
 
 static void find_oldest(struct nvl_nvme_queue *queue, uint64_t now, void *arg)

@@ -12,7 +12,7 @@ bool nvl_fused_is_offered(const struct nvl_qpair *qp)
 
 bool nvl_fused_holds_on(const struct nvl_ns *ns)
 {
-	return !ns->is_shared || ns->writes_if_equal;
+	return !(ns->is_shared || ns->has_other_hosts) || ns->writes_if_equal;
 }
 
 /* Fails one half of a pair. If that half is still getting its data, it fails once the data has come. */
@@ -181,10 +181,13 @@ static void disk_has_compared(struct nvl_bdev_io *io)
 static void leave_to_disk(struct nvl_range *range)
 {
 	struct nvl_req *write = nvl_req_of_range(range);
+	/* FUA on the Compare asks that the blocks never again hold anything older than what it saw. */
+	bool compares_media = write->partner->cmd.rw.control & NVL_RW_FUA;
 
 	write->io.data = write->data;
 	write->io.expected = write->partner->data;
-	nvl_req_submit(write, NVL_BDEV_WRITE, NVL_BDEV_IF_EQUAL | nvl_req_durability(write),
+	nvl_req_submit(write, NVL_BDEV_WRITE,
+		       NVL_BDEV_IF_EQUAL | (compares_media ? NVL_BDEV_FUA : nvl_req_durability(write)),
 		       disk_has_compared);
 }
 

@@ -106,6 +106,7 @@ static void describe(struct nvl_ns *ns, struct nvl_subsystem *subsystem, struct 
 			       .block_shift = (uint8_t)nvl_log2(bdev->block_size),
 			       .read_only = bdev->read_only || opts->read_only,
 			       .is_shared = nvl_bdev_is_shared(bdev),
+			       .has_other_hosts = nvl_bdev_has_other_hosts(bdev),
 			       .is_waiting = nvl_bdev_is_absent(bdev),
 			       .writes_if_equal = nvl_bdev_writes_if_equal(bdev) };
 	memcpy(ns->nguid, opts->nguid, sizeof(ns->nguid));

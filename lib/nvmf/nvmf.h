@@ -48,6 +48,7 @@ struct nvl_ns {
 	uint8_t block_shift;
 	bool read_only;
 	bool is_shared;	      /* with other daemons, so that locks and reservations would not hold */
+	bool has_other_hosts; /* its disk has, so that locks would not hold either */
 	bool writes_if_equal; /* its disk does, so that fused commands hold all the same */
 	struct nvl_reservation *reservation; /* NULL until there has been one; each is immutable */
 	struct nvl_reservation_store *store; /* NULL without ptpl_file and state file */
