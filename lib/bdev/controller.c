@@ -48,6 +48,13 @@ static void visit_own_lanes(struct nvl_reactor *reactor, void *arg)
 	}
 }
 
+static void stay_connected(void *arg)
+{
+	const struct visit *visit = arg;
+
+	nvl_nvme_stay_connected(visit->controller->ctrlr);
+}
+
 /* Only the reactors that have lanes: another may be lent to a thread that is busy elsewhere. */
 static void visit_lanes(struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg)
 {
@@ -55,7 +62,7 @@ static void visit_lanes(struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void 
 	struct nvl_reactors users = { .count = visit.controller->user_count };
 
 	memcpy(users.at, visit.controller->users, sizeof(users.at));
-	nvl_reactors_call(&users, visit_own_lanes, &visit);
+	nvl_reactors_call_while(&users, visit_own_lanes, &visit, stay_connected);
 }
 
 static bool report_change(struct nvl_nvme_user *user)

@@ -2,6 +2,7 @@
 #include "nvme/transport.h"
 
 #include "nvme/availability.h"
+#include "nvme/own_stalls.h"
 #include "util/clock.h"
 
 #define ADMIN_TIMEOUT (30 * SEC)
@@ -74,7 +75,7 @@ static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struc
 static bool poll_for_answer(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, bool *answered)
 {
 	*answered = reap_until(queue, command->sqe.cid, &command->cqe);
-	if (!*answered)
+	if (!*answered && !queue->ctrlr->monitor.is_visiting) /* this may begin a visit */
 		nvl_nvme_limit_waiting(queue->ctrlr);
 	return *answered || cannot_answer(queue->ctrlr);
 }
@@ -101,8 +102,10 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
-		nvl_wait_until(poll_for_answer(queue, command, &answered),
-			       command->timeout ? command->timeout : admin_timeout(ctrlr));
+		ctrlr->monitor.is_executing = true;
+		nvl_nvme_wait_until(ctrlr, poll_for_answer(queue, command, &answered),
+				    command->timeout ? command->timeout : admin_timeout(ctrlr));
+		ctrlr->monitor.is_executing = false;
 	}
 	if (!answered) {
 		command->cqe = (struct nvl_cqe){ 0 };
@@ -138,6 +141,14 @@ void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
 		nvl_nvme_report_link_error(ctrlr, "Keep Alive failed");
 	else
 		ctrlr->link.unanswered_since = 0;
+}
+
+/* The wait for a Keep Alive would take away the answer to another command. */
+void nvl_nvme_stay_connected(struct nvl_nvme_ctrlr *ctrlr)
+{
+	if (ctrlr->transport->is_fabric && ctrlr->monitor.is_visiting && !ctrlr->monitor.is_executing &&
+	    ctrlr->is_open && !nvl_load(ctrlr->link.error))
+		nvl_nvme_keep_alive(ctrlr);
 }
 
 /* Over a slow link, setting up many namespaces or queues can take longer than the Keep Alive timeout. So a

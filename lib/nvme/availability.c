@@ -1,6 +1,6 @@
 #include "nvme/availability.h"
 
-#include "util/clock.h"
+#include "nvme/own_stalls.h"
 #include "util/log.h"
 
 #define PAUSE_MAX (5 * SEC)
@@ -104,6 +104,7 @@ static uint64_t limit_pauses(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 
 uint64_t nvl_nvme_limit_waiting(struct nvl_nvme_ctrlr *ctrlr)
 {
+	nvl_nvme_running_time(ctrlr); /* a stall moves the deadlines */
 	if (!ctrlr->monitor.user || ctrlr->state == NVL_NVME_FAILED)
 		return NVL_NVME_NEVER;
 	return ctrlr->state == NVL_NVME_RESETTING ? limit_reset(ctrlr, nvl_clock_now())

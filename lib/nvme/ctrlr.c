@@ -4,6 +4,7 @@
 #include "env/memory.h"
 #include "nvme/availability.h"
 #include "nvme/checks.h"
+#include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -35,7 +36,7 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 	uint64_t timeout = ((ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff) + 1) * 500 * MSEC;
 	uint32_t status;
 
-	nvl_wait_until(poll_ready(ctrlr, ready, &status), timeout);
+	nvl_nvme_wait_until(ctrlr, poll_ready(ctrlr, ready, &status), timeout);
 	if (status == NVL_NVME_GONE)
 		return fail_unresponsive(ctrlr, err);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
@@ -284,7 +285,7 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 			break;
 	ctrlr->transport->write32(ctrlr, NVL_REG_CC,
 				  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
-	nvl_wait_until(poll_shutdown(ctrlr, &status), SHUTDOWN_TIMEOUT);
+	nvl_nvme_wait_until(ctrlr, poll_shutdown(ctrlr, &status), SHUTDOWN_TIMEOUT);
 	if ((status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN)
 		return true;
 	nvl_warn("drive %s did not finish shutting down (controller status %#x)", ctrlr->address, status);

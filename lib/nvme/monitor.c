@@ -4,6 +4,7 @@
 
 #include "env/env.h"
 #include "nvme/availability.h"
+#include "nvme/own_stalls.h"
 #include "util/clock.h"
 
 #include <poll.h>
@@ -24,12 +25,14 @@ static void *run_monitor(void *arg)
 
 	while (!nvl_load(monitor->stopping)) {
 		pthread_mutex_lock(&monitor->lock);
+		nvl_nvme_running_time(ctrlr); /* it may have overslept */
 
 		uint64_t due = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr)
 							   : nvl_nvme_examine(ctrlr);
 
 		/* Any other thread that changes this descriptor wakes the monitor afterwards. */
 		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
+		monitor->awake_at = NVL_MAX(monitor->awake_at, due);
 		pthread_mutex_unlock(&monitor->lock);
 
 		uint64_t now = nvl_clock_now();
@@ -54,9 +57,17 @@ int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl
 	return rc;
 }
 
+/* A visit may use the admin queue. */
+static void lock_and_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn)
+{
+	pthread_mutex_lock(&ctrlr->monitor.lock);
+	nvl_nvme_visit(ctrlr, fn, NULL);
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+}
+
 static void detach_user(struct nvl_nvme_ctrlr *ctrlr)
 {
-	nvl_nvme_visit(ctrlr, nvl_nvme_queue_freeze, NULL);
+	lock_and_visit(ctrlr, nvl_nvme_queue_freeze);
 	ctrlr->monitor.user = NULL;
 	close(ctrlr->monitor.wake_fd);
 }
@@ -70,7 +81,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
 	monitor->user = user;
 	nvl_nvme_bar_changing(ctrlr);
-	nvl_nvme_visit(ctrlr, nvl_nvme_queue_thaw, NULL);
+	lock_and_visit(ctrlr, nvl_nvme_queue_thaw);
 
 	int rc = nvl_env_start_thread(&monitor->thread, "nvl-ctrlr", run_monitor, ctrlr);
 

@@ -132,6 +132,7 @@ struct nvl_nvme_queue {
 		uint64_t issued_at, since;
 		uint16_t cid;
 	} oldest;
+	uint64_t aborted_at;	     /* when its silent commands were last aborted */
 	struct nvl_reactor *reactor; /* its user sets this before the monitor starts */
 };
 
@@ -153,7 +154,7 @@ typedef void nvl_nvme_queue_fn(struct nvl_nvme_queue *queue, uint64_t now, void 
 /* What the monitor asks of the controller's user. */
 struct nvl_nvme_user {
 	/* Runs `fn` for every I/O queue on that queue's own thread, and waits until all have finished. That
-	 * thread must ring and poll the queue afterwards. */
+	 * thread must ring and poll the queue afterwards. Call nvl_nvme_stay_connected during the wait. */
 	void (*visit)(struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg);
 	/* Optional. Reports that namespaces have changed. The user may free the entries of namespaces that
 	 * are gone. If it returns false, the monitor calls it again soon. */
@@ -169,6 +170,9 @@ struct nvl_nvme_monitor {
 	pthread_mutex_t lock; /* held while the registers or the admin queue are in use */
 	int wake_fd;
 	bool stopping;
+	bool is_visiting, is_executing; /* it waits for the queues' threads, or for a command's answer */
+	uint64_t awake_at;		/* when it last ran, or when it means to wake; see own_stalls.h */
+	uint64_t stalled_for;
 	struct nvl_nvme_user *user; /* NULL unless the monitor runs */
 };
 
@@ -215,7 +219,6 @@ struct nvl_nvme_ctrlr {
 	bool is_stopped;       /* during a reset: it can no longer carry out the outstanding commands */
 	bool is_lost;	       /* it has failed, or its reset has lasted beyond `fails_io_at` */
 	bool has_failed_io;    /* so the queues fail all I/O */
-	uint64_t aborted_at;   /* when silent commands were last aborted */
 	unsigned slow_stalls;  /* how often a flush, zeroing or deallocation has been taken for silence */
 	uint64_t power_events; /* of a PCIe drive: its power cycles and unsafe shutdowns */
 
@@ -233,6 +236,9 @@ int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, 
  * it runs. */
 int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *user, struct nvl_error *err);
 void nvl_nvme_stop_monitor(struct nvl_nvme_ctrlr *ctrlr);
+/* Sends a Keep Alive if one is due. A visit can wait for a long time, such as for a fio job that sleeps, and
+ * a target would end the controller meanwhile. */
+void nvl_nvme_stay_connected(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Resets a controller, and issues its outstanding commands again.
  *

@@ -4,6 +4,7 @@
 #include "env/memory.h"
 #include "nvme/availability.h"
 #include "nvme/cache.h"
+#include "nvme/own_stalls.h"
 #include "reactor/reactor.h"
 #include "util/log.h"
 
@@ -401,8 +402,13 @@ static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint6
 {
 	uint64_t timeout = queue->ctrlr->opts.timeout_us * USEC;
 	uint64_t slow = timeout ? NVL_MIN(timeout, SUSPICIOUS) : SUSPICIOUS;
+	uint64_t period = NVL_MAX(slow / CHECKS_PER_TIMEOUT, CHECK_PERIOD_MIN);
 
-	queue->next_check = now + NVL_MAX(slow / CHECKS_PER_TIMEOUT, CHECK_PERIOD_MIN);
+	/* A queue is polled all the time while it has commands, so a check that is this late has met a stall.
+	 */
+	if (now - queue->next_check > period)
+		nvl_nvme_excuse_queue(queue, now - queue->next_check, now);
+	queue->next_check = now + period;
 	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
 		if (slot->io && slot->issued_at + slow <= now) {
 			nvl_store(queue->ctrlr->has_slow_commands, true);

@@ -4,9 +4,9 @@
  * is polling a queue synchronously. */
 #include "nvme/fabric.h"
 
+#include "nvme/own_stalls.h"
 #include "nvme/rdma_queue.h"
 #include "spec/rdma.h"
-#include "util/clock.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -115,7 +115,7 @@ static int await(struct rdma_ctrlr *rdma, int begun, enum rdma_cm_event_type wan
 	if (begun)
 		return fail_to_connect(rdma, wanted, errno, err);
 	rdma->outcome = (struct outcome){ 0 };
-	nvl_wait_until(poll_step(rdma), rdma->fabric.how.timeout);
+	nvl_nvme_wait_until(&rdma->fabric.base, poll_step(rdma), rdma->fabric.how.timeout);
 	if (outcome->reject.sts)
 		return nvl_fail(err, ECONNREFUSED, "%s rejected the connection with status %u: %s",
 				ctrlr->address, outcome->reject.sts, explain_rejection(outcome->reject.sts));

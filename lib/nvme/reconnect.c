@@ -4,6 +4,7 @@
 #include "nvme/availability.h"
 #include "nvme/cache.h"
 #include "nvme/checks.h"
+#include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -25,6 +26,7 @@ void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason
 
 bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 {
+	nvl_nvme_running_time(ctrlr); /* a stall moves the deadline */
 	return ctrlr->link.attempt_ends &&
 	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
@@ -139,6 +141,7 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	ctrlr->is_open = !rc;
 	if (!rc)
 		rc = nvl_nvme_restart(ctrlr, err);
+	ctrlr->link.attempt_ends = 0;
 	if (rc)
 		nvl_nvme_close(ctrlr);
 	else
@@ -149,12 +152,18 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	return rc;
 }
 
+static uint64_t time_to_give_up(const struct nvl_nvme_ctrlr *ctrlr)
+{
+	int32_t loss_timeout = ctrlr->opts.ctrlr_loss_timeout_sec;
+
+	return loss_timeout > 0 ? ctrlr->link.lost_at + loss_timeout * SEC : NVL_NVME_NEVER;
+}
+
 static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_nvme_link *link = &ctrlr->link;
-	int32_t loss_timeout = ctrlr->opts.ctrlr_loss_timeout_sec;
-	uint64_t give_up = loss_timeout > 0 ? link->lost_at + loss_timeout * SEC : NVL_NVME_NEVER;
 	uint64_t fail_fast = nvl_nvme_limit_waiting(ctrlr), now = nvl_clock_now();
+	uint64_t give_up = time_to_give_up(ctrlr);
 	struct nvl_error err;
 
 	/* Limit the attempt, so that a silent target cannot delay the loss timeout or the fast I/O
@@ -163,7 +172,7 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 	if (now >= NVL_MIN(link->next_attempt, give_up)) {
 		int rc = reconnect(ctrlr, &err);
 
-		if (rc && nvl_clock_now() >= give_up)
+		if (rc && nvl_clock_now() >= time_to_give_up(ctrlr))
 			nvl_nvme_give_up(ctrlr, err.message);
 		else if (rc == -ESTALE)
 			nvl_warn_limited("%s; to use it, detach it and attach it anew", err.message);

@@ -7,6 +7,7 @@
 #include "nvme/availability.h"
 #include "nvme/cache.h"
 #include "nvme/checks.h"
+#include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -153,7 +154,7 @@ static void find_overdue(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 bool nvl_nvme_send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_overdue *overdue,
 			  uint64_t timeout)
 {
-	uint64_t deadline = timeout ? nvl_clock_now() + timeout : NVL_NVME_NEVER;
+	uint64_t deadline = timeout ? nvl_nvme_running_time(ctrlr) + timeout : NVL_NVME_NEVER;
 
 	if (overdue->count > NVL_NVME_ABORTS_MAX)
 		return false;
@@ -168,7 +169,7 @@ bool nvl_nvme_send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ov
 
 		int rc = nvl_nvme_execute(ctrlr->admin, &command, NULL);
 
-		if (rc || nvl_clock_now() >= deadline)
+		if (rc || nvl_nvme_running_time(ctrlr) >= deadline)
 			return false;
 	}
 	return true;

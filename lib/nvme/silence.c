@@ -5,7 +5,6 @@
  * queue. So a queue counts as silent only when one command has been its oldest for the whole limit. */
 #include "nvme/availability.h"
 
-#include "util/clock.h"
 #include "util/log.h"
 
 #define TRANSFER_LIMIT (7 * SEC)
@@ -20,7 +19,7 @@
 
 /* Several queues' threads write to it at once. */
 struct survey {
-	bool has_slow, ignores_abort, own_is_overdue;
+	bool has_slow, awaits_abort, ignores_abort, own_is_overdue;
 	uint64_t limit;
 	bool is_silent, was_silent;
 	struct nvl_nvme_overdue overdue;
@@ -50,8 +49,11 @@ static void find_oldest(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 			continue;
 		if (!is_transfer(slot))
 			nvl_store(survey->has_slow, true);
-		if (slot->was_silent && slot->timed_out)
-			nvl_store(survey->ignores_abort, true);
+		if (slot->was_silent && slot->timed_out) {
+			nvl_store(survey->awaits_abort, true);
+			if (queue->aborted_at + ABORT_PATIENCE <= now)
+				nvl_store(survey->ignores_abort, true);
+		}
 		if (slot->io->is_own && slot->issued_at + NVL_MAX(OWN_LIMIT, slow_limit(queue->ctrlr)) <= now)
 			nvl_store(survey->own_is_overdue, true);
 		if (!slot->io->is_own && (!oldest || slot->issued_at < oldest->issued_at))
@@ -72,10 +74,12 @@ static void mark_silent(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 	const struct nvl_nvme_slot *oldest = &queue->slots[queue->oldest.cid];
 	struct survey *survey = arg;
 
+	nvl_nvme_poll(queue, now);
 	if (!queue->oldest.since || queue->oldest.since + survey->limit > now || !oldest->io ||
 	    oldest->issued_at != queue->oldest.issued_at)
 		return;
 	nvl_store(survey->is_silent, true);
+	queue->aborted_at = now;
 	if (oldest->was_silent || survey->limit > TRANSFER_LIMIT) {
 		nvl_store(survey->was_silent, true);
 		nvl_store(survey->stalled[oldest->io->ns - queue->ctrlr->id.ns],
@@ -116,8 +120,8 @@ bool nvl_nvme_handle_silence(struct nvl_nvme_ctrlr *ctrlr)
 	struct survey survey = { 0 };
 
 	nvl_nvme_visit(ctrlr, find_oldest, &survey);
-	if (survey.ignores_abort)
-		return nvl_clock_now() >= ctrlr->aborted_at + ABORT_PATIENCE;
+	if (survey.awaits_abort)
+		return survey.ignores_abort;
 	survey.limit = survey.has_slow ? slow_limit(ctrlr) : TRANSFER_LIMIT;
 	if (ctrlr->opts.serves_no_hosts)
 		survey.limit = NVL_MAX(survey.limit, NVL_NVME_BENCHMARK_PATIENCE);
@@ -132,6 +136,5 @@ bool nvl_nvme_handle_silence(struct nvl_nvme_ctrlr *ctrlr)
 		give_up_namespaces(ctrlr, &survey);
 	if (survey.was_silent || ctrlr->opts.action_on_timeout == NVL_ON_TIMEOUT_RESET)
 		return true;
-	ctrlr->aborted_at = nvl_clock_now();
 	return !nvl_nvme_send_aborts(ctrlr, &survey.overdue, ABORT_PATIENCE);
 }

@@ -1,7 +1,7 @@
 /* Opens and closes a connection, and pumps it while no reactor polls it. */
 #include "nvme/tcp.h"
 
-#include "util/clock.h"
+#include "nvme/own_stalls.h"
 
 #include <unistd.h>
 
@@ -191,7 +191,7 @@ int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, 
 	conn->closer.run = close_broken;
 	nvl_list_init(&conn->to_send);
 	check_result(conn, send_parts(conn, &(struct iovec){ &request, sizeof(request) }, 1));
-	nvl_wait_until(poll_handshake(conn), timeout);
+	nvl_nvme_wait_until(ctrlr, poll_handshake(conn), timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)
 		nvl_host_break(conn, "it does not answer");
 	if (conn->phase != NVL_HOST_OPEN)

@@ -2,7 +2,7 @@
 #include "nvme/tcp.h"
 
 #include "nvme/fabric.h"
-#include "util/clock.h"
+#include "nvme/own_stalls.h"
 #include "util/text.h"
 
 #include <unistd.h>
@@ -11,11 +11,11 @@
 
 static int await_handshake(struct nvl_fabric *fabric, struct nvl_tls *tls, int fd, struct nvl_error *err)
 {
-	uint64_t deadline = nvl_clock_now() + fabric->how.timeout;
+	uint64_t deadline = nvl_nvme_running_time(&fabric->base) + fabric->how.timeout;
 	int awaited;
 
 	while ((awaited = nvl_tls_handshake(tls, err)) > 0) {
-		if (nvl_clock_now() >= deadline || nvl_nvme_is_cancelled(&fabric->base))
+		if (nvl_nvme_running_time(&fabric->base) >= deadline || nvl_nvme_is_cancelled(&fabric->base))
 			return nvl_fail(err, ETIMEDOUT, "it does not answer");
 		poll(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1, CANCEL_CHECK_PERIOD_MS);
 	}

@@ -108,7 +108,9 @@ bool nvl_nvme_send_aborts(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ov
 
 static inline void nvl_nvme_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn, void *arg)
 {
+	ctrlr->monitor.is_visiting = true;
 	ctrlr->monitor.user->visit(ctrlr->monitor.user, fn, arg);
+	ctrlr->monitor.is_visiting = false;
 }
 
 /* Returns the sum of a PCIe drive's power cycles and unsafe shutdowns, or 0 if it has no cache. */

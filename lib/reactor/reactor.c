@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#define MEANWHILE_PERIOD (50 * MSEC)
+
 static struct nvl_reactor *create_reactor(unsigned index, const struct nvl_core *core)
 {
 	struct nvl_reactor *reactor = nvl_alloc_lines(sizeof(*reactor));
@@ -135,7 +137,8 @@ static void deliver_call(struct nvl_msg *msg)
 	nvl_atomic_add(*call->pending, -1);
 }
 
-void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *), void *arg)
+void nvl_reactors_call_while(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *),
+			     void *arg, void (*meanwhile)(void *arg))
 {
 	struct call calls[NVL_MAX_REACTORS];
 	unsigned pending = reactors->count;
@@ -149,8 +152,14 @@ void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reac
 	}
 	/* This wait has no limit, because the messages are on this stack and must be delivered before it
 	 * returns. It ends because a turn never blocks. */
-	while (!nvl_wait_until(!nvl_load(pending), SEC))
-		continue;
+	while (!nvl_wait_until(!nvl_load(pending), meanwhile ? MEANWHILE_PERIOD : SEC))
+		if (meanwhile)
+			meanwhile(arg);
+}
+
+void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *), void *arg)
+{
+	nvl_reactors_call_while(reactors, fn, arg, NULL);
 }
 
 static void answer_ping(struct nvl_msg *msg)

@@ -146,6 +146,10 @@ void nvl_reactor_wait(struct nvl_reactor *reactor, enum nvl_progress progress, u
 /* Runs `fn` on every reactor between two turns, and waits for all. Never call it from a reactor. */
 void nvl_reactors_call(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *), void *arg);
 
+/* The same, and the caller runs `meanwhile` every 50 ms while it waits. */
+void nvl_reactors_call_while(struct nvl_reactors *reactors, void (*fn)(struct nvl_reactor *, void *),
+			     void *arg, void (*meanwhile)(void *arg));
+
 /* Returns once no reactor can still be using a pointer that it read before the call. */
 static inline void nvl_reactors_sync(struct nvl_reactors *reactors)
 {

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from fio_run import attach, iostat, memory_disk
+from fio_run import attach, call, iostat, memory_disk
 from harness.rpc import RpcError
 from harness.util import KIB, MIB, wait_until
 
@@ -84,6 +84,15 @@ def test_a_stuck_disk_costs_no_cpu_and_does_not_outlast_ctrl_c(fio, target):
     assert "gives up on I/O" in interrupt(fio).log
     assert was_shut_down()
     target.inject(stuck, "clear", "failure")
+
+
+def test_a_job_that_sleeps_beyond_the_timeouts_keeps_its_controller(fio, target):
+    subsystem = target.export(target.malloc())
+    timeouts = {"timeout_us": 2_000_000, "action_on_timeout": "reset", "keep_alive_timeout_ms": 2000}
+    fio.configure(call("bdev_nvme_set_options", **timeouts), attach(subsystem))
+    job = {"rw": "write", "bs": 64 * KIB, "size": 256 * KIB, "iodepth": 4, "end_fsync": 1}
+    outcome = fio.run(job, filename="Nvme0n1", thinktime="4s", thinktime_blocks=3)
+    assert outcome.total("write") == 4 and "is away" not in outcome.log
 
 
 def test_a_job_survives_the_loss_of_its_connections(fio, target):

@@ -439,13 +439,6 @@ TEST(a_reset_loses_no_writes)
 	end();
 }
 
-/* The monitor reads the real clock, which hardly moves in these tests. */
-static void let_the_abort_time_out(void)
-{
-	ctrlr->aborted_at = 0;
-	pass(SEC);
-}
-
 TEST(by_default_a_silent_drive_is_aborted_then_reset_then_failed_over_until_it_answers)
 {
 	begin(NVL_ON_TIMEOUT_NONE, 0);
@@ -455,7 +448,7 @@ TEST(by_default_a_silent_drive_is_aborted_then_reset_then_failed_over_until_it_a
 	CHECK(!ctrlr->aborts);
 	pass(SEC);
 	CHECK(ctrlr->aborts == 1 && !completions[0]);
-	let_the_abort_time_out();
+	pass(3 * SEC);
 	CHECK(ctrlr->resets == 1 && !completions[0] && !news.is_unavailable);
 	pass(8 * SEC);
 	CHECK(all_ended_with(1, NVL_SC_PATH_ERROR) && ctrlr->resets == 2 && news.is_unavailable);
@@ -496,6 +489,25 @@ TEST(by_default_a_drive_that_is_slow_but_makes_progress_is_left_alone)
 	pass(SEC);
 	CHECK(all_ended_with(ENTRIES - 1, 0) && !ctrlr->aborts && !ctrlr->resets);
 	end();
+}
+
+TEST(a_stall_of_our_own_does_not_count_against_a_drive)
+{
+	for (uint64_t timeout = 0; timeout <= 3 * SEC; timeout += 3 * SEC) {
+		begin(NVL_ON_TIMEOUT_RESET, timeout);
+		drive.stalls = true;
+		submit(1, NVL_OPC_READ);
+		pass(SEC);
+		now += 100 * SEC;
+		pass(SEC);
+		CHECK(!ctrlr->aborts && !ctrlr->resets);
+		pass(7 * SEC);
+		CHECK(ctrlr->resets > 0);
+		drive.stalls = false;
+		CHECK(!nvl_nvme_reset(ctrlr, "slot", &(struct nvl_error){ 0 }));
+		pass(SEC);
+		end();
+	}
 }
 
 TEST(a_remote_controller_is_given_up_only_on_request)
