@@ -25,6 +25,11 @@ $(BUILD)/test/rogue_target: $(call objects,test/rdma/rogue_target.c)
 tests: $(BUILD)/test/nosy_target
 $(BUILD)/test/nosy_target: $(call objects,test/rdma/nosy_target.c)
 	$(link)
+
+tests: $(BUILD)/test/as_iwarp.so
+$(BUILD)/test/as_iwarp.so: test/rdma/as_iwarp.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -O2 -Wall -fPIC -shared $(DEP_CFLAGS) -o $@ $< -ldl
 endif
 
 lint-flags:

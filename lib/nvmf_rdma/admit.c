@@ -112,7 +112,7 @@ static struct nvl_rdma_group *choose_group(const struct nvl_rdma_device *device,
 static int make_queue_pair(struct nvl_rdma_conn *conn, struct nvl_error *err)
 {
 	struct nvl_rdma_group *group = conn->group;
-	const struct nvl_rdma_domain *domain = group->device->domain;
+	const struct nvl_rdma_domain *domain = conn->keys->domain;
 	struct ibv_cq *cq = group->cq.cq;
 	int needed = (int)(group->completions_promised + completions_of(conn, group));
 	int error = needed > cq->cqe
@@ -166,7 +166,11 @@ static int set_up(struct nvl_rdma_conn *conn, struct request *request, struct nv
 		return nvl_fail(&request->why, ENOSPC,
 				"the completion queues of %s are as large as they can be",
 				device->domain->name);
-	return make_queue_pair(conn, &request->why);
+	conn->keys = &conn->group->keys;
+
+	int rc = nvl_rdma_is_iwarp(device->domain) ? nvl_rdma_enclose(conn, &request->why) : 0;
+
+	return rc ? rc : make_queue_pair(conn, &request->why);
 }
 
 static union nvl_endpoint endpoint_of(const struct sockaddr *address)
@@ -195,6 +199,7 @@ static enum nvl_rdma_reject_status launch(struct request *request, struct nvl_rd
 		return refuse(request, NO_RESOURCES, "the target is out of memory");
 	}
 	if (set_up(conn, request, device)) {
+		nvl_rdma_free_enclosure(conn->enclosure);
 		free(conn->qp.slots);
 		free(conn->kept);
 		free(conn);

@@ -96,7 +96,7 @@ static void begin_command(struct nvl_rdma_conn *conn, const struct nvl_sqe *sqe,
 
 	req->capsule = data;
 	req->descriptor_count = req->next_descriptor = 0;
-	req->moved = 0;
+	req->moved = req->landed = 0;
 	req->invalidates = false;
 	/* Blocks borrowed from a RAM disk are valid only during this turn, but the device may read them
 	 * later. */

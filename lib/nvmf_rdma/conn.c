@@ -106,8 +106,7 @@ static void arrive(struct nvl_qpair *qp)
 
 	nvl_index_add(&conn->group->conns, &conn->by_number, conn->verbs->qp_num);
 	nvl_rdma_start_heartbeat(conn->group);
-	if (!conn->group->srq &&
-	    nvl_rdma_receives_start(&conn->own, conn->group, conn->verbs, conn->depth, &err))
+	if (!conn->group->srq && nvl_rdma_receives_start(&conn->own, conn->group, conn, conn->depth, &err))
 		nvl_rdma_break(conn, err.message);
 	else
 		tell_manager(conn, &conn->accept, on_manager_accept);
@@ -158,6 +157,7 @@ static void on_manager_destroy(struct nvl_msg *msg)
 
 	nvl_assert_locked(&conn->group->device->rdma->lock);
 	rdma_destroy_qp(conn->id);
+	nvl_rdma_free_enclosure(conn->enclosure);
 	rdma_destroy_id(conn->id);
 	nvl_rdma_count_conn(conn, -1);
 	nvl_list_remove(&conn->link);

@@ -57,6 +57,7 @@ struct nvl_rdma_receive {
 struct nvl_rdma_receives {
 	struct nvl_rdma_group *group;
 	struct ibv_qp *qp; /* NULL for the shared queue */
+	struct nvl_rdma_keys *keys;
 	unsigned count;
 	struct nvl_rdma_receive *at, *due;
 	struct nvl_buf **pages; /* for the commands */
@@ -68,8 +69,9 @@ struct nvl_rdma_receives {
 struct nvl_rdma_backlog {
 	struct nvl_timer heartbeat;
 	uint64_t awake_at;
-	uint64_t since;			      /* when the last stall began */
-	uint64_t idle_polls, completions_end; /* the queue's counts at the end of that stall and of its backlog */
+	uint64_t since; /* when the last stall began */
+	uint64_t idle_polls,
+		completions_end; /* the queue's counts at the end of that stall and of its backlog */
 };
 
 /* What one reactor has on one device. */
@@ -109,6 +111,7 @@ struct nvl_rdma_req {
 	bool invalidates;
 	uint32_t invalidated_key;
 	uint32_t moved;	  /* bytes for which work has been posted */
+	uint32_t landed;  /* how many of those belong to the next descriptor; only on iWARP */
 	uint64_t ends_at; /* the work is done when the connection's `ended` reaches this */
 } NVL_OWN_LINE;
 
@@ -117,10 +120,12 @@ struct nvl_rdma_conn {
 	struct nvl_rdma_group *group;
 	struct rdma_cm_id *id;
 	struct ibv_qp *verbs;
+	struct nvl_rdma_keys *keys;	      /* its group's, or its enclosure's */
+	struct nvl_rdma_enclosure *enclosure; /* NULL unless the device is iWARP */
 	uint32_t depth, send_depth, reads_max, reads;
 	uint64_t posted, ended; /* running totals of send queue entries */
 	struct nvl_list to_reply, to_fetch, on_wire;
-	uint32_t replies; /* whose request has not been released */
+	uint32_t replies;    /* whose request has not been released */
 	uint64_t last_batch; /* the completion queue's count when it last had something for this connection */
 	struct nvl_list early;
 	uint32_t early_count;
@@ -189,10 +194,10 @@ void nvl_rdma_take_completions(struct nvl_rdma_cq *cq, const struct ibv_wc *done
 void nvl_rdma_break(struct nvl_rdma_conn *conn, const char *reason);
 void nvl_rdma_check_on_host(struct nvl_timer *timer);
 
-/* Allocates and posts `count` receives; see receives.c. `qp` is NULL for the shared queue. The set must be
+/* Allocates and posts `count` receives; see receives.c. `conn` is NULL for the shared queue. The set must be
  * freed after a failure too. */
-int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group, struct ibv_qp *qp,
-			    unsigned count, struct nvl_error *err);
+int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group,
+			    struct nvl_rdma_conn *conn, unsigned count, struct nvl_error *err);
 /* Call nvl_rdma_receives_stop before the receive queue is destroyed, and nvl_rdma_receives_free
  * afterwards. */
 void nvl_rdma_receives_stop(struct nvl_rdma_receives *set);
@@ -201,6 +206,15 @@ struct nvl_buf *nvl_rdma_receive_take_data(struct nvl_rdma_receive *receive);
 void nvl_rdma_receive_again(struct nvl_rdma_receive *receive);
 /* Posts the receives that are due now, instead of later in the turn. */
 void nvl_rdma_receives_post(struct nvl_rdma_receives *set);
+
+/* For iWARP, in enclosure.c. The manager calls the first two. Free the enclosure, which may be NULL, after
+ * the queue pair has been destroyed, and also after a failure to make it. */
+int nvl_rdma_enclose(struct nvl_rdma_conn *conn, struct nvl_error *err);
+void nvl_rdma_free_enclosure(struct nvl_rdma_enclosure *enclosure);
+/* Returns the buffer for an RDMA read, which may take fewer than `len` bytes. */
+struct ibv_sge nvl_rdma_begin_landing(struct nvl_rdma_enclosure *enclosure, void *destination, uint32_t len);
+/* Copies the data of the oldest read to its destination. */
+void nvl_rdma_end_landing(struct nvl_rdma_enclosure *enclosure);
 
 /* Commands, in capsule.c. */
 void nvl_rdma_start_heartbeat(struct nvl_rdma_group *group);

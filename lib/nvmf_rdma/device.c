@@ -78,7 +78,9 @@ static int add_group(struct nvl_rdma_device *device, struct nvl_reactor *reactor
 	group->keys.domain = domain;
 	group->capsule_data = NVL_MAX(rdma->base.opts.in_capsule_data_size,
 				      NVL_RDMA_DESCRIPTORS_MAX * (uint32_t)sizeof(struct nvl_keyed_sgl));
-	if (!rdma->opts.no_srq && domain->limits.max_srq > 0 && domain->limits.max_srq_sge >= 2) {
+	/* On iWARP each connection has its own protection domain, and one that finds no receive is ended. */
+	if (!rdma->opts.no_srq && !nvl_rdma_is_iwarp(domain) && domain->limits.max_srq > 0 &&
+	    domain->limits.max_srq_sge >= 2) {
 		group->srq_depth =
 			NVL_MIN(rdma->opts.max_srq_depth,
 				(uint32_t)NVL_MIN(domain->limits.max_srq_wr, domain->limits.max_cqe / 2));

@@ -27,10 +27,10 @@ static void put_buffer(struct nvl_rdma_group *group, struct nvl_buf *buf)
 	nvl_buf_put(&group->reactor->pool, buf);
 }
 
-static int point_at(struct ibv_sge *part, struct nvl_rdma_group *group, const void *data, uint32_t len,
+static int point_at(struct ibv_sge *part, struct nvl_rdma_keys *keys, const void *data, uint32_t len,
 		    struct nvl_error *err)
 {
-	const struct nvl_rdma_key *key = nvl_rdma_key_of(&group->keys, data, len, err);
+	const struct nvl_rdma_key *key = nvl_rdma_key_of(keys, data, len, err);
 
 	if (unlikely(!key))
 		return -err->code;
@@ -47,9 +47,10 @@ static int describe(struct nvl_rdma_receive *receive, struct ibv_sge parts[2], s
 	if (unlikely(!receive->data))
 		return nvl_fail_no_memory(err);
 
-	int rc = point_at(&parts[0], group, receive->sqe, sizeof(*receive->sqe), err);
+	int rc = point_at(&parts[0], receive->set->keys, receive->sqe, sizeof(*receive->sqe), err);
 
-	return rc ? rc : point_at(&parts[1], group, receive->data->data, group->capsule_data, err);
+	return rc ? rc
+		  : point_at(&parts[1], receive->set->keys, receive->data->data, group->capsule_data, err);
 }
 
 /* Posts up to one batch of receives. Those that could not be posted stay on the `due` list. */
@@ -133,11 +134,12 @@ struct nvl_buf *nvl_rdma_receive_take_data(struct nvl_rdma_receive *receive)
 	return buf;
 }
 
-int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group, struct ibv_qp *qp,
-			    unsigned count, struct nvl_error *err)
+int nvl_rdma_receives_start(struct nvl_rdma_receives *set, struct nvl_rdma_group *group,
+			    struct nvl_rdma_conn *conn, unsigned count, struct nvl_error *err)
 {
 	*set = (struct nvl_rdma_receives){ .group = group,
-					   .qp = qp,
+					   .qp = conn ? conn->verbs : NULL,
+					   .keys = conn ? conn->keys : &group->keys,
 					   .at = calloc(count, sizeof(*set->at)),
 					   .pages = calloc(count / COMMANDS_A_PAGE + 1,
 							   sizeof(struct nvl_buf *)),

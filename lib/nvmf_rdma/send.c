@@ -81,6 +81,25 @@ static struct ibv_send_wr *add_transfer(struct batch *batch, enum ibv_wr_opcode 
 	return work;
 }
 
+/* Reads as much of the request's next descriptor as one buffer of the enclosure holds. */
+static struct ibv_send_wr *add_enclosed_read(struct batch *batch, struct nvl_rdma_req *req)
+{
+	const struct nvl_keyed_sgl *sgl = &req->descriptors[req->next_descriptor];
+	uint32_t left = NVL_MIN((uint32_t)sgl->length - req->landed, req->base.len - req->moved);
+	struct ibv_send_wr *work = add(batch, IBV_WR_RDMA_READ, NULL, 0, 0);
+
+	*work->sg_list = nvl_rdma_begin_landing(batch->conn->enclosure, req->base.data + req->moved, left);
+	work->wr.rdma.remote_addr = sgl->address + req->landed;
+	work->wr.rdma.rkey = sgl->key;
+	req->moved += work->sg_list->length;
+	req->landed += work->sg_list->length;
+	if (req->landed == sgl->length) {
+		req->next_descriptor++;
+		req->landed = 0;
+	}
+	return work;
+}
+
 static void put_on_wire(struct batch *batch, struct nvl_rdma_req *req)
 {
 	req->ends_at = batch->conn->posted;
@@ -96,7 +115,7 @@ static void put_on_wire(struct batch *batch, struct nvl_rdma_req *req)
 static const struct nvl_rdma_key *find_key(struct nvl_rdma_conn *conn, struct nvl_req *req)
 {
 	struct nvl_error err;
-	const struct nvl_rdma_key *key = nvl_rdma_key_of(&conn->group->keys, req->data, req->len, &err);
+	const struct nvl_rdma_key *key = nvl_rdma_key_of(conn->keys, req->data, req->len, &err);
 
 	if (likely(key))
 		return key;
@@ -150,13 +169,17 @@ static void add_reads(struct batch *batch)
 	while (!nvl_list_empty(&conn->to_fetch) && conn->reads < conn->reads_max && room(conn)) {
 		struct nvl_rdma_req *req =
 			nvl_container_of(conn->to_fetch.next, struct nvl_rdma_req, base.link);
-		const struct nvl_rdma_key *key = find_key(conn, &req->base);
+		struct ibv_send_wr *read;
 
-		if (unlikely(!key))
-			continue;
+		if (unlikely(conn->enclosure)) {
+			read = add_enclosed_read(batch, req);
+		} else {
+			const struct nvl_rdma_key *key = find_key(conn, &req->base);
 
-		struct ibv_send_wr *read = add_transfer(batch, IBV_WR_RDMA_READ, req, key->local);
-
+			if (unlikely(!key))
+				continue;
+			read = add_transfer(batch, IBV_WR_RDMA_READ, req, key->local);
+		}
 		read->wr_id |= NVL_WORK_READ;
 		read->send_flags = IBV_SEND_SIGNALED;
 		conn->reads++;
@@ -193,6 +216,8 @@ void nvl_rdma_work_ended(struct nvl_rdma_conn *conn, uint64_t id)
 	nvl_assert_on_reactor(conn->group->reactor);
 	conn->ended = id >> NVL_WORK_SHIFT;
 	conn->reads -= !!(id & NVL_WORK_READ);
+	if (id & NVL_WORK_READ && unlikely(conn->enclosure))
+		nvl_rdma_end_landing(conn->enclosure);
 	conn->progress_at = conn->group->reactor->now;
 	while (!nvl_list_empty(&conn->on_wire)) {
 		struct nvl_rdma_req *req =

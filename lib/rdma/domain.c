@@ -104,7 +104,8 @@ static void forget_block(const void *start)
 	pthread_mutex_unlock(&lock);
 }
 
-static int open_domain(struct ibv_context *verbs, struct nvl_rdma_domain **out, struct nvl_error *err)
+static int open_domain(struct ibv_context *verbs, bool is_private, struct nvl_rdma_domain **out,
+		       struct nvl_error *err)
 {
 	const char *name = ibv_get_device_name(verbs->device);
 	struct nvl_rdma_domain *domain = calloc(1, sizeof(*domain));
@@ -119,6 +120,7 @@ static int open_domain(struct ibv_context *verbs, struct nvl_rdma_domain **out, 
 	}
 	domain->verbs = verbs;
 	domain->users = 1;
+	domain->is_private = is_private;
 	NVL_TEXT_COPY(domain->name, name);
 	nvl_list_init(&domain->regions);
 	nvl_dma_watch_blocks(forget_block);
@@ -137,14 +139,21 @@ int nvl_rdma_domain_get(struct ibv_context *verbs, struct nvl_rdma_domain **out,
 	nvl_assert_may_block();
 	pthread_mutex_lock(&lock);
 	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
-		if (domain->verbs == verbs && domain->users)
+		if (domain->verbs == verbs && domain->users && !domain->is_private)
 			found = domain;
 	if (found) {
 		found->users++;
 		*out = found;
 	}
 	pthread_mutex_unlock(&lock);
-	return found ? 0 : open_domain(verbs, out, err);
+	return found ? 0 : open_domain(verbs, false, out, err);
+}
+
+int nvl_rdma_domain_get_private(struct ibv_context *verbs, struct nvl_rdma_domain **out,
+				struct nvl_error *err)
+{
+	nvl_assert_may_block();
+	return open_domain(verbs, true, out, err);
 }
 
 static bool is_removed(const struct ibv_device *device)
@@ -207,13 +216,6 @@ void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 	free(domain);
 }
 
-static int access_for(const struct nvl_rdma_domain *domain)
-{
-	/* On iWARP the data of an RDMA read arrives as a remote write, so the buffer must allow that. */
-	return IBV_ACCESS_LOCAL_WRITE |
-	       (domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
-}
-
 /* Returns the region of the block at `start`. If the block has none, `fresh` is added and returned. `fresh`
  * may be NULL. */
 static struct region *find_or_add(struct nvl_rdma_domain *domain, const void *start, struct region *fresh)
@@ -241,7 +243,7 @@ static const struct ibv_mr *register_block(struct nvl_rdma_domain *domain, const
 	struct region *fresh = calloc(1, sizeof(*fresh));
 
 	if (fresh)
-		fresh->mr = ibv_reg_mr(domain->pd, block->start, block->size, access_for(domain));
+		fresh->mr = ibv_reg_mr(domain->pd, block->start, block->size, IBV_ACCESS_LOCAL_WRITE);
 	if (!fresh || !fresh->mr) {
 		nvl_rdma_fail(err, errno, "register I/O buffers", domain->name);
 		free(fresh);
@@ -275,8 +277,7 @@ static NVL_COLD bool learn_key(struct nvl_rdma_keys *keys, unsigned place, const
 	if (mr) {
 		memmove(keys->known + place + 1, keys->known + place,
 			(keys->count++ - place) * sizeof(*keys->known));
-		keys->known[place] =
-			(struct nvl_rdma_key){ (uintptr_t)block.start, block.size, mr->lkey, mr->rkey };
+		keys->known[place] = (struct nvl_rdma_key){ (uintptr_t)block.start, block.size, mr->lkey };
 	}
 	return mr;
 }

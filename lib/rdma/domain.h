@@ -1,7 +1,7 @@
 /* An RDMA device's protection domain, and the memory keys of DMA memory in that domain.
  *
  * A block from nvl_dma_alloc is registered when it is first used, and stays registered until it is freed.
- * Only the target uses these keys, and gives none away. For the initiator, see staging.h. */
+ * Only the target uses these keys, and they allow no remote access. For the initiator, see staging.h. */
 #pragma once
 
 #include "util/error.h"
@@ -17,16 +17,25 @@ struct nvl_rdma_domain {
 
 	struct nvl_list link, regions;
 	unsigned users, regions_leaving;
+	bool is_private;
 };
 
-/* Fails, and names the remedy, if this process can use no RDMA device. This function and the next three may
+/* Fails, and names the remedy, if this process can use no RDMA device. This function and the next four may
  * block. */
 int nvl_rdma_check_devices(struct nvl_error *err);
 
 /* The caller must hold a connection manager ID on the device from before the get until after the put.
  * Otherwise librdmacm may close a removed device at any time, from any thread. */
 int nvl_rdma_domain_get(struct ibv_context *verbs, struct nvl_rdma_domain **out, struct nvl_error *err);
+/* Makes a new domain, which no other caller gets. */
+int nvl_rdma_domain_get_private(struct ibv_context *verbs, struct nvl_rdma_domain **out,
+				struct nvl_error *err);
 void nvl_rdma_domain_put(struct nvl_rdma_domain *domain);
+
+static inline bool nvl_rdma_is_iwarp(const struct nvl_rdma_domain *domain)
+{
+	return domain->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
 
 /* Closes removed devices that nvlane no longer uses. The kernel may be waiting for that to finish the
  * removal. */
@@ -38,7 +47,7 @@ int nvl_rdma_fail(struct nvl_error *err, int error, const char *what, const char
 struct nvl_rdma_key {
 	uintptr_t start;
 	size_t size;
-	uint32_t local, remote;
+	uint32_t local;
 };
 
 /* One thread's cache of memory keys. Zero it and set `domain` before use. */

@@ -21,6 +21,10 @@ def test_listeners_devices_and_restarts(tmp_path):
     Guest(tmp_path).run("rdma_life")
 
 
+def test_hosts_are_kept_apart_on_a_device_that_passes_for_iwarp(tmp_path):
+    Guest(tmp_path).run("rdma_iwarp")
+
+
 def test_published_setups(tmp_path):
     guest = Guest(tmp_path)
     payloads = [random.Random(number).randbytes(MIB) for number in range(4)]

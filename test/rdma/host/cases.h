@@ -19,6 +19,8 @@ void overrun(void);
 void no_connect(void);
 void no_receives(void);
 void silence(void);
+/* It needs a target that runs with as_iwarp.c, and that has had no other host. */
+void isolation(void);
 
 /* Keeps a full queue of large transfers going, and says so once it has begun. Returns when the queue ends. */
 void flood(void);

@@ -11,7 +11,6 @@
 
 #define PATIENCE_MS 60000
 #define RETRY_FOR_EVER 7
-#define NO_RECEIVE UINT64_MAX
 
 struct destination destination;
 

@@ -14,6 +14,9 @@ enum {
 	LINK_ENDED = -1,
 };
 
+/* The ID of a work request that is not a receive. */
+#define NO_RECEIVE UINT64_MAX
+
 struct capsule {
 	struct nvl_sqe sqe;
 	uint8_t data[32 * 1024];

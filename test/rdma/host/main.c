@@ -22,6 +22,7 @@ static const struct {
 	{ "no-connect", no_connect },
 	{ "no-receives", no_receives },
 	{ "silence", silence },
+	{ "isolation", isolation },
 	{ "flood", flood },
 	{ "trickle", trickle },
 };
