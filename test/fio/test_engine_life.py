@@ -90,9 +90,10 @@ def test_a_job_that_sleeps_beyond_the_timeouts_keeps_its_controller(fio, target)
     subsystem = target.export(target.malloc())
     timeouts = {"timeout_us": 2_000_000, "action_on_timeout": "reset", "keep_alive_timeout_ms": 2000}
     fio.configure(call("bdev_nvme_set_options", **timeouts), attach(subsystem))
-    job = {"rw": "write", "bs": 64 * KIB, "size": 256 * KIB, "iodepth": 4, "end_fsync": 1}
-    outcome = fio.run(job, filename="Nvme0n1", thinktime="4s", thinktime_blocks=3)
-    assert outcome.total("write") == 4 and "is away" not in outcome.log
+    job = {"rw": "write", "bs": 64 * KIB, "size": 192 * KIB, "end_fsync": 1}
+    outcome = fio.run(job, filename="Nvme0n1", thinktime="4s", thinktime_blocks=2)
+    assert outcome.total("write") == 3 and outcome.jobs[0]["write"]["runtime"] >= 4000
+    assert "is away" not in outcome.log
 
 
 def test_a_job_survives_the_loss_of_its_connections(fio, target):

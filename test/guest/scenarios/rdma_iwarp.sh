@@ -7,7 +7,7 @@ export NVL_OPEN_REGIONS=/tmp/open-regions
 
 step "no host can write to another's buffers"
 modprobe nvme-rdma
-LD_PRELOAD=$NVL_BUILD/test/as_iwarp.so start_target
+LD_PRELOAD=$NVL_BUILD/test/as_iwarp.so start_target -m 0x3
 note_idle_buffers
 rpc nvmf_create_transport -t rdma
 make_subsystems
