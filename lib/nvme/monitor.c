@@ -57,17 +57,15 @@ int nvl_nvme_reset(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl
 	return rc;
 }
 
-/* A visit may use the admin queue. */
-static void lock_and_visit(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn)
+/* The monitor's lock is not held here, so this visit sends no Keep Alive. */
+static void visit_without_monitor(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_fn *fn)
 {
-	pthread_mutex_lock(&ctrlr->monitor.lock);
-	nvl_nvme_visit(ctrlr, fn, NULL);
-	pthread_mutex_unlock(&ctrlr->monitor.lock);
+	ctrlr->monitor.user->visit(ctrlr->monitor.user, fn, NULL);
 }
 
 static void detach_user(struct nvl_nvme_ctrlr *ctrlr)
 {
-	lock_and_visit(ctrlr, nvl_nvme_queue_freeze);
+	visit_without_monitor(ctrlr, nvl_nvme_queue_freeze);
 	ctrlr->monitor.user = NULL;
 	close(ctrlr->monitor.wake_fd);
 }
@@ -81,7 +79,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
 	monitor->user = user;
 	nvl_nvme_bar_changing(ctrlr);
-	lock_and_visit(ctrlr, nvl_nvme_queue_thaw);
+	visit_without_monitor(ctrlr, nvl_nvme_queue_thaw);
 
 	int rc = nvl_env_start_thread(&monitor->thread, "nvl-ctrlr", run_monitor, ctrlr);
 
