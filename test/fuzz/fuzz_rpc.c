@@ -151,7 +151,9 @@ static bool only_gains_params(struct json_object *before, struct json_object *af
 			       json_object_object_get(after, "method")))
 		return false;
 	json_object_object_foreach(json_object_object_get(before, "params"), key, value) {
-		if (!json_object_equal(value, json_object_object_get(params, key)))
+		bool is_unset = !strcmp(key, "block_size") && !json_object_get_int(value);
+
+		if (!is_unset && !json_object_equal(value, json_object_object_get(params, key)))
 			return false;
 	}
 	return true;
@@ -173,7 +175,7 @@ static bool have_same_calls(struct json_object *some, struct json_object *others
 	return found == count && json_object_array_length(others) == count;
 }
 
-/* A disk that stops waiting gains the parameters that only opening it can tell, such as its UUID. */
+/* A disk that stops waiting gains the parameters that only opening it can tell: its UUID and block size. */
 static void require_unchanged(struct json_object *saved, bool may_gain, const char *by)
 {
 	struct json_object *now = nvl_config_section(target->config, NULL);
