@@ -30,6 +30,10 @@ int nvl_file_read_all(const char *path, size_t limit, char **text, size_t *len, 
 		rc = nvl_fail(err, EFBIG, "%s: too large: it may have %zu MiB", path, limit / MIB);
 	if (fd >= 0)
 		close(fd);
+	if (rc) {
+		free(*text);
+		*text = NULL;
+	}
 	return rc;
 }
 
