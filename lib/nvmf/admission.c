@@ -189,7 +189,7 @@ unsigned nvl_admission_offer_queues(const struct nvl_qpair *admin)
 	const struct nvl_admission *admission = &transport->admission;
 	unsigned connections = nvl_transport_max_connections(transport);
 	/* This count is an estimate, which can fall while the host connects. */
-	unsigned descriptors = nvl_load(admission->descriptors) / 16 * 15;
+	unsigned descriptors = (unsigned)((uint64_t)nvl_load(admission->descriptors) * 15 / 16);
 
 	pthread_mutex_lock(&transport->nvmf->lock);
 
