@@ -101,9 +101,11 @@ def test_the_file_that_it_started_from_changes_nothing(site):
     assert site.apply("--prune") == []
 
 
-def test_what_it_has_saved_changes_nothing(start_target):
-    target = start_target("-c", DATA / "saved-by-spdk-26.05.json")
-    for config in (target.configuration(), json.loads((DATA / "saved-by-spdk-26.05.json").read_text())):
+def test_what_it_has_saved_changes_nothing(start_target, tmp_path):
+    path = tmp_path / "spdk.json"
+    path.write_text((DATA / "saved-by-spdk-26.05.json").read_text().replace('"4420"', f'"{free_port()}"'))
+    target = start_target("-c", path)
+    for config in (target.configuration(), json.loads(path.read_text())):
         assert target.rpc("framework_apply_config", config=config, prune=True)["changes"] == []
 
 
