@@ -55,34 +55,55 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 					  : nvl_config_remove(change, &id, NVL_DRAIN_TIMEOUT);
 }
 
-/* An edited state file can leave parts waiting for an object that it lacks. Undoing the addition of that
- * object removes them too, so each is noted in `done` as if `adding` had removed it. */
-/* NOLINTNEXTLINE(misc-no-recursion): down to the parts of its parts */
-static bool note_parts(const struct nvl_name *name, struct nvl_step *adding, struct nvl_list *done)
+/* Makes a step that is only ever undone. It is listed before `adding`, so that it is freed and not taken. */
+static struct nvl_step *imply_step(const struct nvl_object *object, enum nvl_action action,
+				   struct nvl_step *adding)
 {
-	nvl_list_for_each(link, &name->links, struct nvl_link, in_name) {
-		const struct nvl_object *part = link->from;
-		struct nvl_id id = nvl_id_of_name(part->name);
+	struct nvl_id id = nvl_id_of_name(object->name);
+	struct nvl_step *step = calloc(1, sizeof(*step) + strlen(id.text) + 1);
 
-		if (link->role != NVL_PART_OF || !nvl_object_is_wanted(part))
+	if (!step)
+		return NULL;
+	nvl_list_append(&adding->link, &step->link);
+	step->action = action;
+	step->family = id.family;
+	memcpy(step->name, id.text, strlen(id.text) + 1);
+	step->old_kind = object->kind;
+	step->old_params = malloc(object->kind->size);
+	if (!step->old_params)
+		return NULL;
+	memcpy(step->old_params, object->params, object->kind->size);
+	return step;
+}
+
+/* An edited state file can leave objects waiting for one that it lacks. If an apply adds that one, they stand
+ * in the way of the undo. So they are noted in `done` as if they had been removed before the addition and
+ * added after it. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as objects are built on each other */
+static bool note_dependants(struct nvl_config *config, const struct nvl_id *id, enum nvl_action action,
+			    struct nvl_step *adding, struct nvl_list *done)
+{
+	const struct nvl_name *name = nvl_config_find_name(config, id);
+
+	if (!name)
+		return true;
+	nvl_list_for_each(link, &name->links, struct nvl_link, in_name) {
+		struct nvl_id its_id = nvl_id_of_name(link->from->name);
+
+		if (!nvl_object_is_wanted(link->from) || link->from->kind->is_found)
 			continue;
 
-		struct nvl_step *step = calloc(1, sizeof(*step) + strlen(id.text) + 1);
+		struct nvl_step *step = imply_step(link->from, action, adding);
 
-		if (!step)
+		if (step && action == NVL_ADD)
+			nvl_list_append(done->next, &step->in_done);
+
+		bool is_noted = step ? note_dependants(config, &its_id, action, adding, done) : false;
+
+		if (!is_noted)
 			return false;
-		nvl_list_append(&adding->link, &step->link); /* before it, so that the step is never taken */
-		step->action = NVL_REMOVE;
-		step->family = id.family;
-		memcpy(step->name, id.text, strlen(id.text));
-		step->old_kind = part->kind;
-		step->old_params = malloc(part->kind->size);
-		if (!step->old_params)
-			return false;
-		memcpy(step->old_params, part->params, part->kind->size);
-		if (!note_parts(part->name, adding, done))
-			return false;
-		nvl_list_append(done->next, &step->in_done);
+		if (action == NVL_REMOVE)
+			nvl_list_append(done->next, &step->in_done);
 	}
 	return true;
 }
@@ -99,9 +120,9 @@ static int take_step(struct nvl_change *change, struct nvl_step *step, struct nv
 				       .is_quiet = true };
 
 	struct nvl_id id = id_of(step);
-	const struct nvl_name *awaited =
-		done && step->action == NVL_ADD ? nvl_config_find_name(change->config, &id) : NULL;
-	bool is_noted = awaited ? note_parts(awaited, step, done) : true;
+	bool is_awaited = done && step->action == NVL_ADD && !nvl_config_find(change->config, &id) &&
+			  nvl_config_find_name(change->config, &id);
+	bool is_noted = is_awaited ? note_dependants(change->config, &id, NVL_REMOVE, step, done) : true;
 	int rc = is_noted ? take_step_once(change, step)
 			  : nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
 
@@ -109,6 +130,8 @@ static int take_step(struct nvl_change *change, struct nvl_step *step, struct nv
 		rc = take_step_once(change, step);
 	if (done && (!rc || step->action == NVL_REMOVE))
 		nvl_list_append(done->next, &step->in_done); /* that is, at the front */
+	if (is_awaited && !rc) /* without the memory for this, an undo says that it is incomplete */
+		note_dependants(change->config, &id, NVL_ADD, step, done);
 	if (rc)
 		nvl_error_prefix(change->err, "%s '%.300s': ", nvl_families[step->family].name,
 				 nvl_id_show(step->name, name));

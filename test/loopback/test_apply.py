@@ -267,7 +267,12 @@ def test_an_undo_puts_back_no_part_of_what_another_client_has_deleted(start_targ
 def test_an_undo_keeps_what_waited_for_an_object_that_the_apply_added(start_target, tmp_path):
     state = tmp_path / "state"
     limit = call("bdev_set_qos_limit", name="absent", rw_ios_per_sec=1000)
-    calls = [call("nvmf_create_transport", trtype="TCP"), limit]
+    calls = [
+        call("nvmf_create_transport", trtype="TCP"),
+        limit,
+        call("bdev_error_create", base_name="absent"),
+    ]
+    calls += [call("nvmf_create_subsystem", nqn=TWO), namespace(TWO, "EE_absent", nsid=1)]
     state.write_text(json.dumps({"format": "nvlane state", "version": 2, "calls": calls}))
     target = start_target("--state-file", state)
     before = target.configuration()
@@ -276,7 +281,7 @@ def test_an_undo_keeps_what_waited_for_an_object_that_the_apply_added(start_targ
     calls.append(call("nvmf_subsystem_add_listener", nqn=ONE, listen_address=unusable))
     error = target.rpc_error("framework_apply_config", config={"subsystems": [{"config": calls}]})
     assert "nothing was changed" in error.message and "192.0.2.1" in error.message
-    assert target.configuration() == before and "limits absent" in target.waiting()
+    assert target.configuration() == before and {"limits absent", "bdev EE_absent"} <= set(target.waiting())
 
 
 def test_a_host_that_the_file_has_dropped_is_noted(site):
