@@ -143,24 +143,27 @@ static void check_output(struct bytes *output)
 	}
 }
 
-static bool only_gains_params(struct json_object *before, struct json_object *after)
+/* A disk that stops waiting gains what only opening it can tell: its UUID and its block size. And an object
+ * that waited for a disk by its UUID has that disk's name afterwards. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON */
+static bool is_same_but_settled(struct json_object *before, struct json_object *after)
 {
-	struct json_object *params = json_object_object_get(after, "params");
-
-	if (!json_object_equal(json_object_object_get(before, "method"),
-			       json_object_object_get(after, "method")))
-		return false;
-	json_object_object_foreach(json_object_object_get(before, "params"), key, value) {
+	if (!json_object_is_type(before, json_type_object))
+		return json_object_equal(before, after);
+	json_object_object_foreach(before, key, value) {
+		struct nvl_uuid uuid;
 		bool is_unset = !strcmp(key, "block_size") && !json_object_get_int(value);
+		bool is_alias = strstr(key, "name") && json_object_is_type(value, json_type_string) &&
+				nvl_uuid_parse(json_object_get_string(value), &uuid);
 
-		if (!is_unset && !json_object_equal(value, json_object_object_get(params, key)))
+		if (!is_unset && !is_alias && !is_same_but_settled(value, json_object_object_get(after, key)))
 			return false;
 	}
 	return true;
 }
 
 /* Objects may come back in another order. */
-static bool have_same_calls(struct json_object *some, struct json_object *others, bool may_gain)
+static bool have_same_calls(struct json_object *some, struct json_object *others, bool may_settle)
 {
 	size_t count = json_object_array_length(some), found = 0;
 
@@ -169,19 +172,19 @@ static bool have_same_calls(struct json_object *some, struct json_object *others
 			struct json_object *one = json_object_array_get_idx(some, i);
 			struct json_object *other = json_object_array_get_idx(others, (i + j) % count);
 
-			found += json_object_equal(one, other) || (may_gain && only_gains_params(one, other));
+			found += json_object_equal(one, other) ||
+				 (may_settle && is_same_but_settled(one, other));
 		}
 	}
 	return found == count && json_object_array_length(others) == count;
 }
 
-/* A disk that stops waiting gains the parameters that only opening it can tell: its UUID and block size. */
-static void require_unchanged(struct json_object *saved, bool may_gain, const char *by)
+static void require_unchanged(struct json_object *saved, bool may_settle, const char *by)
 {
 	struct json_object *now = nvl_config_section(target->config, NULL);
 
-	REQUIRE(have_same_calls(saved, now, may_gain), "%s has changed %s into %s", by, nvl_json_text(saved),
-		nvl_json_text(now));
+	REQUIRE(have_same_calls(saved, now, may_settle), "%s has changed %s into %s", by,
+		nvl_json_text(saved), nvl_json_text(now));
 	json_object_put(now);
 }
 
