@@ -213,7 +213,8 @@ static void refuse_json(void)
 
 	FAILS(ENOSYS, "no method 'nothing'", nvl_target_call, "nothing", NULL, &result);
 	HOLDS(!result);
-	FAILS(EINVAL, "line 2: a comma", nvl_target_call, "bdev_get_bdevs", "{\n\"name\": \"file\",}", NULL);
+	FAILS(EINVAL, "line 2: not valid JSON", nvl_target_call, "bdev_get_bdevs", "{\n\"name\": \"file\",}",
+	      NULL);
 	FAILS(EINVAL, "duplicate key", nvl_target_call, "bdev_get_bdevs",
 	      "{\"name\": \"a\", \"name\": \"file\"}", NULL);
 	FAILS(EINVAL, "not UTF-8", nvl_target_call, "bdev_get_bdevs", "{\"name\": \"\xff\"}", NULL);
