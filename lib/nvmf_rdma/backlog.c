@@ -11,7 +11,8 @@ static bool has_backlog(const struct nvl_rdma_group *group)
 {
 	const struct nvl_rdma_backlog *backlog = &group->backlog;
 
-	return group->cq.idle_polls == backlog->idle_polls && group->cq.completions < backlog->completions_end;
+	return group->cq.idle_polls == backlog->idle_polls &&
+	       group->cq.completions < backlog->completions_end;
 }
 
 static void note_turn(struct nvl_rdma_group *group, uint64_t now)

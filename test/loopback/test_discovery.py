@@ -55,7 +55,9 @@ def test_the_log_is_never_empty_so_that_libnvme_hears_of_every_change(target, li
         request = discovery.watch(NOTICE_DISCOVERY)
         private.rpc(method, host=HOST_NQN)
         assert discovery.admin.finish(request).result == EVENT_DISCOVERY
-        header = nvme.unpack(nvme.DISCOVERY_HEADER, discovery.log(Log.DISCOVERY, 1024, nsid=0, retain_event=True))
+        header = nvme.unpack(
+            nvme.DISCOVERY_HEADER, discovery.log(Log.DISCOVERY, 1024, nsid=0, retain_event=True)
+        )
         assert header.numrec, "libnvme 1.3 would stop here, and leave the notice masked"
         whole = discovery.log(Log.DISCOVERY, 1024 * (1 + header.numrec), nsid=0)
     entry = nvme.unpack(nvme.DISCOVERY_ENTRY, whole[1024:])

@@ -225,7 +225,8 @@ int sim_getsockopt(int fd, int level, int name, int *value, NVL_UNUSED const soc
 	const struct sim_wire *wire = wire_of(fd);
 
 	if (level == IPPROTO_TCP && name == TCP_INFO)
-		((struct tcp_info *)value)->tcpi_last_data_recv = (uint32_t)((sim_now - wire->to_target.moved_at) / MSEC);
+		((struct tcp_info *)value)->tcpi_last_data_recv =
+			(uint32_t)((sim_now - wire->to_target.moved_at) / MSEC);
 	else if (name == SO_INCOMING_CPU)
 		*value = wire->cpu;
 	else if (name == SO_INCOMING_NAPI_ID)

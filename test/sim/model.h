@@ -1,8 +1,9 @@
 /* What each block may hold.
  *
  * Every block of data names the write that it came from. A write lasts from its submission to its completion
- * or, if that is lost, until the target has let go of its connection or the host has timed out on it. A block's floor is the latest beginning
- * of a write to it that has succeeded. Any write that ended before that is stale.
+ * or, if that is lost, until the target has let go of its connection or the host has timed out on it. A
+ * block's floor is the latest beginning of a write to it that has succeeded. Any write that ended before that
+ * is stale.
  *
  * Data that Copy has moved keeps its write's number, with the distance above it. Sources lie below their
  * destinations, so that no chain of copies is a circle. */

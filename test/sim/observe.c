@@ -31,13 +31,17 @@ static void observe_ranges(struct nvl_range_shard *shard)
 	nvl_list_for_each(req, &shard->writes, struct nvl_req, range.link) {
 		const struct nvl_range *range = &req->range;
 
-		for (const struct nvl_barrier *barrier = range->barriers; barrier; barrier = barrier->next_waiting)
-			sim_note(barrier->ignores_locks ? SIM_FUSED_WAITS_FOR_WRITE : SIM_RESERVATION_WAITS_FOR_WRITE,
+		for (const struct nvl_barrier *barrier = range->barriers; barrier;
+		     barrier = barrier->next_waiting)
+			sim_note(barrier->ignores_locks ? SIM_FUSED_WAITS_FOR_WRITE
+							: SIM_RESERVATION_WAITS_FOR_WRITE,
 				 reactor, barrier->start);
 		if (range->holds_back && !range->is_lock && !nvl_list_empty(&range->waiters))
-			sim_note(req->qp->closed ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_SLOW_WRITE, reactor, req->cmd.cid);
+			sim_note(req->qp->closed ? SIM_WAIT_FOR_OLD_WRITE : SIM_WAIT_FOR_SLOW_WRITE, reactor,
+				 req->cmd.cid);
 		if (!has_noted_lock && range->is_lock && (req->qp->closed || !range->is_granted)) {
-			sim_note(req->qp->closed ? SIM_CLOSED_WITH_LOCK : SIM_WAIT_FOR_LOCK, reactor, req->cmd.cid);
+			sim_note(req->qp->closed ? SIM_CLOSED_WITH_LOCK : SIM_WAIT_FOR_LOCK, reactor,
+				 req->cmd.cid);
 			has_noted_lock = true;
 		}
 	}
@@ -94,8 +98,7 @@ void sim_observe_turn(const struct nvl_reactor *reactor)
 		if (!nvl_list_empty(&qp->starved))
 			sim_note(SIM_WAIT_FOR_BUFFER, reactor->index, qp->qid);
 		if (!nvl_list_empty(&qp->delayed))
-			sim_note(SIM_WAIT_FOR_OLD_QUEUE, reactor->index,
-				 qp->qid);
+			sim_note(SIM_WAIT_FOR_OLD_QUEUE, reactor->index, qp->qid);
 		if (!nvl_list_empty(&reactor->pollers) && waits_for_range_lock(qp))
 			sim_note(SIM_WAIT_FOR_RANGE_LOCK, reactor->index, qp->qid);
 	}

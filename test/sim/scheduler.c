@@ -104,7 +104,8 @@ void sim_yield(void)
 
 uint64_t sim_time_preempted(void)
 {
-	return stalls_before + NVL_MIN(sim_now - stall_began, stall_length) + time_preempted + (nesting ? sim_now - preempted_at : 0);
+	return stalls_before + NVL_MIN(sim_now - stall_began, stall_length) + time_preempted +
+	       (nesting ? sim_now - preempted_at : 0);
 }
 
 void sim_count_stall(uint64_t duration)

@@ -30,7 +30,7 @@ struct sim_wire {
 
 	struct sim_queue *queue; /* NULL once the host has let go */
 	uint64_t hangs_up_at;	 /* when the target can see that */
-	uint64_t gives_up_at; /* when a host that has vanished takes its writes as failed */
+	uint64_t gives_up_at;	 /* when a host that has vanished takes its writes as failed */
 	bool hung_up, host_vanished;
 
 	/* The target's end, which belongs to kernel.c. */

@@ -24,12 +24,13 @@ static void begin_write(struct user *user, unsigned reactor, uint64_t start, uin
 	uint64_t now = nvl_clock_now();
 
 	CHECK(nvl_range_begin_write(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len,
- &(struct nvl_write_origin){ &rig, now, now }, note_range));
+				    &(struct nvl_write_origin){ &rig, now, now }, note_range));
 }
 
 static void lock(struct user *user, unsigned reactor, uint64_t start, uint64_t len)
 {
-	nvl_range_lock(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len, NULL, note_range);
+	nvl_range_lock(rig.disk->ranges, rig.reactors.at[reactor], &user->range, start, len, NULL,
+		       note_range);
 }
 
 static void start_barrier(struct user *user, uint64_t start, uint64_t len)
