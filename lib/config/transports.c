@@ -32,6 +32,12 @@ static void settle(struct nvl_change *change, NVL_UNUSED const struct nvl_kind *
 			nvl_notice("nvmf_create_transport: %s has no effect (%s)", param->name, param->help);
 }
 
+static void check(struct nvl_change *change, struct nvl_object *object)
+{
+	if (!NVL_WITH_RDMA && nvl_trtype_of(object->name->text, NULL) == NVL_TRTYPE_RDMA)
+		nvl_refuse(change, "trtype", ENOTSUP, NVL_NO_RDMA);
+}
+
 static void save(const struct nvl_kind *kind, const void *params, struct json_object *calls)
 {
 	int type = nvl_trtype_of(((const struct nvl_transport_args *)params)->trtype, NULL);
@@ -75,6 +81,7 @@ const struct nvl_kind nvl_transport_kind = {
 	.is_widely_used = true,
 	.settle = settle,
 	.key = key_of,
+	.check = check,
 	.save = save,
 	.create = create,
 	.update = update,

@@ -148,6 +148,7 @@ int nvl_target_grow_rbd(struct nvl_target *target, struct nvl_bdev *bdev, uint64
 			struct nvl_error *err);
 
 /* Transports and listeners. Deleting a transport fails with ETIMEDOUT while it has connections. */
+#define NVL_NO_RDMA "this build has no RDMA; install librdmacm-dev, and build with ./configure --with-rdma"
 int nvl_target_create_transport(struct nvl_target *target, const struct nvl_transport_args *args,
 				struct nvl_error *err);
 int nvl_target_delete_transport(struct nvl_target *target, enum nvl_trtype type, struct nvl_error *err);

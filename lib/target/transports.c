@@ -64,9 +64,7 @@ static int create(struct nvl_target *target, enum nvl_trtype type, const struct 
 #if NVL_WITH_RDMA
 	return nvl_unlocked(target, nvl_rdma_create(&env, &config->common, &config->rdma, out, err));
 #else
-	return nvl_fail(
-		err, ENOTSUP,
-		"this build has no RDMA; install librdmacm-dev, and build with ./configure --with-rdma");
+	return nvl_fail(err, ENOTSUP, NVL_NO_RDMA);
 #endif
 }
 
