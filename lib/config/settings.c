@@ -65,8 +65,8 @@ static bool have_same_effect(const struct nvl_kind *kind, const struct nvl_setti
 	apply(&change, kind, one, &these);
 	if (other)
 		apply(&change, kind, other, &those);
-	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): one is a copy of the other, padding and all
-	 */
+	/* One began as a copy of the other, padding and all. */
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
 	return !change.rc && !memcmp(&these, &those, sizeof(these));
 }
 

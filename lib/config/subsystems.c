@@ -26,16 +26,17 @@ struct nvl_subsystem *nvl_live_subsystem_of(const struct nvl_object *part)
 	return subsystem_of(part)->live;
 }
 
-static void check_nqn(struct nvl_change *change, const struct nvl_subsystem_opts *opts, const char *param,
-		      const char *nqn)
+static void check_nqn(struct nvl_change *change, bool may_be_free_form, const char *param, const char *nqn)
 {
-	if (!opts || !opts->free_form_nqns || strlen(nqn) > NVL_NQN_MAX)
+	if (!may_be_free_form || strlen(nqn) > NVL_NQN_MAX)
 		nvl_blame(change, param, nvl_nqn_check(param, nqn, &change->next));
 }
 
 void nvl_check_host_nqn(struct nvl_change *change, const struct nvl_object *part, const char *host)
 {
-	check_nqn(change, nvl_subsystem_opts_of(part), "host", host);
+	const struct nvl_subsystem_opts *opts = nvl_subsystem_opts_of(part);
+
+	check_nqn(change, opts && opts->free_form_nqns, "host", host);
 }
 
 int nvl_check_ana_group(struct nvl_change *change, const struct nvl_object *subsystem, const char *param,
@@ -110,7 +111,7 @@ static void check(struct nvl_change *change, struct nvl_object *object)
 			   "Unable to create subsystem %s: there are max_subsystems, %u, already; see "
 			   "nvmf_set_max_subsystems",
 			   opts->nqn, max);
-	check_nqn(change, opts, "nqn", opts->nqn);
+	check_nqn(change, opts->free_form_nqns, "nqn", opts->nqn);
 	check_ascii(change, "serial_number", opts->serial_number);
 	check_ascii(change, "model_number", opts->model_number);
 	if (!opts->min_cntlid || opts->min_cntlid > opts->max_cntlid || opts->max_cntlid > NVL_CNTLID_MAX)

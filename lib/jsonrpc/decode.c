@@ -57,13 +57,15 @@ static int decode_integer(struct field *field)
 
 static int find_choice(const struct field *field, struct json_object *value)
 {
+	const char *const *choices = field->param->choices;
 	char names[256];
 
-	for (int i = 0; json_object_is_type(value, json_type_string) && field->param->choices[i]; i++)
-		if (!strcasecmp(field->param->choices[i], json_object_get_string(value)))
+	for (int i = 0; json_object_is_type(value, json_type_string) && choices[i]; i++)
+		if (!strcasecmp(choices[i], json_object_get_string(value)))
 			return i;
-	return refuse(field, "is not among %s",
-		      nvl_text_join(names, sizeof(names), field->param->choices + !**field->param->choices));
+	if (*choices && !**choices) /* the empty choice stands for a parameter that is left out */
+		choices++;
+	return refuse(field, "is not among %s", nvl_text_join(names, sizeof(names), choices));
 }
 
 static int decode_array(struct field *field)
