@@ -40,7 +40,7 @@ static int find_deletion(struct nvl_target *target, const char *disk, const stru
 	if (object)
 		NVL_TEXT_COPY(kind, ((const struct nvl_bdev_driver *)object->kind->data)->name);
 	pthread_mutex_unlock(&target->lock);
-	return object ? find_disk_method(kind, "delete", method, err) : change.rc;
+	return object ? find_disk_method(kind, "delete", method, err) : change.rc ?: -ENODEV;
 }
 
 static int find_method(struct nvl_target *target, const struct nvl_api_call *call,
