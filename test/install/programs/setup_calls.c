@@ -219,7 +219,7 @@ static void refuse_json(void)
 	      "{\"name\": \"a\", \"name\": \"file\"}", NULL);
 	FAILS(EINVAL, "not UTF-8", nvl_target_call, "bdev_get_bdevs", "{\"name\": \"\xff\"}", NULL);
 	FAILS(EINVAL, "must be an object", nvl_target_call, "bdev_get_bdevs", "[]", NULL);
-	FAILS(EINVAL, "empty", nvl_target_call, "bdev_get_bdevs", "", NULL);
+	FAILS(EINVAL, "unexpected end of data", nvl_target_call, "bdev_get_bdevs", "", NULL);
 	FAILS(EINVAL, "256 KiB", nvl_target_call, "bdev_get_bdevs", huge, NULL);
 	FAILS(ENODEV, "absent", nvl_target_call, "bdev_get_bdevs", "{\"name\": \"absent\", \"timeout\": 20}",
 	      NULL);
