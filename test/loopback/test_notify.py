@@ -1,18 +1,16 @@
 """What the daemon tells systemd, heard on a socket of the test's own."""
 
-import ctypes
 import os
 import select
 import signal
 import socket
 import time
-from contextlib import contextmanager
 
 import pytest
+from harness.stalls import reactor_stalled
 from harness.target import Target
-from harness.util import PATIENCE, require, wait_until
+from harness.util import PATIENCE, wait_until
 
-PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 READY, PET, STOPPING = b"READY=1", b"WATCHDOG=1", b"STOPPING=1"
 
 
@@ -30,20 +28,6 @@ def unread(manager):
     while select.select([manager], [], [], 0)[0]:
         messages.append(manager.recv(100))
     return messages
-
-
-@contextmanager
-def frozen_reactor(target):
-    tasks = target.proc("task").iterdir()
-    thread = next(int(task.name) for task in tasks if (task / "comm").read_text() == "reactor_1\n")
-    ptrace = ctypes.CDLL(None).ptrace
-    require(ptrace(PTRACE_SEIZE, thread, None, None) == 0, "ptrace is not allowed")
-    try:
-        ptrace(PTRACE_INTERRUPT, thread, None, None)
-        os.waitpid(thread, WAIT_ALL)
-        yield
-    finally:
-        ptrace(PTRACE_DETACH, thread, None, None)
 
 
 def test_ready_means_that_the_restored_listeners_serve(manager, tmp_path):
@@ -79,7 +63,7 @@ def test_the_watchdog_is_petted_only_while_every_reactor_turns(manager, monkeypa
     monkeypatch.setenv("WATCHDOG_USEC", "400000")
     target = start_target()
     assert [manager.recv(100) for _ in range(3)] == [READY, PET, PET]
-    with frozen_reactor(target):
+    with reactor_stalled(target, 1):
         earlier = len(target.log())
 
         def has_noticed():
