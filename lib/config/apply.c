@@ -25,6 +25,17 @@ static void forget_old(struct nvl_step *step)
 	step->old_params = NULL;
 }
 
+/* Keeps what an undo needs to put the object back. Returns false if there is no memory for that. */
+static bool remember_old(struct nvl_step *step, const struct nvl_object *old)
+{
+	forget_old(step);
+	step->old_kind = old->kind;
+	step->old_params = malloc(old->kind->size);
+	if (step->old_params)
+		memcpy(step->old_params, old->params, old->kind->size);
+	return step->old_params != NULL;
+}
+
 static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 {
 	struct nvl_id id = id_of(step);
@@ -44,13 +55,12 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 			change, NULL, EBUSY,
 			"it has been written to meanwhile, and holds the only copy of its data; apply the "
 			"file again");
-	forget_old(step);
 	step->was_live = old->state == NVL_OBJECT_LIVE;
-	step->old_kind = old->kind;
-	step->old_params = malloc(old->kind->size);
-	if (!step->old_params)
+
+	bool is_remembered = remember_old(step, old);
+
+	if (!is_remembered)
 		return nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
-	memcpy(step->old_params, old->params, old->kind->size);
 	return step->action == NVL_UPDATE ? nvl_config_update(change, old, step->wanted->params)
 					  : nvl_config_remove(change, &id, NVL_DRAIN_TIMEOUT);
 }
@@ -59,21 +69,12 @@ static int take_step_once(struct nvl_change *change, struct nvl_step *step)
 static struct nvl_step *imply_step(const struct nvl_object *object, enum nvl_action action,
 				   struct nvl_step *adding)
 {
-	struct nvl_id id = nvl_id_of_name(object->name);
-	struct nvl_step *step = calloc(1, sizeof(*step) + strlen(id.text) + 1);
+	struct nvl_step *step = nvl_step_new(action, object);
 
 	if (!step)
 		return NULL;
 	nvl_list_append(&adding->link, &step->link);
-	step->action = action;
-	step->family = id.family;
-	memcpy(step->name, id.text, strlen(id.text) + 1);
-	step->old_kind = object->kind;
-	step->old_params = malloc(object->kind->size);
-	if (!step->old_params)
-		return NULL;
-	memcpy(step->old_params, object->params, object->kind->size);
-	return step;
+	return remember_old(step, object) ? step : NULL;
 }
 
 /* An edited state file can leave objects waiting for one that it lacks. If an apply adds that one, they stand

@@ -177,19 +177,26 @@ static void consider_pruning(struct planner *planner, struct nvl_object *old)
 	}
 }
 
-static struct nvl_step *new_step(struct planner *planner, enum nvl_action action,
-				 const struct nvl_object *object)
+struct nvl_step *nvl_step_new(enum nvl_action action, const struct nvl_object *object)
 {
 	size_t size = strlen(object->name->text) + 1;
 	struct nvl_step *step = calloc(1, sizeof(*step) + size);
 
-	if (!step) {
-		nvl_blame(planner->change, NULL, nvl_fail_no_memory(&planner->change->next));
+	if (!step)
 		return NULL;
-	}
 	step->action = action;
 	step->family = object->kind->family;
 	memcpy(step->name, object->name->text, size);
+	return step;
+}
+
+static struct nvl_step *new_step(struct planner *planner, enum nvl_action action,
+				 const struct nvl_object *object)
+{
+	struct nvl_step *step = nvl_step_new(action, object);
+
+	if (!step)
+		nvl_blame(planner->change, NULL, nvl_fail_no_memory(&planner->change->next));
 	return step;
 }
 

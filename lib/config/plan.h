@@ -31,6 +31,9 @@ struct nvl_step {
 	char name[];
 };
 
+/* Returns NULL if there is no memory. */
+struct nvl_step *nvl_step_new(enum nvl_action action, const struct nvl_object *object);
+
 /* Appends the steps in their order. They are the caller's, even after a failure. */
 int nvl_plan_make(struct nvl_change *change, struct nvl_config *draft, bool prune, struct nvl_list *steps,
 		  struct json_object *report);
