@@ -283,23 +283,39 @@ static int read_sections(struct reader *reader)
 	return rc;
 }
 
-/* A state file of version 1 has `kas` and `min_kato` whether or not anybody chose them. If both have the
- * defaults of that time, which turn a host's 5 s into 10 s, they get today's. */
-static void drop_old_keep_alive_defaults(const struct nvl_config_file *file, struct json_object *calls)
+static bool has_number(struct json_object *params, const char *key, int64_t number)
+{
+	struct json_object *value = json_object_object_get(params, key);
+
+	return value && json_object_get_int64(value) == number;
+}
+
+/* A state file of version 1 spells out every option of a call, whether or not anybody chose it. Where a
+ * default has changed since, the old one gives way to today's: `kas` and `min_kato`, which together turned a
+ * host's 5 s into 10 s, and `enable_placement_id`. */
+static void drop_old_defaults(const struct nvl_config_file *file, struct json_object *calls)
 {
 	for (size_t i = 0; i < json_object_array_length(calls); i++) {
 		struct json_object *params =
 			json_object_object_get(json_object_array_get_idx(calls, i), "params");
 
-		if (json_object_get_int64(json_object_object_get(params, "kas")) != 100 ||
-		    json_object_get_int64(json_object_object_get(params, "min_kato")) != 10000)
-			continue;
-		json_object_object_del(params, "kas");
-		json_object_object_del(params, "min_kato");
-		if (!file->check)
-			nvl_notice("%s: kas 100 and min_kato 10000 were the defaults of its release, and "
-				   "give way to today's",
-				   file->path);
+		if (has_number(params, "kas", 100) && has_number(params, "min_kato", 10000)) {
+			json_object_object_del(params, "kas");
+			json_object_object_del(params, "min_kato");
+			if (!file->check)
+				nvl_notice("%s: kas 100 and min_kato 10000 were the defaults of its release, "
+					   "and "
+					   "give way to today's",
+					   file->path);
+		}
+		if (has_number(params, "enable_placement_id", 0)) {
+			json_object_object_del(params, "enable_placement_id");
+			if (!file->check)
+				nvl_notice("%s: enable_placement_id 0 was the default of its release, and "
+					   "gives way "
+					   "to automatic placement",
+					   file->path);
+		}
 	}
 }
 
@@ -319,7 +335,7 @@ static int read_state(struct reader *reader, bool is_verified)
 	if (rc == -ENOTSUP || !json_object_is_type(calls, json_type_array))
 		return -EINVAL;
 	if (json_object_get_int64(json_object_object_get(file->root, "version")) == 1)
-		drop_old_keep_alive_defaults(file, calls);
+		drop_old_defaults(file, calls);
 	rc = read_entries(reader, calls);
 	return rc || nvl_state_entries_fold(file) ? rc : nvl_fail_no_memory(reader->err);
 }

@@ -14,10 +14,11 @@ const struct nvl_param nvl_sock_params[] = {
 	    .cli = "--recv-pipe !--no-recv-pipe !--disable-recv-pipe", .help = "Reads are always batched"),
 	OPT(BOOL, enable_quickack, .cli = "--quickack !--no-quickack !--disable-quickack",
 	    .help = "Acknowledge every read at once (TCP_QUICKACK)"),
-	OPT(UINT, enable_placement_id, .flags = NVL_BOOL_TOO, .max = NVL_PLACE_BY_MARK,
-	    .cli = "-p !--disable-placement-id",
+	OPT(UINT, enable_placement_id, .flags = NVL_BOOL_TOO, .dflt = NVL_PLACE_AUTOMATIC,
+	    .max = NVL_PLACE_AUTOMATIC, .cli = "-p !--disable-placement-id",
 	    .help = "Group connections by: 0 nothing, 1 NIC queue (NAPI ID), 2 incoming CPU, 3 as 1, and "
-		    "outgoing ones carry their queue as SO_MARK"),
+		    "outgoing ones carry their queue as SO_MARK, 4 NIC queue where that leaves no reactor "
+		    "idle or overloaded"),
 	OPT(BOOL, enable_zerocopy_send_server, .dflt = true,
 	    .cli = "--zerocopy-send-server !--no-zerocopy-send-server !--disable-zerocopy-send-server",
 	    .help = "Send large replies without a copy, on connections where the kernel can"),

@@ -7,7 +7,14 @@
 enum nvl_sock_kind { NVL_SOCK_POSIX, NVL_SOCK_URING, NVL_SOCK_SSL, NVL_SOCK_KINDS };
 extern const char *const nvl_sock_kind_names[];
 
-enum nvl_placement_mode { NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU, NVL_PLACE_BY_MARK };
+/* The values of enable_placement_id. The first four are SPDK's. */
+enum nvl_placement_mode {
+	NVL_PLACE_BY_LOAD,
+	NVL_PLACE_BY_NAPI,
+	NVL_PLACE_BY_CPU,
+	NVL_PLACE_BY_MARK,
+	NVL_PLACE_AUTOMATIC
+};
 
 #define NVL_TLS_VERSION 13
 

@@ -32,9 +32,14 @@ static int read_option(int fd, int name, int fallback)
 	return getsockopt(fd, SOL_SOCKET, name, &value, &len) ? fallback : value;
 }
 
+static enum nvl_placement_mode mode_of(const struct nvl_sock *sock)
+{
+	return sock->layer->config.opts[sock->kind].enable_placement_id;
+}
+
 uint32_t nvl_sock_read_id(struct nvl_sock *sock)
 {
-	uint32_t mode = sock->layer->config.opts[sock->kind].enable_placement_id;
+	enum nvl_placement_mode mode = mode_of(sock);
 
 	nvl_store(sock->napi_id, (uint32_t)read_option(sock->fd, SO_INCOMING_NAPI_ID, 0));
 	if (mode == NVL_PLACE_BY_CPU) {
@@ -74,7 +79,8 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 
 	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;
 
-	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node)];
+	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node,
+						 mode_of(sock) == NVL_PLACE_AUTOMATIC)];
 }
 
 void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,

@@ -105,6 +105,30 @@ def test_reactors_without_a_queue_are_reported(veth, start_target):
     assert sorted([row["core"], *report["idle_reactors"]]) == [0, 1, 2]
 
 
+def busy_connections(target):
+    return [row["busy_connections"] for row in target.rpc("sock_get_placement")["reactors"]]
+
+
+def test_by_default_queues_are_grouped_only_while_that_leaves_no_reactor_idle(veth, start_target):
+    target = start_target()
+    subsystem = target.export(target.malloc(16 * MIB), address=(TARGET_ADDRESS, free_port()))
+    before = busy_polled_packets()
+    with Generator(subsystem, VERIFIED, veth.on_host) as load:
+        await_placement(target, subsystem, 4)
+        veth.use_queues(1)
+        wait_until(
+            lambda: (
+                len({napi_id for napi_id, _ in kernels_view(target, subsystem)}) == 1
+                and busy_connections(target) == [8, 8]
+                and has_settled(target)
+            ),
+            "the one queue is spread over both reactors",
+        )
+        veth.use_queues(4)
+        await_placement(target, subsystem, 4)
+    assert load.result["verified"] > 1000 and busy_polled_packets() == before
+
+
 def polled_during_load(veth, subsystem):
     before = busy_polled_packets()
     Generator(subsystem, "-V -y -c 16 -q 2 -r 50 -t 1", veth.on_host).wait()

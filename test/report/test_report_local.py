@@ -56,8 +56,9 @@ def test_adq_is_switched_in_the_targets(report):
     program = report.script("nvmf_tgt", f'(cat "$6"; echo) >>{log}; exec {shlex.quote(str(real))} "$@"')
     cpu = str(min(os.sched_getaffinity(0)))
     report.run(*QUICK, "-e", "adq", "--no-page", "--target-cpus", cpu, "--peer", program)
-    switched = [('"sock_priority": 1' in line, "placement" in line) for line in log.read_text().splitlines()]
-    assert switched[-4:] == [(False, False), (False, False), (True, True), (True, False)]
+    lines = log.read_text().splitlines()[-4:]
+    assert ['"sock_priority": 1' in line for line in lines] == [False, False, True, True]
+    assert [line.partition('"enable_placement_id": ')[2][0] for line in lines] == ["0", "0", "1", "0"]
     assert "Placement stayed off in peer" in report.notes("adq")
 
 

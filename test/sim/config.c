@@ -42,8 +42,8 @@ static void start_sockets(void)
 
 	target->settings.sockets.default_kind = NVL_SOCK_POSIX;
 	opts->busy_poll_usecs = 0;
-	opts->enable_placement_id =
-		(uint32_t)SIM_PICK(NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU, NVL_PLACE_BY_CPU);
+	opts->enable_placement_id = (uint32_t)SIM_PICK(NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU,
+						       NVL_PLACE_BY_CPU, NVL_PLACE_AUTOMATIC);
 	opts->enable_zerocopy_send_server = !sim_one_in(3);
 	opts->zerocopy_threshold = (uint32_t)SIM_PICK(0, 4 * KIB);
 	sim_must(nvl_target_start_serving(target, &err));

@@ -125,7 +125,9 @@ class Runner:
         daemon = None
         if not target.existing:
             placement = case.adq and can_place(target, testbed.is_loopback(endpoint.address))
-            config = configuration(endpoint, self.options.disk, case.adq, placement)
+            config = configuration(
+                endpoint, self.options.disk, case.adq, placement if turn.experiment == "adq" else None
+            )
             daemon = Daemon(testbed.target, target, target_cpus, endpoint, config)
 
         initiator = self.initiators[turn.initiator]

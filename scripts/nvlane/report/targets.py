@@ -22,8 +22,10 @@ def address_family(address: str) -> str:
 
 
 def configuration(
-    endpoint: Endpoint, disk: str, adq: bool = False, placement: bool = False
+    endpoint: Endpoint, disk: str, adq: bool = False, placement: bool | None = None
 ) -> dict[str, Any]:
+    """A `placement` of None leaves each target its default."""
+
     def call(method: str, **params: Any) -> dict[str, Any]:
         return {"method": method, "params": params}
 
@@ -37,8 +39,8 @@ def configuration(
         "trsvcid": str(endpoint.port),
     }
     subsystems = {
-        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=1)]
-        if placement
+        "sock": [call("sock_impl_set_options", impl_name="posix", enable_placement_id=int(placement))]
+        if placement is not None
         else [],
         "bdev": [call(f"bdev_{disk}_create", name="Disk", num_blocks=blocks, block_size=BLOCK_SIZE)],
         "nvmf": [
