@@ -38,4 +38,11 @@ lint-flags:
 $(BUILD)/test/pcie: $(call objects,test/bench/pcie.c) $(LIBRARY)
 	$(link)
 
+# The programs of test/bench/compare.py and compare_nic.py, which link nothing of nvlane.
+BENCH_TOOLS := $(addprefix $(BUILD)/test/bench/,load floor brake)
+tests: $(if $(VARIANT),,$(BENCH_TOOLS))
+$(BUILD)/test/bench/load: $(call objects,test/bench/tools/queue.c test/bench/tools/tls.c)
+$(BENCH_TOOLS): $(BUILD)/test/bench/%: $(BUILD)/obj/test/bench/tools/%.o
+	$(link)
+
 include mk/fuzz.mk

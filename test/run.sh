@@ -15,6 +15,7 @@
 #   sim        seeded runs of the simulator, and bugs planted to show that it finds them
 #   fuzz       each libFuzzer target, briefly
 #   soak       1,024 subsystems with 4,096 connections, and 15 s of churn
+#   bench      a few rows of the benchmarks beside the floor, briefly; no speed is asserted
 #   asan       the loopback and network tests under ASan and UBSan
 #   tsan       the loopback and network tests under TSan
 #   guest      the Linux host and emulated drives, in QEMU
@@ -26,7 +27,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak asan tsan guest rdma ceph)
+all=(lint unit loopback network tools fio report monitoring install deb sim fuzz soak bench asan tsan guest rdma ceph)
 tools=$PWD/build/tools
 python=/usr/bin/python3
 
@@ -140,6 +141,13 @@ suite_fuzz() { test/fuzz/run.sh; }
 suite_soak() {
     build
     "${pytest[@]}" test/soak
+}
+
+suite_bench() {
+    ((EUID == 0 && $(nproc) > 1)) || { cannot "skipping the benchmarks: they need root and two cores"; return; }
+    build
+    PEER='' "$python" test/bench/compare.py --smoke digests-4k reads-beside-bulk ram-write-4k tls-write-4k tls-read-128k
+    PEER='' "$python" test/bench/compare_nic.py --smoke --sock-option zerocopy_threshold=4096 read-4k file-read-4k
 }
 
 use_sanitizer() { # VARIANT
