@@ -113,6 +113,8 @@ def make_disk(stack, target, kind, size):
 
 def start_target(stack, rig, disk, has_tls, startup, *flags, binary=BINARY):
     target = Target("-m", "1", *flags, reactors=None, startup=startup, binary=binary).start()
+    # SPDK leaves this file behind when it is killed.
+    stack.callback(Path(f"/dev/shm/nvmf_trace.pid{target.process.pid}").unlink, missing_ok=True)
     stack.callback(target.kill)
     size = min(rig.disk_size, TLS_DISK_SIZE) if has_tls else rig.disk_size
     bdev, address = make_disk(stack, target, disk, size), (rig.address, free_port())
