@@ -17,6 +17,7 @@ LAYERS = [
     "rdma",
     "nvme",
     "bdev",
+    "lvol",
     "rbd",
     "nvmf",
     "nvmf_ip",
