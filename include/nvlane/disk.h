@@ -60,8 +60,7 @@ struct nvl_disk_info {
 	/* It works while any one of its lower disks does, as a mirror can. Otherwise it is unavailable, and
 	 * gets no commands from hosts, as soon as one of them is lost. */
 	bool is_redundant;
-	/* Given: names the disk in nvl_disk_set_available and nvl_disk_report_lost_writes, until `close`
-	 * returns. */
+	/* Given: names the disk in the functions that begin with nvl_disk_, until `close` returns. */
 	struct nvl_disk *disk;
 };
 
@@ -127,6 +126,31 @@ void nvl_disk_set_available(struct nvl_disk *disk, bool is_available);
 /* From any thread: says that completed writes may have been lost from the disk's cache. The next Flush of
  * each host that has written then fails. Call it before another flush is completed. */
 void nvl_disk_report_lost_writes(struct nvl_disk *disk);
+
+/* The bits of the Critical Warning field in NVMe's SMART / Health Information log. */
+enum nvl_disk_warning {
+	NVL_DISK_SPARE_LOW = 1 << 0,
+	NVL_DISK_TEMPERATURE = 1 << 1,
+	NVL_DISK_DEGRADED = 1 << 2,
+	NVL_DISK_READ_ONLY = 1 << 3,
+	NVL_DISK_BACKUP_FAILED = 1 << 4 /* of its volatile memory */
+};
+
+/* Set `size` to the struct's sizeof, and leave at zero what the disk does not know. */
+struct nvl_disk_health {
+	size_t size;
+	uint32_t critical_warning; /* bits of nvl_disk_warning; none follows from the other fields */
+	uint32_t temperature;	   /* in kelvins */
+	uint32_t percentage_used;  /* of its rated life; hosts see at most 255 */
+	bool has_spare;
+	uint32_t available_spare, available_spare_threshold; /* in percent */
+	uint64_t media_errors, power_cycles, power_on_hours, unsafe_shutdowns;
+};
+
+/* From any thread, also in `open`: replaces what the disk has said of its own health. Hosts see the worst of
+ * that and of the disks below it. A warning that comes or goes is logged. Fails with EINVAL, and changes
+ * nothing, if a value is out of range. `err` may be NULL. */
+int nvl_disk_report_health(struct nvl_disk *disk, const struct nvl_disk_health *health, struct nvl_error *err);
 
 /* From any thread: has the I/O's reactor call `next`. Until then the I/O must be left alone. */
 void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io *io));

@@ -192,6 +192,8 @@ struct nvl_bdev {
 	struct nvl_bdev_edge **lower; /* the disks that it is built on */
 	unsigned lower_count;
 	struct nvl_list users;
+	struct nvl_health own_health, health; /* these three are under the graph's lock */
+	bool reports_health;
 	uint64_t limits[NVL_QOS_LIMITS];
 	struct nvl_qos *qos; /* NULL until it has had one */
 	struct nvl_list link;

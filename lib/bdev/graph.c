@@ -30,6 +30,8 @@ int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nv
 	pthread_mutex_lock(&graph_lock);
 	user->bdev = bdev;
 	nvl_list_append(&bdev->users, &user->link);
+	if (user->notify && !nvl_all_zero(&bdev->health, sizeof(bdev->health)))
+		user->notify(user, NVL_BDEV_HEALTH);
 	pthread_mutex_unlock(&graph_lock);
 	return 0;
 }
@@ -83,6 +85,29 @@ static void update_availability(struct nvl_bdev *bdev)
 		notify_users(bdev, NVL_BDEV_BACK);
 }
 
+static void update_health(struct nvl_bdev *bdev)
+{
+	struct nvl_health worst = bdev->own_health;
+
+	for (unsigned i = 0; i < bdev->lower_count; i++) {
+		const struct nvl_bdev *lower = nvl_bdev_lower(bdev, i);
+
+		nvl_health_merge(&worst, &lower->health);
+		if (bdev->is_redundant && lower->is_gone)
+			worst.critical_warning |= NVL_WARNING_RELIABILITY;
+	}
+	if (!memcmp(&worst, &bdev->health, sizeof(worst)))
+		return;
+	bdev->health = worst;
+	notify_users(bdev, NVL_BDEV_HEALTH);
+}
+
+static void follow_lower_disks(struct nvl_bdev *bdev)
+{
+	update_availability(bdev);
+	update_health(bdev);
+}
+
 static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 {
 	struct nvl_bdev *upper = nvl_container_of(user, struct nvl_bdev_edge, user)->upper;
@@ -95,7 +120,7 @@ static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 		if (!upper->is_redundant && !user->only_reads)
 			notify_users(upper, event);
 	} else {
-		update_availability(upper);
+		follow_lower_disks(upper);
 	}
 }
 
@@ -118,8 +143,42 @@ void nvl_bdev_set_redundant(struct nvl_bdev *bdev)
 {
 	pthread_mutex_lock(&graph_lock);
 	bdev->is_redundant = true;
-	update_availability(bdev);
+	follow_lower_disks(bdev);
 	pthread_mutex_unlock(&graph_lock);
+}
+
+uint8_t nvl_bdev_set_health(struct nvl_bdev *bdev, const struct nvl_health *own)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	uint8_t old_warnings = bdev->own_health.critical_warning;
+
+	bdev->own_health = *own;
+	bdev->reports_health = true;
+	update_health(bdev);
+	pthread_mutex_unlock(&graph_lock);
+	return old_warnings;
+}
+
+struct nvl_health nvl_bdev_health(const struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	struct nvl_health health = bdev->health;
+
+	pthread_mutex_unlock(&graph_lock);
+	return health;
+}
+
+bool nvl_bdev_own_health(const struct nvl_bdev *bdev, struct nvl_health *own)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	bool reports_health = bdev->reports_health;
+
+	*own = bdev->own_health;
+	pthread_mutex_unlock(&graph_lock);
+	return reports_health;
 }
 
 void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev)
@@ -153,7 +212,7 @@ int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_
 	}
 	pthread_mutex_lock(&graph_lock);
 	bdev->lower[bdev->lower_count++] = edge;
-	update_availability(bdev);
+	follow_lower_disks(bdev);
 	pthread_mutex_unlock(&graph_lock);
 	return 0;
 }

@@ -4,6 +4,7 @@
  * One lock guards the lists of users of all disks. No I/O takes it, and it is taken before the nvmf lock. */
 #pragma once
 
+#include "bdev/health.h"
 #include "util/error.h"
 #include "util/list.h"
 
@@ -18,6 +19,7 @@ enum nvl_bdev_event {
 	NVL_BDEV_BACK,	      /* it is available again */
 	NVL_BDEV_GONE,	      /* it is unavailable, and all its I/O fails until it is back */
 	NVL_BDEV_LOST_WRITES, /* writes that were completed, but not flushed, may be gone */
+	NVL_BDEV_HEALTH, /* its `health` has changed; a new user gets this too, unless that is all zeros */
 };
 
 enum nvl_bdev_user_type { NVL_USER_NAMESPACE, NVL_USER_DISK, NVL_USER_JOB };
@@ -57,6 +59,14 @@ int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks);
 void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event);
 void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev);
+
+/* Sets what the disk knows of its own media, and returns the warnings that it had set before. Any thread can
+ * call it. A disk's health is the worst of its own and that of all its lower disks, so a stacked disk need do
+ * nothing. A redundant disk also warns of degraded reliability while one of its lower disks is gone. */
+uint8_t nvl_bdev_set_health(struct nvl_bdev *bdev, const struct nvl_health *own);
+struct nvl_health nvl_bdev_health(const struct nvl_bdev *bdev);
+/* Returns false if the disk has never set any. */
+bool nvl_bdev_own_health(const struct nvl_bdev *bdev, struct nvl_health *own);
 
 /* For a disk that can work with any one of its lower disks, such as a mirror. Call it while the disk opens.
  */

@@ -114,6 +114,7 @@ static void check(struct nvl_change *change, struct nvl_object *object)
 	check_nqn(change, opts->free_form_nqns, "nqn", opts->nqn);
 	check_ascii(change, "serial_number", opts->serial_number);
 	check_ascii(change, "model_number", opts->model_number);
+	check_ascii(change, "firmware_revision", opts->firmware_revision);
 	if (!opts->min_cntlid || opts->min_cntlid > opts->max_cntlid || opts->max_cntlid > NVL_CNTLID_MAX)
 		nvl_refuse(change, opts->max_cntlid > NVL_CNTLID_MAX ? "max_cntlid" : "min_cntlid", EINVAL,
 			   "Invalid cntlid range [%u-%u]: min_cntlid to max_cntlid must lie in 1 to %u",

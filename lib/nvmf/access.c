@@ -60,6 +60,8 @@ static void end_ns_change(struct nvl_subsystem *subsystem, const struct nvl_ns *
 		nvl_ctrlr_update_view(ctrlr, ns);
 		if (!hostnqn && !nvl_ctrlr_find_ns(ctrlr, ns->opts.nsid))
 			continue;
+		if (hostnqn)
+			nvl_ctrlr_show_health(ctrlr, ns);
 		nvl_ctrlr_note_ns_change(ctrlr, ns->opts.nsid);
 		nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
 	}

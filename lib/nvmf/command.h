@@ -150,5 +150,6 @@ struct nvl_log_window {
 void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len);
 
 /* With the nvmf lock held. */
+uint16_t nvl_build_health_log(const struct nvl_req *req, struct nvl_log_window *window);
 void nvl_build_discovery_log(const struct nvl_qpair *qp, struct nvl_log_window *window);
 void nvl_build_ana_log(const struct nvl_ctrlr *ctrlr, bool groups_only, struct nvl_log_window *window);

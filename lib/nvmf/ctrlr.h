@@ -37,7 +37,7 @@ struct nvl_view {
 struct nvl_features {
 	uint32_t arbitration, power, error_recovery, write_atomicity;
 	uint32_t io_queues;	 /* that are offered, or 0 until the host asks */
-	uint16_t temperature[2]; /* the upper and the lower threshold */
+	uint16_t temperature[2]; /* the upper and the lower threshold; they change under the nvmf lock */
 	bool write_cache, retry_delays;
 };
 
@@ -152,6 +152,11 @@ void nvl_ctrlr_reset_features(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_update_view(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns);
 void nvl_ctrlr_update_views(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_notify(struct nvl_ctrlr *ctrlr, uint32_t nsid, enum nvl_reservation_notice kind);
+/* The critical warnings that the host would read now. */
+uint8_t nvl_ctrlr_warnings(const struct nvl_ctrlr *ctrlr);
+void nvl_ctrlr_raise_warnings(struct nvl_ctrlr *ctrlr, uint8_t warnings);
+/* Raises the warnings of a namespace that the host may just have come to see. */
+void nvl_ctrlr_show_health(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns);
 
 /* Without it. */
 void nvl_ctrlr_detach(struct nvl_qpair *qp);

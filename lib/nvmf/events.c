@@ -3,9 +3,11 @@
 
 #include "nvmf/ctrlr.h"
 
+#define TYPE_HEALTH 1U
 #define TYPE_NOTICE 2U
 #define TYPE_COMMAND_SET 6U
 #define NOTICE(information, page) (TYPE_NOTICE | (information) << 8 | (page) << 16)
+#define HEALTH(information) (TYPE_HEALTH | (information) << 8 | NVL_PAGE_HEALTH << 16)
 
 static const struct {
 	uint32_t event, result;
@@ -14,6 +16,9 @@ static const struct {
 	{ NVL_EVENT_ANA, NOTICE(0x03, NVL_PAGE_ANA) },
 	{ NVL_EVENT_RESERVATION, TYPE_COMMAND_SET | NVL_PAGE_RESERVATION << 16 },
 	{ NVL_EVENT_DISCOVERY, NOTICE(0xf0, NVL_PAGE_DISCOVERY) },
+	{ NVL_EVENT_HEALTH & ~(NVL_WARNING_TEMPERATURE | NVL_WARNING_SPARE), HEALTH(0x00) },
+	{ NVL_WARNING_SPARE, HEALTH(0x02) },
+	{ NVL_WARNING_TEMPERATURE, HEALTH(0x01) },
 };
 
 void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event)
@@ -68,7 +73,7 @@ void nvl_ctrlr_report_events(struct nvl_ctrlr *ctrlr)
 			       ~ctrlr->events_masked;
 
 		ctrlr->events_pending &= ~due;
-		ctrlr->events_masked |= due;
+		ctrlr->events_masked |= due & NVL_EVENT_HEALTH ? NVL_EVENT_HEALTH : due;
 		if (due)
 			nvl_ctrlr_await_events(ctrlr);
 		nvl_ctrlr_unlock(ctrlr);

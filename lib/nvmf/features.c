@@ -195,13 +195,31 @@ static uint16_t set_queues(struct nvl_req *req, uint32_t value)
 	return NVL_SC_SUCCESS;
 }
 
-/* Health warnings may be enabled, though none ever arises. */
+/* A warning that stands when the host enables its event is reported at once. */
 static void set_events(struct nvl_ctrlr *ctrlr, uint32_t value)
 {
 	nvl_ctrlr_lock(ctrlr);
+
+	uint8_t newly_enabled = value & ~ctrlr->events_enabled & NVL_EVENT_HEALTH;
+
 	ctrlr->events_enabled = (value & (events_offered(ctrlr) | NVL_EVENT_HEALTH)) | NVL_EVENT_RESERVATION;
+	if (newly_enabled) {
+		ctrlr->events_pending &= ~(uint32_t)newly_enabled;
+		nvl_ctrlr_raise_warnings(ctrlr, nvl_ctrlr_warnings(ctrlr) & newly_enabled);
+	}
 	nvl_ctrlr_await_events(ctrlr);
 	nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
+	nvl_ctrlr_unlock(ctrlr);
+}
+
+static void set_threshold(struct nvl_ctrlr *ctrlr, int index, uint16_t kelvins)
+{
+	nvl_ctrlr_lock(ctrlr);
+
+	uint8_t before = nvl_ctrlr_warnings(ctrlr);
+
+	ctrlr->features.temperature[index] = kelvins;
+	nvl_ctrlr_raise_warnings(ctrlr, nvl_ctrlr_warnings(ctrlr) & ~before);
 	nvl_ctrlr_unlock(ctrlr);
 }
 
@@ -245,7 +263,7 @@ static uint16_t set(struct nvl_req *req, uint32_t value)
 	case NVL_FEAT_TEMPERATURE:
 		if (threshold_index(req) < 0)
 			return NVL_SC_INVALID_FIELD;
-		features->temperature[threshold_index(req)] = (uint16_t)value;
+		set_threshold(req->qp->ctrlr, threshold_index(req), (uint16_t)value);
 		break;
 	case NVL_FEAT_ERROR_RECOVERY:
 		if (value & 1U << 16) /* DULBE is not supported */

@@ -73,7 +73,9 @@ static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
 
 	nvl_text_pad(id->sn, sizeof(id->sn), subsystem->serial_number);
 	nvl_text_pad(id->mn, sizeof(id->mn), subsystem->model_number);
-	nvl_text_pad(id->fr, sizeof(id->fr), NVL_VERSION);
+	nvl_text_pad(id->fr, sizeof(id->fr), nvl_firmware_revision(subsystem));
+	for (size_t i = 0; i < sizeof(id->ieee); i++)
+		id->ieee[i] = subsystem->ieee_oui[sizeof(id->ieee) - 1 - i];
 	NVL_TEXT_COPY(id->subnqn, subsystem->nqn);
 	id->mdts = (uint8_t)nvl_log2(qp->max_transfer / NVL_NVME_PAGE);
 	id->cntlid = qp->ctrlr->cntlid;

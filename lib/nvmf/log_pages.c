@@ -4,9 +4,6 @@
 #include "nvmf/ctrlr.h"
 #include "util/text.h"
 
-#define HEALTH_UNIT (UINT64_C(1000) * 512)
-#define HOUR (3600 * SEC)
-
 void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len)
 {
 	uint64_t start = NVL_MAX(window->size, window->offset);
@@ -25,42 +22,11 @@ static void build_errors(const struct nvl_ctrlr *ctrlr, struct nvl_log_window *w
 			       sizeof(ctrlr->errors[0]));
 }
 
-/* There is no sensor, so the temperature is 0. */
-static uint16_t build_health(const struct nvl_req *req, struct nvl_log_window *window)
-{
-	const struct nvl_subsystem *subsystem = req->qp->subsystem;
-	bool all = !req->cmd.nsid || req->cmd.nsid == NVL_NSID_ALL;
-	struct nvl_usage usage = all ? subsystem->past_usage : (struct nvl_usage){ 0 };
-
-	if (!all && !nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid))
-		return NVL_SC_INVALID_NS;
-	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
-		const struct nvl_ns *ns = nvl_ctrlr_find_ns(req->qp->ctrlr, nsid);
-
-		if (ns && (all || nsid == req->cmd.nsid))
-			nvl_ns_add_usage(ns, &usage);
-	}
-
-	struct nvl_health_page page = {
-		.available_spare = 100,
-		.data_units_read = { (usage.bytes_read + HEALTH_UNIT - 1) / HEALTH_UNIT },
-		.data_units_written = { (usage.bytes_written + HEALTH_UNIT - 1) / HEALTH_UNIT },
-		.host_read_commands = { usage.reads },
-		.host_write_commands = { usage.writes },
-		.power_on_hours = { (req->reactor->now - subsystem->nvmf->started_at) / HOUR },
-		.media_errors = { usage.media_errors },
-		.error_log_entries = { req->qp->ctrlr->error_count },
-	};
-
-	nvl_log_append(window, &page, sizeof(page));
-	return NVL_SC_SUCCESS;
-}
-
-static void build_firmware(struct nvl_log_window *window)
+static void build_firmware(const struct nvl_subsystem *subsystem, struct nvl_log_window *window)
 {
 	struct nvl_firmware_page page = { .afi = 1 };
 
-	nvl_text_pad(page.frs[0], sizeof(page.frs[0]), NVL_VERSION);
+	nvl_text_pad(page.frs[0], sizeof(page.frs[0]), nvl_firmware_revision(&subsystem->opts));
 	nvl_log_append(window, &page, sizeof(page));
 }
 
@@ -116,9 +82,9 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 		build_errors(req->qp->ctrlr, window);
 		break;
 	case NVL_PAGE_HEALTH:
-		return build_health(req, window);
+		return nvl_build_health_log(req, window);
 	case NVL_PAGE_FIRMWARE:
-		build_firmware(window);
+		build_firmware(req->qp->subsystem, window);
 		break;
 	case NVL_PAGE_CHANGED_NS:
 		build_changed(req->qp->ctrlr, window);
@@ -145,10 +111,11 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 
 /* Unmasks the event whose log the host has read. A namespace change that happened while the event was masked
  * is in the list just read, so it is no longer pending. Other logs may be read in pieces, so their event
- * stays pending unless this piece begins at offset 0, where the generation counter is. */
+ * stays pending unless this piece begins at offset 0, where the generation counter or the warnings are. */
 static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 {
 	uint32_t event = 0;
+	bool has_seen_all = !cmd->log.lpo;
 
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
 	if (cmd->log.lid == NVL_PAGE_CHANGED_NS) {
@@ -160,9 +127,12 @@ static void acknowledge(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd)
 		event = NVL_EVENT_ANA;
 	} else if (cmd->log.lid == NVL_PAGE_RESERVATION) {
 		event = NVL_EVENT_RESERVATION;
+	} else if (cmd->log.lid == NVL_PAGE_HEALTH) {
+		event = NVL_EVENT_HEALTH;
+		has_seen_all &= !cmd->nsid || cmd->nsid == NVL_NSID_ALL;
 	}
 	ctrlr->events_masked &= ~event;
-	if (event == NVL_EVENT_NS_CHANGED || !cmd->log.lpo)
+	if (event == NVL_EVENT_NS_CHANGED || has_seen_all)
 		ctrlr->events_pending &= ~event;
 	if (event == NVL_EVENT_RESERVATION && ctrlr->notice_count)
 		ctrlr->events_pending |= event;

@@ -37,9 +37,11 @@ static void publish(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	nvl_store(subsystem->namespaces[ns->opts.nsid - 1], ns);
 	subsystem->ns_count++;
 	count_waiting(ns, 1);
-	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
 		if (nvl_ctrlr_find_ns(ctrlr, ns->opts.nsid))
 			nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
+		nvl_ctrlr_show_health(ctrlr, ns);
+	}
 	subsystem->ana_changes++;
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 }
@@ -71,8 +73,10 @@ static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *wait
 	count_waiting(waiting, -1);
 	ns->is_waiting = false;
 	nvl_ana_recount(ns);
-	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
 		nvl_ctrlr_update_view(ctrlr, ns);
+		nvl_ctrlr_show_health(ctrlr, ns);
+	}
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_ns_free(subsystem, waiting);
 }
@@ -86,7 +90,9 @@ static void follow_disk(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 
 	bool is_seen = nvl_ns_find(subsystem, ns->opts.nsid) == ns;
 
-	if (is_seen && event == NVL_BDEV_LOST_WRITES)
+	if (event == NVL_BDEV_HEALTH)
+		nvl_ns_set_health(ns, &ns->bdev->health);
+	else if (is_seen && event == NVL_BDEV_LOST_WRITES)
 		nvl_ns_note_lost_writes(ns);
 	else if (is_seen && event != NVL_BDEV_RESIZED)
 		nvl_ana_recount(ns);

@@ -16,6 +16,7 @@
 
 #define NVL_SERIAL_MAX 20
 #define NVL_MODEL_MAX 40
+#define NVL_FIRMWARE_MAX 8
 #define NVL_NAMESPACES_MAX 16384U
 #define NVL_HOSTS_MAX 16384U
 #define NVL_LISTENERS_MAX 256U
@@ -25,6 +26,11 @@
 
 /* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
 enum { NVL_MATCH_TRANSPORT = 1 << 0, NVL_MATCH_ADDRESS = 1 << 1, NVL_MATCH_SERVICE = 1 << 2 };
+
+/* Which admin commands of hosts go to the drive; see passthrough.c. */
+struct nvl_passthrough_opts {
+	bool identify_ctrlr, identify_uuid_list, get_log_page;
+};
 
 struct nvl_ns_opts {
 	char bdev_name[NVL_BDEV_NAME_SIZE];
@@ -68,6 +74,7 @@ struct nvl_ns {
 	bool is_gone;		 /* its disk fails all I/O, so commands do not go there */
 	struct nvl_hosts untold; /* that have not yet heard that the disk has lost writes */
 	unsigned untold_count;	 /* I/O reads it without the lock */
+	struct nvl_health health; /* a copy of its disk's */
 	struct nvl_stats_entry stats;
 };
 
@@ -106,6 +113,8 @@ struct nvl_usage {
 
 struct nvl_subsystem_opts {
 	char nqn[NVL_NQN_SIZE], serial_number[NVL_SERIAL_MAX + 1], model_number[NVL_MODEL_MAX + 1];
+	char firmware_revision[NVL_FIRMWARE_MAX + 1]; /* empty for nvlane's version */
+	uint8_t ieee_oui[3]; /* the most significant byte first */
 	uint32_t max_namespaces, dmrsl;
 	uint16_t min_cntlid, max_cntlid;
 	uint8_t wzsl;
@@ -161,6 +170,7 @@ struct nvl_poll_group {
 struct nvl_nvmf {
 	struct nvl_reactors *reactors;
 	unsigned discovery_filter;
+	struct nvl_passthrough_opts passthrough;
 	uint16_t retry_delays[3];
 	uint64_t started_at;
 	uint32_t last_ns_serial;
@@ -266,6 +276,13 @@ bool nvl_ns_can_persist(const struct nvl_ns *ns);
 /* Tells the hosts that a namespace has come, gone or changed its size. */
 void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid);
 void nvl_ns_add_usage(const struct nvl_ns *ns, struct nvl_usage *sum);
+/* Tells the hosts of new warnings. The caller holds the nvmf lock. */
+void nvl_ns_set_health(struct nvl_ns *ns, const struct nvl_health *health);
+
+static inline const char *nvl_firmware_revision(const struct nvl_subsystem_opts *opts)
+{
+	return *opts->firmware_revision ? opts->firmware_revision : NVL_VERSION;
+}
 
 static inline uint32_t nvl_ana_group_count(const struct nvl_subsystem_opts *opts)
 {

@@ -14,6 +14,7 @@ enum nvl_cns {
 	NVL_CNS_SET_CTRLR = 0x06,
 	NVL_CNS_SET_ACTIVE_LIST = 0x07,
 	NVL_CNS_INDEPENDENT_NS = 0x08,
+	NVL_CNS_UUID_LIST = 0x17,
 };
 
 enum {
@@ -28,8 +29,9 @@ enum { NVL_FUSES_COMPARE_AND_WRITE = 1 << 0, NVL_OCFS_FORMAT_0 = 1 << 0 };
 enum { NVL_CMIC_MANY_PORTS = 1 << 0, NVL_CMIC_MANY_CTRLRS = 1 << 1, NVL_CMIC_ANA = 1 << 3 };
 enum { NVL_ANACAP_FIRST_THREE_STATES = 7 };
 enum { NVL_CTRLR_TYPE_IO = 1, NVL_CTRLR_TYPE_DISCOVERY = 2 };
-enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0 };
+enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0, NVL_CTRATT_UUID_LIST = 1 << 9 };
 enum { NVL_LPA_NS_HEALTH = 1 << 0, NVL_LPA_EFFECTS = 1 << 1, NVL_LPA_OFFSETS = 1 << 2 };
+enum { NVL_LPA_TELEMETRY = 1 << 3, NVL_LPA_PERSISTENT_EVENTS = 1 << 4 };
 enum { NVL_VWC_PRESENT = 1 << 0, NVL_VWC_FLUSH_ALL = 3 << 1 };
 enum {
 	NVL_SGLS_SUPPORTED = 1 << 0,
@@ -53,8 +55,8 @@ struct nvl_id_ctrlr {
 	uint8_t reserved270[50];
 	uint16_t kas;
 	uint8_t reserved322[20], anatt, anacap;
-	uint32_t anagrpmax, nanagrpid;
-	uint8_t reserved352[34];
+	uint32_t anagrpmax, nanagrpid, pels;
+	uint8_t reserved356[30];
 	uint16_t cqt;
 	uint8_t reserved388[124], sqes, cqes;
 	uint16_t maxcmd;

@@ -25,6 +25,18 @@ struct nvl_error_entry {
 };
 NVL_WIRE_SIZE(struct nvl_error_entry, 64);
 
+enum nvl_critical_warning {
+	NVL_WARNING_SPARE = 1 << 0,
+	NVL_WARNING_TEMPERATURE = 1 << 1,
+	NVL_WARNING_RELIABILITY = 1 << 2,
+	NVL_WARNING_READ_ONLY = 1 << 3,
+	NVL_WARNING_VOLATILE_BACKUP = 1 << 4,
+};
+/* Those five. Older controllers know no others. */
+#define NVL_WARNINGS_OF_MEDIA 0x1fU
+/* As the specification's examples round it. */
+#define NVL_ZERO_CELSIUS 273
+
 /* The counters are 128 bits wide, low half first. */
 struct nvl_health_page {
 	uint8_t critical_warning, composite_temperature[2], available_spare, available_spare_threshold,
@@ -32,9 +44,22 @@ struct nvl_health_page {
 	uint64_t data_units_read[2], data_units_written[2], host_read_commands[2], host_write_commands[2],
 		controller_busy_time[2], power_cycles[2];
 	uint64_t power_on_hours[2], unsafe_shutdowns[2], media_errors[2], error_log_entries[2];
-	uint8_t reserved192[320];
+	uint32_t warning_temp_time, critical_temp_time;
+	uint16_t temperature_sensors[8];
+	uint8_t reserved216[296];
 };
 NVL_WIRE_SIZE(struct nvl_health_page, 512);
+
+static inline uint16_t nvl_composite_temperature(const struct nvl_health_page *page)
+{
+	return (uint16_t)(page->composite_temperature[0] | page->composite_temperature[1] << 8);
+}
+
+/* One of those counters, which stops at the limit of 64 bits. */
+static inline uint64_t nvl_counter_value(const uint64_t counter[2])
+{
+	return counter[1] ? UINT64_MAX : counter[0];
+}
 
 struct nvl_firmware_page {
 	uint8_t afi, reserved1[7];
