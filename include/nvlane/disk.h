@@ -150,7 +150,8 @@ struct nvl_disk_health {
 /* From any thread, also in `open`: replaces what the disk has said of its own health. Hosts see the worst of
  * that and of the disks below it. A warning that comes or goes is logged. Fails with EINVAL, and changes
  * nothing, if a value is out of range. `err` may be NULL. */
-int nvl_disk_report_health(struct nvl_disk *disk, const struct nvl_disk_health *health, struct nvl_error *err);
+int nvl_disk_report_health(struct nvl_disk *disk, const struct nvl_disk_health *health,
+			   struct nvl_error *err);
 
 /* From any thread: has the I/O's reactor call `next`. Until then the I/O must be left alone. */
 void nvl_io_continue(struct nvl_io *io, void (*next)(void *state, struct nvl_io *io));

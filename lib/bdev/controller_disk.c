@@ -105,11 +105,24 @@ static void controller_submit(struct nvl_bdev_io *io)
 		nvl_post(runner, &io->msg, start_for_another_reactor);
 }
 
+static void take_health(struct controller_disk *disk)
+{
+	struct nvl_nvme_logs logs;
+
+	nvl_nvme_get_logs(disk->controller->ctrlr, &logs);
+
+	struct nvl_health health = nvl_health_of_page(&logs.smart);
+
+	nvl_bdev_set_health(&disk->base, &health);
+}
+
 static void pass_news_on(struct nvl_nvme_watcher *watcher, enum nvl_nvme_news news)
 {
 	struct nvl_bdev *bdev = &nvl_container_of(watcher, struct controller_disk, watcher)->base;
 
-	if (news == NVL_NVME_LOST_WRITES)
+	if (news == NVL_NVME_HEALTH)
+		take_health(nvl_container_of(watcher, struct controller_disk, watcher));
+	else if (news == NVL_NVME_LOST_WRITES)
 		nvl_bdev_report_lost_writes(bdev);
 	else
 		nvl_bdev_set_availability(bdev, news == NVL_NVME_AVAILABLE ? NVL_BDEV_BACK : NVL_BDEV_GONE);

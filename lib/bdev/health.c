@@ -1,6 +1,7 @@
 #include "bdev/health.h"
 
-/* The spare and its threshold stay a pair, or hosts could see a spare below a threshold that is not its own. */
+/* The spare and its threshold stay a pair, or hosts could see a spare below a threshold that is not its own.
+ */
 static bool has_worse_spare(const struct nvl_health *one, const struct nvl_health *other)
 {
 	int margin = one->available_spare - one->available_spare_threshold;

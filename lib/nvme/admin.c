@@ -2,40 +2,21 @@
 #include "nvme/transport.h"
 
 #include "nvme/availability.h"
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 
 #define ADMIN_TIMEOUT (30 * SEC)
 #define ADMIN_TIMEOUT_IN_USE (10 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
-/* An event's result names the log page that tells more. */
-#define EVENT_PAGE_SHIFT 16
-#define EVENT_TYPE_MASK 7U
-#define EVENT_TYPE_ONE_SHOT 4U
-
-/* The last command ID is reserved for the Asynchronous Event Request. */
-static uint16_t event_cid(const struct nvl_nvme_queue *queue)
-{
-	return queue->entries - 1;
-}
-
-/* From the moment that a notice is read, no command goes to a namespace that it may be about. */
-static void note_event(struct nvl_nvme_ctrlr *ctrlr, uint32_t result)
-{
-	ctrlr->link.event_arrived = true;
-	ctrlr->link.event_is_ana = (result >> EVENT_PAGE_SHIFT & 0xff) == NVL_PAGE_ANA;
-	ctrlr->link.event_is_one_shot = (result & EVENT_TYPE_MASK) == EVENT_TYPE_ONE_SHOT;
-	if (!ctrlr->link.event_is_ana && !ctrlr->link.event_is_one_shot)
-		nvl_nvme_bar_changing(ctrlr);
-}
 
 static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe)
 {
 	for (unsigned left = queue->entries; left && queue->transport->reap(queue, cqe, 1); left--) {
 		if (cqe->cid == cid)
 			return true;
-		if (cqe->cid == event_cid(queue) && !(cqe->status >> 1))
-			note_event(queue->ctrlr, (uint32_t)cqe->result);
+		if (!queue->qid)
+			nvl_nvme_take_unawaited(queue->ctrlr, cqe);
 	}
 	return false;
 }
@@ -43,15 +24,6 @@ static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cq
 void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr)
 {
 	reap_until(ctrlr->admin, UINT16_MAX, &(struct nvl_cqe){ 0 });
-}
-
-void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr)
-{
-	struct nvl_sqe sqe = { .opcode = NVL_OPC_ASYNC_EVENT, .cid = event_cid(ctrlr->admin) };
-
-	ctrlr->link.event_arrived = false;
-	ctrlr->transport->submit(ctrlr->admin, &sqe, NULL, 0);
-	nvl_nvme_poll_admin(ctrlr);
 }
 
 static bool cannot_answer(struct nvl_nvme_ctrlr *ctrlr)
@@ -99,7 +71,8 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 
 	nvl_assert_may_block();
 	if (!nvl_load(ctrlr->link.error)) {
-		command->sqe.cid = ctrlr->admin_cid++ % event_cid(queue);
+		command->sqe.cid =
+			ctrlr->admin_cid++ % (queue->qid ? queue->entries - 1U : NVL_NVME_QUERY_CID);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
 		ctrlr->monitor.is_executing = true;

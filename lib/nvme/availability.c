@@ -1,5 +1,6 @@
 #include "nvme/availability.h"
 
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "util/log.h"
 
@@ -15,6 +16,8 @@ void nvl_nvme_watch(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, struct
 	pthread_mutex_lock(&ctrlr->watch_lock);
 	ns->care.watcher = watcher;
 	ns->care.is_announced_lost = false;
+	if (watcher)
+		watcher->notify(watcher, NVL_NVME_HEALTH);
 	pthread_mutex_unlock(&ctrlr->watch_lock);
 }
 
@@ -41,6 +44,15 @@ void nvl_nvme_announce_lost_writes(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme
 	pthread_mutex_unlock(&ctrlr->watch_lock);
 }
 
+void nvl_nvme_announce_health(struct nvl_nvme_ctrlr *ctrlr)
+{
+	pthread_mutex_lock(&ctrlr->watch_lock);
+	nvl_nvme_for_each_ns(ns, ctrlr)
+		if (ns->care.watcher)
+			ns->care.watcher->notify(ns->care.watcher, NVL_NVME_HEALTH);
+	pthread_mutex_unlock(&ctrlr->watch_lock);
+}
+
 void nvl_nvme_resume(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_announce(ctrlr);
@@ -49,7 +61,7 @@ void nvl_nvme_resume(struct nvl_nvme_ctrlr *ctrlr)
 
 void nvl_nvme_bar_changing(struct nvl_nvme_ctrlr *ctrlr)
 {
-	bool has_notice = ctrlr->link.event_arrived && !ctrlr->link.event_is_ana;
+	bool has_notice = ctrlr->link.event_arrived && ctrlr->link.event_kind == NVL_NVME_EVENT_NAMESPACES;
 
 	nvl_nvme_for_each_ns(ns, ctrlr) {
 		if (has_notice)
@@ -107,6 +119,7 @@ uint64_t nvl_nvme_limit_waiting(struct nvl_nvme_ctrlr *ctrlr)
 	nvl_nvme_running_time(ctrlr); /* a stall moves the deadlines */
 	if (!ctrlr->monitor.user || ctrlr->state == NVL_NVME_FAILED)
 		return NVL_NVME_NEVER;
+	nvl_nvme_expire_queries(ctrlr);
 	return ctrlr->state == NVL_NVME_RESETTING ? limit_reset(ctrlr, nvl_clock_now())
 						  : limit_pauses(ctrlr, nvl_clock_now());
 }

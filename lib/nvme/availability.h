@@ -30,6 +30,7 @@ static inline void nvl_nvme_lift(struct nvl_nvme_ns *ns, enum nvl_nvme_bar bar)
 /* Tells the watchers which namespaces have become available or unavailable. */
 void nvl_nvme_announce(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_announce_lost_writes(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns);
+void nvl_nvme_announce_health(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Announces, and has the queues start or fail their paused I/O. */
 void nvl_nvme_resume(struct nvl_nvme_ctrlr *ctrlr);

@@ -8,16 +8,35 @@
 
 #include <stdlib.h>
 
-static struct nvl_nvme_ns *find_same(struct nvl_nvme_identity *in, const struct nvl_nvme_ns *wanted)
+/* A namespace of a PCIe drive may have no identifier. One that has become smaller must have been made anew.
+ */
+static bool is_same(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *old,
+		    const struct nvl_nvme_ns *now)
 {
-	for (struct nvl_nvme_ns *ns = in->ns; ns < in->ns + in->ns_count; ns++)
-		if (ns->nsid == wanted->nsid && ns->block_shift == wanted->block_shift &&
-		    nvl_uuid_equal(&ns->uuid, &wanted->uuid))
+	if (old->nsid != now->nsid || old->block_shift != now->block_shift ||
+	    !nvl_uuid_equal(&old->uuid, &now->uuid))
+		return false;
+	return ctrlr->transport->is_fabric ||
+	       (!old->care.is_replaced && old->eui64 == now->eui64 && old->blocks <= now->blocks);
+}
+
+static const struct nvl_nvme_ns *find_nsid(const struct nvl_nvme_identity *now, uint32_t nsid)
+{
+	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
+		if (ns->nsid == nsid)
 			return ns;
 	return NULL;
 }
 
-static int check_same_drive(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *now,
+static bool is_known(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *now)
+{
+	for (unsigned i = 0; i < ctrlr->id.ns_count; i++)
+		if (is_same(ctrlr, &ctrlr->id.ns[i], now))
+			return true;
+	return false;
+}
+
+static int check_same_drive(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_identity *now,
 			    struct nvl_error *err)
 {
 	const struct nvl_nvme_identity *old = &ctrlr->id;
@@ -26,10 +45,13 @@ static int check_same_drive(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_
 	    strcmp(now->serial, old->serial) != 0)
 		return nvl_fail(err, ESTALE, "the drive at %s is %s with serial %s, not %s with serial %s",
 				ctrlr->address, now->model, now->serial, old->model, old->serial);
+	/* A drive that has stayed with us goes on serving its other namespaces. */
+	if (!ctrlr->is_lost)
+		return 0;
 	for (const struct nvl_nvme_ns *ns = old->ns; ns < old->ns + old->ns_count; ns++) {
-		const struct nvl_nvme_ns *same = find_same(now, ns);
+		const struct nvl_nvme_ns *found = find_nsid(now, ns->nsid);
 
-		if (!same || same->blocks < ns->blocks)
+		if (ns->nsid && !ns->gone && !(found && is_same(ctrlr, ns, found)))
 			return nvl_fail(err, ESTALE, "namespace %u of drive %s is gone or has been formatted",
 					ns->nsid, ctrlr->address);
 	}
@@ -69,12 +91,14 @@ static void add_entry(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns
 static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *now)
 {
 	for (struct nvl_nvme_ns *ns = ctrlr->id.ns; ns < ctrlr->id.ns + ctrlr->id.ns_count; ns++) {
-		const struct nvl_nvme_ns *same = find_same(now, ns);
+		const struct nvl_nvme_ns *found = find_nsid(now, ns->nsid);
+		const struct nvl_nvme_ns *same = found && is_same(ctrlr, ns, found) ? found : NULL;
 
+		ns->care.is_replaced |= found && !same;
 		if (!same && ns->nsid && !ns->gone)
-			nvl_warn_limited(
-				"drive %s: namespace %u is gone, or has other identifiers; its I/O fails",
-				ctrlr->address, ns->nsid);
+			nvl_warn_limited("drive %s: namespace %u is gone, or has other identifiers or "
+					 "blocks; its I/O fails",
+					 ctrlr->address, ns->nsid);
 		if (same) {
 			ns->blocks = same->blocks;
 			nvl_store(ns->pair_size, same->pair_size);
@@ -84,7 +108,7 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 		nvl_store(ns->gone, !same);
 	}
 	for (const struct nvl_nvme_ns *ns = now->ns; ns < now->ns + now->ns_count; ns++)
-		if (!find_same(&ctrlr->id, ns))
+		if (!is_known(ctrlr, ns))
 			add_entry(ctrlr, ns);
 	nvl_store(ctrlr->id.cntlid, now->cntlid);
 	ctrlr->link.namespaces_changed = true;
@@ -100,7 +124,7 @@ int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		rc = check_same_drive(ctrlr, now, err);
 	if (!rc)
 		rc = check_limits(ctrlr, now, err);
-	if (!rc && ctrlr->transport->is_fabric)
+	if (!rc)
 		follow_namespaces(ctrlr, now);
 	free(now);
 	return rc;

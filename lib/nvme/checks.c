@@ -210,7 +210,7 @@ static void go_on_verifying(struct nvl_nvme_check *check, uint16_t status)
  * serves all that have answered. */
 static void end_unreachability(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 {
-	int rc = ctrlr->transport->is_fabric ? nvl_nvme_check_identity(ctrlr, NULL) : 0;
+	int rc = nvl_nvme_check_identity(ctrlr, NULL);
 
 	nvl_nvme_for_each_ns(ns, ctrlr) {
 		if (!ns->care.has_answered)

@@ -4,6 +4,7 @@
 #include "env/memory.h"
 #include "nvme/availability.h"
 #include "nvme/checks.h"
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -74,31 +75,15 @@ static int disable_and_enable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *er
 	return rc ? rc : enable(ctrlr, err);
 }
 
-/* Notices are enabled before Identify, so that no change is missed between the two. It is no error if the
- * controller refuses those of ANA, or all of them. */
 static int enable_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
-	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES,
-			       .cdw10 = NVL_FEAT_EVENTS,
-			       .cdw11 = NVL_EVENT_NS_CHANGED | NVL_EVENT_ANA };
 	int rc = enable(ctrlr, err);
 
-	ctrlr->link.event_arrived = false;
 	nvl_nvme_plan_keep_alive(ctrlr);
-	if (rc || !strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN))
-		return rc;
-
-	int refused = nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL);
-
-	sqe.cdw11 = NVL_EVENT_NS_CHANGED;
-	if (refused)
-		refused = nvl_nvme_admin(ctrlr, "Set Features", sqe, 0, NULL, NULL);
-	if (!refused)
-		nvl_nvme_request_event(ctrlr);
-	return 0;
+	return rc;
 }
 
-static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+static int reset_registers(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	if (ctrlr->transport->is_fabric)
 		return enable_remote(ctrlr, err);
@@ -111,6 +96,13 @@ static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	bool was_reset = ctrlr->transport->hard_reset(ctrlr);
 
 	return was_reset ? disable_and_enable(ctrlr, err) : rc;
+}
+
+static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	int rc = reset_registers(ctrlr, err);
+
+	return rc ? rc : nvl_nvme_enable_events(ctrlr, err);
 }
 
 static uint64_t read_cap(struct nvl_nvme_ctrlr *ctrlr)
@@ -182,8 +174,8 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 
 	if (rc)
 		return rc;
-	if (!ctrlr->admin)
-		ctrlr->admin = alloc_queue(ctrlr, 0, NVL_NVME_ADMIN_ENTRIES, ctrlr->node);
+	if (!ctrlr->admin) /* CAP.MQES limits only I/O queues */
+		ctrlr->admin = ctrlr->transport->alloc_queue(ctrlr, 0, NVL_NVME_ADMIN_ENTRIES, ctrlr->node);
 	if (!ctrlr->admin_data)
 		ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
 	if (!ctrlr->admin || !ctrlr->admin_data)
@@ -240,6 +232,7 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_close(ctrlr);
 	nvl_nvme_free_checks(ctrlr);
+	nvl_nvme_drop_running_query(ctrlr);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		nvl_nvme_queue_destroy(ctrlr->queues[i]);
 		ctrlr->transport->free_queue(ctrlr->queues[i]);
@@ -255,12 +248,16 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 {
 	pthread_mutex_init(&ctrlr->monitor.lock, NULL);
 	pthread_mutex_init(&ctrlr->watch_lock, NULL);
+	pthread_mutex_init(&ctrlr->health.lock, NULL);
+	nvl_nvme_init_queries(&ctrlr->queries);
 	ctrlr->is_open = true;
 
 	int rc = bring_up(ctrlr, queues, nodes, err);
 
 	if (rc)
 		release(ctrlr);
+	else
+		nvl_nvme_read_first_logs(ctrlr);
 	return rc;
 }
 

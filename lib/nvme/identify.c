@@ -60,6 +60,11 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	nvl_text_unpad(out->firmware, id->fr, sizeof(id->fr));
 	out->vendor = id->vid;
 	out->cntlid = id->cntlid;
+	memcpy(out->ieee, id->ieee, sizeof(id->ieee));
+	out->lpa = id->lpa;
+	out->elpe = id->elpe;
+	out->ctratt = id->ctratt;
+	out->pels = id->pels;
 	out->awun = id->awun;
 	out->awupf = id->awupf;
 	out->acwu = id->acwu;
@@ -182,6 +187,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	};
 
 	memcpy(&ns.uuid, id->nguid, sizeof(ns.uuid));
+	memcpy(&ns.eui64, id->eui64, sizeof(ns.eui64));
 	/* A remote controller's serial number may change, so only its namespaces' identifiers can tell disks
 	 * apart. Use the EUI-64 if there is no NGUID. */
 	if (ctrlr->transport->is_fabric && nvl_uuid_is_null(&ns.uuid))

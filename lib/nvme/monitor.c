@@ -4,17 +4,61 @@
 
 #include "env/env.h"
 #include "nvme/availability.h"
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
+#include "util/log.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#define REPORT_AGAIN_AFTER (100 * MSEC)
+
 void nvl_nvme_wake_monitor(struct nvl_nvme_ctrlr *ctrlr)
 {
 	if (ctrlr->monitor.user)
 		eventfd_write(ctrlr->monitor.wake_fd, 1);
+}
+
+static uint64_t tend_drive(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_error err;
+
+	if (ctrlr->state == NVL_NVME_ENABLED)
+		nvl_nvme_poll_admin(ctrlr);
+
+	const char *fault = nvl_nvme_handle_event(ctrlr);
+
+	if (fault) {
+		nvl_warn_limited("drive %s is being reset: %s", ctrlr->address, fault);
+		nvl_nvme_reset_pcie(ctrlr, ctrlr->address, &err);
+	}
+
+	uint64_t due = nvl_nvme_examine(ctrlr);
+
+	return NVL_MIN(due, nvl_nvme_event_due(ctrlr));
+}
+
+static uint64_t report_changes(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_user *user = ctrlr->monitor.user;
+
+	if (ctrlr->link.namespaces_changed) {
+		bool handled = user->namespaces_changed ? user->namespaces_changed(user) : true;
+
+		ctrlr->link.namespaces_changed = !handled;
+	}
+	return ctrlr->link.namespaces_changed ? nvl_clock_now() + REPORT_AGAIN_AFTER : NVL_NVME_NEVER;
+}
+
+uint64_t nvl_nvme_tend(struct nvl_nvme_ctrlr *ctrlr)
+{
+	uint64_t next_look = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr) : tend_drive(ctrlr);
+	uint64_t next_log = nvl_nvme_follow_health(ctrlr);
+	uint64_t next_report = report_changes(ctrlr);
+
+	return NVL_MIN(next_look, NVL_MIN(next_log, next_report));
 }
 
 static void *run_monitor(void *arg)
@@ -27,8 +71,7 @@ static void *run_monitor(void *arg)
 		pthread_mutex_lock(&monitor->lock);
 		nvl_nvme_running_time(ctrlr); /* it may have overslept */
 
-		uint64_t due = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr)
-							   : nvl_nvme_examine(ctrlr);
+		uint64_t due = nvl_nvme_tend(ctrlr);
 
 		/* Any other thread that changes this descriptor wakes the monitor afterwards. */
 		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
@@ -65,6 +108,7 @@ static void visit_without_monitor(struct nvl_nvme_ctrlr *ctrlr, nvl_nvme_queue_f
 
 static void detach_user(struct nvl_nvme_ctrlr *ctrlr)
 {
+	nvl_nvme_open_queries(ctrlr, false);
 	visit_without_monitor(ctrlr, nvl_nvme_queue_freeze);
 	ctrlr->monitor.user = NULL;
 	close(ctrlr->monitor.wake_fd);
@@ -78,6 +122,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 	if (monitor->wake_fd < 0)
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
 	monitor->user = user;
+	nvl_nvme_open_queries(ctrlr, true);
 	nvl_nvme_bar_changing(ctrlr);
 	visit_without_monitor(ctrlr, nvl_nvme_queue_thaw);
 

@@ -5,6 +5,7 @@
  * never block. */
 #pragma once
 
+#include "nvme/health.h"
 #include "nvme/options.h"
 #include "spec/fabrics.h"
 #include "spec/identify.h"
@@ -30,7 +31,8 @@ enum nvl_nvme_bar {
 	NVL_NVME_FLUSH_FAILED = 1 << 3,
 };
 
-enum nvl_nvme_news { NVL_NVME_AVAILABLE, NVL_NVME_UNAVAILABLE, NVL_NVME_LOST_WRITES };
+/* After NVL_NVME_HEALTH, nvl_nvme_get_logs has a new SMART log. A new watcher hears of the present one. */
+enum nvl_nvme_news { NVL_NVME_AVAILABLE, NVL_NVME_UNAVAILABLE, NVL_NVME_LOST_WRITES, NVL_NVME_HEALTH };
 
 /* `notify` runs on the monitor's thread, or on one that resets the controller. It must not block for long. */
 struct nvl_nvme_watcher {
@@ -53,6 +55,7 @@ struct nvl_nvme_care {
 	uint64_t paused_at, next_check, stalled_at, probe_lba;
 	unsigned stalls, doubts;
 	bool wants_probe, wants_flush;
+	bool is_replaced; /* a drive has shown another namespace under its ID, so its data is gone for good */
 	bool has_answered;		  /* a probe, while it was unreachable */
 	struct nvl_nvme_watcher *watcher; /* these two are under the controller's `watch_lock` */
 	bool is_announced_lost;
@@ -63,7 +66,7 @@ struct nvl_nvme_ns {
 	uint8_t block_shift;
 	bool read_only, unmapped_reads_zero;
 	bool has_other_hosts; /* or may have: it is remote, or the drive shares it among controllers */
-	/* Set when a remote controller no longer has this namespace, or has a different one under its ID. Its
+	/* Set when the controller no longer has this namespace, or has a different one under its ID. Its
 	 * I/O then fails. */
 	bool gone;
 	uint8_t bars; /* bits of nvl_nvme_bar; any thread may set them, and the monitor clears them */
@@ -74,6 +77,7 @@ struct nvl_nvme_ns {
 	uint32_t pair_size;
 	uint64_t blocks;
 	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
+	uint64_t eui64;
 	void *user;
 	/* From here on the fields outlast the namespace, and go on to the next one in this entry. */
 	struct nvl_nvme_cache cache;
@@ -122,6 +126,7 @@ struct nvl_nvme_queue {
 	uint16_t qid, entries, outstanding, first_free;
 	enum nvl_nvme_state state;
 	uint64_t next_check; /* when to look for slow commands next */
+	uint64_t peeked_at;  /* when it last found no unread notice; see events.h */
 	struct nvl_nvme_slot *slots;
 	struct nvl_dsm_range *ranges; /* one for each slot */
 	struct nvl_list waiting;      /* for a slot */
@@ -136,7 +141,7 @@ struct nvl_nvme_queue {
 	struct nvl_reactor *reactor; /* its user sets this before the monitor starts */
 };
 
-/* The Identify data from when the controller was attached. For a remote controller the monitor keeps the
+/* The Identify data from when the controller was attached. The monitor keeps the
  * namespaces up to date. An entry of `ns` whose nsid is 0 is free. */
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
@@ -145,6 +150,8 @@ struct nvl_nvme_identity {
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
 	uint32_t max_unmap_blocks;
 	uint16_t awun, awupf, acwu;
+	uint8_t ieee[3], lpa, elpe;
+	uint32_t ctratt, pels;
 	unsigned ns_count;
 	struct nvl_nvme_ns ns[NVL_NVME_MAX_NAMESPACES];
 };
@@ -183,7 +190,9 @@ struct nvl_nvme_link {
 	uint32_t capsule_data; /* the limit on an I/O command's in-capsule data, in bytes */
 	/* The controller accepts SGLs with offsets into the capsule. Only RDMA has to check this. */
 	bool takes_offsets;
-	bool event_arrived, event_is_ana, event_is_one_shot, namespaces_changed;
+	/* A PCIe drive uses these three and `next_event` too. */
+	bool event_arrived, namespaces_changed;
+	uint8_t event_kind; /* an nvl_nvme_event_kind */
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 	uint64_t unanswered_since; /* when a Keep Alive that has had no answer was sent, or 0 */
 	uint64_t attempt_ends;	   /* the deadline of the running attempt to reconnect, or 0 */
@@ -225,6 +234,8 @@ struct nvl_nvme_ctrlr {
 	unsigned queue_count;
 	struct nvl_nvme_queue *queues[NVL_NVME_MAX_QUEUES];
 	struct nvl_nvme_identity id;
+	struct nvl_nvme_queries queries;
+	struct nvl_nvme_health health;
 };
 
 /* Opens the drive at a PCI address, and creates up to `queues` I/O queues. Queue N is allocated on NUMA node

@@ -28,6 +28,7 @@ struct pcie_queue {
 	uint64_t *prp_lists;
 	volatile uint32_t *sq_doorbell, *cq_doorbell;
 	uint16_t sq_tail, sq_rung, cq_head, phase;
+	uint32_t peek_from; /* of the admin queue: an index of `cq`, above the phase that is expected there */
 };
 
 static struct nvl_pci_device *device_of(struct nvl_nvme_ctrlr *ctrlr)
@@ -129,6 +130,7 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 	memset((void *)queue->cq, 0, base->entries * sizeof(*queue->cq));
 	queue->sq_tail = queue->sq_rung = queue->cq_head = 0;
 	queue->phase = 1;
+	nvl_store(queue->peek_from, 1);
 	if (!base->qid) {
 		nvl_pci_allow_dma(device_of(ctrlr), true);
 		pcie_write32(ctrlr, NVL_REG_AQA, last << 16 | last);
@@ -202,6 +204,9 @@ static unsigned pcie_reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, uns
 	struct pcie_queue *queue = pcie_of(base);
 	unsigned count = 0;
 
+	/* The caller has dealt with all that it reaped before. */
+	if (unlikely(!base->qid))
+		nvl_store(queue->peek_from, (uint32_t)queue->cq_head << 1 | queue->phase);
 	while (count < room && (queue->cq[queue->cq_head].status & 1) == queue->phase) {
 		device_barrier();
 		cqes[count++] = ((const struct nvl_cqe *)queue->cq)[queue->cq_head];
@@ -215,6 +220,24 @@ static unsigned pcie_reap(struct nvl_nvme_queue *base, struct nvl_cqe *cqes, uns
 		*queue->cq_doorbell = queue->cq_head;
 	}
 	return count;
+}
+
+static bool pcie_peek(struct nvl_nvme_queue *base, uint16_t cid, struct nvl_cqe *cqe)
+{
+	const struct pcie_queue *queue = pcie_of(base);
+	uint32_t from = nvl_load(queue->peek_from), at = from >> 1, phase = from & 1;
+
+	for (unsigned seen = 0; (queue->cq[at].status & 1) == phase && seen < base->entries; seen++) {
+		device_barrier();
+		*cqe = queue->cq[at];
+		if (cqe->cid == cid)
+			return true;
+		if (++at == base->entries) {
+			at = 0;
+			phase ^= 1;
+		}
+	}
+	return false;
 }
 
 const struct nvl_nvme_transport nvl_pcie_transport = {
@@ -231,6 +254,7 @@ const struct nvl_nvme_transport nvl_pcie_transport = {
 	.submit = pcie_submit,
 	.ring = pcie_ring,
 	.reap = pcie_reap,
+	.peek = pcie_peek,
 };
 
 int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,

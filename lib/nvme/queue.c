@@ -4,6 +4,7 @@
 #include "env/memory.h"
 #include "nvme/availability.h"
 #include "nvme/cache.h"
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "reactor/reactor.h"
 #include "util/log.h"
@@ -200,10 +201,25 @@ static NVL_COLD bool issue_pair(struct nvl_nvme_queue *queue, struct nvl_nvme_io
 	return true;
 }
 
+/* One look serves a whole turn, whose commands the drive sees together. */
+static __attribute__((noinline)) bool waits_for_notice(struct nvl_nvme_queue *queue, uint64_t now)
+{
+	bool has_notice = nvl_nvme_has_unread_notice(queue->ctrlr);
+
+	if (!has_notice)
+		queue->peeked_at = now;
+	return has_notice;
+}
+
 /* Waiting I/Os issue one command each in round-robin order, so that a huge I/O does not delay the others. */
 static void issue_waiting(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	while (!nvl_list_empty(&queue->waiting) && has_free_slot(queue)) {
+		bool must_wait = now == queue->peeked_at ? false : waits_for_notice(queue, now);
+
+		if (unlikely(must_wait))
+			return;
+
 		struct nvl_nvme_io *io =
 			nvl_container_of(nvl_list_pop(&queue->waiting), struct nvl_nvme_io, link);
 		bool is_held = unlikely(nvl_load(io->ns->gone) | nvl_load(io->ns->bars))
@@ -309,7 +325,8 @@ static void issue_again(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot
 {
 	slot->issued_at = now;
 	slot->timed_out = false;
-	slot->is_parked = nvl_load(slot->io->ns->bars) & NVL_NVME_CHANGING;
+	slot->is_parked = waits_for_notice(queue, now);
+	slot->is_parked |= (nvl_load(slot->io->ns->bars) & NVL_NVME_CHANGING) != 0;
 	if (!slot->is_parked)
 		queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
 }
@@ -318,7 +335,8 @@ static void issue_again(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot
 static bool means_unreachable(uint16_t status)
 {
 	return (status & NVL_SC_TYPE_MASK) == (NVL_SC_PATH_ERROR & NVL_SC_TYPE_MASK) ||
-	       (status & NVL_SC_MASK) == NVL_SC_NS_NOT_READY || (status & NVL_SC_MASK) == NVL_SC_INVALID_NS;
+	       (status & NVL_SC_MASK) == NVL_SC_NS_NOT_READY || (status & NVL_SC_MASK) == NVL_SC_INVALID_NS ||
+	       (status & NVL_SC_MASK) == NVL_SC_FORMAT_IN_PROGRESS;
 }
 
 static bool may_retry(const struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot, uint16_t status)

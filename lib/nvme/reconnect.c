@@ -1,9 +1,10 @@
-/* The monitor's work for a remote controller: Keep Alive, namespace notices and reconnecting. */
+/* The monitor's work for a remote controller: Keep Alive, ANA notices and reconnecting. */
 #include "nvme/transport.h"
 
 #include "nvme/availability.h"
 #include "nvme/cache.h"
 #include "nvme/checks.h"
+#include "nvme/events.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -13,7 +14,6 @@
 #define OUTAGE_PATIENCE (10 * SEC)
 #define OUTAGE_PATIENCE_MIN (2 * SEC)
 #define PAUSE_MIN (100 * MSEC)
-#define ONE_SHOT_PAUSE (500 * USEC)
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
 
@@ -31,53 +31,13 @@ bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
-static bool lists(const uint32_t *nsids, uint32_t nsid)
-{
-	for (unsigned i = 0; i < NVL_CHANGED_NS_MAX && nsids[i]; i++)
-		if (nsids[i] == nsid || nsids[i] == NVL_NSID_ALL)
-			return true;
-	return false;
-}
-
-/* Reading the log allows the controller to send the next notice. The namespaces that it does not name go on
- * at once. What has changed in the others is found with Identify. */
-static void handle_namespace_notice(struct nvl_nvme_ctrlr *ctrlr)
-{
-	const uint32_t *nsids = (const void *)ctrlr->admin_data;
-	int rc = nvl_nvme_read_log(ctrlr, NVL_PAGE_CHANGED_NS, 0, NVL_CHANGED_NS_MAX * sizeof(*nsids), NULL);
-
-	if (!rc && nsids[0]) {
-		nvl_nvme_for_each_ns(ns, ctrlr)
-			if (!lists(nsids, ns->nsid))
-				nvl_nvme_lift(ns, NVL_NVME_CHANGING);
-		nvl_nvme_resume(ctrlr);
-	}
-	nvl_nvme_request_event(ctrlr);
-	rc = nvl_nvme_check_identity(ctrlr, NULL);
-	if (rc)
-		nvl_nvme_report_link_error(ctrlr, "it has changed");
-	nvl_nvme_resume(ctrlr);
-}
-
 /* The log is read only to allow the next notice. A read of each namespace shows which are reachable now. */
-static void handle_ana_notice(struct nvl_nvme_ctrlr *ctrlr)
+void nvl_nvme_handle_ana_notice(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_read_log(ctrlr, NVL_PAGE_ANA, 0, NVL_IDENTIFY_SIZE, NULL);
 	nvl_nvme_request_event(ctrlr);
 	nvl_nvme_for_each_ns(ns, ctrlr)
 		ns->care.wants_probe = !ctrlr->opts.serves_no_hosts;
-}
-
-static void handle_event(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
-{
-	/* A Ceph gateway holds writes until its one-shot event has been replaced, so that is done at once. */
-	ctrlr->link.next_event = now + (ctrlr->link.event_is_one_shot ? ONE_SHOT_PAUSE : PAUSE_MIN);
-	if (ctrlr->link.event_is_one_shot)
-		nvl_nvme_request_event(ctrlr);
-	else if (ctrlr->link.event_is_ana)
-		handle_ana_notice(ctrlr);
-	else
-		handle_namespace_notice(ctrlr);
 }
 
 static uint64_t time_to_fail_io(const struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
@@ -107,12 +67,14 @@ static void begin_outage(struct nvl_nvme_ctrlr *ctrlr)
 static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_nvme_link *link = &ctrlr->link;
-	uint64_t now = nvl_clock_now();
 
 	nvl_nvme_poll_admin(ctrlr);
 	nvl_nvme_keep_alive(ctrlr);
-	if (link->event_arrived && now >= link->next_event && !nvl_load(link->error))
-		handle_event(ctrlr, now);
+
+	const char *fault = nvl_nvme_handle_event(ctrlr);
+
+	if (fault)
+		nvl_nvme_report_link_error(ctrlr, fault);
 	if (!nvl_load(link->error)) {
 		bool needs_reset = nvl_nvme_handle_timeouts(ctrlr);
 
@@ -126,7 +88,7 @@ static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 	if (nvl_load(link->error))
 		begin_outage(ctrlr);
 
-	uint64_t next_event = link->event_arrived ? link->next_event : NVL_NVME_NEVER;
+	uint64_t next_event = nvl_nvme_event_due(ctrlr);
 	uint64_t next_limit = nvl_nvme_limit_waiting(ctrlr);
 
 	return NVL_MIN(NVL_MIN(link->next_keep_alive, next_event), NVL_MIN(next_check, next_limit));
@@ -186,21 +148,12 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 {
-	struct nvl_nvme_user *user = ctrlr->monitor.user;
 	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? check_connection(ctrlr) : NVL_NVME_NEVER;
 
 	nvl_assert_locked(&ctrlr->monitor.lock);
 	if (ctrlr->state == NVL_NVME_RESETTING)
 		due = handle_outage(ctrlr);
-	if (ctrlr->link.namespaces_changed) {
-		bool handled = user->namespaces_changed ? user->namespaces_changed(user) : true;
-
-		ctrlr->link.namespaces_changed = !handled;
-	}
-
-	uint64_t soon = nvl_clock_now() + PAUSE_MIN;
-
-	return ctrlr->link.namespaces_changed ? NVL_MIN(due, soon) : due;
+	return due;
 }
 
 int nvl_nvme_reset_remote(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)

@@ -41,6 +41,9 @@ struct nvl_nvme_transport {
 	void (*submit)(struct nvl_nvme_queue *queue, const struct nvl_sqe *sqe, void *data, uint32_t len);
 	void (*ring)(struct nvl_nvme_queue *queue);
 	unsigned (*reap)(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsigned room);
+	/* Optional, and only for the admin queue. Any thread may call it. Finds the completion of `cid` among
+	 * those that have not been reaped, or that the latest call of `reap` has returned. */
+	bool (*peek)(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe);
 };
 
 /* What a removed device's registers read as. */
@@ -69,6 +72,9 @@ void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason
 /* Returns whether the monitor must abandon its attempt to reconnect, because the attempt's deadline has
  * passed or the controller is being detached. */
 bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr);
+
+/* One round of the monitor, which holds its lock. Returns the time at which it must be called again. */
+uint64_t nvl_nvme_tend(struct nvl_nvme_ctrlr *ctrlr);
 
 /* Checks a PCIe drive for removal, a fatal status and timeouts, and recovers. Returns the time at which it
  * must be called again. This function and the next three need the monitor's lock. */
@@ -148,7 +154,8 @@ int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint
 
 int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, struct nvl_error *err);
 /* Runs Identify again. Returns -ESTALE if the controller has lost a feature or lowered a limit, or if a PCIe
- * drive is not the one in ctrlr->id. A remote controller's namespaces may have changed, and are updated. */
+ * drive is not the one in ctrlr->id. The namespaces may have changed, and are updated; only a drive that has
+ * been lost must come back with those that it had. Call nvl_nvme_resume afterwards. */
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node);

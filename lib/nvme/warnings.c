@@ -3,7 +3,8 @@
 #include "util/log.h"
 
 const char *const nvl_warning_names[NVL_WARNING_BITS] = {
-	"spare", "temperature", "reliability", "read_only", "volatile_backup", "pmr_read_only", "bit_6", "bit_7",
+	"spare",	   "temperature",   "reliability", "read_only",
+	"volatile_backup", "pmr_read_only", "bit_6",	   "bit_7",
 };
 
 static const char *const meanings[NVL_WARNING_BITS] = {
@@ -17,7 +18,8 @@ static const char *const meanings[NVL_WARNING_BITS] = {
 	"bit 7 is set",
 };
 
-/* These lines have no rate limit, since a failed fan makes all drives warn at once, and each must be named. */
+/* These lines have no rate limit, since a failed fan makes all drives warn at once, and each must be named.
+ */
 void nvl_log_warnings(const char *kind, const char *name, uint8_t before, uint8_t now)
 {
 	for (unsigned bit = 0; bit < NVL_WARNING_BITS; bit++) {

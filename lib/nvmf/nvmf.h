@@ -68,12 +68,12 @@ struct nvl_ns {
 	struct nvl_bdev_user user;
 	unsigned orphan_count; /* see orphans.c */
 	/* These change under the nvmf lock. */
-	bool is_congested;	 /* with orphans, so its commands are held */
-	bool is_waiting;	 /* its disk has not come yet, so its commands are held */
-	bool is_unavailable;	 /* as its ANA group has counted it */
-	bool is_gone;		 /* its disk fails all I/O, so commands do not go there */
-	struct nvl_hosts untold; /* that have not yet heard that the disk has lost writes */
-	unsigned untold_count;	 /* I/O reads it without the lock */
+	bool is_congested;	  /* with orphans, so its commands are held */
+	bool is_waiting;	  /* its disk has not come yet, so its commands are held */
+	bool is_unavailable;	  /* as its ANA group has counted it */
+	bool is_gone;		  /* its disk fails all I/O, so commands do not go there */
+	struct nvl_hosts untold;  /* that have not yet heard that the disk has lost writes */
+	unsigned untold_count;	  /* I/O reads it without the lock */
 	struct nvl_health health; /* a copy of its disk's */
 	struct nvl_stats_entry stats;
 };
@@ -114,7 +114,7 @@ struct nvl_usage {
 struct nvl_subsystem_opts {
 	char nqn[NVL_NQN_SIZE], serial_number[NVL_SERIAL_MAX + 1], model_number[NVL_MODEL_MAX + 1];
 	char firmware_revision[NVL_FIRMWARE_MAX + 1]; /* empty for nvlane's version */
-	uint8_t ieee_oui[3]; /* the most significant byte first */
+	uint8_t ieee_oui[3];			      /* the most significant byte first */
 	uint32_t max_namespaces, dmrsl;
 	uint16_t min_cntlid, max_cntlid;
 	uint8_t wzsl;

@@ -17,7 +17,7 @@ static void forget_commands(void)
 {
 	memset(drive.holds, 0, sizeof(drive.holds));
 	drive.done_count[0] = drive.done_count[1] = 0;
-	drive.enabled = drive.fatal = drive.shut_down = false;
+	drive.enabled = drive.fatal = drive.shut_down = drive.has_event_request = false;
 	drive.stalls = drive.stalls_for_good;
 }
 
@@ -134,7 +134,11 @@ static void run_admin(const struct nvl_sqe *sqe, void *data)
 		answer(1, victim, NVL_SC_ABORT_REQUESTED | NVL_SC_DNR);
 		drive.stalls = false;
 	}
-	if (!drive.on_admin || !drive.on_admin(sqe, data))
+	if (drive.on_admin && drive.on_admin(sqe, data))
+		return;
+	if (sqe->opcode == NVL_OPC_ASYNC_EVENT)
+		drive.has_event_request = true;
+	else
 		answer(0, sqe->cid, 0);
 }
 
@@ -170,6 +174,16 @@ static unsigned model_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, u
 	return count;
 }
 
+static bool model_peek(NVL_UNUSED struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe)
+{
+	for (unsigned i = 0; i < drive.done_count[0]; i++) {
+		*cqe = drive.done[0][i];
+		if (cqe->cid == cid)
+			return true;
+	}
+	return false;
+}
+
 static const struct nvl_nvme_transport model = {
 	.read32 = model_read32,
 	.write32 = model_write32,
@@ -184,6 +198,7 @@ static const struct nvl_nvme_transport model = {
 	.submit = model_submit,
 	.ring = model_ring,
 	.reap = model_reap,
+	.peek = model_peek,
 };
 
 static void visit(NVL_UNUSED struct nvl_nvme_user *user, nvl_nvme_queue_fn *fn, void *arg)
@@ -195,7 +210,7 @@ static void take_news(NVL_UNUSED struct nvl_nvme_watcher *watcher, enum nvl_nvme
 {
 	if (what == NVL_NVME_LOST_WRITES)
 		news.losses++;
-	else
+	else if (what != NVL_NVME_HEALTH)
 		news.is_unavailable = what == NVL_NVME_UNAVAILABLE;
 }
 
@@ -235,7 +250,7 @@ void begin(enum nvl_timeout_action action, uint64_t timeout)
 void examine(void)
 {
 	pthread_mutex_lock(&ctrlr->monitor.lock);
-	nvl_nvme_examine(ctrlr);
+	nvl_nvme_tend(ctrlr);
 	pthread_mutex_unlock(&ctrlr->monitor.lock);
 }
 

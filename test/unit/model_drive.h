@@ -10,7 +10,7 @@
 
 extern struct model_drive {
 	bool open, enabled, shut_down, fatal, gone, ignores_disable, has_hard_reset;
-	bool stalls, stalls_for_good, obeys_abort;
+	bool stalls, stalls_for_good, obeys_abort, has_event_request;
 	int release_fd;
 	const char *serial;
 	uint64_t cap, blocks, power_cycles;

@@ -54,6 +54,7 @@ static void begin(uint32_t max_transfer, uint16_t oncs)
 	queue = nvl_pcie_transport.alloc_queue(&pcie.base, 0, ENTRIES, -1);
 	if (!queue || !nvl_nvme_queue_init(queue, -1) || nvl_pcie_transport.connect_queue(queue, NULL))
 		abort();
+	pcie.base.admin = queue;
 	drive = (typeof(drive)){ .sq = memory_at(register64(NVL_REG_ASQ)),
 				 .cq = memory_at(register64(NVL_REG_ACQ)),
 				 .phase = 1 };
