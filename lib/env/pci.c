@@ -216,18 +216,28 @@ static int watch_for_release(struct nvl_pci_device *device, struct nvl_error *er
 	return 0;
 }
 
+static long read_number(const char *address, const char *attribute, long if_absent)
+{
+	char text[16];
+
+	return nvl_text_read_file(text, sizeof(text), SYSFS "/%s/%s", address, attribute)
+		       ? strtol(text, NULL, 0)
+		       : if_absent;
+}
+
 int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct nvl_error *err)
 {
-	char node[16];
 	int rc = check_usable(address, err);
 
 	nvl_assert_may_block();
 	if (rc)
 		return rc;
-	*device = (struct nvl_pci_device){ .node = NVL_ANY_NODE, .release_fd = -1 };
+	/* A virtual function's own configuration space does not have its IDs, but sysfs does. */
+	*device = (struct nvl_pci_device){ .vendor_id = (uint16_t)read_number(address, "vendor", 0),
+					   .device_id = (uint16_t)read_number(address, "device", 0),
+					   .node = (int)read_number(address, "numa_node", NVL_ANY_NODE),
+					   .release_fd = -1 };
 	NVL_TEXT_COPY(device->address, address);
-	if (nvl_text_read_file(node, sizeof(node), SYSFS "/%s/numa_node", address))
-		device->node = (int)strtol(node, NULL, 10);
 	pthread_mutex_lock(&vfio_lock);
 	rc = open_vfio(device, err);
 	pthread_mutex_unlock(&vfio_lock);

@@ -12,6 +12,7 @@
 
 struct nvl_pci_device {
 	char address[NVL_PCI_ADDRESS_SIZE];
+	uint16_t vendor_id, device_id;
 	int node;
 	int fd;
 	int release_fd; /* readable once the kernel asks for the device back */

@@ -71,8 +71,7 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 
 	nvl_assert_may_block();
 	if (!nvl_load(ctrlr->link.error)) {
-		command->sqe.cid =
-			ctrlr->admin_cid++ % (queue->qid ? queue->entries - 1U : NVL_NVME_QUERY_CID);
+		command->sqe.cid = ctrlr->admin_cid++ % (queue->qid ? queue->entries - 1U : NVL_NVME_RAW_CID);
 		queue->transport->submit(queue, &command->sqe, command->data, command->len);
 		queue->transport->ring(queue);
 		ctrlr->monitor.is_executing = true;

@@ -16,6 +16,8 @@ static bool is_same(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns
 	if (old->nsid != now->nsid || old->block_shift != now->block_shift ||
 	    !nvl_uuid_equal(&old->uuid, &now->uuid))
 		return false;
+	if (memcmp(&old->protection, &now->protection, sizeof(old->protection)) != 0)
+		return false;
 	return ctrlr->transport->is_fabric ||
 	       (!old->care.is_replaced && old->eui64 == now->eui64 && old->blocks <= now->blocks);
 }

@@ -12,7 +12,14 @@
 #include <stdlib.h>
 
 #define IO_ENTRIES 512U
-#define SHUTDOWN_TIMEOUT (30 * SEC)
+/* Microsoft's virtual drives take only an admin queue that fills whole pages. */
+#define PCIE_ADMIN_ENTRIES (NVL_NVME_PAGE / sizeof(struct nvl_sqe))
+#define READY_TIMEOUT_UNIT (500 * MSEC)
+#define READY_TIMEOUT_MAX (600 * SEC)
+#define SHUTDOWN_TIMEOUT_MIN (30 * SEC)
+#define SHUTDOWN_TIMEOUT_MAX (120 * SEC)
+/* The longest that Linux or SPDK waits for either quirk. */
+#define QUIRK_PAUSE (2500 * MSEC)
 
 static int fail_unresponsive(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
@@ -32,9 +39,20 @@ static bool poll_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, uint32_t *statu
 	return (ready && *status & NVL_CSTS_FATAL) || nvl_nvme_is_cancelled(ctrlr);
 }
 
+/* CAP.TO ends at 128 s, and CRTO goes further. Some drives state less in CRTO, so the larger counts. */
+static uint64_t ready_timeout(struct nvl_nvme_ctrlr *ctrlr, bool ready)
+{
+	uint32_t units = ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff;
+	uint32_t with_media = ready && ctrlr->cap & NVL_CAP_CRWMS
+				      ? ctrlr->transport->read32(ctrlr, NVL_REG_CRTO) & 0xffff
+				      : 0;
+
+	return NVL_MIN((NVL_MAX(units, with_media) + 1) * READY_TIMEOUT_UNIT, READY_TIMEOUT_MAX);
+}
+
 static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_error *err)
 {
-	uint64_t timeout = ((ctrlr->cap >> NVL_CAP_TIMEOUT_SHIFT & 0xff) + 1) * 500 * MSEC;
+	uint64_t timeout = ready_timeout(ctrlr, ready);
 	uint32_t status;
 
 	nvl_nvme_wait_until(ctrlr, poll_ready(ctrlr, ready, &status), timeout);
@@ -46,13 +64,23 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 	return 0;
 }
 
+void nvl_nvme_pause_for(struct nvl_nvme_ctrlr *ctrlr, enum nvl_nvme_quirk quirk)
+{
+	if (ctrlr->quirks & quirk)
+		nvl_nvme_wait_until(ctrlr, (nvl_nvme_limit_waiting(ctrlr), false), QUIRK_PAUSE);
+}
+
 static int disable(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	/* If a previous owner has begun to enable the controller, it must become ready before it may be
 	 * disabled. */
-	if (ctrlr->transport->read32(ctrlr, NVL_REG_CC) & NVL_CC_ENABLE)
+	bool was_enabled = ctrlr->transport->read32(ctrlr, NVL_REG_CC) & NVL_CC_ENABLE;
+
+	if (was_enabled)
 		wait_for_ready(ctrlr, true, NULL);
 	ctrlr->transport->write32(ctrlr, NVL_REG_CC, 0);
+	if (was_enabled)
+		nvl_nvme_pause_for(ctrlr, NVL_QUIRK_PAUSE_AFTER_DISABLE);
 	return wait_for_ready(ctrlr, false, err);
 }
 
@@ -95,7 +123,10 @@ static int reset_registers(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 
 	bool was_reset = ctrlr->transport->hard_reset(ctrlr);
 
-	return was_reset ? disable_and_enable(ctrlr, err) : rc;
+	if (!was_reset)
+		return rc;
+	nvl_nvme_pause_for(ctrlr, NVL_QUIRK_PAUSE_AFTER_PCI_RESET);
+	return disable_and_enable(ctrlr, err);
 }
 
 static int reset(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
@@ -126,13 +157,6 @@ static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 	return 0;
 }
 
-static struct nvl_nvme_queue *alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16_t qid, uint32_t entries,
-					  int node)
-{
-	return ctrlr->transport->alloc_queue(
-		ctrlr, qid, (uint16_t)NVL_MIN(entries, NVL_CAP_MAX_ENTRIES(ctrlr->cap)), node);
-}
-
 /* Lowers `*count` to the number of queues that the controller grants. */
 static int request_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned *count, struct nvl_error *err)
 {
@@ -156,8 +180,10 @@ static int create_io_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned count, const 
 
 	if (ctrlr->transport->is_fabric && ctrlr->id.max_commands)
 		entries = NVL_MIN(entries, ctrlr->id.max_commands + 1U);
+	entries = NVL_MIN(entries, NVL_CAP_MAX_ENTRIES(ctrlr->cap));
 	for (unsigned i = 0; !rc && i < count; i++) {
-		struct nvl_nvme_queue *queue = alloc_queue(ctrlr, (uint16_t)(i + 1), entries, nodes[i]);
+		struct nvl_nvme_queue *queue =
+			ctrlr->transport->alloc_queue(ctrlr, (uint16_t)(i + 1), (uint16_t)entries, nodes[i]);
 
 		if (!queue)
 			return nvl_fail_no_memory(err);
@@ -175,7 +201,7 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 	if (rc)
 		return rc;
 	if (!ctrlr->admin) /* CAP.MQES limits only I/O queues */
-		ctrlr->admin = ctrlr->transport->alloc_queue(ctrlr, 0, NVL_NVME_ADMIN_ENTRIES, ctrlr->node);
+		ctrlr->admin = ctrlr->transport->alloc_queue(ctrlr, 0, PCIE_ADMIN_ENTRIES, ctrlr->node);
 	if (!ctrlr->admin_data)
 		ctrlr->admin_data = nvl_dma_alloc(NVL_IDENTIFY_SIZE, ctrlr->node);
 	if (!ctrlr->admin || !ctrlr->admin_data)
@@ -196,17 +222,24 @@ static int bring_up(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *no
 	return create_io_queues(ctrlr, queues, nodes, err);
 }
 
+/* New firmware may bring other capabilities. They must still allow the queues that exist. */
+static int check_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
+{
+	int rc = read_capabilities(ctrlr, err);
+
+	if (!rc && ctrlr->queue_count && NVL_CAP_MAX_ENTRIES(ctrlr->cap) < ctrlr->queues[0]->entries)
+		return nvl_fail(err, ESTALE, "the drive at %s now allows queues of %u entries, not %u",
+				ctrlr->address, NVL_CAP_MAX_ENTRIES(ctrlr->cap), ctrlr->queues[0]->entries);
+	return rc;
+}
+
 int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
 	unsigned granted = ctrlr->queue_count;
-	uint64_t cap = read_cap(ctrlr);
+	int rc = ctrlr->transport->is_fabric ? 0 : check_capabilities(ctrlr, err);
 
-	if (cap != UINT64_MAX && cap != ctrlr->cap && !ctrlr->transport->is_fabric)
-		return nvl_fail(err, ESTALE, "the drive at %s has capabilities %#" PRIx64 ", not %#" PRIx64,
-				ctrlr->address, cap, ctrlr->cap);
-
-	int rc = reset(ctrlr, err);
-
+	if (!rc)
+		rc = reset(ctrlr, err);
 	if (!rc)
 		rc = nvl_nvme_check_identity(ctrlr, err);
 	if (!rc)
@@ -233,6 +266,7 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 	nvl_nvme_close(ctrlr);
 	nvl_nvme_free_checks(ctrlr);
 	nvl_nvme_drop_running_query(ctrlr);
+	nvl_nvme_free_raw(ctrlr);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		nvl_nvme_queue_destroy(ctrlr->queues[i]);
 		ctrlr->transport->free_queue(ctrlr->queues[i]);
@@ -251,6 +285,7 @@ int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nod
 	pthread_mutex_init(&ctrlr->health.lock, NULL);
 	nvl_nvme_init_queries(&ctrlr->queries);
 	ctrlr->is_open = true;
+	nvl_nvme_pause_for(ctrlr, NVL_QUIRK_PAUSE_AFTER_PCI_RESET);
 
 	int rc = bring_up(ctrlr, queues, nodes, err);
 
@@ -282,7 +317,9 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 			break;
 	ctrlr->transport->write32(ctrlr, NVL_REG_CC,
 				  NVL_CC_ENTRY_SIZES | NVL_CC_ENABLE | NVL_CC_SHUTDOWN_NORMAL);
-	nvl_nvme_wait_until(ctrlr, poll_shutdown(ctrlr, &status), SHUTDOWN_TIMEOUT);
+	nvl_nvme_wait_until(
+		ctrlr, poll_shutdown(ctrlr, &status),
+		NVL_MIN(NVL_MAX(ctrlr->id.shutdown_us * USEC, SHUTDOWN_TIMEOUT_MIN), SHUTDOWN_TIMEOUT_MAX));
 	if ((status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN)
 		return true;
 	nvl_warn("drive %s did not finish shutting down (controller status %#x)", ctrlr->address, status);

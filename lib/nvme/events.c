@@ -121,6 +121,8 @@ void nvl_nvme_take_unawaited(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_cqe 
 		note_event(ctrlr, cqe);
 	else if (cqe->cid == NVL_NVME_QUERY_CID)
 		nvl_nvme_note_query_answer(ctrlr, cqe->status >> 1);
+	else if (cqe->cid == NVL_NVME_RAW_CID)
+		nvl_nvme_take_raw_answer(ctrlr, cqe);
 }
 
 bool nvl_nvme_has_unread_notice(struct nvl_nvme_ctrlr *ctrlr)

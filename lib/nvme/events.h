@@ -7,6 +7,7 @@
 /* These command IDs of the admin queue are reserved, for commands that nobody waits for. */
 #define NVL_NVME_EVENT_CID (NVL_NVME_ADMIN_ENTRIES - 1)
 #define NVL_NVME_QUERY_CID (NVL_NVME_ADMIN_ENTRIES - 2)
+#define NVL_NVME_RAW_CID (NVL_NVME_ADMIN_ENTRIES - 3)
 
 enum nvl_nvme_event_kind {
 	NVL_NVME_EVENT_NAMESPACES,

@@ -1,14 +1,14 @@
 /* Reads the Identify data of a controller and its namespaces. */
 #include "nvme/transport.h"
 
+#include "nvme/format.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #define VERSION_1_1 0x10100U
 #define VERSION_1_3 0x10300U
-#define SIZE_SHIFT_MAX 18 /* pages; larger limits are as good as none */
-#define BLOCK_SHIFT_MIN 9
-#define BLOCK_SHIFT_MAX 16
+#define SIZE_SHIFT_MAX 18    /* pages; larger limits are as good as none */
+#define INTEL_STRIPE_SHIFT 3 /* where in the vendor's bytes of Identify Controller it is */
 
 static int identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint32_t nsid, struct nvl_error *err)
 {
@@ -46,6 +46,22 @@ static uint32_t size_limit(uint8_t shift)
 	return NVL_NVME_PAGE << (shift && shift < SIZE_SHIFT_MAX ? shift : SIZE_SHIFT_MAX);
 }
 
+/* A controller refuses I/O to a namespace with a 64-bit guard until the host says that it knows such formats.
+ */
+static int enable_extended_formats(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out,
+				   struct nvl_error *err)
+{
+	struct nvl_sqe sqe = { .opcode = NVL_OPC_SET_FEATURES, .cdw10 = NVL_FEAT_HOST_BEHAVIOUR };
+	struct nvl_host_behaviour behaviour = { .lbafee = 1 };
+
+	memcpy(ctrlr->admin_data, &behaviour, sizeof(behaviour));
+
+	int rc = nvl_nvme_admin(ctrlr, "Set Features", sqe, sizeof(behaviour), NULL, err);
+
+	out->has_extended_formats = !rc;
+	return rc == -EIO ? 0 : rc;
+}
+
 static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t *last_nsid,
 			  struct nvl_error *err)
 {
@@ -72,12 +88,21 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	out->max_commands = id->maxcmd;
 	ctrlr->link.capsule_data = capsule_data(id);
 	ctrlr->link.takes_offsets = id->sgls & NVL_SGLS_OFFSETS;
-	out->oncs = id->oncs & ~(ctrlr->opts.avoid_write_zeroes ? NVL_ONCS_WRITE_ZEROES : 0);
+	out->oncs = id->oncs;
+	if (ctrlr->opts.avoid_write_zeroes || ctrlr->quirks & NVL_QUIRK_NO_WRITE_ZEROES)
+		out->oncs &= ~NVL_ONCS_WRITE_ZEROES;
+	/* A drive that does not state its stripe has one of its largest transfer. */
+	if (ctrlr->quirks & NVL_QUIRK_STRIPES)
+		out->stripe_size = size_limit(id->vs[INTEL_STRIPE_SHIFT] ?: id->mdts);
+	out->shutdown_us = id->rtd3e;
 	out->has_cache = id->vwc & NVL_VWC_PRESENT;
 	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);
 	out->max_zeroes = size_limit(id->mdts);
 	out->max_unmap_blocks = UINT32_MAX;
 	*last_nsid = id->nn;
+	rc = id->ctratt & NVL_CTRATT_EXTENDED_FORMATS ? enable_extended_formats(ctrlr, out, err) : 0;
+	if (rc)
+		return rc;
 
 	/* Many controllers do not support this Identify data, so a failed command is no error. */
 	rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_SET_CTRLR, 0, err) : -EIO;
@@ -93,7 +118,8 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 /* Takes the namespace's UUID if it has one. Returns -ENOTSUP for another command set, such as zoned. */
 static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, struct nvl_error *err)
 {
-	int rc = ctrlr->version >= VERSION_1_3 ? identify(ctrlr, NVL_CNS_DESCRIPTORS, ns->nsid, err) : -EIO;
+	bool has_them = ctrlr->version >= VERSION_1_3 && !(ctrlr->quirks & NVL_QUIRK_NO_DESCRIPTORS);
+	int rc = has_them ? identify(ctrlr, NVL_CNS_DESCRIPTORS, ns->nsid, err) : -EIO;
 
 	for (size_t at = 0;
 	     !rc && at + sizeof(struct nvl_ns_descriptor) + sizeof(ns->uuid) <= NVL_IDENTIFY_SIZE;) {
@@ -110,11 +136,10 @@ static int read_descriptors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 	return rc == -EIO ? 0 : rc;
 }
 
-static bool has_usable_size(const struct nvl_id_ns *id, uint8_t block_shift, uint32_t max_transfer)
+/* Returns the number of blocks at whose multiples commands are split, or 0. */
+static uint32_t boundary(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id, uint8_t shift)
 {
-	if (block_shift < BLOCK_SHIFT_MIN || block_shift > BLOCK_SHIFT_MAX)
-		return false;
-	return 1U << block_shift <= max_transfer && id->nsze <= (uint64_t)INT64_MAX >> block_shift;
+	return nvl_is_power_of_2(id->noiob) ? id->noiob : ctrlr->stripe_size >> shift;
 }
 
 /* The size of the largest aligned unit of up to `limit` blocks that crosses none of the namespace's
@@ -124,8 +149,7 @@ static uint32_t aligned_unit(const struct nvl_nvme_identity *ctrlr, const struct
 {
 	uint32_t most = NVL_MIN(limit, ctrlr->max_transfer >> shift), blocks = 1;
 	uint32_t boundaries = id->nabo | (id->nabsn ? id->nabsn + 1U : 0) |
-			      (id->nabspf ? id->nabspf + 1U : 0) |
-			      (nvl_is_power_of_2(id->noiob) ? id->noiob : 0);
+			      (id->nabspf ? id->nabspf + 1U : 0) | boundary(ctrlr, id, shift);
 
 	while (2 * blocks <= most && !(boundaries & blocks))
 		blocks *= 2;
@@ -151,41 +175,52 @@ static uint32_t pair_size(const struct nvl_nvme_identity *ctrlr, const struct nv
 	return ctrlr->has_pairs ? aligned_unit(ctrlr, id, shift, promised + 1) : 0;
 }
 
+static void describe_namespace(const struct nvl_nvme_identity *ctrlr, const struct nvl_id_ns *id,
+			       struct nvl_nvme_ns *ns)
+{
+	bool states_sizes = id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES;
+	uint8_t shift = ns->block_shift;
+
+	ns->read_only = id->nsattr & NVL_NSATTR_WRITE_PROTECTED;
+	ns->unmapped_reads_zero = (id->dlfeat & NVL_DLFEAT_READ_MASK) == NVL_DLFEAT_READS_ZERO;
+	ns->physical_block_size = (states_sizes ? id->npwg + 1U : 1U) << shift;
+	ns->atomic_write_size = atomic_write_size(ctrlr, id, shift);
+	ns->discard_granularity = states_sizes ? (id->npdg + 1U) << shift : 0;
+	ns->boundary = boundary(ctrlr, id, shift);
+	/* A Compare cannot have the controller make up the protection information. */
+	ns->pair_size = ns->protection.type ? 0 : pair_size(ctrlr, id, shift);
+	ns->blocks = id->nsze;
+}
+
+/* Reads the extended part of the namespace's format, which is 0 if there is none. */
+static int read_extended_format(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_id_ns *id, uint32_t nsid,
+				uint32_t *elbaf, struct nvl_error *err)
+{
+	int rc = identify(ctrlr, NVL_CNS_SET_NS, nsid, err);
+
+	*elbaf = rc ? 0 : ((const struct nvl_id_ns_nvm *)ctrlr->admin_data)->elbaf[nvl_nvme_format_index(id)];
+	return rc == -EIO ? 0 : rc;
+}
+
 static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *out, uint32_t nsid,
 			 struct nvl_error *err)
 {
-	const struct nvl_id_ns *id = (const void *)ctrlr->admin_data;
 	int rc = identify(ctrlr, NVL_CNS_NS, nsid, err);
+	const struct nvl_id_ns copy = *(const struct nvl_id_ns *)ctrlr->admin_data, *id = &copy;
+	struct nvl_nvme_ns ns = { .nsid = nsid,
+				  .has_other_hosts =
+					  ctrlr->transport->is_fabric || id->nmic & NVL_NMIC_SHARED };
+	uint32_t elbaf = 0;
 
 	if (rc == -EIO)
 		nvl_warn("drive %s: namespace %u is left out: Identify failed", ctrlr->address, nsid);
 	if (rc || !id->nsze)
 		return rc == -EIO ? 0 : rc;
-
-	unsigned format = (id->flbas & 0xf) | (id->nlbaf > 15 ? (id->flbas >> 1) & 0x30 : 0);
-	uint8_t shift = id->lbaf[format].lbads;
-
-	if (id->lbaf[format].ms || !has_usable_size(id, shift, out->max_transfer)) {
-		nvl_warn("drive %s: namespace %u is left out: format it with plain 512-byte or 4 KiB blocks",
-			 ctrlr->address, nsid);
-		return 0;
-	}
-
-	struct nvl_nvme_ns ns = {
-		.nsid = nsid,
-		.block_shift = shift,
-		.read_only = id->nsattr & NVL_NSATTR_WRITE_PROTECTED,
-		.unmapped_reads_zero = (id->dlfeat & NVL_DLFEAT_READ_MASK) == NVL_DLFEAT_READS_ZERO,
-		.physical_block_size = (id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? id->npwg + 1U : 1U)
-				       << shift,
-		.atomic_write_size = atomic_write_size(out, id, shift),
-		.discard_granularity = id->nsfeat & NVL_NSFEAT_PREFERRED_SIZES ? (id->npdg + 1U) << shift : 0,
-		.boundary = nvl_is_power_of_2(id->noiob) ? id->noiob : 0,
-		.has_other_hosts = ctrlr->transport->is_fabric || id->nmic & NVL_NMIC_SHARED,
-		.pair_size = pair_size(out, id, shift),
-		.blocks = id->nsze,
-	};
-
+	if (out->has_extended_formats && id->dps & NVL_DPS_TYPE)
+		rc = read_extended_format(ctrlr, id, nsid, &elbaf, err);
+	if (rc || !nvl_nvme_take_format(ctrlr, out->max_transfer, id, elbaf, &ns))
+		return rc;
+	describe_namespace(out, id, &ns);
 	memcpy(&ns.uuid, id->nguid, sizeof(ns.uuid));
 	memcpy(&ns.eui64, id->eui64, sizeof(ns.eui64));
 	/* A remote controller's serial number may change, so only its namespaces' identifiers can tell disks

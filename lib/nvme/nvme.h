@@ -61,6 +61,13 @@ struct nvl_nvme_care {
 	bool is_announced_lost;
 };
 
+/* All zero for a namespace without protection information. */
+struct nvl_nvme_protection {
+	uint16_t control; /* for each read and write */
+	uint8_t type;
+	bool has_long_tags; /* its reference tags have 48 bits, not 32 */
+};
+
 struct nvl_nvme_ns {
 	uint32_t nsid;
 	uint8_t block_shift;
@@ -75,6 +82,7 @@ struct nvl_nvme_ns {
 	/* A fused Compare and Write is atomic if it crosses no multiple of this many bytes. It is 0 if the
 	 * controller has no such command. The monitor may change it. */
 	uint32_t pair_size;
+	struct nvl_nvme_protection protection;
 	uint64_t blocks;
 	struct nvl_uuid uuid; /* the identifier that the controller reports, or null */
 	uint64_t eui64;
@@ -101,6 +109,16 @@ struct nvl_nvme_io {
 	uint16_t status, commands;
 };
 
+/* An admin's command; see raw.h. On an I/O queue, `io` has the opcode NVL_NVME_RAW and no blocks. */
+#define NVL_NVME_RAW NVL_OPC_FABRICS
+struct nvl_nvme_raw_io {
+	struct nvl_nvme_io io;
+	struct nvl_sqe sqe;
+	uint32_t len;
+	bool is_answered;
+	struct nvl_cqe cqe;
+};
+
 /* One outstanding command. */
 struct nvl_nvme_slot {
 	struct nvl_nvme_io *io;
@@ -108,9 +126,10 @@ struct nvl_nvme_slot {
 	uint32_t len;
 	uint16_t retries, next_free;
 	bool timed_out;
-	bool is_logged;	    /* it has timed out, and the options ask for nothing more */
-	bool was_silent;    /* the default watch has found it unanswered; this lasts through its retries */
-	bool is_parked;	    /* it is to be issued again once its namespace has been identified */
+	bool is_logged;	 /* it has timed out, and the options ask for nothing more */
+	bool was_silent; /* the default watch has found it unanswered; this lasts through its retries */
+	bool is_parked;	 /* it is to be issued again once its namespace has been identified */
+	bool is_raw;
 	uint64_t epoch;	    /* that a Flush ends */
 	uint64_t issued_at; /* or when it last timed out */
 	struct nvl_sqe sqe;
@@ -146,7 +165,9 @@ struct nvl_nvme_queue {
 struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
 	uint16_t vendor, cntlid, oncs, max_commands;
-	bool has_cache, has_pairs;
+	bool has_cache, has_pairs, has_extended_formats;
+	uint32_t shutdown_us;		   /* RTD3E */
+	uint32_t stripe_size;		   /* in bytes, of a drive with that quirk; otherwise 0 */
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
 	uint32_t max_unmap_blocks;
 	uint16_t awun, awupf, acwu;
@@ -207,11 +228,13 @@ struct nvl_nvme_ctrlr {
 	int node;
 	uint64_t cap;
 	uint32_t version;
+	unsigned quirks; /* bits of nvl_nvme_quirk */
 	uint8_t *zeroes; /* data to write, for a controller without Write Zeroes */
 
 	struct nvl_nvme_queue *admin;
 	uint8_t *admin_data;
 	uint16_t admin_cid;
+	struct nvl_nvme_raw_io *raw; /* under way, or NULL; under the monitor's lock */
 
 	struct nvl_nvme_monitor monitor;
 	struct nvl_nvme_link link;
@@ -228,6 +251,7 @@ struct nvl_nvme_ctrlr {
 	bool is_stopped;       /* during a reset: it can no longer carry out the outstanding commands */
 	bool is_lost;	       /* it has failed, or its reset has lasted beyond `fails_io_at` */
 	bool has_failed_io;    /* so the queues fail all I/O */
+	uint64_t paused_until; /* how long a PCIe drive that says that it has paused is left alone, or 0 */
 	unsigned slow_stalls;  /* how often a flush, zeroing or deallocation has been taken for silence */
 	uint64_t power_events; /* of a PCIe drive: its power cycles and unsafe shutdowns */
 

@@ -10,6 +10,7 @@
  * a page. */
 #define PRPS_PER_SLOT (NVL_NVME_MAX_TRANSFER / NVL_NVME_PAGE)
 #define QUEUE_CONTIGUOUS 1U
+#define QUEUE_MEDIUM_PRIORITY (2U << 1)
 
 /* Orders accesses to the rings against register accesses and DMA. On x86 the hardware keeps that order, so
  * only the compiler needs a barrier. */
@@ -148,6 +149,8 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 	create.opcode = NVL_OPC_CREATE_SQ;
 	create.prp[0] = (uintptr_t)queue->sq;
 	create.cdw11 |= (uint32_t)base->qid << 16;
+	if (ctrlr->quirks & NVL_QUIRK_MEDIUM_PRIORITY)
+		create.cdw11 |= QUEUE_MEDIUM_PRIORITY;
 	return rc ? rc : nvl_nvme_admin(ctrlr, "Create I/O Submission Queue", create, 0, NULL, err);
 }
 
@@ -271,6 +274,7 @@ int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, 
 	pcie->base.opts = *opts;
 	pcie->base.node = pcie->device.node;
 	NVL_TEXT_COPY(pcie->base.address, address);
+	nvl_nvme_find_quirks(&pcie->base, pcie->device.vendor_id, pcie->device.device_id);
 	*out = &pcie->base;
 	return nvl_nvme_start(&pcie->base, queues, nodes, err);
 }

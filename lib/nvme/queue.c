@@ -5,6 +5,7 @@
 #include "nvme/availability.h"
 #include "nvme/cache.h"
 #include "nvme/events.h"
+#include "nvme/format.h"
 #include "nvme/own_stalls.h"
 #include "reactor/reactor.h"
 #include "util/log.h"
@@ -98,7 +99,21 @@ static uint32_t describe_transfer(const struct nvl_nvme_ctrlr *ctrlr, struct nvl
 		slot->sqe.opcode = NVL_OPC_WRITE;
 		slot->sqe.rw.control &= NVL_RW_FUA;
 	}
+	if (unlikely(ns->protection.type))
+		nvl_nvme_protect(ns, &slot->sqe);
 	return blocks;
+}
+
+static NVL_COLD void describe_raw(struct nvl_nvme_slot *slot)
+{
+	const struct nvl_nvme_raw_io *raw = nvl_container_of(slot->io, struct nvl_nvme_raw_io, io);
+	uint16_t cid = slot->sqe.cid;
+
+	slot->is_raw = true;
+	slot->sqe = raw->sqe;
+	slot->sqe.cid = cid;
+	slot->data = raw->io.data;
+	slot->len = raw->len;
 }
 
 static inline struct nvl_nvme_slot *take_slot(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io,
@@ -122,12 +137,14 @@ static void issue_command(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, 
 	struct nvl_nvme_slot *slot = take_slot(queue, io, now);
 	uint32_t blocks = 0;
 
-	if (unlikely(io->opcode == NVL_OPC_DSM))
-		blocks = describe_unmap(queue, slot);
-	else if (likely(io->opcode != NVL_OPC_FLUSH))
+	if (likely(io->opcode >= NVL_OPC_WRITE && io->opcode <= NVL_OPC_WRITE_ZEROES))
 		blocks = describe_transfer(queue->ctrlr, slot);
-	else
+	else if (io->opcode == NVL_OPC_DSM)
+		blocks = describe_unmap(queue, slot);
+	else if (io->opcode == NVL_OPC_FLUSH)
 		slot->epoch = nvl_nvme_begin_flush(io->ns);
+	else
+		describe_raw(slot);
 	io->lba += blocks;
 	io->blocks -= blocks;
 	queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
@@ -307,7 +324,7 @@ static void finish_command(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *s
 	if (io->opcode != NVL_OPC_READ && queue->ctrlr->id.has_cache) {
 		if (unlikely(io->opcode == NVL_OPC_FLUSH))
 			is_over = conclude_flush(queue, slot, &status);
-		else if (likely(slot->sqe.opcode != NVL_OPC_COMPARE))
+		else if (likely(slot->sqe.opcode != NVL_OPC_COMPARE && !slot->is_raw))
 			nvl_nvme_note_change(queue, slot, status);
 	}
 	free_slot(queue, slot);
@@ -346,6 +363,9 @@ static bool may_retry(const struct nvl_nvme_queue *queue, const struct nvl_nvme_
 	/* A pair may have written although no answer came. Sent again, it would report a mismatch with its
 	 * own data, or write a second time if another host has put the old data back. */
 	if (slot->sqe.flags & NVL_SQE_FUSED)
+		return false;
+	/* Nobody knows what a raw command would do a second time. */
+	if (slot->is_raw)
 		return false;
 	/* A second Flush could succeed, and hide the loss that the first has reported. */
 	if (slot->sqe.opcode == NVL_OPC_FLUSH && (status & NVL_SC_MASK) == NVL_SC_WRITE_FAULT)
@@ -397,12 +417,25 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 	finish_command(queue, slot, status);
 }
 
+/* Its status is for the admin alone, and says nothing about the namespace. */
+static NVL_COLD void finish_raw(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot,
+				const struct nvl_cqe *cqe)
+{
+	struct nvl_nvme_raw_io *raw = nvl_container_of(slot->io, struct nvl_nvme_raw_io, io);
+
+	raw->cqe = *cqe;
+	raw->is_answered = true;
+	finish_command(queue, slot, NVL_SC_SUCCESS);
+}
+
 static void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
 {
 	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io ||
 		     queue->slots[cqe->cid].is_parked))
 		nvl_warn_limited("drive %s completed command %u, which it did not have",
 				 queue->ctrlr->address, cqe->cid);
+	else if (unlikely(queue->slots[cqe->cid].is_raw))
+		finish_raw(queue, &queue->slots[cqe->cid], cqe);
 	else if (unlikely(cqe->status >> 1))
 		handle_failure(queue, &queue->slots[cqe->cid], cqe->status >> 1, now);
 	else

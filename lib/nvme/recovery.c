@@ -18,6 +18,8 @@
 #define RESET_PATIENCE (5 * SEC)
 /* How often the status of an idle drive is read. */
 #define STATUS_PERIOD (2 * SEC)
+/* How long a drive may pause to activate firmware. */
+#define ACTIVATION_PATIENCE (60 * SEC)
 
 struct timeouts {
 	bool abort_failed;
@@ -111,6 +113,7 @@ int nvl_nvme_reset_pcie(struct nvl_nvme_ctrlr *ctrlr, const char *address, struc
 			return rc;
 		ctrlr->is_open = true;
 		NVL_TEXT_COPY(ctrlr->address, address);
+		nvl_nvme_pause_for(ctrlr, NVL_QUIRK_PAUSE_AFTER_PCI_RESET);
 	}
 	return reset(ctrlr, err);
 }
@@ -194,6 +197,18 @@ static bool is_release_requested(struct nvl_nvme_ctrlr *ctrlr)
 	       0;
 }
 
+/* A reset in the middle of an activation can leave a drive with no working firmware. */
+static bool is_activating(struct nvl_nvme_ctrlr *ctrlr, uint32_t status)
+{
+	uint64_t now = nvl_nvme_running_time(ctrlr);
+
+	if (!(status & NVL_CSTS_PAUSED))
+		ctrlr->paused_until = 0;
+	else if (!ctrlr->paused_until)
+		ctrlr->paused_until = now + ACTIVATION_PATIENCE;
+	return now < ctrlr->paused_until;
+}
+
 static void check_status(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_error err;
@@ -210,7 +225,7 @@ static void check_status(struct nvl_nvme_ctrlr *ctrlr)
 		nvl_warn_limited("drive %s has stopped (controller status %#x); resetting it", ctrlr->address,
 				 status);
 		reset(ctrlr, &err);
-	} else if (nvl_nvme_handle_timeouts(ctrlr)) {
+	} else if (!is_activating(ctrlr, status) && nvl_nvme_handle_timeouts(ctrlr)) {
 		nvl_warn_limited("drive %s has commands overdue; resetting it", ctrlr->address);
 		reset(ctrlr, &err);
 	}

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "nvme/nvme.h"
+#include "nvme/quirks.h"
+#include "nvme/raw.h"
 #include "spec/log_pages.h"
 
 /* The largest transfer of one command, even if the controller allows more. */
@@ -53,6 +55,9 @@ static inline uint32_t nvl_nvme_read_status(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return ctrlr->transport->read32(ctrlr, NVL_REG_CSTS);
 }
+
+/* Waits without touching the controller, if it has this quirk. */
+void nvl_nvme_pause_for(struct nvl_nvme_ctrlr *ctrlr, enum nvl_nvme_quirk quirk);
 
 /* Brings up an open controller whose options are set. Closes and frees it on failure. */
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err);
@@ -148,6 +153,13 @@ int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comm
  * ctrlr->admin_data. */
 int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,
 		   uint32_t *result, struct nvl_error *err);
+
+/* The driver's side of raw.h. The first refuses a command that may never be sent, and finds the namespace of
+ * an I/O command. The last needs a controller that is closed. */
+int nvl_nvme_check_raw(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_raw *raw, struct nvl_nvme_ns **ns,
+		       struct nvl_error *err);
+void nvl_nvme_take_raw_answer(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_cqe *cqe);
+void nvl_nvme_free_raw(struct nvl_nvme_ctrlr *ctrlr);
 
 int nvl_nvme_read_log(struct nvl_nvme_ctrlr *ctrlr, enum nvl_log_page page, uint64_t offset, uint32_t len,
 		      struct nvl_error *err);

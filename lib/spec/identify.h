@@ -29,9 +29,15 @@ enum { NVL_FUSES_COMPARE_AND_WRITE = 1 << 0, NVL_OCFS_FORMAT_0 = 1 << 0 };
 enum { NVL_CMIC_MANY_PORTS = 1 << 0, NVL_CMIC_MANY_CTRLRS = 1 << 1, NVL_CMIC_ANA = 1 << 3 };
 enum { NVL_ANACAP_FIRST_THREE_STATES = 7 };
 enum { NVL_CTRLR_TYPE_IO = 1, NVL_CTRLR_TYPE_DISCOVERY = 2 };
-enum { NVL_CTRATT_LONG_HOST_ID = 1 << 0, NVL_CTRATT_UUID_LIST = 1 << 9 };
+enum {
+	NVL_CTRATT_LONG_HOST_ID = 1 << 0,
+	NVL_CTRATT_UUID_LIST = 1 << 9,
+	NVL_CTRATT_EXTENDED_FORMATS = 1 << 15
+};
 enum { NVL_LPA_NS_HEALTH = 1 << 0, NVL_LPA_EFFECTS = 1 << 1, NVL_LPA_OFFSETS = 1 << 2 };
 enum { NVL_LPA_TELEMETRY = 1 << 3, NVL_LPA_PERSISTENT_EVENTS = 1 << 4 };
+enum { NVL_OACS_FIRMWARE = 1 << 2 };
+enum { NVL_FNA_FORMATS_ALL = 1 << 0, NVL_FNA_ERASES_ALL = 1 << 1 };
 enum { NVL_VWC_PRESENT = 1 << 0, NVL_VWC_FLUSH_ALL = 3 << 1 };
 enum {
 	NVL_SGLS_SUPPORTED = 1 << 0,
@@ -52,7 +58,7 @@ struct nvl_id_ctrlr {
 	uint16_t oacs;
 	uint8_t acl, aerl, frmw, lpa, elpe, npss, avscc, apsta;
 	uint16_t wctemp, cctemp;
-	uint8_t reserved270[50];
+	uint8_t reserved270[49], fwug;
 	uint16_t kas;
 	uint8_t reserved322[20], anatt, anacap;
 	uint32_t anagrpmax, nanagrpid, pels;
@@ -72,7 +78,8 @@ struct nvl_id_ctrlr {
 	uint8_t reserved1024[768];
 	uint32_t ioccsz, iorcsz;
 	uint16_t icdoff;
-	uint8_t fcatt, msdbd, reserved1804[2292];
+	uint8_t fcatt, msdbd, reserved1804[1268];
+	uint8_t vs[1024];
 };
 NVL_WIRE_SIZE(struct nvl_id_ctrlr, NVL_IDENTIFY_SIZE);
 NVL_WIRE_AT(struct nvl_id_ctrlr, kas, 320);
@@ -124,6 +131,20 @@ struct nvl_id_ns {
 };
 NVL_WIRE_SIZE(struct nvl_id_ns, NVL_IDENTIFY_SIZE);
 NVL_WIRE_AT(struct nvl_id_ns, nguid, 104);
+
+enum { NVL_DPS_TYPE = 7, NVL_PI_TYPE_1 = 1, NVL_PI_TYPE_3 = 3 };
+
+/* The start of the Identify Namespace data that is specific to the NVM command set. */
+struct nvl_id_ns_nvm {
+	uint64_t lbstm;
+	uint8_t pic, reserved9[3];
+	uint32_t elbaf[64];
+};
+NVL_WIRE_AT(struct nvl_id_ns_nvm, elbaf, 12);
+
+#define NVL_ELBAF_STS(elbaf) ((elbaf)&0x7f) /* the bits of a storage tag */
+#define NVL_ELBAF_PIF(elbaf) ((elbaf) >> 7 & 3)
+enum { NVL_PIF_GUARD_16 = 0, NVL_PIF_GUARD_64 = 2 };
 
 enum nvl_ns_id_type { NVL_NID_EUI64 = 1, NVL_NID_NGUID = 2, NVL_NID_UUID = 3, NVL_NID_COMMAND_SET = 4 };
 

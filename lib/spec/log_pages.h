@@ -68,7 +68,13 @@ struct nvl_firmware_page {
 };
 NVL_WIRE_SIZE(struct nvl_firmware_page, 512);
 
-enum { NVL_EFFECT_SUPPORTED = 1 << 0, NVL_EFFECT_CHANGES_BLOCKS = 1 << 1 };
+enum {
+	NVL_EFFECT_SUPPORTED = 1 << 0,
+	NVL_EFFECT_CHANGES_BLOCKS = 1 << 1,
+	NVL_EFFECT_CHANGES_NS = 1 << 2,
+	NVL_EFFECT_CHANGES_NS_LIST = 1 << 3,
+	NVL_EFFECT_CHANGES_CTRLR = 1 << 4,
+};
 
 struct nvl_effects_page {
 	uint32_t acs[256], iocs[256], reserved[512];

@@ -67,7 +67,13 @@ struct nvl_sqe {
 };
 NVL_WIRE_SIZE(struct nvl_sqe, 64);
 
-enum { NVL_RW_DEALLOCATE = 1 << 9, NVL_RW_FUA = 1 << 14 };
+enum {
+	NVL_RW_DEALLOCATE = 1 << 9,
+	NVL_RW_CHECK_REFERENCE = 1 << 10,
+	NVL_RW_CHECK_GUARD = 1 << 12,
+	NVL_RW_PRACT = 1 << 13, /* the controller inserts and strips protection information */
+	NVL_RW_FUA = 1 << 14,
+};
 enum { NVL_DSM_DEALLOCATE = 1 << 2, NVL_DSM_MAX_RANGES = 256 };
 enum { NVL_LOG_RETAIN_EVENT = 0x80 };
 
@@ -122,9 +128,13 @@ enum nvl_status {
 	NVL_SC_FORMAT_IN_PROGRESS = 0x84,
 	NVL_SC_ABORT_LIMIT = 0x103,
 	NVL_SC_EVENT_LIMIT = 0x105,
+	NVL_SC_INVALID_IMAGE = 0x107,
 	NVL_SC_INVALID_LOG = 0x109,
+	NVL_SC_NEEDS_CONVENTIONAL_RESET = 0x10b,
 	NVL_SC_NOT_SAVEABLE = 0x10d,
 	NVL_SC_NOT_CHANGEABLE = 0x10e,
+	NVL_SC_NEEDS_SUBSYSTEM_RESET = 0x110,
+	NVL_SC_NEEDS_CTRLR_RESET = 0x111,
 	NVL_SC_CONNECT_FORMAT = 0x180,
 	NVL_SC_CONNECT_BUSY = 0x181,
 	NVL_SC_CONNECT_INVALID = 0x182,
@@ -145,6 +155,9 @@ enum nvl_status {
 	NVL_SC_DNR = 0x4000, /* do not retry */
 };
 
+/* The two lowest bits of an opcode say which way its data goes. */
+enum { NVL_OPC_TO_CTRLR = 1, NVL_OPC_TO_HOST = 2, NVL_OPC_DIRECTION = 3 };
+
 enum nvl_admin_opcode {
 	NVL_OPC_DELETE_SQ = 0x00,
 	NVL_OPC_CREATE_SQ = 0x01,
@@ -156,8 +169,21 @@ enum nvl_admin_opcode {
 	NVL_OPC_SET_FEATURES = 0x09,
 	NVL_OPC_GET_FEATURES = 0x0a,
 	NVL_OPC_ASYNC_EVENT = 0x0c,
+	NVL_OPC_NS_MANAGEMENT = 0x0d,
+	NVL_OPC_FIRMWARE_COMMIT = 0x10,
+	NVL_OPC_FIRMWARE_DOWNLOAD = 0x11,
+	NVL_OPC_SELF_TEST = 0x14,
+	NVL_OPC_NS_ATTACHMENT = 0x15,
 	NVL_OPC_KEEP_ALIVE = 0x18,
+	NVL_OPC_DIRECTIVE_SEND = 0x19,
+	NVL_OPC_DIRECTIVE_RECEIVE = 0x1a,
+	NVL_OPC_CONTROLLER_DATA_QUEUE = 0x45,
+	NVL_OPC_DOORBELL_BUFFER = 0x7c,
 	NVL_OPC_FABRICS = 0x7f,
+	NVL_OPC_FORMAT = 0x80,
+	NVL_OPC_SECURITY_SEND = 0x81,
+	NVL_OPC_SECURITY_RECEIVE = 0x82,
+	NVL_OPC_GET_LBA_STATUS = 0x86,
 };
 
 enum nvl_io_opcode {
@@ -167,9 +193,11 @@ enum nvl_io_opcode {
 	NVL_OPC_COMPARE = 0x05,
 	NVL_OPC_WRITE_ZEROES = 0x08,
 	NVL_OPC_DSM = 0x09,
+	NVL_OPC_VERIFY = 0x0c,
 	NVL_OPC_REGISTER = 0x0d,
 	NVL_OPC_REPORT = 0x0e,
 	NVL_OPC_ACQUIRE = 0x11,
+	NVL_OPC_IO_MANAGEMENT_RECEIVE = 0x12,
 	NVL_OPC_RELEASE = 0x15,
 	NVL_OPC_COPY = 0x19,
 };
@@ -183,12 +211,22 @@ enum nvl_feature {
 	NVL_FEAT_QUEUES = 0x07,
 	NVL_FEAT_WRITE_ATOMICITY = 0x0a,
 	NVL_FEAT_EVENTS = 0x0b,
+	NVL_FEAT_AUTONOMOUS_POWER = 0x0c,
+	NVL_FEAT_HOST_MEMORY = 0x0d,
+	NVL_FEAT_TIMESTAMP = 0x0e,
 	NVL_FEAT_KEEP_ALIVE = 0x0f,
+	NVL_FEAT_THERMAL_MANAGEMENT = 0x10,
 	NVL_FEAT_HOST_BEHAVIOUR = 0x16,
 	NVL_FEAT_HOST_ID = 0x81,
 	NVL_FEAT_RESERVATION_MASK = 0x82,
 	NVL_FEAT_RESERVATION_PERSISTENCE = 0x83,
+	NVL_FEAT_WRITE_PROTECTION = 0x84,
 };
+
+struct nvl_host_behaviour {
+	uint8_t acre, etdas, lbafee, reserved[509];
+};
+NVL_WIRE_SIZE(struct nvl_host_behaviour, 512);
 
 /* Bits of the event configuration feature and of OAES. */
 #define NVL_EVENT_HEALTH 0xffU
@@ -215,6 +253,7 @@ enum nvl_register {
 #define NVL_CAP_DOORBELL_STRIDE(cap) (4U << ((cap) >> 32 & 0xf))
 #define NVL_CAP_NVM_COMMANDS (UINT64_C(1) << 37)
 #define NVL_CAP_MIN_PAGE(cap) (NVL_NVME_PAGE << ((cap) >> 48 & 0xf))
+#define NVL_CAP_CRWMS (UINT64_C(1) << 59) /* the register CRTO is there */
 #define NVL_CAP_CRIMS (UINT64_C(1) << 60) /* the controller can be ready before its namespaces are */
 
 enum {
@@ -233,4 +272,5 @@ enum {
 	NVL_CSTS_SHUTDOWN = 3 << 2,
 	NVL_CSTS_SHUTTING_DOWN = 1 << 2,
 	NVL_CSTS_SHUT_DOWN = 2 << 2,
+	NVL_CSTS_PAUSED = 1 << 5, /* while it activates firmware */
 };
