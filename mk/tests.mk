@@ -32,6 +32,12 @@ $(BUILD)/test/as_iwarp.so: test/rdma/as_iwarp.c
 	$(CC) -std=gnu11 -D_GNU_SOURCE -O2 -Wall -fPIC -shared $(DEP_CFLAGS) -o $@ $< -ldl
 endif
 
+# With no sanitizer in any variant, since it is loaded before the sanitizer's library.
+tests: $(BUILD)/test/preloaded_stack.so
+$(BUILD)/test/preloaded_stack.so: test/preload/stack.c
+	@mkdir -p $(@D)
+	$(Q)$(CC) -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -O2 $(WARNINGS) -fPIC -shared -o $@ $< -ldl
+
 lint-flags:
 	@echo -std=gnu11 -D_GNU_SOURCE -DNVL_ASSERTIONS=1 $(INCLUDES) -iquote lib $(DPDK_CFLAGS)
 

@@ -3,6 +3,7 @@
 
 #include "console.h"
 #include "util/clock.h"
+#include "util/wait.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -68,10 +69,9 @@ static bool wait_for_news(const struct run *run, int signal_fd, uint64_t until)
 {
 	struct pollfd fds[] = { { signal_fd, POLLIN }, { run->wake_fd, POLLIN } };
 	uint64_t now = nvl_clock_now();
-	struct timespec left = nvl_timespec(until - NVL_MIN(until, now));
 	struct signalfd_siginfo signal;
 
-	ppoll(fds, NVL_COUNT(fds), &left, NULL);
+	nvl_wait(fds, NVL_COUNT(fds), until - NVL_MIN(until, now));
 	eventfd_read(run->wake_fd, &(eventfd_t){ 0 });
 	return read(signal_fd, &signal, sizeof(signal)) > 0;
 }

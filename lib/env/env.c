@@ -5,10 +5,12 @@
 #include "env/pages.h"
 #include "env/pci.h"
 #include "util/log.h"
+#include "util/preload.h"
 #include "util/text.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <rte_alarm.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -86,6 +88,14 @@ static ssize_t forward_log(NVL_UNUSED void *cookie, const char *text, size_t len
 	return (ssize_t)len;
 }
 
+/* DPDK's interrupt thread has nothing to do here, but in a preloaded stack's epoll_wait it would spin, and go
+ * on using the stack during the exit. An alarm is the way to run something on that thread. */
+static void park_interrupt_thread(NVL_UNUSED void *arg)
+{
+	for (;;)
+		pause();
+}
+
 /* This runs on a temporary thread, because DPDK pins the thread that starts it to a CPU. */
 static void *start_eal(void *arg)
 {
@@ -96,6 +106,8 @@ static void *start_eal(void *arg)
 		rte_openlog_stream(log);
 	if (rte_eal_init(start->argc, start->argv) < 0)
 		start->error = rte_errno ? rte_errno : EIO;
+	else if (nvl_preloaded_stack())
+		rte_eal_alarm_set(1, park_interrupt_thread, NULL);
 	return NULL;
 }
 
@@ -149,7 +161,9 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 	if (start.argc)
 		return nvl_fail(err, EIO,
 				"DPDK failed to start earlier, and cannot start twice in a process");
-	rc = nvl_arena_reserve(err);
+	rc = nvl_check_preloaded_stack(err);
+	if (!rc)
+		rc = nvl_arena_reserve(err);
 	if (rc)
 		return rc;
 	choose_hugepages(opts);

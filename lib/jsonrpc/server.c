@@ -4,6 +4,7 @@
 #include "jsonrpc/socket.h"
 #include "reactor/workers.h"
 #include "util/clock.h"
+#include "util/wait.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -127,7 +128,7 @@ static void *serve_clients(void *arg)
 		fds[count] = (struct pollfd){ .fd = server->wake_fd, .events = POLLIN };
 		fds[count + 1] = (struct pollfd){ .fd = count < NVL_RPC_CLIENTS_MAX ? server->socket.fd : -1,
 						  .events = POLLIN };
-		poll(fds, count + 2, timeout);
+		nvl_wait(fds, count + 2, nvl_timeout_of_ms(timeout));
 		if (fds[count].revents)
 			eventfd_read(server->wake_fd, &(eventfd_t){ 0 });
 		for (unsigned i = count; i--;) {

@@ -3,9 +3,11 @@
 #include "metrics/metrics.h"
 
 #include "metrics/exchange.h"
+#include "sock/connect.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
+#include "util/wait.h"
 
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -111,10 +113,7 @@ static bool await(struct nvl_metrics *metrics, struct pollfd *fds)
 		due = NVL_MIN(due, (*client)->deadline);
 		count = 3 + i; /* poll refuses more entries than the process may have descriptors */
 	}
-
-	struct timespec timeout = nvl_timespec(due - now);
-
-	if (ppoll(fds, count, due == UINT64_MAX ? NULL : &timeout, NULL) < 0 && errno != EINTR) {
+	if (nvl_wait_sockets(fds, count, due == UINT64_MAX ? NVL_FOREVER : due - now) < 0 && errno != EINTR) {
 		nvl_clock_sleep(ACCEPT_PAUSE);
 		return eventfd_read(metrics->stop_fd, &(eventfd_t){ 0 }) != 0;
 	}
@@ -157,14 +156,17 @@ static int parse_address(const char *text, union nvl_endpoint *at, struct nvl_er
 static int listen_on(struct nvl_metrics *metrics, const char *address, struct nvl_error *err)
 {
 	union nvl_endpoint at;
-	int on = 1, rc = parse_address(address, &at, err);
+	int rc = parse_address(address, &at, err);
 
 	if (rc)
 		return rc;
 	metrics->fd = socket(at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (metrics->fd < 0 || setsockopt(metrics->fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    setsockopt(metrics->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
-	    bind(metrics->fd, &at.any, nvl_endpoint_size(&at)) || listen(metrics->fd, SOMAXCONN))
+	if (metrics->fd >= 0) {
+		nvl_set_option(metrics->fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		nvl_set_option(metrics->fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	}
+	if (metrics->fd < 0 || bind(metrics->fd, &at.any, nvl_endpoint_size(&at)) ||
+	    listen(metrics->fd, SOMAXCONN))
 		return nvl_fail(err, errno, "--metrics '%s': cannot listen there: %m; choose another address",
 				address);
 	return 0;

@@ -8,6 +8,7 @@
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/wait.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -79,9 +80,9 @@ static void *run_monitor(void *arg)
 		pthread_mutex_unlock(&monitor->lock);
 
 		uint64_t now = nvl_clock_now();
-		struct timespec left = nvl_timespec(due - NVL_MIN(due, now));
 
-		ppoll(fds, NVL_COUNT(fds), due == NVL_NVME_NEVER ? NULL : &left, NULL);
+		nvl_wait_sockets(fds, NVL_COUNT(fds),
+				 due == NVL_NVME_NEVER ? NVL_FOREVER : due - NVL_MIN(due, now));
 		eventfd_read(monitor->wake_fd, &(eventfd_t){ 0 });
 	}
 	return NULL;

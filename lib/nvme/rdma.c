@@ -7,10 +7,10 @@
 #include "nvme/own_stalls.h"
 #include "nvme/rdma_queue.h"
 #include "spec/rdma.h"
+#include "util/wait.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 /* The largest value that the retry fields hold. As the receiver-not-ready retry count, it means no limit. */
@@ -169,7 +169,7 @@ static int establish(struct rdma_ctrlr *rdma, struct nvl_rdma_queue *queue, stru
 static int watch(struct rdma_ctrlr *rdma, int fd, struct nvl_error *err)
 {
 	if (rdma->epoll_fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) ||
-	    epoll_ctl(rdma->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){ .events = EPOLLIN }))
+	    nvl_epoll_change(rdma->epoll_fd, EPOLL_CTL_ADD, fd, EPOLLIN))
 		return nvl_fail(err, errno, "cannot watch drive %s: %m", rdma->fabric.base.address);
 	return 0;
 }
@@ -183,7 +183,7 @@ static int open_events(struct rdma_ctrlr *rdma, struct nvl_error *err)
 	rdma->events = rdma_create_event_channel();
 	if (!rdma->events)
 		return nvl_fail(err, errno, "cannot open the RDMA connection manager: %m");
-	rdma->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	rdma->epoll_fd = nvl_epoll_create();
 	return watch(rdma, rdma->events->fd, err);
 }
 

@@ -139,7 +139,7 @@ static void pump(struct nvl_host_conn *conn)
 		return;
 	pump_out(conn);
 
-	ssize_t got = recv(conn->sock.fd, input, sizeof(input), MSG_DONTWAIT);
+	ssize_t got = recv(conn->sock.fd, input, sizeof(input), 0);
 
 	check_result(conn, got);
 	if (got > 0 && conn->sock.tls)

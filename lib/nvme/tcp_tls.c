@@ -4,10 +4,11 @@
 #include "nvme/fabric.h"
 #include "nvme/own_stalls.h"
 #include "util/text.h"
+#include "util/wait.h"
 
 #include <unistd.h>
 
-#define CANCEL_CHECK_PERIOD_MS 50
+#define CANCEL_CHECK_PERIOD (50 * MSEC)
 
 static int await_handshake(struct nvl_fabric *fabric, struct nvl_tls *tls, int fd, struct nvl_error *err)
 {
@@ -17,7 +18,8 @@ static int await_handshake(struct nvl_fabric *fabric, struct nvl_tls *tls, int f
 	while ((awaited = nvl_tls_handshake(tls, err)) > 0) {
 		if (nvl_nvme_running_time(&fabric->base) >= deadline || nvl_nvme_is_cancelled(&fabric->base))
 			return nvl_fail(err, ETIMEDOUT, "it does not answer");
-		poll(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1, CANCEL_CHECK_PERIOD_MS);
+		nvl_wait_sockets(&(struct pollfd){ .fd = fd, .events = (short)awaited }, 1,
+				 CANCEL_CHECK_PERIOD);
 	}
 	return awaited;
 }

@@ -4,6 +4,7 @@
 #include "env/env.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/wait.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -243,7 +244,7 @@ static void *run_manager(void *arg)
 	while (!nvl_load(rdma->stopping)) {
 		struct pollfd fds[WATCHED_MAX] = { { rdma->mailbox.wake_fd, POLLIN },
 						   { rdma->channel->fd, POLLIN } };
-		nfds_t count = 2;
+		unsigned count = 2;
 
 		pthread_mutex_lock(&rdma->lock);
 
@@ -254,7 +255,7 @@ static void *run_manager(void *arg)
 				fds[count++] = (struct pollfd){ device->domain->verbs->async_fd, POLLIN };
 		pthread_mutex_unlock(&rdma->lock);
 		if (nvl_mailbox_begin_sleep(&rdma->mailbox))
-			poll(fds, count, timeout);
+			nvl_wait(fds, count, nvl_timeout_of_ms(timeout));
 		nvl_mailbox_end_sleep(&rdma->mailbox, fds[0].revents);
 	}
 	return NULL;

@@ -191,10 +191,18 @@ static void free_conn(struct nvl_qpair *qp)
 }
 
 /* A host that has sent anything since the command still had the connection open then. So the time of the
- * newest bytes is the one that counts. */
+ * newest bytes is the one that counts. A preloaded stack does not tell that, so there only bounds are known.
+ */
 static void date_input(struct nvl_qpair *qp, struct nvl_write_origin *input)
 {
-	uint64_t silence = nvl_sock_silence(&nvl_conn_of(qp)->sock);
+	const struct nvl_sock *sock = &nvl_conn_of(qp)->sock;
+
+	if (sock->drained_at) {
+		input->earliest = sock->drained_at;
+		return;
+	}
+
+	uint64_t silence = nvl_sock_silence(sock);
 
 	input->earliest = input->latest -= NVL_MIN(silence, input->latest - 1);
 }

@@ -5,8 +5,6 @@
 #include "util/log.h"
 
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 /* While there are handshakes, the thread wakes this often, so that it can tell a stall from a sleep. */
@@ -32,7 +30,7 @@ void nvl_handshaker_init(struct nvl_handshaker *handshaker)
 static void unlink_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake)
 {
 	nvl_assert_locked(&handshaker->lock);
-	epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_DEL, handshake->fd, NULL);
+	nvl_ready_remove(&handshaker->sockets, handshake->fd);
 	nvl_conn_set_remove(&handshake->entry);
 	nvl_list_remove(&handshake->link);
 	nvl_count(handshaker->count, -1);
@@ -84,9 +82,8 @@ static void step(struct nvl_handshaker *handshaker, struct handshake *handshake)
 	int awaited = nvl_tls_handshake(handshake->tls, &err);
 
 	if (awaited > 0) {
-		epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_MOD, handshake->fd,
-			  &(struct epoll_event){ awaited == POLLIN ? EPOLLIN : EPOLLOUT,
-						 { .ptr = handshake } });
+		nvl_ready_modify(&handshaker->sockets, handshake->fd, (short)awaited,
+				 (epoll_data_t){ .ptr = handshake });
 	} else if (awaited == -ECONNRESET && !nvl_tls_peer(handshake->tls)->hostnqn[0]) {
 		drop(handshaker, handshake); /* such as a check that the port is open */
 	} else if (awaited) {
@@ -128,46 +125,36 @@ static int expire_handshakes(struct nvl_handshaker *handshaker)
 static void *run_handshaker(void *arg)
 {
 	struct nvl_handshaker *handshaker = arg;
-	struct pollfd fds[] = { { handshaker->epoll_fd, POLLIN }, { handshaker->stop_fd, POLLIN } };
 
-	for (int timeout = 0; poll(fds, NVL_COUNT(fds), timeout) <= 0 || !fds[1].revents;) {
-		struct epoll_event event;
+	for (int timeout = 0; nvl_ready_await(&handshaker->sockets, nvl_timeout_of_ms(timeout));) {
+		epoll_data_t handshake;
 
 		pthread_mutex_lock(&handshaker->lock);
-		if (epoll_wait(handshaker->epoll_fd, &event, 1, 0) == 1)
-			step(handshaker, event.data.ptr);
+		if (nvl_ready_take(&handshaker->sockets, &handshake))
+			step(handshaker, handshake.ptr);
 		timeout = expire_handshakes(handshaker);
 		pthread_mutex_unlock(&handshaker->lock);
 	}
 	return NULL;
 }
 
-static void close_descriptors(const struct nvl_handshaker *handshaker)
-{
-	if (handshaker->epoll_fd >= 0)
-		close(handshaker->epoll_fd);
-	if (handshaker->stop_fd >= 0)
-		close(handshaker->stop_fd);
-}
-
 static void start(struct nvl_handshaker *handshaker)
 {
-	handshaker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	handshaker->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (nvl_ready_open(&handshaker->sockets))
+		return;
 	handshaker->started =
-		handshaker->epoll_fd >= 0 && handshaker->stop_fd >= 0 &&
 		!nvl_env_start_thread(&handshaker->thread, "nvl-tls", run_handshaker, handshaker);
 	if (!handshaker->started)
-		close_descriptors(handshaker);
+		nvl_ready_close(&handshaker->sockets);
 }
 
 void nvl_handshaker_stop(struct nvl_handshaker *handshaker)
 {
 	if (!handshaker->started)
 		return;
-	eventfd_write(handshaker->stop_fd, 1);
+	nvl_ready_stop(&handshaker->sockets);
 	pthread_join(handshaker->thread, NULL);
-	close_descriptors(handshaker);
+	nvl_ready_close(&handshaker->sockets);
 	handshaker->started = false;
 }
 
@@ -202,7 +189,7 @@ bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl
 	return made;
 }
 
-/* The socket is first watched for EPOLLOUT. A new socket is writable, so the thread wakes at once and sees
+/* The socket is first watched for POLLOUT. A new socket is writable, so the thread wakes at once and sees
  * the new deadline. */
 static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *handshake, const char *address)
 {
@@ -219,8 +206,7 @@ static bool add_handshake(struct nvl_handshaker *handshaker, struct handshake *h
 		if (!evicted)
 			return false;
 	}
-	if (epoll_ctl(handshaker->epoll_fd, EPOLL_CTL_ADD, handshake->fd,
-		      &(struct epoll_event){ EPOLLOUT, { .ptr = handshake } }))
+	if (nvl_ready_add(&handshaker->sockets, handshake->fd, POLLOUT, (epoll_data_t){ .ptr = handshake }))
 		return false;
 	handshake->deadline = advance_uptime(handshaker) + opts->handshake_timeout_sec * SEC;
 	nvl_list_append(&handshaker->handshakes, &handshake->link);

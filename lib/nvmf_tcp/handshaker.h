@@ -4,6 +4,7 @@
 
 #include "nvmf/conn_set.h"
 #include "sock/address.h"
+#include "sock/ready.h"
 
 #include <pthread.h>
 
@@ -15,7 +16,7 @@ struct nvl_handshaker {
 	pthread_mutex_t lock; /* taken before the nvmf lock */
 	pthread_t thread;
 	bool started;
-	int epoll_fd, stop_fd;
+	struct nvl_ready_set sockets;
 	struct nvl_list handshakes; /* the oldest first */
 	unsigned count;		    /* any thread may read it */
 	/* Deadlines are in `uptime`, which stands still while the thread is stalled. */

@@ -30,9 +30,10 @@ static void accepted(struct nvl_listening *listening, int fd)
 	struct nvl_tcp_port *port = nvl_container_of(listening, struct nvl_tcp_port, listening);
 	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
 	unsigned connections = nvl_admission_count_open(&tcp->base) + nvl_load(tcp->handshaker.count);
-	/* The kernel gives the lowest free descriptor, so all those below `fd` are in use. */
-	unsigned for_others = (unsigned)fd - NVL_MIN((unsigned)fd, connections);
 	unsigned usable = nvl_acceptor_usable_descriptors();
+	/* The kernel gives the lowest free descriptor, so all those below `fd` are in use. A number beyond
+	 * the usable ones is a preloaded stack's, and tells nothing. */
+	unsigned for_others = (unsigned)fd < usable ? (unsigned)fd - NVL_MIN((unsigned)fd, connections) : 0;
 
 	nvl_store(tcp->base.admission.descriptors, usable - NVL_MIN(usable, for_others));
 	if (port->base.port.is_secure)

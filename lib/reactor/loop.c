@@ -2,10 +2,10 @@
 
 #include "env/env.h"
 #include "util/clock.h"
+#include "util/wait.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -15,12 +15,12 @@ static _Thread_local struct nvl_loop *own_loops;
 
 static bool watch(struct nvl_loop *loop, int operation, int fd, uint32_t events)
 {
-	return !epoll_ctl(loop->epoll_fd, operation, fd, &(struct epoll_event){ .events = events });
+	return !nvl_epoll_change(loop->epoll_fd, operation, fd, events);
 }
 
 static bool open_descriptors(struct nvl_loop *loop)
 {
-	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	loop->epoll_fd = nvl_epoll_create();
 	if (loop->epoll_fd < 0)
 		return false;
 	loop->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -205,7 +205,7 @@ static void turn_until_done(struct api_call *api_call)
 			idle &= nvl_loop_turn(loop) == NVL_LOOP_IDLE;
 		}
 		if (idle && !nvl_load(api_call->done))
-			poll(fds, count, -1);
+			nvl_wait(fds, count, NVL_FOREVER);
 	}
 }
 

@@ -4,6 +4,7 @@
 #include "env/env.h"
 #include "reactor/workers.h"
 #include "util/clock.h"
+#include "util/wait.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,12 +15,12 @@ _Thread_local bool nvl_on_reactor;
 static void sleep_for(struct nvl_reactor *reactor, uint64_t longest)
 {
 	struct pollfd fds[NVL_WATCHED_MAX];
-	struct timespec timeout = nvl_timespec(nvl_until_timer(reactor, longest));
+	uint64_t timeout = nvl_until_timer(reactor, longest);
 	unsigned count = 1 + nvl_watch_sources(reactor, fds + 1, NVL_WATCHED_MAX - 1);
 
 	fds[0] = (struct pollfd){ .fd = reactor->mailbox.wake_fd, .events = POLLIN };
 	if (nvl_mailbox_begin_sleep(&reactor->mailbox))
-		ppoll(fds, count, &timeout, NULL);
+		nvl_wait(fds, count, timeout);
 	nvl_mailbox_end_sleep(&reactor->mailbox, fds[0].revents);
 }
 

@@ -11,13 +11,10 @@
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #define BACKLOG 4096
-#define STOP_KEY UINT64_MAX
 /* Hosts may not use the last descriptors below the process's limit. 64 are kept for RPC clients, and the rest
  * for the state file and for disks. */
 #define RESERVED_DESCRIPTORS 96U
@@ -91,8 +88,8 @@ int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *lis
 	interrupt(acceptor);
 	listening->fd = fd;
 	acceptor->last_key++;
-	if (!rc && epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, fd,
-			     &(struct epoll_event){ .events = EPOLLIN, .data.u64 = acceptor->last_key }))
+	if (!rc &&
+	    nvl_ready_add(&acceptor->listeners, fd, POLLIN, (epoll_data_t){ .u32 = acceptor->last_key }))
 		rc = nvl_fail(err, errno, "cannot watch a listening socket: %m");
 	if (rc)
 		close(fd);
@@ -106,24 +103,30 @@ void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *
 {
 	interrupt(acceptor);
 	nvl_index_remove(&acceptor->listening, &listening->by_key);
-	epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_DEL, listening->fd, NULL);
+	nvl_ready_remove(&acceptor->listeners, listening->fd);
 	close(listening->fd);
 	resume(acceptor);
 }
 
-unsigned nvl_acceptor_usable_descriptors(void)
+static unsigned descriptor_limit(void)
 {
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur > UINT_MAX)
-		return UINT_MAX;
-	return (unsigned)(limit.rlim_cur - NVL_MIN(RESERVED_DESCRIPTORS, limit.rlim_cur / 2));
+	return getrlimit(RLIMIT_NOFILE, &limit) ? UINT_MAX : (unsigned)NVL_MIN(limit.rlim_cur, UINT_MAX);
 }
 
-/* The kernel gives the lowest free descriptor, so a high one means that few are left. */
+unsigned nvl_acceptor_usable_descriptors(void)
+{
+	unsigned limit = descriptor_limit();
+
+	return limit - NVL_MIN(RESERVED_DESCRIPTORS, limit / 2);
+}
+
+/* The kernel gives the lowest free descriptor, so a high one means that few are left. One beyond the limit
+ * is a preloaded stack's own. */
 static bool is_reserved(int fd)
 {
-	return (unsigned)fd >= nvl_acceptor_usable_descriptors();
+	return (unsigned)fd >= nvl_acceptor_usable_descriptors() && (unsigned)fd < descriptor_limit();
 }
 
 /* Moves a connection to a descriptor below the reserved ones, evicting other connections to free one. If that
@@ -185,27 +188,26 @@ static void *run_acceptor(void *arg)
 {
 	struct nvl_acceptor *acceptor = arg;
 
-	for (;;) {
-		struct epoll_event event;
+	while (nvl_ready_await(&acceptor->listeners, NVL_FOREVER)) {
+		epoll_data_t key;
 
-		if (epoll_wait(acceptor->epoll_fd, &event, 1, -1) < 1)
+		if (!nvl_ready_take(&acceptor->listeners, &key))
 			continue;
-		if (event.data.u64 == STOP_KEY)
-			return NULL;
 		while (nvl_clock_now() < nvl_load(acceptor->paused_until))
 			nvl_clock_sleep(PAUSE_STEP);
 		pthread_mutex_lock(&acceptor->lock);
 		while (acceptor->held || nvl_load(acceptor->wanted))
 			pthread_cond_wait(&acceptor->resumed, &acceptor->lock);
 
-		struct nvl_listening *listening = nvl_index_find(
-			&acceptor->listening, (uint32_t)event.data.u64, struct nvl_listening, by_key);
+		struct nvl_listening *listening =
+			nvl_index_find(&acceptor->listening, key.u32, struct nvl_listening, by_key);
 		bool healthy = !listening || accept_one(listening);
 
 		pthread_mutex_unlock(&acceptor->lock);
 		if (!healthy)
 			nvl_clock_sleep(PAUSE_AFTER_ERROR);
 	}
+	return NULL;
 }
 
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
@@ -220,40 +222,26 @@ bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor)
 	return nvl_load(acceptor->held) || nvl_clock_now() < nvl_load(acceptor->paused_until);
 }
 
-static void close_descriptors(struct nvl_acceptor *acceptor)
-{
-	if (acceptor->epoll_fd >= 0)
-		close(acceptor->epoll_fd);
-	if (acceptor->stop_fd >= 0)
-		close(acceptor->stop_fd);
-}
-
 int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err)
 {
-	int rc;
-
 	*acceptor = (struct nvl_acceptor){ .lock = PTHREAD_MUTEX_INITIALIZER,
-					   .resumed = PTHREAD_COND_INITIALIZER,
-					   .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
-					   .stop_fd = eventfd(0, EFD_CLOEXEC) };
-	if (acceptor->epoll_fd < 0 || acceptor->stop_fd < 0 ||
-	    epoll_ctl(acceptor->epoll_fd, EPOLL_CTL_ADD, acceptor->stop_fd,
-		      &(struct epoll_event){ .events = EPOLLIN, .data.u64 = STOP_KEY }))
-		rc = -errno;
-	else
+					   .resumed = PTHREAD_COND_INITIALIZER };
+
+	int rc = nvl_ready_open(&acceptor->listeners);
+
+	if (!rc) {
 		rc = nvl_env_start_thread(&acceptor->thread, "nvl-accept", run_acceptor, acceptor);
-	if (rc) {
-		close_descriptors(acceptor);
-		return nvl_fail(err, -rc, "cannot start the thread that accepts connections: %m");
+		if (rc)
+			nvl_ready_close(&acceptor->listeners);
 	}
-	return 0;
+	return rc ? nvl_fail(err, -rc, "cannot start the thread that accepts connections: %m") : 0;
 }
 
 void nvl_acceptor_stop(struct nvl_acceptor *acceptor)
 {
 	nvl_store(acceptor->paused_until, 0);
-	eventfd_write(acceptor->stop_fd, 1);
+	nvl_ready_stop(&acceptor->listeners);
 	nvl_acceptor_hold(acceptor, false);
 	pthread_join(acceptor->thread, NULL);
-	close_descriptors(acceptor);
+	nvl_ready_close(&acceptor->listeners);
 }

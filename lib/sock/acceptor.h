@@ -3,6 +3,7 @@
 
 #include "sock/address.h"
 #include "sock/options.h"
+#include "sock/ready.h"
 #include "util/index.h"
 
 #include <pthread.h>
@@ -25,7 +26,7 @@ struct nvl_acceptor {
 	pthread_mutex_t lock;
 	pthread_cond_t resumed;
 	pthread_t thread;
-	int epoll_fd, stop_fd;
+	struct nvl_ready_set listeners;
 	bool held;
 	uint64_t paused_until; /* no connection is accepted before this time; any thread may set it */
 	unsigned wanted;       /* how many other threads wait for the lock; they go first */
@@ -42,7 +43,7 @@ void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
 /* Returns whether the acceptor is held or paused, so that a transport that accepts by itself can wait too. */
 bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor);
 
-/* Connections get only descriptors below this number. */
+/* Of the kernel's descriptors, connections get only those below this number. */
 unsigned nvl_acceptor_usable_descriptors(void);
 
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,

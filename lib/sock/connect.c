@@ -2,10 +2,11 @@
 
 #include "util/assert.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "util/text.h"
+#include "util/wait.h"
 
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -36,26 +37,36 @@ bool nvl_sock_tune(int fd, const struct nvl_sock_opts *opts, int priority)
 	nvl_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_buffer(fd, SO_RCVBUFFORCE, SO_RCVBUF, "rmem_max", opts->recv_buf_size);
 	set_buffer(fd, SO_SNDBUFFORCE, SO_SNDBUF, "wmem_max", opts->send_buf_size);
-	return !nvl_set_option(fd, SOL_SOCKET, SO_PRIORITY, priority);
+	if (!priority || !nvl_set_option(fd, SOL_SOCKET, SO_PRIORITY, priority))
+		return true;
+	if (errno == EPERM)
+		return false;
+	nvl_warn_limited("the socket priority %d has no effect: %m", priority);
+	return true;
+}
+
+/* VPP tells of a failure only through poll. */
+static int outcome_of(const struct pollfd *attempt)
+{
+	int error = 0;
+
+	getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	return error || attempt->revents & POLLOUT ? error : ECONNREFUSED;
 }
 
 /* Returns 0 or an errno value. */
 static int await_connection(int fd, struct nvl_connecting *how)
 {
 	uint64_t deadline = nvl_clock_now() + how->timeout;
-	int error = ETIMEDOUT;
+	struct pollfd attempt = { .fd = fd, .events = POLLOUT };
 
 	for (uint64_t now; (now = nvl_clock_now()) < deadline;) {
-		struct timespec left = nvl_timespec(NVL_MIN(deadline - now, CANCEL_CHECK_PERIOD));
-
-		if (ppoll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, &left, NULL) > 0)
-			return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) })
-				       ? errno
-				       : error;
+		if (nvl_wait_sockets(&attempt, 1, NVL_MIN(deadline - now, CANCEL_CHECK_PERIOD)) > 0)
+			return outcome_of(&attempt);
 		if (how->is_cancelled && how->is_cancelled(how))
 			break;
 	}
-	return error;
+	return ETIMEDOUT;
 }
 
 static int set_up(int fd, struct nvl_connecting *how, const struct nvl_sock_opts *opts, struct nvl_error *err)

@@ -14,7 +14,7 @@ struct nvl_connecting {
 /* Blocks until connected. Returns a non-blocking descriptor, or a negative errno value. */
 int nvl_sock_connect(struct nvl_connecting *how, const struct nvl_sock_opts *opts, struct nvl_error *err);
 
-/* Sets TCP_NODELAY, the buffer sizes and the priority. Returns false if the priority was refused. */
+/* Sets TCP_NODELAY, the buffer sizes and the priority. Returns false if the priority needs privilege. */
 bool nvl_sock_tune(int fd, const struct nvl_sock_opts *opts, int priority);
 
 static inline int nvl_set_option(int fd, int level, int name, int value)

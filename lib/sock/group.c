@@ -24,7 +24,7 @@ static enum nvl_progress poll_group(struct nvl_source *source)
 		nvl_sock_want_send(sock);
 	return (group->busy.queue_count ? nvl_busy_poll_turn(group) : group->impl->poll(group, false))
 		       ? NVL_WORKED
-		       : NVL_IDLE;
+		       : group->impl->when_quiet;
 }
 
 static unsigned watch_group(struct nvl_source *source, struct pollfd *fds, unsigned room)

@@ -23,7 +23,8 @@
 #define NVL_SPECIALISED static inline __attribute__((always_inline))
 
 struct nvl_sock_impl {
-	size_t group_size; /* of its own struct, which starts with a struct nvl_sock_group */
+	size_t group_size;	      /* of its own struct, which starts with a struct nvl_sock_group */
+	enum nvl_progress when_quiet; /* NVL_WAITING if its sockets cannot wake a reactor */
 	int (*create)(struct nvl_sock_group *group);
 	void (*destroy)(struct nvl_sock_group *group);
 	/* Optional. Prepares the kernel to spin on the NIC queues inside `poll`. Returns the method, or
@@ -41,6 +42,9 @@ struct nvl_sock_impl {
 };
 
 extern const struct nvl_sock_impl nvl_posix_sockets, nvl_uring_sockets, nvl_ssl_sockets;
+
+/* Under a preloaded TCP stack, replaces all of those and turns off the options that need the kernel's. */
+void nvl_sock_layer_follow_preload(struct nvl_sock_layer *layer);
 
 struct nvl_sock_group {
 	const struct nvl_sock_impl *impl;
@@ -103,6 +107,9 @@ void nvl_sock_unblock(struct nvl_sock *sock);
 /* Ends a socket whose peer has closed, and discards its unread input. The peer has given up on those commands
  * and may have sent newer ones on another connection, so running them now could overwrite newer data. */
 void nvl_sock_hung_up(struct nvl_sock *sock);
+
+/* How many bytes the peer has not acknowledged, or `fallback` if the stack does not tell. */
+size_t nvl_sock_unacknowledged(const struct nvl_sock *sock, size_t fallback);
 
 /* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */
 uint32_t nvl_sock_read_id(struct nvl_sock *sock);

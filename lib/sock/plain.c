@@ -24,8 +24,13 @@ NVL_SPECIALISED ssize_t read_parts(struct nvl_sock *sock, struct iovec parts[2],
 {
 	if (is_tls)
 		return nvl_tls_read(sock->tls, parts, 2);
-	return parts[0].iov_len ? recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0)
-				: recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
+	if (!parts[0].iov_len)
+		return recv(sock->fd, parts[1].iov_base, parts[1].iov_len, 0);
+
+	ssize_t got = recvmsg(sock->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0);
+
+	/* VPP's recvmsg also gives 0 when there is merely no input. Its recv tells the two apart. */
+	return likely(got) ? got : recv(sock->fd, parts[0].iov_base, parts[0].iov_len, 0);
 }
 
 /* Returns the bytes read if more may be waiting, and otherwise 0. */

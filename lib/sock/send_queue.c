@@ -1,9 +1,7 @@
 #include "sock/group.h"
 
-#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
-#include <sys/ioctl.h>
 
 /* A socket with less than this in the kernel may send one more reply beyond its account's share. */
 #define NEARLY_EMPTY ((size_t)32 * KIB)
@@ -23,18 +21,10 @@ static struct nvl_budget *budget_of(const struct nvl_sock *sock)
 	return &sock->group->reactor->send_budget;
 }
 
-static size_t ask_kernel(const struct nvl_sock *sock, unsigned long request)
-{
-	int bytes = 0;
-
-	ioctl(sock->fd, request, &bytes);
-	return (size_t)bytes;
-}
-
 static void measure(struct nvl_sock *sock)
 {
 	struct nvl_send_queue *queue = &sock->send_queue;
-	size_t held = ask_kernel(sock, SIOCOUTQ) + queue->offered +
+	size_t held = nvl_sock_unacknowledged(sock, 0) + queue->offered +
 		      (sock->tls ? nvl_tls_backlog_size(sock->tls) : 0);
 
 	if (held < queue->charge || queue->was_empty)
@@ -143,7 +133,7 @@ void nvl_send_queue_prepare_close(struct nvl_sock *sock)
 	struct tcp_info info = { 0 };
 
 	getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
-	if (info.tcpi_notsent_bytes || ask_kernel(sock, SIOCOUTQ) > ALWAYS_ALLOWED)
+	if (info.tcpi_notsent_bytes || nvl_sock_unacknowledged(sock, 0) > ALWAYS_ALLOWED)
 		setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
 			   sizeof(struct linger));
 }

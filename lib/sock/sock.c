@@ -15,6 +15,7 @@ void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reac
 	layer->impl[NVL_SOCK_URING] = &nvl_uring_sockets;
 	layer->impl[NVL_SOCK_SSL] = &nvl_ssl_sockets;
 	nvl_sock_config_settle(&layer->config);
+	nvl_sock_layer_follow_preload(layer);
 	nvl_placement_init(&layer->placement);
 	for (unsigned i = 0; i < reactors->count; i++) {
 		const struct nvl_reactor *reactor = reactors->at[i];
@@ -96,11 +97,18 @@ void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 	sock->place.id = sock->id = nvl_sock_read_id(sock);
 }
 
+size_t nvl_sock_unacknowledged(const struct nvl_sock *sock, size_t fallback)
+{
+	int bytes = 0;
+
+	/* VPP reads the result's size through a further argument, which the kernel never sees. */
+	return ioctl(sock->fd, SIOCOUTQ, &bytes, &(socklen_t){ sizeof(bytes) }) ? fallback : (size_t)bytes;
+}
+
 bool nvl_sock_finish_sending(struct nvl_sock *sock)
 {
-	int unacknowledged = 1;
+	size_t unacknowledged = nvl_sock_unacknowledged(sock, 1);
 
-	ioctl(sock->fd, SIOCOUTQ, &unacknowledged);
 	if (sock->tls)
 		nvl_tls_finish(sock->tls);
 	shutdown(sock->fd, SHUT_WR);

@@ -67,6 +67,7 @@ struct nvl_sock {
 	uint32_t mark;
 	struct nvl_place place;
 	union nvl_endpoint local, peer;
+	uint64_t drained_at; /* only under a preloaded stack: all unread input has arrived after this time */
 	struct nvl_tls *tls; /* set if and only if its kind is ssl */
 };
 

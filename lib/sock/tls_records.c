@@ -46,7 +46,7 @@ static int bio_write(BIO *bio, const char *bytes, int len)
 /* The handshake reads only the bytes that it needs, and leaves the data that follows for the reactor. */
 static int read_descriptor(struct nvl_tls *tls, char *to, int room)
 {
-	ssize_t got = recv(tls->fd, to, (size_t)room, MSG_DONTWAIT);
+	ssize_t got = recv(tls->fd, to, (size_t)room, 0);
 
 	tls->needs_input = got < 0 && (errno == EAGAIN || errno == EINTR);
 	tls->input_ended = got <= 0 && !tls->needs_input;
