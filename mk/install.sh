@@ -74,6 +74,7 @@ command_files() {
     for name in "${tools[@]}"; do
         put 755 "$prefix/bin/nvlane-$name" sed "s/nvlane\.cli/nvlane.$name.cli/" mk/launcher.py
     done
+    put 644 "$share/nvlane/alerts.yml" cat packaging/alerts.yml
     for file in scripts/nvlane/**/*.{py,json,css}; do
         put 644 "$share/nvlane/${file#scripts/}" sed -f mk/installed-names.sed "$file"
     done

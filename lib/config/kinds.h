@@ -28,6 +28,7 @@ struct nvl_nvmf_config_args {
 	char poll_groups_mask[512], discovery_filter[64];
 	uint32_t discovery_filters, max_subsystems, dhchap_digests, dhchap_dhgroups;
 	uint16_t crdt1, crdt2, crdt3;
+	struct nvl_passthrough_opts admin_cmd_passthru;
 };
 
 extern const struct nvl_kind nvl_nvmf_config_kind, nvl_max_subsystems_kind, nvl_retry_delays_kind,

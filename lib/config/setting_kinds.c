@@ -76,6 +76,7 @@ static int set_nvmf_config(struct nvl_change *change, const void *arguments, str
 		parse_poll_cores(change, args->poll_groups_mask, &settings->poll_group_cores);
 	nvl_blame(change, NULL,
 		  nvl_dhchap_check_params(args->dhchap_digests, args->dhchap_dhgroups, &change->next));
+	settings->passthrough = args->admin_cmd_passthru;
 	settings->dhchap_digests = args->dhchap_digests;
 	settings->dhchap_dhgroups = args->dhchap_dhgroups;
 	return change->rc;
@@ -173,14 +174,20 @@ static int set_nvme_options(struct nvl_change *change, const void *args, struct 
 }
 
 #define CONFIG(kind, field, ...) NVL_PARAM(kind, struct nvl_nvmf_config_args, field, __VA_ARGS__)
-#define PASSTHRU(key) NVL_IGNORED(BOOL, key, .help = "No command is passed through")
+#define PASSED(field, text) NVL_PARAM(BOOL, struct nvl_passthrough_opts, field, .help = (text))
+#define NOT_PASSED(key) NVL_IGNORED(BOOL, key, .help = "Only commands that read are passed through")
 
 static const struct nvl_param passthru_params[] = {
-	PASSTHRU("identify_ctrlr"),  PASSTHRU("identify_uuid_list"),
-	PASSTHRU("get_log_page"),    PASSTHRU("get_set_features"),
-	PASSTHRU("sanitize"),	     PASSTHRU("security_send_recv"),
-	PASSTHRU("fw_update"),	     PASSTHRU("nvme_mi"),
-	PASSTHRU("vendor_specific"), NVL_PARAMS_END,
+	PASSED(identify_ctrlr, "A subsystem on one drive shows its serial, model, firmware revision and OUI"),
+	PASSED(identify_uuid_list, "A subsystem on one drive shows its UUID List"),
+	PASSED(get_log_page, "A subsystem on one drive shows its log pages"),
+	NOT_PASSED("get_set_features"),
+	NOT_PASSED("sanitize"),
+	NOT_PASSED("security_send_recv"),
+	NOT_PASSED("fw_update"),
+	NOT_PASSED("nvme_mi"),
+	NOT_PASSED("vendor_specific"),
+	NVL_PARAMS_END,
 };
 
 const struct nvl_param nvl_nvmf_config_params[] = {
@@ -190,8 +197,8 @@ const struct nvl_param nvl_nvmf_config_params[] = {
 	       .help = "Discovery shows only listeners that match its connection in these: transport, "
 		       "address, svcid"),
 	CONFIG(SET, discovery_filters, .choices = filter_names, .help = "The same, as an array"),
-	NVL_UNSTORED(OBJECT, "admin_cmd_passthru", .members = passthru_params,
-		     .help = "No command is passed through"),
+	CONFIG(OBJECT, admin_cmd_passthru, .members = passthru_params,
+	       .help = "The admin commands of hosts that a drive answers"),
 	NVL_IGNORED(UINT, "acceptor_poll_rate", .cli = "-r", .help = "Connections are accepted as they come"),
 	NVL_IGNORED(TEXT, "conn_sched", .cli = "-s", .help = "See enable_placement_id"),
 	NVL_DHCHAP_PARAMS(struct nvl_nvmf_config_args),

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum shape { NUMBER, SECONDS, BY_CLASS, HISTOGRAM };
+enum shape { NUMBER, SECONDS, RATIO, CELSIUS, BY_CLASS, HISTOGRAM };
 
 /* clang-format off */
 #define AT(field) offsetof(struct nvl_row, field)
@@ -44,6 +44,29 @@ static const struct family {
 	  "Its controllers; 0 once it has left" },
 	{ "nvlane_host_io_queues", "gauge", NVL_ROW_HOST, NUMBER, AT(io_queues), "Its I/O queues" },
 	IO_FAMILIES("nvlane_host", NVL_ROW_HOST),
+	{ "nvlane_drive_info", "gauge", NVL_ROW_DRIVE_INFO, NUMBER, AT(flag),
+	  "Always 1; the labels say which drive it is" },
+	{ "nvlane_drive_state", "gauge", NVL_ROW_DRIVE_STATE, NUMBER, AT(flag), "1 for its present state" },
+	{ "nvlane_drive_resets_total", "counter", NVL_ROW_DRIVE, NUMBER, AT(drive.resets),
+	  "Resets and reconnects that have succeeded" },
+	{ "nvlane_drive_aborts_total", "counter", NVL_ROW_DRIVE, NUMBER, AT(drive.aborts),
+	  "Aborts of overdue commands" },
+	{ "nvlane_drive_health_age_seconds", "gauge", NVL_ROW_DRIVE, SECONDS, AT(drive.health_age),
+	  "Time since it last gave its SMART log" },
+	{ "nvlane_drive_critical_warning", "gauge", NVL_ROW_DRIVE_WARNING, NUMBER, AT(flag),
+	  "1 while that warning stands" },
+	{ "nvlane_drive_temperature_celsius", "gauge", NVL_ROW_DRIVE, CELSIUS, AT(drive.temperature),
+	  "Its composite temperature" },
+	{ "nvlane_drive_available_spare_ratio", "gauge", NVL_ROW_DRIVE, RATIO, AT(drive.spare),
+	  "The share of its spare capacity that is left" },
+	{ "nvlane_drive_available_spare_threshold_ratio", "gauge", NVL_ROW_DRIVE, RATIO,
+	  AT(drive.spare_threshold), "The share below which it warns" },
+	{ "nvlane_drive_endurance_used_ratio", "gauge", NVL_ROW_DRIVE, RATIO, AT(drive.used),
+	  "The share of its rated life that it has used" },
+	{ "nvlane_drive_media_errors_total", "counter", NVL_ROW_DRIVE, NUMBER, AT(drive.media_errors),
+	  "Unrecovered errors of data integrity in its life" },
+	{ "nvlane_drive_unsafe_shutdowns_total", "counter", NVL_ROW_DRIVE, NUMBER, AT(drive.unsafe_shutdowns),
+	  "Losses of power without a shutdown in its life" },
 };
 
 struct output {
@@ -92,10 +115,17 @@ static void put_samples(struct output *out, const struct family *family, const s
 {
 	const uint64_t *values = (const uint64_t *)((const char *)row + family->offset);
 
+	if (family->shape < BY_CLASS && *values == NVL_NO_FIGURE)
+		return;
 	if (family->shape == NUMBER)
 		put(out, "%s{%s} %" PRIu64 "\n", family->name, row->labels, *values);
 	else if (family->shape == SECONDS)
 		put(out, "%s{%s} " SECONDS_FORMAT "\n", family->name, row->labels, IN_SECONDS(*values));
+	else if (family->shape == RATIO)
+		put(out, "%s{%s} %" PRIu64 ".%02" PRIu64 "\n", family->name, row->labels, *values / 100,
+		    *values % 100);
+	else if (family->shape == CELSIUS)
+		put(out, "%s{%s} %d\n", family->name, row->labels, (int)*values - NVL_ZERO_CELSIUS);
 	else if (family->shape == BY_CLASS)
 		put(out, "%s{%s,op=\"%s\"} %" PRIu64 "\n", family->name, row->labels,
 		    nvl_io_class_names[io_class], values[io_class]);

@@ -1,6 +1,7 @@
 #include "metrics/snapshot.h"
 
 #include "config/object.h"
+#include "nvme/warnings.h"
 #include "util/clock.h"
 
 #include <stdarg.h>
@@ -127,9 +128,103 @@ static void add_waiting_object(struct nvl_snapshot *snapshot, const struct nvl_o
 		row->waited = nvl_clock_now() - object->since;
 }
 
+static void set_flag(struct nvl_row *row, bool value)
+{
+	if (row)
+		row->flag = value;
+}
+
+/* `health` is NULL if it is not known. Returns the figures, or NULL without memory. */
+static struct nvl_drive_figures *add_drive(struct nvl_snapshot *snapshot, const char *labels,
+					   const struct nvl_health *health)
+{
+	struct nvl_row *row = add_row(snapshot, NVL_ROW_DRIVE, "%s", labels);
+
+	if (!row)
+		return NULL;
+	memset(&row->drive, 0xff, sizeof(row->drive)); /* NVL_NO_FIGURE */
+	if (!health)
+		return &row->drive;
+	if (health->temperature)
+		row->drive.temperature = health->temperature;
+	if (health->has_spare) {
+		row->drive.spare = health->available_spare;
+		row->drive.spare_threshold = health->available_spare_threshold;
+	}
+	row->drive.used = health->percentage_used;
+	row->drive.media_errors = health->media_errors;
+	row->drive.unsafe_shutdowns = health->unsafe_shutdowns;
+	for (unsigned bit = 0; bit < NVL_WARNING_BITS; bit++)
+		if ((NVL_WARNINGS_OF_MEDIA | health->critical_warning) & 1U << bit)
+			set_flag(add_row(snapshot, NVL_ROW_DRIVE_WARNING, "%s,warning=\"%s\"", labels,
+					 nvl_warning_names[bit]),
+				 health->critical_warning & 1U << bit);
+	return &row->drive;
+}
+
+static void add_identity(struct nvl_snapshot *snapshot, const char *labels,
+			 const struct nvl_controller *controller)
+{
+	const struct nvl_nvme_identity *id = &controller->ctrlr->id;
+	char traddr[2 * sizeof(controller->opts.at.traddr)], model[2 * sizeof(id->model)];
+	char serial[2 * sizeof(id->serial)], firmware[2 * sizeof(id->firmware)];
+	char revision[NVL_NVME_FIRMWARE_SIZE];
+
+	set_flag(add_row(snapshot, NVL_ROW_DRIVE_INFO,
+			 "%s,traddr=\"%s\",model=\"%s\",serial=\"%s\",firmware=\"%s\"", labels,
+			 escape(traddr, controller->opts.at.traddr), escape(model, id->model),
+			 escape(serial, id->serial),
+			 escape(firmware, nvl_nvme_get_firmware(controller->ctrlr, revision))),
+		 true);
+}
+
+static void add_controller(struct nvl_snapshot *snapshot, const struct nvl_controller *controller)
+{
+	struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
+	enum nvl_nvme_state present = nvl_load(ctrlr->state);
+	char name[2 * NVL_BDEV_NAME_SIZE], labels[NVL_LABELS_SIZE];
+	struct nvl_nvme_logs logs;
+
+	snprintf(labels, sizeof(labels), "drive=\"%s\",kind=\"nvme\"", escape(name, controller->opts.name));
+	add_identity(snapshot, labels, controller);
+	for (enum nvl_nvme_state state = NVL_NVME_ENABLED; state <= NVL_NVME_FAILED; state++)
+		set_flag(add_row(snapshot, NVL_ROW_DRIVE_STATE, "%s,state=\"%s\"", labels,
+				 nvl_nvme_state_names[state]),
+			 state == present);
+	nvl_nvme_get_logs(ctrlr, &logs);
+
+	struct nvl_health health = nvl_health_of_page(&logs.smart);
+	struct nvl_drive_figures *figures = add_drive(snapshot, labels, logs.read_at ? &health : NULL);
+
+	if (!figures)
+		return;
+	figures->resets = nvl_load(ctrlr->resets);
+	figures->aborts = nvl_load(ctrlr->aborts);
+	if (logs.read_at)
+		figures->health_age = nvl_clock_now() - logs.read_at;
+}
+
+/* A disk that reports its own health, such as a vendor's, counts as a drive too. */
+static void add_drives(struct nvl_snapshot *snapshot, struct nvl_target *target)
+{
+	nvl_list_for_each(controller, &target->controllers, struct nvl_controller, link)
+		add_controller(snapshot, controller);
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link) {
+		char name[2 * NVL_BDEV_NAME_SIZE], labels[NVL_LABELS_SIZE];
+		struct nvl_health health;
+		bool is_drive = nvl_controller_of(bdev) ? false : nvl_bdev_own_health(bdev, &health);
+
+		if (!is_drive)
+			continue;
+		snprintf(labels, sizeof(labels), "drive=\"%s\",kind=\"%s\"", escape(name, bdev->opts.name),
+			 bdev->driver->name);
+		add_drive(snapshot, labels, &health);
+	}
+}
+
 /* A change can hold the lock while it waits for a reactor that is stuck. The other figures matter most just
  * then, so these are left out. */
-static void add_waiting(struct nvl_snapshot *snapshot, struct nvl_target *target)
+static void add_configured(struct nvl_snapshot *snapshot, struct nvl_target *target)
 {
 	if (!nvl_wait_until(!pthread_mutex_trylock(&target->lock), LOCK_PATIENCE))
 		return;
@@ -143,6 +238,7 @@ static void add_waiting(struct nvl_snapshot *snapshot, struct nvl_target *target
 			total->waiting++;
 		}
 	}
+	add_drives(snapshot, target);
 	pthread_mutex_unlock(&target->lock);
 }
 
@@ -163,7 +259,7 @@ struct nvl_snapshot *nvl_snapshot_take(struct nvl_target *target)
 	add_reactors(snapshot, target, started);
 	if (started) {
 		nvl_stats_walk(target->nvmf, NULL, add_report, snapshot);
-		add_waiting(snapshot, target);
+		add_configured(snapshot, target);
 	}
 	if (!snapshot->incomplete)
 		return snapshot;

@@ -17,7 +17,20 @@ enum nvl_row_kind {
 	NVL_ROW_HOST,
 	NVL_ROW_CONFIG,
 	NVL_ROW_WAITING,
+	NVL_ROW_DRIVE,
+	NVL_ROW_DRIVE_INFO,
+	NVL_ROW_DRIVE_STATE,
+	NVL_ROW_DRIVE_WARNING,
 	NVL_ROW_KINDS
+};
+
+/* For a figure that a row does not have. It gets no sample. */
+#define NVL_NO_FIGURE UINT64_MAX
+
+struct nvl_drive_figures {
+	uint64_t resets, aborts, health_age;
+	uint64_t temperature, spare, spare_threshold, used; /* in kelvins and in percent */
+	uint64_t media_errors, unsafe_shutdowns;
 };
 
 /* Each kind of row uses some of the fields. */
@@ -27,6 +40,8 @@ struct nvl_row {
 		waited;
 	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
+	uint64_t flag;
+	struct nvl_drive_figures drive;
 	char labels[]; /* as they go between the braces */
 };
 

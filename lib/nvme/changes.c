@@ -126,8 +126,10 @@ int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		rc = check_same_drive(ctrlr, now, err);
 	if (!rc)
 		rc = check_limits(ctrlr, now, err);
-	if (!rc)
+	if (!rc) {
+		nvl_nvme_note_firmware(ctrlr, now->firmware);
 		follow_namespaces(ctrlr, now);
+	}
 	free(now);
 	return rc;
 }

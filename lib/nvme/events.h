@@ -32,8 +32,11 @@ void nvl_nvme_take_unawaited(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_cqe 
  * controller must be reset, as a static string, or NULL. */
 const char *nvl_nvme_handle_event(struct nvl_nvme_ctrlr *ctrlr);
 
+/* A drive that activates firmware answers nothing, and must not be reset for that. */
 static inline uint64_t nvl_nvme_event_due(const struct nvl_nvme_ctrlr *ctrlr)
 {
+	if (ctrlr->paused_until)
+		return NVL_NVME_NEVER;
 	return ctrlr->link.event_arrived && ctrlr->state == NVL_NVME_ENABLED ? ctrlr->link.next_event
 									     : NVL_NVME_NEVER;
 }

@@ -4,6 +4,7 @@
 #include "nvme/own_stalls.h"
 #include "nvme/warnings.h"
 #include "util/log.h"
+#include "util/text.h"
 
 #define PERIOD (30 * SEC)
 #define FIRST_ROUND_PATIENCE (2 * SEC)
@@ -26,6 +27,25 @@ static const struct {
 	[ERRORS] = LOG(NVL_PAGE_ERRORS, errors),
 	[FIRMWARE] = LOG(NVL_PAGE_FIRMWARE, firmware),
 };
+
+const char *nvl_nvme_get_firmware(struct nvl_nvme_ctrlr *ctrlr, char to[NVL_NVME_FIRMWARE_SIZE])
+{
+	pthread_mutex_lock(&ctrlr->health.lock);
+	nvl_text_copy(to, NVL_NVME_FIRMWARE_SIZE, ctrlr->id.firmware);
+	pthread_mutex_unlock(&ctrlr->health.lock);
+	return to;
+}
+
+void nvl_nvme_note_firmware(struct nvl_nvme_ctrlr *ctrlr, const char *revision)
+{
+	if (!strcmp(ctrlr->id.firmware, revision))
+		return;
+	nvl_log_limited(NVL_LOG_NOTICE, "drive %s now runs firmware %s, not %s", ctrlr->address, revision,
+			ctrlr->id.firmware);
+	pthread_mutex_lock(&ctrlr->health.lock);
+	NVL_TEXT_COPY(ctrlr->id.firmware, revision);
+	pthread_mutex_unlock(&ctrlr->health.lock);
+}
 
 void nvl_nvme_get_logs(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_logs *logs)
 {

@@ -16,7 +16,8 @@ struct nvl_nvme_logs {
 };
 
 struct nvl_nvme_health {
-	pthread_mutex_t lock; /* for the next three; it is never held across anything slow */
+	pthread_mutex_t
+		lock; /* for the next three and `id.firmware`; it is never held across anything slow */
 	struct nvl_nvme_logs logs;
 	uint64_t current_as_of; /* when the latest round that has ended began */
 	uint64_t wanted_as_of;
@@ -30,7 +31,11 @@ struct nvl_nvme_health {
 	bool is_reading, is_reported_slow;
 };
 
-/* Any thread may call these two, and they never block. */
+#define NVL_NVME_FIRMWARE_SIZE 9
+
+/* Any thread may call these three, and they never block. The first returns `to`, with the revision that the
+ * controller gave when it was last identified. */
+const char *nvl_nvme_get_firmware(struct nvl_nvme_ctrlr *ctrlr, char to[NVL_NVME_FIRMWARE_SIZE]);
 void nvl_nvme_get_logs(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_logs *logs);
 /* Asks for a round that begins at `time` or later. Returns true once such a round has ended, or if the
  * controller is away. The monitor must be running. */
@@ -38,6 +43,7 @@ bool nvl_nvme_refresh_logs(struct nvl_nvme_ctrlr *ctrlr, uint64_t time);
 
 /* The rest is private to lib/nvme, and needs the monitor's lock or a monitor that does not run. */
 
+void nvl_nvme_note_firmware(struct nvl_nvme_ctrlr *ctrlr, const char *revision);
 /* For the attach. It waits for the first round, but only briefly. */
 void nvl_nvme_read_first_logs(struct nvl_nvme_ctrlr *ctrlr);
 /* For a controller that has just been enabled. */

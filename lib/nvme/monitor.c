@@ -16,6 +16,10 @@
 
 #define REPORT_AGAIN_AFTER (100 * MSEC)
 
+const char *const nvl_nvme_state_names[] = {
+	[NVL_NVME_ENABLED] = "enabled", [NVL_NVME_RESETTING] = "resetting", [NVL_NVME_FAILED] = "failed"
+};
+
 void nvl_nvme_wake_monitor(struct nvl_nvme_ctrlr *ctrlr)
 {
 	if (ctrlr->monitor.user)

@@ -138,6 +138,7 @@ struct nvl_nvme_slot {
 /* I/O waits while the controller is being reset. Once the controller has failed, all I/O fails until it is
  * opened again. */
 enum nvl_nvme_state { NVL_NVME_ENABLED, NVL_NVME_RESETTING, NVL_NVME_FAILED };
+extern const char *const nvl_nvme_state_names[];
 
 struct nvl_nvme_queue {
 	struct nvl_nvme_ctrlr *ctrlr;

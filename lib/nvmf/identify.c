@@ -2,6 +2,7 @@
 
 #include "nvmf/ctrlr.h"
 #include "nvmf/outage.h"
+#include "nvmf/passthrough.h"
 #include "spec/identify.h"
 #include "util/text.h"
 
@@ -64,6 +65,7 @@ static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *
 	id->ioccsz =
 		(uint32_t)(sizeof(struct nvl_sqe) + qp->transport->opts.in_capsule_data_size) / CAPSULE_UNIT;
 	id->iorcsz = sizeof(struct nvl_cqe) / CAPSULE_UNIT;
+	nvl_passthrough_describe(qp->subsystem, id);
 }
 
 static void describe_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *id)
@@ -259,7 +261,11 @@ static bool asks_about_unknown_disk(const struct nvl_req *req)
 
 void nvl_run_identify(struct nvl_req *req)
 {
-	if (asks_about_unknown_disk(req))
+	struct nvl_ns *on_drive = nvl_passthrough_route(req);
+
+	if (on_drive)
+		nvl_passthrough_run(req, on_drive, NVL_IDENTIFY_SIZE);
+	else if (asks_about_unknown_disk(req))
 		nvl_req_complete(req, NVL_SC_NS_NOT_READY);
 	else
 		nvl_req_conclude(req, identify(req, req->data));

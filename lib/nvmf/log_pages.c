@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "nvmf/passthrough.h"
 #include "util/text.h"
 
 void nvl_log_append(struct nvl_log_window *window, const void *part, size_t len)
@@ -153,15 +154,21 @@ void nvl_run_get_log(struct nvl_req *req)
 		nvl_req_refuse(req, NVL_SC_SGL_LENGTH);
 		return;
 	}
+
+	struct nvl_ns *on_drive = nvl_passthrough_route(req);
+
 	nvl_ctrlr_lock(ctrlr);
 
-	uint16_t status = build(req, &window);
+	uint16_t status = on_drive ? NVL_SC_SUCCESS : build(req, &window);
 
-	if (!status && window.offset > window.size)
+	if (!status && !on_drive && window.offset > window.size)
 		status = NVL_SC_INVALID_FIELD;
 	if (!status && !(req->cmd.log.lsp & NVL_LOG_RETAIN_EVENT))
 		acknowledge(ctrlr, &req->cmd);
 	nvl_ctrlr_unlock(ctrlr);
-	nvl_req_conclude(req, status);
+	if (on_drive)
+		nvl_passthrough_run(req, on_drive, (uint32_t)window.len);
+	else
+		nvl_req_conclude(req, status);
 	nvl_ctrlr_report_events(ctrlr);
 }

@@ -1,6 +1,7 @@
 #include "nvmf/ctrlr.h"
 #include "nvmf/lost_writes.h"
 #include "nvmf/outage.h"
+#include "nvmf/passthrough.h"
 #include "util/assert.h"
 
 #include <stdlib.h>
@@ -120,6 +121,7 @@ static void describe(struct nvl_ns *ns, struct nvl_subsystem *subsystem, struct 
 		memcpy(ns->nguid, ns->uuid.bytes, sizeof(ns->nguid));
 	nvl_list_init(&ns->hosts.list);
 	nvl_list_init(&ns->untold.list);
+	nvl_ns_find_drive(ns);
 }
 
 int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const struct nvl_ns_opts *opts,

@@ -27,7 +27,7 @@
 /* Bits of the discovery filter: what a listener must share with the discovery connection to be shown. */
 enum { NVL_MATCH_TRANSPORT = 1 << 0, NVL_MATCH_ADDRESS = 1 << 1, NVL_MATCH_SERVICE = 1 << 2 };
 
-/* Which admin commands of hosts go to the drive; see passthrough.c. */
+/* Which admin commands of hosts go to the drive; see passthrough.h. */
 struct nvl_passthrough_opts {
 	bool identify_ctrlr, identify_uuid_list, get_log_page;
 };
@@ -66,6 +66,8 @@ struct nvl_ns {
 	struct nvl_list link; /* while it drains */
 	struct nvl_subsystem *subsystem;
 	struct nvl_bdev_user user;
+	struct nvl_controller *drive; /* the one that all of its disk lies on, or NULL */
+	uint32_t drive_nsid;
 	unsigned orphan_count; /* see orphans.c */
 	/* These change under the nvmf lock. */
 	bool is_congested;	  /* with orphans, so its commands are held */

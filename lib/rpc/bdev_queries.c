@@ -1,6 +1,7 @@
 /* Methods that show disks and their counters. Ticks are nanoseconds. */
 #include "rpc/method.h"
 
+#include "rpc/health.h"
 #include "util/clock.h"
 
 #include <stdio.h>
@@ -31,7 +32,7 @@ static void put_controller_details(struct json_object *row, const struct nvl_bde
 	nvl_put_text(data, "vendor_id", text);
 	nvl_put_text(data, "model_number", ctrlr->id.model);
 	nvl_put_text(data, "serial_number", ctrlr->id.serial);
-	nvl_put_text(data, "firmware_revision", ctrlr->id.firmware);
+	nvl_put_text(data, "firmware_revision", nvl_nvme_get_firmware(controller->ctrlr, text));
 	snprintf(text, sizeof(text), "%u.%u", ctrlr->version >> 16, ctrlr->version >> 8 & 0xff);
 	nvl_put_text(nvl_put_object(row, "vs"), "nvme_version", text);
 	nvl_put_uint(nvl_put_object(row, "ns_data"), "id", nvl_controller_ns_of(bdev)->nsid);
@@ -70,6 +71,7 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 {
 	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+	struct nvl_health health = nvl_bdev_health(bdev);
 
 	nvl_put_text(row, "name", bdev->opts.name);
 	nvl_put_uuid(nvl_put_array(row, "aliases"), NULL, &bdev->uuid);
@@ -87,6 +89,7 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 		nvl_put_text(json_object_object_get(row, "base_bdevs") ?: nvl_put_array(row, "base_bdevs"),
 			     NULL, nvl_bdev_lower(bdev, i)->opts.name);
 	nvl_put_text(row, "kind", bdev->driver->name);
+	nvl_put_health(row, &health);
 	nvl_put_bool(row, "zoned", false);
 	put_io_types(nvl_put_object(row, "supported_io_types"), bdev);
 	put_details(nvl_put_object(row, "driver_specific"), bdev);

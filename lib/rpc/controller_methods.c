@@ -2,6 +2,7 @@
 #include "rpc/method.h"
 
 #include "env/pci.h"
+#include "rpc/health.h"
 #include "util/text.h"
 
 #include <strings.h>
@@ -111,9 +112,6 @@ void nvl_put_controller_address(struct json_object *object, const struct nvl_con
 
 static int get_controllers(struct nvl_call *call, const void *arguments)
 {
-	static const char *const states[] = { [NVL_NVME_ENABLED] = "enabled",
-					      [NVL_NVME_RESETTING] = "resetting",
-					      [NVL_NVME_FAILED] = "failed" };
 	const struct controller_args *args = arguments;
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
 
@@ -129,13 +127,14 @@ static int get_controllers(struct nvl_call *call, const void *arguments)
 
 		struct json_object *path = nvl_put_object(nvl_put_array(row, "ctrlrs"), NULL);
 
-		nvl_put_text(path, "state", states[nvl_load(controller->ctrlr->state)]);
+		nvl_put_text(path, "state", nvl_nvme_state_names[nvl_load(controller->ctrlr->state)]);
 		nvl_put_controller_address(path, controller);
 		nvl_put_uint(path, "cntlid", nvl_load(controller->ctrlr->id.cntlid));
 		nvl_put_int(path, "numa_id", controller->ctrlr->node);
 		nvl_put_uint(path, "num_io_queues", controller->ctrlr->queue_count);
 		nvl_put_uint(path, "resets", nvl_load(controller->ctrlr->resets));
 		nvl_put_uint(path, "aborts", nvl_load(controller->ctrlr->aborts));
+		nvl_put_controller_health(path, controller->ctrlr);
 	}
 	return 0;
 }

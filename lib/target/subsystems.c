@@ -32,7 +32,7 @@ const struct nvl_param nvl_subsystem_params[] = {
 	NVL_IGNORED(UINT, "max_discard_size_kib", .cli = "--max-discard-size", .help = "See dmrsl"),
 	NVL_IGNORED(UINT, "max_write_zeroes_size_kib", .cli = "--max-write-zeroes-size", .help = "See wzsl"),
 	NVL_IGNORED(TEXT, "admin_label", .help = "Discovery has no extended entries"),
-	NVL_REFUSED(BOOL, "passthrough", .cli = "-p", .help = "No command is passed through"),
+	NVL_REFUSED(BOOL, "passthrough", .cli = "-p", .help = "See admin_cmd_passthru of nvmf_set_config"),
 	NVL_REFUSED(BOOL, "enable_nssr", .cli = "-n", .help = "There is no subsystem reset"),
 	NVL_PARAMS_END,
 };

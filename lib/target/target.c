@@ -82,6 +82,7 @@ int nvl_target_start_serving(struct nvl_target *target, struct nvl_error *err)
 	if (!target->nvmf)
 		return nvl_fail_no_memory(err);
 	target->nvmf->discovery_filter = settings->discovery_filter;
+	target->nvmf->passthrough = settings->passthrough;
 	target->nvmf->dhchap_digests = settings->dhchap_digests;
 	target->nvmf->dhchap_dhgroups = settings->dhchap_dhgroups;
 	memcpy(target->nvmf->retry_delays, settings->retry_delays, sizeof(settings->retry_delays));

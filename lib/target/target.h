@@ -23,6 +23,7 @@ struct nvl_settings {
 	cpu_set_t poll_group_cores;
 	uint32_t max_subsystems;
 	unsigned discovery_filter;
+	struct nvl_passthrough_opts passthrough;
 	uint16_t retry_delays[3];
 	uint32_t dhchap_digests, dhchap_dhgroups;
 	struct nvl_nvme_opts nvme_opts; /* these can be changed until a controller is attached */

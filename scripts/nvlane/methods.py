@@ -11,6 +11,7 @@ from typing import Any
 from .client import Failure, Params
 
 SCHEMA_PATH = os.path.join(os.path.dirname(os.path.realpath(__file__)), "methods.json")
+PASSED_THROUGH = ("identify_ctrlr", "identify_uuid_list", "get_log_page")
 MIB = 1 << 20
 
 Row = dict[str, Any]
@@ -129,7 +130,11 @@ def build_parser(method: Row, prog: str) -> argparse.ArgumentParser:
         add_flags(parser, dest, param)
     if "admin_cmd_passthru.identify_ctrlr" in {dest for dest, _ in params.values()}:
         parser.add_argument(
-            "-p", "--passthru-admin-cmds", dest="-passthru", type=comma_list, help="No effect"
+            "-p",
+            "--passthru-admin-cmds",
+            dest="-passthru",
+            type=comma_list,
+            help="Several of those at once, such as identify_ctrlr,get_log_page; or all",
         )
         parser.add_argument(
             "-i",
@@ -137,7 +142,7 @@ def build_parser(method: Row, prog: str) -> argparse.ArgumentParser:
             dest="-passthru",
             action="store_const",
             const=["identify_ctrlr"],
-            help="No effect",
+            help="The same as -p identify_ctrlr",
         )
     return parser
 
@@ -158,7 +163,8 @@ def parse_params(method: Row, words: list[str], prog: str) -> Params:
             )
         given["num_blocks"] = int(size * MIB) // given["block_size"]
     for command in given.pop("-passthru", None) or []:
-        given["admin_cmd_passthru." + ("identify_ctrlr" if command == "all" else command)] = True
+        for name in PASSED_THROUGH if command == "all" else (command,):
+            given["admin_cmd_passthru." + name] = True
     params: Params = {}
     for dest, value in given.items():
         if value is None:

@@ -58,14 +58,28 @@ def transports(client: Client) -> list[Node]:
     ]
 
 
+def health_facts(row: Json) -> list[str]:
+    """For a controller's path, or a disk."""
+    health = row.get("health")
+    if not health:
+        return []
+    facts = [f"WARNING: {' and '.join(health['warnings'])}"] if health["warnings"] else []
+    if "temperature_celsius" in health:
+        facts.append(f"{health['temperature_celsius']} C")
+    if "available_spare_percentage" in health:
+        facts.append(f"{health['available_spare_percentage']}% spare")
+    return [*facts, f"{health['percentage_used']}% worn", counted(health["media_errors"], "media error")]
+
+
 def drive_node(drive: Json) -> Node:
     path = drive["ctrlrs"][0]
     trid = path["trid"]
     facts = [f"{trid['trtype']} {endpoint(trid)}", trid.get("subnqn"), path["state"]]
+    facts += [counted(path["resets"], "reset") if path["resets"] else None, *health_facts(path)]
     return Node(f"drive {drive['name']}: {', '.join(filter(None, facts))}")
 
 
-def disk_node(bdev: Json, user: str | None) -> Node:
+def disk_node(bdev: Json, user: str | None, shows_health: bool) -> Node:
     file: Json = next((part for part in bdev["driver_specific"].values() if "filename" in part), {})
     image = bdev["driver_specific"].get("rbd")
     facts = [
@@ -75,6 +89,7 @@ def disk_node(bdev: Json, user: str | None) -> Node:
         "read-only" if file.get("readonly") or (image and image.get("read_only")) else None,
         "also on " + " and ".join(others) if (others := bdev.get("base_bdevs", [])[1:]) else None,
         user if bdev["claimed"] else "unused",
+        *(health_facts(bdev) if shows_health else []),
     ]
     return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")
 
@@ -89,13 +104,18 @@ def disks(client: Client) -> list[Node]:
     }
     drives = {drive["name"]: drive_node(drive) for drive in client.call("bdev_nvme_get_controllers")}
     roots, known = list(drives.values()), dict[str, Node]()
+    health = {bdev["name"]: bdev.get("health") for bdev in bdevs}
     for bdev in bdevs:  # in the order of their creation, so the lower one first
         name = bdev["name"]
         if "nvme" in bdev["driver_specific"]:
             parent = drives.get(name.rpartition("n")[0])
         else:
             parent = known.get(bdev.get("base_bdevs", [""])[0])
-        known[name] = disk_node(bdev, users.get(name))
+        # Health is shown where it arises, and not again on each disk above.
+        inherits = "nvme" in bdev["driver_specific"] or health[name] == health.get(
+            bdev.get("base_bdevs", [""])[0]
+        )
+        known[name] = disk_node(bdev, users.get(name), not inherits)
         (parent.children if parent else roots).append(known[name])
     return roots
 

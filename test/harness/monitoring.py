@@ -10,7 +10,7 @@ CLASSES = ("read", "write", "other")
 # A host's NQN is any printable text.
 ODD_HOST = 'nqn.2025-01.org.example:a"b\\n},x="\u00e9\u78c1%s'
 _LABEL = r'(\w+)="((?:[^"\\]|\\["\\n])*)"'
-_SAMPLE = re.compile(rf"(\w+)\{{((?:{_LABEL},?)*)\}} ([0-9.]+)")
+_SAMPLE = re.compile(rf"(\w+)\{{((?:{_LABEL},?)*)\}} (-?[0-9.]+)")
 
 
 def counts(row):

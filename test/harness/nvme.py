@@ -237,7 +237,7 @@ CONTROLLER = {
     "fuses": (522, 2), "vwc": (525, 1), "nwpc": (531, 1), "sgls": (536, 4), "subnqn": (768, 256, str),
     "ioccsz": (1792, 4), "iorcsz": (1796, 4), "icdoff": (1800, 2), "fcatt": (1802, 1), "msdbd": (1803, 1),
     "anacap": (343, 1), "anagrpmax": (344, 4), "nanagrpid": (348, 4), "ocfs": (534, 2), "mnan": (540, 4),
-    "cqt": (386, 2), "awun": (526, 2), "awupf": (528, 2),
+    "ieee": (73, 3), "cqt": (386, 2), "awun": (526, 2), "awupf": (528, 2),
 }  # fmt: skip
 NAMESPACE = {
     "nsze": (0, 8), "ncap": (8, 8), "nuse": (16, 8), "nlbaf": (25, 1), "flbas": (26, 1), "nmic": (30, 1),
@@ -249,6 +249,10 @@ NAMESPACE = {
 SMART = {
     "critical_warning": (0, 1), "units_read": (32, 16), "units_written": (48, 16), "reads": (64, 16),
     "writes": (80, 16), "media_errors": (160, 16), "error_entries": (176, 16),
+}  # fmt: skip
+HEALTH = SMART | {
+    "kelvins": (1, 2), "spare": (3, 1), "spare_threshold": (4, 1), "used": (5, 1), "power_cycles": (112, 16),
+    "hours": (128, 16), "unsafe_shutdowns": (144, 16), "sensor_1": (200, 2), "sensor_3": (204, 2),
 }  # fmt: skip
 ERROR_ENTRY = {"count": (0, 8), "sqid": (8, 2), "cid": (10, 2), "status": (12, 2), "nsid": (24, 4)}
 DISCOVERY_HEADER = {"genctr": (0, 8), "numrec": (8, 8), "recfmt": (16, 2)}

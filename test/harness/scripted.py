@@ -161,6 +161,9 @@ class Link:
             self.event_request = command
         elif command.opcode == Admin.IDENTIFY:
             self.answer(command, self.target.identify(command.dwords[0], command.nsid))
+        elif command.opcode == Admin.GET_LOG:
+            log = self.target.logs.get(command.dwords[0] & 0xFF, b"")[command.dwords[2] :]
+            self.answer(command, log[: command.length].ljust(command.length, b"\0"))
         else:
             is_for_queues = (
                 command.opcode == Admin.SET_FEATURES and command.dwords[0] == Feature.NUMBER_OF_QUEUES
@@ -185,9 +188,12 @@ class Link:
         if not (data and self.target.success_flag):
             self.outbox += response(self.framer, command.cid, result=result)
 
-    def announce_namespaces(self):
+    def announce(self, event):
         request, self.event_request = self.event_request, None
-        self.answer(request, result=nvme.EVENT_NAMESPACES)
+        self.answer(request, result=event)
+
+    def announce_namespaces(self):
+        self.announce(nvme.EVENT_NAMESPACES)
 
     def flush(self):
         raw, self.outbox = self.outbox, b""
@@ -214,6 +220,7 @@ class ScriptedTarget:
         self.controller = {"oncs": 0xC, "vwc": 1, "nn": 1024}
         self.namespaces = {1: dict(NAMESPACE)}
         self.disk = bytearray(MIB)
+        self.logs = {}  # by page; the others are zeros
         self.script = lambda _link, _command: None
         self.links, self.commands, self.terminations, self.faults = [], [], [], []
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -253,11 +260,14 @@ class ScriptedTarget:
     def io_commands(self):
         return [command for command in self.commands if command.qid]
 
-    def announce_namespaces(self):
+    def announce(self, event):
         link = [link for link in self.links if link.event_request][-1]
         with link.lock:
-            link.announce_namespaces()
+            link.announce(event)
             link.flush()
+
+    def announce_namespaces(self):
+        self.announce(nvme.EVENT_NAMESPACES)
 
     def hang_up(self):
         for link in list(self.links):

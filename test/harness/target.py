@@ -351,14 +351,15 @@ class Target:
             self.close_hosts()
             self._hosts = earlier
 
-    def clear(self):
-        """Drop all hosts, subsystems and bdevs, so that another test can use the process."""
+    def clear(self, keep=None):
+        """Drop all hosts, subsystems, and bdevs but those of the kind `keep`, for another test."""
         self.close_hosts()
         for subsystem in self.rpc("nvmf_get_subsystems"):
             if subsystem["subtype"] == "NVMe":
                 self.rpc("nvmf_delete_subsystem", nqn=subsystem["nqn"])
         for bdev in reversed(self.rpc("bdev_get_bdevs")):  # stacked disks first
-            self.rpc(f"bdev_{bdev['product_name'].split()[0].lower()}_delete", name=bdev["name"])
+            if bdev["kind"] != keep:
+                self.rpc(f"bdev_{bdev['product_name'].split()[0].lower()}_delete", name=bdev["name"])
         wait_until(lambda: self.connection_count() == 0, "the target has freed every connection")
 
     # Observation

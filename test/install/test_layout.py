@@ -45,6 +45,7 @@ def configure(tmp_path):
 
 def test_everything_is_there_for_every_user(installed):
     expected = {"lib/libnvlane.so", "lib/libnvlane.so.1", "lib/libnvlane.a", "lib/pkgconfig/nvlane.pc"}
+    expected.add("share/nvlane/alerts.yml")
     for name in COMMANDS:
         expected |= {f"bin/{name}", f"share/man/man1/{name}.1", f"share/bash-completion/completions/{name}"}
     expected |= {f"share/doc/nvlane/examples/{name}.c" for name in ("embed", "custom_disk")}

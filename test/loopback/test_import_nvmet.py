@@ -65,10 +65,12 @@ def saved(target, disk_file):
 def test_a_host_sees_what_the_kernel_showed(saved):
     saved.disk.write_bytes(b"data" * 4096)
     saved.add_namespace(2000, nguid="ab:" * 15 + "ab")
+    saved.subsystem["attr"]["ieee_oui"] = "0x00a0b1"
     assert saved.run().stdout == f"{NQN}: 2 namespaces, 1 listener\n"
     controller = saved.connect()
     identity, block_size = controller.identify(), min(os.statvfs(saved.disk).f_bsize, 4096)
     assert (identity.sn, identity.mn.strip(), identity.cntlid) == (b"5c1f0e9a7b3d2c4e6f80", b"Linux", 100)
+    assert (identity.fr, identity.ieee) == (b"6.12.0  ", 0xA0B1)
     assert (identity.ioccsz, identity.mdts) == ((64 + 16384) // 16, 9)
     assert controller.active_namespaces() == [7, 2000]
     assert controller.identifiers(7) == {"uuid": uuid.UUID(saved.namespace["device"]["uuid"]).bytes}

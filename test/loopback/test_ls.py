@@ -43,7 +43,7 @@ def test_stacks_drives_and_hosts_are_shown(target, own_target, disk_file):
     lines = near.cli(RPC_PY, "ls").stdout.splitlines()
     disks = [
         "disks",
-        f"|- drive Fn1: TCP 127.0.0.1:{far.address[1]}, {far.nqn}, enabled",
+        f"|- drive Fn1: TCP 127.0.0.1:{far.address[1]}, {far.nqn}, enabled, 100% spare, 0% worn, 0 media errors",
         "|  `- Fn1n1: nvme, 4 MiB in blocks of 512",
         f"|     `- {slow}: delay, 4 MiB in blocks of 512, namespace 1 of {nqn}",
         f"|- file: aio, 4 MiB in blocks of 512, {disk_file}, read-only, unused",

@@ -26,7 +26,8 @@ RUNTIME = {
     "bdev_malloc_create", "bdev_malloc_delete", "bdev_null_create", "bdev_null_delete", "bdev_null_resize",
     "bdev_aio_create", "bdev_aio_delete", "bdev_aio_rescan", "bdev_get_bdevs", "bdev_get_iostat",
     "bdev_reset_iostat", "bdev_wait_for_examine", "bdev_nvme_attach_controller",
-    "bdev_nvme_detach_controller", "bdev_nvme_get_controllers", "bdev_nvme_set_hotplug",
+    "bdev_nvme_detach_controller", "bdev_nvme_get_controllers",
+    "bdev_nvme_get_controller_health_info", "bdev_nvme_set_hotplug",
 }  # fmt: skip
 
 

@@ -10,7 +10,10 @@ import pytest
 from harness import nvme
 from harness.monitoring import ODD_HOST, get, wait_counted, with_metrics
 from harness.packages import unpacked
+from harness.remote import attach
 from harness.util import PATIENCE, REPO, free_port, wait_until
+
+RULES, RULE_TESTS = REPO / "packaging/alerts.yml", REPO / "test/monitoring/alerts_test.yml"
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +38,33 @@ def busy(start_target):
     return target
 
 
+def promtool(programs, *words):
+    done = subprocess.run(
+        [programs["promtool"], *words], capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_alert_rules_are_valid_and_fire_when_they_should(programs):
+    promtool(programs, "check", "rules", RULES)
+    promtool(programs, "test", "rules", RULE_TESTS)
+
+
+def test_each_alert_rule_is_tested_and_uses_metrics_that_exist(busy):
+    rules, served = (
+        RULES.read_text(),
+        set(re.findall(r"^# TYPE (\w+)", get(busy.metrics_address), re.MULTILINE)),
+    )
+    assert set(re.findall(r"\bnvlane_\w+", rules)) <= served
+    assert set(re.findall(r"alert: (\w+)", rules)) == set(
+        re.findall(r"alertname: (\w+)", RULE_TESTS.read_text())
+    )
+
+
 def test_promtool_has_no_complaint(programs, busy, start_target):
-    for target in busy, with_metrics(start_target, "--wait-for-rpc"):
+    with_drive = with_metrics(start_target)
+    attach(with_drive, busy.export(busy.null()), name='a"\\b')
+    for target in busy, with_drive, with_metrics(start_target, "--wait-for-rpc"):
         argv, page = [programs["promtool"], "check", "metrics"], get(target.metrics_address)
         done = subprocess.run(argv, input=page.encode(), capture_output=True, timeout=PATIENCE, check=False)
         assert (done.returncode, done.stdout + done.stderr) == (0, b"")

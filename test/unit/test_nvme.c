@@ -228,3 +228,24 @@ TEST(a_failed_part_is_retried_and_then_fails_the_whole_once)
 		end();
 	}
 }
+
+/* The monitor bars the namespaces between the reap that returns a notice and the next one. */
+TEST(a_completion_can_be_peeked_at_until_the_reap_after_its_own)
+{
+	const struct nvl_nvme_transport *transport = &nvl_pcie_transport;
+	struct nvl_cqe cqe;
+
+	begin(4096, 0);
+	for (uint16_t cid = 0; cid < 6 * ENTRIES; cid += 3) {
+		CHECK(!transport->peek(queue, cid + 2, &cqe));
+		for (uint16_t at = cid; at < cid + 3; at++)
+			drive.cq[at % ENTRIES] =
+				(struct nvl_cqe){ .result = at, .cid = at, .status = !(at / ENTRIES % 2) };
+		for (unsigned reaps = 0; reaps < 4; reaps++) {
+			CHECK(transport->peek(queue, cid + 2, &cqe) && cqe.result == cid + 2U);
+			CHECK(transport->reap(queue, &cqe, 1) == (reaps < 3));
+		}
+		CHECK(!transport->peek(queue, cid + 2, &cqe));
+	}
+	end();
+}

@@ -29,7 +29,7 @@ TRANSPORTS = {
     "tcp": {"in_capsule_data_size": 16384, "max_io_size": 2 << 20},
     "rdma": {"in_capsule_data_size": 4096, "max_io_size": 1 << 20},
 }
-OWN_IDENTITY = ("firmware", "ieee_oui", "subsys_vendor_id", "vendor_id", "version")
+OWN_IDENTITY = ("subsys_vendor_id", "vendor_id", "version")
 # Hosts may use a group in none of the kernel's other states.
 ANA_STATES = {"optimized": "optimized", "non-optimized": "non_optimized", "inaccessible": "inaccessible"}
 
@@ -69,6 +69,20 @@ def _passes_through(node: Node) -> bool:
     return (
         node.switch("enable") if "enable" in node else node.child("device").text("path") not in ("", "(null)")
     )
+
+
+def _vendor_params(attr: Node) -> Params:
+    params: Params = {}
+    if firmware := attr.text("firmware"):
+        if len(firmware) > 8 or not (firmware.isascii() and firmware.isprintable()):
+            attr.refuse("firmware", f"'{firmware:.60}' is not up to 8 ASCII characters")
+        params["firmware_revision"] = firmware
+    oui = attr.text("ieee_oui", "0x0")
+    if not re.fullmatch("0x[0-9a-fA-F]{1,6}|[0-9]{1,8}", oui) or oui.isdigit() and int(oui) >> 24:
+        attr.refuse("ieee_oui", f"'{oui:.40}' is not a number of 24 bits")
+    elif number := int(oui, 10 if oui.isdigit() else 16):
+        params["ieee_oui"] = f"{number:06x}"
+    return params
 
 
 def describe(listener: Params) -> str:
@@ -180,6 +194,7 @@ class Plan:
             params["free_form_nqns"] = True
         if attr.switch("pi_enable"):
             self._lose(f"protection information (pi_enable) of {nqn}")
+        params |= _vendor_params(attr)
         if own := [key for key in OWN_IDENTITY if attr.text(key)]:
             self._note(f"hosts will see nvlane's own {', '.join(own)}")
         return params

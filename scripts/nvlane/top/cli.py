@@ -28,7 +28,7 @@ def interval(text: str) -> float:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Shows what a running nvmf_tgt does: each reactor's busy share and NIC queues, and the IOPS, "
-        "bandwidth, P99 latency and errors of each namespace and host. Errors are totals; the other figures "
+        "bandwidth, P99 latency and errors of each namespace and host, and the health of each drive. Errors are totals; the other figures "
         "are those of the last interval.",
         epilog="Keys: q quits. Tab shows one table at a time. Up, Down, PgUp, PgDn, Home and End scroll. "
         "i, b, p, e and n sort by IOPS, bandwidth, P99, errors and name, and r reverses the order.",
@@ -61,7 +61,7 @@ def print_once(args: argparse.Namespace) -> None:
     if not figures:
         raise Failure("the target restarted during the interval; try again")
     print(tables.summary(figures), *tables.waiting(figures), sep="\n")
-    for table in tables.COLUMNS:
+    for table in figures.tables:
         print("", *tables.lay_out(table, tables.in_order(figures, table, args.sort, args.reverse)), sep="\n")
     sys.stdout.flush()
 

@@ -24,6 +24,7 @@ class Reading:
     times: Json
     placement: Json
     waiting: list[Json]
+    drives: list[Json]
 
     @property
     def process(self) -> tuple[int, int]:
@@ -38,10 +39,10 @@ class Figures:
     waiting: list[Json]
 
 
-def read_waiting(client: Client) -> list[Json]:
+def read_if_allowed(client: Client, method: str) -> list[Json]:
     """The figures are worth showing even where --rpcs-allowed leaves this method out."""
     try:
-        return list(client.call("framework_get_waiting"))
+        return list(client.call(method))
     except RpcError as error:
         if error.reason != "not_permitted":
             raise
@@ -55,7 +56,8 @@ def read(path: str) -> Reading:
         stats, times, placement = map(
             client.call, ("nvmf_get_io_stats", "framework_get_reactors", "sock_get_placement")
         )
-        return Reading(stats, times, placement, read_waiting(client))
+        waiting = read_if_allowed(client, "framework_get_waiting")
+        return Reading(stats, times, placement, waiting, read_if_allowed(client, "bdev_nvme_get_controllers"))
     except RpcError as error:
         if error.code == WRONG_STATE:
             raise Failure("the target has not started yet: it waits for framework_start_init") from None
@@ -121,6 +123,17 @@ def reactor_rows(old: Reading, new: Reading) -> list[Row]:
     return rows
 
 
+def drive_rows(drives: list[Json]) -> list[Row]:
+    """A row for each path of each controller."""
+    return [
+        {"warnings": [], "name": drive["name"], "traddr": path["trid"]["traddr"]}
+        | path
+        | path.get("health", {})
+        for drive in drives
+        for path in drive["ctrlrs"]
+    ]
+
+
 def between(old: Reading, new: Reading) -> Figures | None:
     """None if the target has restarted."""
     if old.process != new.process:
@@ -128,5 +141,7 @@ def between(old: Reading, new: Reading) -> Figures | None:
     now, rate = new.stats["ticks"], new.stats["tick_rate"]
     seconds = (now - old.stats["ticks"]) / rate
     tables = {table: io_rows(old.stats, new.stats, table, seconds) for table in ("namespaces", "hosts")}
+    if new.drives:
+        tables["drives"] = drive_rows(new.drives)
     uptime = (now - new.stats["start_ticks"]) / rate
     return Figures(new.times["pid"], uptime, {"reactors": reactor_rows(old, new), **tables}, new.waiting)

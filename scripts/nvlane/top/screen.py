@@ -15,8 +15,6 @@ from ..terminal import harmless, head
 from . import tables
 from .figures import Figures, between, read
 
-TABLES = tuple(tables.COLUMNS)
-VIEWS = (TABLES, *((table,) for table in TABLES))
 KEY_WAIT_MS = 100
 WAITING_SHARE = 6  # the objects that wait take at most one line in so many
 FIRST_INTERVAL = 0.25
@@ -61,7 +59,8 @@ def share_out(wanted: list[int], room: int) -> list[int]:
 class View:
     order: str
     reverse: bool
-    index: int = 0  # in VIEWS
+    index: int = 0  # 0 for all tables, or N for the Nth alone
+    table_count: int = len(tables.COLUMNS)
     scroll: int = 0
     page: int = 1
 
@@ -77,11 +76,13 @@ class View:
         elif key == ord("r"):
             self.reverse, self.scroll = not self.reverse, 0
         elif key == ord("\t"):
-            self.index, self.scroll = (self.index + 1) % len(VIEWS), 0
+            self.index, self.scroll = (self.index + 1) % (self.table_count + 1), 0
 
     def body(self, figures: Figures, height: int, width: int) -> list[Line]:
         """Each table takes its heading, its rows and a line below, which says how many are hidden."""
-        names = VIEWS[self.index]
+        names = tuple(figures.tables)  # that of the drives comes and goes
+        self.table_count = len(names)
+        names = names[self.index - 1 : self.index] or names
         if height < 3 * len(names) and len(names) > 1:
             names = ("namespaces",)
         lengths = [len(figures.tables[name]) for name in names]

@@ -40,6 +40,10 @@ def nic_queues(row: Row) -> str:
     return " ".join(f"{queue['napi_id']}({queue['connections']})" for queue in row["queues"]) or "-"
 
 
+def figure(key: str, unit: str = "") -> Callable[[Row], str]:
+    return lambda row: count(row[key]) + unit if key in row else "-"
+
+
 IO_COLUMNS = (
     Column("IOPS", lambda row: count(row["iops"])),
     Column("READS", lambda row: count(row["read_iops"]), spare=5),
@@ -70,6 +74,17 @@ COLUMNS = {
         Column("QUEUES", lambda row: str(row["io_qpairs"]) if row["controllers"] else "left", spare=4),
         *IO_COLUMNS,
     ),
+    "drives": (
+        Column("DRIVE", lambda row: row["name"], is_name=True),
+        Column("ADDRESS", lambda row: row["traddr"], is_name=True, spare=5),
+        Column("STATE", lambda row: row["state"], is_name=True),
+        Column("TEMP", figure("temperature_celsius", "C"), spare=1),
+        Column("SPARE", figure("available_spare_percentage", "%"), spare=2),
+        Column("WORN", figure("percentage_used", "%"), spare=2),
+        Column("MEDIA-ERRORS", figure("media_errors"), spare=3),
+        Column("RESETS", figure("resets"), spare=4),
+        Column("WARNINGS", lambda row: ",".join(row["warnings"]) or "-", is_name=True),
+    ),
 }
 
 
@@ -91,11 +106,14 @@ def waiting(figures: Figures) -> list[str]:
 
 
 def in_order(figures: Figures, table: str, order: str, reverse: bool) -> list[Row]:
-    """The highest figure first. Reactors go by their busy share, or for names by their cores."""
-    name, figure = ("core", "busy") if table == "reactors" else ("name", order)
+    """The highest figure first. Reactors go by their busy share, or for names by their cores. Of the drives,
+    those in trouble come first."""
+    name, key = ("core", "busy") if table == "reactors" else ("name", order)
     rows = sorted(figures.tables[table], key=lambda row: row[name])
-    if order != "name":
-        rows.sort(key=lambda row: -(row[figure] or 0))
+    if order != "name" and table == "drives":
+        rows.sort(key=lambda row: row["state"] == "enabled" and not row["warnings"])
+    elif order != "name":
+        rows.sort(key=lambda row: -(row[key] or 0))
     return rows[::-1] if reverse else rows
 
 

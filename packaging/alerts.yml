@@ -1,0 +1,76 @@
+# Example alert rules for Prometheus. Copy this file, adjust it, and name it under rule_files.
+groups:
+  - name: nvlane
+    rules:
+      - alert: NvlaneObjectWaits
+        expr: nvlane_object_waiting_seconds > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.type }} {{ $labels.name }} on {{ $labels.instance }} waits: {{ $labels.reason }}"
+
+  - name: nvlane-drives
+    rules:
+      - alert: NvlaneDriveCriticalWarning
+        expr: nvlane_drive_critical_warning == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} has the warning {{ $labels.warning }}"
+
+      - alert: NvlaneDriveDown
+        expr: nvlane_drive_state{state="enabled"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} has failed or is away"
+
+      - alert: NvlaneDriveKeepsResetting
+        expr: increase(nvlane_drive_resets_total[1h]) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} is reset again and again"
+
+      - alert: NvlaneDriveMediaErrors
+        expr: increase(nvlane_drive_media_errors_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} has new media errors"
+
+      # This comes before the drive's own warning. Drives without spare blocks, as in a cloud, have no threshold.
+      - alert: NvlaneDriveSpareLow
+        expr: >
+          nvlane_drive_available_spare_ratio < nvlane_drive_available_spare_threshold_ratio + 0.1
+          and nvlane_drive_available_spare_ratio < 1
+          and nvlane_drive_available_spare_threshold_ratio > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} of its spare left"
+
+      - alert: NvlaneDriveWornOut
+        expr: nvlane_drive_endurance_used_ratio >= 0.9
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} has used {{ $value | humanizePercentage }} of its life"
+
+      - alert: NvlaneDriveHot
+        expr: nvlane_drive_temperature_celsius >= 70
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} is at {{ $value }} °C"
+
+      - alert: NvlaneDriveHealthUnknown
+        expr: >
+          nvlane_drive_health_age_seconds > 300
+          and ignoring (state) nvlane_drive_state{state="enabled"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} no longer gives its SMART log"

@@ -1,0 +1,141 @@
+# For promtool test rules. A check without exp_alerts expects that the rule is quiet.
+rule_files:
+  - ../../packaging/alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_object_waiting_seconds{instance="t", type="bdev", name="A", reason="no_device"}'
+        values: '0+60x10'
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NvlaneObjectWaits
+      - eval_time: 6m
+        alertname: NvlaneObjectWaits
+        exp_alerts:
+          - exp_labels: {instance: t, type: bdev, name: A, reason: no_device, severity: warning}
+            exp_annotations: {summary: "bdev A on t waits: no_device"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_critical_warning{instance="t", drive="A", warning="spare"}'
+        values: '0 1'
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvlaneDriveCriticalWarning
+      - eval_time: 1m
+        alertname: NvlaneDriveCriticalWarning
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: critical, warning: spare}
+            exp_annotations: {summary: "Drive A on t has the warning spare"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_state{instance="t", drive="A", state="enabled"}'
+        values: '1 0 1 0 0'
+      - series: 'nvlane_drive_state{instance="t", drive="A", state="failed"}'
+        values: '0x4'
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NvlaneDriveDown
+      - eval_time: 4m
+        alertname: NvlaneDriveDown
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: critical, state: enabled}
+            exp_annotations: {summary: "Drive A on t has failed or is away"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_resets_total{instance="t", drive="A"}'
+        values: '0x60 1x9 2x9 3x9'
+    alert_rule_test:
+      - eval_time: 75m
+        alertname: NvlaneDriveKeepsResetting
+      - eval_time: 85m
+        alertname: NvlaneDriveKeepsResetting
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t is reset again and again"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_media_errors_total{instance="t", drive="A"}'
+        values: '7x9 8x80'
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NvlaneDriveMediaErrors
+      - eval_time: 15m
+        alertname: NvlaneDriveMediaErrors
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t has new media errors"}
+      - eval_time: 80m
+        alertname: NvlaneDriveMediaErrors
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_available_spare_ratio{instance="t", drive="A"}'
+        values: '0.5 0.15'
+      - series: 'nvlane_drive_available_spare_threshold_ratio{instance="t", drive="A"}'
+        values: '0.1 0.1'
+      - series: 'nvlane_drive_available_spare_ratio{instance="t", drive="B"}'
+        values: '0 0'
+      - series: 'nvlane_drive_available_spare_threshold_ratio{instance="t", drive="B"}'
+        values: '0 0'
+      - series: 'nvlane_drive_available_spare_ratio{instance="t", drive="C"}'
+        values: '1 1'
+      - series: 'nvlane_drive_available_spare_threshold_ratio{instance="t", drive="C"}'
+        values: '0.99 0.99'
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvlaneDriveSpareLow
+      - eval_time: 1m
+        alertname: NvlaneDriveSpareLow
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t has 15% of its spare left"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_endurance_used_ratio{instance="t", drive="A"}'
+        values: '0.89 0.9'
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvlaneDriveWornOut
+      - eval_time: 1m
+        alertname: NvlaneDriveWornOut
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t has used 90% of its life"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_temperature_celsius{instance="t", drive="A"}'
+        values: '69 75x9'
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NvlaneDriveHot
+      - eval_time: 6m
+        alertname: NvlaneDriveHot
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t is at 75 °C"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_drive_health_age_seconds{instance="t", drive="A"}'
+        values: '0+60x10'
+      - series: 'nvlane_drive_state{instance="t", drive="A", state="enabled"}'
+        values: '1x10'
+      - series: 'nvlane_drive_health_age_seconds{instance="t", drive="B"}'
+        values: '0+60x10'
+      - series: 'nvlane_drive_state{instance="t", drive="B", state="enabled"}'
+        values: '0x10'
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NvlaneDriveHealthUnknown
+      - eval_time: 6m
+        alertname: NvlaneDriveHealthUnknown
+        exp_alerts:
+          - exp_labels: {instance: t, drive: A, severity: warning}
+            exp_annotations: {summary: "Drive A on t no longer gives its SMART log"}
