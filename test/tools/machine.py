@@ -12,6 +12,7 @@ import os
 import re
 from pathlib import Path
 
+from nvlane.adq.netlink import NAPI_SETTINGS, Napi
 from nvlane.adq.notation import parse_rate
 from nvlane.adq.system import Result, System
 from nvlane.client import Failure
@@ -66,12 +67,15 @@ class Machine(System):
         self.files = {f"/proc/sys/net/{name}": value for name, value in SYSCTLS.items()} | {
             "/proc/sys/kernel/osrelease": kernel,
             "/proc/sys/kernel/random/boot_id": "first boot",
+            "/proc/meminfo": "MemTotal:       100663296 kB\nMemFree:         1000000 kB",
             "/run/systemd/system": "",
             "/sys/class/net/lo/speed": "",
             "/sys/devices/system/cpu/online": f"0-{cpus - 1}",
             "/sys/devices/system/cpu/cpufreq/policy0/scaling_governor": "powersave",
             "/sys/module/nvme_tcp/parameters/so_priority": "0",
             f"{NET}/speed": "100000",
+            f"{NET}/napi_defer_hard_irqs": "0",
+            f"{NET}/gro_flush_timeout": "0",
             f"{NET}/device/local_cpulist": ",".join(map(str, range(1, cpus, 2))),
         }
         self.addresses = {"lo": ["127.0.0.1", "::1"], "eth0": [ADDRESS, ADDRESS6, "fe80::1"]}
@@ -82,10 +86,20 @@ class Machine(System):
         self.changes = []  # every attempt to change something
         self.before_change = lambda line: None  # may raise Refusal
         self._irq_numbers, self._handles = itertools.count(100), itertools.count(1)
+        self.has_napi_settings = tuple(map(int, re.findall(r"\d+", kernel)[:2])) >= (6, 13)
         self.build_queues(queues or cpus)
 
+    def bind_irdma(self):
+        self.files[f"{NET}/device/ice.roce.0/driver/unbind"] = ""
+        self.files[f"{NET}/device/infiniband/irdma0/node_type"] = "1: CA"
+
+    def unbind_irdma(self):
+        del self.files[f"{NET}/device/ice.roce.0/driver/unbind"]
+        del self.files[f"{NET}/device/infiniband/irdma0/node_type"]
+        self.files[f"{NET}/device/ice.roce.0/uevent"] = ""
+
     def build_queues(self, count):
-        """With new IRQ numbers, and all else at its default."""
+        """With new IRQ numbers and NAPI IDs, and all else at its default."""
         gone = (f"{NET}/queues/", f"{NET}/device/msi_irqs/", "/proc/irq/")
         self.files = {path: text for path, text in self.files.items() if not path.startswith(gone)}
         self.irqs = [next(self._irq_numbers) for _ in range(count)]
@@ -102,6 +116,10 @@ class Machine(System):
             self.files[f"{NET}/queues/tx-{queue}/xps_cpus"] = f"{1 << queue:x}"
         default = {"adaptive-rx": "on", "adaptive-tx": "on", "rx-usecs": "50", "tx-usecs": "50"}
         self.coalescing = [dict(default) for _ in range(count)]
+        self.deferral = {8000 + irq: dict.fromkeys(NAPI_SETTINGS, 0) for irq in self.irqs}
+
+    def deferrals(self):
+        return [tuple(settings.values()) for settings in self.deferral.values()]
 
     def affinities(self):
         return [self.files[f"/proc/irq/{irq}/smp_affinity_list"] for irq in self.irqs]
@@ -118,7 +136,7 @@ class Machine(System):
         filters = sorted(
             json.dumps(row | {"options": row["options"] | {"handle": 0}}) for row in self.filters
         )
-        queues = self.affinities(), self.xps(), self.xps("xps_cpus"), self.coalescing
+        queues = self.affinities(), self.xps(), self.xps("xps_cpus"), self.coalescing, self.deferrals()
         qdiscs = self.root, self.hook, filters
         return copy.deepcopy((files, self.answers, self.irqbalance, self.inline_fd, qdiscs, queues))
 
@@ -131,7 +149,14 @@ class Machine(System):
     def run_target(self, cores=(1, 3, 5, 7, 9), listeners=((ADDRESS, 4420),), priority=1, mode=1):
         """Returns the answer to sock_get_placement, for the test to alter."""
         reactors = [
-            {"core": index, "cpus": str(cpus), "polling": "epoll", "connections": 0, "queues": []}
+            {
+                "core": index,
+                "cpus": str(cpus),
+                "polling": "epoll",
+                "connections": 0,
+                "busy_connections": 0,
+                "queues": [],
+            }
             for index, cpus in enumerate(cores)
         ]
         placement = {"impl_name": "posix", "placement_mode": mode, "idle_reactors": [], "reactors": reactors}
@@ -175,6 +200,20 @@ class Machine(System):
 
     def queues_by_napi_id(self, interface):
         return self.napi_ids
+
+    def napis(self, interface):
+        rows = reversed(self.deferral.items())
+        return [Napi(key, dict(settings) if self.has_napi_settings else {}) for key, settings in rows]
+
+    def set_napi(self, napi_id, settings):
+        try:
+            self._change(f"napi-set {napi_id}")
+        except Refusal:
+            raise OSError(errno.EPERM, os.strerror(errno.EPERM)) from None
+        self.deferral[napi_id].update(settings)
+
+    def page_size(self):
+        return 4096
 
     def rpc(self, socket, method, params=None):
         if socket != SOCKET or not self.target:
@@ -275,6 +314,8 @@ class Machine(System):
 
     def _root_qdisc(self, verb, text):
         insist(bool(self.root) == (verb == "del"), "Exclusivity flag on, cannot modify")
+        if "hw 1" in text or self._has_channels:
+            insist(not self.exists(f"{NET}/device/infiniband"), "Device or resource busy")
         assert not any("hw_tc" in row["options"] for row in self.filters), "a filter would outlive its class"
         if verb == "del":
             count = self.cpus if self._has_channels else len(self.irqs)

@@ -8,7 +8,7 @@ from machine import ADDRESS, NET, SOCKET, Machine
 
 @pytest.fixture
 def machine(adq):
-    machine = Machine()
+    machine = Machine(kernel="6.13.0")
     machine.run_target(cores=(1, 3, 5, 7))
     adq(machine, f"apply -s {SOCKET}")
     assert "everything matches" in adq(machine, "check").output
@@ -118,6 +118,7 @@ def test_shared_queues_idle_reactors_and_strays(adq, machine):
     placement = machine.target["sock_get_placement"]
     give_queues(placement, 515, 516, 517, 518)
     machine.napi_ids = {513 + queue: queue for queue in range(6)}
+    machine.deferral = dict(zip(machine.napi_ids, machine.deferral.values(), strict=True))
     adq(machine, "check")
 
     give_queues(placement, 518, 518, 513, 0)
@@ -139,3 +140,38 @@ def test_connections_without_a_queue(adq, machine):
 def test_the_baseline_wants_no_classes_and_no_placement(adq, machine):
     found = findings(adq, machine, f"-s {SOCKET} --baseline")
     assert {"eth0 still has traffic classes", "the target's placement mode is 1, not 0"} <= set(found)
+
+
+def test_the_last_line_names_what_was_left_out(adq):
+    machine = Machine("virtio_net")
+    machine.refuse("smp_affinity_list 3$")
+    adq(machine, "apply -i eth0 -c 1,3")
+    output = adq(machine, "check").output
+    verdict = output.splitlines()[-1]
+    assert "everything matches" not in output and verdict.startswith("# mismatches: 0; left out: ")
+    for name in (
+        "traffic classes and filters",
+        "interrupt suspension",
+        "IRQ affinity of eth0 queue 1",
+        "running target",
+    ):
+        assert name in verdict
+
+
+def test_the_automatic_mode_will_do_where_interrupts_can_be_suspended(adq, machine):
+    placement = machine.run_target(cores=(1, 3, 5, 7), mode=4)
+    reactors = placement["reactors"]
+    for reactor in reactors:
+        reactor["polling"] = "off"
+    assert "everything matches" in adq(machine, "check").output
+
+    give_queues(placement, 515, 516, 517, 517)
+    for reactor in reactors:
+        reactor["busy_connections"] = 1
+    reactors[0].update(polling="socket", suspending_queues=[515])
+    assert set(findings(adq, machine)) == {
+        "interrupts are not suspended on core 1",
+        "two reactors share the queue with NAPI ID 517: cores 2-3",
+    }
+    machine.has_napi_settings = False
+    assert findings(adq, machine)["busy polling is off on core 1-3"].endswith("-i posix -p 1")

@@ -23,18 +23,17 @@ COMMON_SYSCTLS = {
     "netdev_max_backlog": "8192",
     "busy_poll": "0",
     "tcp_max_syn_backlog": "16384",
+    "tcp_mem": "3145728 4194304 6291456",  # not as published: 12, 16 and 24 of the machine's 96 GiB
 }
 TARGET_SYSCTLS = COMMON_SYSCTLS | {
     "rmem_max": "268435456",
     "wmem_max": "268435456",
-    "tcp_mem": "268435456 268435456 268435456",
     "tcp_rmem": "8192 1048576 33554432",
     "tcp_wmem": "8192 1048576 33554432",
 }
 HOST_SYSCTLS = COMMON_SYSCTLS | {
     "rmem_max": "16777216",
     "wmem_max": "16777216",
-    "tcp_mem": "764688 1019584 16777216",
     "tcp_rmem": "8192 87380 16777216",
     "tcp_wmem": "8192 65536 16777216",
 }
@@ -179,6 +178,7 @@ def test_software_classes_on_a_bare_machine(adq):
         "steering of received packets",
         "coalescing",
         "IRQ affinity",
+        "interrupt suspension",
     ]
 
 
@@ -209,3 +209,12 @@ def test_irqs_are_found_by_their_names(names):
     machine.files["/proc/interrupts"] = "\n".join(f" {irq}:  0  0  PCI-MSI  {name}" for irq, name in rows)
     assert f"{NET}/device/msi_irqs/103" in machine.files
     assert receive_irqs(machine, "eth0") == {0: 101, 1: 102}
+
+
+@pytest.mark.parametrize("options", [TARGET, HOST, "--baseline -i eth0"])
+def test_tcp_may_take_a_quarter_of_a_small_machines_memory(adq, options):
+    machine = Machine()
+    machine.files["/proc/meminfo"] = "MemTotal:        2097152 kB"
+    assert sysctls(adq(machine, f"plan {options}"))["tcp_mem"] == "65536 87381 131072"
+    machine.page_size = lambda: 65536
+    assert sysctls(adq(machine, f"plan {options}"))["tcp_mem"] == "4096 5461 8192"

@@ -1,7 +1,8 @@
-"""The three ways to change the machine. Each prints as the shell line that would do the same."""
+"""The four ways to change the machine. Each prints as the shell line that would do the same."""
 
 from __future__ import annotations
 
+import json
 import shlex
 from dataclasses import dataclass
 
@@ -43,6 +44,24 @@ class Write:
 
 
 @dataclass(frozen=True)
+class NapiSet:
+    """Prints as a command of ynl, Linux's netlink tool, but does not need that."""
+
+    napi_id: int
+    settings: dict[str, int]
+
+    def __str__(self) -> str:
+        request = json.dumps({"id": self.napi_id, **self.settings})
+        return shlex.join(["ynl", "--family", "netdev", "--do", "napi-set", "--json", request])
+
+    def perform(self, system: System) -> None:
+        try:
+            system.set_napi(self.napi_id, self.settings)
+        except OSError as error:
+            raise Failure(f"`{self}` failed: {error.strerror or error}") from None
+
+
+@dataclass(frozen=True)
 class Pause:
     seconds: int
 
@@ -53,4 +72,4 @@ class Pause:
         system.sleep(self.seconds)
 
 
-Action = Command | Write | Pause
+Action = Command | Write | NapiSet | Pause

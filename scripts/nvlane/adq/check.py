@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from . import irdma
 from .changes import goal_of
 from .notation import format_cpus, parse_cpus
 from .recipe import Plan
@@ -14,7 +16,7 @@ from .request import Options
 from .setting import Removable, Setting, Stage, Value
 from .state import DEFAULT_PATH, State
 from .system import System, Unavailable
-from .target import Target
+from .target import AUTOMATIC_PLACEMENT, Target
 from .tc import Filter, RootQdisc
 
 COUNTS = {2: "two", 3: "three", 4: "four"}
@@ -25,8 +27,14 @@ class Mismatch(NamedTuple):
     fix: str
 
 
+def obstacles(system: System, plan: Plan) -> list[Mismatch]:
+    """What must be put right before apply can work."""
+    command = plan.changes_hardware_classes() and irdma.unbind_command(system, plan.nic.name)
+    return [Mismatch(irdma.problem(plan.nic.name), irdma.remedy(command))] if command else []
+
+
 def mismatches(system: System, plan: Plan, state: State) -> list[Mismatch]:
-    found = list(_of_machine(system, plan, state))
+    found = [*obstacles(system, plan), *_of_machine(system, plan, state)]
     if target := plan.request.target:
         found += _of_options(plan, state, target)
         if not plan.request.options.baseline:
@@ -69,27 +77,52 @@ def _fix(system: System, apply: str, setting: Setting, current: Value, wanted: V
     return f"{apply}, or: " + " && ".join(map(str, actions + setting.change(system, current, wanted)))
 
 
+def _set_options_line(target: Target) -> str:
+    restart = "start nvmf_tgt with --wait-for-rpc and, before framework_start_init, run rpc.py"
+    return f"{restart} sock_impl_set_options -i {target.implementation}"
+
+
+def _of_polling(plan: Plan, state: State, target: Target) -> Iterator[Mismatch]:
+    set_options = _set_options_line(target)
+    if target.placement_mode != AUTOMATIC_PLACEMENT:
+        apply = _apply_line(plan.request.options, state)
+        fixes = {
+            "off": f"{set_options} with busy_poll_usecs above 0",
+            "unavailable": f"{apply}, which sets net.core.busy_read; then restart nvmf_tgt",
+        }
+    else:
+        fixes = {"unavailable": "grant nvmf_tgt CAP_NET_ADMIN, and restart it"}
+        if not plan.suspends_interrupts:  # With suspension, polling begins when the traffic does.
+            fixes["off"] = f"{set_options} -p 1"
+    for polling, fix in fixes.items():
+        if cores := [reactor.core for reactor in target.reactors if reactor.polling == polling]:
+            yield Mismatch(f"busy polling is {polling} on core {format_cpus(cores)}", fix)
+
+    users = Counter(napi_id for reactor in target.reactors for napi_id in reactor.napi_ids)
+    cores = [
+        reactor.core
+        for reactor in target.reactors
+        if reactor.busy_connections and reactor.polling not in fixes and not reactor.suspending
+        if reactor.napi_ids and all(users[napi_id] == 1 for napi_id in reactor.napi_ids)
+    ]
+    if plan.suspends_interrupts and cores:
+        yield Mismatch(
+            f"interrupts are not suspended on core {format_cpus(cores)}",
+            "check again in two seconds. nvmf_tgt needs CAP_NET_ADMIN and busy_poll_usecs above 0,"
+            " and polls a threaded NAPI only in placement mode 1",
+        )
+
+
 def _of_options(plan: Plan, state: State, target: Target) -> Iterator[Mismatch]:
     request = plan.request
-    apply = _apply_line(request.options, state)
-    restart = "start nvmf_tgt with --wait-for-rpc and, before framework_start_init, run rpc.py"
-    set_options = f"{restart} sock_impl_set_options -i {target.implementation}"
     mode = 0 if request.options.baseline else 1
-    if target.placement_mode not in ((1, 3) if mode else (0,)):  # 3 acts as 1
+    if target.placement_mode not in ((1, 3, AUTOMATIC_PLACEMENT) if mode else (0,)):  # 3 acts as 1
         yield Mismatch(
-            f"the target's placement mode is {target.placement_mode}, not {mode}", f"{set_options} -p {mode}"
+            f"the target's placement mode is {target.placement_mode}, not {mode}",
+            f"{_set_options_line(target)} -p {mode}",
         )
     elif mode:
-        for polling, problem, fix in (
-            ("off", "busy polling is off", f"{set_options} with busy_poll_usecs above 0"),
-            (
-                "unavailable",
-                "busy polling is unavailable",
-                f"{apply}, which sets net.core.busy_read; then restart nvmf_tgt",
-            ),
-        ):
-            if cores := [reactor.core for reactor in target.reactors if reactor.polling == polling]:
-                yield Mismatch(f"{problem} on core {format_cpus(cores)}", fix)
+        yield from _of_polling(plan, state, target)
     if request.options.baseline:
         return
 
@@ -125,16 +158,22 @@ def _of_queues(plan: Plan, state: State, target: Target, queue_of: dict[int, int
     for reactor in target.reactors:
         for napi_id in reactor.napi_ids:
             pollers.setdefault(napi_id, []).append(reactor.core)
-    is_placing = target.placement_mode in (1, 3)
+    verb, unshare = "poll", "use placement mode 1"
+    if target.placement_mode in (1, 3):
+        unshare = "check again in a second, as connections may be moving"
+    elif target.placement_mode == AUTOMATIC_PLACEMENT:
+        verb = "share"
+        unshare = (
+            "the target splits a queue that would leave a reactor idle or overload one. Have the hosts open"
+            " more I/O queues (nvme connect --nr-io-queues), run fewer reactors, or use placement mode 1"
+        )
     for napi_id, cores in sorted(pollers.items()):
         queue = queue_of.get(napi_id)
         name = f"the queue with NAPI ID {napi_id}" if queue is None else f"queue {queue}"
         if len(cores) > 1:
             yield Mismatch(
-                f"{COUNTS.get(len(cores), len(cores))} reactors poll {name}: cores {format_cpus(cores)}",
-                "check again in a second, as connections may be moving"
-                if is_placing
-                else "use placement mode 1",
+                f"{COUNTS.get(len(cores), len(cores))} reactors {verb} {name}: cores {format_cpus(cores)}",
+                unshare,
             )
         if plan.classes == "hardware" and queue is not None and queue not in plan.polled:
             yield Mismatch(

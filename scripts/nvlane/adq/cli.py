@@ -13,9 +13,9 @@ from pathlib import Path
 from ..arguments import checked
 from ..client import DEFAULT_SOCKET, Failure
 from .changes import require_own_qdisc, script
-from .check import mismatches
+from .check import mismatches, obstacles
 from .notation import parse_cpus, parse_rate
-from .recipe import ICE_QUEUES_MAX, Plan, make_plan
+from .recipe import DEFER_HARD_IRQS, GRO_FLUSH_TIMEOUT, ICE_QUEUES_MAX, IRQ_SUSPEND_TIMEOUT, Plan, make_plan
 from .request import DEFAULT_PORT, PRIORITY_MAX, Options, resolve
 from .state import DEFAULT_PATH, State, locked
 from .system import System
@@ -34,7 +34,7 @@ COMMANDS = {
 
 def _number(low: int, high: int) -> Callable[[str], int]:
     def convert(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}", text) or not low <= int(text) <= high:
+        if not re.fullmatch(r"[0-9]{1,10}", text) or not low <= int(text) <= high:
             raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
         return int(text)
 
@@ -83,6 +83,28 @@ def _add_recipe_options(parser: argparse.ArgumentParser) -> None:
     add("--baseline", action="store_true", help='the published "ADQ off" settings')
 
 
+def _add_deferral_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--napi-defer-hard-irqs",
+        type=_number(1, 10_000),
+        metavar="N",
+        help=f"empty polls before a queue's interrupt is turned on again (default: {DEFER_HARD_IRQS})",
+    )
+    parser.add_argument(
+        "--gro-flush-timeout",
+        type=_number(1, 10**7),
+        metavar="NS",
+        help=f"the time between those polls (default: {GRO_FLUSH_TIMEOUT})",
+    )
+    parser.add_argument(
+        "--irq-suspend-timeout",
+        type=_number(0, 10**9),
+        metavar="NS",
+        help="how long a busy reactor may leave its queue alone; 0 leaves the interrupts as they are"
+        f" (default: {IRQ_SUSPEND_TIMEOUT} on the target, 0 on a host)",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROG,
@@ -98,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("-i", "--interface", type=_interface, help=f"the NIC (default: {default})")
         if name != "revert":
             _add_recipe_options(command)
+            _add_deferral_options(command)
         command.add_argument(
             "--state", type=Path, default=Path(DEFAULT_PATH), metavar="FILE", help="(default: %(default)s)"
         )
@@ -125,10 +148,14 @@ def _heading(plan: Plan) -> str:
     return f"ADQ for the {request.options.side} on {plan.nic}: {endpoints}; CPUs {cores}; classes: {plan.classes}"
 
 
+def _left_out(plan: Plan, state: State) -> list[str]:
+    """Each is a name, a colon and the reason."""
+    refused = state.applied[plan.nic.name].refused if plan.nic.name in state.applied else {}
+    return [*plan.left_out, *(f"{name}: {answer}" for name, answer in refused.items())]
+
+
 def _remarks(plan: Plan, state: State) -> Iterator[str]:
-    yield from (f"left out: {text}" for text in plan.left_out)
-    if applied := state.applied.get(plan.nic.name):
-        yield from (f"left out: {name}: {answer}" for name, answer in applied.refused.items())
+    yield from (f"left out: {text}" for text in _left_out(plan, state))
     yield from (f"note: {text}" for text in plan.notes)
 
 
@@ -138,6 +165,8 @@ def _plan(system: System, options: Options, path: Path) -> int:
     require_own_qdisc(plan, state)
     for text in _heading(plan), *_remarks(plan, state):
         _comment(text)
+    for problem, fix in obstacles(system, plan):
+        _comment(f"{problem}. First {fix}")
     for line in script(system, plan, state):
         _say(line)
     return 0
@@ -175,16 +204,22 @@ def _options_to_check(options: Options, state: State) -> list[Options]:
 def _check(system: System, options: Options, path: Path) -> int:
     state = State(system, path)
     count = 0
+    gaps: list[str] = []
     for each in _options_to_check(options, state):
         plan = make_plan(system, resolve(system, each))
         for text in _heading(plan), *_remarks(plan, state):
             _comment(text)
+        gaps += [text.partition(": ")[0] for text in _left_out(plan, state)]
         if not plan.request.target and not plan.request.is_host:
+            gaps.append("the check of a running target")
             _comment("note: no running target was checked; -s names its socket")
         for problem, fix in mismatches(system, plan, state):
             _say(f"{problem}\n    fix: {fix}")
             count += 1
-    _comment(f"mismatches: {count}" if count else "everything matches")
+    if gaps:
+        _comment(f"mismatches: {count}; left out: {'; '.join(dict.fromkeys(gaps))}")
+    else:
+        _comment(f"mismatches: {count}" if count else "everything matches")
     return MISMATCH if count else 0
 
 

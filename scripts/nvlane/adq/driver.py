@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from .actions import Action, Command
+from .notation import format_pairs, parse_pairs
 from .setting import Setting, Stage, Value
 from .system import System, Unavailable
 from .tc import RootQdisc, is_mqprio
@@ -100,15 +101,6 @@ class QueueCount(Setting):
         return [Command("ethtool", "-L", self.interface, "combined", wanted)]
 
 
-def _pairs(value: Value) -> dict[str, str]:
-    words = (value or "").split()
-    return dict(zip(words[::2], words[1::2], strict=False))
-
-
-def _words(pairs: dict[str, str]) -> list[str]:
-    return [word for pair in pairs.items() for word in pair]
-
-
 @dataclass(frozen=True)
 class Coalescing(Setting):
     """Of one queue or, with None, the whole NIC. The value is in ethtool's words: "rx-usecs 0 …"."""
@@ -131,23 +123,23 @@ class Coalescing(Setting):
         if match := re.fullmatch(r"(\S+)\s+TX: (\S+)", fields.get("Adaptive RX", "")):
             pairs = {"adaptive-rx": match[1], "adaptive-tx": match[2]}
         pairs |= {name: fields.get(name, "n/a") for name in ("rx-usecs", "tx-usecs")}
-        if words := _words({name: value for name, value in pairs.items() if value != "n/a"}):
-            return " ".join(words)
+        if text := format_pairs({name: value for name, value in pairs.items() if value != "n/a"}):
+            return text
         raise Unavailable(f"the driver does not show {self}")
 
     def supported(self, system: System) -> list[str]:
         try:
-            return list(_pairs(self.read(system)))
+            return list(parse_pairs(self.read(system)))
         except Unavailable:
             return []
 
     def matches(self, current: Value, wanted: Value) -> bool:
-        return _pairs(wanted).items() <= _pairs(current).items()
+        return parse_pairs(wanted).items() <= parse_pairs(current).items()
 
     def change(self, system: System, current: Value, wanted: str) -> list[Action]:
         # ice refuses a new time together with adaptive mode, so that mode is switched on afterwards.
-        final = _pairs(wanted)
+        final = parse_pairs(wanted)
         fixed = {name: "off" if name.startswith("adaptive") else value for name, value in final.items()}
-        rounds = [fixed] if fixed != final and not fixed.items() <= _pairs(current).items() else []
+        rounds = [fixed] if fixed != final and not fixed.items() <= parse_pairs(current).items() else []
         arguments = self._arguments("-C", "--coalesce")
-        return [Command("ethtool", *arguments, *_words(pairs)) for pairs in (*rounds, final)]
+        return [Command("ethtool", *arguments, *format_pairs(pairs).split()) for pairs in (*rounds, final)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 CPU_MAX = 8191
@@ -59,3 +59,13 @@ def parse_rate(text: str) -> int:
 def format_rate(rate: int) -> str:
     whole = (f"{rate // size}{name}" for name, size in RATE_UNITS.items() if rate and rate % size == 0)
     return next(whole, "0bit")
+
+
+def parse_pairs(text: str | None) -> dict[str, str]:
+    """Of names and values in turn, such as "rx-usecs 0 tx-usecs 500"."""
+    words = (text or "").split()
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
+def format_pairs(pairs: Mapping[str, object]) -> str:
+    return " ".join(f"{name} {value}" for name, value in pairs.items())

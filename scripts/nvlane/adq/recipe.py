@@ -1,6 +1,7 @@
 """The recipe: a value for each setting, from the request and what the NIC can do.
 
-The numbers are those of Intel's "Performance Testing ADQ with NVMe/TCP Using SPDK" (2020).
+The numbers are those of Intel's "Performance Testing ADQ with NVMe/TCP Using SPDK" (2020), apart from
+tcp_mem and the deferral of interrupts.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ from dataclasses import dataclass, field
 from ..client import Failure
 from .driver import ClassParameter, Coalescing, Feature, PrivateFlag, QueueCount
 from .files import IrqAffinity, KernelFile, Service, Xps
+from .napi import InterruptDeferral, napis_by_queue
 from .nic import Family, Nic, online_cpus, probe
-from .notation import format_cpus, format_mask, format_rate, parse_cpus
+from .notation import format_cpus, format_mask, format_pairs, format_rate, parse_cpus
 from .request import Request
 from .setting import Setting, Value
 from .system import System, Unavailable
-from .tc import Filter, IngressQdisc, RootQdisc, is_mqprio, mqprio
+from .tc import Filter, IngressQdisc, RootQdisc, is_mqprio, is_offloaded, mqprio
 
 BOTH_SIDES = {
     "net.core.somaxconn": "4096",
@@ -27,17 +29,20 @@ BOTH_SIDES = {
 TARGET_SYSCTLS = BOTH_SIDES | {
     "net.core.rmem_max": "268435456",
     "net.core.wmem_max": "268435456",
-    "net.ipv4.tcp_mem": "268435456 268435456 268435456",
     "net.ipv4.tcp_rmem": "8192 1048576 33554432",
     "net.ipv4.tcp_wmem": "8192 1048576 33554432",
 }
 HOST_SYSCTLS = BOTH_SIDES | {
     "net.core.rmem_max": "16777216",
     "net.core.wmem_max": "16777216",
-    "net.ipv4.tcp_mem": "764688 1019584 16777216",
     "net.ipv4.tcp_rmem": "8192 87380 16777216",
     "net.ipv4.tcp_wmem": "8192 65536 16777216",
 }
+# The published tcp_mem, up to 1 TiB, would let sockets take all memory. These are the parts of the memory at
+# which the pressure on TCP ends, at which it begins, and at which TCP gets no more.
+TCP_MEM_DIVISORS = (8, 6, 4)
+# A packet waits at most 50 µs for a reactor that has just gone to sleep, and 20 ms for one that has stalled.
+DEFER_HARD_IRQS, GRO_FLUSH_TIMEOUT, IRQ_SUSPEND_TIMEOUT = 10, 50_000, 20_000_000
 BASELINE_COALESCING = {"adaptive-rx": "off", "adaptive-tx": "off", "rx-usecs": "50", "tx-usecs": "50"}
 POLLED_COALESCING = BASELINE_COALESCING | {"rx-usecs": "0", "tx-usecs": "500"}
 ICE_FLAGS = {
@@ -63,6 +68,13 @@ class Plan:
     optional: set[Setting] = field(default_factory=set)  # Only trying shows whether the NIC takes these.
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    suspends_interrupts: bool = False
+
+    def changes_hardware_classes(self) -> bool:
+        root, current = RootQdisc(self.nic.name), self.nic.root_qdisc
+        if root not in self.values or root.matches(current, self.values[root]):
+            return False
+        return self.classes == "hardware" or is_offloaded(current)
 
     def reset_by_qdisc(self) -> list[Setting]:
         """What the kernel or the driver may forget when the root qdisc changes, in the plan or not."""
@@ -72,6 +84,7 @@ class Plan:
             settings.append(Coalescing(name, None))
         for queue in range(max(self.nic.rx_queues, self.nic.tx_queues)):
             settings += [Xps(name, queue, "xps_rxqs"), Xps(name, queue, "xps_cpus"), IrqAffinity(name, queue)]
+            settings.append(InterruptDeferral(name, queue))
             if self.nic.coalesces_per_queue:
                 settings.append(Coalescing(name, queue))
         return settings
@@ -109,6 +122,7 @@ def make_plan(system: System, request: Request) -> Plan:
     _coalescing(plan, queues)
     _interrupts(plan, queues)
     if not options.baseline:
+        _deferral(system, plan)
         _xps(system, plan)
         _locality(plan)
     return plan
@@ -156,6 +170,11 @@ def _busy_read(system: System, request: Request) -> int | None:
 
 def _sysctls(system: System, plan: Plan) -> None:
     sysctls = dict(HOST_SYSCTLS if plan.request.is_host else TARGET_SYSCTLS)
+    if total := re.search(r"^MemTotal:\s*(\d+) kB", system.read("/proc/meminfo") or "", re.MULTILINE):
+        pages = int(total[1]) * 1024 // system.page_size()
+        sysctls["net.ipv4.tcp_mem"] = " ".join(str(pages // divisor) for divisor in TCP_MEM_DIVISORS)
+    else:
+        plan.left_out.append("net.ipv4.tcp_mem: /proc/meminfo does not show the size of the memory")
     if (busy_read := _busy_read(system, plan.request)) is not None:
         sysctls["net.core.busy_read"] = str(busy_read)
     else:
@@ -168,7 +187,7 @@ def _sysctls(system: System, plan: Plan) -> None:
 def _require_room(system: System, plan: Plan) -> None:
     nic, default, own = plan.nic, plan.polled.start, len(plan.polled)
     room = nic.queues
-    if "mode channel" in (nic.root_qdisc or ""):  # which hides the other queues, one for each CPU
+    if is_offloaded(nic.root_qdisc):  # which hides the other queues, one for each CPU
         room = max(room, len(online_cpus(system)))
     is_ice = plan.classes == "hardware" and nic.family is not Family.OTHER
     if is_ice:
@@ -267,6 +286,37 @@ def _interrupts(plan: Plan, queues: range) -> None:
             plan.values[setting] = cores[(queue - plan.polled.start) % len(cores)] if is_polled else others
             if nic.family is Family.OTHER:  # The kernel keeps some drivers' IRQs to itself.
                 plan.optional.add(setting)
+
+
+def _deferral(system: System, plan: Plan) -> None:
+    """A host gets it only if asked, because Linux's initiator waits for interrupts."""
+    nic, options = plan.nic, plan.request.options
+    suspension = options.irq_suspend_timeout
+    if suspension is None:
+        suspension = 0 if plan.request.is_host else IRQ_SUSPEND_TIMEOUT
+    if not suspension and not options.asks_for_deferral:
+        return
+    count = options.napi_defer_hard_irqs or DEFER_HARD_IRQS
+    timeout = options.gro_flush_timeout or GRO_FLUSH_TIMEOUT
+    if any(napi.settings for napi in napis_by_queue(system, nic.name).values()):
+        values = {"defer-hard-irqs": count, "gro-flush-timeout": timeout, "irq-suspend-timeout": suspension}
+        # Unless the NIC steers, the target's packets come in on any queue.
+        for queue in plan.polled if plan.classes == "hardware" else range(nic.rx_queues):
+            plan.values[InterruptDeferral(nic.name, queue)] = format_pairs(values)
+            plan.optional.add(InterruptDeferral(nic.name, queue))
+        plan.suspends_interrupts = bool(suspension)
+    else:
+        if suspension:
+            plan.left_out.append(
+                f"interrupt suspension: it needs Linux 6.13, and {nic.name} up with a NAPI instance for each queue"
+            )
+        if not options.asks_for_deferral:
+            return
+        for name, value in ("napi_defer_hard_irqs", count), ("gro_flush_timeout", timeout):
+            _add_if_present(system, plan, KernelFile(f"/sys/class/net/{nic.name}/{name}"), str(value))
+        plan.notes.append(f"interrupts are deferred on all queues of {nic.name}, also for other traffic")
+    if not plan.suspends_interrupts:
+        plan.notes.append("without suspension, nvlane keeps interrupts off only if it has prefer_busy_poll")
 
 
 def _xps(system: System, plan: Plan) -> None:

@@ -33,7 +33,14 @@ class Options:
     min_rate: int = 0
     max_rate: int = 0
     busy_read: int | None = None
+    napi_defer_hard_irqs: int | None = None
+    gro_flush_timeout: int | None = None
+    irq_suspend_timeout: int | None = None
     baseline: bool = False
+
+    @property
+    def asks_for_deferral(self) -> bool:
+        return bool(self.napi_defer_hard_irqs or self.gro_flush_timeout or self.irq_suspend_timeout)
 
     def words(self) -> list[str]:
         """Back in the command line's form."""
@@ -91,6 +98,8 @@ def _refuse_contradictions(options: Options) -> None:
         raise Failure("-s is for the target's side. On a host, give --address and --cores")
     if options.baseline and (options.min_rate or options.max_rate or options.classes not in ("auto", "none")):
         raise Failure("--baseline has no traffic classes, so it takes no --classes and no rates")
+    if options.baseline and options.asks_for_deferral:
+        raise Failure("--baseline polls no queue, so it neither defers nor suspends interrupts")
     if options.max_rate and options.min_rate > options.max_rate:
         raise Failure("--min-rate is above --max-rate")
 

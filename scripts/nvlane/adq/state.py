@@ -15,6 +15,7 @@ from typing import Any
 from ..client import Failure
 from .driver import ClassParameter, Coalescing, Feature, PrivateFlag, QueueCount
 from .files import IrqAffinity, KernelFile, Service, Xps
+from .napi import InterruptDeferral
 from .request import Options
 from .setting import Setting, Value
 from .system import System
@@ -27,7 +28,7 @@ KINDS: dict[str, type[Setting]] = {
     kind.__name__: kind
     for kind in (
         *(ClassParameter, Coalescing, Feature, PrivateFlag, QueueCount),
-        *(IrqAffinity, KernelFile, Service, Xps),
+        *(InterruptDeferral, IrqAffinity, KernelFile, Service, Xps),
         *(Filter, IngressQdisc, RootQdisc),
     )
 }

@@ -90,6 +90,15 @@ class System:
     def queues_by_napi_id(self, interface: str) -> dict[int, int]:
         return netlink.queues_by_napi_id(interface)
 
+    def napis(self, interface: str) -> list[netlink.Napi]:
+        return netlink.napis(interface)
+
+    def set_napi(self, napi_id: int, settings: dict[str, int]) -> None:
+        netlink.set_napi(napi_id, settings)
+
+    def page_size(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE")
+
     def rpc(self, socket: str, method: str, params: Params | None = None) -> Any:
         client = Client(socket, RPC_SECONDS)
         try:

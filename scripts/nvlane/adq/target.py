@@ -10,6 +10,8 @@ from ..client import Failure
 from .notation import format_cpus, parse_cpus
 from .system import System
 
+AUTOMATIC_PLACEMENT = 4
+
 
 class Endpoint(NamedTuple):
     address: str
@@ -22,7 +24,9 @@ class Reactor:
     cpus: str
     polling: str
     connections: int
+    busy_connections: int
     napi_ids: tuple[int, ...]
+    suspending: tuple[int, ...]  # the NAPI IDs whose interrupts it suspends
 
 
 @dataclass(frozen=True)
@@ -72,5 +76,7 @@ def _reactor(row: dict[str, Any]) -> Reactor:
         cpus=format_cpus(parse_cpus(row["cpus"])),
         polling=row["polling"],
         connections=row["connections"],
+        busy_connections=row["busy_connections"],
+        suspending=tuple(row.get("suspending_queues", ())),
         napi_ids=tuple(queue["napi_id"] for queue in row["queues"] if queue["napi_id"]),
     )

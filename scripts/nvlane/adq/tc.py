@@ -39,6 +39,10 @@ def _show(system: System, what: str, interface: str, *where: str) -> list[Row]:
     return listing(system, "tc", "-j", what, "show", "dev", interface, *where)
 
 
+def is_offloaded(qdisc: Value) -> bool:
+    return "mode channel" in (qdisc or "")
+
+
 def is_mqprio(value: Value) -> bool:
     return (value or "").startswith("mqprio ")
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..client import Failure
+from . import irdma
 from .actions import Action
 from .changes import Values, additions, goal_of, removals, require_own_qdisc
 from .driver import QueueCount
@@ -16,7 +17,7 @@ from .request import Request
 from .setting import Removable, Setting
 from .state import Applied, Original, State
 from .system import System, Unavailable
-from .tc import RootQdisc
+from .tc import RootQdisc, is_offloaded
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -46,6 +47,7 @@ class Transaction:
     def apply(self, request: Request) -> Plan:
         plan = make_plan(self.system, request)
         require_own_qdisc(plan, self.state)
+        self._require_no_irdma(goal_of(plan, self.state))
         earlier = copy.deepcopy((self.state.originals, self.state.applied))
         try:
             with _on_ending_signals(_interrupt):
@@ -64,6 +66,7 @@ class Transaction:
             raise
 
     def revert(self, interfaces: set[str]) -> None:
+        self._require_no_irdma(self.state.only_for(interfaces))
         problems = self._restore(self.state.only_for(interfaces))
         if problems:  # All is kept: a qdisc that goes at the second try resets the queues again.
             raise Failure(
@@ -75,6 +78,14 @@ class Transaction:
         for interface in interfaces:
             self.state.applied.pop(interface, None)
         self.state.save()
+
+    def _require_no_irdma(self, goal: Values) -> None:
+        """The kernel ignores a refusal to remove the classes, which would then stay in the NIC."""
+        for root, wanted in goal.items():
+            if isinstance(root, RootQdisc) and (command := irdma.unbind_command(self.system, root.interface)):
+                current = root.read(self.system)
+                if not root.matches(current, wanted) and (is_offloaded(current) or is_offloaded(wanted)):
+                    raise Failure(f"{irdma.problem(root.interface)}. First {irdma.remedy(command)}")
 
     def _apply(self, plan: Plan) -> Plan:
         name, root = plan.nic.name, RootQdisc(plan.nic.name)

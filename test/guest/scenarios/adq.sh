@@ -76,12 +76,15 @@ adq apply --classes software
 expect_match "$(settings)" 'qdisc mqprio .* root tc 2 map 0 1 0' 'queues:\(0:1\) \(2:3\)' "dst_ip $address" \
     'dst_port 4420' 'dst_ip 2001:db8::1' 'dst_port 4421' 'nic0/queues/tx-3/xps_rxqs:a' 'somaxconn:4096' \
     'rmem_max:268435456' 'busy_read:0'
+expect_equal "the limit of tcp_mem, in pages" "$(cut -f3 /proc/sys/net/ipv4/tcp_mem)" \
+    "$(awk '$1 == "MemTotal:" { print int($2 / 16) }' /proc/meminfo)"
 
 step "check, with a host connected"
 # Enough connections that the hash leaves no reactor without a queue.
 on_host timeout "$PATIENCE_SECONDS" nvme connect -t tcp -a "$address" -s "$port" -n "$NQN" \
     --hostnqn "$HOST_NQN" --hostid "$HOST_ID" --nr-io-queues=4 --nr-write-queues=4 --nr-poll-queues=4
 wait_until "check is content" adq check
+expect_match "$(adq check)" '^# mismatches: 0; left out: .*steering of received packets'
 expect_json "$(rpc sock_get_placement)" 'all(.reactors[]; .queues != [])'
 replies=$(tc -s -j qdisc show dev nic0)
 expect_json "$replies" '[.[] | select(.parent // "" | test(":[34]$")).packets] | add >= 13'
