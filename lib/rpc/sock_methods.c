@@ -44,13 +44,19 @@ static void put_reactor(struct json_object *row, const struct nvl_reactor *react
 	nvl_put_uint(row, "moves_out", report->moves_out);
 	nvl_put_uint(row, "zerocopy_sends", report->zerocopy_sends);
 
-	struct json_object *queues = nvl_put_array(row, "queues");
+	struct json_object *queues = nvl_put_array(row, "queues"),
+			   *polled = nvl_put_array(row, "polled_queues"),
+			   *suspending = nvl_put_array(row, "suspending_queues");
 
 	for (unsigned i = 0; i < report->queue_count; i++) {
 		struct json_object *queue = nvl_put_object(queues, NULL);
 
 		nvl_put_uint(queue, "napi_id", report->queues[i].napi_id);
 		nvl_put_uint(queue, "connections", report->queues[i].connections);
+		if (report->queues[i].is_polled)
+			nvl_put_uint(polled, NULL, report->queues[i].napi_id);
+		if (report->queues[i].suspends)
+			nvl_put_uint(suspending, NULL, report->queues[i].napi_id);
 	}
 }
 

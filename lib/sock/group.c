@@ -183,7 +183,7 @@ static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 {
 	if (sock->ended)
 		return;
-	if (sock->receives || sock->nic_queue)
+	if (sock->receives || sock->polling)
 		sock->id = nvl_sock_read_id(sock);
 	if (sock->outgoing) {
 		review_outgoing(group, sock);
@@ -350,4 +350,5 @@ static void destroy_groups(struct nvl_reactor *reactor, void *arg)
 void nvl_sock_layer_destroy(struct nvl_sock_layer *layer)
 {
 	nvl_reactors_call(layer->reactors, destroy_groups, layer);
+	nvl_napi_table_destroy(&layer->napis);
 }

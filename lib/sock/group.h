@@ -113,3 +113,4 @@ size_t nvl_sock_unacknowledged(const struct nvl_sock *sock, size_t fallback);
 
 /* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */
 uint32_t nvl_sock_read_id(struct nvl_sock *sock);
+uint32_t nvl_sock_read_napi_id(const struct nvl_sock *sock);

@@ -39,12 +39,19 @@ const struct nvl_param nvl_sock_params[] = {
 	OPT(BOOL, zerocopy_force, .flags = NVL_SAVE_IF_SET,
 	    .help = "Keep to that even where the kernel copies anyway; for tests"),
 	OPT(UINT, busy_poll_usecs, .dflt = 25, .max = 1000,
-	    .help = "In placement mode 1, how long the kernel may spin on the NIC queues; 0 turns busy "
-		    "polling off"),
-	OPT(UINT, busy_poll_budget, .help = "Packets in one pass over a NIC queue; 0 for the kernel's 8"),
+	    .help = "How long the kernel may spin on the NIC queues; 0 turns busy polling off"),
+	OPT(UINT, busy_poll_budget,
+	    .help = "Packets in one pass over a NIC queue; 0 for 8, or 64 while its interrupt is kept off"),
 	OPT(BOOL, prefer_busy_poll,
-	    .help = "Keep a polled queue's interrupt off; needs the NIC's napi_defer_hard_irqs and "
+	    .help = "Poll each reactor's NIC queues and keep their interrupts off; needs the NIC's "
+		    "napi_defer_hard_irqs and "
 		    "gro_flush_timeout"),
+	OPT(UINT, napi_defer_hard_irqs, .flags = NVL_SAVE_IF_SET, .max = 10000,
+	    .help = "Set on each polled NIC queue: empty polls before its interrupt is turned on again"),
+	OPT(UINT, gro_flush_timeout, .flags = NVL_SAVE_IF_SET, .max = 10 * MSEC,
+	    .help = "Set on each polled NIC queue: the time between those polls, in ns"),
+	OPT(UINT, irq_suspend_timeout, .flags = NVL_SAVE_IF_SET, .max = SEC,
+	    .help = "Set on each polled NIC queue: how long a busy reactor may leave it alone, in ns"),
 	OPT(UINT, tls_version, .help = "For ssl: 13 or 0, which both mean TLS 1.3"),
 	OPT(BOOL, enable_ktls, .cli = "--ktls !--no-ktls !--disable-ktls",
 	    .help = "For ssl: let the kernel encrypt, where it can"),

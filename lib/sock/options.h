@@ -29,11 +29,23 @@ struct nvl_sock_opts {
 	uint32_t busy_poll_usecs;
 	uint16_t busy_poll_budget;
 	bool prefer_busy_poll;
+	uint32_t napi_defer_hard_irqs, gro_flush_timeout, irq_suspend_timeout;
 };
 extern const struct nvl_param nvl_sock_params[];
 #define NVL_SOCK_KIND_PARAM                                                                                  \
 	NVL_PARAM(CHOICE, struct nvl_sock_opts, impl_name, .flags = NVL_REQUIRED, .cli = "-i --impl",        \
 		  .choices = nvl_sock_kind_names, .help = "Socket implementation")
+
+static inline bool nvl_sock_may_poll(const struct nvl_sock_opts *opts)
+{
+	return opts->busy_poll_usecs && opts->enable_placement_id != NVL_PLACE_BY_LOAD &&
+	       opts->enable_placement_id != NVL_PLACE_BY_CPU;
+}
+
+static inline bool nvl_sock_sets_nic_queues(const struct nvl_sock_opts *opts)
+{
+	return opts->napi_defer_hard_irqs || opts->gro_flush_timeout || opts->irq_suspend_timeout;
+}
 
 struct nvl_sock_config {
 	enum nvl_sock_kind default_kind;

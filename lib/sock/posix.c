@@ -2,18 +2,9 @@
 #include "sock/group.h"
 
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define EVENTS_PER_TURN 64
-
-/* Linux 6.9; Debian 12's headers lack it. */
-struct spin_settings {
-	uint32_t usecs;
-	uint16_t budget;
-	uint8_t prefer, reserved;
-};
-#define EPOLL_SET_SPIN _IOW(0x8a, 0x01, struct spin_settings) /* EPIOCSPARAMS */
 
 struct posix_group {
 	struct nvl_sock_group base;
@@ -41,15 +32,14 @@ static void posix_destroy(struct nvl_sock_group *base)
 
 static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
 {
-	struct spin_settings settings = { group->opts->busy_poll_usecs, group->opts->busy_poll_budget,
-					  group->opts->prefer_busy_poll, 0 };
-
 	/* A filter of system calls may lack the newer call. Where it works, a bad descriptor gives EBADF. */
 	if (epoll_pwait2(-1, &(struct epoll_event){ 0 }, 1, &(struct timespec){ 0 }, NULL) < 0 &&
 	    errno != EBADF)
 		return NVL_POLLING_OFF;
-	return ioctl(posix_of(group)->epoll_fd, EPOLL_SET_SPIN, &settings) ? NVL_POLLING_OFF
-									   : NVL_POLLING_EPOLL;
+	return nvl_epoll_set_busy_poll(posix_of(group)->epoll_fd, group->opts->busy_poll_usecs,
+				       group->opts->busy_poll_budget, false)
+		       ? NVL_POLLING_EPOLL
+		       : NVL_POLLING_OFF;
 }
 
 static int set_events(struct nvl_sock *sock, int operation)

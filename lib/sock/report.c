@@ -21,6 +21,8 @@ static void count_socket(struct nvl_sock_report *report, const struct nvl_sock *
 	report->queue_count += at == report->queue_count;
 	report->queues[at].napi_id = sock->napi_id;
 	report->queues[at].connections++;
+	report->queues[at].is_polled |= sock->polling != NVL_QUEUE_UNPOLLED;
+	report->queues[at].suspends |= nvl_busy_poll_suspends(sock);
 }
 
 static void report_reactor(struct nvl_reactor *reactor, void *arg)

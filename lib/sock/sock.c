@@ -1,6 +1,8 @@
 /* Taking in a connection, and asking the kernel where its packets arrive. */
 #include "sock/group.h"
 
+#include "util/log.h"
+
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -15,6 +17,13 @@ void nvl_sock_layer_init(struct nvl_sock_layer *layer, struct nvl_reactors *reac
 	layer->impl[NVL_SOCK_URING] = &nvl_uring_sockets;
 	layer->impl[NVL_SOCK_SSL] = &nvl_ssl_sockets;
 	nvl_sock_config_settle(&layer->config);
+
+	const struct nvl_sock_opts *opts = &layer->config.opts[config->default_kind];
+
+	if ((nvl_sock_sets_nic_queues(opts) || opts->prefer_busy_poll) && !nvl_sock_may_poll(opts))
+		nvl_warn("prefer_busy_poll, napi_defer_hard_irqs, gro_flush_timeout and irq_suspend_timeout "
+			 "have no effect with enable_placement_id 0 or 2, or busy_poll_usecs 0");
+	nvl_napi_table_init(&layer->napis);
 	nvl_sock_layer_follow_preload(layer);
 	nvl_placement_init(&layer->placement);
 	for (unsigned i = 0; i < reactors->count; i++) {
@@ -33,6 +42,11 @@ static int read_option(int fd, int name, int fallback)
 	return getsockopt(fd, SOL_SOCKET, name, &value, &len) ? fallback : value;
 }
 
+uint32_t nvl_sock_read_napi_id(const struct nvl_sock *sock)
+{
+	return (uint32_t)read_option(sock->fd, SO_INCOMING_NAPI_ID, 0);
+}
+
 static enum nvl_placement_mode mode_of(const struct nvl_sock *sock)
 {
 	return sock->layer->config.opts[sock->kind].enable_placement_id;
@@ -42,7 +56,7 @@ uint32_t nvl_sock_read_id(struct nvl_sock *sock)
 {
 	enum nvl_placement_mode mode = mode_of(sock);
 
-	nvl_store(sock->napi_id, (uint32_t)read_option(sock->fd, SO_INCOMING_NAPI_ID, 0));
+	nvl_store(sock->napi_id, nvl_sock_read_napi_id(sock));
 	if (mode == NVL_PLACE_BY_CPU) {
 		int cpu = read_option(sock->fd, SO_INCOMING_CPU, -1);
 

@@ -6,6 +6,7 @@
 #include "reactor/reactor.h"
 #include "sock/address.h"
 #include "sock/gather.h"
+#include "sock/napi.h"
 #include "sock/options.h"
 #include "sock/placement.h"
 #include "sock/send_queue.h"
@@ -40,6 +41,12 @@ struct nvl_sock_handler {
 	bool (*move)(struct nvl_sock *sock, struct nvl_reactor *to);
 };
 
+enum nvl_queue_polling {
+	NVL_QUEUE_UNPOLLED,
+	NVL_QUEUE_POLLED,
+	NVL_QUEUE_PREFERRED, /* polled with SO_PREFER_BUSY_POLL */
+};
+
 struct nvl_sock {
 	const struct nvl_sock_handler *handler;
 	struct nvl_sock_group *group;
@@ -58,7 +65,8 @@ struct nvl_sock {
 	void *impl_state;
 	struct nvl_send_queue send_queue;
 	struct nvl_zerocopy zerocopy;
-	struct nvl_nic_queue *nic_queue; /* the NIC queue that its reactor polls for it */
+	struct nvl_nic_queue *nic_queue; /* its NIC queue, if that belongs to its reactor */
+	enum nvl_queue_polling polling;	 /* what its socket options are set for */
 	struct nvl_list queue_link;
 	struct nvl_sock_layer *layer;
 	enum nvl_sock_kind kind;
@@ -77,6 +85,7 @@ struct nvl_sock_layer {
 	const struct nvl_sock_impl *impl[NVL_SOCK_KINDS];
 	struct nvl_sock_group *group[NVL_MAX_REACTORS][NVL_SOCK_KINDS]; /* each made by its reactor */
 	struct nvl_placement placement;
+	struct nvl_napi_table napis;
 };
 
 /* Connections go only to reactors whose core is in `usable`. */
@@ -105,6 +114,7 @@ struct nvl_sock_report {
 	struct {
 		uint32_t napi_id;
 		unsigned connections;
+		bool is_polled, suspends;
 	} queues[NVL_REPORT_QUEUES];
 };
 

@@ -185,6 +185,8 @@ int nvl_target_free(struct nvl_target *target, struct nvl_error *err)
 	nvl_acceptor_stop(&target->acceptor);
 	if (!quiet || !nvl_list_empty(&target->bdevs)) {
 		nvl_reactors_stop(&target->reactors);
+		if (target->started)
+			nvl_napi_table_destroy(&target->sockets.napis);
 		return rc ? rc : nvl_fail(err, ETIMEDOUT, "a disk was too slow to finish its I/O");
 	}
 	if (target->started) {

@@ -16,6 +16,8 @@ SO_BUSY_POLL, SO_INCOMING_NAPI_ID = 46, 56
 NO_IO_URING = [(425, None, 0, errno.EPERM)]
 BEFORE_6_9 = [(16, 1, 0x40088A01, errno.ENOTTY)]  # EPIOCSPARAMS
 NO_SO_BUSY_POLL = [(54, 2, SO_BUSY_POLL, errno.EPERM)]
+NO_SO_PREFER_BUSY_POLL = [(54, 2, 69, errno.EPERM)]
+NO_GENERIC_NETLINK = [(41, 2, 16, errno.EPROTONOSUPPORT)]
 
 
 def copy_of_descriptor(target, descriptor):

@@ -150,12 +150,18 @@ PLANS = {
         ),
     ],
     "docs/adq.md": [
-        Plan("Setting it up", given=A_NIC, replace={"[1,3,5,7,9]": "[0,1]"}),
         Plan(
             "Setting it up",
-            given=subsystem(DISK_NQN, "192.0.2.1"),
-            not_run={"sudo": CHANGES_MACHINE},
-            then="printed eth0",
+            given=A_NIC,
+            replace={"1,3,5,7,9": "0,1"},
+            then=f"serves {DISK_NQN} 192.0.2.1 hostnqn:{HOST_NQN}",
+        ),
+        Plan("Setting it up", not_run={"sudo": CHANGES_MACHINE}, then="printed 'target on eth0'"),
+        Plan(
+            "Setting it up",
+            replace={"192.0.2.1": "192.0.2.2", "1,3,5": "0,1"},
+            not_run={"sudo scripts": CHANGES_MACHINE, "sudo nvme": LINUX_HOST},
+            then="printed 'host on eth0'",
         ),
     ],
     "docs/adq-script.md": [
