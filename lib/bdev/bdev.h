@@ -42,6 +42,7 @@ enum nvl_bdev_lack {
 	NVL_BDEV_LACKS_FUA = 1 << 0,   /* the flag is removed, and a flush follows if there is a cache */
 	NVL_BDEV_LACKS_ZERO = 1 << 1,  /* zeroing becomes writes of up to 128 KiB */
 	NVL_BDEV_LACKS_UNMAP = 1 << 2, /* unmapping succeeds and does nothing */
+	NVL_BDEV_LACKS_LOANS = 1 << 3, /* its `lend` is not used */
 };
 
 /* The status of an I/O that was cancelled. It has had no effect, and it is not counted as an error. */
@@ -177,6 +178,7 @@ struct nvl_bdev {
 	bool has_other_hosts; /* it may be written by others than this daemon, whatever its options say */
 	bool is_volatile;     /* closing it loses what was written */
 	bool keeps_size;      /* when that of the disk below changes */
+	bool takes_many_writers; /* its users keep to their own parts of it */
 	bool lends;	      /* its back end can, and no rate limit would be bypassed */
 	uint8_t lacks;	      /* bits of nvl_bdev_lack */
 	/* Starts a read or a write that has passed the rate limits: the back end's `submit`, or FUA's

@@ -22,7 +22,7 @@ struct outcome {
 };
 
 static const char *const op_names[NVL_BDEV_OPS] = {
-	[NVL_BDEV_READ] = "read", [NVL_BDEV_WRITE] = "write", [NVL_BDEV_FLUSH] = "flush"
+	[NVL_BDEV_READ] = "read", [NVL_BDEV_WRITE] = "write", [NVL_BDEV_UNMAP] = "discard", [NVL_BDEV_ZERO] = "zeroing", [NVL_BDEV_FLUSH] = "flush"
 };
 
 static void free_transfer(struct transfer *transfer)
@@ -56,7 +56,7 @@ static void start(struct nvl_msg *msg)
 	struct transfer *transfer = nvl_container_of(msg, struct transfer, start);
 	struct nvl_bdev *bdev = transfer->bdev;
 
-	if (transfer->io.op == NVL_BDEV_WRITE)
+	if (transfer->io.op != NVL_BDEV_READ && transfer->io.op != NVL_BDEV_FLUSH)
 		nvl_range_lock(bdev->ranges, bdev->channel[0]->reactor, &transfer->range, transfer->io.offset,
 			       transfer->io.len, NULL, submit);
 	else
@@ -99,8 +99,8 @@ static struct transfer *new_transfer(struct nvl_bdev *bdev, const struct nvl_bde
 	transfer->io = *wanted;
 	transfer->io.done = note_end;
 	transfer->io.is_orphan = &transfer->is_orphan;
-	transfer->io.data = wanted->len ? nvl_dma_alloc(wanted->len, bdev->channel[0]->reactor->node) : NULL;
-	if (wanted->len && !transfer->io.data) {
+	transfer->io.data = wanted->data ? nvl_dma_alloc(wanted->len, bdev->channel[0]->reactor->node) : NULL;
+	if (wanted->data && !transfer->io.data) {
 		free(transfer);
 		return NULL;
 	}
@@ -122,7 +122,7 @@ static int report(const struct nvl_bdev *bdev, const struct nvl_bdev_io *io, boo
 	return 0;
 }
 
-/* Runs one I/O of at most NVL_BUF_MAX bytes. `wanted.data` is the caller's memory. */
+/* Runs one I/O, with at most NVL_BUF_MAX bytes of data. `wanted.data` is the caller's memory. */
 static int run(struct nvl_bdev *bdev, struct nvl_bdev_io wanted, uint64_t deadline, struct nvl_error *err)
 {
 	nvl_assert_may_block();
@@ -163,7 +163,7 @@ static int check(const struct nvl_bdev *bdev, const struct nvl_bdev_io *io, stru
 				"bdev '%s': %" PRIu64 " bytes at byte %" PRIu64
 				" are not whole blocks within the disk",
 				bdev->opts.name, io->len, io->offset);
-	if (io->op == NVL_BDEV_WRITE && bdev->read_only)
+	if (io->op != NVL_BDEV_READ && bdev->read_only)
 		return nvl_fail(err, EROFS, "bdev '%s' is read-only", bdev->opts.name);
 	return 0;
 }
@@ -208,6 +208,14 @@ int nvl_bdev_write(struct nvl_bdev *bdev, uint64_t offset, const void *data, uin
 	};
 
 	return run_in_pieces(bdev, &whole, timeout, err);
+}
+
+int nvl_bdev_clear(struct nvl_bdev *bdev, enum nvl_bdev_op op, uint64_t offset, uint64_t len, uint64_t timeout,
+		   struct nvl_error *err)
+{
+	struct nvl_bdev_io io = { .op = op, .offset = offset, .len = len };
+
+	return check(bdev, &io, err) ?: run(bdev, io, deadline_after(timeout), err);
 }
 
 int nvl_bdev_flush(struct nvl_bdev *bdev, uint64_t timeout, struct nvl_error *err)

@@ -11,29 +11,37 @@ struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev)
 	return nvl_list_first(&bdev->users, struct nvl_bdev_user, link);
 }
 
+static int refuse(const struct nvl_bdev *bdev, const struct nvl_bdev_user *user, struct nvl_error *err)
+{
+	return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name, user->name);
+}
+
 int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
 {
-	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+	pthread_mutex_lock(&graph_lock);
 
-	if (user)
-		return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
-				user->name);
-	return 0;
+	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+	int rc = user ? refuse(bdev, user, err) : 0;
+
+	pthread_mutex_unlock(&graph_lock);
+	return rc;
 }
 
 int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nvl_error *err)
 {
-	const struct nvl_bdev_user *other = nvl_bdev_first_user(bdev);
-
-	if (other && !(other->only_reads && user->only_reads))
-		return nvl_bdev_check_unused(bdev, err);
 	pthread_mutex_lock(&graph_lock);
-	user->bdev = bdev;
-	nvl_list_append(&bdev->users, &user->link);
-	if (user->notify && !nvl_all_zero(&bdev->health, sizeof(bdev->health)))
+
+	const struct nvl_bdev_user *other = bdev->takes_many_writers ? NULL : nvl_bdev_first_user(bdev);
+	int rc = other && !(other->only_reads && user->only_reads) ? refuse(bdev, other, err) : 0;
+
+	if (!rc) {
+		user->bdev = bdev;
+		nvl_list_append(&bdev->users, &user->link);
+	}
+	if (!rc && user->notify && !nvl_all_zero(&bdev->health, sizeof(bdev->health)))
 		user->notify(user, NVL_BDEV_HEALTH);
 	pthread_mutex_unlock(&graph_lock);
-	return 0;
+	return rc;
 }
 
 void nvl_bdev_detach(struct nvl_bdev_user *user)

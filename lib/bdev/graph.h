@@ -24,7 +24,7 @@ enum nvl_bdev_event {
 
 enum nvl_bdev_user_type { NVL_USER_NAMESPACE, NVL_USER_DISK, NVL_USER_JOB };
 
-/* A disk has either one user that writes, or any number that only read. */
+/* A disk has either one user that writes, or any number that only read, unless it `takes_many_writers`. */
 struct nvl_bdev_user {
 	enum nvl_bdev_user_type type;
 	bool only_reads;
