@@ -45,7 +45,7 @@ static void take_answer(struct nvl_msg *msg)
 	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, remote_cancel.msg);
 	struct nvl_qpair *qp = req->qp;
 	uint16_t cid = req->cmd.cid;
-	bool succeeded = req->remote_cancel.succeeded;
+	bool succeeded = req->remote_cancel.succeeded, is_revoked = req->revocation;
 
 	req->remote_cancel.is_pending = false;
 	qp->remote_cancels--;
@@ -53,8 +53,9 @@ static void take_answer(struct nvl_msg *msg)
 		nvl_req_complete_forwarded(req);
 	else if (req->remote_cancel.must_repeat)
 		nvl_req_cancel(req, NVL_SC_QUEUE_DELETED);
-	/* Closing has answered the queue's Aborts already, and its ID may belong to a new queue. */
-	if (!qp->closed)
+	/* Closing has answered the queue's Aborts already, and its ID may belong to a new queue. A
+	 * revoked command keeps its own status, so an Abort that has yet to be served must not claim it. */
+	if (!qp->closed && !is_revoked)
 		nvl_ctrlr_report_abort(qp, cid, succeeded);
 }
 
