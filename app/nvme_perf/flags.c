@@ -69,6 +69,19 @@ static int take_sock_kind(const char *text, struct options *options, struct nvl_
 	return choose(text, nvl_sock_kind_names, &options->sock_kind, err);
 }
 
+/* As with the target's options, the choice holds for whichever sockets run. */
+static int disable_zerocopy(const char *text, struct options *options, struct nvl_error *err)
+{
+	options->always_copies = true;
+	return choose(text, nvl_sock_kind_names, &(uint64_t){ 0 }, err);
+}
+
+static int enable_zerocopy(const char *text, struct options *options, struct nvl_error *err)
+{
+	options->always_copies = false;
+	return choose(text, nvl_sock_kind_names, &(uint64_t){ 0 }, err);
+}
+
 static int take_psk(const char *text, struct options *options, struct nvl_error *err)
 {
 	nvl_key_drop(options->psk);
@@ -117,7 +130,6 @@ static int add_latency_detail(NVL_UNUSED const char *text, struct options *optio
 #define TEXT(field) FLAG_TEXT, offsetof(struct options, field)
 #define CUSTOM(function) FLAG_CUSTOM, .take = (function)
 #define TCP .only_tcp = true
-#define ALWAYS_COPIES "outgoing connections always copy", FLAG_IGNORED
 
 const struct flag flags[] = {
 	HEADING("Workload"),
@@ -162,6 +174,11 @@ const struct flag flags[] = {
 	{ 0, "tls-version", "N", "13, for TLS 1.3", COUNT(tls_version, NVL_TLS_VERSION, NVL_TLS_VERSION), TCP },
 	{ 0, "enable-ktls", NULL, "let the kernel encrypt, where it can", SWITCH(enable_ktls), TCP },
 	{ 0, "disable-ktls", NULL, "let OpenSSL encrypt, as it does otherwise", SWITCH(disable_ktls), TCP },
+	{ 'z', "disable-zcopy", "IMPL", "always copy the data of writes", CUSTOM(disable_zerocopy), TCP },
+	{ 'Z', "enable-zcopy", "IMPL", "send large batches without a copy, as it does otherwise",
+	  CUSTOM(enable_zerocopy), TCP },
+	{ 0, "zerocopy-threshold", "BYTES", "the smallest batch that is sent without a copy",
+	  COUNT(zerocopy_threshold, 0, UINT32_MAX), TCP },
 	{ 0, "sock-priority", "N", "SO_PRIORITY of the connections", COUNT(sock_priority, 0, INT16_MAX), TCP },
 	{ 0, "placement", "MODE", "0 or none; 1 or napi polls the NIC queues; 3 or mark also sets SO_MARK",
 	  CUSTOM(take_placement), TCP },
@@ -204,10 +221,7 @@ const struct flag flags[] = {
 	{ 0, "iova-mode", "MODE", "I/O addresses are always virtual", FLAG_IGNORED },
 	{ 0, "enforce-numa", NULL, "a core's own node is preferred, never required", FLAG_IGNORED },
 	{ 0, "env-context", "TEXT", "DPDK takes no further arguments", FLAG_IGNORED },
-	{ 'z', "disable-zcopy", "IMPL", ALWAYS_COPIES },
-	{ 'Z', "enable-zcopy", "IMPL", ALWAYS_COPIES },
-	{ 0, "zerocopy-threshold", "BYTES", ALWAYS_COPIES },
-	{ 0, "zerocopy-threshold-sock-impl", "IMPL", ALWAYS_COPIES },
+	{ 0, "zerocopy-threshold-sock-impl", "IMPL", "the threshold holds for all sockets", FLAG_IGNORED },
 	{ 0, "transport-tos", "N", "the RDMA port's default applies", FLAG_IGNORED },
 	{ 0, "rdma-srq-size", "N", "each queue has its own receives", FLAG_IGNORED },
 

@@ -42,6 +42,8 @@ static void start_sockets(struct host *host)
 		config.default_kind = (enum nvl_sock_kind)options->sock_kind;
 	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
 		config.opts[kind].enable_placement_id = (uint32_t)options->placement;
+		config.opts[kind].enable_zerocopy_send_client = !options->always_copies;
+		config.opts[kind].zerocopy_threshold = (uint32_t)options->zerocopy_threshold;
 		if (options->busy_poll_usecs != NOT_GIVEN)
 			config.opts[kind].busy_poll_usecs = (uint32_t)options->busy_poll_usecs;
 	}

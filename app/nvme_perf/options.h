@@ -31,9 +31,9 @@ struct options {
 	const char *dhchap_key, *dhchap_ctrlr_key;
 	struct nvl_dhchap_keys dhchap;
 
-	bool header_digest, data_digest, enable_ktls, disable_ktls;
+	bool header_digest, data_digest, enable_ktls, disable_ktls, always_copies;
 	struct nvl_key *psk;
-	uint64_t tls_version;
+	uint64_t tls_version, zerocopy_threshold;
 	uint64_t sock_kind, sock_priority, placement, busy_poll_usecs, keep_alive_ms;
 
 	bool no_huge;

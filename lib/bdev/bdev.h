@@ -4,7 +4,7 @@
 #include "bdev/graph.h"
 #include "bdev/origin.h"
 #include "bdev/range_lock.h"
-#include "reactor/reactor.h"
+#include "reactor/region.h"
 #include "spec/nvme.h"
 #include "util/index.h"
 #include "util/param.h"
@@ -147,9 +147,12 @@ struct nvl_bdev_driver {
 	void (*submit)(struct nvl_bdev_io *io);
 
 	/* A disk in memory can lend its bytes for one send, which saves a copy. They do not change until they
-	 * are taken back, in the same turn; with no `take_back` they never change. NULL if they are busy. */
-	const uint8_t *(*lend)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
-	void (*take_back)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len);
+	 * are taken back, in the same turn; with no `take_back` they never change. NULL if they are busy.
+	 * `*region` is set to the memory that contains them, through which a send can hold them for longer.
+	 */
+	const uint8_t *(*lend)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
+			       struct nvl_region **region);
+	void (*take_back)(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len);
 };
 
 extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver,

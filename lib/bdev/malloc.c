@@ -1,23 +1,27 @@
 /* A RAM disk. */
 #include "bdev/bdev.h"
 
-#include "bdev/copy.h"
+#include "bdev/ram_pages.h"
 #include "bdev/stripes.h"
-#include "env/memory.h"
 
 /* Zeroing goes in steps, one a turn, so that a huge discard does not stall the core. */
 #define ZERO_STEP ((uint64_t)256 * KIB)
 
+#define MERGE_PERIOD (1 * MSEC)
+/* While a host reads nothing, the same shadows stay needed. */
+#define MERGE_PERIOD_WHEN_STUCK (50 * MSEC)
+#define SHADOWS_PER_REVIEW 512U
+
 struct ram_disk {
 	struct nvl_bdev base;
-	struct nvl_bulk bulk;
 	bool needs_locks;
+	struct nvl_ram_pages pages;
 	struct nvl_stripes stripes NVL_OWN_LINE;
 };
 
 struct ram_channel {
 	struct nvl_bdev_channel base;
-	struct nvl_list unfinished;
+	struct nvl_list unfinished, shadows;
 };
 
 static struct ram_disk *ram_of(struct nvl_bdev *bdev)
@@ -36,21 +40,72 @@ static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	bdev->unmapped_reads_zero = bdev->is_volatile = true;
 	bdev->atomic_write_size = bdev->physical_block_size;
 	disk->needs_locks = bdev->reactors->count > 1;
-	rc = nvl_bulk_alloc(&disk->bulk, bdev->blocks * bdev->block_size,
-			    bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, err);
-	if (rc) {
+	rc = nvl_ram_pages_create(&disk->pages, bdev->blocks * bdev->block_size,
+				  bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, bdev->reactors,
+				  err);
+	if (rc)
 		nvl_error_prefix(err, "num_blocks %" PRIu64 ": ", bdev->blocks);
-		return rc;
-	}
-	nvl_reactors_share_memory(bdev->reactors);
-	return 0;
+	return rc;
 }
 
 static int ram_close(struct nvl_bdev *bdev)
 {
-	nvl_bulk_free(&ram_of(bdev)->bulk);
-	nvl_reactors_share_memory(bdev->reactors);
+	nvl_ram_pages_destroy(&ram_of(bdev)->pages, bdev->reactors);
 	return 0;
+}
+
+static bool try_to_merge(struct ram_disk *disk, struct nvl_shadow *shadow)
+{
+	uint64_t offset = shadow->offset;
+	unsigned held = 0;
+
+	if (nvl_shadow_is_needed(&disk->pages, shadow))
+		return false;
+
+	bool is_locked = disk->needs_locks
+				 ? nvl_stripes_lock(&disk->stripes, offset, NVL_REGION_PAGE, true, &held)
+				 : true;
+
+	if (is_locked)
+		nvl_shadow_merge(&disk->pages, shadow);
+	nvl_stripes_unlock(&disk->stripes, offset, NVL_REGION_PAGE, true, &held);
+	return is_locked;
+}
+
+static void review_shadows(struct nvl_timer *timer)
+{
+	struct ram_channel *channel = nvl_container_of(timer, struct ram_channel, base.timer);
+	const struct nvl_list *last = channel->shadows.prev;
+	bool has_merged = false, was_last = false;
+
+	for (unsigned n = 0; n < SHADOWS_PER_REVIEW && !was_last; n++) {
+		struct nvl_list *link = nvl_list_pop(&channel->shadows);
+
+		was_last = link == last;
+		nvl_list_append(&channel->shadows, link);
+		has_merged |= try_to_merge(ram_of(channel->base.bdev),
+					   nvl_container_of(link, struct nvl_shadow, link));
+	}
+	if (nvl_list_empty(&channel->shadows))
+		return;
+	if (was_last)
+		nvl_after(channel->base.reactor, timer, has_merged ? MERGE_PERIOD : MERGE_PERIOD_WHEN_STUCK);
+	else
+		nvl_after(channel->base.reactor, timer, has_merged ? MERGE_PERIOD / 10 : MERGE_PERIOD);
+}
+
+static bool transfer(struct nvl_bdev_io *io, uint64_t offset, uint64_t len)
+{
+	struct ram_channel *channel = nvl_container_of(io->channel, struct ram_channel, base);
+	const struct nvl_list *newest = channel->shadows.prev;
+	struct nvl_timer *timer = &channel->base.timer;
+	bool is_done =
+		nvl_ram_pages_transfer(&ram_of(io->channel->bdev)->pages, io, offset, len, &channel->shadows);
+
+	if (unlikely(channel->shadows.prev != newest) &&
+	    (!nvl_timer_armed(timer) || timer->due > channel->base.reactor->now + MERGE_PERIOD))
+		nvl_after(channel->base.reactor, timer, MERGE_PERIOD);
+	return is_done;
 }
 
 static enum nvl_progress step(struct nvl_bdev_io *io)
@@ -67,14 +122,13 @@ static enum nvl_progress step(struct nvl_bdev_io *io)
 		if (!is_locked)
 			return NVL_WAITING;
 	}
-	if (io->op == NVL_BDEV_READ)
-		memcpy(io->data, disk->bulk.memory + offset, len);
-	else if (io->op == NVL_BDEV_WRITE)
-		nvl_copy_past_cache(disk->bulk.memory + offset, io->data, len);
-	else
-		memset(disk->bulk.memory + offset, 0, len);
+
+	bool is_done = transfer(io, offset, len);
+
 	if (disk->needs_locks)
 		nvl_stripes_unlock(&disk->stripes, offset, len, write, &io->locks_held);
+	if (unlikely(!is_done))
+		return NVL_WAITING;
 	io->progress += len;
 	return NVL_WORKED;
 }
@@ -119,7 +173,11 @@ static enum nvl_progress poll_unfinished(struct nvl_poller *poller)
 
 static void ram_open_channel(struct nvl_bdev_channel *base)
 {
-	nvl_list_init(&nvl_container_of(base, struct ram_channel, base)->unfinished);
+	struct ram_channel *channel = nvl_container_of(base, struct ram_channel, base);
+
+	nvl_list_init(&channel->unfinished);
+	nvl_list_init(&channel->shadows);
+	base->timer.fire = review_shadows;
 	base->poller.poll = poll_unfinished;
 }
 
@@ -132,27 +190,35 @@ static void ram_submit(struct nvl_bdev_io *io)
 	finish_or_queue(io);
 }
 
-static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t len)
+static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
+			       struct nvl_region **region)
 {
 	struct ram_disk *disk = ram_of(bdev);
 	unsigned held = 0;
 
+	*region = disk->pages.region;
 	if (!disk->needs_locks)
-		return disk->bulk.memory + offset;
+		return nvl_ram_pages_lend(&disk->pages, offset, len);
 
 	bool is_locked = nvl_stripes_lock(&disk->stripes, offset, len, false, &held);
+	const uint8_t *bytes = is_locked ? nvl_ram_pages_lend(&disk->pages, offset, len) : NULL;
 
-	if (is_locked)
-		return disk->bulk.memory + offset;
-	nvl_stripes_unlock(&disk->stripes, offset, len, false, &held);
-	return NULL;
+	if (unlikely(!bytes))
+		nvl_stripes_unlock(&disk->stripes, offset, len, false, &held);
+	return bytes;
 }
 
-static void ram_take_back(struct nvl_bdev *bdev, uint64_t offset, uint32_t len)
+static void ram_take_back(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len)
 {
-	if (ram_of(bdev)->needs_locks)
-		nvl_stripes_unlock(&ram_of(bdev)->stripes, offset, len, false,
-				   &(unsigned){ nvl_stripes_spanned(offset, len) });
+	struct ram_disk *disk = ram_of(bdev);
+
+	if (!disk->needs_locks)
+		return;
+
+	uint64_t offset = nvl_ram_pages_offset_of(&disk->pages, bytes);
+
+	nvl_stripes_unlock(&disk->stripes, offset, len, false,
+			   &(unsigned){ nvl_stripes_spanned(offset, len) });
 }
 
 const struct nvl_param nvl_malloc_params[] = {

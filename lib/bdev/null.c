@@ -4,13 +4,18 @@
 #define PAGE 4096U
 #define HINT "No size suits this disk better than another"
 
-/* This array is never written, so it takes no memory. */
-static uint8_t zeros[NVL_BUF_MAX] __attribute__((aligned(PAGE)));
+/* One window: room for headers, and then the zeros. It takes no memory until a socket group registers it. */
+static uint8_t window[NVL_WINDOW_HEADERS + NVL_BUF_MAX] __attribute__((aligned(PAGE)));
+static uint8_t *const zeros = window + NVL_WINDOW_HEADERS;
+static uint64_t header_claims;
+static struct nvl_region region_of_zeros = {
+	.memory = window, .size = sizeof(window), .header_claims = &header_claims, .references = 1
+};
 
 /* On Intel, a copy that ends just before an absent page stalls, each time. */
 static void map_zeros(void)
 {
-	for (size_t at = 0; at < sizeof(zeros); at += PAGE)
+	for (size_t at = 0; at < NVL_BUF_MAX; at += PAGE)
 		(void)*(volatile uint8_t *)&zeros[at];
 }
 
@@ -33,8 +38,9 @@ static void null_submit(struct nvl_bdev_io *io)
 }
 
 static const uint8_t *null_lend(NVL_UNUSED struct nvl_bdev *bdev, NVL_UNUSED uint64_t offset,
-				NVL_UNUSED uint32_t len)
+				NVL_UNUSED uint32_t len, struct nvl_region **region)
 {
+	*region = &region_of_zeros;
 	return zeros;
 }
 

@@ -66,14 +66,16 @@ static void *take_from_arena(size_t size, int node)
 	return memory;
 }
 
-static bool may_lock_any_amount(void)
+uint64_t nvl_lockable_bytes(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct rlimit limit;
+	struct rlimit limit = { 0 };
 
-	return (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == RLIM_INFINITY) ||
-	       (!syscall(SYS_capget, &header, data) && data[0].effective & 1U << CAP_IPC_LOCK);
+	if (!syscall(SYS_capget, &header, data) && data[0].effective & 1U << CAP_IPC_LOCK)
+		return UINT64_MAX;
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
 }
 
 /* When DPDK's heap grows, DPDK ignores an IOMMU that refuses to map the new pages. A drive's DMA to those
@@ -81,7 +83,7 @@ static bool may_lock_any_amount(void)
  * memory, which makes a refusal unlikely. */
 static void *take_from_heap(size_t size, int node)
 {
-	if (!nvl_env_has_hugepage_heap() || !may_lock_any_amount())
+	if (!nvl_env_has_hugepage_heap() || nvl_lockable_bytes() != UINT64_MAX)
 		return NULL;
 
 	char *memory = rte_malloc_socket(NULL, size, NVL_PAGE, node);
@@ -106,6 +108,20 @@ void *nvl_dma_alloc(size_t size, int node)
 	if (!memory || nvl_dma_list_block(memory, size))
 		return memory;
 	nvl_dma_free(memory, size);
+	return NULL;
+}
+
+void *nvl_dma_alloc_run(size_t size, int node)
+{
+	char *memory = nvl_arena_take(size, node >= 0 && node < NVL_MAX_NODES ? node : NVL_ANY_NODE);
+	bool is_listed = memory != NULL;
+
+	for (size_t at = 0; is_listed && at < size; at += NVL_HUGE_PAGE)
+		is_listed = nvl_dma_list_block(memory + at, NVL_HUGE_PAGE);
+	if (is_listed)
+		return memory;
+	for (size_t at = 0; memory && at < size; at += NVL_HUGE_PAGE)
+		nvl_dma_free(memory + at, NVL_HUGE_PAGE);
 	return NULL;
 }
 

@@ -12,6 +12,12 @@
 void *nvl_dma_alloc(size_t size, int node);
 void nvl_dma_free(void *memory, size_t size);
 
+/* Like nvl_dma_alloc, for adjacent blocks of 2 MiB. Each of them is freed by itself. */
+void *nvl_dma_alloc_run(size_t size, int node);
+
+/* Returns ulimit -l, or UINT64_MAX if the process may lock any amount of memory. */
+uint64_t nvl_lockable_bytes(void);
+
 /* Zeroed memory for a RAM disk, with every page already faulted in. Drives cannot reach it by DMA. */
 struct nvl_bulk {
 	uint8_t *memory;

@@ -91,6 +91,7 @@ static void add_reactor(struct nvl_snapshot *snapshot, const struct nvl_reactor 
 		row->commands = commands;
 		row->connections = report->connections;
 		row->nic_queues = report->queue_count;
+		memcpy(row->sent, report->sent_bytes, sizeof(row->sent));
 	}
 	for (unsigned i = 0; i < report->queue_count; i++) {
 		row = add_row(snapshot, NVL_ROW_NIC_QUEUE, "core=\"%u\",napi_id=\"%u\"", reactor->core.id,

@@ -38,6 +38,7 @@ struct nvl_row {
 	struct nvl_list link;
 	uint64_t started, busy_time, commands, connections, nic_queues, controllers, io_queues, waiting,
 		waited;
+	uint64_t sent[NVL_SEND_WAYS];
 	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
 	uint64_t flag;

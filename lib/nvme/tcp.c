@@ -26,6 +26,8 @@ static void tcp_close(struct nvl_nvme_ctrlr *ctrlr)
 	for (unsigned i = 0; i < ctrlr->queue_count; i++)
 		nvl_host_leave(ctrlr->queues[i]);
 	nvl_host_leave(ctrlr->admin);
+	for (unsigned i = 0; i < ctrlr->queue_count; i++)
+		nvl_host_await_sends(ctrlr->queues[i]);
 }
 
 static int tcp_watched_fd(struct nvl_nvme_ctrlr *ctrlr)
@@ -36,6 +38,7 @@ static int tcp_watched_fd(struct nvl_nvme_ctrlr *ctrlr)
 static int tcp_disconnect_queue(struct nvl_nvme_queue *queue)
 {
 	nvl_host_leave(queue);
+	nvl_host_await_sends(queue);
 	return 0;
 }
 

@@ -12,13 +12,16 @@
 
 /* One command that is outstanding or waiting to be sent. */
 struct nvl_host_req {
-	struct nvl_list link; /* while it has a PDU to send */
+	struct nvl_list link; /* while it has a PDU to send, or is on `answered` */
 	struct nvl_sqe sqe;
 	uint8_t *data;
 	uint32_t len;
 	uint32_t moved;	  /* bytes of the data that have been sent or received */
 	uint32_t granted; /* where the latest R2T ends */
 	uint32_t wire_bytes, digest;
+	uint32_t sent_before; /* the socket's number for the next zero-copy send after the last with its data
+			       */
+	struct nvl_cqe cqe;   /* while it is on `answered` */
 	uint16_t tag;
 	bool active, announced, has_digest, damaged;
 };
@@ -32,6 +35,9 @@ struct nvl_host_conn {
 
 	struct nvl_list to_send;
 	uint32_t first_sent, gathered;
+	/* Writes that the target has answered while the kernel may still send from their data. */
+	struct nvl_list answered;
+	struct nvl_task completer;
 
 	struct nvl_pdu_reader reader;
 	struct nvl_host_req *receiving;
@@ -70,6 +76,7 @@ void nvl_host_plan_reads(struct nvl_host_conn *conn);
 
 void nvl_host_gather(struct nvl_sock *sock, struct nvl_gather *gather);
 bool nvl_host_sent(struct nvl_sock *sock, size_t bytes);
+void nvl_host_complete_answered(struct nvl_task *task);
 void nvl_host_receive(struct nvl_sock *sock, const struct nvl_received *bytes);
 
 /* The transport's functions for queues; see struct nvl_nvme_transport. */
@@ -77,6 +84,8 @@ struct nvl_nvme_queue *nvl_host_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uint16
 					    int node);
 unsigned nvl_host_reap(struct nvl_nvme_queue *queue, struct nvl_cqe *cqes, unsigned room);
 void nvl_host_leave(struct nvl_nvme_queue *queue);
+/* After nvl_host_leave, on a thread that may block: waits until the kernel no longer reads commands' data. */
+void nvl_host_await_sends(struct nvl_nvme_queue *queue);
 void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets);
 
 /* Like nvl_sock_connect, followed by a TLS handshake with the controller's pre-shared key. */

@@ -2,11 +2,14 @@
 #include "nvme/tcp.h"
 
 #include "nvme/own_stalls.h"
+#include "util/log.h"
 
 #include <unistd.h>
 
 #define PUMP_BYTES (8 * KIB)
 #define PUMP_PDUS 4
+/* After a reset, packets are left only in a queue of the NIC. Linux resets a NIC that is stuck for 5 s. */
+#define SENDS_END_WITHIN (30 * SEC)
 
 void nvl_host_break(struct nvl_host_conn *conn, const char *reason)
 {
@@ -40,11 +43,21 @@ void nvl_host_leave(struct nvl_nvme_queue *queue)
 			   sizeof(struct linger));
 	if (conn->in_group) {
 		nvl_sock_close(&conn->sock);
+		nvl_list_remove(&conn->completer.link);
 	} else {
 		nvl_tls_free(conn->sock.tls);
 		close(conn->sock.fd);
 	}
 	conn->in_group = false;
+}
+
+void nvl_host_await_sends(struct nvl_nvme_queue *queue)
+{
+	bool are_over = nvl_zerocopy_await_reports(&nvl_host_conn_of(queue)->sock.zerocopy, SENDS_END_WITHIN);
+
+	if (!are_over)
+		nvl_warn("controller %s: the kernel still has packets of queue %u, %u s after it was reset",
+			 queue->ctrlr->address, queue->qid, (unsigned)(SENDS_END_WITHIN / SEC));
 }
 
 static void close_broken(struct nvl_task *task)
@@ -61,6 +74,7 @@ void nvl_host_enter(struct nvl_host_conn *conn, struct nvl_sock_layer *sockets)
 	if (conn->phase != NVL_HOST_OPEN)
 		return;
 	nvl_sock_open_outgoing(&conn->sock, sockets, conn->sock.fd, conn->sock.tls, &handler);
+	conn->sock.zerocopy.on_release = &conn->completer;
 	conn->in_group = true;
 	nvl_sock_attach(&conn->sock, conn->base.reactor);
 }
@@ -189,7 +203,9 @@ int nvl_host_handshake(struct nvl_host_conn *conn, int fd, struct nvl_tls *tls, 
 	conn->sock.fd = fd;
 	conn->sock.tls = tls;
 	conn->closer.run = close_broken;
+	conn->completer.run = nvl_host_complete_answered;
 	nvl_list_init(&conn->to_send);
+	nvl_list_init(&conn->answered);
 	check_result(conn, send_parts(conn, &(struct iovec){ &request, sizeof(request) }, 1));
 	nvl_nvme_wait_until(ctrlr, poll_handshake(conn), timeout);
 	if (conn->phase == NVL_HOST_HANDSHAKE)

@@ -72,16 +72,40 @@ static void complete(struct nvl_host_conn *conn, struct nvl_host_req *req, struc
 		conn->answers[conn->answer_count++] = cqe;
 }
 
+static bool is_still_sent_from(const struct nvl_host_conn *conn, const struct nvl_host_req *req)
+{
+	return nvl_zerocopy_has_send_before(&conn->sock.zerocopy, req->sent_before) && req->moved &&
+	       !nvl_host_req_reads(req);
+}
+
+void nvl_host_complete_answered(struct nvl_task *task)
+{
+	struct nvl_host_conn *conn = nvl_container_of(task, struct nvl_host_conn, completer);
+	struct nvl_list due;
+
+	nvl_list_take_all(&due, &conn->answered);
+	nvl_list_drain(req, &due, struct nvl_host_req, link) {
+		if (conn->phase != NVL_HOST_OPEN || is_still_sent_from(conn, req))
+			nvl_list_append(&conn->answered, &req->link);
+		else
+			complete(conn, req, req->cqe);
+	}
+}
+
 static void take_response(struct nvl_host_conn *conn, const struct nvl_pdu_response *pdu)
 {
 	struct nvl_host_req *req = find(conn, pdu->cqe.cid, RESPONSE_CID);
 
 	if (unlikely(!req))
 		return;
-	if (unlikely(req->moved != req->len && !(pdu->cqe.status >> 1)))
+	if (unlikely(req->moved != req->len && !(pdu->cqe.status >> 1))) {
 		terminate(conn, NVL_FES_SEQUENCE, 0, "it reports success before all data has moved");
-	else
+	} else if (unlikely(is_still_sent_from(conn, req))) {
+		req->cqe = pdu->cqe;
+		nvl_list_append(&conn->answered, &req->link);
+	} else {
 		complete(conn, req, pdu->cqe);
+	}
 }
 
 static void take_data_header(struct nvl_host_conn *conn, const struct nvl_pdu_transfer *pdu)

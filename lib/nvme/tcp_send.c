@@ -97,6 +97,7 @@ bool nvl_host_sent(struct nvl_sock *sock, size_t bytes)
 	for (bytes += conn->first_sent; conn->gathered; conn->gathered--) {
 		struct nvl_host_req *req = nvl_container_of(conn->to_send.next, struct nvl_host_req, link);
 
+		req->sent_before = sock->zerocopy.next_number;
 		if (unlikely(bytes < req->wire_bytes))
 			break;
 		bytes -= req->wire_bytes;

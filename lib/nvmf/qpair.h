@@ -139,6 +139,20 @@ static inline struct nvl_req *nvl_qpair_slot(const struct nvl_qpair *qp, uint32_
 	return (struct nvl_req *)(qp->slots + index * qp->ops->req_size);
 }
 
+/* With many connections, a request has left the cache by the time that it is next used. A loop over requests
+ * calls this for the next one, so that its lines arrive together, and while the loop works on another.
+ * `link` may be the head of the list. */
+static inline void nvl_req_prefetch(const struct nvl_list *link)
+{
+	const struct nvl_req *req = nvl_container_of(link, struct nvl_req, link);
+
+	__builtin_prefetch(&req->cmd, 1);
+	__builtin_prefetch(&req->link, 1);
+	__builtin_prefetch(&req->data, 1);
+	__builtin_prefetch(&req->io.offset, 1);
+	__builtin_prefetch(req + 1, 1); /* the transport's own fields */
+}
+
 /* Call it after each read from the network, before its commands and data are handed on. */
 static inline void nvl_qpair_note_input(struct nvl_qpair *qp)
 {
@@ -164,12 +178,7 @@ void nvl_req_release(struct nvl_req *req);
 bool nvl_req_own_buffer(struct nvl_req *req);
 
 /* For a request that `borrows`. On failure, take it off the send queue and call nvl_req_advance. */
-bool nvl_req_borrow(struct nvl_req *req);
-
-static inline bool nvl_req_loan_may_change(const struct nvl_req *req)
-{
-	return req->ns->bdev->driver->take_back != NULL;
-}
+bool nvl_req_borrow(struct nvl_req *req, struct nvl_region **region);
 
 enum nvl_loan_outcome { NVL_LOAN_UNUSED, NVL_LOAN_PARTLY_SENT, NVL_LOAN_SENT };
 

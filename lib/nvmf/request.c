@@ -13,6 +13,8 @@ struct nvl_req *nvl_req_take_slot(struct nvl_qpair *qp)
 	struct nvl_req *req = nvl_container_of(link, struct nvl_req, link);
 
 	if (likely(link != &qp->free_slots)) {
+		nvl_req_prefetch(link->prev);
+		__builtin_prefetch(&nvl_container_of(link->prev, struct nvl_req, link)->range.touches, 1);
 		nvl_list_remove(link);
 	} else if (qp->slots_made < qp->slot_count) {
 		req = nvl_qpair_slot(qp, qp->slots_made++);
@@ -419,7 +421,7 @@ void nvl_req_advance(struct nvl_req *req)
 		command->run(req);
 }
 
-bool nvl_req_borrow(struct nvl_req *req)
+bool nvl_req_borrow(struct nvl_req *req, struct nvl_region **region)
 {
 	bool is_found = find_namespace(req);
 
@@ -427,7 +429,7 @@ bool nvl_req_borrow(struct nvl_req *req)
 		struct nvl_bdev *bdev = req->ns->bdev;
 
 		if (likely(req->io.offset + req->len <= nvl_load(bdev->blocks) << req->ns->block_shift))
-			req->data = (uint8_t *)bdev->driver->lend(bdev, req->io.offset, req->len);
+			req->data = (uint8_t *)bdev->driver->lend(bdev, req->io.offset, req->len, region);
 	}
 	if (likely(req->data))
 		return true;
@@ -439,15 +441,16 @@ bool nvl_req_borrow(struct nvl_req *req)
 bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome)
 {
 	struct nvl_bdev *bdev = req->ns->bdev;
+	const uint8_t *lent = req->data;
 	bool kept = true;
 
 	/* The send budget has allowed this reply, so the copy of its data is not refused. */
-	if (unlikely(outcome == NVL_LOAN_PARTLY_SENT) && nvl_req_loan_may_change(req)) {
+	if (unlikely(outcome == NVL_LOAN_PARTLY_SENT) && bdev->driver->take_back) {
 		nvl_req_add_charge(req, req->len);
 		kept = move_to_new_buffer(req);
 	}
 	if (bdev->driver->take_back)
-		bdev->driver->take_back(bdev, req->io.offset, req->len);
+		bdev->driver->take_back(bdev, lent, req->len);
 	if (unlikely(outcome == NVL_LOAN_UNUSED || !kept)) {
 		req->data = NULL;
 		return kept;

@@ -37,7 +37,6 @@ static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, st
 	*pdu = (struct nvl_pdu_transfer){ .cccid = req->base.cmd.cid, .datal = req->base.len };
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_C2H_DATA, flags, sizeof(*pdu), req->base.len);
 	nvl_gather_data(gather, req->base.data, req->base.len, req->base.buf);
-	gather->may_change |= req->base.borrows && nvl_req_loan_may_change(&req->base);
 	if (conn->format.digests & NVL_PDU_DDGST) {
 		if (!req->has_digest)
 			req->digest = nvl_digest(req->base.data, req->base.len);
@@ -64,6 +63,16 @@ static void gather_reply(struct nvl_tcp_conn *conn, struct nvl_gather *gather, s
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_RESPONSE, 0, sizeof(*pdu), 0);
 }
 
+static bool borrow(struct nvl_req *req, struct nvl_gather *gather)
+{
+	struct nvl_region *region;
+	bool is_lent = nvl_req_borrow(req, &region);
+
+	if (likely(is_lent))
+		nvl_gather_note_loan(gather, region, req->data, req->len);
+	return is_lent;
+}
+
 static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather, uint32_t most)
 {
 	for (struct nvl_list *last = &conn->to_send;
@@ -71,7 +80,11 @@ static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather
 		struct nvl_tcp_req *req = nvl_container_of(last->next, struct nvl_tcp_req, base.link);
 		size_t before = gather->bytes;
 
-		if (req->base.borrows && unlikely(!nvl_req_borrow(&req->base))) {
+		nvl_req_prefetch(req->base.link.next);
+
+		bool has_data = req->base.borrows ? borrow(&req->base, gather) : true;
+
+		if (unlikely(!has_data)) {
 			nvl_list_remove(&req->base.link);
 			nvl_req_advance(&req->base);
 			continue;
@@ -164,6 +177,7 @@ static void retire_requests(struct nvl_tcp_conn *conn, size_t bytes)
 	for (; conn->gathered; conn->gathered--) {
 		struct nvl_tcp_req *req = nvl_container_of(conn->to_send.next, struct nvl_tcp_req, base.link);
 
+		nvl_req_prefetch(req->base.link.next);
 		if (unlikely(bytes < req->wire_bytes)) {
 			keep_unsent(conn, bytes);
 			return;

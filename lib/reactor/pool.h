@@ -1,7 +1,10 @@
 /* One reactor's I/O buffers.
  *
  * Taking a buffer never waits. Memory is bounded because whoever keeps a buffer for a host charges it to the
- * pool's budget. Only a limited number of small buffers and receive buffers are not charged. */
+ * pool's budget. Only a limited number of small buffers and receive buffers are not charged.
+ *
+ * While the sockets send from registered memory, the pool has a *window*: adjacent slabs that they have
+ * registered. Buffers then come from the window, and from the other slabs only when it is used up. */
 #pragma once
 
 #include "reactor/budget.h"
@@ -12,6 +15,7 @@
 #define NVL_BUF_MIN_SHIFT 12
 #define NVL_BUF_MAX_SHIFT 21
 #define NVL_BUF_MAX (1U << NVL_BUF_MAX_SHIFT)
+#define NVL_BUF_CLASSES (NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1)
 #define NVL_BUF_SMALL ((size_t)8 * KIB)
 #define NVL_POOL_UNCHARGED_BYTES (16 * MIB)
 /* An idle pool shrinks to this size. */
@@ -23,6 +27,7 @@ struct nvl_buf {
 	uint32_t size, holders;
 	struct nvl_pool *pool;
 	struct nvl_slab *slab;
+	struct nvl_buf **free_list; /* that it returns to */
 	union {
 		struct nvl_buf *next_free;
 		struct nvl_msg return_msg;
@@ -30,8 +35,8 @@ struct nvl_buf {
 };
 
 struct nvl_pool {
-	struct nvl_buf *free[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
-	uint32_t in_use[NVL_BUF_MAX_SHIFT - NVL_BUF_MIN_SHIFT + 1];
+	struct nvl_buf *free[NVL_BUF_CLASSES];
+	uint32_t in_use[NVL_BUF_CLASSES];
 	uint32_t awaiting_input; /* buffers in use that are only posted to a device as receives */
 	/* How many bytes may go uncharged in small buffers, and again in each kind of receive buffer that
 	 * writes hold. Another thread sets this and `size_max`. */
@@ -41,8 +46,13 @@ struct nvl_pool {
 	struct nvl_list slabs, spares;
 	struct nvl_mailbox *mailbox;
 	int node;
-	struct nvl_workers *trimmer; /* runs nvl_pool_free_slab; without it the pool never shrinks */
+	struct nvl_workers *trimmer; /* runs chores; without it the pool never shrinks */
 	struct nvl_timer trim;
+
+	uint8_t *window; /* NULL if there is none */
+	size_t window_size;
+	struct nvl_buf *free_outside[NVL_BUF_CLASSES];
+	struct nvl_list window_spares, window_headers;
 };
 
 void nvl_pool_init(struct nvl_pool *pool, struct nvl_mailbox *mailbox, int node);
@@ -51,6 +61,16 @@ unsigned nvl_pool_buffers_in_use(const struct nvl_pool *pool);
 bool nvl_pool_grow(struct nvl_pool *pool, unsigned size_class);
 void nvl_pool_free_slab(struct nvl_list *link);
 void nvl_buf_return_by_message(struct nvl_buf *buf);
+bool nvl_pool_contains(const struct nvl_pool *pool, const void *address);
+
+/* Returns the size that a window should have, or 0 if the pool has no room for one. */
+size_t nvl_pool_window_size(const struct nvl_pool *pool);
+/* On a thread that may block. Returns the window's start, or NULL. Either way it may add to `slabs`. */
+uint8_t *nvl_pool_make_window(struct nvl_list *slabs, size_t size, int node);
+/* Takes the slabs over. The first of them is left to the caller until the window is closed. */
+void nvl_pool_open_window(struct nvl_pool *pool, struct nvl_list *slabs, uint8_t *start, size_t size);
+/* Makes the window's slabs ordinary ones, which may be freed. The registration must have ended. */
+void nvl_pool_close_window(struct nvl_pool *pool);
 
 /* For assertions: whether the caller is a reactor, and the pool belongs to another one. */
 bool nvl_pool_is_foreign(const struct nvl_pool *pool);
@@ -103,12 +123,9 @@ static inline void nvl_buf_put(struct nvl_pool *pool, struct nvl_buf *buf)
 		nvl_buf_return_by_message(buf);
 		return;
 	}
-
-	unsigned size_class = nvl_buf_class(buf->size);
-
-	buf->next_free = pool->free[size_class];
-	pool->free[size_class] = buf;
-	nvl_count(pool->in_use[size_class], -1);
+	buf->next_free = *buf->free_list;
+	*buf->free_list = buf;
+	nvl_count(pool->in_use[nvl_buf_class(buf->size)], -1);
 }
 
 /* Small buffers need no charge while few are in use. That keeps the accounts off the usual 4 KiB path. */

@@ -1,6 +1,7 @@
 #include "reactor/reactor.h"
 
 #include "env/env.h"
+#include "reactor/chore.h"
 #include "reactor/workers.h"
 #include "util/clock.h"
 
@@ -56,9 +57,9 @@ void nvl_reactors_destroy(struct nvl_reactors *reactors)
 {
 	if (reactors->trimmer) {
 		nvl_workers_stop(reactors->trimmer);
-		/* Slabs are left if the trimmer never got a thread. */
-		for (struct nvl_list *slab; (slab = nvl_list_pop(&reactors->trimmer->queue));)
-			nvl_pool_free_slab(slab);
+		/* Chores are left if the trimmer never got a thread. */
+		for (struct nvl_list *chore; (chore = nvl_list_pop(&reactors->trimmer->queue));)
+			nvl_chore_run(chore);
 	}
 	free(reactors->trimmer);
 	reactors->trimmer = NULL;

@@ -68,6 +68,7 @@ struct nvl_reactor {
 	struct nvl_pace pace;
 	struct nvl_pool pool;
 	struct nvl_budget send_budget; /* for output that the kernel holds; see sock/send_queue.h */
+	struct nvl_task *region_user;  /* may be NULL; it lets go of retired regions; see region.h */
 
 	struct nvl_core core;
 	int node;
@@ -86,7 +87,7 @@ struct nvl_reactor {
 struct nvl_reactors {
 	unsigned count;
 	struct nvl_reactor *at[NVL_MAX_REACTORS];
-	struct nvl_workers *trimmer; /* of all their pools, from nvl_reactors_start on */
+	struct nvl_workers *trimmer; /* runs their chores, from nvl_reactors_start on */
 	uint64_t connection_memory;  /* what the connections of hosts may take; any thread may read it */
 };
 

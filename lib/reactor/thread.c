@@ -2,6 +2,7 @@
 #include "reactor/pace.h"
 
 #include "env/env.h"
+#include "reactor/chore.h"
 #include "reactor/workers.h"
 #include "util/clock.h"
 #include "util/wait.h"
@@ -129,7 +130,7 @@ static bool prepare_memory(struct nvl_reactors *reactors)
 	reactors->trimmer = malloc(sizeof(*reactors->trimmer));
 	if (!reactors->trimmer)
 		return false;
-	nvl_workers_init(reactors->trimmer, "nvl-trim", 1, nvl_pool_free_slab);
+	nvl_workers_init(reactors->trimmer, "nvl-trim", 1, nvl_chore_run);
 	for (unsigned i = 0; i < reactors->count; i++)
 		reactors->at[i]->pool.trimmer = reactors->trimmer;
 	nvl_reactors_share_memory(reactors);

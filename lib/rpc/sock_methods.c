@@ -44,6 +44,11 @@ static void put_reactor(struct json_object *row, const struct nvl_reactor *react
 	nvl_put_uint(row, "moves_out", report->moves_out);
 	nvl_put_uint(row, "zerocopy_sends", report->zerocopy_sends);
 
+	struct json_object *sent = nvl_put_object(row, "sent_bytes");
+
+	for (unsigned way = 0; way < NVL_SEND_WAYS; way++)
+		nvl_put_uint(sent, nvl_send_way_names[way], report->sent_bytes[way]);
+
 	struct json_object *queues = nvl_put_array(row, "queues"),
 			   *polled = nvl_put_array(row, "polled_queues"),
 			   *suspending = nvl_put_array(row, "suspending_queues");

@@ -1,9 +1,13 @@
 /* The bytes of one send. Headers are written side by side into scratch space; data stays where it is. */
 #pragma once
 
-#include "reactor/pool.h"
+#include "reactor/region.h"
 
 #include <sys/uio.h>
+
+/* What one send may have at most. The kernel takes no more parts than IOV_MAX. */
+#define NVL_SEND_PARTS 1024
+#define NVL_SEND_SCRATCH ((size_t)32 * KIB)
 
 /* What one PDU may add at most. */
 #define NVL_GATHER_STEP_BYTES 512
@@ -16,18 +20,20 @@ struct nvl_gather {
 
 	/* Only zero-copy sends need these. */
 	struct nvl_buf **bufs, **next_buf;
+	struct nvl_lent *lent, *next_lent;
 	size_t largest_part;
-	bool may_change; /* some of the data is valid only during this turn */
 };
 
-/* Begins another send in the space that is left. */
+/* Begins another send behind the last one. The caller has checked that there is room for a whole send. */
 static inline void nvl_gather_restart(struct nvl_gather *gather)
 {
 	gather->parts = gather->next;
+	gather->parts_end = gather->parts + NVL_SEND_PARTS;
 	gather->scratch_start = gather->scratch;
+	gather->scratch_end = gather->scratch + NVL_SEND_SCRATCH;
 	gather->next_buf = gather->bufs;
+	gather->next_lent = gather->lent;
 	gather->bytes = gather->largest_part = 0;
-	gather->may_change = false;
 }
 
 static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
@@ -36,8 +42,8 @@ static inline bool nvl_gather_has_room(const struct nvl_gather *gather)
 	       gather->scratch + NVL_GATHER_STEP_BYTES <= gather->scratch_end;
 }
 
-/* Adds data without copying it. `buf` is the buffer that contains the data, or NULL for memory that is never
- * freed. */
+/* Adds data without copying it. `buf` is the buffer that contains the data, or NULL if the data is lent, or
+ * if the owner keeps it unchanged by itself; see nvl_zerocopy_has_send_before. */
 static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, size_t len,
 				   struct nvl_buf *buf)
 {
@@ -46,6 +52,19 @@ static inline void nvl_gather_data(struct nvl_gather *gather, const void *data, 
 	gather->largest_part = NVL_MAX(gather->largest_part, len);
 	if (buf)
 		*gather->next_buf++ = buf;
+}
+
+/* Call this for data that a disk has lent, and add that data too. */
+static inline void nvl_gather_note_loan(struct nvl_gather *gather, struct nvl_region *region,
+					const uint8_t *data, size_t len)
+{
+	*gather->next_lent++ = (struct nvl_lent){ region, data, len };
+}
+
+static inline bool nvl_gather_is_scratch(const struct nvl_gather *gather, const struct iovec *part)
+{
+	return (uintptr_t)part->iov_base - (uintptr_t)gather->scratch_start <
+	       (size_t)(gather->scratch - gather->scratch_start);
 }
 
 /* Adds `len` bytes of scratch space, for the caller to fill. */

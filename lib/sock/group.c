@@ -69,7 +69,7 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 	sock->handler->receive(sock, bytes);
 }
 
-int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
+bool nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
 	struct nvl_budget *budget = &sock->group->reactor->send_budget;
 
@@ -78,11 +78,11 @@ int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 		bool may_send = nvl_send_queue_admit(sock, gather);
 
 		if (!may_send)
-			return 0;
+			return false;
 	}
 	sock->handler->gather(sock, gather);
 	if (!gather->bytes)
-		return 0;
+		return false;
 	if (likely(!sock->outgoing)) {
 		sock->send_queue.offered = gather->bytes;
 		sock->send_queue.charge += gather->bytes;
@@ -90,14 +90,17 @@ int nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 	}
 	if (gather->largest_part < NVL_LARGE_TRANSFER)
 		sock->group->small_output_at = sock->group->reactor->now;
-	return MSG_DONTWAIT | MSG_NOSIGNAL |
-	       (sock->zerocopy.enabled ? nvl_zerocopy_prepare(sock, gather) : 0);
+	if (sock->group->reactor->now >= sock->zerocopy.paused_until)
+		sock->zerocopy.current = nvl_zerocopy_prepare(sock, gather);
+	return true;
 }
 
-bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered, int flags)
+bool nvl_sock_report_send(struct nvl_sock *sock, ssize_t result, size_t offered)
 {
-	if (flags & MSG_ZEROCOPY)
-		nvl_zerocopy_report(sock, result);
+	if (sock->zerocopy.current)
+		nvl_zerocopy_note_result(sock, result);
+	else
+		sock->group->zerocopy.bytes[NVL_SEND_COPIED] += (size_t)NVL_MAX(result, 0);
 	sock->send_queue.offered = 0;
 	if (unlikely(result != (ssize_t)offered) && !sock->outgoing)
 		nvl_send_queue_refund(sock, offered - (size_t)NVL_MAX(result, 0));
@@ -144,7 +147,6 @@ static void leave_group(struct nvl_sock *sock)
 {
 	sock->group->impl->remove(sock);
 	nvl_busy_poll_untrack(sock);
-	nvl_zerocopy_detach(sock);
 	nvl_send_queue_detach(sock);
 	nvl_list_remove(&sock->send_link);
 	nvl_list_remove(&sock->active_link);
@@ -194,9 +196,12 @@ static void review_socket(struct nvl_sock_group *group, struct nvl_sock *sock)
 				       group->reactor->now);
 
 	sock->receives = 0;
-	if (!nvl_place_is_settled(&sock->place))
+
+	bool moves = nvl_zerocopy_prepare_move(sock, to != group->reactor->index);
+
+	if (!nvl_place_is_settled(&sock->place) || sock->zerocopy.is_leaving)
 		nvl_list_append(&group->active, &sock->active_link);
-	if (to != group->reactor->index)
+	if (moves)
 		move_socket(sock, to);
 	else
 		nvl_busy_poll_track(sock);
@@ -229,6 +234,7 @@ static int create_group(struct nvl_sock_layer *layer, enum nvl_sock_kind kind, s
 	if (!group)
 		return -ENOMEM;
 	group->impl = impl;
+	group->layer = layer;
 	group->opts = &layer->config.opts[kind];
 	group->reactor = reactor;
 	group->placement = &layer->placement;
@@ -276,25 +282,22 @@ void nvl_sock_attach(struct nvl_sock *sock, struct nvl_reactor *reactor)
 	if (!nvl_timer_armed(&sock->group->review))
 		nvl_after(reactor, &sock->group->review, NVL_PLACE_PERIOD);
 	nvl_busy_poll_track(sock);
-	nvl_zerocopy_attach(sock);
 	nvl_send_queue_attach(sock);
 	nvl_sock_want_send(sock);
 }
 
 void nvl_sock_close(struct nvl_sock *sock)
 {
-	struct nvl_sock_group *group = sock->group;
-
 	nvl_assert(caller_owns(sock));
 	sock->ended = true;
-	if (group)
+	if (sock->group)
 		leave_group(sock);
 	if (!sock->outgoing)
 		nvl_place_remove(&sock->layer->placement, &sock->place);
 	nvl_send_queue_prepare_close(sock);
 	nvl_tls_free(sock->tls);
 	sock->tls = NULL;
-	nvl_zerocopy_close(sock, group);
+	nvl_zerocopy_close(sock);
 }
 
 struct start {
@@ -336,8 +339,8 @@ static void destroy_groups(struct nvl_reactor *reactor, void *arg)
 
 		if (!group)
 			continue;
-		group->impl->destroy(group);
 		nvl_zerocopy_destroy_group(group);
+		group->impl->destroy(group);
 		if (group->chunk)
 			nvl_buf_put(&reactor->pool, group->chunk);
 		nvl_timer_cancel(&reactor->timers, &group->review);

@@ -25,7 +25,7 @@ struct nvl_sock_opts {
 	uint32_t enable_placement_id;
 	bool enable_zerocopy_send_server, enable_zerocopy_send_client;
 	uint32_t zerocopy_threshold, tls_version;
-	bool enable_ktls, zerocopy_force;
+	bool enable_ktls, zerocopy_force, zerocopy_pin_only;
 	uint32_t busy_poll_usecs;
 	uint16_t busy_poll_budget;
 	bool prefer_busy_poll;

@@ -85,20 +85,28 @@ bool nvl_sock_read(struct nvl_sock *sock)
 	return got && !sock->ended;
 }
 
+bool nvl_sock_send_gathered(struct nvl_sock *sock, const struct nvl_gather *gather)
+{
+	struct nvl_held_send *held = sock->zerocopy.current;
+	int flags = NVL_SEND_FLAGS | (held ? MSG_ZEROCOPY : 0);
+	struct msghdr message = { .msg_iov = gather->parts,
+				  .msg_iovlen = (size_t)(gather->next - gather->parts) };
+	ssize_t sent = message.msg_iovlen == 1 ? send(sock->fd, gather->parts->iov_base, gather->bytes, flags)
+					       : sendmsg(sock->fd, &message, flags);
+
+	if (unlikely(sent < 0))
+		sent = -errno;
+	if (unlikely(sent <= 0) && held) /* no report will come */
+		nvl_zerocopy_note_report(held, false);
+	return nvl_sock_report_send(sock, sent, gather->bytes);
+}
+
 bool nvl_sock_write(struct nvl_sock *sock)
 {
 	struct nvl_gather gather = nvl_group_gather(sock->group);
-	int flags = nvl_sock_gather(sock, &gather);
+	bool has_output = nvl_sock_gather(sock, &gather);
 
-	if (!flags)
-		return false;
-
-	struct msghdr message = { .msg_iov = gather.parts,
-				  .msg_iovlen = (size_t)(gather.next - gather.parts) };
-	ssize_t sent = message.msg_iovlen == 1 ? send(sock->fd, gather.parts->iov_base, gather.bytes, flags)
-					       : sendmsg(sock->fd, &message, flags);
-
-	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags);
+	return has_output ? nvl_sock_send_gathered(sock, &gather) : false;
 }
 
 /* Everything that is read from the kernel is decrypted and delivered at once. No input stays buffered, so the
@@ -142,14 +150,14 @@ bool nvl_sock_write_tls(struct nvl_sock *sock, uint8_t *wire)
 	/* Encrypting takes longer than copying, so always use the lower limit for a turn. */
 	gather.budget = NVL_MIN(gather.budget, (size_t)NVL_CONTENDED_SEND_BYTES);
 
-	int flags = nvl_sock_gather(sock, &gather);
+	bool has_output = nvl_sock_gather(sock, &gather);
 
-	if (!flags)
+	if (!has_output)
 		return false;
 
 	ssize_t sent = nvl_tls_send(sock->tls, gather.parts, (size_t)(gather.next - gather.parts), wire,
 				    NVL_GROUP_WIRE);
 
-	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes, flags) ||
+	return nvl_sock_report_send(sock, sent < 0 ? -errno : sent, gather.bytes) ||
 	       (nvl_tls_has_backlog(sock->tls) && await_room(sock));
 }

@@ -21,6 +21,7 @@ static int posix_create(struct nvl_sock_group *base)
 {
 	struct posix_group *group = posix_of(base);
 
+	base->zerocopy.best = NVL_SEND_PINNED;
 	group->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	return group->epoll_fd < 0 ? -errno : 0;
 }
@@ -100,7 +101,7 @@ NVL_SPECIALISED bool poll_sockets(struct nvl_sock_group *base, bool spin, bool i
 			set_events(sock, EPOLL_CTL_MOD);
 		}
 		if (unlikely(events[i].events & EPOLLERR))
-			nvl_zerocopy_reap(base, &sock->zerocopy);
+			nvl_zerocopy_read_error_queue(sock->zerocopy.flight);
 		if (is_tls && events[i].events & ~EPOLLOUT)
 			nvl_sock_read_tls(sock, group->wire);
 		else if (likely(events[i].events & ~EPOLLOUT))
@@ -141,6 +142,7 @@ const struct nvl_sock_impl nvl_posix_sockets = {
 	.poll = posix_poll,
 	.watch = posix_watch,
 	.flush = posix_flush,
+	.read_reports = nvl_zerocopy_read_error_queue,
 };
 
 const struct nvl_sock_impl nvl_ssl_sockets = {

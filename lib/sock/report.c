@@ -40,6 +40,8 @@ static void report_reactor(struct nvl_reactor *reactor, void *arg)
 		if (kind == report_call->layer->config.default_kind || !report->polling)
 			report->polling = group->busy.mode;
 		report->zerocopy_sends += group->zerocopy.sends;
+		for (unsigned way = 0; way < NVL_SEND_WAYS; way++)
+			report->sent_bytes[way] += group->zerocopy.bytes[way];
 		nvl_list_for_each(sock, &group->sockets, struct nvl_sock, link)
 			count_socket(report, sock);
 	}

@@ -107,7 +107,7 @@ void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer,
 				   .kind = tls ? NVL_SOCK_SSL : layer->config.default_kind,
 				   .tls = tls,
 				   .outgoing = true };
-	nvl_list_init(&sock->zerocopy.sends);
+	nvl_zerocopy_open(sock);
 	sock->place.id = sock->id = nvl_sock_read_id(sock);
 }
 

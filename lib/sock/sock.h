@@ -86,6 +86,7 @@ struct nvl_sock_layer {
 	struct nvl_sock_group *group[NVL_MAX_REACTORS][NVL_SOCK_KINDS]; /* each made by its reactor */
 	struct nvl_placement placement;
 	struct nvl_napi_table napis;
+	unsigned told; /* bits of nvl_told */
 };
 
 /* Connections go only to reactors whose core is in `usable`. */
@@ -111,6 +112,7 @@ struct nvl_sock_report {
 	enum nvl_polling polling;
 	unsigned connections, busy_connections, queue_count;
 	uint64_t moves_in, moves_out, zerocopy_sends;
+	uint64_t sent_bytes[NVL_SEND_WAYS];
 	struct {
 		uint32_t napi_id;
 		unsigned connections;

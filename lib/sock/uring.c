@@ -9,19 +9,29 @@
 #include "reactor/loop.h"
 #include "sock/group.h"
 #include "sock/provided.h"
+#include "sock/uring_zerocopy.h"
 
 #include <stdlib.h>
 
 #define RING_ENTRIES 256U
 #define COMPLETIONS 4096U
-#define SENDS_PER_CALL 64U
+#define SENDS_PER_CALL 128U
 #define NO_BUFFER UINT16_MAX
 #define TURNS_UNTIL_ALONE 64U
 #define LARGE_GAP_MAX (2 * MSEC)
 
 /* The operation is stored in the low bits of a request's user data. The other bits point to its `struct
- * link`. */
-enum operation { RECEIVE, AWAIT_INPUT, AWAIT_ROOM, AWAIT_HANGUP, SEND, CANCEL, OPERATION_MASK = 7 };
+ * link`, or for SEND_HELD to its `struct nvl_held_send`. */
+enum operation {
+	RECEIVE,
+	AWAIT_INPUT,
+	AWAIT_ROOM,
+	AWAIT_HANGUP,
+	SEND,
+	SEND_HELD,
+	CANCEL,
+	OPERATION_MASK = 7
+};
 #define BIT(operation) (1U << (operation))
 
 struct link {
@@ -34,7 +44,7 @@ struct link {
 	uint64_t large_until;
 	struct msghdr message;
 	size_t offered;
-	int send_flags, send_result;
+	int send_result;
 };
 
 struct uring_group {
@@ -79,6 +89,7 @@ static int uring_create(struct nvl_sock_group *base)
 
 	if (rc)
 		return rc;
+	base->zerocopy.best = nvl_uring_probe_ways(&group->ring, !base->opts->zerocopy_pin_only, CANCEL);
 	nvl_list_init(&group->ready);
 	rc = nvl_provided_create(&group->provided, &base->reactor->pool);
 	if (!rc)
@@ -130,6 +141,26 @@ static void note_wait_result(struct uring_group *group, struct link *link, enum 
 	nvl_list_append_once(&group->ready, &link->ready_link);
 }
 
+static void note_send_result(struct uring_group *group, struct link *link, int result)
+{
+	link->send_result = result;
+	group->sends_out--;
+}
+
+/* A send without a copy completes twice: with its result, and when the kernel has finished with its memory.
+ */
+static void note_held_send(struct uring_group *group, struct nvl_held_send *send,
+			   const struct io_uring_cqe *cqe)
+{
+	if (cqe->flags & IORING_CQE_F_NOTIF) {
+		nvl_zerocopy_note_report(send, nvl_uring_reports_copy(cqe));
+		return;
+	}
+	note_send_result(group, send->flight->sock->impl_state, cqe->res);
+	if (unlikely(!(cqe->flags & IORING_CQE_F_MORE)))
+		nvl_zerocopy_note_report(send, false);
+}
+
 static void reap(struct uring_group *group)
 {
 	struct io_uring_cqe *cqe;
@@ -137,16 +168,16 @@ static void reap(struct uring_group *group)
 
 	io_uring_for_each_cqe(&group->ring, head, cqe) {
 		/* NOLINTNEXTLINE(performance-no-int-to-ptr): user data is a tagged pointer */
-		struct link *link = (struct link *)(uintptr_t)(cqe->user_data & ~(uint64_t)OPERATION_MASK);
+		void *subject = (void *)(uintptr_t)(cqe->user_data & ~(uint64_t)OPERATION_MASK);
 		enum operation operation = cqe->user_data & OPERATION_MASK;
 
 		count++;
-		if (operation == SEND) {
-			link->send_result = cqe->res;
-			group->sends_out--;
-		} else if (operation != CANCEL) {
-			note_wait_result(group, link, operation, cqe);
-		}
+		if (operation < SEND)
+			note_wait_result(group, subject, operation, cqe);
+		else if (operation == SEND)
+			note_send_result(group, subject, cqe->res);
+		else if (operation == SEND_HELD)
+			note_held_send(group, subject, cqe);
 	}
 	io_uring_cq_advance(&group->ring, count);
 }
@@ -166,9 +197,9 @@ static struct io_uring_sqe *new_request(struct uring_group *group)
 	return sqe;
 }
 
-static uint64_t tag(const struct link *link, enum operation operation)
+static uint64_t tag(const void *subject, enum operation operation)
 {
-	return (uintptr_t)link | operation;
+	return (uintptr_t)subject | operation;
 }
 
 static void start_waiting(struct uring_group *group, struct link *link, enum operation operation)
@@ -257,8 +288,6 @@ static bool read_lone_socket(struct uring_group *group)
 		nvl_sock_hung_up(sock);
 		return true;
 	}
-	if (unlikely(state.revents & POLLERR))
-		nvl_zerocopy_reap(&group->base, &sock->zerocopy);
 	note_large_payloads(group, sock->impl_state);
 	nvl_sock_read(sock);
 	return true;
@@ -342,12 +371,8 @@ static void serve(struct uring_group *group, struct link *link)
 		keep_reading(group, link);
 	else if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
-	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended) {
-		/* A zero-copy report raises POLLERR, which also ends the wait for a hang-up. Read the reports
-		 * before waiting again. */
-		nvl_zerocopy_reap(&group->base, &sock->zerocopy);
+	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended)
 		start_waiting(group, link, AWAIT_HANGUP);
-	}
 }
 
 /* Cancels the socket's requests, which end at once because they only wait for the socket. Input that has
@@ -428,25 +453,34 @@ static unsigned uring_watch(struct nvl_sock_group *base, struct pollfd *fds, uns
 	return count;
 }
 
+static void queue_send(struct uring_group *group, struct link *link, const struct nvl_gather *gather)
+{
+	const struct nvl_held_send *held = link->sock->zerocopy.current;
+	struct io_uring_sqe *sqe = new_request(group);
+
+	link->offered = gather->bytes;
+	link->message = (struct msghdr){ .msg_iov = gather->parts,
+					 .msg_iovlen = (size_t)(gather->next - gather->parts) };
+	if (held)
+		nvl_uring_prep_held_send(sqe, link->sock->fd, &link->message, held);
+	else
+		io_uring_prep_sendmsg(sqe, link->sock->fd, &link->message, NVL_SEND_FLAGS);
+	sqe->user_data = held ? tag(held, SEND_HELD) : tag(link, SEND);
+	group->sends_out++;
+}
+
 static bool prepare_send(struct uring_group *group, struct link *link, struct nvl_gather *gather)
 {
 	size_t budget = gather->budget;
 
 	nvl_gather_restart(gather);
-	link->send_flags = nvl_sock_gather(link->sock, gather);
+
+	bool has_output = nvl_sock_gather(link->sock, gather);
+
 	gather->budget = budget; /* the send budget may have lowered it for this socket */
-	if (!link->send_flags)
-		return false;
-	link->offered = gather->bytes;
-	link->message = (struct msghdr){ .msg_iov = gather->parts,
-					 .msg_iovlen = (size_t)(gather->next - gather->parts) };
-
-	struct io_uring_sqe *sqe = new_request(group);
-
-	io_uring_prep_sendmsg(sqe, link->sock->fd, &link->message, (unsigned)link->send_flags);
-	sqe->user_data = tag(link, SEND);
-	group->sends_out++;
-	return true;
+	if (has_output)
+		queue_send(group, link, gather);
+	return has_output;
 }
 
 static void after_send(struct uring_group *group, struct link *link, bool blocked)
@@ -458,6 +492,18 @@ static void after_send(struct uring_group *group, struct link *link, bool blocke
 		nvl_list_append_once(&group->ready, &link->ready_link);
 }
 
+static void submit_sends(struct uring_group *group, struct link *const *batch, unsigned count)
+{
+	do
+		enter(group);
+	while (group->sends_out);
+	for (unsigned i = 0; i < count; i++)
+		after_send(group, batch[i],
+			   nvl_sock_report_send(batch[i]->sock, batch[i]->send_result, batch[i]->offered));
+}
+
+/* All of a turn's sends leave in one system call, as far as there is room. Acknowledgements then arrive in
+ * bursts too, and interrupt the reactor less often. */
 static void send_batch(struct uring_group *group)
 {
 	struct nvl_gather gather = nvl_group_gather(&group->base);
@@ -465,8 +511,8 @@ static void send_batch(struct uring_group *group)
 	unsigned count = 0;
 
 	while (count < SENDS_PER_CALL && !nvl_list_empty(&group->base.to_send) &&
-	       gather.next < group->base.parts + NVL_GROUP_PARTS / 2 &&
-	       gather.scratch < group->base.scratch + NVL_GROUP_SCRATCH / 2) {
+	       gather.next + NVL_SEND_PARTS <= group->base.parts + NVL_GROUP_PARTS &&
+	       gather.scratch + NVL_SEND_SCRATCH <= group->base.scratch + NVL_GROUP_SCRATCH) {
 		struct nvl_sock *sock =
 			nvl_container_of(group->base.to_send.next, struct nvl_sock, send_link);
 
@@ -477,13 +523,21 @@ static void send_batch(struct uring_group *group)
 		if (group->base.to_send.next == &sock->send_link)
 			nvl_list_remove(&sock->send_link);
 	}
-	do
-		enter(group);
-	while (group->sends_out);
-	for (unsigned i = 0; i < count; i++)
-		after_send(group, batch[i],
-			   nvl_sock_report_send(batch[i]->sock, batch[i]->send_result, batch[i]->offered,
-						batch[i]->send_flags));
+	submit_sends(group, batch, count);
+}
+
+/* For a single socket that copies, a plain system call is cheaper than the ring. */
+static void send_alone(struct uring_group *group, struct link *link)
+{
+	struct nvl_gather gather = nvl_group_gather(&group->base);
+	bool has_output = nvl_sock_gather(link->sock, &gather);
+
+	if (!link->sock->zerocopy.current) {
+		after_send(group, link, has_output ? nvl_sock_send_gathered(link->sock, &gather) : false);
+		return;
+	}
+	queue_send(group, link, &gather);
+	submit_sends(group, &link, 1);
 }
 
 static void uring_flush(struct nvl_sock_group *base)
@@ -492,9 +546,24 @@ static void uring_flush(struct nvl_sock_group *base)
 
 	while (base->to_send.next != base->to_send.prev)
 		send_batch(group);
-	/* For a single socket, a plain system call is cheaper than the ring. */
 	nvl_list_drain(sock, &base->to_send, struct nvl_sock, send_link)
-		after_send(group, sock->impl_state, nvl_sock_write(sock));
+		send_alone(group, sock->impl_state);
+}
+
+static void uring_read_reports(struct nvl_flight *flight)
+{
+	enter(uring_of(flight->group));
+	nvl_defer(flight->group->reactor, &flight->group->flush); /* as in uring_remove */
+}
+
+static int uring_register_window(struct nvl_sock_group *group, unsigned slot, int handle)
+{
+	return nvl_uring_register_window(&uring_of(group)->ring, slot, handle);
+}
+
+static void uring_unregister_window(struct nvl_sock_group *group, unsigned slot)
+{
+	nvl_uring_unregister_window(&uring_of(group)->ring, slot);
 }
 
 const struct nvl_sock_impl nvl_uring_sockets = {
@@ -506,4 +575,8 @@ const struct nvl_sock_impl nvl_uring_sockets = {
 	.poll = uring_poll,
 	.watch = uring_watch,
 	.flush = uring_flush,
+	.read_reports = uring_read_reports,
+	.pin_window = nvl_uring_pin_window,
+	.register_window = uring_register_window,
+	.unregister_window = uring_unregister_window,
 };

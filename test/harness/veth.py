@@ -4,9 +4,12 @@ import os
 import subprocess
 from pathlib import Path
 
+from . import kernel
 from .util import require, wait_until
 
 TARGET_ADDRESS = "198.18.1.1"
+HOST_ADDRESS = "198.18.1.2"
+CLONE_NEWNET = 0x40000000
 
 
 def run(*argv):
@@ -42,7 +45,7 @@ class Veth:
         )
         for prefix, name, address in (
             ([], "nvl-target", TARGET_ADDRESS),
-            (self.on_host, "nvl-host", "198.18.1.2"),
+            (self.on_host, "nvl-host", HOST_ADDRESS),
         ):
             run(*prefix, "ip", "address", "add", f"{address}/24", "dev", name)
             run(*prefix, "ip", "link", "set", name, "up")
@@ -53,6 +56,35 @@ class Veth:
     def use_queues(self, count):
         """Spread the host's flows anew, over this many queues."""
         run(*self.on_host, "ethtool", "-L", "nvl-host", "tx", str(count))
+
+    def enter_host(self):
+        """Pass it as a Target's `prepare`, to run that target in the host's namespace."""
+        with Path(f"/proc/{self._holder.pid}/ns/net").open() as namespace:
+            assert kernel.libc.setns(namespace.fileno(), CLONE_NEWNET) == 0
+
+    def impair(self):
+        """Delays each direction's packets in a queue, and loses one in 64 of them."""
+        for side, link in ([], "nvl-target"), (self.on_host, "nvl-host"):
+            run(
+                *side,
+                "tc",
+                "qdisc",
+                "add",
+                "dev",
+                link,
+                "root",
+                "tbf",
+                "rate",
+                "400mbit",
+                "burst",
+                "16k",
+                "limit",
+                "4m",
+            )
+            run(*side, "tc", "qdisc", "add", "dev", link, "ingress")
+            # Not every kernel has netem. This picks packets by their IP ID, and diverts them to nowhere.
+            lose = "parent ffff: protocol ip u32 match u8 7 0x3f at 5 action mirred egress redirect dev lo"
+            run(*side, "tc", "filter", "add", "dev", link, *lose.split())
 
     def __enter__(self):
         return self

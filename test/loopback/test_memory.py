@@ -192,7 +192,7 @@ if not SANITIZED:  # a sanitizer's shadow of a RAM disk would count against the 
         assert "the cgroup's memory limit is 256 MiB, RAM disks have 0," in refusal(300 * MIB)
         assert "serving hosts needs 48" in refusal(230 * MIB)
         first = target.malloc(80 * MIB)
-        assert "RAM disks have 80," in refusal(140 * MIB)
+        assert "RAM disks have 82," in refusal(140 * MIB)
         target.rpc("bdev_malloc_delete", name=first)
         assert target.export(target.malloc(140 * MIB)).connect().io_queue().read(0, 1) == bytes(512)
 

@@ -2,7 +2,6 @@
 
 import os
 import socket
-from pathlib import Path
 
 import pytest
 from harness import kernel
@@ -10,23 +9,16 @@ from harness.generator import Generator
 from harness.remote import attach, outgoing_descriptors
 from harness.target import sock_options
 from harness.util import MIB, free_port, require, wait_until
-from harness.veth import Veth, busy_polled_packets
-
-FAR_ADDRESS = "198.18.1.2"
-CLONE_NEWNET = 0x40000000
+from harness.veth import HOST_ADDRESS, Veth, busy_polled_packets
 
 
 @pytest.fixture
 def far(start_target):
-    def enter_namespace():
-        with Path(veth.on_host[-1].removeprefix("--net=")).open() as namespace:
-            assert kernel.libc.setns(namespace.fileno(), CLONE_NEWNET) == 0
-
     with Veth() as veth:
         # Polling takes a veth's packets only if their sender runs at the same time, on another CPU.
         core = f"0@{max(os.sched_getaffinity(0))}"
-        server = start_target("--lcores", core, reactors=None, prepare=enter_namespace)
-        yield server.export(server.malloc(16 * MIB), address=(FAR_ADDRESS, free_port()))
+        server = start_target("--lcores", core, reactors=None, prepare=veth.enter_host)
+        yield server.export(server.malloc(16 * MIB), address=(HOST_ADDRESS, free_port()))
         server.kill()
 
 

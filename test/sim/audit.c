@@ -4,6 +4,7 @@
 #include "kernel.h"
 #include "machine.h"
 #include "nvmf/qpair.h"
+#include "random.h"
 #include "trace.h"
 #include "util/clock.h"
 
@@ -17,7 +18,6 @@
 #define PAUSE_MAX (100 * MSEC)
 
 static char complaint[200];
-static bool sends_abandoned;
 
 static bool complain(const char *format, ...) NVL_PRINTF(1);
 
@@ -91,11 +91,18 @@ static unsigned count_connections(void)
 	return count;
 }
 
-static bool hosts_are_idle(void)
+static bool commands_are_over(void)
 {
 	for (unsigned i = 0; i < sim_config.host_count; i++)
 		if (!host_is_idle(&sim_hosts[i]))
 			return false;
+	return true;
+}
+
+static bool hosts_are_idle(void)
+{
+	if (!commands_are_over())
+		return false;
 	if (sim_wire_count() != count_connections())
 		return complain("the target never closes a connection that its host has left");
 	if (sim_config.target->transports[NVL_TRTYPE_TCP].base->connections != count_connections())
@@ -189,34 +196,34 @@ static bool is_settled(void)
 	return hosts_are_idle() && all_is_back() && ranges_are_back();
 }
 
+/* No command may wait for a missing zero-copy report. The memory of that send rightly does. */
 void sim_audit_idle(void)
 {
+	insist(commands_are_over, HANG_LIMIT);
+	sim_lose_reports(false);
 	insist(hosts_are_idle, HANG_LIMIT);
 	insist(is_settled, RETURN_LIMIT);
+	sim_lose_reports(sim_one_in(3));
 	sim_note(SIM_IDLE_CHECK, count_connections(), 0);
 }
 
 void sim_audit_reset(void)
 {
-	sends_abandoned = false;
+	sim_lose_reports(sim_one_in(3));
 }
 
 void sim_audit_abandoned_send(uint32_t wire)
 {
 	sim_require(sim_config.stopping,
 		    "connection %u is closed while the kernel still sends from its buffers", wire);
-	sends_abandoned = true;
 }
 
-/* A stopping target keeps the buffers of an unfinished send out on purpose. */
 void sim_audit_stopped(const struct nvl_reactors *reactors)
 {
 	for (unsigned i = 0; i < reactors->count; i++) {
 		const struct nvl_reactor *reactor = reactors->at[i];
 
-		sim_require(
-			pool_is_whole(reactor, sends_abandoned ? nvl_pool_buffers_in_use(&reactor->pool) : 0),
-			"after the stop, %s", complaint);
+		sim_require(pool_is_whole(reactor, 0), "after the stop, %s", complaint);
 		sim_require(!has_charges(&reactor->send_budget), "after the stop, reactor %u counts output",
 			    i);
 		sim_require(!reactor->timers.first && nvl_list_empty(&reactor->pollers) &&

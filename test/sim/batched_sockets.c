@@ -13,6 +13,7 @@
 struct batched_group {
 	struct nvl_sock_group base;
 	int epoll_fd;
+	bool is_registered[NVL_WINDOWS_MAX];
 };
 
 struct pending_send {
@@ -20,22 +21,29 @@ struct pending_send {
 	struct msghdr message;
 	size_t offered;
 	ssize_t result;
-	int flags;
 };
+
+static struct batched_group *batched_of(struct nvl_sock_group *group)
+{
+	return nvl_container_of(group, struct batched_group, base);
+}
 
 static int *epoll_of(struct nvl_sock_group *group)
 {
-	return &nvl_container_of(group, struct batched_group, base)->epoll_fd;
+	return &batched_of(group)->epoll_fd;
 }
 
 static int create(struct nvl_sock_group *group)
 {
+	group->zerocopy.best = sim_one_in(3) ? NVL_SEND_PINNED : NVL_SEND_REGISTERED;
 	*epoll_of(group) = epoll_create1(0);
 	return *epoll_of(group) < 0 ? -errno : 0;
 }
 
 static void destroy(struct nvl_sock_group *group)
 {
+	sim_require(nvl_all_zero(batched_of(group)->is_registered, NVL_WINDOWS_MAX),
+		    "a window stays registered");
 	close(*epoll_of(group));
 }
 
@@ -89,7 +97,7 @@ static bool poll_sockets(struct nvl_sock_group *group, NVL_UNUSED bool spin)
 		if (event->events & EPOLLRDHUP)
 			nvl_sock_hung_up(sock);
 		if (event->events & EPOLLERR)
-			nvl_zerocopy_reap(group, &sock->zerocopy);
+			nvl_zerocopy_read_error_queue(sock->zerocopy.flight);
 		if (event->events & EPOLLOUT) {
 			nvl_sock_unblock(sock);
 			register_as(sock, EPOLL_CTL_MOD);
@@ -120,16 +128,47 @@ static unsigned gather_batch(struct nvl_sock_group *group, struct pending_send *
 
 		nvl_gather_restart(&gather);
 
-		int flags = nvl_sock_gather(sock, &gather);
+		bool has_output = nvl_sock_gather(sock, &gather);
 		struct msghdr message = { .msg_iov = gather.parts,
 					  .msg_iovlen = (size_t)(gather.next - gather.parts) };
 
-		if (flags)
-			batch[count++] = (struct pending_send){ sock, message, gather.bytes, 0, flags };
+		if (has_output)
+			batch[count++] = (struct pending_send){ sock, message, gather.bytes, 0 };
 		if (group->to_send.next == &sock->send_link)
 			nvl_list_remove(&sock->send_link);
 	}
 	return count;
+}
+
+static void check_registration(const struct pending_send *send, const struct nvl_window *window)
+{
+	sim_require(batched_of(window->group)->is_registered[window->slot],
+		    "a send names no registered window");
+	for (size_t i = 0; i < send->message.msg_iovlen; i++) {
+		const struct iovec *part = &send->message.msg_iov[i];
+
+		sim_require((uintptr_t)part->iov_base - (uintptr_t)window->start <=
+				    window->size - part->iov_len,
+			    "a part of a send lies outside its window");
+	}
+	sim_note(SIM_REGISTERED_SEND, window->group->reactor->index, send->offered);
+}
+
+static void run_send(struct pending_send *send)
+{
+	struct nvl_held_send *held = send->sock->zerocopy.current;
+
+	if (held && held->window)
+		check_registration(send, held->window);
+
+	ssize_t sent = sendmsg(send->sock->fd, &send->message, NVL_SEND_FLAGS | (held ? MSG_ZEROCOPY : 0));
+
+	send->result = sent < 0 ? -errno : sent;
+	/* On a ring, a report can come before the send's result has been handled. */
+	if (held && sent <= 0)
+		nvl_zerocopy_note_report(held, false);
+	else if (held && sim_one_in(4))
+		nvl_zerocopy_read_error_queue(held->flight);
 }
 
 static void flush(struct nvl_sock_group *group)
@@ -139,15 +178,29 @@ static void flush(struct nvl_sock_group *group)
 
 		if (end - batch > 1)
 			sim_note(SIM_BATCHED_SEND, group->reactor->index, (uint64_t)(end - batch));
-		for (struct pending_send *send = batch; send < end; send++) {
-			ssize_t sent = sendmsg(send->sock->fd, &send->message, send->flags);
-
-			send->result = sent < 0 ? -errno : sent;
-		}
 		for (struct pending_send *send = batch; send < end; send++)
-			if (nvl_sock_report_send(send->sock, send->result, send->offered, send->flags))
+			run_send(send);
+		for (struct pending_send *send = batch; send < end; send++)
+			if (nvl_sock_report_send(send->sock, send->result, send->offered))
 				register_as(send->sock, EPOLL_CTL_MOD);
 	}
+}
+
+/* The handle is a descriptor that the target must close. */
+static int pin_window(NVL_UNUSED void *start, NVL_UNUSED size_t size)
+{
+	return sim_one_in(10) ? -ENOMEM : epoll_create1(0);
+}
+
+static int register_window(struct nvl_sock_group *group, unsigned slot, NVL_UNUSED int handle)
+{
+	batched_of(group)->is_registered[slot] = !sim_one_in(10);
+	return batched_of(group)->is_registered[slot] ? 0 : -ENOMEM;
+}
+
+static void unregister_window(struct nvl_sock_group *group, unsigned slot)
+{
+	batched_of(group)->is_registered[slot] = false;
 }
 
 const struct nvl_sock_impl sim_batched_sockets = {
@@ -159,4 +212,8 @@ const struct nvl_sock_impl sim_batched_sockets = {
 	.poll = poll_sockets,
 	.watch = watch,
 	.flush = flush,
+	.read_reports = nvl_zerocopy_read_error_queue,
+	.pin_window = pin_window,
+	.register_window = register_window,
+	.unregister_window = unregister_window,
 };

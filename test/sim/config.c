@@ -45,7 +45,8 @@ static void start_sockets(void)
 	opts->enable_placement_id = (uint32_t)SIM_PICK(NVL_PLACE_BY_LOAD, NVL_PLACE_BY_NAPI, NVL_PLACE_BY_CPU,
 						       NVL_PLACE_BY_CPU, NVL_PLACE_AUTOMATIC);
 	opts->enable_zerocopy_send_server = !sim_one_in(3);
-	opts->zerocopy_threshold = (uint32_t)SIM_PICK(0, 4 * KIB);
+	opts->zerocopy_threshold = (uint32_t)SIM_PICK(0, 4 * KIB, 1);
+	opts->zerocopy_force = sim_one_in(2);
 	sim_must(nvl_target_start_serving(target, &err));
 	target->sockets.impl[NVL_SOCK_URING] = &sim_batched_sockets;
 }

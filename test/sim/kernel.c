@@ -14,7 +14,7 @@
 #define FIRST_SOCKET (1 << 24)
 #define FIRST_EPOLL (1 << 25)
 #define SOCKETS_MAX 256
-#define EPOLLS_MAX (SIM_REACTORS_MAX * NVL_SOCK_KINDS)
+#define EPOLLS_MAX (SIM_REACTORS_MAX * (NVL_SOCK_KINDS + 1))
 
 static struct sim_wire *sockets[SOCKETS_MAX];
 static struct nvl_list epolls[EPOLLS_MAX]; /* of wires; zeroed while unused */

@@ -18,6 +18,8 @@ bool sim_epoll_is_ready(int fd);
 
 /* In pinned.c: sends without a copy. Their memory must not change until the target has read their report. */
 void sim_pin(struct sim_wire *wire, const struct msghdr *message, size_t len);
+/* While this is on, some reports do not come. */
+void sim_lose_reports(bool loses);
 bool sim_has_report(const struct sim_wire *wire);
 bool sim_read_report(struct sim_wire *wire, struct msghdr *message);
 void sim_forget_pinned(struct sim_wire *wire);

@@ -5,6 +5,7 @@
 #include "env/memory.h"
 #include "kernel.h"
 #include "random.h"
+#include "reactor/chore.h"
 #include "scheduler.h"
 #include "trace.h"
 
@@ -12,6 +13,7 @@
 
 #define NAP_MIN (5 * USEC)
 #define NAP_MAX (2 * MSEC)
+#define RUNS_MAX 64
 
 struct core {
 	struct sim_actor actor;
@@ -21,6 +23,12 @@ struct core {
 
 static struct core cores[SIM_REACTORS_MAX];
 struct sim_memory sim_memory;
+
+/* Adjacent blocks that are freed one by one. */
+static struct run {
+	uint8_t *start;
+	size_t size, left;
+} runs[RUNS_MAX];
 
 static bool has_input(struct nvl_reactor *reactor)
 {
@@ -110,10 +118,41 @@ void *nvl_dma_alloc(size_t size, NVL_UNUSED int node)
 	return NULL;
 }
 
+void *nvl_dma_alloc_run(size_t size, int node)
+{
+	struct run *run = runs;
+
+	while (run < runs + RUNS_MAX && run->start)
+		run++;
+	if (run == runs + RUNS_MAX)
+		return NULL;
+	*run = (struct run){ nvl_dma_alloc(size, node), size, size };
+	return run->start;
+}
+
 void nvl_dma_free(void *memory, size_t size)
 {
 	sim_memory.taken -= size;
+	for (struct run *run = runs; run < runs + RUNS_MAX; run++) {
+		if (!run->start || (uintptr_t)memory - (uintptr_t)run->start >= run->size)
+			continue;
+		run->left -= size;
+		memory = run->left ? NULL : run->start;
+		run->start = run->left ? run->start : NULL;
+		break;
+	}
 	free(memory);
+}
+
+uint64_t nvl_lockable_bytes(void)
+{
+	return UINT64_MAX;
+}
+
+bool nvl_chore_submit(NVL_UNUSED struct nvl_workers *workers, struct nvl_chore *chore)
+{
+	chore->run(chore);
+	return true;
 }
 
 int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, NVL_UNUSED int node, NVL_UNUSED struct nvl_error *err)

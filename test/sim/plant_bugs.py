@@ -52,6 +52,20 @@ BUGS = [
         symptom="buffers out",
     ),
     Bug(
+        "write-changes-held-page",
+        "lib/bdev/ram_pages.c",
+        right="io->op == NVL_BDEV_READ ? HAS_SHADOW : UINT32_MAX",
+        wrong="HAS_SHADOW",
+        symptom="memory changed",
+    ),
+    Bug(
+        "report-frees-older-sends",
+        "lib/sock/error_queue.c",
+        right="send->number, report.ee_info,",
+        wrong="send->number, 0,",
+        symptom="memory changed|still sends",
+    ),
+    Bug(
         "write-ignores-fused-lock",
         "lib/bdev/range_lock.c",
         right=" || find_holder(order, range, UINT64_MAX)",

@@ -16,7 +16,7 @@
 #define CREDIT_MAX 12
 #define STALL_MAX (3 * MSEC)
 #define STUCK_DISK_ODDS 40
-#define LOST_PATH_ODDS 3
+#define LOST_PATH_ODDS 2
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
@@ -89,6 +89,15 @@ static void withdraw_credit(void)
 		sim_hosts[i].credit = 0;
 }
 
+static unsigned reactor_of_last_queue(const struct sim_host *host)
+{
+	const struct sim_wire *wire = host->queues[host->queue_count - 1].wire;
+	const struct nvl_sock *sock =
+		wire && nvl_list_linked(&wire->epoll_link) ? wire->interest.data.ptr : NULL;
+
+	return sock ? sock->group->reactor->index : 0;
+}
+
 /* Either the disks or one reactor keep a host's last writes. That host then vanishes without a word, and the
  * storm goes on as soon as it has timed out. */
 static void lose_a_path(void)
@@ -106,7 +115,7 @@ static void lose_a_path(void)
 	if (stalls) {
 		nvl_clock_sleep(sim_below(200 * USEC));
 		sim_note(SIM_LONG_STALL, 0, duration);
-		sim_stall_reactor((unsigned)sim_below(sim_config.reactor_count), duration);
+		sim_stall_reactor(reactor_of_last_queue(host), duration);
 		sim_count_stall(duration);
 		sim_host_grant(host, CREDIT_MAX);
 	}

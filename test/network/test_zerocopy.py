@@ -1,0 +1,89 @@
+"""Sending without a copy where packets wait in a queue, get lost and are sent again."""
+
+import random
+from pathlib import Path
+
+import pytest
+from harness import nvme, pdu, remote
+from harness.generator import Generator
+from harness.sending import best_way, pinned_memory, sent_bytes
+from harness.target import sock_options
+from harness.util import KIB, MIB, free_port, wait_until
+from harness.veth import HOST_ADDRESS, TARGET_ADDRESS, Veth
+
+FORCED = sock_options(zerocopy_force=True)
+
+
+@pytest.fixture
+def veth():
+    with Veth() as veth:
+        veth.impair()
+        yield veth
+
+
+def retransmissions():
+    names, values = (
+        line.split() for line in Path("/proc/self/net/snmp").read_text().splitlines() if "Tcp:" in line
+    )
+    return int(values[names.index("RetransSegs")])
+
+
+def run_until_sent(target, load):
+    way, earlier = best_way(target), retransmissions()
+    with load:
+        wait_until(lambda: sent_bytes(target)[way] > 16 * MIB, f"16 MiB are sent {way}")
+        wait_until(lambda: retransmissions() > earlier + 20, "packets were sent again")
+    assert load.result["verified"] > 0
+
+
+@pytest.mark.parametrize("kind", ["file", "ram"])
+def test_verified_io_with_loss_and_delay(start_target, veth, tmp_path, kind):
+    target = start_target(startup=FORCED)
+    (tmp_path / "disk").write_bytes(bytes(8 * MIB))
+    disk = target.aio(tmp_path / "disk") if kind == "file" else target.malloc(64 * MIB)
+    subsystem = target.export(disk, address=(TARGET_ADDRESS, free_port()))
+    run_until_sent(target, Generator(subsystem, "-V -y -g -c 4 -q 32 -s 16384 -r 70", veth.on_host))
+    wait_until(lambda: target.connection_count() == 0, "the hosts have gone")
+    if kind == "file":
+        wait_until(lambda: pinned_memory(target) < 8 * MIB, "the idle pool is no longer registered")
+        wait_until(
+            lambda: all(
+                group["buffer_pool_bytes"] <= 16 * MIB
+                for group in target.rpc("nvmf_get_stats")["poll_groups"]
+            ),
+            "the pool has shrunk",
+        )
+
+
+def test_the_initiators_writes_with_loss_delay_and_resets(start_target, veth):
+    far = start_target(reactors=1, prepare=veth.enter_host)
+    near = start_target(reactors=1, startup=FORCED)
+    remote.attach(near, far.export(far.malloc(16 * MIB), address=(HOST_ADDRESS, free_port())), ddgst=True)
+    subsystem = near.export("Farn1")
+    with Generator(subsystem, "-V -y -c 2 -q 16 -s 65536 -r 30"):
+        wait_until(lambda: sent_bytes(near)[best_way(near)] > 4 * MIB, "writes go without a copy")
+        near.rpc("bdev_nvme_reset_controller", name="Far")
+    run_until_sent(near, Generator(subsystem, "-V -y -c 2 -q 16 -s 65536 -r 30"))
+    assert "digest" not in far.log()
+    near.stop()
+    far.kill()
+
+
+def test_a_ram_disk_of_several_windows(start_target):
+    target = start_target(startup=FORCED)
+    io = target.export(target.malloc(1030 * MIB)).connect().io_queue(digests=pdu.DDGST)
+    border, blocks, way = 1022 * MIB // 512, 128 * KIB // 512, best_way(target)
+    starts = [0, border - 2 * blocks, border - 3, border + blocks, 1030 * MIB // 512 - blocks]
+    contents = {start: random.Random(start).randbytes(128 * KIB) for start in starts}
+    for start, data in contents.items():
+        io.write(start, data)
+
+    def is_sent_in_the_best_way(start):
+        before = sent_bytes(target)[way]
+        assert io.read(start, blocks) == contents[start]
+        return sent_bytes(target)[way] > before
+
+    for start in starts:
+        wait_until(lambda start=start: is_sent_in_the_best_way(start), f"block {start} is sent {way}")
+    requests = io.submit_all([nvme.read(start, blocks) for start in starts])
+    assert [io.wait(request).data for request in requests] == list(contents.values())
