@@ -36,6 +36,8 @@ enum nvl_tcp_phase {
 	NVL_TCP_ENDING, /* input is dropped; the last bytes go out, and then the host should close */
 };
 
+#define NVL_NOT_ONLY_BULK (1U << 30)
+
 struct nvl_tcp_conn {
 	struct nvl_qpair qp;
 	struct nvl_sock sock;
@@ -51,6 +53,8 @@ struct nvl_tcp_conn {
 	struct nvl_list to_send; /* requests with a reply or an R2T */
 	uint32_t first_sent;	 /* bytes of the first request's PDUs that have been sent */
 	uint32_t gathered;	 /* requests in the send that is under way */
+	uint32_t bulk_replies;	 /* large writes on `to_send`; NVL_NOT_ONLY_BULK or more beside any other
+				    request */
 	uint32_t control_len;
 	uint8_t control[sizeof(struct nvl_pdu_handshake) + sizeof(struct nvl_pdu_term) + NVL_TERM_DATA_MAX];
 

@@ -3,14 +3,21 @@
 #include "nvmf_tcp/conn.h"
 
 #define REPLY_HOLD_MAX (25 * USEC)
+#define BULK_HOLD_MAX (500 * USEC)
 
 void nvl_tcp_queue(struct nvl_req *req)
 {
 	struct nvl_tcp_conn *conn = nvl_conn_of(req->qp);
 
 	nvl_assert_on_reactor(conn->qp.group->reactor);
-	if (nvl_list_empty(&conn->to_send))
+	if (nvl_list_empty(&conn->to_send)) {
 		conn->sent_at = nvl_conn_now(conn);
+		conn->bulk_replies = 0;
+	}
+	if (unlikely(conn->sock.read_ahead) && !req->to_host && req->len >= NVL_LARGE_TRANSFER)
+		conn->bulk_replies++;
+	else
+		conn->bulk_replies = NVL_NOT_ONLY_BULK;
 	nvl_list_append(&conn->to_send, &req->link);
 	nvl_sock_want_send(&conn->sock);
 }
@@ -101,12 +108,18 @@ static void gather_requests(struct nvl_tcp_conn *conn, struct nvl_gather *gather
 		nvl_gather_skip(gather, conn->first_sent);
 }
 
-/* If a command's capsule has arrived only in part, more input is about to come. Replies then wait briefly,
- * because one send for all of them is cheaper for both ends. */
+/* Replies wait briefly when more input is about to come, because one send for all of them is cheaper for both
+ * ends. That is so if a command's capsule has arrived only in part. It is also so for large writes while the
+ * host still owes the data of more of them than are waiting here, since it then has enough to do. Beside
+ * small commands, such a wait was measured to slow the writer down. */
 static bool is_worth_waiting(const struct nvl_tcp_conn *conn)
 {
-	return conn->receiving && !conn->receiving->awaits_data && conn->phase == NVL_TCP_OPEN &&
-	       !nvl_list_empty(&conn->to_send) && nvl_conn_now(conn) < conn->sent_at + REPLY_HOLD_MAX;
+	uint64_t longest = conn->receiving && !conn->receiving->awaits_data ? REPLY_HOLD_MAX : 0;
+
+	if (unlikely(conn->bulk_replies < conn->awaited_reqs) && !nvl_sock_is_contended(&conn->sock))
+		longest = BULK_HOLD_MAX;
+	return longest && conn->phase == NVL_TCP_OPEN && !nvl_list_empty(&conn->to_send) &&
+	       nvl_conn_now(conn) < conn->sent_at + longest;
 }
 
 /* A queue pair that is finishing need not wait for the host to close, once the host has every reply. */

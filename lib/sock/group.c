@@ -69,6 +69,11 @@ void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 	sock->handler->receive(sock, bytes);
 }
 
+bool nvl_sock_is_contended(const struct nvl_sock *sock)
+{
+	return sock->group->reactor->now < sock->group->small_input_at + NVL_CONTENTION_LASTS;
+}
+
 bool nvl_sock_gather(struct nvl_sock *sock, struct nvl_gather *gather)
 {
 	struct nvl_budget *budget = &sock->group->reactor->send_budget;

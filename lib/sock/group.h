@@ -9,10 +9,9 @@
  * transfers while other connections have small ones, to keep the latency of those low. */
 #define NVL_TURN_RECEIVE_BYTES (256 * KIB)
 #define NVL_TURN_SEND_BYTES (2 * MIB)
-#define NVL_CONTENDED_RECEIVE_BYTES (48 * KIB)
+#define NVL_CONTENDED_RECEIVE_BYTES (136 * KIB) /* a transfer of the default size, and what follows it */
 #define NVL_CONTENDED_SEND_BYTES (256 * KIB)
 #define NVL_CONTENTION_LASTS (1 * MSEC)
-#define NVL_LARGE_TRANSFER (32 * KIB)
 
 /* The size of the buffer for the TLS records of one system call, in either direction. */
 #define NVL_GROUP_WIRE ((size_t)160 * KIB)

@@ -68,9 +68,9 @@ NVL_SPECIALISED size_t receive_once(struct nvl_sock_group *group, struct nvl_soc
 	return is_tls || (size_t)got == direct + parts[1].iov_len ? (size_t)got : 0;
 }
 
-static size_t share_of_turn(const struct nvl_sock_group *group, const struct nvl_sock *sock)
+static size_t share_of_turn(const struct nvl_sock *sock)
 {
-	if (!sock->read_ahead || group->reactor->now >= group->small_input_at + NVL_CONTENTION_LASTS)
+	if (!sock->read_ahead || !nvl_sock_is_contended(sock))
 		return (size_t)NVL_TURN_RECEIVE_BYTES;
 	return (size_t)NVL_CONTENDED_RECEIVE_BYTES;
 }
@@ -78,7 +78,7 @@ static size_t share_of_turn(const struct nvl_sock_group *group, const struct nvl
 bool nvl_sock_read(struct nvl_sock *sock)
 {
 	struct nvl_sock_group *group = sock->group;
-	size_t got = 1, budget = share_of_turn(group, sock);
+	size_t got = 1, budget = share_of_turn(sock);
 
 	for (size_t total = 0; got && total < budget && !sock->ended; total += got)
 		got = receive_once(group, sock, budget - total, false);
@@ -116,7 +116,7 @@ void nvl_sock_read_tls(struct nvl_sock *sock, uint8_t *wire)
 	if (sock->ended)
 		return;
 
-	ssize_t got = recv(sock->fd, wire, NVL_MIN(share_of_turn(sock->group, sock), NVL_GROUP_WIRE), 0);
+	ssize_t got = recv(sock->fd, wire, NVL_MIN(share_of_turn(sock), NVL_GROUP_WIRE), 0);
 
 	if (unlikely(got <= 0)) {
 		if (!got || (errno != EAGAIN && errno != EINTR))

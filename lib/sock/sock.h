@@ -13,6 +13,8 @@
 #include "sock/tls.h"
 #include "sock/zerocopy.h"
 
+#define NVL_LARGE_TRANSFER (32 * KIB)
+
 struct nvl_sock;
 
 /* Bytes that have arrived. */
@@ -144,6 +146,9 @@ void nvl_sock_want_send(struct nvl_sock *sock);
 
 /* Asks for another `gather` call in the next turn. Call this from a `gather` that adds nothing. */
 void nvl_sock_send_later(struct nvl_sock *sock);
+
+/* Whether a socket of its group that awaits no large payload has had input just now. */
+bool nvl_sock_is_contended(const struct nvl_sock *sock);
 
 /* Tells the peer that nothing more will be sent. Returns whether the peer has acknowledged everything that
  * was sent. */
