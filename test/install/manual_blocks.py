@@ -233,6 +233,11 @@ PLANS = {
         Plan("As a host", replace={"-t 10": "-t 0.1"}, then="printed Farn1; printed ' 0 errors'"),
         Plan("Cost", not_run={EVERY_COMMAND: NotRun("it needs two idle cores", None)}),
     ],
+    "docs/user-space-tcp.md": [
+        Plan(
+            "On VPP", not_run={EVERY_COMMAND: NotRun("it needs VPP", "test/loopback/test_preloaded_stack.py")}
+        ),
+    ],
     "docs/nvme_perf.md": [
         Plan(
             "nvme_perf",
