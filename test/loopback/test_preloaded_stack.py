@@ -10,10 +10,10 @@ import pytest
 from harness import monitoring, nvme, remote, tls
 from harness.host import HOST_NQN
 from harness.nvme import Status
-from harness.sharing import on_two_reactors
+from harness.sharing import on_two_reactors, settle
 from harness.stalls import reactor_stalled
 from harness.target import BINARY, Target
-from harness.util import MIB, PATIENCE, free_port, wait_until
+from harness.util import KIB, MIB, PATIENCE, free_port, wait_until
 from harness.workload import Model
 
 STACK = BINARY.parents[1] / "test" / "preloaded_stack.so"
@@ -89,6 +89,20 @@ def test_more_sockets_than_one_poll_takes(start_preloaded):
     for lba, io in enumerate(queues):
         io.write(lba, bytes([lba]) * 512)
     assert queues[0].read(0, 66) == b"".join(bytes([lba]) * 512 for lba in range(66))
+
+
+def test_a_pause_in_the_data_of_a_write_is_not_the_end_of_the_connection(start_preloaded):
+    """A read that fills its buffer is followed by a recvmsg, which gives 0 here if nothing more has come."""
+    target = start_preloaded(reactors=1)
+    controller = target.export(target.malloc()).connect()
+    io, other = controller.io_queue(), controller.io_queue()
+    write = io.submit(nvme.write(0, NEW * 128), withhold=True)
+    stream, read_ahead = b"".join(io.data_pdus(write, io.wait_r2t(write))), 4 * KIB + 512
+    io.send(stream[:read_ahead])
+    settle(other)
+    io.send(stream[read_ahead:])
+    io.finish(write)
+    assert other.read(0, 128) == NEW * 128
 
 
 def test_a_write_that_lies_unread_on_a_stalled_reactor_undoes_no_newer_one(start_preloaded):
