@@ -431,12 +431,17 @@ class Target:
             texts = [(task / "status").read_text() for task in reactors]
             return sum(int(text.split("\nvoluntary_ctxt_switches:")[1].split()[0]) for text in texts)
 
-        reactors = [self.proc("task") / str(tid) for tid in self._reactor_threads()]
+        reactors = [self.proc("task") / str(tid) for tid in self.reactor_threads()]
         began, before = time.monotonic(), count()
         time.sleep(0.5)
         return (count() - before) / (time.monotonic() - began)
 
-    def _reactor_threads(self):
+    def reactor_states(self):
+        """A letter for each, as ps shows it."""
+        stats = (self.proc(f"task/{task}/stat").read_text() for task in self.reactor_threads())
+        return "".join(stat.rpartition(") ")[2][0] for stat in stats)
+
+    def reactor_threads(self):
         for task in self.proc("task").iterdir():
             with suppress(FileNotFoundError, ProcessLookupError):
                 if (task / "comm").read_text().startswith("reactor_"):

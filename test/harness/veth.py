@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from . import kernel
@@ -85,6 +86,16 @@ class Veth:
             # Not every kernel has netem. This picks packets by their IP ID, and diverts them to nowhere.
             lose = "parent ffff: protocol ip u32 match u8 7 0x3f at 5 action mirred egress redirect dev lo"
             run(*side, "tc", "filter", "add", "dev", link, *lose.split())
+
+    @contextmanager
+    def as_host(self):
+        """The sockets that this thread makes meanwhile are in the host's namespace."""
+        with Path("/proc/self/ns/net").open() as own:
+            self.enter_host()
+            try:
+                yield
+            finally:
+                assert kernel.libc.setns(own.fileno(), CLONE_NEWNET) == 0
 
     def __enter__(self):
         return self

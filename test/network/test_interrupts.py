@@ -1,9 +1,10 @@
 """Deferral and suspension of a NIC queue's interrupt.
 
-A veth's "interrupt" is its peer scheduling its NAPI, and it is masked as a NIC's would be. The tests set
-timeouts that are longer than their patience, so a queue that is wrongly left suspended makes them fail.
+A veth's "interrupt" is its peer scheduling its NAPI, and it is masked as a NIC's would be. The tests set a
+timeout that is longer than their patience, so a packet that reaches a stopped target has raised an interrupt.
 """
 
+import os
 import select
 import signal
 import socket
@@ -41,6 +42,8 @@ def nic(queues):
             set_queues(OFF)
         except PermissionError:
             require(False, "the settings of single queues need the real root")
+        # With this, the veth surely takes datagrams through its NAPI.
+        run("ethtool", "-K", "nvl-target", "rx-udp-gro-forwarding", "on")
         yield pair
 
 
@@ -73,37 +76,58 @@ def await_io(target, count=2000):
 
 def arrives_while_stopped(veth, target, patience):
     """Whether a datagram gets through the queue while the reactor can poll nothing."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as listener:
-        listener.bind((TARGET_ADDRESS, 0))
-        target.process.send_signal(signal.SIGSTOP)
-        try:
-            run(*veth.on_host, "bash", "-c", f"echo >/dev/udp/{TARGET_ADDRESS}/{listener.getsockname()[1]}")
+    kernel.libc.tgkill(target.process.pid, int(next(target.reactor_threads())), signal.SIGSTOP)
+    try:
+        wait_until(lambda: target.reactor_states() == "T", "the reactor has stopped")
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as listener:
+            listener.bind((TARGET_ADDRESS, 0))
+            with veth.as_host(), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+                sender.sendto(b"x", listener.getsockname())
             return bool(select.select([listener], [], [], patience)[0])
-        finally:
-            target.process.send_signal(signal.SIGCONT)
+    finally:
+        target.process.send_signal(signal.SIGCONT)
+
+
+def interrupts_while_busy(veth, target, io, patience):
+    """This process takes the reactor's CPU at each reply. So the reactor finds input in every turn, and is
+    stopped in the middle of one."""
+    reactor, own_cpus = int(next(target.reactor_threads())), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, os.sched_getaffinity(reactor))
+    os.sched_setscheduler(reactor, os.SCHED_IDLE, os.sched_param(0))
+    try:
+        for _ in range(3):
+            io.read(0, 1)
+        return arrives_while_stopped(veth, target, patience)
+    finally:
+        os.sched_setscheduler(reactor, os.SCHED_OTHER, os.sched_param(0))
+        os.sched_setaffinity(0, own_cpus)
 
 
 @pytest.mark.parametrize("options", [{}, {"enable_placement_id": 1}], ids=["default", "mode 1"])
-def test_a_busy_queue_raises_no_interrupt_and_an_idle_reactor_sleeps(one_queue, start_target, options):
+def test_a_busy_queue_raises_no_interrupt_and_wakes_a_reactor_that_sleeps(one_queue, start_target, options):
     target, subsystem = serve(start_target, **options)
-    # The host gets no TSO, and the veth takes datagrams through its NAPI only with this.
-    run("ethtool", "-K", "nvl-target", "rx-udp-gro-forwarding", "on")
-    with Generator(subsystem, LOAD, one_queue.on_host) as load:
+    with one_queue.as_host():
+        io = subsystem.connect().io_queue()
+    assert interrupts_while_busy(one_queue, target, io, PATIENCE)
+
+    # A suspension only keeps a masked interrupt off. So many empty polls keep it masked on a slow machine too.
+    set_queues((10**6, *FOR_AN_HOUR[1:]))
+    wait_until(lambda: io.read(0, 1) and queues(target, "suspending_queues"), "the target has noticed that")
+    wait_until(lambda: not interrupts_while_busy(one_queue, target, io, 0.1), "the queue is suspended")
+    set_queues(FOR_AN_HOUR)
+    for _ in range(10):
+        time.sleep(0.005)  # After so long a sleep, the reactor does not spin before its next.
+        io.read(0, 1)
+        wait_until(lambda: target.reactor_states() == "S", "the reactor sleeps")
         assert arrives_while_stopped(one_queue, target, PATIENCE)
-        set_queues(FOR_AN_HOUR)
-        wait_until(lambda: queues(target, "suspending_queues"), "the target has noticed the settings")
-        wait_until(lambda: not arrives_while_stopped(one_queue, target, 0.1), "the queue is suspended")
-        with load.paused():
-            assert target.idle_cpu_seconds() <= 0.01
-            assert arrives_while_stopped(one_queue, target, PATIENCE)
-        await_io(target)
-        set_queues(OFF)
-        wait_until(lambda: not queues(target, "suspending_queues"), "the target has noticed their end")
-        assert bool(queues(target, "polled_queues")) == bool(options)
-    assert load.result["verified"] > 1000
+    assert target.idle_cpu_seconds() <= 0.01
+
+    set_queues(OFF)
+    wait_until(lambda: io.read(0, 1) and not queues(target, "suspending_queues"), "the target has noticed")
+    assert bool(queues(target, "polled_queues")) == bool(options)
 
 
-def test_no_queue_stays_suspended_when_a_reactor_sleeps_or_connections_move(six_queues, start_target):
+def test_verified_io_goes_on_while_connections_move_between_suspended_queues(six_queues, start_target):
     set_queues(FOR_AN_HOUR)
     target, subsystem = serve(start_target)
     with Generator(subsystem, "-V -y -c 48 -q 1 -r 50", six_queues.on_host) as load:
