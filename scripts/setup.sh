@@ -11,12 +11,13 @@
 #   PCI_ALLOWED   touch only these drives: "0000:b3:00.0 0000:b4:00.0", or "none"
 #   PCI_BLOCKED   never touch these drives
 #   TARGET_USER   make this user the owner of the drives' /dev/vfio nodes
+#   DRIVER_OVERRIDE  uio_pci_generic also takes drives without an IOMMU, which can then write to any memory
 set -euo pipefail
 shopt -s nullglob extglob
 export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 
 readonly PCI=/sys/bus/pci/devices NODES=/sys/devices/system/node
-readonly NVME_CLASS=0x010802
+readonly NVME_CLASS=0x010802 UIO=uio_pci_generic
 readonly DEFAULT_HUGEMEM_MIB=2048 MIN_SPARE_MIB=768
 # Under /run, because a reboot forgets the reservation too.
 readonly STATE=/run/nvlane-setup
@@ -71,6 +72,8 @@ check_config_settings() {
     [[ ${NRHUGE:-0} =~ ^[0-9]{1,9}$ ]] || die "NRHUGE is ${NRHUGE@Q}; give pages, such as NRHUGE=1024"
     [[ -z ${TARGET_USER-} ]] || id -u -- "$TARGET_USER" &>/dev/null ||
         die "TARGET_USER is ${TARGET_USER@Q}, but there is no such user"
+    [[ ${DRIVER_OVERRIDE-} == ?(vfio-pci|"$UIO") ]] ||
+        die "DRIVER_OVERRIDE is ${DRIVER_OVERRIDE@Q}; nvlane works with vfio-pci and $UIO"
 }
 
 become_only_writer() { # COMMAND
@@ -187,7 +190,11 @@ link_name() { # LINK_TO_A_FOLDER; prints nothing if there is no such link
     (if cd -P "$1" 2>/dev/null; then echo "${PWD##*/}"; fi)
 }
 driver_of() { link_name "$PCI/$1/driver"; }
-group_of() { link_name "$PCI/$1/iommu_group"; }
+
+# VFIO's own mode for machines without an IOMMU makes up groups. nvlane does not use that mode.
+group_of() { # ADDRESS
+    grep -qsx vfio-noiommu "$PCI/$1/iommu_group/name" || link_name "$PCI/$1/iommu_group"
+}
 
 why_excluded() { # ADDRESS
     if [[ ${blocked[$1]-} ]]; then
@@ -330,16 +337,16 @@ why_in_use() { # ADDRESS
     done
 }
 
-why_held_through_vfio() { # ADDRESS
+why_held() { # ADDRESS
     local group node user
     group=$(group_of "$1")
-    for node in "/sys/class/vfio/$group" "$PCI/$1"/vfio-dev/vfio*; do
+    for node in "/sys/class/vfio/$group" "$PCI/$1"/vfio-dev/vfio* "$PCI/$1"/uio/uio*; do
         [[ -e $node/dev ]] || continue
         user=${users[$(key_of_sysfs "$node")]-}
         [[ -z $user ]] || { echo "it is $user"; return; }
     done
     # A group opens only once. This finds a holder that has kept just the device's descriptor.
-    if ((EUID == 0)) && [[ -e /dev/vfio/$group ]] && ! true 2>/dev/null <"/dev/vfio/$group"; then
+    if ((EUID == 0)) && [[ -c /dev/vfio/$group ]] && ! true 2>/dev/null <"/dev/vfio/$group"; then
         echo "a process holds /dev/vfio/$group"
     fi
 }
@@ -379,19 +386,38 @@ give_to_target_user() { # ADDRESS
     fi
 }
 
-bind_to_vfio() { # ADDRESS
+bind_to() { # DRIVER ADDRESS
     local before
-    before=$(driver_of "$1")
-    if [[ $before == vfio-pci ]]; then
-        echo "$1: already bound to vfio-pci"
-    elif rebind "$1" vfio-pci && [[ $(driver_of "$1") == vfio-pci ]]; then
-        echo "$1: ${before:-no driver} -> vfio-pci"
+    before=$(driver_of "$2")
+    if [[ $before == "$1" ]]; then
+        echo "$2: already bound to $1"
+    elif rebind "$2" "$1" && [[ $(driver_of "$2") == "$1" ]]; then
+        echo "$2: ${before:-no driver} -> $1"
     else
-        rebind "$1" '' || :
-        complain "$1: vfio-pci did not take the drive; dmesg may say why"
-        return
+        rebind "$2" '' || :
+        complain "$2: $1 did not take the drive; dmesg may say why"
+        return 1
     fi
-    give_to_target_user "$1"
+}
+
+load_driver() { # DRIVER [MODULE...]
+    modprobe -qa "$@" || [[ -d /sys/bus/pci/drivers/$1 ]] ||
+        die "cannot load $1; install kmod and the modules of kernel $(uname -r)"
+}
+
+bind_without_iommu() { # ADDRESS
+    local node reason
+    reason=$(why_held "$1")
+    [[ -z $reason ]] || { echo "$1: already bound: $reason"; return; }
+    load_driver $UIO
+    if [[ $(driver_of "$1") == "$UIO" ]]; then
+        echo "$1: already bound to $UIO"
+    else
+        bind_to $UIO "$1" || return 0
+        # The firmware may have left the drive's DMA on. Closing the node turns it off.
+        for node in "$PCI/$1"/uio/uio*; do true <"/dev/${node##*/}" || :; done
+    fi
+    echo "$1: no IOMMU protects this machine from the drive; the target needs root and --iova-mode pa"
 }
 
 # Passing over a busy drive is normal, unless the admin asked for that very drive.
@@ -403,10 +429,11 @@ skip_busy_drive() { # ADDRESS REASON
     fi
 }
 
-# Fills "free_drives" with the selected drives that may be taken, and says why the others may not.
+# Fills "free_drives", or "bare_drives" for those without an IOMMU, with the selected drives that may be
+# taken. Says why the others may not.
 choose_drives() {
     local address reason
-    free_drives=()
+    free_drives=() bare_drives=()
     for address in $(all_drives); do
         reason=$(why_excluded "$address")
         [[ -z $reason ]] || { echo "$address: skipped: $reason"; continue; }
@@ -414,10 +441,13 @@ choose_drives() {
         [[ -z $reason ]] || { skip_busy_drive "$address" "$reason"; continue; }
         if [[ $(group_of "$address") ]]; then
             free_drives+=("$address")
+        elif [[ ${DRIVER_OVERRIDE-} == "$UIO" ]]; then
+            bare_drives+=("$address")
         else
             complain "$address: skipped: it is not behind an IOMMU. Turn on VT-d or AMD-Vi in the" \
                 "firmware, add 'intel_iommu=on iommu=pt' (AMD: 'iommu=pt') to the kernel's command line" \
-                "and reboot. A virtual machine needs a virtual IOMMU."
+                "and reboot. A virtual machine needs a virtual IOMMU. If there can be none," \
+                "DRIVER_OVERRIDE=$UIO takes the drive all the same, and lets it write to any memory."
         fi
     done
 }
@@ -429,16 +459,17 @@ bind_drives() {
     ! command -v udevadm >/dev/null || udevadm settle --timeout=10 2>/dev/null || :
     find_users
     choose_drives
+    for address in "${bare_drives[@]}"; do bind_without_iommu "$address"; done
     ((${#free_drives[@]})) || return 0
-    modprobe -qa vfio-pci vfio_iommu_type1 || [[ -d /sys/bus/pci/drivers/vfio-pci ]] ||
-        die "cannot load vfio-pci; install kmod and the modules of kernel $(uname -r)"
+    [[ ${DRIVER_OVERRIDE-} != "$UIO" ]] || echo "DRIVER_OVERRIDE has no effect on drives behind an IOMMU"
+    load_driver vfio-pci vfio_iommu_type1
     for address in "${free_drives[@]}"; do
         blockers=$(group_blockers "$address" "${free_drives[@]}")
         if [[ $blockers ]]; then
             complain "$address: skipped: it shares IOMMU group $(group_of "$address") with $blockers;" \
                 "unbind that from its driver, or move the drive to another slot"
-        else
-            bind_to_vfio "$address"
+        elif bind_to vfio-pci "$address"; then
+            give_to_target_user "$address"
         fi
     done
 }
@@ -455,14 +486,13 @@ release_drives() {
     local address reason
     find_users
     for address in $(all_drives); do
-        [[ $(driver_of "$address") == ?(vfio-pci) ]] || continue
+        [[ $(driver_of "$address") == ?(vfio-pci|"$UIO") ]] || continue
         reason=$(why_excluded "$address")
         [[ -z $reason ]] || { echo "$address: skipped: $reason"; continue; }
-        # Unbinding a drive that is held would block until its holder lets go.
-        reason=$(why_held_through_vfio "$address")
+        # Unbinding a drive that is held would block until its holder lets go, or pull it from under its holder.
+        reason=$(why_held "$address")
         [[ -z $reason ]] || { complain "$address: not reset: $reason; stop that process first"; continue; }
-        modprobe -q nvme || [[ -d /sys/bus/pci/drivers/nvme ]] ||
-            die "cannot load nvme; install kmod and the modules of kernel $(uname -r)"
+        load_driver nvme
         return_to_kernel "$address"
     done
 }
@@ -471,8 +501,8 @@ release_drives() {
 
 describe_drive() { # ADDRESS
     local reason blockers
-    if [[ $(driver_of "$1") == vfio-pci ]]; then
-        reason=$(why_held_through_vfio "$1")
+    if [[ $(driver_of "$1") == @(vfio-pci|"$UIO") ]]; then
+        reason=$(why_held "$1")
     else
         reason=$(why_in_use "$1")
     fi
@@ -489,7 +519,7 @@ describe_drive() { # ADDRESS
     fi
 }
 
-print_row() { printf '%-13s %-10s %-5s %-6s %-9s %-16s %s\n' "$@"; }
+print_row() { printf '%-13s %-10s %-5s %-6s %-15s %-16s %s\n' "$@"; }
 
 show_drives() {
     local address path ids node group driver disks

@@ -189,6 +189,7 @@ const struct flag flags[] = {
 	{ 's', "hugemem-size", "MIB", "hugepage memory to take at once", COUNT(memory_mib, 0, MIB) },
 	{ 0, "no-huge", NULL, "use no hugepages", SWITCH(no_huge) },
 	{ 'A', "buffer-alignment", "BYTES", "a power of 2; 512 if left out", COUNT(buffer_alignment, 64, 2 * MIB) },
+	{ 0, "iova-mode", "MODE", "pa for drives without an IOMMU, which is unsafe; va if left out", TEXT(iova_mode) },
 	{ 0, "vfio-vf-token", "UUID", "the token that a virtual function needs", TEXT(vfio_vf_token) },
 
 	HEADING("Output"),
@@ -218,7 +219,6 @@ const struct flag flags[] = {
 	{ 'R', "enable-uring", NULL, "the kernel's block devices are not driven", FLAG_IGNORED },
 	{ 'i', "shmem-grp-id", "ID", "no memory is shared with other processes", FLAG_IGNORED },
 	{ 'g', "mem-single-seg", NULL, "no memory is shared with other processes", FLAG_IGNORED },
-	{ 0, "iova-mode", "MODE", "I/O addresses are always virtual", FLAG_IGNORED },
 	{ 0, "enforce-numa", NULL, "a core's own node is preferred, never required", FLAG_IGNORED },
 	{ 0, "env-context", "TEXT", "DPDK takes no further arguments", FLAG_IGNORED },
 	{ 0, "zerocopy-threshold-sock-impl", "IMPL", "the threshold holds for all sockets", FLAG_IGNORED },

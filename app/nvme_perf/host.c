@@ -60,6 +60,7 @@ int host_start(struct host *host, const struct options *options, struct nvl_erro
 {
 	struct nvl_env_opts env = { .no_huge = options->no_huge,
 				    .mem_size_mib = (unsigned)options->memory_mib,
+				    .iova_mode = options->iova_mode,
 				    .vfio_vf_token = options->vfio_vf_token,
 				    .pci_allowed = options->allowed_drives };
 	struct nvl_cores cores;

@@ -38,7 +38,7 @@ struct options {
 
 	bool no_huge;
 	uint64_t memory_mib;
-	const char *vfio_vf_token;
+	const char *vfio_vf_token, *iova_mode;
 
 	bool help, version, discover, identify, json, transport_stats;
 	unsigned latency_detail;

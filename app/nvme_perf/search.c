@@ -7,7 +7,6 @@
 #include <glob.h>
 #include <stdlib.h>
 
-#define BOUND_TO_VFIO "/sys/bus/pci/drivers/vfio-pci/*:*"
 #define NVME_CLASS "0x010802"
 
 static int add(struct id_list *list, const struct transport_id *id, struct nvl_error *err)
@@ -29,7 +28,7 @@ int search_local_drives(const struct options *options, const struct transport_id
 	glob_t paths;
 	int rc = 0;
 
-	if (glob(BOUND_TO_VFIO, 0, NULL, &paths))
+	if (!nvl_pci_list_bound(&paths))
 		return 0;
 	for (size_t i = 0; !rc && i < paths.gl_pathc; i++) {
 		const char *address = basename(paths.gl_pathv[i]);

@@ -31,6 +31,8 @@ struct nvl_target_opts {
 	bool no_huge, no_pci;
 	const char *metrics; /* "ADDRESS:PORT" to serve Prometheus metrics on; the default is none */
 	bool rpc_may_signal; /* lets the RPC spdk_kill_instance send this process a signal */
+	/* "pa" allows drives without an IOMMU, and takes over SIGBUS for them; the default is "va". */
+	const char *iova_mode;
 };
 
 struct nvl_export_opts {

@@ -57,6 +57,7 @@ static int start_reactors(const struct nvl_target_opts *opts, struct nvl_target 
 				    .no_pci = opts->no_pci,
 				    .mem_size_mib = opts->mem_size_mib,
 				    .huge_dir = opts->huge_dir,
+				    .iova_mode = opts->iova_mode,
 				    .vfio_vf_token = opts->vfio_vf_token,
 				    .pci_allowed = opts->pci_allowed,
 				    .pci_blocked = opts->pci_blocked };

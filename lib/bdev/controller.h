@@ -66,6 +66,7 @@ struct nvl_controller {
 	const struct nvl_controller_env *env;
 	struct nvl_nvme_user user;
 	struct nvl_list link;
+	unsigned holds; /* on its bdevs, by raw commands; they follow its namespaces only afterwards */
 	unsigned user_count;
 	struct nvl_reactor *users[NVL_MAX_REACTORS];
 	struct nvl_controller_lane lane[];

@@ -53,8 +53,10 @@ static void check_presence(struct nvl_change *change, const struct nvl_link *lin
 	const struct nvl_object *needed = link->to->object, *old = link->from->replaces;
 	bool waits = needed && needed->state == NVL_OBJECT_WAITING;
 	struct nvl_id id = nvl_id_of_name(link->to);
+	/* A controller may show a new disk while it is being reset or maintained. */
+	bool is_found_in_it = needed && needed->live && link->from->kind->is_found;
 
-	if (needed && needed->is_busy && !waits) {
+	if (needed && needed->is_busy && !waits && !is_found_in_it) {
 		nvl_refuse_busy(change, needed);
 		return;
 	}

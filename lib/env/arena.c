@@ -5,9 +5,12 @@
 #include "env/env.h"
 #include "env/limits.h"
 #include "env/pages.h"
+#include "env/physical.h"
 #include "util/assert.h"
+#include "util/log.h"
 
 #include <rte_vfio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #define ARENA_ADDRESS (UINT64_C(4) << 30)
@@ -29,6 +32,9 @@ static struct {
 	unsigned devices; /* under `iommu_lock` */
 	struct page pages[ARENA_SIZE_MAX / NVL_HUGE_PAGE];
 } arena = { .lock = PTHREAD_MUTEX_INITIALIZER, .iommu_lock = PTHREAD_MUTEX_INITIALIZER };
+
+/* Of each page, or 0. Only the page's owner uses its entry. */
+static uint64_t physical_addresses[ARENA_SIZE_MAX / NVL_HUGE_PAGE];
 
 /* Reserves the arena at the lowest address that is free. If the embedding program has started DPDK, DPDK
  * already occupies the first address. The last attempt is kept even if it is too high for a narrow IOMMU. */
@@ -81,6 +87,21 @@ static size_t index_of(const void *memory)
 int nvl_arena_node_of(const void *memory)
 {
 	return arena.pages[index_of(memory)].node;
+}
+
+/* An IOMMU would refuse any other address. Without one, a wrong address would overwrite the machine's memory.
+ */
+uint64_t nvl_dma_physical(const volatile void *memory)
+{
+	size_t offset = (uintptr_t)memory - (uintptr_t)arena.base;
+	uint64_t page = likely(offset < arena.size) ? physical_addresses[offset / NVL_HUGE_PAGE] : 0;
+
+	if (unlikely(!page)) {
+		nvl_log(NVL_LOG_ERROR, "a drive was about to be given %p, which is not DMA memory",
+			(const void *)memory);
+		abort();
+	}
+	return page + offset % NVL_HUGE_PAGE;
 }
 
 /* Takes the lowest free run of pages. That keeps the runs in use few, and DPDK can list only 256 of them. */
@@ -137,17 +158,23 @@ static bool replace_mapping(void *memory, size_t size, int protection, int flags
 	       MAP_FAILED;
 }
 
+static bool pin(size_t index)
+{
+	physical_addresses[index] = nvl_physical_pin(index, arena.base + index * NVL_HUGE_PAGE);
+	return physical_addresses[index];
+}
+
 static bool fill(char *memory, size_t size, int node)
 {
 	if (!nvl_env_has_hugepages() || !nvl_pages_map_huge(memory, size, NVL_HUGE_PAGE_SHIFT, node)) {
-		if (!replace_mapping(memory, size, PROT_READ | PROT_WRITE, 0))
+		if (nvl_dma_is_physical() || !replace_mapping(memory, size, PROT_READ | PROT_WRITE, 0))
 			return false;
 		nvl_pages_prefer_node(memory, size, node);
 		nvl_pages_advise_huge(memory, size, node);
 	}
 	madvise(memory, size, MADV_DONTFORK);
 	for (size_t i = index_of(memory); i < index_of(memory + size); i++)
-		if (!set_filled(i, true))
+		if ((nvl_dma_is_physical() && !pin(i)) || !set_filled(i, true))
 			return false;
 	return true;
 }
@@ -169,6 +196,10 @@ void nvl_arena_give_back(void *memory, size_t size)
 		 * the address then stays taken. */
 		if (!set_filled(i, false))
 			continue;
+		if (nvl_dma_is_physical()) {
+			physical_addresses[i] = 0;
+			nvl_physical_unpin(i);
+		}
 		replace_mapping(arena.base + i * NVL_HUGE_PAGE, NVL_HUGE_PAGE, PROT_NONE, MAP_NORESERVE);
 		pthread_mutex_lock(&arena.lock);
 		arena.pages[i].is_taken = false;

@@ -4,6 +4,7 @@
 #include "env/limits.h"
 #include "env/pages.h"
 #include "env/pci.h"
+#include "env/physical.h"
 #include "util/log.h"
 #include "util/preload.h"
 #include "util/text.h"
@@ -53,6 +54,11 @@ static bool can_get_hugepage(unsigned size_shift)
 	return page;
 }
 
+static bool wants_physical(const struct nvl_env_opts *opts)
+{
+	return opts->iova_mode && !strcmp(opts->iova_mode, "pa");
+}
+
 /* The arena takes hugepages of 2 MiB by itself, and needs no descriptor for them. So DPDK gets a heap of
  * hugepages only for what the arena cannot do. DPDK cannot be started again after a failure, so this tests
  * first whether the process can get a page. */
@@ -62,7 +68,11 @@ static void choose_hugepages(const struct nvl_env_opts *opts)
 	bool serves_arena = !opts->no_huge && can_get_hugepage(NVL_HUGE_PAGE_SHIFT);
 	bool wants_heap = !opts->no_huge && (has_heap_options || !serves_arena) && can_get_hugepage(0);
 
-	if (rte_lcore_count()) {
+	if (wants_physical(opts))
+		nvl_physical_start(serves_arena, (uint64_t)opts->mem_size_mib * MIB);
+	if (nvl_dma_is_physical() && opts->huge_dir)
+		nvl_notice("--huge-dir has no effect with --iova-mode pa");
+	if (rte_lcore_count() || nvl_dma_is_physical()) {
 		hugepages = serves_arena;
 		return;
 	}
@@ -156,6 +166,8 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 	int rc = nvl_pci_set_policy(opts, err);
 
 	fill_standard_descriptors();
+	if (!rc && opts->iova_mode && !wants_physical(opts) && strcmp(opts->iova_mode, "va") != 0)
+		rc = nvl_fail(err, EINVAL, "--iova-mode '%s' is neither va nor pa", opts->iova_mode);
 	if (rc || started)
 		return rc;
 	if (start.argc)

@@ -11,6 +11,7 @@ struct nvl_env_opts {
 	bool no_huge, no_pci;
 	unsigned mem_size_mib; /* hugepage memory to take at once; 0 takes it as needed */
 	const char *huge_dir, *vfio_vf_token;
+	const char *iova_mode; /* "pa" allows drives without an IOMMU; "va" or NULL does not */
 	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
 };
 
@@ -37,5 +38,5 @@ void nvl_env_leave_core(void);
 /* Threads started from now on keep off these cores, if there are any others. */
 void nvl_env_reserve_cores(const struct nvl_cores *cores);
 
-/* Starts a thread that takes no signals. Returns 0 or a negative errno value. */
+/* Starts a thread that takes no signals from others. Returns 0 or a negative errno value. */
 int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);

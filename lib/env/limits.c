@@ -1,5 +1,6 @@
 #include "env/limits.h"
 
+#include "env/physical.h"
 #include "util/text.h"
 
 #include <limits.h>
@@ -250,7 +251,7 @@ void nvl_memory_set_reserve(uint64_t size)
 
 uint64_t nvl_memory_unclaimed(void)
 {
-	return less(nvl_memory_read_limit().total, nvl_load(claims.claimed));
+	return NVL_MIN(less(nvl_memory_read_limit().total, nvl_load(claims.claimed)), nvl_physical_size());
 }
 
 int nvl_memory_claim(uint64_t size, struct nvl_error *err)

@@ -22,7 +22,8 @@ uint64_t nvl_address_space_limit(void);
 /* Sets the part of the limit that RAM disks must leave for serving hosts. */
 void nvl_memory_set_reserve(uint64_t size);
 
-/* Returns the limit, less what RAM disks have claimed. */
+/* Returns the limit, less what RAM disks have claimed. With physical addresses it is at most the hugepages.
+ */
 uint64_t nvl_memory_unclaimed(void);
 
 /* For the rest of lib/env. A claim is pending until its pages have been touched, because only then does the

@@ -164,8 +164,9 @@ int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, int node, struct nvl_erro
 {
 	nvl_assert_may_block();
 	*bulk = (struct nvl_bulk){ .size = NVL_ROUND_UP(size, NVL_HUGE_PAGE) };
-	/* Hugepages are set aside already, so they count against no limit but that on address space. */
-	if (nvl_env_has_hugepages() && bulk->size <= nvl_address_space_limit() / 2)
+	/* Hugepages are set aside already, so they count against no limit but that on address space. With
+	 * physical addresses, they are kept for I/O buffers, which can use no other pages. */
+	if (nvl_env_has_hugepages() && !nvl_dma_is_physical() && bulk->size <= nvl_address_space_limit() / 2)
 		bulk->memory = nvl_pages_map_huge(NULL, bulk->size, NVL_HUGE_PAGE_SHIFT, node);
 	if (bulk->memory) {
 		madvise(bulk->memory, bulk->size, MADV_DONTDUMP);

@@ -18,6 +18,12 @@ void *nvl_dma_alloc_run(size_t size, int node);
 /* Returns ulimit -l, or UINT64_MAX if the process may lock any amount of memory. */
 uint64_t nvl_lockable_bytes(void);
 
+/* Whether --iova-mode pa is in effect. DMA memory then consists of pinned hugepages, and has physical
+ * addresses too. Those are contiguous only within each 2 MiB, and a block of less than that lies within one.
+ */
+bool nvl_dma_is_physical(void);
+uint64_t nvl_dma_physical(const volatile void *memory);
+
 /* Zeroed memory for a RAM disk, with every page already faulted in. Drives cannot reach it by DMA. */
 struct nvl_bulk {
 	uint8_t *memory;

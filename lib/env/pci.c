@@ -1,6 +1,7 @@
 #include "env/pci.h"
 
 #include "env/arena.h"
+#include "env/uio.h"
 #include "util/assert.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -18,7 +19,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SYSFS "/sys/bus/pci/devices"
+#define SYSFS NVL_PCI_SYSFS
+#define DRIVERS "/sys/bus/pci/drivers/"
 #define MAX_LISTED 256
 
 struct address_list {
@@ -104,6 +106,13 @@ static const char *link_name(char *to, size_t size, const char *address, const c
 	return strrchr(to, '/') ? strrchr(to, '/') + 1 : to;
 }
 
+static bool is_bound_to_uio(const char *address)
+{
+	char text[PATH_MAX];
+
+	return !strcmp(link_name(text, sizeof(text), address, "driver"), NVL_UIO_DRIVER);
+}
+
 /* Checks each precondition separately, because DPDK would report all of them as the same failure. */
 static int check_usable(const char *address, struct nvl_error *err)
 {
@@ -115,7 +124,8 @@ static int check_usable(const char *address, struct nvl_error *err)
 		return nvl_fail(err, EPERM, "%s is excluded by --pci-allowed or --pci-blocked", address);
 	/* nvlane uses pointers as I/O addresses. They could collide with the physical addresses that the
 	 * embedding program's DPDK uses. */
-	if (rte_eal_iova_mode() != RTE_IOVA_VA || rte_eal_process_type() != RTE_PROC_PRIMARY)
+	if (!is_bound_to_uio(address) &&
+	    (rte_eal_iova_mode() != RTE_IOVA_VA || rte_eal_process_type() != RTE_PROC_PRIMARY))
 		return nvl_fail(
 			err, ENOTSUP,
 			"%s: the program has started DPDK with physical I/O addresses or as a secondary "
@@ -131,6 +141,8 @@ static int check_usable(const char *address, struct nvl_error *err)
 
 	const char *driver = link_name(text, sizeof(text), address, "driver");
 
+	if (!strcmp(driver, NVL_UIO_DRIVER))
+		return 0;
 	if (strcmp(driver, "vfio-pci") != 0)
 		return nvl_fail(
 			err, EBUSY,
@@ -139,7 +151,9 @@ static int check_usable(const char *address, struct nvl_error *err)
 	snprintf(group, sizeof(group), "/dev/vfio/%s", link_name(text, sizeof(text), address, "iommu_group"));
 	if (access(group, F_OK))
 		return nvl_fail(err, ENODEV,
-				"%s is not behind an IOMMU; turn it on in the firmware and the kernel",
+				"%s is not behind an IOMMU; turn it on in the firmware and the kernel, or "
+				"bind the drive with DRIVER_OVERRIDE=" NVL_UIO_DRIVER
+				" nvlane-setup" NVL_SETUP_NOTE,
 				address);
 	if (access(group, R_OK | W_OK))
 		return nvl_fail(err, errno,
@@ -238,6 +252,8 @@ int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct
 					   .node = (int)read_number(address, "numa_node", NVL_ANY_NODE),
 					   .release_fd = -1 };
 	NVL_TEXT_COPY(device->address, address);
+	if (is_bound_to_uio(address))
+		return nvl_uio_open(device, err);
 	pthread_mutex_lock(&vfio_lock);
 	rc = open_vfio(device, err);
 	pthread_mutex_unlock(&vfio_lock);
@@ -254,6 +270,10 @@ int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct
 void nvl_pci_close(struct nvl_pci_device *device)
 {
 	nvl_assert_may_block();
+	if (device->is_physical) {
+		nvl_uio_close(device);
+		return;
+	}
 	if (device->bar0) {
 		nvl_pci_allow_dma(device, false);
 		munmap((void *)device->bar0, device->bar0_size);
@@ -273,6 +293,8 @@ void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow)
 	off_t at = (off_t)device->config_offset + PCI_COMMAND;
 	uint16_t old;
 
+	if (!nvl_pci_is_ours(device)) /* unbinding has ended its DMA */
+		return;
 	if (pread(device->fd, &old, sizeof(old), at) == sizeof(old))
 		command |= old & (PCI_COMMAND_PARITY | PCI_COMMAND_SERR);
 	/* Read the register back. PCIe does not let the read's answer overtake DMA writes that the device has
@@ -285,5 +307,18 @@ void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow)
 bool nvl_pci_reset(struct nvl_pci_device *device)
 {
 	nvl_assert_may_block();
-	return !ioctl(device->fd, VFIO_DEVICE_RESET);
+	return device->is_physical ? nvl_uio_reset(device) : !ioctl(device->fd, VFIO_DEVICE_RESET);
+}
+
+bool nvl_pci_is_ours(const struct nvl_pci_device *device)
+{
+	return !device->is_physical || nvl_uio_is_bound(device);
+}
+
+bool nvl_pci_list_bound(glob_t *links)
+{
+	const char *pattern =
+		nvl_dma_is_physical() ? DRIVERS "{vfio-pci," NVL_UIO_DRIVER "}/*:*" : DRIVERS "vfio-pci/*:*";
+
+	return !glob(pattern, GLOB_BRACE, NULL, links);
 }

@@ -2,6 +2,7 @@
 #include "env/env.h"
 
 #include "env/limits.h"
+#include "env/memory.h"
 #include "util/log.h"
 
 #include <numa.h>
@@ -113,6 +114,8 @@ int nvl_env_start_thread(pthread_t *thread, const char *name, void *(*run)(void 
 	sigset_t all, before;
 
 	sigfillset(&all);
+	if (nvl_dma_is_physical()) /* see uio.c */
+		sigdelset(&all, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
 	int rc = create_thread(thread, CPU_COUNT(&spare_cpus), run, arg);

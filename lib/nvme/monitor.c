@@ -57,6 +57,14 @@ static uint64_t report_changes(struct nvl_nvme_ctrlr *ctrlr)
 	return ctrlr->link.namespaces_changed ? nvl_clock_now() + REPORT_AGAIN_AFTER : NVL_NVME_NEVER;
 }
 
+void nvl_nvme_report_changes(struct nvl_nvme_ctrlr *ctrlr)
+{
+	pthread_mutex_lock(&ctrlr->monitor.lock);
+	report_changes(ctrlr);
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+	nvl_nvme_wake_monitor(ctrlr);
+}
+
 uint64_t nvl_nvme_tend(struct nvl_nvme_ctrlr *ctrlr)
 {
 	uint64_t next_look = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr) : tend_drive(ctrlr);

@@ -1,7 +1,9 @@
-/* NVMe over PCIe: registers, rings, doorbells and PRP lists. An I/O address equals its pointer. */
+/* NVMe over PCIe: registers, rings, doorbells and PRP lists. An I/O address equals its pointer, except for a
+ * drive without an IOMMU, which has a `submit` of its own. */
 #include "nvme/pcie.h"
 
 #include "env/memory.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -32,6 +34,8 @@ struct pcie_queue {
 	uint32_t peek_from; /* of the admin queue: an index of `cq`, above the phase that is expected there */
 };
 
+static const struct nvl_nvme_transport physical_transport;
+
 static struct nvl_pci_device *device_of(struct nvl_nvme_ctrlr *ctrlr)
 {
 	return &nvl_container_of(ctrlr, struct nvl_pcie_ctrlr, base)->device;
@@ -49,19 +53,29 @@ static volatile uint32_t *register_at(struct nvl_nvme_ctrlr *ctrlr, size_t offse
 
 static uint32_t pcie_read32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg)
 {
-	return *register_at(ctrlr, reg);
+	uint32_t value = *register_at(ctrlr, reg);
+
+	return nvl_pci_is_ours(device_of(ctrlr)) ? value : NVL_NVME_GONE;
 }
 
 static void pcie_write32(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, uint32_t value)
 {
 	device_barrier();
-	*register_at(ctrlr, reg) = value;
+	if (nvl_pci_is_ours(device_of(ctrlr)))
+		*register_at(ctrlr, reg) = value;
+}
+
+static uint64_t io_address(struct nvl_nvme_ctrlr *ctrlr, const volatile void *memory)
+{
+	return device_of(ctrlr)->is_physical ? nvl_dma_physical(memory) : (uintptr_t)memory;
 }
 
 static void write_address(struct nvl_nvme_ctrlr *ctrlr, enum nvl_register reg, const volatile void *memory)
 {
-	pcie_write32(ctrlr, reg, (uint32_t)(uintptr_t)memory);
-	pcie_write32(ctrlr, reg + 4, (uint32_t)((uintptr_t)memory >> 32));
+	uint64_t address = io_address(ctrlr, memory);
+
+	pcie_write32(ctrlr, reg, (uint32_t)address);
+	pcie_write32(ctrlr, reg + 4, (uint32_t)(address >> 32));
 }
 
 static int pcie_open(struct nvl_nvme_ctrlr *ctrlr, const char *address, struct nvl_error *err)
@@ -114,6 +128,14 @@ static struct nvl_nvme_queue *pcie_alloc_queue(struct nvl_nvme_ctrlr *ctrlr, uin
 	return NULL;
 }
 
+/* A drive that has failed may come back with or without an IOMMU, so this is decided at each connection. */
+static void choose_transport(struct nvl_nvme_queue *queue)
+{
+	queue->transport = device_of(queue->ctrlr)->is_physical ? &physical_transport : &nvl_pcie_transport;
+	if (queue->ctrlr->transport != queue->transport)
+		nvl_store(queue->ctrlr->transport, queue->transport);
+}
+
 static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err)
 {
 	struct pcie_queue *queue = pcie_of(base);
@@ -126,6 +148,7 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 		return nvl_fail(err, ENOTSUP,
 				"drive %s has no doorbell for queue %u; set a lower num_io_queues",
 				ctrlr->address, base->qid);
+	choose_transport(base);
 	queue->sq_doorbell = register_at(ctrlr, doorbell);
 	queue->cq_doorbell = register_at(ctrlr, doorbell + stride);
 	memset((void *)queue->cq, 0, base->entries * sizeof(*queue->cq));
@@ -141,13 +164,13 @@ static int pcie_connect_queue(struct nvl_nvme_queue *base, struct nvl_error *err
 	}
 
 	struct nvl_sqe create = { .opcode = NVL_OPC_CREATE_CQ,
-				  .prp = { (uintptr_t)queue->cq },
+				  .prp = { io_address(ctrlr, queue->cq) },
 				  .cdw10 = last << 16 | base->qid,
 				  .cdw11 = QUEUE_CONTIGUOUS };
 	int rc = nvl_nvme_admin(ctrlr, "Create I/O Completion Queue", create, 0, NULL, err);
 
 	create.opcode = NVL_OPC_CREATE_SQ;
-	create.prp[0] = (uintptr_t)queue->sq;
+	create.prp[0] = io_address(ctrlr, queue->sq);
 	create.cdw11 |= (uint32_t)base->qid << 16;
 	if (ctrlr->quirks & NVL_QUIRK_MEDIUM_PRIORITY)
 		create.cdw11 |= QUEUE_MEDIUM_PRIORITY;
@@ -163,33 +186,52 @@ static int pcie_disconnect_queue(struct nvl_nvme_queue *queue)
 	return rc ? rc : nvl_nvme_admin(queue->ctrlr, "Delete I/O Completion Queue", delete, 0, NULL, NULL);
 }
 
-static void describe_pages(struct pcie_queue *queue, struct nvl_sqe *sqe, uintptr_t start, uint32_t len)
+static inline uint64_t translate(const void *memory, bool is_physical)
 {
-	uintptr_t end = start + len, page = (start | (NVL_NVME_PAGE - 1)) + 1;
+	return is_physical ? nvl_dma_physical(memory) : (uintptr_t)memory;
+}
 
-	sqe->prp[0] = start;
+/* Each page is translated by itself, since a buffer may lie in two hugepages. */
+static inline void describe_pages(struct pcie_queue *queue, struct nvl_sqe *sqe, const uint8_t *start,
+				  uint32_t len, bool is_physical)
+{
+	const uint8_t *end = start + len, *page = start + (NVL_NVME_PAGE - (uintptr_t)start % NVL_NVME_PAGE);
+
+	sqe->prp[0] = translate(start, is_physical);
 	if (end <= page + NVL_NVME_PAGE) {
-		sqe->prp[1] = end > page ? page : 0;
+		sqe->prp[1] = end > page ? translate(page, is_physical) : 0;
 		return;
 	}
 
 	uint64_t *list = queue->prp_lists + (size_t)sqe->cid * PRPS_PER_SLOT;
 
-	sqe->prp[1] = (uintptr_t)list;
+	sqe->prp[1] = translate(list, is_physical);
 	for (; page < end; page += NVL_NVME_PAGE)
-		*list++ = page;
+		*list++ = translate(page, is_physical);
 }
 
-static void pcie_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sqe, void *data, uint32_t len)
+/* It is compiled once for each value of `is_physical`. */
+__attribute__((always_inline)) static inline void
+submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sqe, void *data, uint32_t len, bool is_physical)
 {
 	struct pcie_queue *queue = pcie_of(base);
 	struct nvl_sqe *entry = &queue->sq[queue->sq_tail];
 
 	*entry = *sqe;
 	if (len)
-		describe_pages(queue, entry, (uintptr_t)data, len);
+		describe_pages(queue, entry, data, len, is_physical);
 	if (++queue->sq_tail == base->entries)
 		queue->sq_tail = 0;
+}
+
+static void pcie_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sqe, void *data, uint32_t len)
+{
+	submit(base, sqe, data, len, false);
+}
+
+static void physical_submit(struct nvl_nvme_queue *base, const struct nvl_sqe *sqe, void *data, uint32_t len)
+{
+	submit(base, sqe, data, len, true);
 }
 
 static void pcie_ring(struct nvl_nvme_queue *base)
@@ -243,22 +285,25 @@ static bool pcie_peek(struct nvl_nvme_queue *base, uint16_t cid, struct nvl_cqe 
 	return false;
 }
 
-const struct nvl_nvme_transport nvl_pcie_transport = {
-	.read32 = pcie_read32,
-	.write32 = pcie_write32,
-	.open = pcie_open,
-	.close = pcie_close,
-	.hard_reset = pcie_hard_reset,
-	.watched_fd = pcie_watched_fd,
-	.alloc_queue = pcie_alloc_queue,
-	.connect_queue = pcie_connect_queue,
-	.disconnect_queue = pcie_disconnect_queue,
-	.free_queue = pcie_free_queue,
-	.submit = pcie_submit,
-	.ring = pcie_ring,
-	.reap = pcie_reap,
-	.peek = pcie_peek,
-};
+/* clang-format off */
+#define SHARED_OPERATIONS \
+	.read32 = pcie_read32, \
+	.write32 = pcie_write32, \
+	.open = pcie_open, \
+	.close = pcie_close, \
+	.hard_reset = pcie_hard_reset, \
+	.watched_fd = pcie_watched_fd, \
+	.alloc_queue = pcie_alloc_queue, \
+	.connect_queue = pcie_connect_queue, \
+	.disconnect_queue = pcie_disconnect_queue, \
+	.free_queue = pcie_free_queue, \
+	.ring = pcie_ring, \
+	.reap = pcie_reap, \
+	.peek = pcie_peek
+/* clang-format on */
+
+const struct nvl_nvme_transport nvl_pcie_transport = { SHARED_OPERATIONS, .submit = pcie_submit };
+static const struct nvl_nvme_transport physical_transport = { SHARED_OPERATIONS, .submit = physical_submit };
 
 int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, unsigned queues,
 			 const int *nodes, struct nvl_nvme_ctrlr **out, struct nvl_error *err)
@@ -274,6 +319,10 @@ int nvl_nvme_attach_pcie(const char *address, const struct nvl_nvme_opts *opts, 
 	pcie->base.opts = *opts;
 	pcie->base.node = pcie->device.node;
 	NVL_TEXT_COPY(pcie->base.address, address);
+	if (pcie->device.is_physical && queues)
+		nvl_warn("drive %s is behind no IOMMU, so nothing keeps it from the rest of this machine's "
+			 "memory",
+			 address);
 	nvl_nvme_find_quirks(&pcie->base, pcie->device.vendor_id, pcie->device.device_id);
 	*out = &pcie->base;
 	return nvl_nvme_start(&pcie->base, queues, nodes, err);

@@ -428,7 +428,7 @@ static NVL_COLD void finish_raw(struct nvl_nvme_queue *queue, struct nvl_nvme_sl
 	finish_command(queue, slot, NVL_SC_SUCCESS);
 }
 
-static void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
+static inline void take_completion(struct nvl_nvme_queue *queue, const struct nvl_cqe *cqe, uint64_t now)
 {
 	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io ||
 		     queue->slots[cqe->cid].is_parked))

@@ -154,22 +154,28 @@ static void take_answer(struct wait *wait)
 		nvl_nvme_bar(command->io.ns, NVL_NVME_FLUSH_FAILED);
 }
 
+static void reset(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_error err;
+
+	if (ctrlr->transport->is_fabric)
+		nvl_nvme_reset_remote(ctrlr, &err);
+	else
+		nvl_nvme_reset_pcie(ctrlr, ctrlr->address, &err);
+}
+
 /* Only a reset takes a command and its buffer back from a controller. */
 static int end_unanswered(struct wait *wait, bool was_interrupted)
 {
 	struct nvl_nvme_ctrlr *ctrlr = wait->ctrlr;
 	struct job *job = wait->job;
-	struct nvl_error reset_error;
 
 	if (job->is_io)
 		nvl_nvme_visit(ctrlr, withdraw, &job->command.io);
 	if (!was_interrupted && !nvl_load(job->is_over)) {
 		nvl_warn("drive %s has not answered the raw opcode %#x; resetting it", ctrlr->address,
 			 job->command.sqe.opcode);
-		if (ctrlr->transport->is_fabric)
-			nvl_nvme_reset_remote(ctrlr, &reset_error);
-		else
-			nvl_nvme_reset_pcie(ctrlr, ctrlr->address, &reset_error);
+		reset(ctrlr);
 	}
 	if (!job->is_io)
 		job->is_over = true;
@@ -255,4 +261,20 @@ int nvl_nvme_send_raw(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_raw *raw, st
 	nvl_assert_may_block();
 	nvl_wait_until(poll_once(&wait), NVL_NVME_NEVER / 2);
 	return wait.rc;
+}
+
+/* A controller that is away is identified when it is back. */
+void nvl_nvme_rescan(struct nvl_nvme_ctrlr *ctrlr)
+{
+	pthread_mutex_lock(&ctrlr->monitor.lock);
+	if (ctrlr->state == NVL_NVME_ENABLED) {
+		int rc = nvl_nvme_check_identity(ctrlr, NULL);
+
+		if (rc)
+			reset(ctrlr);
+		else
+			nvl_nvme_resume(ctrlr);
+	}
+	pthread_mutex_unlock(&ctrlr->monitor.lock);
+	nvl_nvme_wake_monitor(ctrlr);
 }

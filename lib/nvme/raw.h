@@ -15,8 +15,8 @@ struct nvl_nvme_raw {
 /* What a command may do to namespaces. */
 enum nvl_nvme_harm {
 	NVL_NVME_HARMLESS,
-	NVL_NVME_ADDS_NS,
-	NVL_NVME_HARMS_NS, /* it may destroy or reshape the one that it names */
+	NVL_NVME_NEEDS_RESCAN, /* it is harmless too, but may add a namespace or change the firmware */
+	NVL_NVME_HARMS_NS,     /* it may destroy or reshape the one that it names */
 	NVL_NVME_HARMS_ALL,
 };
 
@@ -29,6 +29,10 @@ int nvl_nvme_judge_raw(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_raw *
  * gives -ETIMEDOUT. A controller has one such command at a time, and the monitor goes on working meanwhile.
  */
 int nvl_nvme_send_raw(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_raw *raw, struct nvl_error *err);
+
+/* Identifies the namespaces again. The second then calls the user's `namespaces_changed` without delay. */
+void nvl_nvme_rescan(struct nvl_nvme_ctrlr *ctrlr);
+void nvl_nvme_report_changes(struct nvl_nvme_ctrlr *ctrlr);
 
 static inline uint16_t nvl_nvme_raw_status(const struct nvl_nvme_raw *raw)
 {

@@ -185,9 +185,8 @@ static enum nvl_nvme_harm harm_of_feature(const struct nvl_sqe *sqe)
 static enum nvl_nvme_harm harm_of_admin(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_sqe *sqe)
 {
 	if (IS_AMONG(sqe->opcode, NVL_OPC_GET_LOG, NVL_OPC_IDENTIFY, NVL_OPC_GET_FEATURES,
-		     NVL_OPC_FIRMWARE_COMMIT, NVL_OPC_FIRMWARE_DOWNLOAD, NVL_OPC_SELF_TEST,
-		     NVL_OPC_KEEP_ALIVE, NVL_OPC_DIRECTIVE_RECEIVE, NVL_OPC_SECURITY_RECEIVE,
-		     NVL_OPC_GET_LBA_STATUS))
+		     NVL_OPC_FIRMWARE_DOWNLOAD, NVL_OPC_SELF_TEST, NVL_OPC_KEEP_ALIVE,
+		     NVL_OPC_DIRECTIVE_RECEIVE, NVL_OPC_SECURITY_RECEIVE, NVL_OPC_GET_LBA_STATUS))
 		return NVL_NVME_HARMLESS;
 	switch (sqe->opcode) {
 	case NVL_OPC_SET_FEATURES:
@@ -195,9 +194,11 @@ static enum nvl_nvme_harm harm_of_admin(struct nvl_nvme_ctrlr *ctrlr, const stru
 	case NVL_OPC_NS_MANAGEMENT:
 		return SELECT(sqe) > 1 ? NVL_NVME_HARMS_ALL
 		       : SELECT(sqe)   ? NVL_NVME_HARMS_NS
-				       : NVL_NVME_ADDS_NS;
+				       : NVL_NVME_NEEDS_RESCAN;
 	case NVL_OPC_NS_ATTACHMENT:
-		return SELECT(sqe) ? NVL_NVME_HARMS_NS : NVL_NVME_ADDS_NS;
+		return SELECT(sqe) ? NVL_NVME_HARMS_NS : NVL_NVME_NEEDS_RESCAN;
+	case NVL_OPC_FIRMWARE_COMMIT:
+		return NVL_NVME_NEEDS_RESCAN;
 	case NVL_OPC_FORMAT:
 		return harm_of_format(ctrlr, sqe);
 	default:

@@ -57,7 +57,7 @@ extern const struct nvl_method nvl_framework_methods[], nvl_config_methods[], nv
 	nvl_sock_methods[], nvl_bdev_methods[], nvl_bdev_queries[], nvl_controller_methods[],
 	nvl_rbd_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[],
 	nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
-extern const struct nvl_method nvl_health_methods[];
+extern const struct nvl_method nvl_health_methods[], nvl_maintenance_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U
 

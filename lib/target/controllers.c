@@ -55,13 +55,16 @@ bool nvl_target_follow_controller(struct nvl_controller *controller)
 
 	if (!nvl_target_try_begin(target))
 		return false;
-	if (nvl_list_linked(&controller->link)) { /* or else it is being detached */
+
+	bool is_held = controller->holds;
+
+	if (!is_held && nvl_list_linked(&controller->link)) { /* or else it is being detached */
 		follow_namespaces(target, controller);
 		if (target->watcher)
 			target->watcher->namespaces_changed(target, controller);
 	}
 	nvl_target_end(target);
-	return true;
+	return !is_held;
 }
 
 int nvl_target_reset_controller(struct nvl_target *target, struct nvl_controller *controller,

@@ -11,9 +11,10 @@
 #include <glob.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define DEVICES "/sys/bus/pci/devices/"
-#define BOUND_TO_VFIO "/sys/bus/pci/drivers/vfio-pci/"
+#define DRIVERS "/sys/bus/pci/drivers/"
 #define SERIAL_MARK ", serial "
 #define SIGHTINGS_MAX 256U
 #define PAUSE_AFTER_FAILURE (5 * SEC)
@@ -28,6 +29,14 @@ struct sighting {
 
 static struct sighting sightings[SIGHTINGS_MAX];
 static unsigned next_sighting;
+
+static bool is_under_uio(const char *address)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), DRIVERS "uio_pci_generic/%s", address);
+	return !access(path, F_OK);
+}
 
 void nvl_drive_identify(const struct nvl_nvme_ctrlr *ctrlr, char identity[NVL_DRIVE_IDENTITY_SIZE])
 {
@@ -45,7 +54,8 @@ static ino_t binding_of(const char *address)
 	char path[PATH_MAX];
 	struct stat about;
 
-	snprintf(path, sizeof(path), BOUND_TO_VFIO "%s", address);
+	snprintf(path, sizeof(path), DRIVERS "%s/%s", is_under_uio(address) ? "uio_pci_generic" : "vfio-pci",
+		 address);
 	return lstat(path, &about) ? 0 : about.st_ino;
 }
 
@@ -126,14 +136,15 @@ static const char *ask(const char *address, const struct nvl_controller_env *env
 }
 
 /* vfio-pci enables a function exactly while somebody has it open. VFIO itself keeps out only other processes,
- * and so would not protect a drive of a program that embeds nvlane. */
+ * and so would not protect a drive of a program that embeds nvlane. Under UIO, opening a function checks that
+ * itself. */
 static bool is_candidate(const char *address, const struct nvl_controller_opts *opts)
 {
 	char vendor[8];
 
 	snprintf(vendor, sizeof(vendor), "0x%.4s", opts->identity);
 	return strcmp(address, opts->at.traddr) != 0 && has_attribute(address, "vendor", vendor) &&
-	       has_attribute(address, "enable", "0");
+	       (has_attribute(address, "enable", "0") || is_under_uio(address));
 }
 
 /* Of several functions with one identity, none can be trusted. */
@@ -143,10 +154,10 @@ static bool search(const struct nvl_controller_opts *opts, const struct nvl_cont
 	unsigned candidates = 0, matches = 0;
 	glob_t all;
 
-	if (glob(BOUND_TO_VFIO "*:*", 0, NULL, &all))
+	if (!nvl_pci_list_bound(&all))
 		return false;
 	for (size_t i = 0; i < all.gl_pathc && candidates < SIGHTINGS_MAX / 2; i++) {
-		const char *address = all.gl_pathv[i] + strlen(BOUND_TO_VFIO);
+		const char *address = strrchr(all.gl_pathv[i], '/') + 1;
 
 		if (!is_candidate(address, opts))
 			continue;

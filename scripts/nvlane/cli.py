@@ -21,6 +21,8 @@ OWN_COMMANDS = {
     "apply_config": "Make the target match a saved configuration",
     "save_subsystem_config": "Print one section of the configuration",
     "load_subsystem_config": "Make the calls of one saved section",
+    "bdev_nvme_get_log_page": "Print any log page of a controller",
+    "bdev_nvme_format": "Erase a namespace that is not in use, and give it another format",
     "import_nvmet": "Take over a kernel target, from what nvmetcli has saved",
 }
 
@@ -84,6 +86,11 @@ def run_own_command(client: Client, name: str, words: list[str]) -> None:
         from .nvmet.command import run  # only this command pays for loading it
 
         run(client, parser, words)
+        return
+    if name.startswith("bdev_nvme"):
+        from .maintenance import COMMANDS
+
+        COMMANDS[name](client, parser, words)
         return
     if name == "apply_config":
         parser.add_argument("file", metavar="FILE", help="as save_config writes it; - for standard input")

@@ -48,7 +48,7 @@ def test_each_file_is_in_the_right_package(packages):
     development = {"libnvlane.so", "libnvlane.a", "nvlane.pc", "target.h"}
     development |= {path.name for path in REPO.glob("examples/*.c")}
     assert development <= names["libnvlane-dev"] and not development & names["nvlane"]
-    assert {"nvmf_tgt", "nvlane-rpc", "nvmf_tgt.1.gz", "nvlane.service"} <= names["nvlane"]
+    assert {"nvmf_tgt", "nvlane-rpc", "nvmf_tgt.1.gz", "nvlane.service", "bind-drives"} <= names["nvlane"]
 
 
 def test_they_serve_verified_io_in_a_clean_root(root, tmp_path):
@@ -75,7 +75,10 @@ def test_purging_leaves_only_the_users_images(root, tmp_path):
 
 
 def test_systemd_accepts_the_unit_and_finds_it_hardened(root, tmp_path):
-    assert run_in(root, tmp_path, "systemd-analyze verify --man=no nvlane.service 2>&1") == ""
+    assert (
+        run_in(root, tmp_path, "systemd-analyze verify --man=no nvlane.service nvlane-setup.service 2>&1")
+        == ""
+    )
     run_in(root, tmp_path, "systemd-analyze security --offline=true --threshold=45 nvlane.service")
 
 

@@ -242,6 +242,7 @@ EXAMPLES = ADDRESS | {
     "delay_bdev_name": "c", "filename": "c.img", "block_size": 512, "physical_block_size": 4096,
     "uuid": "01234567-89ab-4def-8123-456789abcdef", "nguid": "ab" * 16, "eui64": "cd" * 8, "flag": "all",
     "poll_groups_mask": "[0-1]", "discovery_filter": "transport,svcid", "nsid": 1, "names": ["a"],
+    "cmdbuf": "Bg" + "A" * 84 + "==", "data": "_-AAAA==",
 }  # fmt: skip
 FIRST_RANDOM_UUID = "01000000-0000-4000-9a5a-5a5a5a5a5a5a"
 RANDOM_APPLIES = 100

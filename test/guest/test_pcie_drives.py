@@ -79,3 +79,12 @@ def test_hugepages_and_memory_limits(tmp_path):
     guest = Guest(tmp_path)
     guest.add_drive()
     guest.run("memory_limits")
+
+
+def test_no_iommu_protection_information_and_maintenance(tmp_path):
+    guest = Guest(tmp_path)
+    _, *others = guest.add_drive(block_sizes=(512, 4096, 4096, 512)).namespaces
+    for namespace, properties in zip(others, ("ms=8,pi=1", "ms=16,pi=1,pif=2", "ms=64"), strict=True):
+        namespace.properties = properties
+    guest.add_drive("use-intel-id=on")  # that ID has a quirk
+    guest.run("no_iommu", iommu=False)

@@ -22,9 +22,3 @@ def test_setup_binds_reserves_and_resets(tmp_path):
         two_numa_nodes += ["-object", f"memory-backend-ram,id=ram{node},size=1G"]
         two_numa_nodes += ["-numa", f"node,memdev=ram{node},cpus={node}"]
     guest.run("setup_binding", qemu=neighbour_of_drive_3 + two_numa_nodes, needs_target=False)
-
-
-def test_setup_explains_a_missing_iommu(tmp_path):
-    # vm-run adds an IOMMU only for drives of its own.
-    drive = ["-blockdev", "null-co,node-name=blank", "-device", "nvme,drive=blank,serial=plain"]
-    Guest(tmp_path).run("setup_no_iommu", qemu=drive, needs_target=False)

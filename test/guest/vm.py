@@ -35,6 +35,7 @@ MOST_BOOTS = 3
 class Namespace:
     image: Path
     block_size: int = 512
+    properties: str = ""  # of QEMU's nvme-ns device, such as "ms=8,pi=1"; not for a drive's first
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Drive:
             options += ["--with", self.properties]
         for namespace in others:
             options += ["--ns", namespace.image, *_block_size_options(namespace)]
+            if namespace.properties:
+                options += ["--with", namespace.properties]
         return options
 
 
@@ -90,6 +93,7 @@ class Guest:
         needs_target=True,
         expose=(),
         tap=False,
+        iommu=True,
     ):
         """Fails unless the scenario exits 0. Its output goes to ours, where pytest captures it."""
         require_guest()
@@ -102,6 +106,8 @@ class Guest:
         command += ["--share", self.folder, "--console", console]
         if needs_target:
             command += ["--expose", BUILD]
+        if not iommu:
+            command += ["--iommu", "off"]
         if tap:
             command += ["--tap", "tap0"]
         for folder in expose:

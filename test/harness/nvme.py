@@ -237,7 +237,7 @@ CONTROLLER = {
     "fuses": (522, 2), "vwc": (525, 1), "nwpc": (531, 1), "sgls": (536, 4), "subnqn": (768, 256, str),
     "ioccsz": (1792, 4), "iorcsz": (1796, 4), "icdoff": (1800, 2), "fcatt": (1802, 1), "msdbd": (1803, 1),
     "anacap": (343, 1), "anagrpmax": (344, 4), "nanagrpid": (348, 4), "ocfs": (534, 2), "mnan": (540, 4),
-    "ieee": (73, 3), "cqt": (386, 2), "awun": (526, 2), "awupf": (528, 2),
+    "ieee": (73, 3), "cqt": (386, 2), "awun": (526, 2), "awupf": (528, 2), "oacs": (256, 2), "fna": (524, 1),
 }  # fmt: skip
 NAMESPACE = {
     "nsze": (0, 8), "ncap": (8, 8), "nuse": (16, 8), "nlbaf": (25, 1), "flbas": (26, 1), "nmic": (30, 1),
@@ -245,6 +245,7 @@ NAMESPACE = {
     "ms": (128, 2), "lbads": (130, 1), "rescap": (31, 1), "mssrl": (74, 2), "mcl": (76, 4), "msrc": (80, 1),
     "anagrpid": (92, 4), "nsfeat": (24, 1), "nawun": (34, 2), "nawupf": (36, 2), "nabsn": (40, 2),
     "nabo": (42, 2), "nabspf": (44, 2), "noiob": (46, 2), "npwg": (64, 2), "npdg": (68, 2), "npda": (70, 2),
+    "dps": (29, 1), "ms1": (132, 2), "lbads1": (134, 1),
 }  # fmt: skip
 SMART = {
     "critical_warning": (0, 1), "units_read": (32, 16), "units_written": (48, 16), "reads": (64, 16),

@@ -168,7 +168,11 @@ class Link:
             is_for_queues = (
                 command.opcode == Admin.SET_FEATURES and command.dwords[0] == Feature.NUMBER_OF_QUEUES
             )
-            self.answer(command, bytes(command.length), result=command.dwords[1] * is_for_queues)
+            self.answer(
+                command,
+                bytes(0 if command.opcode & 1 else command.length),
+                result=command.dwords[1] * is_for_queues,
+            )
 
     def _fabrics(self, command):
         if command.nsid == CONNECT:

@@ -137,7 +137,9 @@ PLANS = {
     ],
     "docs/drives.md": [
         Plan("Serving a drive", not_run={"sudo": DRIVE}),
+        Plan("Maintenance", not_run={EVERY_COMMAND: DRIVE}),
         Plan("A silent drive", given=A_TARGET),
+        Plan("Without an IOMMU", not_run={EVERY_COMMAND: DRIVE}),
         Plan(
             "Running the target without root",
             not_run={EVERY_COMMAND: NotRun("it needs a PCIe drive", "test/guest/test_setup_script.py")},

@@ -41,9 +41,9 @@ truncate -s 16M $ROOT/srv/disk.img
 chown 1000:1000 $ROOT/srv/disk.img
 chmod 600 $ROOT/srv/disk.img
 printf '%s\n' 'NVLANE_FLAGS="-m 0x3"' "PCI_ALLOWED=$(drive 1)" HUGEMEM=128 >$ROOT/etc/default/nvlane
-# The first is as in docs/installing.md. The second runs in the daemon's sandbox.
-printf '%s\n' '[Service]' 'ExecStartPre=+/usr/bin/nvlane-setup' \
-    "ExecStartPre=/bin/sh -c 'true <>/dev/infiniband/rdma_cm && ! touch /etc/probe'" >$DROP_INS/drives.conf
+# This runs in the daemon's sandbox.
+printf '%s\n' '[Service]' "ExecStartPre=/bin/sh -c 'true <>/dev/infiniband/rdma_cm && ! touch /etc/probe'" \
+    >$DROP_INS/check.conf
 printf '%s\n' '[Unit]' {Wants,After}=systemd-journald.service '[Service]' TimeoutStartSec=300 >$DROP_INS/emulated.conf
 # The rest of a boot would take half a minute under emulation.
 rm -r $ROOT/{lib,etc}/systemd/system/*.target.wants $ROOT/lib/systemd/system-generators
@@ -80,6 +80,7 @@ done
 expect_payloads
 
 step "kill -9"
+echo 'NVLANE_FLAGS="-m 0x3"' >$ROOT/etc/default/nvlane
 printf '%s\n' '[Service]' 'WatchdogSec=5' 'ExecStartPre=' >$DROP_INS/impatient.conf
 inside systemctl daemon-reload
 signal_target KILL
@@ -93,6 +94,22 @@ signal_target STOP
 wait_until "systemd restarts it" has_restarted $((restarts + 1))
 expect_payloads
 
+step "as after a boot, the drive of the state file is taken from the kernel, and no other"
+inside systemctl stop nvlane
+echo >"/sys/bus/pci/devices/$(drive 1)/driver_override"
+drive 1 | tee /sys/bus/pci/drivers/vfio-pci/unbind >/dev/null
+drive 1 >/sys/bus/pci/drivers_probe
+expect_driver nvme 1 2
+# As in docs/drives.md, for drives without an IOMMU.
+echo 'NVLANE_FLAGS="-m 0x3 --iova-mode pa"' >$ROOT/etc/default/nvlane
+printf '%s\n' '[Service]' CapabilityBoundingSet=CAP_SYS_ADMIN ReadWritePaths=/sys/devices WatchdogSec=30 \
+    "ExecStartPre=/bin/sh -c 'true <>/sys/bus/pci/devices/$(drive 1)/config'" >$DROP_INS/no-iommu.conf
+inside systemctl daemon-reload
+inside systemctl start nvlane
+expect_driver vfio-pci 1
+expect_driver nvme 2
+expect_payloads
+
 step "stop"
 disconnect
 inside systemctl stop nvlane
@@ -100,5 +117,5 @@ expect_equal "the outcome" "$(unit Result) $(unit ExecMainStatus) $(unit SubStat
 [[ ! -e $ROOT/var/tmp/spdk.sock ]] || fail "the RPC socket is still there"
 journal=$(inside journalctl --unit nvlane)
 expect_match "$journal" '2 reactors, with hugepages' 'Watchdog timeout'
-! grep -E 'DPDK|not permitted|denied' <<<"$journal" || fail "the sandbox is in the daemon's way"
+! grep -E 'DPDK|not permitted|denied|pa has no effect' <<<"$journal" || fail "the sandbox is in the daemon's way"
 expect_file_at $ROOT/srv/disk.img 4096 payload-3
