@@ -37,7 +37,8 @@ static bool owns_all(const struct lv_map *map, const struct lv_layer *layer, con
 	return run.kind == LV_RUN_OWN;
 }
 
-static inline void start_read(struct lv_channel *channel, const struct nvl_lvol *volume, struct nvl_bdev_io *io)
+static inline void start_read(struct lv_channel *channel, const struct nvl_lvol *volume,
+			      struct nvl_bdev_io *io)
 {
 	const struct lv_layer *layer = nvl_load(volume->layer);
 	struct lv_run run = nvl_lv_locate(&channel->store->map, layer, io->offset, io->len);
@@ -48,7 +49,8 @@ static inline void start_read(struct lv_channel *channel, const struct nvl_lvol 
 		split(channel, layer, io);
 }
 
-static inline void start_write(struct lv_channel *channel, const struct nvl_lvol *volume, struct nvl_bdev_io *io)
+static inline void start_write(struct lv_channel *channel, const struct nvl_lvol *volume,
+			       struct nvl_bdev_io *io)
 {
 	const struct nvl_lvs *store = channel->store;
 
@@ -88,6 +90,28 @@ static struct lv_disk *disk_of(const struct nvl_bdev *bdev)
 	return nvl_container_of(bdev, struct lv_disk, base);
 }
 
+/* The store's disk keeps the bytes unchanged until they are taken back. The cluster cannot go to another
+ * volume before that, because a grace period waits for the end of the turn. */
+static const uint8_t *volume_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
+				  struct nvl_region **region)
+{
+	const struct lv_disk *disk = disk_of(bdev);
+	struct nvl_bdev *base = disk->store->base;
+	struct lv_run run = nvl_lv_locate(&disk->store->map, nvl_load(disk->volume->layer), offset, len);
+
+	if (unlikely(run.len != len || run.kind > LV_RUN_INHERITED || !nvl_load(base->lends)))
+		return NULL;
+	return base->driver->lend(base, run.offset, len, region);
+}
+
+static void volume_take_back(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len)
+{
+	struct nvl_bdev *base = disk_of(bdev)->store->base;
+
+	if (base->driver->take_back)
+		base->driver->take_back(base, bytes, len);
+}
+
 static int volume_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
 	struct lv_disk *disk = disk_of(bdev);
@@ -106,6 +130,9 @@ static int volume_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->keeps_size = true;
 	/* A flush in place of FUA has to be the log's, which must hear of every failed one. */
 	bdev->lacks = base->lacks & NVL_BDEV_LACKS_FUA;
+	if (!base->driver->lend || base->lacks & NVL_BDEV_LACKS_LOANS)
+		bdev->lacks |= NVL_BDEV_LACKS_LOANS;
+	bdev->lends = !(bdev->lacks & NVL_BDEV_LACKS_LOANS);
 	disk->losses_told = nvl_load(store->losses);
 	return 0;
 }
@@ -141,6 +168,8 @@ const struct nvl_bdev_driver nvl_lvol_driver = {
 	.open_channel = volume_open_channel,
 	.close = volume_close,
 	.submit = volume_submit,
+	.lend = volume_lend,
+	.take_back = volume_take_back,
 };
 
 int nvl_lvol_open_bdev(struct nvl_lvol *volume, struct nvl_bdev **out, struct nvl_error *err)
