@@ -16,6 +16,7 @@
 	"  -B BYTES             add a bulk writer of depth 32, which is reported apart\n"                    \
 	"  -k PID               gets SIGUSR1 when counting starts, and SIGUSR2 when it ends\n"               \
 	"  -F                   go once through the whole disk in order, however long that takes\n"          \
+	"  -N COUNT             send that many commands, and time them all, with no warm-up\n"               \
 	"  -w                   go on after SECONDS until every kind of queue has completed something"
 #define CONNECTIONS_MAX 1024
 #define BULK_DEPTH 32
@@ -25,7 +26,7 @@
 #define BUCKETS (1U << 20)
 
 static struct {
-	unsigned connections, depth, size, read_percent, bulk_size, brake;
+	unsigned connections, depth, size, read_percent, bulk_size, brake, count;
 	double seconds;
 	bool fills, waits;
 } load = { .connections = 3, .depth = 32, .size = 4096, .read_percent = 100, .seconds = 3 };
@@ -52,6 +53,9 @@ static uint64_t next_random(void)
 
 static void submit(struct queue *queue, uint16_t cid, uint64_t now)
 {
+	if (load.count && submitted++ >= load.count)
+		return;
+
 	uint32_t blocks = queue->io_size / host.block_size;
 	uint64_t extent = (load.fills ? submitted++ : next_random()) % (host.blocks / blocks);
 	bool reads = next_random() % 100 < queue->read_percent;
@@ -145,6 +149,8 @@ static bool owes_work(void)
 {
 	if (load.fills)
 		return done * load.size < host.blocks * host.block_size;
+	if (load.count)
+		return done < load.count;
 	return load.waits && (!done || (load.bulk_size && !bulk_bytes));
 }
 
@@ -156,8 +162,9 @@ static void tell_brake(int signal)
 
 static void run(int epoll_fd, unsigned count)
 {
-	uint64_t now = clock_ns(), start = now + (load.fills ? 0 : WARM_UP);
-	uint64_t end = start + (load.fills ? 0 : (uint64_t)(load.seconds * SEC));
+	bool is_finite = load.fills || load.count;
+	uint64_t now = clock_ns(), start = now + (is_finite ? 0 : WARM_UP);
+	uint64_t end = start + (is_finite ? 0 : (uint64_t)(load.seconds * SEC));
 
 	while (now < end || (owes_work() && now < end + OVERTIME_MAX)) {
 		struct epoll_event events[64];
@@ -180,7 +187,7 @@ static void run(int epoll_fd, unsigned count)
 	tell_brake(SIGUSR2);
 	if (!done || owes_work())
 		die("too little I/O completed");
-	if (load.fills || load.waits)
+	if (is_finite || load.waits)
 		load.seconds = (double)(now - start) / SEC;
 }
 
@@ -206,16 +213,16 @@ static void report(void)
 
 static void parse(int argc, char **argv)
 {
-	const char *address = "127.0.0.1", *number_letters = "pcqsrBk", *text_letters = "anHIK",
+	const char *address = "127.0.0.1", *number_letters = "pcqsrBkN", *text_letters = "anHIK",
 		   *flag_letters = "gFw";
 	unsigned port = 0;
-	unsigned *numbers[] = { &port,	    &load.connections,	&load.depth,
-				&load.size, &load.read_percent, &load.bulk_size,
-				&load.brake };
+	unsigned *numbers[] = { &port,	     &load.connections,	 &load.depth,
+				&load.size,  &load.read_percent, &load.bulk_size,
+				&load.brake, &load.count };
 	const char **texts[] = { &address, &host.subnqn, &host.hostnqn, &host.psk_identity, &host.psk };
 	bool *flags[] = { &host.digests, &load.fills, &load.waits };
 
-	for (int letter; (letter = getopt(argc, argv, "p:c:q:s:r:B:k:a:n:H:I:K:t:gFw")) != -1;) {
+	for (int letter; (letter = getopt(argc, argv, "p:c:q:s:r:B:k:N:a:n:H:I:K:t:gFw")) != -1;) {
 		if (strchr(number_letters, letter))
 			*numbers[strchr(number_letters, letter) - number_letters] = parse_number(optarg);
 		else if (strchr(text_letters, letter))
@@ -228,7 +235,7 @@ static void parse(int argc, char **argv)
 			die("%s", USAGE);
 	}
 	if (!port || port > UINT16_MAX || !inet_aton(address, &host.target.sin_addr) || load.seconds <= 0 ||
-	    !host.psk != !host.psk_identity)
+	    !host.psk != !host.psk_identity || (load.fills && load.count))
 		die("%s", USAGE);
 	if (!load.depth || load.depth > DEPTH_MAX || !load.connections || load.connections > CONNECTIONS_MAX)
 		die("there must be 1 to %d connections, of depth 1 to %d", CONNECTIONS_MAX, DEPTH_MAX);
