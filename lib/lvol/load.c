@@ -25,12 +25,14 @@ static int read_head(struct nvl_bdev *base, uint64_t timeout, struct head *head,
 {
 	uint64_t blocks = NVL_MIN(nvl_load(base->blocks), LV_HEAD_SIZE / base->block_size);
 	uint8_t *bytes = calloc(1, LV_HEAD_SIZE);
-	int rc = bytes ? nvl_bdev_read(base, 0, bytes, blocks * base->block_size, timeout, err) : nvl_fail_no_memory(err);
+	int rc = bytes ? nvl_bdev_read(base, 0, bytes, blocks * base->block_size, timeout, err)
+		       : nvl_fail_no_memory(err);
 
 	if (!rc) {
 		memcpy(&head->label, bytes, sizeof(head->label));
 		for (unsigned copy = 0; copy < 2; copy++)
-			memcpy(&head->supers[copy], bytes + LV_SUPER_OFFSET(copy), sizeof(head->supers[copy]));
+			memcpy(&head->supers[copy], bytes + LV_SUPER_OFFSET(copy),
+			       sizeof(head->supers[copy]));
 	}
 	free(bytes);
 	return rc;
@@ -38,7 +40,8 @@ static int read_head(struct nvl_bdev *base, uint64_t timeout, struct head *head,
 
 static bool is_label(const struct lv_label *label)
 {
-	return nvl_lv_is_intact(&label->stamp, LV_LABEL_MAGIC, sizeof(*label)) && !nvl_uuid_is_null(&label->uuid);
+	return nvl_lv_is_intact(&label->stamp, LV_LABEL_MAGIC, sizeof(*label)) &&
+	       !nvl_uuid_is_null(&label->uuid);
 }
 
 static bool is_super(const struct lv_super *super)
@@ -46,8 +49,8 @@ static bool is_super(const struct lv_super *super)
 	return nvl_lv_is_intact(&super->stamp, LV_SUPER_MAGIC, sizeof(*super));
 }
 
-int nvl_lvs_probe(struct nvl_bdev *base, uint64_t timeout, enum nvl_lvs_presence *presence, struct nvl_uuid *uuid,
-		  struct nvl_error *err)
+int nvl_lvs_probe(struct nvl_bdev *base, uint64_t timeout, enum nvl_lvs_presence *presence,
+		  struct nvl_uuid *uuid, struct nvl_error *err)
 {
 	struct nvl_uuid found = { 0 };
 	struct head head;
@@ -71,13 +74,15 @@ int nvl_lvs_probe(struct nvl_bdev *base, uint64_t timeout, enum nvl_lvs_presence
 	return 0;
 }
 
-static int check_super(const struct nvl_bdev *base, const struct lv_super *super, unsigned copy, struct nvl_error *err)
+static int check_super(const struct nvl_bdev *base, const struct lv_super *super, unsigned copy,
+		       struct nvl_error *err)
 {
 	uint64_t disk_size = nvl_load(base->blocks) * base->block_size;
 
 	if (super->version != LV_VERSION || super->read_features)
 		return nvl_fail(err, ENOTSUP,
-				"the lvstore on bdev '%s' needs a newer nvlane: it has version %u and features %#" PRIx64,
+				"the lvstore on bdev '%s' needs a newer nvlane: it has version %u and "
+				"features %#" PRIx64,
 				base->opts.name, super->version, super->read_features);
 
 	const char *field = nvl_lv_check_super(super);
@@ -85,10 +90,11 @@ static int check_super(const struct nvl_bdev *base, const struct lv_super *super
 	if (field)
 		return nvl_fail(err, EUCLEAN, "superblock %u has an impossible %s", copy, field);
 	if (super->size > disk_size)
-		return nvl_fail(err, EUCLEAN, "it has %" PRIu64 " bytes, but the disk has only %" PRIu64, super->size,
-				disk_size);
+		return nvl_fail(err, EUCLEAN, "it has %" PRIu64 " bytes, but the disk has only %" PRIu64,
+				super->size, disk_size);
 	if (super->block_size % base->block_size)
-		return nvl_fail(err, EINVAL, "the lvstore on bdev '%s' has blocks of %u bytes, and the disk now has %u",
+		return nvl_fail(err, EINVAL,
+				"the lvstore on bdev '%s' has blocks of %u bytes, and the disk now has %u",
 				base->opts.name, super->block_size, base->block_size);
 	return 0;
 }
@@ -107,26 +113,29 @@ int nvl_lv_read_super(struct nvl_bdev *base, uint64_t timeout, struct lv_super *
 	if (!is_label(&head.label))
 		return nvl_fail(err, EUCLEAN, "its label has a wrong checksum or no UUID");
 	for (unsigned i = 0; i < 2; i++)
-		is_intact[i] = is_super(&head.supers[i]) && nvl_uuid_equal(&head.supers[i].uuid, &head.label.uuid);
+		is_intact[i] =
+			is_super(&head.supers[i]) && nvl_uuid_equal(&head.supers[i].uuid, &head.label.uuid);
 	if (!is_intact[0] && !is_intact[1])
 		return nvl_fail(err, EUCLEAN, "neither of its superblocks is intact");
 	*copy = !is_intact[0] || (is_intact[1] && head.supers[1].generation > head.supers[0].generation);
 	*super = head.supers[*copy];
 	if (!is_intact[!*copy])
-		nvl_warn("superblock %u of the lvstore on bdev '%s' is not intact; the other one is used", !*copy,
-			 base->opts.name);
+		nvl_warn("superblock %u of the lvstore on bdev '%s' is not intact; the other one is used",
+			 !*copy, base->opts.name);
 	return check_super(base, super, *copy, err);
 }
 
 /* Gives `len` bytes of the log, from the start of a page. They stay valid until the next call. */
-static int view(struct window *window, uint64_t at, uint64_t len, const struct lv_commit **out, struct nvl_error *err)
+static int view(struct window *window, uint64_t at, uint64_t len, const struct lv_commit **out,
+		struct nvl_error *err)
 {
 	const struct nvl_lvs *store = window->store;
 	const struct lv_super *super = &store->log.super;
 
 	if (at + len > window->start + window->len) {
 		window->start = at;
-		window->len = NVL_MIN(NVL_MAX(NVL_ROUND_UP(len, super->page_size), WINDOW_SIZE), super->log_size - at);
+		window->len = NVL_MIN(NVL_MAX(NVL_ROUND_UP(len, super->page_size), WINDOW_SIZE),
+				      super->log_size - at);
 		if (window->len > window->room) {
 			free(window->bytes);
 			window->bytes = malloc(window->len);
@@ -179,7 +188,8 @@ static int check_end(struct window *window, struct nvl_error *err)
 	const struct lv_commit *commit = NULL;
 	bool is_damaged = log->end < log->super.checkpoint_size;
 
-	for (uint64_t at = log->end; !is_damaged && at < log->super.log_size; at += log->super.page_size) {
+	for (uint64_t at = log->end + log->super.page_size; !is_damaged && at < log->super.log_size;
+	     at += log->super.page_size) {
 		int rc = view(window, at, sizeof(*commit), &commit, err);
 
 		if (rc)
@@ -187,8 +197,11 @@ static int check_end(struct window *window, struct nvl_error *err)
 		is_damaged = is_of_log(commit, &log->super) && commit->sequence > log->sequence;
 	}
 	if (is_damaged)
-		return nvl_fail(err, EUCLEAN, "commit %" PRIu64 " of its %s, at byte %" PRIu64 ", is missing or has a wrong checksum",
-				log->sequence, log->end < log->super.checkpoint_size ? "checkpoint" : "journal",
+		return nvl_fail(err, EUCLEAN,
+				"commit %" PRIu64 " of its %s, at byte %" PRIu64
+				", is missing or has a wrong checksum",
+				log->sequence,
+				log->end < log->super.checkpoint_size ? "checkpoint" : "journal",
 				nvl_lv_log_offset(&log->super) + log->end);
 	return 0;
 }
@@ -228,5 +241,5 @@ int nvl_lv_replay(struct nvl_lvs *store, struct nvl_error *err)
 	store->map.is_loading = false;
 	if (!rc && !store->map.record.head.type)
 		return nvl_fail(err, EUCLEAN, "its log has no STORE record");
-	return rc ?: nvl_lv_describe(store, err);
+	return rc ?: nvl_lv_describe(store, NULL, err);
 }
