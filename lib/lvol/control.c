@@ -71,7 +71,8 @@ int nvl_lv_begin(struct nvl_lvs *store, bool drains, struct nvl_error *err)
 	if (store->is_read_only)
 		return nvl_fail(err, EROFS, "lvstore '%s' is read-only", store->described.name);
 	if (nvl_load(store->is_broken))
-		return nvl_fail(err, EIO, "lvstore '%s' takes no changes until it is opened again; the log says why",
+		return nvl_fail(err, EIO,
+				"lvstore '%s' takes no changes until it is opened again; the log says why",
 				store->described.name);
 	return nvl_lv_hold(store, drains, err);
 }
@@ -114,14 +115,16 @@ static int write_change(struct nvl_lvs *store, struct nvl_error *err)
 
 	do {
 		nvl_lv_call(store, queue_change, NULL);
-		wait_while_progress(nvl_load(control->change) == LV_CHANGE_ENDED, store->log.progress, store->timeout);
+		wait_while_progress(nvl_load(control->change) == LV_CHANGE_ENDED, store->log.progress,
+				    store->timeout);
 		if (nvl_load(control->change) != LV_CHANGE_ENDED)
 			nvl_lv_call(store, abandon_change, NULL);
 		if (nvl_load(control->change) != LV_CHANGE_ENDED)
 			return time_out(store, err);
 	} while (control->status == NVL_BDEV_WRITES_LOST && repeats++ < LV_REPEATS_MAX);
 	if (control->status)
-		return nvl_fail(err, EIO, "lvstore '%s': writing its metadata to bdev '%s' failed with status %#x",
+		return nvl_fail(err, EIO,
+				"lvstore '%s': writing its metadata to bdev '%s' failed with status %#x",
 				store->described.name, store->base->opts.name, control->status & NVL_SC_MASK);
 	return 0;
 }
@@ -134,10 +137,11 @@ int nvl_lv_commit(struct nvl_lvs *store, struct nvl_error *err)
 	if (rc || nvl_lv_records_are_empty(records))
 		return rc;
 	nvl_lvs_lock(store);
+	nvl_lv_foresee(store, records);
 
 	bool is_applied = nvl_lv_apply_commit(store, records);
 
-	rc = is_applied ? nvl_lv_describe(store, NULL) : -ENOMEM;
+	rc = is_applied ? nvl_lv_describe(store, records, NULL) : -ENOMEM;
 	nvl_lvs_unlock(store);
 	nvl_assert(rc != -EUCLEAN);
 	if (rc && is_applied)
@@ -176,8 +180,8 @@ int nvl_lv_order(struct nvl_lvs *store, struct lv_job job, struct nvl_error *err
 	if (!nvl_load(tidy->order_has_ended))
 		rc = time_out(store, err);
 	else if (tidy->order_status)
-		rc = nvl_fail(err, EIO, "lvstore '%s': copying data failed with status %#x", store->described.name,
-			      tidy->order_status & NVL_SC_MASK);
+		rc = nvl_fail(err, EIO, "lvstore '%s': copying data failed with status %#x",
+			      store->described.name, tidy->order_status & NVL_SC_MASK);
 	else
 		rc = nvl_lv_begin(store, false, err);
 	if (rc) {
@@ -192,7 +196,8 @@ static void add_to_run(struct lv_filler *filler, uint32_t index, uint32_t cluste
 	struct lv_assign_record *run = &filler->run;
 	uint32_t next_cluster = run->cluster == LV_NONE ? LV_NONE : run->cluster + run->count;
 
-	if (run->count && index == run->index + run->count && cluster == next_cluster && flags == run->flags) {
+	if (run->count && index == run->index + run->count && cluster == next_cluster &&
+	    flags == run->flags) {
 		run->count++;
 		return;
 	}
@@ -203,7 +208,8 @@ static void add_to_run(struct lv_filler *filler, uint32_t index, uint32_t cluste
 
 void nvl_lv_fill(struct lv_filler *filler, uint32_t index, uint32_t flags)
 {
-	uint32_t cluster = filler->lacks_space ? LV_NONE : nvl_lv_find_free(&filler->store->map, filler->next_cluster);
+	uint32_t cluster =
+		filler->lacks_space ? LV_NONE : nvl_lv_find_free(&filler->store->map, filler->next_cluster);
 
 	filler->clusters_wanted++;
 	filler->lacks_space = cluster == LV_NONE;
@@ -230,8 +236,10 @@ int nvl_lv_finish_filling(struct lv_filler *filler, struct nvl_error *err)
 	const struct lv_map *map = &filler->store->map;
 
 	if (filler->lacks_space)
-		return nvl_fail(err, ENOSPC, "that takes %" PRIu64 " clusters, and lvstore '%s' has %u free%s",
-				filler->clusters_wanted, map->record.name, nvl_lv_free_count(map) - map->pending_count,
+		return nvl_fail(err, ENOSPC,
+				"that takes %" PRIu64 " clusters, and lvstore '%s' has %u free%s",
+				filler->clusters_wanted, map->record.name,
+				nvl_lv_free_count(map) - map->pending_count,
 				map->pending_count ? "; more are still being cleared" : "");
 	if (filler->run.count)
 		nvl_lv_add(filler->store, &filler->run.head);

@@ -14,7 +14,8 @@ void nvl_lv_call(struct nvl_lvs *store, void (*fn)(struct nvl_lvs *store, void *
 int nvl_lv_hold(struct nvl_lvs *store, bool drains, struct nvl_error *err);
 /* The same for a change, so it fails if the store cannot be written. */
 int nvl_lv_begin(struct nvl_lvs *store, bool drains, struct nvl_error *err);
-/* The same for a change that takes at most this many clusters. It first waits for pending ones that it needs. */
+/* The same for a change that takes at most this many clusters. It first waits for pending ones that it needs.
+ */
 int nvl_lv_begin_taking(struct nvl_lvs *store, uint64_t clusters, struct nvl_error *err);
 
 static inline void nvl_lv_add(struct nvl_lvs *store, const struct lv_record *record)
@@ -47,9 +48,11 @@ int nvl_lv_finish_filling(struct lv_filler *filler, struct nvl_error *err);
 
 /* describe.c */
 
-/* Brings the volumes up to date with the layers. The caller has the map and the lock. Fails with ENOMEM, or with
- * EUCLEAN if two volumes have the same name or UUID. */
-int nvl_lv_describe(struct nvl_lvs *store, struct nvl_error *err);
+/* These two bring the volumes up to date with a change, and are called before and after it is applied. The
+ * caller has the map and the lock. A NULL `change` stands for all that the loader has applied. The second
+ * fails with ENOMEM, or with EUCLEAN if two volumes have the same name or UUID. */
+void nvl_lv_foresee(struct nvl_lvs *store, const struct lv_records *change);
+int nvl_lv_describe(struct nvl_lvs *store, const struct lv_records *change, struct nvl_error *err);
 void nvl_lv_free_volumes(struct nvl_lvs *store);
 
 /* A layer's parent as users see it. At most one of the first two is set. */
@@ -67,8 +70,8 @@ void nvl_lv_set_name(char field[NVL_LVOL_NAME_SIZE], const char *name);
 
 /* external.c */
 
-/* Checks the disk, and makes the store its user. It is released again unless a layer comes to name it. Returns
- * its size in clusters. The caller has the map. */
+/* Checks the disk, and makes the store its user. It is released again unless a layer comes to name it.
+ * Returns its size in clusters. The caller has the map. */
 int nvl_lv_use_external(struct nvl_lvs *store, struct nvl_bdev *bdev, uint32_t *size, struct nvl_error *err);
 /* Releases the external parents that no layer names. */
 void nvl_lv_release_externals(struct nvl_lvs *store);

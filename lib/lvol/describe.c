@@ -1,5 +1,5 @@
-/* Volumes as users see them. They are derived from the layers after each change, so that queries need not look at
- * the map. The background changes nothing that they show, except how many clusters they have. */
+/* Volumes as users see them. They are derived from the layers that a change has touched, so that queries need
+ * not look at the map. The background changes nothing that they show, except how many clusters they have. */
 #include "lvol/control.h"
 
 #include "util/text.h"
@@ -46,7 +46,8 @@ struct nvl_lvol *nvl_lvs_find_uuid(const struct nvl_lvs *store, const struct nvl
 
 struct nvl_lvol *nvl_lvs_next_volume(const struct nvl_lvs *store, const struct nvl_lvol *previous)
 {
-	return nvl_list_at(&store->volumes, previous ? previous->link.next : store->volumes.next, struct nvl_lvol, link);
+	return nvl_list_at(&store->volumes, previous ? previous->link.next : store->volumes.next,
+			   struct nvl_lvol, link);
 }
 
 struct nvl_lvol *nvl_lvol_next_clone(const struct nvl_lvol *parent, const struct nvl_lvol *previous)
@@ -80,17 +81,20 @@ void nvl_lvs_get_info(const struct nvl_lvs *store, struct nvl_lvs_info *info)
 				       .refused_writes = nvl_load(store->refused_writes),
 				       .memory = nvl_load(map->memory),
 				       .is_read_only = store->is_read_only,
-				       .is_failing = nvl_load(store->log.is_failing) || nvl_load(store->is_broken),
+				       .is_failing =
+					       nvl_load(store->log.is_failing) || nvl_load(store->is_broken),
 				       .is_tidying = nvl_load(store->tidy.doing) != LV_NO_JOB };
 	NVL_TEXT_COPY(info->name, store->described.name);
 	info->total_clusters = nvl_load(map->cluster_count);
 	nvl_list_for_each(volume, &store->volumes, struct nvl_lvol, link) {
-		uint64_t size = volume->info.size / map->cluster_size, has = nvl_load(volume->layer->cluster_count);
+		uint64_t size = volume->info.size / map->cluster_size,
+			 has = nvl_load(volume->layer->cluster_count);
 
 		if (!volume->info.is_read_only)
 			info->promised_clusters += size - NVL_MIN(has, size);
 	}
-	info->is_low = 10 * info->free_clusters <= info->total_clusters && info->promised_clusters > info->free_clusters;
+	info->is_low = 10 * info->free_clusters <= info->total_clusters &&
+		       info->promised_clusters > info->free_clusters;
 }
 
 int nvl_lv_check_complete(const struct nvl_lvol *volume, struct nvl_error *err)
@@ -99,8 +103,8 @@ int nvl_lv_check_complete(const struct nvl_lvol *volume, struct nvl_error *err)
 
 	if (nvl_uuid_is_null(&volume->info.missing))
 		return 0;
-	return nvl_fail(err, ENODEV, "volume '%s' is degraded: its external parent %s is missing", volume->info.name,
-			nvl_uuid_format(&volume->info.missing, text));
+	return nvl_fail(err, ENODEV, "volume '%s' is degraded: its external parent %s is missing",
+			volume->info.name, nvl_uuid_format(&volume->info.missing, text));
 }
 
 int nvl_lv_check_name(const char *name, struct nvl_error *err)
@@ -170,9 +174,11 @@ static int match_layer(struct nvl_lvs *store, struct lv_layer *layer, struct nvl
 
 	if (!volume)
 		return nvl_fail_no_memory(err);
-	if (volume->described_in == store->description_number)
-		return nvl_fail(err, EUCLEAN, "two volumes have the UUID %s", nvl_uuid_format(&volume->info.uuid, text));
-	volume->described_in = store->description_number;
+	if (nvl_list_linked(&volume->touched_link) && volume->has_layer && volume->layer != layer)
+		return nvl_fail(err, EUCLEAN, "two volumes have the UUID %s",
+				nvl_uuid_format(&volume->info.uuid, text));
+	nvl_list_append_once(&store->touched, &volume->touched_link);
+	volume->has_layer = true;
 	volume->serial = layer->record.serial;
 	if (volume->layer != layer)
 		nvl_store(volume->layer, layer);
@@ -207,6 +213,24 @@ static void sort_new_volumes(struct nvl_lvs *store, const struct nvl_list *last_
 	free(sorted);
 }
 
+static void set_parent(struct nvl_lvol *volume, struct nvl_lvol *parent)
+{
+	if (parent == volume->info.parent)
+		return;
+	nvl_list_remove(&volume->clone_link);
+	volume->info.parent = parent;
+	if (!parent)
+		return;
+
+	/* Appending to a link inserts before it. */
+	struct nvl_list *next = &parent->clones;
+
+	while (next->prev != &parent->clones &&
+	       nvl_container_of(next->prev, struct nvl_lvol, clone_link)->serial > volume->serial)
+		next = next->prev;
+	nvl_list_append(next, &volume->clone_link);
+}
+
 static int describe_volume(struct nvl_lvs *store, struct nvl_lvol *volume, struct nvl_error *err)
 {
 	const struct lv_layer *layer = volume->layer;
@@ -227,38 +251,77 @@ static int describe_volume(struct nvl_lvs *store, struct nvl_lvol *volume, struc
 	info->is_thin = !(layer->record.flags & LV_THICK);
 	info->is_read_only = layer->record.flags & LV_READ_ONLY;
 	info->is_snapshot = layer->record.flags & LV_SNAPSHOT;
-	info->parent = parent.layer ? nvl_lvs_find_uuid(store, &parent.layer->record.uuid) : NULL;
+	set_parent(volume, parent.layer ? nvl_lvs_find_uuid(store, &parent.layer->record.uuid) : NULL);
 	info->external = parent.external ? parent.external->uuid : (struct nvl_uuid){ 0 };
 	info->missing = layer->origin && !layer->origin->bdev ? layer->origin->uuid : (struct nvl_uuid){ 0 };
 	if (info->is_read_only && !volume->is_gated)
 		nvl_store(volume->is_gated, true);
-	if (info->parent)
-		nvl_list_append(&info->parent->clones, &volume->clone_link);
 	return 0;
 }
 
-int nvl_lv_describe(struct nvl_lvs *store, struct nvl_error *err)
+/* The next record of a change that sets or removes a layer. Start with NULL; the end is NULL. */
+static const struct lv_record *next_layer_record(const struct lv_records *change,
+						 const struct lv_record *record)
 {
-	const struct lv_map *map = &store->map;
-	const struct nvl_list *last_old = store->volumes.prev;
-	size_t old_count = store->by_uuid.count;
+	const uint8_t *at =
+		record ? (const uint8_t *)record + record->length : change->bytes + sizeof(struct lv_commit);
+
+	for (; at < change->bytes + change->len; at += record->length) {
+		record = (const struct lv_record *)at;
+		if (record->type == LV_LAYER || record->type == LV_REMOVE)
+			return record;
+	}
+	return NULL;
+}
+
+void nvl_lv_foresee(struct nvl_lvs *store, const struct lv_records *change)
+{
+	for (const struct lv_record *record = NULL; (record = next_layer_record(change, record));) {
+		const struct lv_layer *layer = store->map.layers[record->layer];
+
+		if (!layer || layer->record.flags & LV_HIDDEN)
+			continue;
+
+		struct nvl_lvol *volume = nvl_lvs_find_uuid(store, &layer->record.uuid);
+
+		volume->has_layer = false;
+		nvl_list_append_once(&store->touched, &volume->touched_link);
+	}
+}
+
+/* A layer's descendants are included, because their parents and their external parent depend on it. */
+static int match_tree(struct nvl_lvs *store, struct lv_layer *top, struct nvl_error *err)
+{
+	struct lv_layer *layer = top ?: nvl_lv_next_layer(&store->map, NULL, NULL);
 	int rc = 0;
 
-	store->described = map->record;
-	store->description_number++;
-	for (struct lv_layer *layer = NULL; !rc && (layer = nvl_lv_next_layer(map, layer, NULL));)
+	for (; !rc && layer; layer = nvl_lv_next_layer(&store->map, layer, top))
 		rc = layer->record.flags & LV_HIDDEN ? 0 : match_layer(store, layer, err);
+	return rc;
+}
+
+int nvl_lv_describe(struct nvl_lvs *store, const struct lv_records *change, struct nvl_error *err)
+{
+	const struct nvl_list *last_old = store->volumes.prev;
+	size_t old_count = store->by_uuid.count;
+	int rc = change ? 0 : match_tree(store, NULL, err);
+
+	store->described = store->map.record;
+	for (const struct lv_record *record = NULL;
+	     !rc && change && (record = next_layer_record(change, record));)
+		rc = store->map.layers[record->layer]
+			     ? match_tree(store, store->map.layers[record->layer], err)
+			     : 0;
 	if (rc)
 		return rc;
 	sort_new_volumes(store, last_old, store->by_uuid.count - old_count);
-	nvl_list_for_each(volume, &store->volumes, struct nvl_lvol, link) {
-		/* Both ends of each list of clones are reset, so no link needs to be removed. */
-		nvl_list_init(&volume->clones);
-		volume->clone_link = (struct nvl_list){ 0 };
-		if (volume->described_in != store->description_number)
-			free_volume(store, volume);
+	nvl_list_for_each(volume, &store->touched, struct nvl_lvol, touched_link)
+		rc = rc || !volume->has_layer ? rc : describe_volume(store, volume, err);
+	nvl_list_drain(volume, &store->touched, struct nvl_lvol, touched_link) {
+		if (volume->has_layer)
+			continue;
+		set_parent(volume, NULL);
+		free_volume(store, volume);
 	}
-	nvl_list_for_each(volume, &store->volumes, struct nvl_lvol, link)
-		rc = rc ?: describe_volume(store, volume, err);
 	return rc;
 }

@@ -88,6 +88,8 @@ static struct lv_layer *new_layer(struct lv_map *map, uint32_t number, uint32_t 
 	nvl_list_append(&map->roots, &layer->link);
 	map->layer_count++;
 	map->layers[number] = layer;
+	while (map->last_taken_number < map->layers_max && map->layers[map->last_taken_number + 1])
+		map->last_taken_number++;
 	return layer;
 }
 
@@ -117,13 +119,14 @@ static void pass_origin_on(struct lv_map *map, struct lv_layer *top)
 	}
 }
 
-/* A read must never find neither the old parent nor the new one. So an external parent comes before the tables
- * change, and goes after that. */
+/* A read must never find neither the old parent nor the new one. So an external parent comes before the
+ * tables change, and goes after that. */
 static bool relink(struct lv_map *map, struct lv_layer *layer, struct lv_layer *backing,
 		   struct lv_external *external, bool keeps_size)
 {
 	/* This is how inflating ends, on a reactor, which has no time to look at every entry. */
-	bool tables_stay = keeps_size && layer->entry_count == layer->record.size && !layer->linked_count && !backing;
+	bool tables_stay =
+		keeps_size && layer->entry_count == layer->record.size && !layer->linked_count && !backing;
 
 	set_links(map, layer, backing, external);
 	if (external || (backing && backing->origin))
@@ -136,7 +139,8 @@ static bool relink(struct lv_map *map, struct lv_layer *layer, struct lv_layer *
 
 bool nvl_lv_set_layer(struct lv_map *map, const struct lv_layer_record *record)
 {
-	struct lv_layer *layer = map->layers[record->head.layer] ?: new_layer(map, record->head.layer, record->size);
+	struct lv_layer *layer =
+		map->layers[record->head.layer] ?: new_layer(map, record->head.layer, record->size);
 	struct lv_layer *backing = map->layers[record->backing];
 	bool has_external = !nvl_uuid_is_null(&record->external);
 	struct lv_external *external = has_external ? nvl_lv_get_external(map, &record->external) : NULL;
@@ -146,13 +150,17 @@ bool nvl_lv_set_layer(struct lv_map *map, const struct lv_layer_record *record)
 	if (record->size < layer->record.size && !nvl_lv_drop(map, layer, record->size, layer->record.size))
 		return false;
 
-	bool keeps_links =
-		backing == layer->backing && external == layer->external && record->backed == layer->record.backed;
+	bool keeps_links = backing == layer->backing && external == layer->external &&
+			   record->backed == layer->record.backed;
 	bool keeps_size = record->size == layer->record.size;
 
 	map->size_sum += (uint64_t)record->size - layer->record.size;
 	map->last_serial = NVL_MAX(map->last_serial, record->serial);
 	layer->record = *record;
+	if (record->flags & (LV_HIDDEN | LV_INFLATING))
+		nvl_list_append_once(&map->untidy, &layer->untidy_link);
+	else
+		nvl_list_remove(&layer->untidy_link);
 	return keeps_links || relink(map, layer, backing, external, keeps_size);
 }
 
@@ -186,7 +194,9 @@ bool nvl_lv_remove_layer(struct lv_map *map, struct lv_layer *layer)
 		nvl_lv_retire(map, leaf, sizeof(*leaf));
 	set_links(map, layer, layer->backing, NULL);
 	nvl_list_remove(&layer->link);
+	nvl_list_remove(&layer->untidy_link);
 	map->layers[layer->record.head.layer] = NULL;
+	map->last_taken_number = NVL_MIN(map->last_taken_number, layer->record.head.layer - 1);
 	map->layer_count--;
 	map->size_sum -= layer->record.size;
 	nvl_lv_retire(map, layer->table, table_size(layer->table->count));

@@ -93,6 +93,7 @@ bool nvl_lv_map_init(struct lv_map *map, const struct lv_super *super)
 	if (nvl_is_power_of_2(super->cluster_size))
 		map->cluster_shift = (uint8_t)nvl_log2(super->cluster_size);
 	nvl_list_init(&map->roots);
+	nvl_list_init(&map->untidy);
 	nvl_list_init(&map->externals);
 	/* The array has room for as many layers as growth can allow. */
 	map->layers = calloc(NVL_MAX(super->layers_max, NVL_LVS_VOLUMES_MAX) + 1, sizeof(struct lv_layer *));

@@ -1,13 +1,13 @@
 /* The state of a store in memory: layers, their entries, and which clusters are in use.
  *
- * Each layer has a table that gives, for each index, the topmost entry that the layer sees: its own, or that of
- * the nearest ancestor with one. So the length of a chain of snapshots costs nothing. A layer shares each leaf of
- * its table with its backing layer until it has an entry of its own there. A partly written entry points to the
- * next one below it, and long runs of those have shortcuts.
+ * Each layer has a table that gives, for each index, the topmost entry that the layer sees: its own, or that
+ * of the nearest ancestor with one. So the length of a chain of snapshots costs nothing. A layer shares each
+ * leaf of its table with its backing layer until it has an entry of its own there. A partly written entry
+ * points to the next one below it, and long runs of those have shortcuts.
  *
- * One thread at a time changes the map. Any reactor reads it without a lock, and keeps no pointer into it beyond
- * its turn. Every single store of a change leaves a map that reads correctly, and what a change unlinks is only
- * retired: reclaim.c frees it later. */
+ * One thread at a time changes the map. Any reactor reads it without a lock, and keeps no pointer into it
+ * beyond its turn. Every single store of a change leaves a map that reads correctly, and what a change
+ * unlinks is only retired: reclaim.c frees it later. */
 #pragma once
 
 #include "lvol/format.h"
@@ -92,6 +92,7 @@ struct lv_layer {
 	struct lv_layer *backing;
 	struct lv_external *external;
 	struct nvl_list dependants, link; /* the link is on the backing's list, or on the map's `roots` */
+	struct nvl_list untidy_link;
 	uint32_t entry_count;
 	uint32_t cluster_count; /* any thread may read it */
 	uint32_t linked_count;	/* of entries with a `below` */
@@ -108,7 +109,9 @@ struct lv_map {
 	struct lv_store_record record NVL_OWN_LINE;
 	struct lv_layer **layers; /* by number */
 	uint32_t layers_max, layer_count;
+	uint32_t last_taken_number; /* all numbers up to this one are in use */
 	struct nvl_list roots, externals;
+	struct nvl_list untidy; /* the layers that are hidden or inflating */
 	uint64_t size_sum, last_serial;
 	uint32_t hole_count;
 	struct lv_trash trash;
@@ -170,8 +173,8 @@ struct lv_external *nvl_lv_find_external(const struct lv_map *map, const struct 
 /* Adds it if it is new. */
 struct lv_external *nvl_lv_get_external(struct lv_map *map, const struct nvl_uuid *uuid);
 
-/* apply.c. Checks and carries out the records of a commit, for the loader and for a running store alike. Fails
- * with EUCLEAN or ENOMEM. */
+/* apply.c. Checks and carries out the records of a commit, for the loader and for a running store alike.
+ * Fails with EUCLEAN or ENOMEM. */
 int nvl_lv_apply(struct lv_map *map, const uint8_t *commit, size_t len, struct nvl_error *err);
 
 /* Reading the map. */
@@ -218,8 +221,8 @@ static inline struct lv_external *nvl_lv_origin(const struct lv_layer *layer, ui
 	return origin && index < nvl_load(layer->origin_size) ? origin : NULL;
 }
 
-/* The first index from `index` on at which the layer may have an entry of its own; its size or more if there is
- * none. */
+/* The first index from `index` on at which the layer may have an entry of its own; its size or more if there
+ * is none. */
 static inline uint32_t nvl_lv_skip_shared(const struct lv_layer *layer, uint32_t index)
 {
 	for (; index < layer->record.size; index = (index | (LV_LEAF_SLOTS - 1)) + 1) {
@@ -261,7 +264,8 @@ static inline uint64_t nvl_lv_word(const struct lv_map *map, const struct lv_ent
 
 static inline uint32_t nvl_lv_index_of(const struct lv_map *map, uint64_t offset)
 {
-	return (uint32_t)(likely(map->cluster_shift) ? offset >> map->cluster_shift : offset / map->cluster_size);
+	return (uint32_t)(likely(map->cluster_shift) ? offset >> map->cluster_shift
+						     : offset / map->cluster_size);
 }
 
 static inline uint64_t nvl_lv_bytes(const struct lv_map *map, uint32_t clusters)
@@ -299,8 +303,8 @@ struct lv_run nvl_lv_locate_pieces(const struct lv_map *map, const struct lv_lay
 				   uint32_t start, uint32_t len);
 
 /* Finds the first run of these bytes. It ends with their first cluster at the latest. */
-static inline struct lv_run nvl_lv_locate(const struct lv_map *map, const struct lv_layer *layer, uint64_t offset,
-					  uint64_t len)
+static inline struct lv_run nvl_lv_locate(const struct lv_map *map, const struct lv_layer *layer,
+					  uint64_t offset, uint64_t len)
 {
 	uint32_t index = nvl_lv_index_of(map, offset), start = (uint32_t)(offset - nvl_lv_bytes(map, index));
 	const struct lv_entry *entry = nvl_lv_top(layer, index);

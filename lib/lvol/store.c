@@ -91,6 +91,7 @@ static void init_store(struct nvl_lvs *store, struct nvl_bdev *base, const struc
 	pthread_mutex_init(&store->lock, NULL);
 	nvl_list_init(&store->map.externals);
 	nvl_list_init(&store->volumes);
+	nvl_list_init(&store->touched);
 	nvl_list_init(&store->requests);
 	nvl_list_init(&store->ready_ops);
 	nvl_list_init(&store->ops_without_space);

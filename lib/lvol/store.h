@@ -1,19 +1,19 @@
 /* How the engine works.
  *
- * I/O to pieces that a volume has, and every read, is one look-up in the map and an I/O to the store's disk, on
- * the reactor where it arrived (disk.c, transfer.c). Everything else travels to the store's home reactor as a
- * request (requests.c), which is split into ops, one for each cluster (ops.c, writes.c). An op writes its data and
- * queues a record. The log flushes the disk, writes the queued records as one commit, and only then applies them
- * to the map and completes the ops (log.c, checkpoint.c). So the map never shows what kill -9 could undo, and the
- * log never names data that a power cut could lose. Deleting and inflating leave work to the background, which
- * makes ops too (tidy.c).
+ * I/O to pieces that a volume has, and every read, is one look-up in the map and an I/O to the store's disk,
+ * on the reactor where it arrived (disk.c, transfer.c). Everything else travels to the store's home reactor
+ * as a request (requests.c), which is split into ops, one for each cluster (ops.c, writes.c). An op writes
+ * its data and queues a record. The log flushes the disk, writes the queued records as one commit, and only
+ * then applies them to the map and completes the ops (log.c, checkpoint.c). So the map never shows what kill
+ * -9 could undo, and the log never names data that a power cut could lose. Deleting and inflating leave work
+ * to the background, which makes ops too (tidy.c).
  *
  * A blocking call holds the store (control.c): the home reactor lets the running ops end, starts no more, and
- * leaves the map to the caller. The caller has the log write its records, and applies them itself, so no large
- * change stalls a reactor.
+ * leaves the map to the caller. The caller has the log write its records, and applies them itself, so no
+ * large change stalls a reactor.
  *
- * Each step on the home reactor only notes what has happened and kicks the store. nvl_lv_run then takes the next
- * steps in a later turn, a limited number at a time. */
+ * Each step on the home reactor only notes what has happened and kicks the store. nvl_lv_run then takes the
+ * next steps in a later turn, a limited number at a time. */
 #pragma once
 
 #include "lvol/map.h"
@@ -48,7 +48,8 @@ struct lv_transfer {
 /* Work on one index, which ends with at most one record. */
 struct lv_op {
 	struct nvl_lvs *store;
-	/* It locks these pieces of this layer at `index`. With no layer, it locks that index in all layers. */
+	/* It locks these pieces of this layer at `index`. With no layer, it locks that index in all layers.
+	 */
 	struct lv_layer *layer;
 	uint32_t index, first_piece, end_piece;
 	void (*begin)(struct lv_op *op); /* runs with the lock, and again if the disk has lost its writes */
@@ -92,12 +93,12 @@ struct lv_op {
 };
 
 struct lv_checkpoint {
-	struct lv_super super;	/* that it will publish */
-	unsigned copies_left;	/* 0 unless its commits are durable, and superblocks are still to be written */
-	bool is_resumed;	/* after a failure, since when the map may have changed */
-	uint64_t room_needed;	/* for the commit that waits */
-	uint64_t sequence;	/* of its next commit */
-	size_t filled;		/* of the log's buffer */
+	struct lv_super super; /* that it will publish */
+	unsigned copies_left;  /* 0 unless its commits are durable, and superblocks are still to be written */
+	bool is_resumed;       /* after a failure, since when the map may have changed */
+	uint64_t room_needed;  /* for the commit that waits */
+	uint64_t sequence;     /* of its next commit */
+	size_t filled;	       /* of the log's buffer */
 	struct lv_layer *layer; /* the next to describe */
 	uint32_t index;
 	bool has_layer_record;
@@ -195,8 +196,8 @@ struct nvl_lvs {
 	struct nvl_uuid uuid;
 	uint64_t timeout, journal_max, max_size;
 	bool is_read_only;
-	/* A commit that failed may have reached the disk, so no write may complete until a checkpoint has replaced
-	 * it. */
+	/* A commit that failed may have reached the disk, so no write may complete until a checkpoint has
+	 * replaced it. */
 	bool has_ghost;
 	bool is_broken; /* a commit could not be applied; nothing is written or freed any more */
 	struct lv_map map;
@@ -226,7 +227,7 @@ struct nvl_lvs {
 	struct lv_store_record described;
 	struct nvl_list volumes;
 	struct nvl_index by_name, by_uuid;
-	uint64_t description_number;
+	struct nvl_list touched; /* the volumes that the running change may affect */
 };
 
 struct nvl_lvol {
@@ -234,9 +235,10 @@ struct nvl_lvol {
 	bool is_gated; /* its writes go to the home reactor */
 
 	struct nvl_lvol_info info; /* but for `allocated_clusters` */
-	uint64_t serial, described_in;
+	uint64_t serial;
+	bool has_layer; /* only false while a change has not found it yet */
 	unsigned copies;
-	struct nvl_list link, clones, clone_link;
+	struct nvl_list link, clones, clone_link, touched_link;
 	struct nvl_index_link by_name, by_uuid;
 };
 
@@ -252,7 +254,8 @@ static inline struct lv_disk *nvl_lv_disk_of(const struct nvl_bdev_io *io)
 	return nvl_container_of(io->channel->bdev, struct lv_disk, base);
 }
 
-static inline struct lv_channel *nvl_lv_channel(const struct nvl_lvs *store, const struct nvl_reactor *reactor)
+static inline struct lv_channel *nvl_lv_channel(const struct nvl_lvs *store,
+						const struct nvl_reactor *reactor)
 {
 	return nvl_container_of(store->bdev.channel[reactor->index], struct lv_channel, base);
 }
@@ -276,8 +279,8 @@ static inline void nvl_lv_submit_at_home(struct nvl_lvs *store, struct nvl_bdev_
 /* Carries out a volume's I/O, which is this one run on the store's disk, and completes it. */
 void nvl_lv_pass_down(struct lv_channel *channel, struct nvl_bdev_io *upper, uint64_t offset);
 /* Reads or writes what `wanted` describes. `transfer->done` may come before the call returns. */
-void nvl_lv_transfer(struct lv_channel *channel, const struct lv_layer *layer, const struct nvl_bdev_io *wanted,
-		     struct lv_transfer *transfer);
+void nvl_lv_transfer(struct lv_channel *channel, const struct lv_layer *layer,
+		     const struct nvl_bdev_io *wanted, struct lv_transfer *transfer);
 void nvl_lv_free_parts(struct nvl_bdev_channel *channel);
 
 /* The rest run on the home reactor, unless they take an `err` or a comment says otherwise. */
@@ -324,7 +327,8 @@ void nvl_lv_discard(struct lv_op *op);
 void nvl_lv_log_init(struct lv_log *log);
 void nvl_lv_log_run(struct nvl_lvs *store);
 /* For checkpoint.c. The first three call `next` in a later turn, or end the cycle if they fail. */
-void nvl_lv_log_write(struct nvl_lvs *store, uint64_t offset, size_t len, void (*next)(struct nvl_lvs *store));
+void nvl_lv_log_write(struct nvl_lvs *store, uint64_t offset, size_t len,
+		      void (*next)(struct nvl_lvs *store));
 void nvl_lv_log_flush(struct nvl_lvs *store, void (*next)(struct nvl_lvs *store));
 void nvl_lv_log_yield(struct nvl_lvs *store, void (*next)(struct nvl_lvs *store));
 void nvl_lv_log_fail(struct nvl_lvs *store, uint16_t status);
@@ -340,8 +344,8 @@ void nvl_lv_checkpoint(struct nvl_lvs *store, uint64_t room_needed);
 
 /* reclaim.c */
 
-/* A grace period ends when every reactor has been between two turns, and has ended the I/Os to the store's disk
- * that it had begun before. */
+/* A grace period ends when every reactor has been between two turns, and has ended the I/Os to the store's
+ * disk that it had begun before. */
 uint64_t nvl_lv_take_ticket(struct nvl_lvs *store);
 
 static inline bool nvl_lv_grace_has_ended(const struct nvl_lvs *store, uint64_t ticket)
@@ -367,5 +371,6 @@ void nvl_lv_tidy_later(struct nvl_lvs *store);
 enum lv_step { LV_STEP_NONE, LV_STEP_RECORD, LV_STEP_MOVE, LV_STEP_COPY };
 
 /* Finds the job's next step at the op's index, and puts its record into the op. Adds the effort to `cost`. */
-enum lv_step nvl_lv_plan_step(const struct lv_map *map, const struct lv_job *job, struct lv_op *op, unsigned *cost);
+enum lv_step nvl_lv_plan_step(const struct lv_map *map, const struct lv_job *job, struct lv_op *op,
+			      unsigned *cost);
 void nvl_lv_take_step(struct lv_op *op, enum lv_step step);

@@ -1,7 +1,9 @@
-/* Runs the background jobs, one at a time: dissolving hidden layers, finishing inflated ones, and the copying that
- * a blocking call orders. A job goes through a layer's indexes and starts an op wherever there is a step to take.
+/* Runs the background jobs, one at a time: dissolving hidden layers, finishing inflated ones, and the copying
+ * that a blocking call orders. A job goes through a layer's indexes and starts an op wherever there is a step
+ * to take.
  *
- * Each layer is visited once in a round. A new round begins whenever a layer may have become easier to tidy. */
+ * Each layer is visited once in a round. A new round begins whenever a layer may have become easier to tidy.
+ */
 #include "lvol/store.h"
 
 #include "util/log.h"
@@ -158,7 +160,8 @@ static void start_last_step(struct nvl_lvs *store)
 {
 	const struct lv_job *job = &store->tidy.job;
 	const struct lv_layer *layer = job->layer;
-	bool is_detached = !layer->backing || (layer->entry_count == layer->record.size && !layer->linked_count);
+	bool is_detached =
+		!layer->backing || (layer->entry_count == layer->record.size && !layer->linked_count);
 	bool is_ready = job->kind == LV_DISSOLVE ? !layer->entry_count : is_detached;
 	struct lv_op *op = is_ready ? new_op(store, 0, nvl_lv_op_commit) : NULL;
 
@@ -184,9 +187,10 @@ static void end_job(struct nvl_lvs *store)
 		tidy->order_status = job->status;
 		nvl_store(tidy->order_has_ended, true);
 	} else if (job->status) {
-		nvl_warn_limited("lvstore '%s': copying or freeing clusters in the background failed with status %#x, "
-				 "and is tried again later",
-				 store->map.record.name, job->status & NVL_SC_MASK);
+		nvl_warn_limited(
+			"lvstore '%s': copying or freeing clusters in the background failed with status %#x, "
+			"and is tried again later",
+			store->map.record.name, job->status & NVL_SC_MASK);
 		nvl_lv_tidy_later(store);
 	}
 	if (job->has_changed)
@@ -199,7 +203,8 @@ static void end_job(struct nvl_lvs *store)
 static void end_pass(struct nvl_lvs *store)
 {
 	struct lv_job *job = &store->tidy.job;
-	struct lv_layer *next = job->kind == LV_SEAL ? nvl_lv_next_layer(&store->map, job->layer, job->top) : NULL;
+	struct lv_layer *next =
+		job->kind == LV_SEAL ? nvl_lv_next_layer(&store->map, job->layer, job->top) : NULL;
 
 	nvl_lv_kick(store);
 	if (job->status || (job->is_ordered && !job->must_repeat && !next)) {
@@ -228,14 +233,15 @@ static enum lv_job_kind job_for(const struct lv_layer *layer)
 static void choose_job(struct nvl_lvs *store)
 {
 	struct lv_tidy *tidy = &store->tidy;
-	const struct lv_map *map = &store->map;
 	struct lv_job job = { 0 };
 
-	for (struct lv_layer *layer = NULL; job.kind != LV_DISSOLVE && (layer = nvl_lv_next_layer(map, layer, NULL));) {
+	nvl_list_for_each(layer, &store->map.untidy, struct lv_layer, untidy_link) {
 		enum lv_job_kind kind = layer->tidied_in == tidy->round ? LV_NO_JOB : job_for(layer);
 
 		if (kind == LV_DISSOLVE || (kind && !job.kind))
 			job = (struct lv_job){ .kind = kind, .top = layer, .layer = layer };
+		if (kind == LV_DISSOLVE)
+			break;
 	}
 	if (job.layer)
 		job.layer->tidied_in = tidy->round;
@@ -250,7 +256,8 @@ void nvl_lv_tidy_run(struct nvl_lvs *store)
 
 	if (store->is_read_only)
 		return;
-	if (job->kind && !tidy->ops && (job->is_finishing || job->is_withdrawn || (job->is_ordered && job->status)))
+	if (job->kind && !tidy->ops &&
+	    (job->is_finishing || job->is_withdrawn || (job->is_ordered && job->status)))
 		end_job(store);
 	if (!job->kind && !tidy->has_order && !tidy->has_scanned && !store->is_broken)
 		choose_job(store);

@@ -12,13 +12,15 @@ static int check_new_name(const struct nvl_lvs *store, const char *name, struct 
 	int rc = nvl_lv_check_name(name, err);
 
 	if (!rc && nvl_lvs_find(store, name))
-		return nvl_fail(err, EEXIST, "lvstore '%s' has a volume '%s' already", store->described.name, name);
+		return nvl_fail(err, EEXIST, "lvstore '%s' has a volume '%s' already", store->described.name,
+				name);
 	return rc;
 }
 
 static int check_writable(const struct nvl_lvol *volume, int code, struct nvl_error *err)
 {
-	return volume->info.is_read_only ? nvl_fail(err, code, "volume '%s' is read-only", volume->info.name) : 0;
+	return volume->info.is_read_only ? nvl_fail(err, code, "volume '%s' is read-only", volume->info.name)
+					 : 0;
 }
 
 static int count_clusters(const struct nvl_lvs *store, uint64_t size, uint32_t *count, struct nvl_error *err)
@@ -26,7 +28,8 @@ static int count_clusters(const struct nvl_lvs *store, uint64_t size, uint32_t *
 	uint64_t size_max = nvl_lv_bytes(&store->map, NVL_LVS_CLUSTERS_MAX);
 
 	if (size > size_max)
-		return nvl_fail(err, EINVAL, "a volume of lvstore '%s' has at most %" PRIu64 " bytes, not %" PRIu64,
+		return nvl_fail(err, EINVAL,
+				"a volume of lvstore '%s' has at most %" PRIu64 " bytes, not %" PRIu64,
 				store->described.name, size_max, size);
 	*count = (uint32_t)((size + store->map.cluster_size - 1) / store->map.cluster_size);
 	return 0;
@@ -39,10 +42,13 @@ static int check_room(const struct nvl_lvs *store, unsigned layers, uint64_t siz
 
 	if (map->layer_count + layers > map->layers_max)
 		return nvl_fail(err, ENOSPC,
-				"lvstore '%s' holds at most %u volumes, with the deleted snapshots that clones still need",
+				"lvstore '%s' holds at most %u volumes, with the deleted snapshots that "
+				"clones still need",
 				map->record.name, map->layers_max);
 	if (map->size_sum + size > LV_SIZE_SUM_MAX)
-		return nvl_fail(err, ENOSPC, "the sizes of the volumes of lvstore '%s' add up to at most %" PRIu64 " clusters",
+		return nvl_fail(err, ENOSPC,
+				"the sizes of the volumes of lvstore '%s' add up to at most %" PRIu64
+				" clusters",
 				map->record.name, LV_SIZE_SUM_MAX);
 	return 0;
 }
@@ -50,13 +56,15 @@ static int check_room(const struct nvl_lvs *store, unsigned layers, uint64_t siz
 /* check_room has made sure that there is one. */
 static uint32_t unused_number(const struct lv_map *map, uint32_t after)
 {
+	after = NVL_MAX(after, map->last_taken_number);
 	while (map->layers[++after])
 		continue;
 	return after;
 }
 
 /* `rank` counts the new volumes of one change, from 1. */
-static void give_identity(const struct lv_map *map, struct lv_layer_record *record, const char *name, unsigned rank)
+static void give_identity(const struct lv_map *map, struct lv_layer_record *record, const char *name,
+			  unsigned rank)
 {
 	record->serial = map->last_serial + rank;
 	record->created = (uint64_t)time(NULL);
@@ -73,7 +81,8 @@ static void put_on(struct lv_layer_record *record, const struct lv_layer *backin
 	record->external = (struct nvl_uuid){ 0 };
 }
 
-static int add_clusters(struct nvl_lvs *store, uint32_t layer, uint32_t first, uint32_t end, struct nvl_error *err)
+static int add_clusters(struct nvl_lvs *store, uint32_t layer, uint32_t first, uint32_t end,
+			struct nvl_error *err)
 {
 	struct lv_filler filler = { .store = store, .layer = layer };
 
@@ -83,8 +92,8 @@ static int add_clusters(struct nvl_lvs *store, uint32_t layer, uint32_t first, u
 }
 
 /* Completes the record of a new volume, commits it, and ends the change. */
-static int add_volume(struct nvl_lvs *store, struct lv_layer_record *record, const char *name, struct nvl_lvol **out,
-		      struct nvl_error *err)
+static int add_volume(struct nvl_lvs *store, struct lv_layer_record *record, const char *name,
+		      struct nvl_lvol **out, struct nvl_error *err)
 {
 	int rc = check_room(store, 1, record->size, err);
 
@@ -106,8 +115,10 @@ int nvl_lvol_create(struct nvl_lvs *store, const struct nvl_lvol_opts *opts, str
 {
 	bool has_method = opts->clear_method <= NVL_LVOL_CLEAR_ZEROES;
 	struct lv_layer_record record = { .flags = opts->is_thin ? 0 : LV_THICK,
-					  .clear_method = has_method ? opts->clear_method : store->described.clear_method };
-	int rc = check_new_name(store, opts->name, err) ?: count_clusters(store, opts->size, &record.size, err);
+					  .clear_method = has_method ? opts->clear_method
+								     : store->described.clear_method };
+	int rc = check_new_name(store, opts->name, err)
+			 ?: count_clusters(store, opts->size, &record.size, err);
 
 	rc = rc ?: nvl_lv_begin_taking(store, opts->is_thin ? 0 : record.size, err);
 	return rc ?: add_volume(store, &record, opts->name, out, err);
@@ -125,7 +136,8 @@ static void mark_as_snapshot(struct nvl_lvs *store, const struct lv_layer *layer
 static int check_parent(const struct nvl_lvol *source, struct nvl_error *err)
 {
 	if (!source->info.is_read_only)
-		return nvl_fail(err, EINVAL, "volume '%s' is writable; take a snapshot of it first", source->info.name);
+		return nvl_fail(err, EINVAL, "volume '%s' is writable; take a snapshot of it first",
+				source->info.name);
 	return 0;
 }
 
@@ -142,10 +154,11 @@ int nvl_lvol_clone(struct nvl_lvol *source, const char *name, struct nvl_lvol **
 	return add_volume(store, &record, name, out, err);
 }
 
-int nvl_lvol_clone_bdev(struct nvl_lvs *store, struct nvl_bdev *parent, const char *name, struct nvl_lvol **out,
-			struct nvl_error *err)
+int nvl_lvol_clone_bdev(struct nvl_lvs *store, struct nvl_bdev *parent, const char *name,
+			struct nvl_lvol **out, struct nvl_error *err)
 {
-	struct lv_layer_record record = { .clear_method = store->described.clear_method, .external = parent->uuid };
+	struct lv_layer_record record = { .clear_method = store->described.clear_method,
+					  .external = parent->uuid };
 	int rc = check_new_name(store, name, err) ?: nvl_lv_begin(store, false, err);
 
 	if (rc)
@@ -180,10 +193,12 @@ static int end_gated(struct nvl_lvol *const *volumes, unsigned count, int rc)
 	return nvl_lv_end(volumes[0]->info.store, rc);
 }
 
-static int check_group(struct nvl_lvol *const *volumes, const char *const *names, unsigned count, struct nvl_error *err)
+static int check_group(struct nvl_lvol *const *volumes, const char *const *names, unsigned count,
+		       struct nvl_error *err)
 {
 	if (!count || count > NVL_LVOL_GROUP_MAX)
-		return nvl_fail(err, EINVAL, "one call takes snapshots of 1 to %u volumes, not %u", NVL_LVOL_GROUP_MAX, count);
+		return nvl_fail(err, EINVAL, "one call takes snapshots of 1 to %u volumes, not %u",
+				NVL_LVOL_GROUP_MAX, count);
 	for (unsigned i = 0; i < count; i++) {
 		const struct nvl_lvol_info *info = &volumes[i]->info;
 
@@ -191,13 +206,15 @@ static int check_group(struct nvl_lvol *const *volumes, const char *const *names
 			return nvl_fail(err, EINVAL, "volumes '%s' and '%s' are in different lvstores",
 					volumes[0]->info.name, info->name);
 
-		int rc = check_new_name(info->store, names[i], err) ?: check_writable(volumes[i], EINVAL, err);
+		int rc =
+			check_new_name(info->store, names[i], err) ?: check_writable(volumes[i], EINVAL, err);
 
 		for (unsigned k = 0; !rc && k < i; k++) {
 			if (volumes[k] == volumes[i])
 				rc = nvl_fail(err, EINVAL, "volume '%s' is named twice", info->name);
 			else if (!strcmp(names[k], names[i]))
-				rc = nvl_fail(err, EEXIST, "two snapshots would have the name '%s'", names[i]);
+				rc = nvl_fail(err, EEXIST, "two snapshots would have the name '%s'",
+					      names[i]);
 		}
 		if (rc)
 			return rc;
@@ -206,8 +223,8 @@ static int check_group(struct nvl_lvol *const *volumes, const char *const *names
 }
 
 /* The volume's layer becomes the snapshot, so no entry moves. */
-static void add_snapshot(struct nvl_lvs *store, const struct lv_layer *layer, const char *name, uint32_t number,
-			 unsigned rank)
+static void add_snapshot(struct nvl_lvs *store, const struct lv_layer *layer, const char *name,
+			 uint32_t number, unsigned rank)
 {
 	struct lv_layer_record snapshot = layer->record, volume = layer->record;
 
@@ -327,8 +344,8 @@ static void add_removals(struct nvl_lvs *store, const struct lv_layer *layer)
 static int check_revert(const struct nvl_lvol *volume, const struct nvl_lvol *snapshot, struct nvl_error *err)
 {
 	if (snapshot->info.store != volume->info.store)
-		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' are in different lvstores", volume->info.name,
-				snapshot->info.name);
+		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' are in different lvstores",
+				volume->info.name, snapshot->info.name);
 	return check_writable(volume, EPERM, err)
 		       ?: check_parent(snapshot, err)
 		       ?: nvl_lv_check_complete(snapshot, err)
@@ -367,15 +384,18 @@ int nvl_lvol_delete(struct nvl_lvol *volume, struct nvl_error *err)
 	if (rc)
 		return rc;
 
+	const struct lv_layer *backing = volume->layer->backing;
 	struct lv_layer_record record = volume->layer->record;
+	bool has_dependants = !nvl_list_empty(&volume->layer->dependants);
+	bool dissolves = has_dependants || (backing && backing->record.flags & LV_HIDDEN);
 
 	record.flags |= LV_HIDDEN;
-	if (nvl_list_empty(&volume->layer->dependants))
+	if (!has_dependants)
 		add_removals(store, volume->layer);
 	else
 		nvl_lv_add(store, &record.head);
 	rc = nvl_lv_end(store, nvl_lv_commit(store, err));
-	if (!rc)
+	if (!rc && dissolves)
 		nvl_wait_until(nvl_load(store->tidy.doing) != LV_DISSOLVE, DISSOLVING_PATIENCE);
 	return rc;
 }

@@ -156,8 +156,9 @@ uint16_t lvol_io(const char *name, struct nvl_bdev_io io)
 		return NVL_SC_INVALID_NS;
 	job.io.done = note_end;
 	nvl_reactors_call(&rig.reactors, submit, &job);
-	if (!nvl_wait_until(nvl_load(job.has_ended) && !nvl_bdev_in_flight(job.bdev), LVOL_PATIENCE))
+	if (!nvl_wait_until(nvl_load(job.has_ended), LVOL_PATIENCE))
 		abort();
+	nvl_reactors_sync(&rig.reactors);
 	return job.io.status;
 }
 

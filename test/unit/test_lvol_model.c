@@ -47,8 +47,26 @@ static void compare(struct model *model, uint64_t first, uint64_t count, bool le
 	CHECK(!wrong);
 }
 
+/* Each volume is listed once as a clone of its parent. */
+static void check_clones(void)
+{
+	struct nvl_lvol_info info;
+	int balance = 0;
+
+	for (struct nvl_lvol *volume = NULL; (volume = nvl_lvs_next_volume(lvs, volume));) {
+		nvl_lvol_get_info(volume, &info);
+		balance += info.parent != NULL;
+		for (struct nvl_lvol *clone = NULL; (clone = nvl_lvol_next_clone(volume, clone)); balance--) {
+			nvl_lvol_get_info(clone, &info);
+			CHECK(info.parent == volume);
+		}
+	}
+	CHECK(!balance);
+}
+
 static void compare_all(bool learns)
 {
+	check_clones();
 	for (unsigned i = 0; i < VOLUMES; i++) {
 		REQUIRE(models[i].exists == (volume_of(&models[i]) != NULL));
 		if (models[i].exists)
