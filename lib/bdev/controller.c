@@ -109,10 +109,11 @@ static int open_ctrlr(struct nvl_controller *controller, unsigned queues, struct
 		       : nvl_nvme_attach_pcie(own->at.traddr, &opts, queues, nodes, &controller->ctrlr, err);
 }
 
-static void make_lanes(struct nvl_controller *controller, unsigned wanted)
+static void make_lanes(struct nvl_controller *controller)
 {
 	struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
 
+	nvl_list_init(&controller->paths);
 	for (unsigned i = 0; i < ctrlr->queue_count; i++) {
 		ctrlr->queues[i]->reactor = controller->users[i % controller->user_count];
 		controller->lane[i] = (struct nvl_controller_lane){ .queue = ctrlr->queues[i],
@@ -120,6 +121,12 @@ static void make_lanes(struct nvl_controller *controller, unsigned wanted)
 								    .poller.poll = poll_lane,
 								    .doorbell.run = ring_doorbell };
 	}
+}
+
+static void report_shortage(const struct nvl_controller *controller, unsigned wanted)
+{
+	const struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
+
 	if (ctrlr->queue_count < controller->user_count)
 		nvl_notice(
 			"controller %s has %u I/O queues for %u reactors, so some reactors hand their I/O to "
@@ -158,9 +165,28 @@ int nvl_controller_attach(const struct nvl_controller_opts *opts, const struct n
 		return rc;
 	}
 	nvl_key_hold(opts->at.tls_key);
-	make_lanes(controller, wanted);
+	make_lanes(controller);
+	report_shortage(controller, wanted);
 	*out = controller;
 	return 0;
+}
+
+struct nvl_controller *nvl_controller_new_like(const struct nvl_controller *model,
+					       struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_controller *controller =
+		nvl_alloc_lines(sizeof(*controller) + ctrlr->queue_count * sizeof(controller->lane[0]));
+
+	if (!controller)
+		return NULL;
+	controller->opts = model->opts;
+	controller->ctrlr = ctrlr;
+	controller->env = model->env;
+	controller->user = (struct nvl_nvme_user){ .visit = visit_lanes };
+	controller->user_count = model->user_count;
+	memcpy(controller->users, model->users, sizeof(model->users));
+	make_lanes(controller);
+	return controller;
 }
 
 int nvl_controller_start(struct nvl_controller *controller, struct nvl_error *err)
@@ -168,10 +194,18 @@ int nvl_controller_start(struct nvl_controller *controller, struct nvl_error *er
 	return nvl_nvme_start_monitor(controller->ctrlr, &controller->user, err);
 }
 
+/* The paths' monitors use the head, and the head's monitor and lanes use the paths. */
+/* NOLINTNEXTLINE(misc-no-recursion): a path has no paths */
 void nvl_controller_detach(struct nvl_controller *controller)
 {
+	nvl_list_for_each(path, &controller->paths, struct nvl_controller, link) {
+		nvl_nvme_stop_using_path(path->ctrlr);
+		nvl_nvme_stop_monitor(path->ctrlr);
+	}
 	nvl_nvme_stop_monitor(controller->ctrlr);
 	visit_lanes(&controller->user, NULL, NULL);
+	nvl_list_drain(path, &controller->paths, struct nvl_controller, link)
+		nvl_controller_detach(path);
 	nvl_nvme_detach(controller->ctrlr);
 	nvl_key_drop(controller->opts.at.tls_key);
 	free(controller);

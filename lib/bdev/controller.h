@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "nvme/multipath.h"
 #include "nvme/remote.h"
 
 #define NVL_DRIVE_IDENTITY_SIZE 128
@@ -17,6 +18,8 @@ struct nvl_controller_opts {
 	int32_t ctrlr_loss_timeout_sec;
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE]; /* the names of at.dhchap */
+	char multipath[16]; /* disable, failover, multipath, or empty */
+	struct nvl_multipath_opts multipath_opts;
 	char identity[NVL_DRIVE_IDENTITY_SIZE]; /* which PCIe drive it was, or empty */
 	bool may_search;			/* for that drive, if it is no longer at `traddr` */
 };
@@ -59,13 +62,16 @@ struct nvl_controller_env {
 	bool (*namespaces_changed)(struct nvl_controller *controller);
 };
 
-/* Lane i is on reactor users[i % user_count]. */
+/* Lane i is on reactor users[i % user_count].
+ *
+ * From its second path on, a controller's `ctrlr` is a head; see nvme/multipath.h. Each path is then one more
+ * struct of this type, which has no bdevs, and is linked to `paths`. */
 struct nvl_controller {
 	struct nvl_controller_opts opts;
 	struct nvl_nvme_ctrlr *ctrlr;
 	const struct nvl_controller_env *env;
 	struct nvl_nvme_user user;
-	struct nvl_list link;
+	struct nvl_list link, paths;
 	unsigned holds; /* on its bdevs, by raw commands; they follow its namespaces only afterwards */
 	unsigned user_count;
 	struct nvl_reactor *users[NVL_MAX_REACTORS];
@@ -80,6 +86,35 @@ int nvl_controller_start(struct nvl_controller *controller, struct nvl_error *er
 
 /* Its bdevs must be gone. */
 void nvl_controller_detach(struct nvl_controller *controller);
+
+static inline bool nvl_controller_has_head(const struct nvl_controller *controller)
+{
+	return !nvl_list_empty(&controller->paths);
+}
+
+/* Lists its paths, and returns their number. A controller without a head is its own path. */
+unsigned nvl_controller_paths(struct nvl_controller *controller,
+			      struct nvl_controller *paths[NVL_HEAD_PATHS_MAX]);
+/* The first path that is connected, or else the first. It has an admin queue, which a head lacks. */
+struct nvl_controller *nvl_controller_live_path(struct nvl_controller *controller);
+
+/* Makes an attached controller that has not been started one more path of `controller`. The caller holds the
+ * lock of the monitor of `controller->ctrlr`. That may be another one afterwards. After a failure, detach
+ * `path`. */
+int nvl_controller_add_path(struct nvl_controller *controller, struct nvl_controller *path, bool is_failover,
+			    struct nvl_error *err);
+/* Call nvl_nvme_retire_path before this, and detach the path afterwards. Another path must remain. */
+void nvl_controller_remove_path(struct nvl_controller *controller, struct nvl_controller *path);
+
+/* Sets how a bdev uses its paths. What `opts` leaves out is as for its controller. */
+void nvl_controller_steer_bdev(struct nvl_bdev *bdev, const struct nvl_multipath_opts *opts);
+
+/* For controller_paths.c. The first gives a controller with the same lanes as `model`, for the queues of
+ * `ctrlr`, or NULL. The second points the channels that a reactor runs at a namespace of the head. */
+struct nvl_controller *nvl_controller_new_like(const struct nvl_controller *model,
+					       struct nvl_nvme_ctrlr *ctrlr);
+void nvl_controller_redirect_channels(struct nvl_nvme_ns *ns, const struct nvl_reactor *runner);
+void nvl_controller_redirect_bdev(struct nvl_nvme_ns *ns);
 
 int nvl_controller_create_bdev(struct nvl_controller *controller, struct nvl_nvme_ns *ns,
 			       struct nvl_bdev **out, struct nvl_error *err);

@@ -158,6 +158,8 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	else
 		nvl_uuid_derive(&bdev->uuid, "nvlane drive %04x %s %s %u %s", ctrlr->id.vendor,
 				ctrlr->id.model, ctrlr->id.serial, ns->nsid, uuid);
+	ns->steering = (struct nvl_nvme_steering){ 0 };
+	nvl_controller_steer_bdev(bdev, &(struct nvl_multipath_opts){ 0 });
 	disk->watcher.notify = pass_news_on;
 	nvl_nvme_watch(disk->controller->ctrlr, ns, &disk->watcher);
 	return 0;
@@ -213,7 +215,44 @@ struct nvl_controller *nvl_controller_of(const struct nvl_bdev *bdev)
 
 struct nvl_nvme_ns *nvl_controller_ns_of(const struct nvl_bdev *bdev)
 {
-	return nvl_container_of(bdev, struct controller_disk, base)->ns;
+	return nvl_load(nvl_container_of(bdev, struct controller_disk, base)->ns);
+}
+
+void nvl_controller_steer_bdev(struct nvl_bdev *bdev, const struct nvl_multipath_opts *opts)
+{
+	const struct controller_disk *disk = nvl_container_of(bdev, struct controller_disk, base);
+	struct nvl_multipath_opts all = *opts;
+	enum nvl_nvme_selector selector = NVL_SELECT_ACTIVE;
+
+	nvl_multipath_opts_inherit(&all, &disk->controller->opts.multipath_opts);
+	nvl_multipath_opts_inherit(&all, &disk->controller->env->nvme_opts->multipath_opts);
+	if (!strcmp(all.policy, "active_active"))
+		selector = strcmp(all.selector, "queue_depth") ? NVL_SELECT_IN_TURN : NVL_SELECT_LEAST_BUSY;
+	nvl_nvme_steer(disk->ns, selector, all.min_io ?: 1);
+}
+
+static struct controller_disk *disk_watching(const struct nvl_nvme_ns *ns)
+{
+	return ns->care.watcher ? nvl_container_of(ns->care.watcher, struct controller_disk, watcher) : NULL;
+}
+
+void nvl_controller_redirect_channels(struct nvl_nvme_ns *ns, const struct nvl_reactor *runner)
+{
+	const struct controller_disk *disk = disk_watching(ns);
+
+	for (unsigned i = 0; disk && i < disk->base.reactors->count; i++) {
+		struct controller_channel *channel =
+			nvl_container_of(disk->base.channel[i], struct controller_channel, base);
+
+		if (channel->runner == runner)
+			channel->ns = ns;
+	}
+}
+
+void nvl_controller_redirect_bdev(struct nvl_nvme_ns *ns)
+{
+	if (disk_watching(ns))
+		nvl_store(disk_watching(ns)->ns, ns);
 }
 
 int nvl_controller_create_bdev(struct nvl_controller *controller, struct nvl_nvme_ns *ns,

@@ -14,7 +14,6 @@
 	  .size = sizeof(((struct nvl_controller_opts *)0)->at.field), .flags = (flags_), __VA_ARGS__ }
 /* clang-format on */
 #define REMOTE(kind, field, ...) AT(kind, field, NVL_SAVE_IF_SET, __VA_ARGS__)
-#define ONE_PATH "A controller has one path"
 
 const struct nvl_param nvl_controller_params[] = {
 	OPT(TEXT, name, .flags = NVL_REQUIRED, .cli = "-b",
@@ -55,8 +54,10 @@ const struct nvl_param nvl_controller_params[] = {
 		    .help = "Only plain block namespaces are used"),
 	NVL_IGNORED(UINT, "max_bdevs", .cli = "-m", .help = "Every namespace, up to 1,024, becomes a bdev"),
 	NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = "Each connection needs a port of its own"),
-	NVL_IGNORED(TEXT, "multipath", .cli = "-x", .help = ONE_PATH),
-	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = ONE_PATH),
+	OPT(TEXT, multipath, .flags = NVL_SAVE_IF_SET, .cli = "-x",
+	    .help = "If the name is in use: add a path with multipath, the default, or with failover; or "
+		    "disable"),
+	NVL_MULTIPATH_OPTS_PARAM(struct nvl_controller_opts, "How its disks use several paths"),
 	NVL_PARAMS_END,
 };
 
@@ -86,6 +87,12 @@ int nvl_controller_opts_settle(struct nvl_controller_opts *opts, bool is_quiet, 
 {
 	char address[NVL_PCI_ADDRESS_SIZE];
 
+	if (*opts->multipath && strcmp(opts->multipath, "disable") != 0 &&
+	    strcmp(opts->multipath, "failover") != 0 && strcmp(opts->multipath, "multipath") != 0)
+		return nvl_fail(err, EINVAL, "multipath '%s' is none of disable, failover and multipath",
+				opts->multipath);
+	if (nvl_multipath_opts_check(&opts->multipath_opts, err))
+		return -EINVAL;
 	if (opts->psk[0] && strcasecmp(opts->trtype, "tcp") != 0)
 		return nvl_fail(err, EINVAL, "psk concerns only TCP; leave it out");
 	opts->at.is_rdma = !strcasecmp(opts->trtype, "rdma");

@@ -142,6 +142,24 @@ static void keep(struct nvl_object *object)
 		nvl_object_attempt(object);
 }
 
+struct nvl_object *nvl_config_add_later(struct nvl_config *config, const struct nvl_kind *kind,
+					const void *params)
+{
+	struct nvl_object *object = nvl_object_new(config, kind, params);
+	struct nvl_error untried;
+
+	if (!object)
+		return NULL;
+	nvl_object_link(&(struct nvl_change){ .config = config, .err = &untried }, object);
+	nvl_error_set(&untried, EINPROGRESS, "its first attempt has not ended");
+	nvl_object_bind(object);
+	nvl_object_set_pending(object, NVL_OBJECT_WAITING, &untried);
+	if (config->is_starting) /* in case the start does not wait for attempts */
+		nvl_retry_later(object);
+	nvl_retry_now(object);
+	return object;
+}
+
 static bool may_wait(const struct nvl_change *change, const struct nvl_object *object, int rc)
 {
 	return object->kind->may_wait &&

@@ -77,6 +77,10 @@ int nvl_refuse_in_use(struct nvl_change *change, const struct nvl_link *link, co
 int nvl_refuse_full(struct nvl_change *change, const struct nvl_object *object);
 int nvl_refuse_busy(struct nvl_change *change, const struct nvl_object *object);
 
+/* Enters a found object as one that waits, and has a worker try it. Returns NULL without memory. */
+struct nvl_object *nvl_config_add_later(struct nvl_config *config, const struct nvl_kind *kind,
+					const void *params);
+
 /* Replaces the object's links by those that its parameters and its needs give now. */
 void nvl_object_link(struct nvl_change *change, struct nvl_object *object);
 /* Checks only that the objects which it needs are in the configuration. They may wait. */

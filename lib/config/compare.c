@@ -66,6 +66,9 @@ static struct json_object *find_changes(const struct nvl_kind *kind, const void 
 
 bool nvl_params_can_update(const struct nvl_kind *kind, const void *params, const void *others)
 {
+	if (kind->can_update)
+		return kind->can_update(params, others);
+
 	struct json_object *changes = kind->mutable ? find_changes(kind, params, others) : NULL;
 
 	if (!changes)

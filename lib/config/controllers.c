@@ -1,10 +1,13 @@
-/* NVMe controllers, on PCIe or on other machines. An object's `live` is its struct nvl_drive. */
-#include "config/kinds.h"
+/* NVMe controllers, on PCIe or on other machines. An object's `live` is its struct nvl_controller. */
+#include "config/controllers.h"
 
+#include "config/record.h"
 #include "config/retry.h"
 #include "target/drive_search.h"
 #include "util/log.h"
 #include "util/text.h"
+
+#include <stdlib.h>
 
 static const struct nvl_param seen_params[] = {
 	NVL_PARAM(TEXT, struct nvl_controller_opts, identity, .flags = NVL_SAVE_IF_SET,
@@ -17,12 +20,13 @@ static struct nvl_id key_of(const void *params)
 	return nvl_id_of(NVL_CONTROLLER, "%s", ((const struct nvl_controller_opts *)params)->name);
 }
 
-static struct nvl_id place_of(const struct nvl_controller_opts *opts)
+struct nvl_id nvl_path_place(const struct nvl_controller_opts *opts)
 {
 	bool is_remote = nvl_controller_is_remote(opts);
 
 	return nvl_id_of(NVL_LABEL, "controller\t%s\t%s\t%s\t%s", opts->trtype, opts->at.traddr,
-			 is_remote ? opts->at.trsvcid : "", is_remote ? opts->at.subnqn : "");
+			 is_remote ? nvl_nvme_remote_trsvcid(&opts->at) : "",
+			 is_remote ? opts->at.subnqn : "");
 }
 
 static int check_remote(const struct nvl_controller_opts *opts, struct nvl_error *err)
@@ -40,51 +44,82 @@ static int check_remote(const struct nvl_controller_opts *opts, struct nvl_error
 	return nvl_nvme_check_remote(&at, err);
 }
 
+int nvl_path_settle(struct nvl_change *change, struct nvl_controller_opts *opts)
+{
+	int rc = nvl_blame(change, NULL, nvl_controller_opts_settle(opts, change->is_quiet, &change->next));
+
+	if (rc || !nvl_controller_is_remote(opts) || change->patience == NVL_KEEP)
+		return rc;
+	return nvl_blame(change, NULL, check_remote(opts, &change->next));
+}
+
 static void settle(struct nvl_change *change, NVL_UNUSED const struct nvl_kind *kind, void *params)
 {
-	struct nvl_controller_opts *opts = params;
-
-	if (!nvl_blame(change, NULL, nvl_controller_opts_settle(opts, change->is_quiet, &change->next)) &&
-	    nvl_controller_is_remote(opts) && change->patience != NVL_KEEP)
-		nvl_blame(change, NULL, check_remote(opts, &change->next));
+	nvl_for_each_path_opts(opts, (struct nvl_controller_params *)params) nvl_path_settle(change, opts);
 }
 
 static void needs(struct nvl_change *change, struct nvl_object *object)
 {
-	const struct nvl_controller_opts *opts = object->params;
+	const struct nvl_controller_params *params = object->params;
 
-	nvl_link_key(change, object, "psk", opts->psk);
-	nvl_link_key(change, object, "dhchap_key", opts->dhchap_key);
-	nvl_link_key(change, object, "dhchap_ctrlr_key", opts->dhchap_ctrlr_key);
-	nvl_link(change, object, NVL_CARRIES, "traddr", place_of(opts));
+	if (*params->discovery)
+		nvl_link(change, object, NVL_PART_OF, "name",
+			 nvl_id_of(NVL_DISCOVERY, "%s", params->discovery));
+	nvl_for_each_path_opts(opts, params)
+	{
+		nvl_link_key(change, object, "psk", opts->psk);
+		nvl_link_key(change, object, "dhchap_key", opts->dhchap_key);
+		nvl_link_key(change, object, "dhchap_ctrlr_key", opts->dhchap_ctrlr_key);
+		nvl_link(change, object, NVL_CARRIES, "traddr", nvl_path_place(opts));
+	}
 }
 
-static bool has_failed(const struct nvl_object *object)
+bool nvl_controller_has_failed(const struct nvl_object *object)
 {
 	const struct nvl_controller *controller = object->live;
 
 	return controller && !object->is_busy && nvl_load(controller->ctrlr->state) == NVL_NVME_FAILED;
 }
 
-static int refuse_twin(struct nvl_change *change, const char *param, const struct nvl_object *other)
+int nvl_controller_refuse_twin(struct nvl_change *change, const char *param, const struct nvl_object *other)
 {
 	const struct nvl_controller_opts *opts = other->params;
 
-	return nvl_refuse(change, param, EEXIST,
-			  "a controller with the name '%s' and traddr %s already exists%s", opts->name,
-			  opts->at.traddr,
-			  has_failed(other) ? "; it has failed: attach it as it was, or detach it" : "");
+	return nvl_refuse(
+		change, param, EEXIST, "a controller with the name '%s' and traddr %s already exists%s",
+		opts->name, opts->at.traddr,
+		nvl_controller_has_failed(other) ? "; it has failed: attach it as it was, or detach it" : "");
 }
 
 static void check(struct nvl_change *change, struct nvl_object *object)
 {
-	const struct nvl_controller_opts *opts = object->params;
-	struct nvl_id place = place_of(opts);
-	const struct nvl_object *twin = nvl_object_rival(object, &place);
+	nvl_for_each_path_opts(opts, (const struct nvl_controller_params *)object->params)
+	{
+		struct nvl_id place = nvl_path_place(opts);
+		const struct nvl_object *twin = nvl_object_rival(object, &place);
 
-	nvl_check_dhchap_names(change, opts->dhchap_key, opts->dhchap_ctrlr_key);
-	if (twin && twin->name != object->name)
-		refuse_twin(change, "traddr", twin);
+		nvl_check_dhchap_names(change, opts->dhchap_key, opts->dhchap_ctrlr_key);
+		if (twin && twin->name != object->name)
+			nvl_controller_refuse_twin(change, "traddr", twin);
+	}
+}
+
+static void save(const struct nvl_kind *kind, const void *params, struct json_object *calls)
+{
+	nvl_for_each_path_opts(opts, (const struct nvl_controller_params *)params)
+		nvl_params_encode(nvl_put_call(calls, kind->method), kind->params, opts);
+}
+
+/* One path must stay, so that the disks stay. */
+static bool can_update(const void *params, const void *others)
+{
+	const struct nvl_controller_params *wanted = params, *old = others;
+
+	if (!nvl_controller_is_remote(wanted->paths))
+		return false;
+	nvl_for_each_path_opts(opts, wanted)
+		nvl_for_each_path_opts(before, old) if (nvl_path_connects_alike(opts, before)) return true;
+	return false;
 }
 
 static void inherit(NVL_UNUSED const struct nvl_kind *kind, void *params, const struct nvl_object *old)
@@ -92,7 +127,7 @@ static void inherit(NVL_UNUSED const struct nvl_kind *kind, void *params, const 
 	struct nvl_controller_opts *opts = params;
 	const struct nvl_controller_opts *before = old->params;
 
-	if (!strcmp(place_of(opts).text, place_of(before).text))
+	if (!strcmp(nvl_path_place(opts).text, nvl_path_place(before).text))
 		NVL_TEXT_COPY(opts->identity, before->identity);
 }
 
@@ -110,21 +145,54 @@ static bool shares_identity(const struct nvl_object *object)
 	return false;
 }
 
+/* The first path that can be connected brings the controller. The others are added afterwards. */
+static int attach_any_path(struct nvl_change *change, struct nvl_object *object)
+{
+	struct nvl_controller_params *params = object->params;
+	struct nvl_controller *controller;
+	struct nvl_error later;
+	int first_rc = 0;
+
+	nvl_for_each_path_opts(opts, params)
+	{
+		int rc = nvl_target_attach_controller(object->config->target, opts, &controller,
+						      first_rc ? &later : change->err);
+
+		if (!rc) {
+			object->live = controller;
+			return 0;
+		}
+		first_rc = first_rc ?: rc;
+		if (nvl_load(object->config->target->stopping))
+			break;
+	}
+	return first_rc;
+}
+
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
-	struct nvl_controller_opts *opts = object->params;
-	struct nvl_controller *controller;
+	struct nvl_controller_params *params = object->params;
+	struct nvl_controller_opts *opts = params->paths;
 
 	opts->may_search = *opts->identity && !shares_identity(object);
 
-	int rc = nvl_target_attach_controller(object->config->target, opts, &controller, change->err);
+	int rc = attach_any_path(change, object);
 
 	if (rc)
 		return rc;
-	object->live = controller;
+	params->awaits_paths = true;
 	if (!nvl_controller_is_remote(opts))
-		nvl_drive_identify(controller->ctrlr, opts->identity);
+		nvl_drive_identify(((struct nvl_controller *)object->live)->ctrlr, opts->identity);
 	return 0;
+}
+
+static void find(struct nvl_object *object)
+{
+	const struct nvl_controller_params *params = object->params;
+
+	nvl_found_disks_follow(object);
+	if (params->more_paths)
+		nvl_paths_await(object->config, object->live, params);
 }
 
 int nvl_controller_accept_replacement(struct nvl_change *change, struct nvl_object *object)
@@ -153,20 +221,10 @@ int nvl_controller_accept_replacement(struct nvl_change *change, struct nvl_obje
 	return 0;
 }
 
-static bool have_same_keys(const struct nvl_controller_opts *a, const struct nvl_controller_opts *b)
-{
-	return !strcmp(a->dhchap_key, b->dhchap_key) && !strcmp(a->dhchap_ctrlr_key, b->dhchap_ctrlr_key);
-}
-
+/* A PCIe drive is updated only when it has moved to another slot, which needs nothing more. */
 static int update(struct nvl_object *object, const struct nvl_object *old, struct nvl_error *err)
 {
-	const struct nvl_controller_opts *opts = object->params;
-
-	if (!nvl_controller_is_remote(opts) ||
-	    strcmp(opts->at.traddr, ((struct nvl_controller_opts *)old->params)->at.traddr) != 0)
-		return 0; /* a drive has moved to another slot */
-	return nvl_target_set_controller_keys(object->config->target, object->live, opts->dhchap_key,
-					      opts->dhchap_ctrlr_key, err);
+	return nvl_controller_is_remote(object->params) ? nvl_paths_update(object, old, err) : 0;
 }
 
 static int detach(struct nvl_object *object, struct nvl_error *err)
@@ -174,74 +232,28 @@ static int detach(struct nvl_object *object, struct nvl_error *err)
 	return nvl_target_detach_controller(object->config->target, object->live, err);
 }
 
+/* clang-format off */
+#define CONTROLLER_KIND \
+	.family = NVL_CONTROLLER, .params = nvl_controller_params, .size = sizeof(struct nvl_controller_params), \
+	.may_wait = true, .is_remote = true, .settle = settle, .key = key_of, .needs = needs, .check = check, \
+	.create = create, .find = find, .update = update, .remove = detach
+/* clang-format on */
+
 const struct nvl_kind nvl_controller_kind = {
-	.family = NVL_CONTROLLER,
-	.method = "bdev_nvme_attach_controller",
-	.params = nvl_controller_params,
-	.size = sizeof(struct nvl_controller_opts),
-	.seen = seen_params,
-	.mutable = NVL_CHOICES("dhchap_key", "dhchap_ctrlr_key"),
-	.may_wait = true,
-	.is_remote = true,
-	.settle = settle,
-	.key = key_of,
-	.needs = needs,
-	.check = check,
-	.inherit = inherit,
-	.create = create,
-	.find = nvl_found_disks_follow,
-	.update = update,
-	.remove = detach,
+	CONTROLLER_KIND,     .method = "bdev_nvme_attach_controller",
+	.seen = seen_params, .inherit = inherit,
+	.save = save,	     .can_update = can_update,
 };
 
-int nvl_config_reset_controller(struct nvl_change *change, struct nvl_object *object, const char *address)
+const struct nvl_kind nvl_discovered_controller_kind = { CONTROLLER_KIND, .is_found = true };
+
+struct nvl_controller_params *nvl_controller_params_copy(struct nvl_change *change, const void *params)
 {
-	if (object->is_busy)
-		return nvl_refuse_busy(change, object);
-	object->is_busy = true;
+	struct nvl_controller_params *copy = calloc(1, sizeof(*copy));
 
-	int rc = nvl_target_reset_controller(object->config->target, object->live, address, &change->next);
-
-	object->is_busy = false;
-	return nvl_blame(change, NULL, rc);
-}
-
-/* A remote controller that is attached again connects as it did before. A drive may be in another slot. */
-static bool may_be_the_same(const struct nvl_controller_opts *a, const struct nvl_controller_opts *b)
-{
-	if (!nvl_controller_is_remote(a) || !nvl_controller_is_remote(b))
-		return nvl_controller_is_remote(a) == nvl_controller_is_remote(b);
-	return !strcmp(place_of(a).text, place_of(b).text) && !strcmp(a->at.hostnqn, b->at.hostnqn) &&
-	       !strcmp(a->at.hostaddr, b->at.hostaddr) && !strcmp(a->at.priority, b->at.priority) &&
-	       a->at.hdgst == b->at.hdgst && a->at.ddgst == b->at.ddgst && !strcmp(a->psk, b->psk) &&
-	       have_same_keys(a, b);
-}
-
-int nvl_config_attach_controller(struct nvl_change *change, const struct nvl_controller_opts *opts)
-{
-	struct nvl_id id = key_of(opts);
-	struct nvl_object *old = nvl_config_find(change->config, &id);
-	struct nvl_controller_opts wanted = *opts;
-
-	if (!old || !old->live || old->is_busy || (old->came_late && !has_failed(old)))
-		return nvl_config_add(change, &nvl_controller_kind, opts);
-	settle(change, old->kind, &wanted);
-	if (change->rc)
-		return change->rc;
-
-	struct nvl_id place = place_of(&wanted);
-	struct nvl_name *label = nvl_config_find_name(change->config, &place);
-	struct nvl_object *there =
-		label ? nvl_list_first(&label->links, struct nvl_link, in_name)->from : old;
-	struct nvl_controller_opts moved = *(const struct nvl_controller_opts *)old->params;
-
-	if (!has_failed(old) || !may_be_the_same(&moved, &wanted))
-		return refuse_twin(change, "name", old);
-	if (there != old)
-		return refuse_twin(change, "traddr", there);
-	if (nvl_config_reset_controller(change, old, wanted.at.traddr))
-		return change->rc;
-	if (!NVL_TEXT_COPY(moved.at.traddr, wanted.at.traddr) || nvl_controller_is_remote(&moved))
-		return 0;
-	return nvl_config_update(change, old, &moved);
+	if (!copy)
+		nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
+	else if (params)
+		memcpy(copy, params, sizeof(*copy));
+	return copy;
 }

@@ -1,6 +1,6 @@
 /* What each family of objects is called, what it belongs to, and the errors about its names. Clients match
  * some of these texts. */
-#include "config/object.h"
+#include "config/controllers.h"
 
 #include "keys/keyring.h"
 
@@ -24,6 +24,17 @@ const struct nvl_family_row nvl_families[NVL_FAMILIES] = {
 				"first, "
 				"or give it another key",
 		      .full = "the keyring has {u} keys, the most there can be" },
+	[NVL_DISCOVERY] = { .name = "discovery",
+			    .section = "bdev",
+			    .key_param = "name",
+			    .max = NVL_DISCOVERIES_MAX,
+			    .missing_code = ENOENT,
+			    .missing = "there is no discovery service '{1}'",
+			    .remedy = "bdev_nvme_get_discovery_info lists them",
+			    .file_remedy = EARLIER "name",
+			    .duplicate =
+				    "File exists: a discovery service with the name '{1}' already exists",
+			    .full = "there are {u} discovery services, the most there can be" },
 	[NVL_CONTROLLER] = { .name = "controller",
 			     .section = "bdev",
 			     .key_param = "name",
@@ -32,6 +43,14 @@ const struct nvl_family_row nvl_families[NVL_FAMILIES] = {
 			     .remedy = "bdev_nvme_get_controllers lists them",
 			     .file_remedy = EARLIER "name",
 			     .duplicate = "a controller with the name '{1}' already exists" },
+	[NVL_PATH] = { .name = "path",
+		       .section = "bdev",
+		       .key_param = "traddr",
+		       .parent = NVL_CONTROLLER,
+		       .parent_parts = 1,
+		       .missing_code = ENXIO,
+		       .missing = "controller '{1}' has no path to traddr {3}, trsvcid {4}",
+		       .duplicate = "a path of controller '{1}' to traddr {3}, trsvcid {4} already exists" },
 	[NVL_CLUSTER] = { .name = "cluster",
 			  .section = "bdev",
 			  .key_param = "name",
@@ -61,6 +80,14 @@ const struct nvl_family_row nvl_families[NVL_FAMILIES] = {
 			 .missing_code = ENOENT,
 			 .missing = "bdev '{1}' has no rate limits",
 			 .duplicate = "bdev '{1}' has rate limits already" },
+	[NVL_PATH_POLICY] = { .name = "multipath_policy",
+			      .section = "bdev",
+			      .key_param = "name",
+			      .parent = NVL_DISK,
+			      .parent_parts = 1,
+			      .missing_code = ENOENT,
+			      .missing = "bdev '{1}' has no multipath policy of its own",
+			      .duplicate = "bdev '{1}' has a multipath policy already" },
 	[NVL_TRANSPORT] = { .name = "transport",
 			    .section = "nvmf",
 			    .key_param = "trtype",

@@ -1,6 +1,6 @@
 /* The disks that a controller brings: NAMEnN is its namespace N. No call declares one, but each is an object,
  * so that it can be waited for and recognised like any other disk. */
-#include "config/kinds.h"
+#include "config/controllers.h"
 
 #include "config/record.h"
 #include "config/retry.h"
@@ -119,9 +119,11 @@ void nvl_found_disk_expect(struct nvl_change *change, const char *name)
 {
 	struct nvl_config *config = change->config;
 	struct nvl_id id;
-	const struct nvl_object *controller =
-		find_controller_id(name, &id) ? nvl_config_find(config, &id) : NULL;
+	bool has_id = find_controller_id(name, &id);
+	const struct nvl_object *controller = has_id ? nvl_config_find(config, &id) : NULL;
 
+	if (has_id && !controller && nvl_discovery_may_bring(config, id.text))
+		list_disk(config, name);
 	if (!controller || !nvl_object_is_wanted(controller))
 		return;
 	if (config->target ? controller->state != NVL_OBJECT_LIVE || change->patience >= NVL_AWAIT
@@ -153,7 +155,7 @@ static void follow_loss(struct nvl_object *disk)
 static void follow_losses(struct nvl_object *controller)
 {
 	nvl_list_for_each(link, &controller->name->links, struct nvl_link, in_name)
-		if (!find_bdev(link->from))
+		if (link->from->kind->family == NVL_DISK && !find_bdev(link->from))
 			follow_loss(link->from);
 }
 

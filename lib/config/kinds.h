@@ -69,11 +69,8 @@ extern const struct nvl_param nvl_key_params[];
 void nvl_link_key(struct nvl_change *change, struct nvl_object *object, const char *param, const char *name);
 void nvl_check_dhchap_names(struct nvl_change *change, const char *key, const char *ctrlr_key);
 
-/* Controllers. Their namespaces are found disks. */
+/* Controllers; see controllers.h for their paths. Their namespaces are found disks. */
 extern const struct nvl_kind nvl_controller_kind, nvl_found_disk_kind;
-/* Adds a controller, or attaches a failed one again. */
-int nvl_config_attach_controller(struct nvl_change *change, const struct nvl_controller_opts *opts);
-int nvl_config_reset_controller(struct nvl_change *change, struct nvl_object *object, const char *address);
 /* Takes the drive that has replaced a waiting controller's own, with all of its disks. */
 int nvl_controller_accept_replacement(struct nvl_change *change, struct nvl_object *object);
 /* Lists a disk of this name if a controller that has not been asked yet may have it. */

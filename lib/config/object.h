@@ -17,10 +17,13 @@
 enum nvl_family {
 	NVL_SETTINGS,
 	NVL_KEY,
+	NVL_DISCOVERY,
 	NVL_CONTROLLER,
+	NVL_PATH,
 	NVL_CLUSTER,
 	NVL_DISK,
 	NVL_LIMITS,
+	NVL_PATH_POLICY,
 	NVL_TRANSPORT,
 	NVL_SUBSYSTEM,
 	NVL_HOST,
@@ -101,6 +104,8 @@ struct nvl_kind {
 	 * calls are. These two functions replace those defaults. */
 	void (*save)(const struct nvl_kind *kind, const void *params, struct json_object *calls);
 	bool (*is_same)(const struct nvl_kind *kind, const void *params, const void *others);
+	/* Replaces the list `mutable`, for an object that is saved as several calls. */
+	bool (*can_update)(const void *params, const void *others);
 	/* Runs when the object is freed and no other object takes over its name. */
 	void (*forget)(const struct nvl_object *object);
 	/* Whether removing it would destroy what hosts have written. */

@@ -160,6 +160,9 @@ static int set_nvme_options(struct nvl_change *change, const void *args, struct 
 	if (nvl_blame(change, NULL,
 		      nvl_dhchap_check_params(opts->dhchap_digests, opts->dhchap_dhgroups, &change->next)))
 		return change->rc;
+	if (nvl_blame(change, "multipath_opts",
+		      nvl_multipath_opts_check(&opts->multipath_opts, &change->next)))
+		return change->rc;
 	if (change->config && has_attached_controller(change->config))
 		return nvl_refuse(
 			change, NULL, EPERM,

@@ -1,5 +1,5 @@
 /* The table itself: names, objects, and the links between them. */
-#include "config/kinds.h"
+#include "config/controllers.h"
 
 #include "config/record.h"
 #include "config/retry.h"
@@ -321,6 +321,7 @@ void nvl_config_free(struct nvl_config *config)
 	if (!config)
 		return;
 	nvl_retries_stop(config);
+	nvl_discoveries_stop(config);
 	if (config->target && config->target->config) { /* its drives and Ceph disks outlive the table */
 		nvl_target_begin(config->target);
 		config->target->config = NULL;

@@ -9,6 +9,9 @@
 #define ADMIN_TIMEOUT (30 * SEC)
 #define ADMIN_TIMEOUT_IN_USE (10 * SEC)
 #define KEEP_ALIVES_PER_TIMEOUT 3
+#define INTERRUPTION_PAUSE_MIN (1 * MSEC)
+#define INTERRUPTION_PAUSE_MAX (128 * MSEC)
+#define INTERRUPTION_PATIENCE (10 * SEC)
 
 static bool reap_until(struct nvl_nvme_queue *queue, uint16_t cid, struct nvl_cqe *cqe)
 {
@@ -39,7 +42,7 @@ static int fail_unanswered(struct nvl_nvme_ctrlr *ctrlr, const char *what, struc
 		return nvl_fail(err, ETIMEDOUT, "drive %s did not answer %s (controller status %#x)",
 				ctrlr->address, what, nvl_nvme_read_status(ctrlr));
 	nvl_nvme_report_link_error(ctrlr, "a command timed out");
-	return nvl_fail(err, ENOTCONN, "drive %s did not answer %s: %s", ctrlr->address, what,
+	return nvl_fail(err, ENOTCONN, "%s %s did not answer %s: %s", NVL_NVME_TITLE(ctrlr), what,
 			nvl_load(ctrlr->link.error));
 }
 
@@ -84,9 +87,15 @@ static int execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *comman
 		return fail_unanswered(ctrlr, command->what, err);
 	}
 	if (command->cqe.status >> 1)
-		return nvl_fail(err, EIO, "drive %s failed %s with status %#x", ctrlr->address, command->what,
-				command->cqe.status >> 1 & NVL_SC_MASK);
+		return nvl_fail(err, EIO, "%s %s failed %s with status %#x", NVL_NVME_TITLE(ctrlr),
+				command->what, command->cqe.status >> 1 & NVL_SC_MASK);
 	return 0;
+}
+
+/* The controller has not carried the command out, and asks for it later. */
+static bool was_interrupted(const struct nvl_nvme_command *command)
+{
+	return (command->cqe.status >> 1 & (NVL_SC_MASK | NVL_SC_DNR)) == NVL_SC_INTERRUPTED;
 }
 
 void nvl_nvme_plan_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
@@ -109,7 +118,10 @@ void nvl_nvme_keep_alive(struct nvl_nvme_ctrlr *ctrlr)
 
 	int rc = execute(ctrlr->admin, &command, NULL);
 
-	if (rc)
+	if (was_interrupted(&command))
+		ctrlr->link.next_keep_alive =
+			NVL_MIN(ctrlr->link.next_keep_alive, nvl_clock_now() + INTERRUPTION_PAUSE_MAX);
+	if (rc && !was_interrupted(&command))
 		nvl_nvme_report_link_error(ctrlr, "Keep Alive failed");
 	else
 		ctrlr->link.unanswered_since = 0;
@@ -127,9 +139,21 @@ void nvl_nvme_stay_connected(struct nvl_nvme_ctrlr *ctrlr)
  * Keep Alive is sent first if one is due. */
 int nvl_nvme_execute(struct nvl_nvme_queue *queue, struct nvl_nvme_command *command, struct nvl_error *err)
 {
-	if (queue->transport->is_fabric)
-		nvl_nvme_keep_alive(queue->ctrlr);
-	return execute(queue, command, err);
+	struct nvl_nvme_ctrlr *ctrlr = queue->ctrlr;
+	uint64_t deadline = nvl_clock_now() + INTERRUPTION_PATIENCE;
+
+	for (uint64_t pause = INTERRUPTION_PAUSE_MIN;; pause = NVL_MIN(2 * pause, INTERRUPTION_PAUSE_MAX)) {
+		if (queue->transport->is_fabric)
+			nvl_nvme_keep_alive(ctrlr);
+
+		int rc = execute(queue, command, err);
+
+		if (!was_interrupted(command) || nvl_clock_now() >= deadline ||
+		    nvl_load(ctrlr->monitor.stopping))
+			return rc;
+		nvl_nvme_limit_waiting(ctrlr);
+		nvl_clock_sleep(pause);
+	}
 }
 
 int nvl_nvme_admin(struct nvl_nvme_ctrlr *ctrlr, const char *what, struct nvl_sqe sqe, uint32_t len,

@@ -78,7 +78,8 @@ static uint64_t limit_reset(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 	if (now < ctrlr->fails_io_at)
 		return ctrlr->fails_io_at;
 	if (!ctrlr->is_lost) {
-		nvl_warn_limited("drive %s is still away; its I/O fails until it is back", ctrlr->address);
+		nvl_warn_limited("%s %s is still away; its I/O fails until it is back",
+				 NVL_NVME_TITLE(ctrlr));
 		ctrlr->is_lost = true;
 		nvl_nvme_announce(ctrlr);
 	}
@@ -136,6 +137,6 @@ void nvl_nvme_note_stall(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, u
 	care->stalled_at = now;
 	care->probe_lba = lba;
 	nvl_nvme_bar(ns, NVL_NVME_UNREACHABLE);
-	nvl_warn_limited("drive %s: namespace %u does not answer; its I/O fails until it does",
-			 ctrlr->address, ns->nsid);
+	nvl_warn_limited("%s %s: namespace %u does not answer; its I/O fails until it does",
+			 NVL_NVME_TITLE(ctrlr), ns->nsid);
 }

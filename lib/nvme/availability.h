@@ -7,9 +7,9 @@
 /* How long a benchmark's I/O waits wherever that of hosts fails after seconds. */
 #define NVL_NVME_BENCHMARK_PATIENCE (60 * SEC)
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): `ns` is the name of a variable */
-#define nvl_nvme_for_each_ns(ns, ctrlr)                                                                      \
-	for (struct nvl_nvme_ns *ns = (ctrlr)->id.ns; ns < (ctrlr)->id.ns + (ctrlr)->id.ns_count; ns++)
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a variable */
+#define nvl_nvme_for_each_ns(each, ctrlr)                                                                    \
+	for (struct nvl_nvme_ns *each = (ctrlr)->id.ns; each < (ctrlr)->id.ns + (ctrlr)->id.ns_count; each++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Returns whether the bar is new. */

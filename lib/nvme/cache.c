@@ -1,6 +1,7 @@
 #include "nvme/cache.h"
 
 #include "nvme/availability.h"
+#include "nvme/head.h"
 #include "pdu/digest.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -122,8 +123,10 @@ static bool record_command(struct nvl_nvme_queue *queue, const struct nvl_nvme_s
 	uint32_t blocks = range ? range->nlb : slot->sqe.rw.nlb + 1U;
 
 	if (blocks > RECORDS_PER_COMMAND_MAX * BLOCKS_PER_RECORD)
-		return false;
+		return queue->is_path;
 	if (unlikely(!queue->journal)) {
+		if (queue->is_path) /* its head records the command */
+			return true;
 		queue->journal = malloc(sizeof(*queue->journal));
 		if (!queue->journal)
 			return false;
@@ -173,6 +176,22 @@ void nvl_nvme_note_change(struct nvl_nvme_queue *queue, const struct nvl_nvme_sl
 		ask_for_flush(queue->ctrlr);
 }
 
+/* Without a record, only blocks that really have changed count as lost. */
+void nvl_nvme_note_possible(struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot)
+{
+	struct nvl_nvme_ns *ns = slot->io->ns;
+	bool is_predictable = slot->sqe.opcode != NVL_OPC_DSM || ns->unmapped_reads_zero;
+
+	if (nvl_nvme_is_dirty(ns) && !queue->ctrlr->opts.serves_no_hosts)
+		record_command(queue, slot, nvl_load(ns->cache.flushes_begun) + 1,
+			       is_predictable ? NVL_NVME_POSSIBLE : NVL_NVME_IRRELEVANT);
+}
+
+void nvl_nvme_note_dirty(struct nvl_nvme_ns *ns)
+{
+	raise_to(&ns->cache.written, nvl_load(ns->cache.flushes_begun) + 1);
+}
+
 void nvl_nvme_free_journal(struct nvl_nvme_queue *queue)
 {
 	free(queue->journal);
@@ -194,9 +213,13 @@ void nvl_nvme_doubt_caches(struct nvl_nvme_ctrlr *ctrlr)
 /* The watcher hears first, so that it knows of the loss by the time that a Flush reports it. */
 void nvl_nvme_declare_loss(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns, const char *reason)
 {
+	if (ctrlr->path) {
+		nvl_nvme_pass_loss_on(ctrlr, ns);
+		return;
+	}
 	nvl_log_limited(NVL_LOG_ERROR,
-			"drive %s: writes to namespace %u may be lost: %s; each host's next Flush fails",
-			ctrlr->address, ns->nsid, reason);
+			"%s %s: writes to namespace %u may be lost: %s; each host's next Flush fails",
+			NVL_NVME_TITLE(ctrlr), ns->nsid, reason);
 	nvl_nvme_announce_lost_writes(ctrlr, ns);
 	nvl_count(ns->cache.losses, 1);
 	nvl_nvme_note_flushed(ns, nvl_nvme_begin_flush(ns));
@@ -227,8 +250,8 @@ static void list_journal(struct nvl_nvme_queue *queue, NVL_UNUSED uint64_t now, 
 	uint64_t flushed = nvl_load(listing->ns->cache.flushed);
 
 	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
-		if (slot->io && slot->io->ns == listing->ns && slot->sqe.opcode != NVL_OPC_READ &&
-		    slot->sqe.opcode != NVL_OPC_FLUSH)
+		if (slot->io && slot->io->ns == listing->ns && !slot->is_set_aside &&
+		    slot->sqe.opcode != NVL_OPC_READ && slot->sqe.opcode != NVL_OPC_FLUSH)
 			nvl_store(listing->is_busy, true);
 	for (unsigned i = 0; journal && !nvl_load(listing->is_busy) && i < journal->count; i++) {
 		const struct record *record = &journal->records[(journal->first + i) % RECORDS];
@@ -247,7 +270,7 @@ static int by_block_and_time(const void *one, const void *other)
 	return (a->written_at > b->written_at) - (a->written_at < b->written_at);
 }
 
-/* Only the latest write to each block counts, and a fused Write that may have followed it. Returns how many
+/* Only the latest write to each block counts, and a write that may have followed it. Returns how many
  * blocks are left. */
 static size_t keep_latest(struct nvl_nvme_block *blocks, size_t count)
 {
@@ -272,6 +295,9 @@ int nvl_nvme_list_unflushed(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_ns *ns
 {
 	struct listing listing = { .ns = ns };
 
+	/* The head verifies a path's writes. Once it has taken that on, it marks the path as clean. */
+	if (ctrlr->path)
+		return nvl_nvme_is_dirty(ns) ? -EAGAIN : 0;
 	if (nvl_nvme_lacks_a_record(ns))
 		return -ENODATA;
 	nvl_nvme_visit(ctrlr, list_journal, &listing);

@@ -12,8 +12,7 @@
 enum nvl_nvme_outcome {
 	NVL_NVME_IRRELEVANT, /* nothing that a Flush must keep, in place of their earlier contents */
 	NVL_NVME_EXPECTED,   /* its data */
-	NVL_NVME_POSSIBLE, /* its data or their earlier contents: it is a fused Write that got no clear answer
-			    */
+	NVL_NVME_POSSIBLE,   /* its data or their earlier contents, since it got no clear answer */
 };
 
 /* One block that a journal knows of. */
@@ -34,8 +33,11 @@ static inline bool nvl_nvme_lacks_a_record(const struct nvl_nvme_ns *ns)
 	return nvl_load(ns->cache.unrecorded) > nvl_load(ns->cache.flushed);
 }
 
-/* These four run on a queue's thread. The first is for a write, zeroing or deallocation that has ended. */
+/* These run on a queue's thread. The first is for a write, zeroing or deallocation that has ended. */
 void nvl_nvme_note_change(struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot, uint16_t status);
+/* For a head's command that a path has failed, and that may have changed its blocks all the same. */
+void nvl_nvme_note_possible(struct nvl_nvme_queue *queue, const struct nvl_nvme_slot *slot);
+void nvl_nvme_note_dirty(struct nvl_nvme_ns *ns);
 /* Returns the epoch that the Flush ends. */
 uint64_t nvl_nvme_begin_flush(struct nvl_nvme_ns *ns);
 void nvl_nvme_note_flushed(struct nvl_nvme_ns *ns, uint64_t epoch);

@@ -4,6 +4,7 @@
 
 #include "nvme/availability.h"
 #include "nvme/cache.h"
+#include "nvme/head.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -70,7 +71,8 @@ static int check_limits(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvm
 	bool lost_command = old->oncs & ~now->oncs & (NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES);
 
 	if (has_lower_limit || gained_cache || lost_command)
-		return nvl_fail(err, ESTALE, "drive %s has changed its limits or features", ctrlr->address);
+		return nvl_fail(err, ESTALE, "%s %s has changed its limits or features",
+				NVL_NVME_TITLE(ctrlr));
 	return 0;
 }
 
@@ -82,7 +84,7 @@ static void add_entry(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_ns *ns
 	while (at < table->ns_count && table->ns[at].nsid)
 		at++;
 	if (at == NVL_NVME_MAX_NAMESPACES) {
-		nvl_warn_limited("drive %s: namespace %u is left out: there are too many", ctrlr->address,
+		nvl_warn_limited("%s %s: namespace %u is left out: there are too many", NVL_NVME_TITLE(ctrlr),
 				 ns->nsid);
 		return;
 	}
@@ -98,9 +100,9 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 
 		ns->care.is_replaced |= found && !same;
 		if (!same && ns->nsid && !ns->gone)
-			nvl_warn_limited("drive %s: namespace %u is gone, or has other identifiers or "
+			nvl_warn_limited("%s %s: namespace %u is gone, or has other identifiers or "
 					 "blocks; its I/O fails",
-					 ctrlr->address, ns->nsid);
+					 NVL_NVME_TITLE(ctrlr), ns->nsid);
 		if (same) {
 			ns->blocks = same->blocks;
 			nvl_store(ns->pair_size, same->pair_size);
@@ -119,6 +121,9 @@ static void follow_namespaces(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_iden
 
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 {
+	if (nvl_nvme_is_head(ctrlr)) /* each of its paths checks for itself */
+		return 0;
+
 	struct nvl_nvme_identity *now = calloc(1, sizeof(*now));
 	int rc = now ? nvl_nvme_identify(ctrlr, now, err) : nvl_fail_no_memory(err);
 

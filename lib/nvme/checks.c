@@ -221,8 +221,8 @@ static void end_unreachability(struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
 			continue;
 		}
 		if (!ns->gone)
-			nvl_log_limited(NVL_LOG_NOTICE, "drive %s: namespace %u answers again",
-					ctrlr->address, ns->nsid);
+			nvl_log_limited(NVL_LOG_NOTICE, "%s %s: namespace %u answers again",
+					NVL_NVME_TITLE(ctrlr), ns->nsid);
 		nvl_nvme_lift(ns, NVL_NVME_UNREACHABLE);
 	}
 	nvl_nvme_resume(ctrlr);
@@ -412,10 +412,10 @@ int nvl_nvme_flush_finally(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 		is_unknown |= nvl_nvme_is_dirty(ns);
 	}
 	if (has_failed)
-		return nvl_fail(err, EIO, "the last writes to drive %s may be lost: flushing failed",
-				ctrlr->address);
+		return nvl_fail(err, EIO, "the last writes to %s %s may be lost: flushing failed",
+				NVL_NVME_TITLE(ctrlr));
 	/* This is no failure, since stopping the far target first is a usual way to shut down. */
 	if (is_unknown)
-		nvl_warn("the last writes to drive %s cannot be flushed: it is away", ctrlr->address);
+		nvl_warn("the last writes to %s %s cannot be flushed: it is away", NVL_NVME_TITLE(ctrlr));
 	return 0;
 }

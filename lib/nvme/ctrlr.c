@@ -25,7 +25,7 @@ static int fail_unresponsive(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 {
 	const char *error = nvl_load(ctrlr->link.error);
 
-	return nvl_fail(err, ENODEV, "drive %s does not respond: %s", ctrlr->address,
+	return nvl_fail(err, ENODEV, "%s %s does not respond: %s", NVL_NVME_TITLE(ctrlr),
 			error ? error : "it may have been removed");
 }
 
@@ -59,7 +59,7 @@ static int wait_for_ready(struct nvl_nvme_ctrlr *ctrlr, bool ready, struct nvl_e
 	if (status == NVL_NVME_GONE)
 		return fail_unresponsive(ctrlr, err);
 	if ((status & NVL_CSTS_READY) != ready || (ready && status & NVL_CSTS_FATAL))
-		return nvl_fail(err, EIO, "drive %s did not %s (controller status %#x)", ctrlr->address,
+		return nvl_fail(err, EIO, "%s %s did not %s (controller status %#x)", NVL_NVME_TITLE(ctrlr),
 				ready ? "become ready" : "stop", status);
 	return 0;
 }
@@ -152,8 +152,8 @@ static int read_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err
 	if (!(ctrlr->cap & NVL_CAP_NVM_COMMANDS) || NVL_CAP_MIN_PAGE(ctrlr->cap) != NVL_NVME_PAGE ||
 	    NVL_CAP_MAX_ENTRIES(ctrlr->cap) < 2)
 		return nvl_fail(err, ENOTSUP,
-				"drive %s lacks the NVM command set or 4 KiB pages (CAP %#" PRIx64 ")",
-				ctrlr->address, ctrlr->cap);
+				"%s %s lacks the NVM command set or 4 KiB pages (CAP %#" PRIx64 ")",
+				NVL_NVME_TITLE(ctrlr), ctrlr->cap);
 	return 0;
 }
 
@@ -228,8 +228,9 @@ static int check_capabilities(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *er
 	int rc = read_capabilities(ctrlr, err);
 
 	if (!rc && ctrlr->queue_count && NVL_CAP_MAX_ENTRIES(ctrlr->cap) < ctrlr->queues[0]->entries)
-		return nvl_fail(err, ESTALE, "the drive at %s now allows queues of %u entries, not %u",
-				ctrlr->address, NVL_CAP_MAX_ENTRIES(ctrlr->cap), ctrlr->queues[0]->entries);
+		return nvl_fail(err, ESTALE, "%s %s now allows queues of %u entries, not %u",
+				NVL_NVME_TITLE(ctrlr), NVL_CAP_MAX_ENTRIES(ctrlr->cap),
+				ctrlr->queues[0]->entries);
 	return rc;
 }
 
@@ -245,8 +246,8 @@ int nvl_nvme_restart(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	if (!rc)
 		rc = request_queues(ctrlr, &granted, err);
 	if (!rc && granted < ctrlr->queue_count)
-		rc = nvl_fail(err, ESTALE, "drive %s now has %u I/O queues, not %u", ctrlr->address, granted,
-			      ctrlr->queue_count);
+		rc = nvl_fail(err, ESTALE, "%s %s now has %u I/O queues, not %u", NVL_NVME_TITLE(ctrlr),
+			      granted, ctrlr->queue_count);
 	for (unsigned i = 0; !rc && i < ctrlr->queue_count; i++)
 		rc = ctrlr->transport->connect_queue(ctrlr->queues[i], err);
 	return rc;
@@ -275,15 +276,22 @@ static void release(struct nvl_nvme_ctrlr *ctrlr)
 		ctrlr->transport->free_queue(ctrlr->admin);
 	nvl_dma_free(ctrlr->admin_data, NVL_IDENTIFY_SIZE);
 	nvl_dma_free(ctrlr->zeroes, (size_t)NVL_NVME_MAX_TRANSFER);
+	free(ctrlr->link.large_data);
+	free(ctrlr->path);
 	free(ctrlr);
 }
 
-int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
+void nvl_nvme_init(struct nvl_nvme_ctrlr *ctrlr)
 {
 	pthread_mutex_init(&ctrlr->monitor.lock, NULL);
 	pthread_mutex_init(&ctrlr->watch_lock, NULL);
 	pthread_mutex_init(&ctrlr->health.lock, NULL);
 	nvl_nvme_init_queries(&ctrlr->queries);
+}
+
+int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err)
+{
+	nvl_nvme_init(ctrlr);
 	ctrlr->is_open = true;
 	nvl_nvme_pause_for(ctrlr, NVL_QUIRK_PAUSE_AFTER_PCI_RESET);
 
@@ -322,7 +330,7 @@ bool nvl_nvme_shut_down(struct nvl_nvme_ctrlr *ctrlr)
 		NVL_MIN(NVL_MAX(ctrlr->id.shutdown_us * USEC, SHUTDOWN_TIMEOUT_MIN), SHUTDOWN_TIMEOUT_MAX));
 	if ((status & NVL_CSTS_SHUTDOWN) == NVL_CSTS_SHUT_DOWN)
 		return true;
-	nvl_warn("drive %s did not finish shutting down (controller status %#x)", ctrlr->address, status);
+	nvl_warn("%s %s did not finish shutting down (controller status %#x)", NVL_NVME_TITLE(ctrlr), status);
 	return false;
 }
 

@@ -86,7 +86,7 @@ int nvl_nvme_enable_events(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	ctrlr->link.next_event = 0;
 	nvl_nvme_drop_running_query(ctrlr);
 	nvl_nvme_restart_health(ctrlr);
-	if (!strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN))
+	if (!strcmp(ctrlr->subnqn, NVL_DISCOVERY_NQN)) /* see discovery.c */
 		return 0;
 
 	int rc = ctrlr->transport->is_fabric ? select_for_remote(ctrlr, err) : select_for_drive(ctrlr, err);

@@ -183,6 +183,11 @@ static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_conne
 	NVL_TEXT_COPY(identity->subnqn, remote->subnqn);
 }
 
+const char *nvl_nvme_hostnqn(struct nvl_nvme_ctrlr *ctrlr)
+{
+	return nvl_fabric_of(ctrlr)->identity.hostnqn;
+}
+
 static bool is_cancelled(struct nvl_connecting *how)
 {
 	return nvl_nvme_is_cancelled(&nvl_container_of(how, struct nvl_fabric, how)->base);

@@ -15,14 +15,13 @@ static int choose_piece_size(struct nvl_nvme_ctrlr *ctrlr, size_t *size, struct 
 	if (rc)
 		return rc;
 	if (!(id.oacs & NVL_OACS_FIRMWARE))
-		return nvl_fail(err, ENOTSUP, "drive %s takes no firmware updates", ctrlr->address);
+		return nvl_fail(err, ENOTSUP, "%s %s takes no firmware updates", NVL_NVME_TITLE(ctrlr));
 	*size = (size_t)(id.fwug && id.fwug != ANY_GRANULARITY ? id.fwug : 1) * GRANULARITY_UNIT;
 	if (*size > ctrlr->id.max_transfer)
-		return nvl_fail(
-			err, ENOTSUP,
-			"drive %s wants its firmware in pieces of %zu KiB, and a command can carry only "
-			"%u bytes",
-			ctrlr->address, *size / KIB, ctrlr->id.max_transfer);
+		return nvl_fail(err, ENOTSUP,
+				"%s %s wants its firmware in pieces of %zu KiB, and a command can carry only "
+				"%u bytes",
+				NVL_NVME_TITLE(ctrlr), *size / KIB, ctrlr->id.max_transfer);
 	return 0;
 }
 
@@ -46,11 +45,11 @@ static int download(struct nvl_nvme_ctrlr *ctrlr, const uint8_t *image, size_t s
 		if (rc)
 			return rc;
 		if (nvl_nvme_raw_status(&piece))
-			return nvl_fail(err, EIO, "drive %s refused byte %zu of the image, with status %#x",
-					ctrlr->address, at, nvl_nvme_raw_status(&piece));
+			return nvl_fail(err, EIO, "%s %s refused byte %zu of the image, with status %#x",
+					NVL_NVME_TITLE(ctrlr), at, nvl_nvme_raw_status(&piece));
 		if (nvl_load(ctrlr->resets) != resets)
-			return nvl_fail(err, ECONNRESET, "drive %s was reset during the download",
-					ctrlr->address);
+			return nvl_fail(err, ECONNRESET, "%s %s was reset during the download",
+					NVL_NVME_TITLE(ctrlr));
 	}
 	return 0;
 }
@@ -82,8 +81,8 @@ int nvl_nvme_commit_firmware(struct nvl_nvme_ctrlr *ctrlr, const void *image, si
 	else if (status == NVL_SC_NEEDS_SUBSYSTEM_RESET)
 		*needs = "an NVM subsystem reset";
 	else if (status && status != NVL_SC_NEEDS_CTRLR_RESET)
-		return nvl_fail(err, EIO, "the firmware is unchanged: drive %s refused %s (status %#x)",
-				ctrlr->address,
+		return nvl_fail(err, EIO, "the firmware is unchanged: %s %s refused %s (status %#x)",
+				NVL_NVME_TITLE(ctrlr),
 				status == NVL_SC_INVALID_IMAGE ? "the image as invalid"
 							       : "to commit the image",
 				status);

@@ -60,9 +60,9 @@ static void explain(const struct nvl_nvme_ctrlr *ctrlr, uint32_t max_transfer, c
 			 "to erase it and make it plain, run nvlane-rpc bdev_nvme_format CONTROLLER %u "
 			 "--lbaf %d",
 			 nsid, plain);
-	nvl_warn("drive %s: namespace %u is left out: its format %u has blocks of %" PRIu64
+	nvl_warn("%s %s: namespace %u is left out: its format %u has blocks of %" PRIu64
 		 " bytes, with %u bytes of metadata and %s; %s",
-		 ctrlr->address, nsid, format, UINT64_C(1) << (id->lbaf[format].lbads & 63),
+		 NVL_NVME_TITLE(ctrlr), nsid, format, UINT64_C(1) << (id->lbaf[format].lbads & 63),
 		 id->lbaf[format].ms, protection, remedy);
 }
 

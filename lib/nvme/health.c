@@ -40,7 +40,7 @@ void nvl_nvme_note_firmware(struct nvl_nvme_ctrlr *ctrlr, const char *revision)
 {
 	if (!strcmp(ctrlr->id.firmware, revision))
 		return;
-	nvl_log_limited(NVL_LOG_NOTICE, "drive %s now runs firmware %s, not %s", ctrlr->address, revision,
+	nvl_log_limited(NVL_LOG_NOTICE, "%s %s now runs firmware %s, not %s", NVL_NVME_TITLE(ctrlr), revision,
 			ctrlr->id.firmware);
 	pthread_mutex_lock(&ctrlr->health.lock);
 	NVL_TEXT_COPY(ctrlr->id.firmware, revision);
@@ -77,12 +77,12 @@ static void log_changes(struct nvl_nvme_ctrlr *ctrlr)
 	uint64_t old_errors = nvl_counter_value(old->media_errors),
 		 errors = nvl_counter_value(now->media_errors);
 
-	nvl_log_warnings("drive", ctrlr->address, old->critical_warning, now->critical_warning);
+	nvl_log_warnings(nvl_nvme_noun(ctrlr), ctrlr->address, old->critical_warning, now->critical_warning);
 	if (old->critical_warning != now->critical_warning)
 		health->event_pause = EVENT_PAUSE_MIN;
 	if (health->logs.read_at && errors > old_errors)
-		nvl_warn_limited("drive %s counts %" PRIu64 " more media errors, %" PRIu64 " in all",
-				 ctrlr->address, errors - old_errors, errors);
+		nvl_warn_limited("%s %s counts %" PRIu64 " more media errors, %" PRIu64 " in all",
+				 NVL_NVME_TITLE(ctrlr), errors - old_errors, errors);
 }
 
 static void publish(struct nvl_nvme_ctrlr *ctrlr)
@@ -207,9 +207,9 @@ uint64_t nvl_nvme_follow_health(struct nvl_nvme_ctrlr *ctrlr)
 
 	if (health->is_reading && !health->is_reported_slow && now >= health->began_at + PERIOD) {
 		health->is_reported_slow = true;
-		nvl_warn_limited("drive %s does not answer Get Log Page, so its health is not known; "
+		nvl_warn_limited("%s %s does not answer Get Log Page, so its health is not known; "
 				 "bdev_nvme_reset_controller may help",
-				 ctrlr->address);
+				 NVL_NVME_TITLE(ctrlr));
 	}
 	return NVL_MIN(next_poll, next);
 }

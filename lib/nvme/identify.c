@@ -24,7 +24,7 @@ int nvl_nvme_read_identify(struct nvl_nvme_ctrlr *ctrlr, enum nvl_cns cns, uint3
 	pthread_mutex_lock(&ctrlr->monitor.lock);
 
 	int rc = ctrlr->is_open ? identify(ctrlr, cns, nsid, err)
-				: nvl_fail(err, ENOTCONN, "drive %s is away", ctrlr->address);
+				: nvl_fail(err, ENOTCONN, "%s %s is away", NVL_NVME_TITLE(ctrlr));
 
 	memcpy(data, ctrlr->admin_data, NVL_IDENTIFY_SIZE);
 	pthread_mutex_unlock(&ctrlr->monitor.lock);
@@ -87,6 +87,7 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	out->has_pairs = id->fuses & NVL_FUSES_COMPARE_AND_WRITE && id->oncs & NVL_ONCS_COMPARE;
 	out->max_commands = id->maxcmd;
 	ctrlr->link.capsule_data = capsule_data(id);
+	nvl_nvme_note_path_traits(&ctrlr->link, id);
 	ctrlr->link.takes_offsets = id->sgls & NVL_SGLS_OFFSETS;
 	out->oncs = id->oncs;
 	if (ctrlr->opts.avoid_write_zeroes || ctrlr->quirks & NVL_QUIRK_NO_WRITE_ZEROES)
@@ -213,7 +214,7 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 	uint32_t elbaf = 0;
 
 	if (rc == -EIO)
-		nvl_warn("drive %s: namespace %u is left out: Identify failed", ctrlr->address, nsid);
+		nvl_warn("%s %s: namespace %u is left out: Identify failed", NVL_NVME_TITLE(ctrlr), nsid);
 	if (rc || !id->nsze)
 		return rc == -EIO ? 0 : rc;
 	if (out->has_extended_formats && id->dps & NVL_DPS_TYPE)
@@ -229,8 +230,8 @@ static int add_namespace(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity 
 		memcpy(&ns.uuid, id->eui64, sizeof(id->eui64));
 	rc = read_descriptors(ctrlr, &ns, err);
 	if (rc == -ENOTSUP)
-		nvl_warn("drive %s: namespace %u is left out: it is not a plain block device", ctrlr->address,
-			 nsid);
+		nvl_warn("%s %s: namespace %u is left out: it is not a plain block device",
+			 NVL_NVME_TITLE(ctrlr), nsid);
 	else if (!rc)
 		out->ns[out->ns_count++] = ns;
 	return rc == -ENOTSUP ? 0 : rc;

@@ -5,6 +5,7 @@
 #include "env/env.h"
 #include "nvme/availability.h"
 #include "nvme/events.h"
+#include "nvme/head.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -22,7 +23,7 @@ const char *const nvl_nvme_state_names[] = {
 
 void nvl_nvme_wake_monitor(struct nvl_nvme_ctrlr *ctrlr)
 {
-	if (ctrlr->monitor.user)
+	if (nvl_load(ctrlr->monitor.user))
 		eventfd_write(ctrlr->monitor.wake_fd, 1);
 }
 
@@ -68,9 +69,12 @@ void nvl_nvme_report_changes(struct nvl_nvme_ctrlr *ctrlr)
 uint64_t nvl_nvme_tend(struct nvl_nvme_ctrlr *ctrlr)
 {
 	uint64_t next_look = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr) : tend_drive(ctrlr);
-	uint64_t next_log = nvl_nvme_follow_health(ctrlr);
+	uint64_t next_log =
+		nvl_nvme_is_head(ctrlr) ? nvl_nvme_relay_health(ctrlr) : nvl_nvme_follow_health(ctrlr);
 	uint64_t next_report = report_changes(ctrlr);
 
+	if (ctrlr->path) /* the head looks at what has changed */
+		nvl_nvme_wake_monitor(&ctrlr->path->head->base);
 	return NVL_MIN(next_look, NVL_MIN(next_log, next_report));
 }
 
@@ -123,7 +127,7 @@ static void detach_user(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_open_queries(ctrlr, false);
 	visit_without_monitor(ctrlr, nvl_nvme_queue_freeze);
-	ctrlr->monitor.user = NULL;
+	nvl_store(ctrlr->monitor.user, NULL);
 	close(ctrlr->monitor.wake_fd);
 }
 
@@ -133,7 +137,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 
 	monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (monitor->wake_fd < 0)
-		return nvl_fail(err, errno, "cannot watch drive %s: %m", ctrlr->address);
+		return nvl_fail(err, errno, "cannot watch %s %s: %m", NVL_NVME_TITLE(ctrlr));
 	monitor->user = user;
 	nvl_nvme_open_queries(ctrlr, true);
 	nvl_nvme_bar_changing(ctrlr);
@@ -144,7 +148,7 @@ int nvl_nvme_start_monitor(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_user *u
 	if (!rc)
 		return 0;
 	detach_user(ctrlr);
-	return nvl_fail(err, -rc, "cannot start a thread for drive %s: %m", ctrlr->address);
+	return nvl_fail(err, -rc, "cannot start a thread for %s %s: %m", NVL_NVME_TITLE(ctrlr));
 }
 
 void nvl_nvme_stop_monitor(struct nvl_nvme_ctrlr *ctrlr)

@@ -55,6 +55,7 @@ struct nvl_nvme_care {
 	uint64_t paused_at, next_check, stalled_at, probe_lba;
 	unsigned stalls, doubts;
 	bool wants_probe, wants_flush;
+	uint8_t ana_state; /* on a path that has ANA, or else 0; any thread may read it */
 	bool is_replaced; /* a drive has shown another namespace under its ID, so its data is gone for good */
 	bool has_answered;		  /* a probe, while it was unreachable */
 	struct nvl_nvme_watcher *watcher; /* these two are under the controller's `watch_lock` */
@@ -66,6 +67,16 @@ struct nvl_nvme_protection {
 	uint16_t control; /* for each read and write */
 	uint8_t type;
 	bool has_long_tags; /* its reference tags have 48 bits, not 32 */
+};
+
+/* Among the best paths: one of them, each in turn, or that with the fewest commands. */
+enum nvl_nvme_selector { NVL_SELECT_ACTIVE, NVL_SELECT_IN_TURN, NVL_SELECT_LEAST_BUSY };
+
+/* How a namespace chooses among several paths; see multipath.h. Any thread may use it. */
+struct nvl_nvme_steering {
+	uint32_t min_io; /* commands in a path's turn */
+	uint8_t selector;
+	uint8_t preferred, current; /* the numbers of paths, or 0 */
 };
 
 struct nvl_nvme_ns {
@@ -90,6 +101,7 @@ struct nvl_nvme_ns {
 	/* From here on the fields outlast the namespace, and go on to the next one in this entry. */
 	struct nvl_nvme_cache cache;
 	struct nvl_nvme_care care;
+	struct nvl_nvme_steering steering;
 };
 
 /* A read, write, flush, write zeroes or deallocation of any size. The queue splits it into commands that fit
@@ -130,8 +142,11 @@ struct nvl_nvme_slot {
 	bool was_silent; /* the default watch has found it unanswered; this lasts through its retries */
 	bool is_parked;	 /* it is to be issued again once its namespace has been identified */
 	bool is_raw;
-	uint64_t epoch;	    /* that a Flush ends */
-	uint64_t issued_at; /* or when it last timed out */
+	bool is_set_aside;     /* on a head: it waits for a path */
+	uint8_t interruptions; /* how often it has ended with Command Interrupted, and has been parked for
+				  that */
+	uint64_t epoch;	       /* that a Flush ends */
+	uint64_t issued_at;    /* or when it last timed out */
 	struct nvl_sqe sqe;
 };
 
@@ -145,6 +160,7 @@ struct nvl_nvme_queue {
 	const struct nvl_nvme_transport *transport;
 	uint16_t qid, entries, outstanding, first_free;
 	enum nvl_nvme_state state;
+	bool is_path;	     /* a head gives it its I/O, and keeps the journal */
 	uint64_t next_check; /* when to look for slow commands next */
 	uint64_t peeked_at;  /* when it last found no unread notice; see events.h */
 	struct nvl_nvme_slot *slots;
@@ -218,6 +234,16 @@ struct nvl_nvme_link {
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 	uint64_t unanswered_since; /* when a Keep Alive that has had no answer was sent, or 0 */
 	uint64_t attempt_ends;	   /* the deadline of the running attempt to reconnect, or 0 */
+
+	/* The rest matters only once the controller is one of several paths. */
+	uint64_t fence; /* until when the target may carry out commands of closed connections */
+	uint64_t next_ana;
+	uint32_t ana_log_size;		/* 0 without ANA */
+	uint32_t granted_keep_alive_ms; /* 0 if that is unknown */
+	uint16_t kas, cqt;
+	bool has_siblings; /* its subsystem may have other controllers */
+	bool is_surveyed;
+	uint8_t *large_data; /* NULL, or for a log that does not fit into `admin_data` */
 };
 
 struct nvl_nvme_ctrlr {
@@ -239,7 +265,8 @@ struct nvl_nvme_ctrlr {
 
 	struct nvl_nvme_monitor monitor;
 	struct nvl_nvme_link link;
-	enum nvl_nvme_state state; /* any thread may read this and the counters below */
+	struct nvl_nvme_path *path; /* NULL unless it is one of the paths of a head */
+	enum nvl_nvme_state state;  /* any thread may read this and the counters below */
 	uint64_t resets, aborts;
 	bool wants_flush;	/* any thread may set it, to have the monitor flush every namespace */
 	bool has_slow_commands; /* a queue sets it when it wakes the monitor for that reason */
@@ -262,6 +289,13 @@ struct nvl_nvme_ctrlr {
 	struct nvl_nvme_queries queries;
 	struct nvl_nvme_health health;
 };
+
+static inline const char *nvl_nvme_noun(const struct nvl_nvme_ctrlr *ctrlr)
+{
+	return *ctrlr->subnqn ? "controller" : "drive";
+}
+/* The arguments for "%s %s" in a message, such as "drive 0000:01:00.0". */
+#define NVL_NVME_TITLE(ctrlr) nvl_nvme_noun(ctrlr), (ctrlr)->address
 
 /* Opens the drive at a PCI address, and creates up to `queues` I/O queues. Queue N is allocated on NUMA node
  * `nodes[N]`. */

@@ -1,8 +1,9 @@
 #include "nvme/options.h"
 
+#include "util/text.h"
+
 #define OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_nvme_opts, field, __VA_ARGS__)
 #define A_DAY_IN_US UINT64_C(86400000000)
-#define FABRICS "Concerns multipath"
 #define RDMA_FIXED "RDMA connections have fixed settings"
 #define WEIGHTS "Concerns weighted arbitration"
 
@@ -44,10 +45,10 @@ const struct nvl_param nvl_nvme_params[] = {
 	NVL_IGNORED(UINT, "transport_retry_count", .cli = "-c", .dflt = 4, .help = RDMA_FIXED),
 	NVL_IGNORED(UINT, "transport_ack_timeout", .cli = "-e", .help = RDMA_FIXED),
 	NVL_RECONNECT_PARAMS(struct nvl_nvme_opts, 0),
-	NVL_IGNORED(BOOL, "disable_auto_failback", .cli = "-f", .help = FABRICS),
+	OPT(BOOL, disable_auto_failback, .cli = "-f", .help = "Stay on a path when a preferred one is back"),
 	NVL_IGNORED(UINT, "transport_tos",
 		    .help = "Over TCP, use a controller's priority; over RDMA, the port's default applies"),
-	NVL_IGNORED(BOOL, "io_path_stat", .help = FABRICS),
+	NVL_IGNORED(BOOL, "io_path_stat", .help = "I/O is counted for each disk, not for each path"),
 	NVL_IGNORED(UINT, "rdma_srq_size", .cli = "-q", .help = RDMA_FIXED),
 	NVL_IGNORED(UINT, "rdma_max_cq_size", .help = RDMA_FIXED),
 	NVL_IGNORED(UINT, "rdma_cm_event_timeout_ms",
@@ -55,13 +56,40 @@ const struct nvl_param nvl_nvme_params[] = {
 	NVL_IGNORED(BOOL, "rdma_umr_per_io", .help = "Memory is registered once"),
 	OPT(UINT, tcp_connect_timeout_ms, .help = "Timeout of each step of connecting over TCP; 0 for 10 s"),
 	NVL_DHCHAP_PARAMS(struct nvl_nvme_opts),
-	NVL_UNSTORED(OBJECT, "multipath_opts", .members = nvl_multipath_params, .help = FABRICS),
+	NVL_MULTIPATH_OPTS_PARAM(struct nvl_nvme_opts,
+				 "How disks use several paths, unless their controller says"),
 	NVL_PARAMS_END,
 };
 
+#define MULTIPATH(kind, field, text)                                                                         \
+	NVL_PARAM(kind, struct nvl_multipath_opts, field, .flags = NVL_SAVE_IF_SET, .help = (text))
+
 const struct nvl_param nvl_multipath_params[] = {
-	NVL_IGNORED(TEXT, "policy", .dflt_text = "active_passive", .help = FABRICS),
-	NVL_IGNORED(TEXT, "selector", .help = FABRICS),
-	NVL_IGNORED(UINT, "min_io", .help = FABRICS),
+	MULTIPATH(TEXT, policy, "active_passive, the default, or active_active"),
+	MULTIPATH(TEXT, selector, "For active_active: round_robin, the default, or queue_depth"),
+	MULTIPATH(UINT, min_io, "For round_robin: the commands in a path's turn; 1 if left out"),
 	NVL_PARAMS_END,
 };
+
+static int check_choice(const char *name, const char *value, const char *one, const char *other,
+			struct nvl_error *err)
+{
+	if (*value && strcmp(value, one) != 0 && strcmp(value, other) != 0)
+		return nvl_fail(err, EINVAL, "%s '%s' is neither %s nor %s", name, value, one, other);
+	return 0;
+}
+
+int nvl_multipath_opts_check(const struct nvl_multipath_opts *opts, struct nvl_error *err)
+{
+	return check_choice("policy", opts->policy, "active_passive", "active_active", err)
+		       ?: check_choice("selector", opts->selector, "round_robin", "queue_depth", err);
+}
+
+void nvl_multipath_opts_inherit(struct nvl_multipath_opts *opts, const struct nvl_multipath_opts *defaults)
+{
+	if (!*opts->policy)
+		NVL_TEXT_COPY(opts->policy, defaults->policy);
+	if (!*opts->selector)
+		NVL_TEXT_COPY(opts->selector, defaults->selector);
+	opts->min_io = opts->min_io ?: defaults->min_io;
+}

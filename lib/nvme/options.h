@@ -6,6 +6,12 @@
 
 enum nvl_timeout_action { NVL_ON_TIMEOUT_NONE, NVL_ON_TIMEOUT_RESET, NVL_ON_TIMEOUT_ABORT };
 
+/* What is left out is an empty text or 0. */
+struct nvl_multipath_opts {
+	char policy[16], selector[16];
+	uint32_t min_io;
+};
+
 struct nvl_nvme_opts {
 	uint32_t action_on_timeout;
 	uint64_t timeout_us, timeout_admin_us;
@@ -17,6 +23,8 @@ struct nvl_nvme_opts {
 	int32_t ctrlr_loss_timeout_sec;
 	uint32_t reconnect_delay_sec, fast_io_fail_timeout_sec;
 	uint32_t dhchap_digests, dhchap_dhgroups;
+	bool disable_auto_failback;
+	struct nvl_multipath_opts multipath_opts;
 
 	/* These two are set by a 0 or a `none` that was given on purpose. They turn off the default watch for
 	 * silence, and the default limit on how long I/O waits for a reset. */
@@ -27,6 +35,7 @@ struct nvl_nvme_opts {
 	/* Set for each controller. */
 	bool avoid_write_zeroes;
 	uint32_t io_queue_size;
+	const bool *is_cancelled; /* optional; once any thread sets the flag, every wait ends */
 };
 extern const struct nvl_param nvl_nvme_params[];
 
@@ -41,3 +50,13 @@ extern const struct nvl_param nvl_nvme_params[];
 /* clang-format on */
 
 extern const struct nvl_param nvl_multipath_params[];
+
+/* clang-format off */
+#define NVL_MULTIPATH_OPTS_PARAM(owner, text) \
+	NVL_PARAM(OBJECT, owner, multipath_opts, .flags = NVL_SAVE_IF_SET, .members = nvl_multipath_params, \
+		  .help = (text))
+/* clang-format on */
+
+int nvl_multipath_opts_check(const struct nvl_multipath_opts *opts, struct nvl_error *err);
+/* Fills in what `opts` leaves out. */
+void nvl_multipath_opts_inherit(struct nvl_multipath_opts *opts, const struct nvl_multipath_opts *defaults);

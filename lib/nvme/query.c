@@ -132,6 +132,16 @@ static struct nvl_nvme_query *take_next(struct nvl_nvme_queries *queries)
 	return query;
 }
 
+void nvl_nvme_pass_queries_on(struct nvl_nvme_ctrlr *head, struct nvl_nvme_ctrlr *path)
+{
+	for (struct nvl_nvme_query *query; (query = take_next(&head->queries));) {
+		uint16_t status = path ? nvl_nvme_submit_query(path, query) : NVL_SC_INTERRUPTED;
+
+		if (status)
+			end(query, status);
+	}
+}
+
 /* The buffer is zeroed, since a controller may fill less of it than was asked for. */
 static void send_query(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_query *query)
 {

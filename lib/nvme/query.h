@@ -54,6 +54,8 @@ void nvl_nvme_add_query(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_query *que
 void nvl_nvme_note_query_answer(struct nvl_nvme_ctrlr *ctrlr, uint16_t status);
 /* For a controller that has been reset or closed, and so no longer has the command. */
 void nvl_nvme_drop_running_query(struct nvl_nvme_ctrlr *ctrlr);
+/* For a head, which has no admin queue. `path` may be NULL. */
+void nvl_nvme_pass_queries_on(struct nvl_nvme_ctrlr *head, struct nvl_nvme_ctrlr *path);
 /* Ends those that are overdue, or all if the controller is away. It sends nothing. */
 void nvl_nvme_expire_queries(struct nvl_nvme_ctrlr *ctrlr);
 /* Returns the time at which it must be called again. */

@@ -6,6 +6,7 @@
 #include "nvme/cache.h"
 #include "nvme/events.h"
 #include "nvme/format.h"
+#include "nvme/head.h"
 #include "nvme/own_stalls.h"
 #include "reactor/reactor.h"
 #include "util/log.h"
@@ -18,6 +19,10 @@
 /* When a command has taken this long, the monitor is woken to check the controller's status, even if no
  * timeout is set. */
 #define SUSPICIOUS (500 * MSEC)
+/* A command that ends with Command Interrupted is sent again after a pause that doubles, for about 10 s. */
+#define INTERRUPTION_PAUSE (1 * MSEC)
+#define INTERRUPTION_DOUBLINGS_MAX 7
+#define INTERRUPTIONS_MAX 85
 #define CHECKS_PER_TIMEOUT 4
 #define CHECK_PERIOD_MIN (1 * MSEC)
 /* The monitor's commands may be stuck in half of a queue, and a pair needs two slots of the rest. */
@@ -194,7 +199,7 @@ static void issue_half(struct nvl_nvme_queue *queue, struct nvl_nvme_io *io, uin
 	slot->sqe.rw.slba = io->lba;
 	slot->sqe.rw.nlb = (uint16_t)(io->blocks - 1);
 	slot->sqe.rw.control = writes ? io->control : 0;
-	slot->data = writes ? io->data : (void *)queue->ctrlr->monitor.user->expected_data(io);
+	slot->data = writes ? io->data : (void *)nvl_load(queue->ctrlr->monitor.user)->expected_data(io);
 	slot->len = (uint32_t)io->blocks << io->ns->block_shift;
 	queue->transport->submit(queue, &slot->sqe, slot->data, slot->len);
 }
@@ -297,6 +302,8 @@ static bool conclude_flush(struct nvl_nvme_queue *queue, const struct nvl_nvme_s
 
 	if (*status && !reports_loss)
 		return true;
+	if (reports_loss && queue->is_path && !io->is_own) /* the head tells the hosts */
+		return true;
 
 	bool is_in_doubt = nvl_load(io->ns->bars) & (NVL_NVME_UNVERIFIED | NVL_NVME_FLUSH_FAILED);
 
@@ -374,9 +381,35 @@ static bool may_retry(const struct nvl_nvme_queue *queue, const struct nvl_nvme_
 	       slot->retries < (allowed < 0 ? RETRIES_MAX : NVL_MIN(allowed, RETRIES_MAX));
 }
 
+static uint64_t end_of_pause(const struct nvl_nvme_slot *slot)
+{
+	return slot->issued_at +
+	       (INTERRUPTION_PAUSE << NVL_MIN(slot->interruptions - 1, INTERRUPTION_DOUBLINGS_MAX));
+}
+
+/* The controller has not carried the command out, and asks for it later. That is no failure, so it uses up no
+ * retry. Returns false if the command must fail after all. */
+static bool put_off(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint64_t now)
+{
+	if (slot->sqe.flags & NVL_SQE_FUSED || slot->interruptions == INTERRUPTIONS_MAX ||
+	    nvl_nvme_is_head(queue->ctrlr))
+		return false;
+	slot->interruptions++;
+	slot->is_parked = true;
+	slot->issued_at = now;
+	queue->next_check = NVL_MIN(queue->next_check, end_of_pause(slot));
+	return true;
+}
+
 static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint16_t status,
 				    uint64_t now)
 {
+	bool is_put_off = (status & (NVL_SC_MASK | NVL_SC_DNR)) == NVL_SC_INTERRUPTED
+				  ? put_off(queue, slot, now)
+				  : false;
+
+	if (is_put_off)
+		return;
 	/* The monitor sent this Abort, and it may even have hit a later command with the same ID. Clear Do
 	 * Not Retry, so that the command can be retried. */
 	if ((status & NVL_SC_MASK) == NVL_SC_ABORT_REQUESTED)
@@ -400,9 +433,9 @@ static NVL_COLD void handle_failure(struct nvl_nvme_queue *queue, struct nvl_nvm
 		issue_again(queue, slot, now);
 		return;
 	}
-	if (!slot->io->is_own)
-		nvl_warn_limited("drive %s failed opcode %#x on namespace %u with status %#x",
-				 queue->ctrlr->address, slot->sqe.opcode, slot->sqe.nsid,
+	if (!slot->io->is_own && !nvl_nvme_is_head(queue->ctrlr))
+		nvl_warn_limited("%s %s failed opcode %#x on namespace %u with status %#x",
+				 NVL_NVME_TITLE(queue->ctrlr), slot->sqe.opcode, slot->sqe.nsid,
 				 status & NVL_SC_MASK);
 
 	bool is_newly_barred =
@@ -432,8 +465,8 @@ static inline void take_completion(struct nvl_nvme_queue *queue, const struct nv
 {
 	if (unlikely(cqe->cid >= queue->entries || !queue->slots[cqe->cid].io ||
 		     queue->slots[cqe->cid].is_parked))
-		nvl_warn_limited("drive %s completed command %u, which it did not have",
-				 queue->ctrlr->address, cqe->cid);
+		nvl_warn_limited("%s %s completed command %u, which it did not have",
+				 NVL_NVME_TITLE(queue->ctrlr), cqe->cid);
 	else if (unlikely(queue->slots[cqe->cid].is_raw))
 		finish_raw(queue, &queue->slots[cqe->cid], cqe);
 	else if (unlikely(cqe->status >> 1))
@@ -449,6 +482,34 @@ void nvl_nvme_queue_complete(struct nvl_nvme_queue *queue, const struct nvl_cqe 
 	issue_waiting(queue, now);
 }
 
+static void resume_parked(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot, uint64_t now)
+{
+	if (is_lost_for(slot->io))
+		finish_command(queue, slot, NVL_SC_PATH_ERROR);
+	else
+		issue_again(queue, slot, now);
+}
+
+static void end_pauses(struct nvl_nvme_queue *queue, uint64_t now)
+{
+	bool has_resumed = false;
+
+	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
+		if (!slot->io || !slot->is_parked || !slot->interruptions)
+			continue;
+		if (end_of_pause(slot) > now) {
+			queue->next_check = NVL_MIN(queue->next_check, end_of_pause(slot));
+			continue;
+		}
+		resume_parked(queue, slot, now);
+		has_resumed = true;
+	}
+	if (!has_resumed)
+		return;
+	issue_waiting(queue, now);
+	nvl_nvme_ring(queue);
+}
+
 static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint64_t now)
 {
 	uint64_t timeout = queue->ctrlr->opts.timeout_us * USEC;
@@ -460,6 +521,7 @@ static NVL_COLD void check_for_slow_commands(struct nvl_nvme_queue *queue, uint6
 	if (now - queue->next_check > period)
 		nvl_nvme_excuse_queue(queue, now - queue->next_check, now);
 	queue->next_check = now + period;
+	end_pauses(queue, now);
 	for (const struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
 		if (slot->io && slot->issued_at + slow <= now) {
 			nvl_store(queue->ctrlr->has_slow_commands, true);
@@ -517,14 +579,9 @@ void nvl_nvme_queue_resume(struct nvl_nvme_queue *queue, uint64_t now, NVL_UNUSE
 	nvl_assert(caller_owns(queue));
 	if (queue->state != NVL_NVME_ENABLED)
 		return;
-	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++) {
-		if (!slot->io || !slot->is_parked)
-			continue;
-		if (is_lost_for(slot->io))
-			finish_command(queue, slot, NVL_SC_PATH_ERROR);
-		else
-			issue_again(queue, slot, now);
-	}
+	for (struct nvl_nvme_slot *slot = queue->slots; slot < queue->slots + queue->entries; slot++)
+		if (slot->io && slot->is_parked)
+			resume_parked(queue, slot, now);
 	nvl_list_take_all(&paused, &queue->paused);
 	nvl_list_drain(io, &paused, struct nvl_nvme_io, link) {
 		bool is_held = hold_back(queue, io);

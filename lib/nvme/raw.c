@@ -173,16 +173,16 @@ static int end_unanswered(struct wait *wait, bool was_interrupted)
 	if (job->is_io)
 		nvl_nvme_visit(ctrlr, withdraw, &job->command.io);
 	if (!was_interrupted && !nvl_load(job->is_over)) {
-		nvl_warn("drive %s has not answered the raw opcode %#x; resetting it", ctrlr->address,
+		nvl_warn("%s %s has not answered the raw opcode %#x; resetting it", NVL_NVME_TITLE(ctrlr),
 			 job->command.sqe.opcode);
 		reset(ctrlr);
 	}
 	if (!job->is_io)
 		job->is_over = true;
 	return nvl_fail(wait->err, was_interrupted ? ECONNRESET : ETIMEDOUT,
-			"drive %s %s opcode %#x; the command may or may not have taken effect, and is not "
+			"%s %s %s opcode %#x; the command may or may not have taken effect, and is not "
 			"sent again",
-			ctrlr->address,
+			NVL_NVME_TITLE(ctrlr),
 			was_interrupted ? "was reset or lost before it answered" : "took too long to answer",
 			job->command.sqe.opcode);
 }
@@ -222,12 +222,12 @@ static bool try_to_send(struct wait *wait)
 	if (other && other->is_abandoned && nvl_load(other->is_over))
 		nvl_nvme_free_raw(ctrlr);
 	if (ctrlr->state != NVL_NVME_ENABLED)
-		wait->rc = nvl_fail(wait->err, ENOTCONN, "drive %s is away", ctrlr->address);
+		wait->rc = nvl_fail(wait->err, ENOTCONN, "%s %s is away", NVL_NVME_TITLE(ctrlr));
 	else if (!ctrlr->raw)
 		wait->rc = send_job(wait);
 	else if (!wait->time_left)
-		wait->rc = nvl_fail(wait->err, EBUSY, "drive %s is busy with another raw command",
-				    ctrlr->address);
+		wait->rc = nvl_fail(wait->err, EBUSY, "%s %s is busy with another raw command",
+				    NVL_NVME_TITLE(ctrlr));
 	return wait->rc;
 }
 

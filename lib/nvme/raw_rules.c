@@ -98,8 +98,8 @@ static int find_namespace(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_sqe *sq
 					ns->nsid);
 		return 0;
 	}
-	return nvl_fail(err, EINVAL, "drive %s has no namespace %u that takes I/O commands", ctrlr->address,
-			sqe->nsid);
+	return nvl_fail(err, EINVAL, "%s %s has no namespace %u that takes I/O commands",
+			NVL_NVME_TITLE(ctrlr), sqe->nsid);
 }
 
 int nvl_nvme_check_raw(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_raw *raw, struct nvl_nvme_ns **ns,
@@ -115,9 +115,8 @@ int nvl_nvme_check_raw(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvme_raw *
 	if (sqe->flags & NVL_SQE_FUSED)
 		return nvl_fail(err, EINVAL, "a raw command cannot be fused");
 	if (raw->len % 4 || raw->len > ctrlr->id.max_transfer)
-		return nvl_fail(err, EINVAL,
-				"the data has %u bytes; drive %s takes a multiple of 4, up to %u", raw->len,
-				ctrlr->address, ctrlr->id.max_transfer);
+		return nvl_fail(err, EINVAL, "the data has %u bytes; %s %s takes a multiple of 4, up to %u",
+				raw->len, NVL_NVME_TITLE(ctrlr), ctrlr->id.max_transfer);
 	if (raw->len && ctrlr->transport->is_fabric && direction != NVL_OPC_TO_CTRLR &&
 	    direction != NVL_OPC_TO_HOST)
 		return nvl_fail(err, EINVAL, "over a fabric, opcode %#x can carry no data", sqe->opcode);

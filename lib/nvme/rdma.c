@@ -170,7 +170,7 @@ static int watch(struct rdma_ctrlr *rdma, int fd, struct nvl_error *err)
 {
 	if (rdma->epoll_fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) ||
 	    nvl_epoll_change(rdma->epoll_fd, EPOLL_CTL_ADD, fd, EPOLLIN))
-		return nvl_fail(err, errno, "cannot watch drive %s: %m", rdma->fabric.base.address);
+		return nvl_fail(err, errno, "cannot watch controller %s: %m", rdma->fabric.base.address);
 	return 0;
 }
 
@@ -183,6 +183,7 @@ static int open_events(struct rdma_ctrlr *rdma, struct nvl_error *err)
 	rdma->events = rdma_create_event_channel();
 	if (!rdma->events)
 		return nvl_fail(err, errno, "cannot open the RDMA connection manager: %m");
+	nvl_rdma_watch_idle_devices();
 	rdma->epoll_fd = nvl_epoll_create();
 	return watch(rdma, rdma->events->fd, err);
 }
@@ -247,7 +248,7 @@ static void close_ctrlr(struct nvl_nvme_ctrlr *ctrlr)
 		rdma_destroy_event_channel(rdma->events);
 		rdma->events = NULL;
 	}
-	nvl_rdma_forget_removed_devices();
+	nvl_rdma_watch_idle_devices();
 }
 
 static int watched_fd(struct nvl_nvme_ctrlr *ctrlr)

@@ -54,7 +54,7 @@ static bool describe_data(struct nvl_rdma_queue *queue, struct nvl_rdma_command 
 		struct nvl_rdma_stage *stage = nvl_rdma_stage_take(&queue->staging, len, &err);
 
 		if (unlikely(!stage)) {
-			nvl_log_limited(NVL_LOG_ERROR, "drive %s: %s", queue->base.ctrlr->address,
+			nvl_log_limited(NVL_LOG_ERROR, "controller %s: %s", queue->base.ctrlr->address,
 					err.message);
 			return false;
 		}
@@ -372,7 +372,7 @@ void nvl_rdma_queue_destroy(struct nvl_rdma_queue *queue)
 
 	if (queue->sends)
 		nvl_debug(NVL_DEBUG_NVME,
-			  "drive %s, queue %u: %" PRIu64 " commands, %" PRIu64 " send posts, %" PRIu64
+			  "controller %s, queue %u: %" PRIu64 " commands, %" PRIu64 " send posts, %" PRIu64
 			  " receive posts, %" PRIu64 " polls that found work, %" PRIu64 " armings",
 			  queue->base.ctrlr->address, queue->base.qid, queue->sends, queue->send_posts,
 			  queue->receive_posts, queue->cq.polls - queue->cq.idle_polls, queue->cq.armings);

@@ -5,6 +5,7 @@
 #include "nvme/cache.h"
 #include "nvme/checks.h"
 #include "nvme/events.h"
+#include "nvme/head.h"
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -16,6 +17,10 @@
 #define PAUSE_MIN (100 * MSEC)
 #define PAUSE_MAX (1 * SEC)
 #define ATTEMPT_MIN (1 * SEC)
+/* Targets raise shorter Keep Alive timeouts to this by default, so it counts unless one says otherwise. */
+#define USUAL_KEEP_ALIVE_MIN (10 * SEC)
+/* For a target that does not say how long it takes to end a controller's commands. */
+#define QUIESCE_TIME_MIN (1 * SEC)
 
 void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
 {
@@ -27,41 +32,93 @@ void nvl_nvme_report_link_error(struct nvl_nvme_ctrlr *ctrlr, const char *reason
 bool nvl_nvme_is_cancelled(struct nvl_nvme_ctrlr *ctrlr)
 {
 	nvl_nvme_running_time(ctrlr); /* a stall moves the deadline */
+	if (ctrlr->opts.is_cancelled && nvl_load(*ctrlr->opts.is_cancelled))
+		return true;
 	return ctrlr->link.attempt_ends &&
 	       (nvl_load(ctrlr->monitor.stopping) || nvl_clock_now() >= ctrlr->link.attempt_ends);
 }
 
-/* The log is read only to allow the next notice. A read of each namespace shows which are reachable now. */
+/* With one path, the log is read only to allow the next notice. A read of each namespace shows which are
+ * reachable now. */
 void nvl_nvme_handle_ana_notice(struct nvl_nvme_ctrlr *ctrlr)
 {
+	if (ctrlr->path) {
+		nvl_nvme_read_ana(ctrlr);
+		nvl_nvme_request_event(ctrlr);
+		return;
+	}
 	nvl_nvme_read_log(ctrlr, NVL_PAGE_ANA, 0, NVL_IDENTIFY_SIZE, NULL);
 	nvl_nvme_request_event(ctrlr);
 	nvl_nvme_for_each_ns(ns, ctrlr)
 		ns->care.wants_probe = !ctrlr->opts.serves_no_hosts;
 }
 
-static uint64_t time_to_fail_io(const struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
+uint64_t nvl_nvme_outage_patience(const struct nvl_nvme_opts *opts)
 {
-	const struct nvl_nvme_opts *opts = &ctrlr->opts;
-	uint64_t silent_since = ctrlr->link.unanswered_since ? ctrlr->link.unanswered_since : now;
-
 	if (opts->fast_io_fail_timeout_sec)
-		return now + opts->fast_io_fail_timeout_sec * SEC;
+		return opts->fast_io_fail_timeout_sec * SEC;
 	if (opts->holds_io || (opts->serves_no_hosts && opts->ctrlr_loss_timeout_sec))
 		return NVL_NVME_NEVER;
-	if (opts->serves_no_hosts)
-		return now + NVL_NVME_BENCHMARK_PATIENCE;
-	return NVL_MAX(silent_since + OUTAGE_PATIENCE, now + OUTAGE_PATIENCE_MIN);
+	return opts->serves_no_hosts ? NVL_NVME_BENCHMARK_PATIENCE : OUTAGE_PATIENCE;
+}
+
+static uint64_t time_to_fail_io(const struct nvl_nvme_ctrlr *ctrlr, uint64_t now)
+{
+	uint64_t patience = nvl_nvme_outage_patience(&ctrlr->opts);
+	uint64_t silent_since = ctrlr->link.unanswered_since ? ctrlr->link.unanswered_since : now;
+
+	if (patience == NVL_NVME_NEVER)
+		return patience;
+	if (ctrlr->opts.fast_io_fail_timeout_sec || ctrlr->opts.serves_no_hosts)
+		return now + patience;
+	return NVL_MAX(silent_since + patience, now + OUTAGE_PATIENCE_MIN);
+}
+
+/* The target ends a controller when its Keep Alive timer expires, and then needs its Command Quiesce Time.
+ * The network may yet deliver an unanswered Keep Alive, which restarts the timer if it comes within one
+ * timeout. A target that takes any command for a sign of life may need two timeouts to notice. */
+void nvl_nvme_set_fence(struct nvl_nvme_ctrlr *ctrlr)
+{
+	struct nvl_nvme_link *link = &ctrlr->link;
+	uint64_t granted =
+		link->granted_keep_alive_ms ? link->granted_keep_alive_ms * MSEC : USUAL_KEEP_ALIVE_MIN;
+	uint64_t step = NVL_MAX(link->kas, 1) * (100 * MSEC);
+	uint64_t timeout =
+		(NVL_MAX(granted, ctrlr->opts.keep_alive_timeout_ms * MSEC) + step - 1) / step * step;
+	uint64_t last_sign =
+		NVL_MAX(nvl_clock_now(), link->unanswered_since ? link->unanswered_since + timeout : 0);
+	unsigned timeouts = ctrlr->id.ctratt & NVL_CTRATT_TRAFFIC_KEEPS_ALIVE ? 2 : 1;
+
+	nvl_store(link->fence, last_sign + timeouts * timeout + NVL_MAX(link->cqt * MSEC, QUIESCE_TIME_MIN));
+}
+
+void nvl_nvme_return_io(struct nvl_nvme_ctrlr *path)
+{
+	path->is_lost = path->has_failed_io = true;
+	nvl_nvme_visit(path, nvl_nvme_queue_fail, NULL);
+	nvl_nvme_wake_monitor(&path->path->head->base);
 }
 
 static void begin_outage(struct nvl_nvme_ctrlr *ctrlr)
 {
-	nvl_warn_limited("drive %s is away: %s; reconnecting", ctrlr->address, nvl_load(ctrlr->link.error));
+	nvl_warn_limited("controller %s is away: %s; reconnecting", ctrlr->address,
+			 nvl_load(ctrlr->link.error));
 	ctrlr->link.lost_at = nvl_clock_now();
 	nvl_nvme_freeze(ctrlr, time_to_fail_io(ctrlr, ctrlr->link.lost_at));
 	nvl_nvme_close(ctrlr);
 	ctrlr->is_stopped = true;
 	nvl_nvme_doubt_caches(ctrlr);
+	nvl_nvme_set_fence(ctrlr);
+	if (ctrlr->path)
+		nvl_nvme_return_io(ctrlr);
+}
+
+static void follow_ana(struct nvl_nvme_ctrlr *path)
+{
+	if (!path->link.is_surveyed)
+		nvl_nvme_survey_path(path);
+	else if (path->link.namespaces_changed || nvl_clock_now() >= path->link.next_ana)
+		nvl_nvme_read_ana(path);
 }
 
 static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
@@ -84,11 +141,14 @@ static uint64_t check_connection(struct nvl_nvme_ctrlr *ctrlr)
 
 	uint64_t next_check = nvl_load(link->error) ? NVL_NVME_NEVER : nvl_nvme_run_checks(ctrlr);
 
+	if (ctrlr->path && !nvl_load(link->error))
+		follow_ana(ctrlr);
 	nvl_nvme_poll_admin(ctrlr); /* a notice may have been read along with an answer */
 	if (nvl_load(link->error))
 		begin_outage(ctrlr);
 
-	uint64_t next_event = nvl_nvme_event_due(ctrlr);
+	uint64_t next_event =
+		NVL_MIN(nvl_nvme_event_due(ctrlr), ctrlr->path ? link->next_ana : NVL_NVME_NEVER);
 	uint64_t next_limit = nvl_nvme_limit_waiting(ctrlr);
 
 	return NVL_MIN(NVL_MIN(link->next_keep_alive, next_event), NVL_MIN(next_check, next_limit));
@@ -103,6 +163,8 @@ static int reconnect(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	ctrlr->is_open = !rc;
 	if (!rc)
 		rc = nvl_nvme_restart(ctrlr, err);
+	if (!rc && ctrlr->path)
+		nvl_nvme_survey_path(ctrlr);
 	ctrlr->link.attempt_ends = 0;
 	if (rc)
 		nvl_nvme_close(ctrlr);
@@ -148,6 +210,9 @@ static uint64_t handle_outage(struct nvl_nvme_ctrlr *ctrlr)
 
 uint64_t nvl_nvme_examine_remote(struct nvl_nvme_ctrlr *ctrlr)
 {
+	if (nvl_nvme_is_head(ctrlr))
+		return nvl_nvme_examine_head(ctrlr);
+
 	uint64_t due = ctrlr->state == NVL_NVME_ENABLED ? check_connection(ctrlr) : NVL_NVME_NEVER;
 
 	nvl_assert_locked(&ctrlr->monitor.lock);

@@ -43,7 +43,7 @@ void nvl_nvme_thaw(struct nvl_nvme_ctrlr *ctrlr)
 	nvl_nvme_announce(ctrlr);
 	nvl_count(ctrlr->resets, 1);
 	nvl_store(ctrlr->state, NVL_NVME_ENABLED);
-	nvl_log_limited(NVL_LOG_NOTICE, "drive %s works again", ctrlr->address);
+	nvl_log_limited(NVL_LOG_NOTICE, "%s %s works again", NVL_NVME_TITLE(ctrlr));
 }
 
 void nvl_nvme_give_up(struct nvl_nvme_ctrlr *ctrlr, const char *reason)
@@ -142,8 +142,8 @@ static void find_overdue(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 		if (slot->is_logged)
 			continue;
 		nvl_warn_limited(
-			"drive %s has not answered opcode %#x on namespace %u within timeout_us, %" PRIu64,
-			queue->ctrlr->address, slot->sqe.opcode, slot->sqe.nsid, opts->timeout_us);
+			"%s %s has not answered opcode %#x on namespace %u within timeout_us, %" PRIu64,
+			NVL_NVME_TITLE(queue->ctrlr), slot->sqe.opcode, slot->sqe.nsid, opts->timeout_us);
 		slot->is_logged = opts->action_on_timeout == NVL_ON_TIMEOUT_NONE;
 		if (slot->is_logged)
 			continue;
@@ -218,7 +218,7 @@ static void check_status(struct nvl_nvme_ctrlr *ctrlr)
 		ctrlr->is_lost = true; /* at once, since a shutdown can take long */
 		nvl_nvme_announce(ctrlr);
 		nvl_nvme_freeze(ctrlr, NVL_NVME_NEVER);
-		nvl_error_set(&err, ENODEV, "drive %s %s", ctrlr->address,
+		nvl_error_set(&err, ENODEV, "%s %s %s", NVL_NVME_TITLE(ctrlr),
 			      status == NVL_NVME_GONE ? "has been removed" : "is being removed or unbound");
 		give_up_pcie(ctrlr, nvl_nvme_shut_down(ctrlr), err.message);
 	} else if (status & NVL_CSTS_FATAL || !(status & NVL_CSTS_READY)) {

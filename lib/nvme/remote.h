@@ -33,6 +33,16 @@ static inline const char *nvl_nvme_remote_trtype(const struct nvl_nvme_remote *r
 	return remote->is_rdma ? "RDMA" : "TCP";
 }
 
+static inline const char *nvl_nvme_remote_trsvcid(const struct nvl_nvme_remote *remote)
+{
+	return *remote->trsvcid ? remote->trsvcid : NVL_DEFAULT_PORT;
+}
+
+static inline const char *nvl_nvme_remote_adrfam(const struct nvl_nvme_remote *remote)
+{
+	return strchr(remote->traddr, ':') || strchr(remote->adrfam, '6') ? "IPv6" : "IPv4";
+}
+
 /* Makes the checks that nvl_nvme_attach_remote makes before it connects. */
 int nvl_nvme_check_remote(const struct nvl_nvme_remote *remote, struct nvl_error *err);
 
@@ -42,10 +52,36 @@ int nvl_nvme_attach_remote(const struct nvl_nvme_remote *remote, const struct nv
 			   struct nvl_sock_layer *sockets, unsigned queues, const int *nodes,
 			   struct nvl_nvme_ctrlr **out, struct nvl_error *err);
 
+/* The NQN with which it connects. It never changes. */
+const char *nvl_nvme_hostnqn(struct nvl_nvme_ctrlr *ctrlr);
+
 /* Sets the keys for later connections. If the admin queue is connected, it authenticates with the new keys at
  * once, while I/O continues. If that fails, the old keys stay in use. */
 int nvl_nvme_set_keys(struct nvl_nvme_ctrlr *ctrlr, const struct nvl_dhchap_keys *keys,
 		      struct nvl_error *err);
+
+/* A thread that stays connected to a discovery service. */
+struct nvl_nvme_log_watch {
+	/* These run on that thread. The first gets each new log, whose entries it must free(). The second is
+	 * called after that, and again every second while it returns false. */
+	void (*take_log)(struct nvl_nvme_log_watch *watch, struct nvl_discovery_entry *entries, size_t count);
+	bool (*follow)(struct nvl_nvme_log_watch *watch);
+	/* Gets the reason for each failed attempt to connect or to read the log. */
+	void (*take_failure)(struct nvl_nvme_log_watch *watch, const struct nvl_error *why);
+	struct nvl_nvme_remote remote;
+	struct nvl_nvme_opts opts;
+	struct nvl_sock_layer *sockets;
+
+	pthread_t thread;
+	int wake_fd;
+	bool is_stopping, is_behind;
+};
+
+/* Set the first six fields before. Stopping waits for the thread. */
+int nvl_nvme_start_log_watch(struct nvl_nvme_log_watch *watch, struct nvl_error *err);
+void nvl_nvme_stop_log_watch(struct nvl_nvme_log_watch *watch);
+/* Has `follow` called again. Any thread may call this. */
+void nvl_nvme_wake_log_watch(struct nvl_nvme_log_watch *watch);
 
 /* Reads the discovery log at the address in `remote`, whose `subnqn` is ignored. Release the entries with
  * free(). Their strings are terminated, unpadded and printable. */

@@ -80,7 +80,8 @@ static void mark_silent(struct nvl_nvme_queue *queue, uint64_t now, void *arg)
 		return;
 	nvl_store(survey->is_silent, true);
 	queue->aborted_at = now;
-	if (oldest->was_silent || survey->limit > TRANSFER_LIMIT) {
+	/* A path gets no second chance, because another may work. */
+	if (oldest->was_silent || survey->limit > TRANSFER_LIMIT || queue->is_path) {
 		nvl_store(survey->was_silent, true);
 		nvl_store(survey->stalled[oldest->io->ns - queue->ctrlr->id.ns],
 			  1 + (is_transfer(oldest) ? oldest->sqe.rw.slba : 0));
@@ -130,7 +131,7 @@ bool nvl_nvme_handle_silence(struct nvl_nvme_ctrlr *ctrlr)
 		ctrlr->slow_stalls += survey.own_is_overdue && survey.has_slow;
 		return survey.own_is_overdue;
 	}
-	nvl_warn_limited("drive %s has not answered a command for %u s", ctrlr->address,
+	nvl_warn_limited("%s %s has not answered a command for %u s", NVL_NVME_TITLE(ctrlr),
 			 (unsigned)(survey.limit / SEC));
 	if (survey.was_silent)
 		give_up_namespaces(ctrlr, &survey);

@@ -18,8 +18,8 @@ static NVL_COLD void terminate(struct nvl_host_conn *conn, enum nvl_term_status 
 	struct nvl_pdu_term term = nvl_pdu_termination(reader, status, information);
 	struct iovec parts[] = { { &term, sizeof(term) }, { (void *)reader->header, reader->header_bytes } };
 
-	nvl_warn_limited("drive %s: ending queue %u over a PDU of type %#x: %s", conn->base.ctrlr->address,
-			 conn->base.qid, reader->header->type, reason);
+	nvl_warn_limited("controller %s: ending queue %u over a PDU of type %#x: %s",
+			 conn->base.ctrlr->address, conn->base.qid, reader->header->type, reason);
 	/* Tell the target why, unless another PDU is partly sent. The send may fail without harm. */
 	if (!conn->first_sent)
 		sendmsg(conn->sock.fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
@@ -135,7 +135,7 @@ static void finish_data(struct nvl_host_conn *conn)
 	struct nvl_host_req *req = conn->receiving;
 
 	if (unlikely(conn->reader.data_damaged)) {
-		nvl_warn_limited("drive %s: queue %u, command %u: the data digest is wrong",
+		nvl_warn_limited("controller %s: queue %u, command %u: the data digest is wrong",
 				 conn->base.ctrlr->address, conn->base.qid, req->sqe.cid);
 		req->damaged = true;
 		/* End the connection instead of failing an admin command. Admin commands are not retried, and
@@ -171,7 +171,7 @@ static void take_header(struct nvl_host_conn *conn)
 	uint8_t type = conn->reader.header->type;
 
 	if (unlikely(type == NVL_PDU_C2H_TERM)) {
-		nvl_warn_limited("drive %s ended queue %u with fatal error status %u",
+		nvl_warn_limited("controller %s ended queue %u with fatal error status %u",
 				 conn->base.ctrlr->address, conn->base.qid,
 				 ((const struct nvl_pdu_term *)pdu)->fes);
 		nvl_host_break(conn, "it ended the connection over an error");

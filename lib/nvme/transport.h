@@ -59,6 +59,8 @@ static inline uint32_t nvl_nvme_read_status(struct nvl_nvme_ctrlr *ctrlr)
 /* Waits without touching the controller, if it has this quirk. */
 void nvl_nvme_pause_for(struct nvl_nvme_ctrlr *ctrlr, enum nvl_nvme_quirk quirk);
 
+/* Sets up its locks and lists. */
+void nvl_nvme_init(struct nvl_nvme_ctrlr *ctrlr);
 /* Brings up an open controller whose options are set. Closes and frees it on failure. */
 int nvl_nvme_start(struct nvl_nvme_ctrlr *ctrlr, unsigned queues, const int *nodes, struct nvl_error *err);
 
@@ -131,6 +133,9 @@ uint64_t nvl_nvme_count_power_events(struct nvl_nvme_ctrlr *ctrlr);
 void nvl_nvme_request_event(struct nvl_nvme_ctrlr *ctrlr);
 /* Polls the admin queue, and sets link.event_arrived if that request has completed. */
 void nvl_nvme_poll_admin(struct nvl_nvme_ctrlr *ctrlr);
+
+/* Keeps the Identify data that a controller needs if it becomes one of several paths. */
+void nvl_nvme_note_path_traits(struct nvl_nvme_link *link, const struct nvl_id_ctrlr *id);
 
 /* Sets the time of the next Keep Alive. */
 void nvl_nvme_plan_keep_alive(struct nvl_nvme_ctrlr *ctrlr);

@@ -57,7 +57,7 @@ static struct nvl_ns *find_on_one_drive(const struct nvl_subsystem *subsystem)
 		if (ns && (!ns->drive || ns->drive != first->drive))
 			return NULL;
 	}
-	return first && first->drive->ctrlr->admin ? first : NULL;
+	return first;
 }
 
 /* The serial and the model are always the drive's, as in SPDK. The other two yield to the subsystem's own. */
@@ -82,10 +82,10 @@ void nvl_passthrough_describe(const struct nvl_subsystem *subsystem, struct nvl_
 	if (!ns)
 		return;
 
-	const struct nvl_nvme_identity *drive = &ns->drive->ctrlr->id;
+	const struct nvl_nvme_identity *drive = &nvl_load(ns->drive->ctrlr)->id;
 
 	if (opts->identify_ctrlr)
-		describe_names(&subsystem->opts, ns->drive->ctrlr, id);
+		describe_names(&subsystem->opts, nvl_load(ns->drive->ctrlr), id);
 	if (opts->identify_uuid_list)
 		id->ctratt |= drive->ctratt & NVL_CTRATT_UUID_LIST;
 	if (opts->get_log_page) {
@@ -120,7 +120,7 @@ struct nvl_ns *nvl_passthrough_route(const struct nvl_req *req)
 				 : opts->identify_uuid_list && (uint8_t)req->cmd.cdw10 == NVL_CNS_UUID_LIST;
 	struct nvl_ns *first = is_wanted ? find_on_one_drive(req->qp->subsystem) : NULL;
 
-	if (!first || nvl_load(first->drive->ctrlr->state) != NVL_NVME_ENABLED)
+	if (!first || nvl_load(nvl_load(first->drive->ctrlr)->state) != NVL_NVME_ENABLED)
 		return NULL;
 
 	struct nvl_ns *ns = names_a_namespace(req) ? nvl_ctrlr_find_ns(req->qp->ctrlr, req->cmd.nsid) : first;
@@ -168,14 +168,14 @@ static struct nvl_sqe command_for_drive(const struct nvl_req *req, const struct 
 	sqe.nsid = names_a_namespace(req) ? ns->drive_nsid : req->cmd.nsid;
 	sqe.log = req->cmd.log;
 	sqe.cdw14 = req->cmd.cdw14;
-	if (ns->drive->ctrlr->version >= VERSION_1_3)
+	if (nvl_load(ns->drive->ctrlr)->version >= VERSION_1_3)
 		sqe.log.lsp |= NVL_LOG_RETAIN_EVENT;
 	return sqe;
 }
 
 void nvl_passthrough_run(struct nvl_req *req, struct nvl_ns *ns, uint32_t len)
 {
-	struct nvl_nvme_ctrlr *drive = ns->drive->ctrlr;
+	struct nvl_nvme_ctrlr *drive = nvl_load(ns->drive->ctrlr);
 
 	/* A drive without offsets would give the log's beginning instead. */
 	if (req->cmd.opcode == NVL_OPC_GET_LOG && req->cmd.log.lpo && !(drive->id.lpa & NVL_LPA_OFFSETS)) {

@@ -3,7 +3,6 @@
 #include "env/blocks.h"
 #include "util/text.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -55,15 +54,6 @@ int nvl_rdma_check_devices(struct nvl_error *err)
 				errno == ENOENT ? "run: modprobe rdma_ucm"
 						: "give this user access to /dev/infiniband");
 	return 0;
-}
-
-/* librdmacm keeps every device open, and notices that one has gone only when it lists them. */
-void nvl_rdma_forget_removed_devices(void)
-{
-	struct ibv_context **devices = rdma_get_devices(NULL);
-
-	if (devices)
-		rdma_free_devices(devices);
 }
 
 static void drop_region(struct region *region)
@@ -169,18 +159,15 @@ static bool is_removed(const struct ibv_device *device)
 	return !is_listed;
 }
 
-/* librdmacm never closes the machine's last device, but the kernel may wait for that before it finishes
- * removing the device. So the device's descriptors are replaced by /dev/null. Their numbers stay valid for
- * the library to close later, and every command on them fails. */
-static void release_device_fds(const struct ibv_context *verbs)
+bool nvl_rdma_has_domain_on(int cmd_fd)
 {
-	int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+	bool has_domain = false;
 
-	if (nothing < 0)
-		return;
-	dup3(nothing, verbs->async_fd, O_CLOEXEC);
-	dup3(nothing, verbs->cmd_fd, O_CLOEXEC);
-	close(nothing);
+	pthread_mutex_lock(&lock);
+	nvl_list_for_each(domain, &domains, struct nvl_rdma_domain, link)
+		has_domain |= domain->verbs->cmd_fd == cmd_fd;
+	pthread_mutex_unlock(&lock);
+	return has_domain;
 }
 
 /* Removes the domain from the list. Returns whether it was the last domain of its device. */
@@ -212,7 +199,7 @@ void nvl_rdma_domain_put(struct nvl_rdma_domain *domain)
 		drop_region(region);
 	ibv_dealloc_pd(domain->pd);
 	if (unlist(domain) && is_removed(domain->verbs->device))
-		release_device_fds(domain->verbs);
+		nvl_rdma_release_fds(domain->verbs->cmd_fd, domain->verbs->async_fd);
 	free(domain);
 }
 

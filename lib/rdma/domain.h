@@ -40,6 +40,13 @@ static inline bool nvl_rdma_is_iwarp(const struct nvl_rdma_domain *domain)
 /* Closes removed devices that nvlane no longer uses. The kernel may be waiting for that to finish the
  * removal. */
 void nvl_rdma_forget_removed_devices(void);
+/* Does the same, and has a thread do it from then on. It is for a user that keeps no connection manager ID on
+ * each device, and so does not hear of every removal. */
+void nvl_rdma_watch_idle_devices(void);
+
+/* These two are private to lib/rdma. */
+void nvl_rdma_release_fds(int cmd_fd, int async_fd);
+bool nvl_rdma_has_domain_on(int cmd_fd);
 
 /* Says "cannot WHAT on DEVICE: reason", and for a lack of memory what to do about the locked-memory limit. */
 int nvl_rdma_fail(struct nvl_error *err, int error, const char *what, const char *device);

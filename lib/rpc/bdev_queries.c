@@ -15,15 +15,15 @@ struct query_args {
 	bool per_channel;
 };
 
-static void put_controller_details(struct json_object *row, const struct nvl_bdev *bdev)
+static void put_path_details(struct json_object *row, const struct nvl_controller *controller,
+			     const struct nvl_nvme_ns *ns, const char *ana_state)
 {
-	const struct nvl_controller *controller = nvl_controller_of(bdev);
 	const struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
 	char text[32];
 
 	if (!nvl_controller_is_remote(&controller->opts))
 		nvl_put_text(row, "pci_address", controller->opts.at.traddr);
-	nvl_put_controller_address(row, controller);
+	nvl_put_trid(row, "trid", &controller->opts);
 
 	struct json_object *data = nvl_put_object(row, "ctrlr_data");
 
@@ -35,13 +35,37 @@ static void put_controller_details(struct json_object *row, const struct nvl_bde
 	nvl_put_text(data, "firmware_revision", nvl_nvme_get_firmware(controller->ctrlr, text));
 	snprintf(text, sizeof(text), "%u.%u", ctrlr->version >> 16, ctrlr->version >> 8 & 0xff);
 	nvl_put_text(nvl_put_object(row, "vs"), "nvme_version", text);
-	nvl_put_uint(nvl_put_object(row, "ns_data"), "id", nvl_controller_ns_of(bdev)->nsid);
+	data = nvl_put_object(row, "ns_data");
+	nvl_put_uint(data, "id", ns->nsid);
+	if (ana_state)
+		nvl_put_text(data, "ana_state", ana_state);
+}
+
+static void put_controller_details(struct json_object *details, const struct nvl_bdev *bdev)
+{
+	const struct nvl_nvme_ns *ns = nvl_controller_ns_of(bdev);
+	struct json_object *rows = nvl_put_array(details, "nvme");
+	struct nvl_controller *paths[NVL_HEAD_PATHS_MAX];
+	unsigned count = nvl_controller_paths(nvl_controller_of(bdev), paths);
+	enum nvl_nvme_selector selector = nvl_load(ns->steering.selector);
+	struct nvl_nvme_path_view view;
+
+	for (unsigned i = 0; i < count; i++)
+		if (nvl_nvme_view_path(paths[i]->ctrlr, ns, &view))
+			put_path_details(nvl_put_object(rows, NULL), paths[i], ns, view.ana_state);
+	nvl_put_text(details, "mp_policy",
+		     selector == NVL_SELECT_ACTIVE ? "active_passive" : "active_active");
+	if (selector != NVL_SELECT_ACTIVE)
+		nvl_put_text(details, "selector",
+			     selector == NVL_SELECT_IN_TURN ? "round_robin" : "queue_depth");
+	if (selector == NVL_SELECT_IN_TURN)
+		nvl_put_uint(details, "rr_min_io", nvl_load(ns->steering.min_io));
 }
 
 static void put_details(struct json_object *details, const struct nvl_bdev *bdev)
 {
 	if (nvl_controller_of(bdev)) {
-		put_controller_details(nvl_put_object(nvl_put_array(details, "nvme"), NULL), bdev);
+		put_controller_details(details, bdev);
 	} else if (nvl_rbd_opts_of(bdev)) {
 		nvl_put_rbd_details(nvl_put_object(details, "rbd"), nvl_rbd_opts_of(bdev));
 	} else if (bdev->opts.filename[0]) {

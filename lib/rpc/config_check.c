@@ -101,7 +101,7 @@ static void excuse(struct nvl_config *draft, const struct nvl_entry *entry, cons
 		nvl_config_excuse(draft, &id);
 	else
 		draft->excuses[kind->family]++;
-	if (kind->family == NVL_CONTROLLER) /* and so the disks that it would have brought */
+	if (kind->family == NVL_CONTROLLER || kind->family == NVL_DISCOVERY) /* and so their disks */
 		draft->excuses_all = true;
 }
 

@@ -1,14 +1,13 @@
 /* Methods about NVMe controllers: PCIe drives and remote ones. */
 #include "rpc/method.h"
 
-#include "env/pci.h"
+#include "config/controllers.h"
 #include "rpc/health.h"
-#include "util/text.h"
-
-#include <strings.h>
 
 struct controller_args {
-	char name[NVL_BDEV_NAME_SIZE], traddr[256];
+	char name[NVL_BDEV_NAME_SIZE];
+	struct nvl_path_filter paths;
+	uint16_t cntlid;
 	char dhchap_key[NVL_KEY_NAME_SIZE], dhchap_ctrlr_key[NVL_KEY_NAME_SIZE];
 };
 
@@ -19,7 +18,8 @@ static int attach(struct nvl_call *call, const void *args)
 	if (nvl_config_attach_controller(&call->change, args))
 		return call->change.rc;
 
-	const struct nvl_controller *controller = nvl_config_find(call->change.config, &id)->live;
+	const struct nvl_object *object = nvl_config_find(call->change.config, &id);
+	const struct nvl_controller *controller = object ? object->live : NULL;
 	const struct nvl_nvme_identity *identity = controller ? &controller->ctrlr->id : NULL;
 	struct json_object *names = nvl_call_result(call, json_object_new_array());
 
@@ -37,42 +37,37 @@ static int get_controller(struct nvl_call *call, const void *args)
 	return call->change.rc;
 }
 
-static bool is_same_address(const char *given, const char *traddr)
-{
-	char address[NVL_PCI_ADDRESS_SIZE];
-
-	return !strcmp(given, traddr) ||
-	       (!nvl_pci_parse_address(given, address, NULL) && !strcmp(address, traddr));
-}
-
 static int detach(struct nvl_call *call, const void *arguments)
 {
 	const struct controller_args *args = arguments;
 
 	if (get_controller(call, args) || !call->change.outcome)
 		return call->change.rc;
-
-	const char *traddr = ((const struct nvl_controller_opts *)call->change.outcome->params)->at.traddr;
-	struct nvl_id id = nvl_id_of_name(call->change.outcome->name);
-	const struct nvl_controller *live = call->change.outcome->is_busy ? NULL : call->change.outcome->live;
-
-	/* A drive that has moved answers to its configured address and to its present one. */
-	if (args->traddr[0] && !is_same_address(args->traddr, traddr) &&
-	    !(live && is_same_address(args->traddr, live->opts.at.traddr)))
-		return nvl_refuse(&call->change, "traddr", ENODEV,
-				  "No such device: controller '%s' has traddr %s, not '%s'", args->name,
-				  traddr, args->traddr);
-	return nvl_config_remove(&call->change, &id, 0);
+	return nvl_config_detach_paths(&call->change, call->change.outcome, &args->paths);
 }
 
-static int reset(struct nvl_call *call, const void *args)
+/* The paths are reset one after another, so that I/O can go on over the others. They stay meanwhile, since
+ * the controller is busy whenever this yields. */
+static int reset(struct nvl_call *call, const void *arguments)
 {
+	const struct controller_args *args = arguments;
 	struct nvl_object *object = call->change.outcome;
-	const struct nvl_controller *controller = nvl_target_find_controller(
-		call->target, ((const struct controller_args *)args)->name, call->err);
+	struct nvl_controller *controller = nvl_target_find_controller(call->target, args->name, call->err);
+	struct nvl_controller *paths[NVL_HEAD_PATHS_MAX];
+	unsigned count = controller ? nvl_controller_paths(controller, paths) : 0, chosen = 0;
 
-	return controller ? nvl_config_reset_controller(&call->change, object, controller->opts.at.traddr)
-			  : -ENODEV;
+	if (!controller)
+		return -ENODEV;
+	for (unsigned i = 0; i < count; i++)
+		if (!args->cntlid || args->cntlid == nvl_load(paths[i]->ctrlr->id.cntlid))
+			paths[chosen++] = paths[i];
+	if (!chosen)
+		return nvl_refuse(&call->change, "cntlid", ENODEV,
+				  "No such device: controller '%s' has no path with cntlid %u", args->name,
+				  args->cntlid);
+	for (unsigned i = 0; i < chosen && !call->change.is_blocked; i++)
+		nvl_config_reset_path(&call->change, object, paths[i], paths[i]->opts.at.traddr);
+	return call->change.rc;
 }
 
 static int set_keys(struct nvl_call *call, const void *arguments)
@@ -81,33 +76,79 @@ static int set_keys(struct nvl_call *call, const void *arguments)
 
 	if (get_controller(call, args) || !call->change.outcome)
 		return call->change.rc;
-
-	struct nvl_controller_opts opts = *(const struct nvl_controller_opts *)call->change.outcome->params;
-
-	if (!nvl_controller_is_remote(&opts))
-		return nvl_refuse(&call->change, "name", EINVAL,
-				  "name '%s' is a PCIe drive, which has no keys", opts.name);
-	NVL_TEXT_COPY(opts.dhchap_key, args->dhchap_key);
-	NVL_TEXT_COPY(opts.dhchap_ctrlr_key, args->dhchap_ctrlr_key);
-	return nvl_config_update(&call->change, call->change.outcome, &opts);
+	return nvl_config_set_controller_keys(&call->change, call->change.outcome, args->dhchap_key,
+					      args->dhchap_ctrlr_key);
 }
 
-void nvl_put_controller_address(struct json_object *object, const struct nvl_controller *controller)
+struct json_object *nvl_put_trid(struct json_object *object, const char *key,
+				 const struct nvl_controller_opts *opts)
 {
-	struct json_object *trid = nvl_put_object(object, "trid");
+	struct json_object *trid = nvl_put_object(object, key);
 
-	nvl_put_text(trid, "trtype", controller->opts.trtype);
-	nvl_put_text(trid, "traddr", controller->opts.at.traddr);
-	if (!nvl_controller_is_remote(&controller->opts))
+	nvl_put_text(trid, "trtype", opts->trtype);
+	nvl_put_text(trid, "traddr", opts->at.traddr);
+	if (!nvl_controller_is_remote(opts))
+		return trid;
+	nvl_put_text(trid, "adrfam", nvl_nvme_remote_adrfam(&opts->at));
+	nvl_put_text(trid, "trsvcid", nvl_nvme_remote_trsvcid(&opts->at));
+	nvl_put_text(trid, "subnqn", opts->at.subnqn);
+	return trid;
+}
+
+static struct json_object *put_path(struct json_object *rows, const struct nvl_controller *path)
+{
+	struct json_object *row = nvl_put_object(rows, NULL);
+
+	nvl_put_text(row, "state", nvl_nvme_state_names[nvl_load(path->ctrlr->state)]);
+	nvl_put_trid(row, "trid", &path->opts);
+	nvl_put_uint(row, "cntlid", nvl_load(path->ctrlr->id.cntlid));
+	if (nvl_controller_is_remote(&path->opts)) {
+		struct json_object *host = nvl_put_object(row, "host");
+
+		nvl_put_text(host, "nqn", nvl_nvme_hostnqn(path->ctrlr));
+		nvl_put_text(host, "addr", path->opts.at.hostaddr);
+		nvl_put_text(host, "svcid", "");
+	}
+	nvl_put_int(row, "numa_id", path->ctrlr->node);
+	nvl_put_uint(row, "num_io_queues", path->ctrlr->queue_count);
+	nvl_put_uint(row, "resets", nvl_load(path->ctrlr->resets));
+	nvl_put_uint(row, "aborts", nvl_load(path->ctrlr->aborts));
+	nvl_put_controller_health(row, path->ctrlr);
+	return row;
+}
+
+/* The path of the first namespace that has one. */
+static const struct nvl_controller *find_active_path(struct nvl_controller *controller)
+{
+	const struct nvl_nvme_identity *id = &controller->ctrlr->id;
+	struct nvl_nvme_path_view view;
+
+	for (unsigned i = 0; i < NVL_NVME_MAX_NAMESPACES; i++)
+		nvl_list_for_each(path, &controller->paths, struct nvl_controller, link)
+			if (id->ns[i].user && nvl_nvme_view_path(path->ctrlr, &id->ns[i], &view) &&
+			    view.is_current)
+				return path;
+	return nvl_controller_live_path(controller);
+}
+
+/* In failover mode SPDK shows one path, and only the addresses of the others. */
+static void put_paths(struct json_object *rows, struct nvl_controller *controller)
+{
+	struct nvl_controller *paths[NVL_HEAD_PATHS_MAX];
+	unsigned count = nvl_controller_paths(controller, paths);
+
+	if (count == 1 || !nvl_nvme_is_failover(controller->ctrlr)) {
+		for (unsigned i = 0; i < count; i++)
+			put_path(rows, paths[i]);
 		return;
-	nvl_put_text(trid, "adrfam",
-		     strchr(controller->opts.at.traddr, ':') ||
-				     !strcasecmp(controller->opts.at.adrfam, "ipv6")
-			     ? "IPv6"
-			     : "IPv4");
-	nvl_put_text(trid, "trsvcid",
-		     controller->opts.at.trsvcid[0] ? controller->opts.at.trsvcid : NVL_DEFAULT_PORT);
-	nvl_put_text(trid, "subnqn", controller->opts.at.subnqn);
+	}
+
+	const struct nvl_controller *active = find_active_path(controller);
+	struct json_object *others = nvl_put_array(put_path(rows, active), "alternate_trids");
+
+	for (unsigned i = 0; i < count; i++)
+		if (paths[i] != active)
+			nvl_put_trid(others, NULL, &paths[i]->opts);
 }
 
 static int get_controllers(struct nvl_call *call, const void *arguments)
@@ -124,51 +165,47 @@ static int get_controllers(struct nvl_call *call, const void *arguments)
 		struct json_object *row = nvl_put_object(rows, NULL);
 
 		nvl_put_text(row, "name", controller->opts.name);
-
-		struct json_object *path = nvl_put_object(nvl_put_array(row, "ctrlrs"), NULL);
-
-		nvl_put_text(path, "state", nvl_nvme_state_names[nvl_load(controller->ctrlr->state)]);
-		nvl_put_controller_address(path, controller);
-		nvl_put_uint(path, "cntlid", nvl_load(controller->ctrlr->id.cntlid));
-		nvl_put_int(path, "numa_id", controller->ctrlr->node);
-		nvl_put_uint(path, "num_io_queues", controller->ctrlr->queue_count);
-		nvl_put_uint(path, "resets", nvl_load(controller->ctrlr->resets));
-		nvl_put_uint(path, "aborts", nvl_load(controller->ctrlr->aborts));
-		nvl_put_controller_health(path, controller->ctrlr);
+		put_paths(nvl_put_array(row, "ctrlrs"), controller);
 	}
 	return 0;
 }
 
-#define ONE_PATH "A controller has one path"
+/* clang-format off */
+#define FILTER(field, flag, text) \
+	{ .name = #field, .type = NVL_PARAM_TEXT, .flags = NVL_NUMBER_TOO, \
+	  .offset = offsetof(struct controller_args, paths.field), \
+	  .size = sizeof(((struct controller_args *)0)->paths.field), .cli = (flag), .help = (text) }
+/* clang-format on */
 
 const struct nvl_method nvl_controller_methods[] = {
 	{ "bdev_nvme_set_options", "set_bdev_nvme_options",
 	  "Set the driver's options, before any controller is attached", NVL_ANY_TIME, nvl_nvme_params,
 	  sizeof(struct nvl_nvme_opts), .kind = &nvl_nvme_options_kind, .edit = nvl_method_set_options },
 	{ "bdev_nvme_attach_controller", "construct_nvme_bdev",
-	  "Take a PCIe drive, or connect to a remote controller; each namespace becomes a disk",
+	  "Take a PCIe drive, or connect a path to a remote controller; each namespace becomes a disk",
 	  NVL_AT_RUNTIME | NVL_GIVES_NAMES, nvl_controller_params, sizeof(struct nvl_controller_opts),
 	  .kind = &nvl_controller_kind, .edit = attach },
-	{ "bdev_nvme_detach_controller", "delete_nvme_controller", "Shut a controller down and let go of it",
-	  NVL_AT_RUNTIME,
+	{ "bdev_nvme_detach_controller", "delete_nvme_controller",
+	  "Shut a controller, or some of its paths, down and let go of it", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct controller_args,
 		   NVL_PARAM(TEXT, struct controller_args, name, .flags = NVL_REQUIRED,
 			     .help = "The controller"),
-		   NVL_PARAM(TEXT, struct controller_args, traddr, .cli = "-a",
-			     .help = "Its address, as a check"),
-		   NVL_IGNORED(TEXT, "trtype", .cli = "-t", .help = ONE_PATH),
-		   NVL_IGNORED(TEXT, "adrfam", .cli = "-f", .help = ONE_PATH),
-		   NVL_IGNORED(TEXT, "trsvcid", .cli = "-s", .help = ONE_PATH),
-		   NVL_IGNORED(TEXT, "subnqn", .cli = "-n", .help = ONE_PATH),
-		   NVL_IGNORED(TEXT, "hostaddr", .cli = "-i", .help = ONE_PATH),
-		   NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c", .help = ONE_PATH)),
+		   FILTER(traddr, "-a", "Only the paths to this address"),
+		   FILTER(trtype, "-t", "Only the paths over this transport"),
+		   FILTER(adrfam, "-f", "Only the paths of this address family"),
+		   FILTER(trsvcid, "-s", "Only the paths to this port"),
+		   FILTER(subnqn, "-n", "Its subsystem, as a check"),
+		   FILTER(hostaddr, "-i", "Only the paths from this local address"),
+		   NVL_IGNORED(TEXT, "hostsvcid", .cli = "-c",
+			       .help = "Each connection has a port of its own")),
 	  .positional = "name", .kind = &nvl_controller_kind, .edit = detach },
 	{ "bdev_nvme_reset_controller", NULL, "Reset a controller; its I/O waits meanwhile",
 	  NVL_AT_RUNTIME | NVL_NOT_STATE,
 	  NVL_ARGS(struct controller_args,
 		   NVL_PARAM(TEXT, struct controller_args, name, .flags = NVL_REQUIRED,
 			     .help = "The controller"),
-		   NVL_IGNORED(UINT, "cntlid", .cli = "-c", .help = ONE_PATH)),
+		   NVL_PARAM(UINT, struct controller_args, cntlid, .cli = "-c",
+			     .help = "Only the path with this controller ID")),
 	  .positional = "name", .check = get_controller, .run = reset },
 	{ "bdev_nvme_set_keys", NULL,
 	  "Replace a remote controller's DH-HMAC-CHAP keys, and authenticate again", NVL_AT_RUNTIME,

@@ -55,7 +55,7 @@ struct nvl_method {
 
 extern const struct nvl_method nvl_framework_methods[], nvl_config_methods[], nvl_log_methods[],
 	nvl_sock_methods[], nvl_bdev_methods[], nvl_bdev_queries[], nvl_controller_methods[],
-	nvl_rbd_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[],
+	nvl_path_methods[], nvl_rbd_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[],
 	nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
 extern const struct nvl_method nvl_health_methods[], nvl_maintenance_methods[];
 
@@ -109,7 +109,8 @@ void nvl_put_address(struct json_object *object, const struct nvl_port *port,
 		     const struct nvl_address *address);
 void nvl_put_named_address(struct json_object *object, const char *trtype, const struct nvl_address *address);
 void nvl_put_rbd_details(struct json_object *object, const struct nvl_rbd_opts *opts);
-void nvl_put_controller_address(struct json_object *object, const struct nvl_controller *controller);
+struct json_object *nvl_put_trid(struct json_object *object, const char *key,
+				 const struct nvl_controller_opts *opts);
 
 /* clang-format off */
 #define NVL_ARGS(type, ...) .size = sizeof(type), .params = NVL_PARAMS(__VA_ARGS__)

@@ -147,23 +147,82 @@ static void detach(struct nvl_controller *controller)
 		pthread_mutex_unlock(&pcie_lock);
 }
 
-int nvl_target_attach_controller(struct nvl_target *target, const struct nvl_controller_opts *opts,
-				 struct nvl_controller **out, struct nvl_error *err)
+/* The keys are held first, since their objects can be removed while a path connects. */
+static int open_with_keys(struct nvl_target *target, const struct nvl_controller_opts *opts,
+			  struct nvl_controller **out, struct nvl_error *err)
 {
 	struct nvl_controller_opts with_keys = *opts;
 	struct nvl_dhchap_keys *keys = &with_keys.at.dhchap;
-	struct nvl_controller *controller;
 	int rc = nvl_keyring_look_up(&target->keyring, "psk", opts->psk, NVL_KEY_TLS, &with_keys.at.tls_key,
 				     err);
 
 	if (!rc)
 		rc = nvl_keyring_look_up_dhchap(&target->keyring, opts->dhchap_key, opts->dhchap_ctrlr_key,
 						&keys->host, &keys->ctrlr, err);
-	if (!rc)
-		rc = nvl_yielding(target, attach(&with_keys, &target->controller_env, &controller, err));
 	if (rc)
 		return rc;
 	hold_keys(keys);
+	nvl_key_hold(with_keys.at.tls_key);
+	rc = nvl_yielding(target, attach(&with_keys, &target->controller_env, out, err));
+	nvl_key_drop(with_keys.at.tls_key);
+	if (rc)
+		drop_keys(keys);
+	return rc;
+}
+
+int nvl_target_open_path(struct nvl_target *target, const struct nvl_controller_opts *opts,
+			 struct nvl_controller **out, struct nvl_error *err)
+{
+	int rc = open_with_keys(target, opts, out, err);
+
+	if (!rc)
+		nvl_yielding(target, (nvl_nvme_survey_path((*out)->ctrlr), 0));
+	return rc;
+}
+
+int nvl_target_join_path(struct nvl_target *target, struct nvl_controller *controller,
+			 struct nvl_controller *path, bool is_failover, struct nvl_error *err)
+{
+	if (pthread_mutex_trylock(&controller->ctrlr->monitor.lock))
+		return nvl_fail(err, EAGAIN, "controller '%s' is busy with reconnecting; try again",
+				controller->opts.name);
+
+	int rc = nvl_controller_add_path(controller, path, is_failover, err);
+
+	if (!rc) {
+		nvl_notice("attached %s as another path of %s", path->ctrlr->address, controller->opts.name);
+		if (!controller->holds)
+			follow_namespaces(target, controller);
+	}
+	pthread_mutex_unlock(&controller->ctrlr->monitor.lock);
+	return rc;
+}
+
+void nvl_target_close_path(struct nvl_target *target, struct nvl_controller *path)
+{
+	struct nvl_dhchap_keys keys = path->opts.at.dhchap;
+
+	nvl_yielding(target, (nvl_controller_detach(path), 0));
+	drop_keys(&keys);
+}
+
+void nvl_target_remove_path(struct nvl_target *target, struct nvl_controller *controller,
+			    struct nvl_controller *path)
+{
+	nvl_yielding(target, (nvl_nvme_retire_path(path->ctrlr), 0));
+	nvl_controller_remove_path(controller, path);
+	nvl_notice("detached the path %s of %s", path->ctrlr->address, controller->opts.name);
+	nvl_target_close_path(target, path);
+}
+
+int nvl_target_attach_controller(struct nvl_target *target, const struct nvl_controller_opts *opts,
+				 struct nvl_controller **out, struct nvl_error *err)
+{
+	struct nvl_controller *controller;
+	int rc = open_with_keys(target, opts, &controller, err);
+
+	if (rc)
+		return rc;
 	*out = controller;
 
 	struct nvl_nvme_identity *id = &controller->ctrlr->id;
@@ -196,9 +255,14 @@ int nvl_target_detach_controller(struct nvl_target *target, struct nvl_controlle
 		if (ns->user)
 			nvl_target_delete_bdev(target, ns->user, NULL);
 
-	struct nvl_dhchap_keys keys = controller->opts.at.dhchap;
+	struct nvl_controller *paths[NVL_HEAD_PATHS_MAX];
+	struct nvl_dhchap_keys keys[NVL_HEAD_PATHS_MAX];
+	unsigned count = nvl_controller_paths(controller, paths);
 
+	for (unsigned i = 0; i < count; i++)
+		keys[i] = paths[i]->opts.at.dhchap;
 	nvl_yielding(target, (detach(controller), 0));
-	drop_keys(&keys);
+	for (unsigned i = 0; i < count; i++)
+		drop_keys(&keys[i]);
 	return 0;
 }

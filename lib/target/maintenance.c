@@ -87,7 +87,7 @@ static int send_and_rescan(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_raw *ra
 int nvl_target_send_raw(struct nvl_target *target, struct nvl_controller *controller,
 			struct nvl_nvme_raw *raw, struct nvl_error *err)
 {
-	struct nvl_nvme_ctrlr *ctrlr = controller->ctrlr;
+	struct nvl_nvme_ctrlr *ctrlr = nvl_controller_live_path(controller)->ctrlr;
 	enum nvl_nvme_harm harm = NVL_NVME_HARMS_ALL;
 	struct hold *holds = NULL;
 	int rc = nvl_yielding(target, nvl_nvme_judge_raw(ctrlr, raw, &harm, err));
@@ -144,14 +144,15 @@ static int commit_file(struct nvl_nvme_ctrlr *ctrlr, const char *path, const cha
 int nvl_target_apply_firmware(struct nvl_target *target, struct nvl_controller *controller, const char *path,
 			      const char **needs, struct nvl_error *err)
 {
-	int rc = nvl_yielding(target, commit_file(controller->ctrlr, path, needs, err));
+	struct nvl_controller *live = nvl_controller_live_path(controller);
+	int rc = nvl_yielding(target, commit_file(live->ctrlr, path, needs, err));
 
 	if (rc)
 		return rc;
 	nvl_notice("controller '%s' has taken the firmware %s", controller->opts.name, path);
 	if (*needs)
 		return 0;
-	rc = nvl_target_reset_controller(target, controller, controller->opts.at.traddr, err);
+	rc = nvl_target_reset_controller(target, live, live->opts.at.traddr, err);
 	if (rc)
 		nvl_error_prefix(err, "the firmware is committed, but the reset has failed: ");
 	return rc;

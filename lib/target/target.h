@@ -123,7 +123,18 @@ void nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, ui
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_attach_controller(struct nvl_target *target, const struct nvl_controller_opts *opts,
 				 struct nvl_controller **out, struct nvl_error *err);
-/* `address` counts only for a drive that has failed, and may be back in another slot. */
+/* Connects one more path for a remote controller, and yields. Join it, or close it. */
+int nvl_target_open_path(struct nvl_target *target, const struct nvl_controller_opts *opts,
+			 struct nvl_controller **out, struct nvl_error *err);
+/* It does not yield. Returns -EAGAIN while the controller's monitor is busy, such as with reconnecting. */
+int nvl_target_join_path(struct nvl_target *target, struct nvl_controller *controller,
+			 struct nvl_controller *path, bool is_failover, struct nvl_error *err);
+void nvl_target_close_path(struct nvl_target *target, struct nvl_controller *path);
+/* Another path must remain. */
+void nvl_target_remove_path(struct nvl_target *target, struct nvl_controller *controller,
+			    struct nvl_controller *path);
+/* These two take one path; see nvl_controller_paths. `address` counts only for a drive that has failed, and
+ * may be back in another slot. */
 int nvl_target_reset_controller(struct nvl_target *target, struct nvl_controller *controller,
 				const char *address, struct nvl_error *err);
 /* The keys are given by their names. An empty name stands for no key. */

@@ -471,6 +471,10 @@ def rpc_seeds():
     yield seed(STATE_FILE, state_file([("framework_start_init", {}), *SETUP]))
     yield seed(0, requests([SETUP[1], ("bdev_error_create", {"base_name": FIRST_RANDOM_UUID})]))
     yield seed(0, requests([("bdev_nvme_attach_controller", ADDRESS | {"name": "far", "subnqn": NQN})]))
+    paths = [("bdev_nvme_attach_controller", named_host | {"trsvcid": port}) for port in ("1", "2", "3")]
+    policy = ("bdev_nvme_set_multipath_policy", {"name": "farn1", "policy": "active_active"})
+    one_path = ("bdev_nvme_detach_controller", {"name": "far", "trsvcid": "1"})
+    yield seed(STATE_FILE, state_file([*paths, policy]), requests([one_path, paths[0]]))
     keys = [("keyring_file_add_key", {"name": name, "path": f"/{name}"}) for name in ("key", "tls", "!")]
     for guard in ({"dhchap_key": "key", "psk": "tls"}, {"dhchap_key": "!"}, {"psk": "key"}, {"dhcap_key": 1}):
         calls = [*keys, *SETUP, *[("nvmf_subsystem_add_host", {"nqn": NQN, "host": HOST} | guard)] * 2]

@@ -193,6 +193,20 @@ PLANS = {
             then="printed Farn1",
         ),
     ],
+    "docs/multipath.md": [
+        Plan(
+            "Adding a path",
+            given="\n".join(
+                [
+                    "ip address add 192.0.2.7/32 dev lo; ip address add 192.0.2.8/32 dev lo",
+                    exporting("192.0.2.7", DISK_NQN).replace("--listen 192.0.2.7", "--listen 0.0.0.0"),
+                    A_TARGET,
+                ]
+            ),
+            then='printed \'"traddr": "192.0.2.8"\'; scripts/rpc.py bdev_nvme_detach_controller Far',
+        ),
+        Plan("Discovery", then='printed \'"name": "Auto"\''),
+    ],
     "docs/security.md": [
         Plan(
             "DH-HMAC-CHAP",

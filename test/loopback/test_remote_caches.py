@@ -133,5 +133,5 @@ def test_the_daemons_exit_flushes_or_says_that_it_could_not(scripted, start_targ
     near.close_hosts()
     near.process.terminate()
     assert near.wait_exit() == (far_is == "back without the write")
-    assert ("last writes to drive" in near.log()) == (far_is != "there")
+    assert ("last writes to controller" in near.log()) == (far_is != "there")
     assert (scripted.io_commands()[-1].opcode == Io.FLUSH) == (far_is == "there")

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import nvme, pdu
-from harness.nvme import Cns, Io, Status
+from harness.nvme import Admin, Cns, Io, Status
 from harness.pdu import Fes, Type
 from harness.remote import PATH_ERROR, attach, disks, path, queue_to, refusal, wait_for_state
 from harness.scripted import CAP, NAMESPACE, PROPERTY_SET, c2h_data, icresp, r2t, response
@@ -210,3 +210,17 @@ def test_a_notice_that_comes_along_with_an_answer_is_seen(scripted, near):
     scripted.namespaces[2] = NAMESPACE
     scripted.announce_namespaces()
     wait_until(lambda: "Farn3" in disks(near), "the second change is seen")
+
+
+def test_a_command_that_is_interrupted_is_sent_again_without_using_up_its_retries(scripted, near):
+    left = {Admin.IDENTIFY: 2, Io.WRITE: 6}
+
+    def interrupt(link, command):
+        if left.get(command.opcode) and bool(command.qid) == (command.opcode == Io.WRITE):
+            left[command.opcode] -= 1
+            return response(link.framer, command.cid, 0x21)
+
+    scripted.script = interrupt
+    queue = queue_to(near, scripted)
+    queue.write(0, b"d" * 512)
+    assert (list(left.values()), queue.read(0, 1)) == ([0, 0], b"d" * 512)

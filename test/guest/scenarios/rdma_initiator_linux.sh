@@ -117,4 +117,9 @@ check_outage stop_listening listen
 step "so does the machine's only device"
 check_outage remove_device restore_device
 stop_load
+
+step "an idle initiator lets go of a device that is removed"
+rpc nvmf_subsystem_remove_ns "$NQN" 1
+rpc bdev_nvme_detach_controller Far
+remove_device
 stop_target
