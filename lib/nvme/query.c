@@ -56,6 +56,7 @@ static void end_running(struct nvl_nvme_queries *queries, uint16_t status)
 {
 	struct nvl_nvme_query *query = queries->running;
 
+	nvl_assert(!query || queries->buffer);
 	queries->running = NULL;
 	if (query && !status)
 		memcpy(query->data, queries->buffer, query->len);

@@ -88,3 +88,9 @@ def test_no_iommu_protection_information_and_maintenance(tmp_path):
         namespace.properties = properties
     guest.add_drive("use-intel-id=on")  # that ID has a quirk
     guest.run("no_iommu", iommu=False)
+
+
+def test_health_and_a_change_through_the_other_port(tmp_path):
+    guest = Guest(tmp_path)
+    guest.add_drive(block_sizes=(512, 512), multipath=True)
+    guest.run("drive_health", qemu=("-device", "nvme,serial=nvme0,subsys=subsys0,addr=0x1c"))
