@@ -18,7 +18,7 @@ static void count_done(NVL_UNUSED struct nvl_nvme_io *io)
 	finished++;
 }
 
-__attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queue, uint8_t *data)
+__attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queue, uint8_t *data, uint64_t now)
 {
 	static struct nvl_nvme_ns ns = { .nsid = 1, .block_shift = 12 };
 
@@ -29,7 +29,7 @@ __attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queu
 					       .lba = i,
 					       .blocks = 1,
 					       .data = data };
-		nvl_nvme_submit(queue, &ios[i], 0);
+		nvl_nvme_submit(queue, &ios[i], now);
 	}
 	nvl_nvme_ring(queue);
 }
@@ -54,6 +54,10 @@ int main(void)
 					       .bar0_size = sizeof(registers) };
 	pcie.base.transport = &nvl_pcie_transport;
 	pcie.base.id.max_transfer = NVL_NVME_MAX_TRANSFER;
+	/* Each batch is a new turn, and so looks there for a notice. */
+	pcie.base.admin = nvl_pcie_transport.alloc_queue(&pcie.base, 0, NVL_NVME_ADMIN_ENTRIES, -1);
+	if (!pcie.base.admin || nvl_pcie_transport.connect_queue(pcie.base.admin, NULL))
+		return 1;
 
 	struct nvl_nvme_queue *queue = nvl_pcie_transport.alloc_queue(&pcie.base, 0, ENTRIES, -1);
 	uint8_t *data = nvl_dma_alloc(NVL_NVME_PAGE, -1);
@@ -65,7 +69,7 @@ int main(void)
 	struct nvl_cqe *cq = ring_at(NVL_REG_ACQ);
 
 	for (unsigned batch = 0; batch < BATCHES; batch++) {
-		driver_submits(queue, data);
+		driver_submits(queue, data, batch + 1);
 		for (unsigned n = batch * BATCH; n < (batch + 1) * BATCH; n++)
 			cq[n % ENTRIES] =
 				(struct nvl_cqe){ .cid = sq[n % ENTRIES].cid, .status = !(n / ENTRIES % 2) };
