@@ -65,8 +65,7 @@ static int check_limits(const struct nvl_nvme_ctrlr *ctrlr, const struct nvl_nvm
 			struct nvl_error *err)
 {
 	const struct nvl_nvme_identity *old = &ctrlr->id;
-	bool has_lower_limit = now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes ||
-			       now->max_unmap_blocks < old->max_unmap_blocks;
+	bool has_lower_limit = now->max_transfer < old->max_transfer || now->max_zeroes < old->max_zeroes;
 	bool gained_cache = now->has_cache && !old->has_cache;
 	bool lost_command = old->oncs & ~now->oncs & (NVL_ONCS_DSM | NVL_ONCS_WRITE_ZEROES);
 
@@ -132,6 +131,8 @@ int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	if (!rc)
 		rc = check_limits(ctrlr, now, err);
 	if (!rc) {
+		/* This limit counts blocks, so a format of any namespace can change it. */
+		nvl_store(ctrlr->id.max_unmap_blocks, now->max_unmap_blocks);
 		nvl_nvme_note_firmware(ctrlr, now->firmware);
 		follow_namespaces(ctrlr, now);
 	}

@@ -68,10 +68,10 @@ static bool has_free_slot(const struct nvl_nvme_queue *queue)
 static uint32_t describe_unmap(struct nvl_nvme_queue *queue, struct nvl_nvme_slot *slot)
 {
 	struct nvl_dsm_range *range = &queue->ranges[slot->sqe.cid];
+	uint32_t most = nvl_load(queue->ctrlr->id.max_unmap_blocks);
 
 	*range = (struct nvl_dsm_range){ .slba = slot->io->lba,
-					 .nlb = (uint32_t)NVL_MIN(slot->io->blocks,
-								  queue->ctrlr->id.max_unmap_blocks) };
+					 .nlb = (uint32_t)NVL_MIN(slot->io->blocks, most) };
 	slot->sqe.cdw11 = NVL_DSM_DEALLOCATE;
 	slot->data = range;
 	slot->len = queue->transport->is_fabric ? sizeof(*range) : NVL_NVME_PAGE;

@@ -11,7 +11,7 @@
 static struct {
 	uint8_t warnings, block_shift;
 	uint64_t eui64;
-	uint32_t oaes, enabled_events;
+	uint32_t oaes, dmrsl, enabled_events;
 	bool holds_logs;
 	unsigned log_reads[NVL_PAGE_FIRMWARE + 1], writes;
 } unit;
@@ -24,6 +24,10 @@ static bool on_admin(const struct nvl_sqe *sqe, void *data)
 		((struct nvl_id_ns *)data)->lbaf[0].lbads = unit.block_shift;
 		memcpy(((struct nvl_id_ns *)data)->eui64, &unit.eui64, sizeof(unit.eui64));
 	}
+	if (sqe->opcode == NVL_OPC_IDENTIFY && sqe->cdw10 == NVL_CNS_SET_CTRLR)
+		((struct nvl_id_ctrlr_nvm *)data)->dmrsl = unit.dmrsl;
+	if (sqe->opcode == NVL_OPC_IDENTIFY && sqe->cdw10 == NVL_CNS_ACTIVE_LIST)
+		*(uint32_t *)data = 1;
 	if (sqe->opcode == NVL_OPC_SET_FEATURES && sqe->cdw10 == NVL_FEAT_EVENTS)
 		unit.enabled_events = sqe->cdw11;
 	if (sqe->opcode == NVL_OPC_GET_LOG && sqe->log.lid == NVL_PAGE_CHANGED_NS)
@@ -206,6 +210,16 @@ TEST(no_write_goes_to_a_namespace_that_the_other_port_has_changed)
 		CHECK(gives(NVL_OPC_WRITE, change == 3 ? 0 : NVL_SC_PATH_ERROR));
 		end_drive();
 	}
+}
+
+TEST(a_lower_limit_for_deallocation_is_followed)
+{
+	begin_offering(NVL_EVENT_NS_CHANGED);
+	ctrlr->version = 0x10400;
+	unit.dmrsl = 100;
+	post_event(NAMESPACES_CHANGED, 0);
+	CHECK(gives(NVL_OPC_WRITE, 0) && !ctrlr->resets && ctrlr->id.max_unmap_blocks == 100);
+	end_drive();
 }
 
 TEST(a_namespace_that_has_grown_goes_on_after_a_pause)
