@@ -74,3 +74,39 @@ groups:
           severity: warning
         annotations:
           summary: "Drive {{ $labels.drive }} on {{ $labels.instance }} no longer gives its SMART log"
+
+  - name: nvlane-stores
+    rules:
+      # A store whose volumes all fit cannot run out, however little is free.
+      - alert: NvlaneStoreNearlyFull
+        expr: >
+          nvlane_store_free_bytes / nvlane_store_size_bytes < 0.2
+          and nvlane_store_promised_bytes > nvlane_store_free_bytes
+        labels:
+          severity: warning
+        annotations:
+          summary: "Store {{ $labels.store }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
+
+      - alert: NvlaneStoreFillsUp
+        expr: >
+          predict_linear(nvlane_store_free_bytes[1h], 4 * 3600) < 0
+          and nvlane_store_promised_bytes > nvlane_store_free_bytes
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Store {{ $labels.store }} on {{ $labels.instance }} will be full within 4 hours"
+
+      - alert: NvlaneStoreRefusesWrites
+        expr: increase(nvlane_store_refused_writes_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Store {{ $labels.store }} on {{ $labels.instance }} is full, and writes fail"
+
+      - alert: NvlaneStoreFailing
+        expr: nvlane_store_failing == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Store {{ $labels.store }} on {{ $labels.instance }} cannot write its metadata"

@@ -100,7 +100,7 @@ static int export(struct nvl_target *target, const struct nvl_export_opts *opts,
 		  const struct nvl_listen_address *address, struct nvl_error *err)
 {
 	struct nvl_change change = { .config = target->config, .err = err ?: &(struct nvl_error){ 0 } };
-	struct nvl_bdev_opts disk = { 0 };
+	struct nvl_bdev_opts disk = { .was_exported = true };
 	int rc = target->started ? create_subsystem(&change, opts)
 				 : nvl_fail(err, EPERM, "the target has not started");
 

@@ -10,7 +10,8 @@ struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev)
 					  .physical_block_size = bdev->physical_block_size,
 					  .atomic_write_size = bdev->atomic_write_size,
 					  .discard_granularity = bdev->discard_granularity,
-					  .read_only = bdev->read_only,
+					  .read_only = nvl_load(bdev->read_only),
+					  .is_thin = bdev->is_thin,
 					  .unmapped_reads_zero = bdev->unmapped_reads_zero,
 					  .shared = nvl_bdev_is_shared(bdev),
 					  .has_other_hosts = nvl_bdev_has_other_hosts(bdev),
@@ -29,6 +30,7 @@ static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 	bdev->atomic_write_size = profile->atomic_write_size;
 	bdev->discard_granularity = profile->discard_granularity;
 	bdev->read_only = profile->read_only;
+	bdev->is_thin = profile->is_thin;
 	bdev->unmapped_reads_zero = profile->unmapped_reads_zero;
 	bdev->opts.shared = profile->shared;
 	bdev->has_other_hosts = profile->has_other_hosts;

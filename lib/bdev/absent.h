@@ -9,7 +9,7 @@ struct nvl_bdev_profile {
 	struct nvl_uuid uuid;
 	uint64_t blocks;
 	uint32_t block_size, physical_block_size, atomic_write_size, discard_granularity;
-	bool read_only, unmapped_reads_zero, shared, has_other_hosts, writes_if_equal;
+	bool read_only, is_thin, unmapped_reads_zero, shared, has_other_hosts, writes_if_equal;
 };
 
 extern const struct nvl_bdev_driver nvl_absent_driver;

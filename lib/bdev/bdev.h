@@ -123,6 +123,7 @@ struct nvl_bdev_opts {
 	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
 	/* Which file, device or image it is. `open` fills it in, and refuses another one if it is given. */
 	char identity[NVL_BDEV_IDENTITY_SIZE];
+	bool was_exported; /* hosts may have written anything to it, so no store is looked for on it */
 	const void *whole; /* if the back end's table describes a larger struct, which begins with this one */
 };
 #define NVL_BDEV_OPT(kind, field, ...) NVL_PARAM(kind, struct nvl_bdev_opts, field, __VA_ARGS__)
@@ -173,17 +174,19 @@ struct nvl_bdev {
 	uint32_t discard_granularity; /* the unit in which unmapping frees space; 0 if that is unknown */
 	uint32_t alignment;	      /* of I/O buffers; a power of 2 */
 	bool read_only, has_cache, unmapped_reads_zero;
-	bool is_unavailable;  /* from its data; see nvl_bdev_set_availability */
-	bool is_gone;	      /* it is unavailable, and fails all I/O */
-	bool is_redundant;    /* it is available while any one of its lower disks is */
-	uint8_t own_event;    /* the last one given to nvl_bdev_set_availability, or 0 */
-	bool writes_if_equal; /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
-	bool has_other_hosts; /* it may be written by others than this daemon, whatever its options say */
-	bool is_volatile;     /* closing it loses what was written */
-	bool keeps_size;      /* when that of the disk below changes */
+	bool is_unavailable;	 /* from its data; see nvl_bdev_set_availability */
+	bool is_gone;		 /* it is unavailable, and fails all I/O */
+	bool is_redundant;	 /* it is available while any one of its lower disks is */
+	uint8_t own_event;	 /* the last one given to nvl_bdev_set_availability, or 0 */
+	bool writes_if_equal;	 /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
+	bool has_other_hosts;	 /* it may be written by others than this daemon, whatever its options say */
+	bool is_volatile;	 /* closing it loses what was written */
+	bool keeps_size;	 /* when that of the disk below changes */
 	bool takes_many_writers; /* its users keep to their own parts of it */
-	bool lends;	      /* its back end can, and no rate limit would be bypassed */
-	uint8_t lacks;	      /* bits of nvl_bdev_lack */
+	bool lends;		 /* its back end can, and no rate limit would be bypassed */
+	bool is_thin;		 /* it is a volume that takes space only as it is written to */
+	bool is_pinned;		 /* a change that has yielded still uses it, so it cannot be deleted */
+	uint8_t lacks;		 /* bits of nvl_bdev_lack */
 	/* Starts a read or a write that has passed the rate limits: the back end's `submit`, or FUA's
 	 * emulation. */
 	void (*transfer)(struct nvl_bdev_io *io);
@@ -193,8 +196,9 @@ struct nvl_bdev {
 	struct nvl_range_table *ranges; /* for its users; see range_lock.h */
 	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
 
-	void *context;		      /* from nvl_bdev_create, for the back end */
-	struct nvl_bdev_edge **lower; /* the disks that it is built on */
+	void *context;			      /* from nvl_bdev_create, for the back end */
+	const struct nvl_target_store *store; /* of a volume, for queries */
+	struct nvl_bdev_edge **lower;	      /* the disks that it is built on */
 	unsigned lower_count;
 	struct nvl_list users;
 	struct nvl_health own_health, health; /* these three are under the graph's lock */

@@ -11,9 +11,21 @@ struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev)
 	return nvl_list_first(&bdev->users, struct nvl_bdev_user, link);
 }
 
+enum nvl_bdev_claim nvl_bdev_claim(const struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+	bool only_reads = user && user->only_reads;
+
+	pthread_mutex_unlock(&graph_lock);
+	return !user ? NVL_UNCLAIMED : only_reads ? NVL_CLAIMED_BY_READERS : NVL_CLAIMED_BY_WRITER;
+}
+
 static int refuse(const struct nvl_bdev *bdev, const struct nvl_bdev_user *user, struct nvl_error *err)
 {
-	return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name, user->name);
+	return nvl_fail(err, EBUSY, "bdev '%s' is used by %s; remove it there first", bdev->opts.name,
+			user->name);
 }
 
 int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err)
@@ -136,6 +148,13 @@ void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks)
 {
 	pthread_mutex_lock(&graph_lock);
 	set_size(bdev, blocks);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+void nvl_bdev_announce(struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+	notify_users(bdev, NVL_BDEV_RESIZED);
 	pthread_mutex_unlock(&graph_lock);
 }
 

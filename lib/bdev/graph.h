@@ -50,8 +50,12 @@ void nvl_bdev_detach(struct nvl_bdev_user *user);
 int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_reads, struct nvl_error *err);
 void nvl_bdev_drop_lower(struct nvl_bdev *bdev);
 
-/* Returns NULL if the disk has no user. Only the control thread changes the users, so it needs no lock. */
+/* Returns NULL if the disk has no user. It takes no lock, so nobody may be changing the users. */
 struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev);
+
+/* These two are for any thread. A store attaches to its disks while queries and other changes run. */
+enum nvl_bdev_claim { NVL_UNCLAIMED, NVL_CLAIMED_BY_READERS, NVL_CLAIMED_BY_WRITER };
+enum nvl_bdev_claim nvl_bdev_claim(const struct nvl_bdev *bdev);
 int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 
 /* These three raise events. Only the control thread may resize; any thread can call the others. A disk that
@@ -67,6 +71,9 @@ uint8_t nvl_bdev_set_health(struct nvl_bdev *bdev, const struct nvl_health *own)
 struct nvl_health nvl_bdev_health(const struct nvl_bdev *bdev);
 /* Returns false if the disk has never set any. */
 bool nvl_bdev_own_health(const struct nvl_bdev *bdev, struct nvl_health *own);
+
+/* Has hosts ask about the disk again, as after a new size. It is for a disk that has become read-only. */
+void nvl_bdev_announce(struct nvl_bdev *bdev);
 
 /* For a disk that can work with any one of its lower disks, such as a mirror. Call it while the disk opens.
  */

@@ -4,6 +4,7 @@
  * takes that one's name only when all has gone well, so a failure needs no undoing. */
 #include "config/change.h"
 
+#include "config/examine.h"
 #include "config/record.h"
 #include "config/retry.h"
 #include "util/clock.h"
@@ -77,12 +78,16 @@ static void make_live(struct nvl_object *object)
 	nvl_list_remove(&object->in_queue);
 	free(object->error);
 	object->error = NULL;
+	if (object->kind->family == NVL_NAMESPACE)
+		nvl_namespace_arrived(object);
 	if (!object->config->target)
 		return;
 	nvl_record_store(object);
 	nvl_retry_users(object);
 	if (object->kind->find)
 		object->kind->find(object);
+	if (object->kind->family == NVL_DISK)
+		nvl_disk_arrived(object);
 }
 
 /* Fails with ENOLINK if the object has to wait for another one. */
@@ -121,7 +126,9 @@ int nvl_object_attempt(struct nvl_object *object)
 
 	int rc = change.rc ?: create(&change, object);
 
-	if (rc)
+	if (rc == NVL_NOTHING_FOUND && object->kind->is_found)
+		nvl_object_free(object);
+	else if (rc)
 		nvl_object_make_wait(object, &err);
 	else
 		make_live(object);
@@ -162,8 +169,9 @@ struct nvl_object *nvl_config_add_later(struct nvl_config *config, const struct 
 
 static bool may_wait(const struct nvl_change *change, const struct nvl_object *object, int rc)
 {
-	return object->kind->may_wait &&
-	       (change->patience >= NVL_AWAIT || (change->patience == NVL_AWAIT_NEEDS && rc == -ENOLINK));
+	bool awaits_needs = change->patience == NVL_AWAIT_NEEDS || object->kind->may_come_first;
+
+	return object->kind->may_wait && (change->patience >= NVL_AWAIT || (awaits_needs && rc == -ENOLINK));
 }
 
 static int make(struct nvl_change *change, struct nvl_object *object)
@@ -304,7 +312,9 @@ int nvl_config_add(struct nvl_change *change, const struct nvl_kind *kind, const
 	nvl_config_forget_drained(config, &id);
 	nvl_retry_ready(config);
 	change->outcome = nvl_config_find(config, &id);
-	return 0;
+	/* The attempts may have let another change run. */
+	return change->outcome ? 0
+			       : nvl_refuse(change, NULL, ECANCELED, "another call has removed it already");
 }
 
 int nvl_config_identify(struct nvl_change *change, const struct nvl_kind *kind, const void *params,

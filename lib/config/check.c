@@ -4,8 +4,8 @@
 void nvl_link(struct nvl_change *change, struct nvl_object *object, enum nvl_role role, const char *param,
 	      struct nvl_id id)
 {
-	if (id.family == NVL_DISK && !nvl_config_find(change->config, &id))
-		nvl_found_disk_expect(change, id.text);
+	if (id.family == NVL_DISK)
+		nvl_disk_expect(change, &id);
 	if (!nvl_object_add_link(object, role, param, &id))
 		nvl_blame(change, NULL, nvl_fail_no_memory(&change->next));
 }
@@ -64,6 +64,8 @@ static void check_presence(struct nvl_change *change, const struct nvl_link *lin
 		return;
 	if (waits && change->patience >= NVL_AWAIT_NEEDS)
 		return;
+	if (link->from->kind->may_come_first && (waits || !needed))
+		return;
 	/* An update of an object that waits need not end the wait. */
 	if (old && link->from->state == NVL_OBJECT_WAITING && links_to(old, link->to))
 		return;
@@ -78,7 +80,7 @@ static void check_exclusion(struct nvl_change *change, const struct nvl_link *ow
 
 	nvl_list_for_each(link, &own->to->links, struct nvl_link, in_name) {
 		bool excludes =
-			link->role != NVL_PART_OF && (link->role == NVL_OWNS || own->role == NVL_OWNS);
+			link->role != NVL_PART_OF && (link->role != NVL_USES || own->role != NVL_USES);
 
 		is_past_own |= link == own;
 		if (excludes &&

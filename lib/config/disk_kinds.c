@@ -48,11 +48,12 @@ static int set_latencies(struct nvl_object *object, NVL_UNUSED const struct nvl_
 const struct nvl_kind nvl_malloc_kind = { BUILT_IN(malloc), .settle = settle_malloc };
 const struct nvl_kind nvl_null_kind = { BUILT_IN(null), .mutable = NVL_CHOICES("num_blocks"),
 					.update = resize_null };
-const struct nvl_kind nvl_aio_kind = { BUILT_IN(aio), .settle = nvl_disk_settle };
-const struct nvl_kind nvl_uring_kind = { BUILT_IN(uring), .settle = nvl_disk_settle };
-const struct nvl_kind nvl_error_kind = { BUILT_IN(error), .settle = settle_error };
+const struct nvl_kind nvl_aio_kind = { BUILT_IN(aio), .settle = nvl_disk_settle, .is_examined = true };
+const struct nvl_kind nvl_uring_kind = { BUILT_IN(uring), .settle = nvl_disk_settle, .is_examined = true };
+const struct nvl_kind nvl_error_kind = { BUILT_IN(error), .settle = settle_error, .is_examined = true };
 const struct nvl_kind nvl_delay_kind = {
 	BUILT_IN(delay),
+	.is_examined = true,
 	.settle = nvl_disk_settle,
 	.mutable =
 		NVL_CHOICES("avg_read_latency", "p99_read_latency", "avg_write_latency", "p99_write_latency"),
@@ -78,6 +79,13 @@ const struct nvl_param nvl_limits_params[] = {
 static struct nvl_id limits_key(const void *params)
 {
 	return nvl_id_of(NVL_LIMITS, "%s", ((const struct nvl_limits_params *)params)->name);
+}
+
+static void settle_limits(struct nvl_change *change, NVL_UNUSED const struct nvl_kind *kind, void *arg)
+{
+	struct nvl_limits_params *params = arg;
+
+	nvl_disk_settle_name(change, params->name, sizeof(params->name));
 }
 
 /* There is no bdev while another thread closes the disk or its controller. The limits go with the disk then.
@@ -112,6 +120,7 @@ const struct nvl_kind nvl_limits_kind = {
 	.size = sizeof(struct nvl_limits_params),
 	.mutable = NVL_CHOICES("rw_ios_per_sec", "rw_mbytes_per_sec", "r_mbytes_per_sec", "w_mbytes_per_sec"),
 	.may_wait = true,
+	.settle = settle_limits,
 	.key = limits_key,
 	.create = create_limits,
 	.update = set_limits,

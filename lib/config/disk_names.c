@@ -42,16 +42,20 @@ void nvl_disk_settle_name(struct nvl_change *change, char *name, size_t size)
 	struct nvl_id id = nvl_id_of(NVL_DISK, "%s", name);
 	struct nvl_uuid uuid;
 
-	if (!nvl_uuid_parse(name, &uuid) || nvl_config_find(config, &id))
+	bool is_uuid = nvl_uuid_parse(name, &uuid);
+	const struct nvl_object *named = nvl_config_find(config, &id);
+
+	/* A volume that has not come yet may be listed under its alias. */
+	if ((!is_uuid && !strchr(name, '/')) || (named && named->kind != &nvl_volume_kind))
 		return;
 
-	const char *found = find_name(config, name, &uuid);
+	const char *found = is_uuid ? find_name(config, name, &uuid) : nvl_volume_name_of_alias(config, name);
 
 	if (found && strlen(found) < size) {
 		nvl_text_copy(name, size, found);
 	} else if (found) { /* only an error disk has less room, since its name has the other one in it */
 		nvl_refuse(change, NULL, EINVAL, "the name '%s' leaves no room for EE_", found);
-	} else if (change->report && may_come_from_machine(config, &uuid)) {
+	} else if (is_uuid && change->report && may_come_from_machine(config, &uuid)) {
 		nvl_warn("whether a disk has the UUID %s cannot be checked; give its name instead", name);
 		nvl_config_excuse(config, &id);
 	}
@@ -62,8 +66,8 @@ struct nvl_object *nvl_disk_get(struct nvl_change *change, const struct nvl_kind
 	struct nvl_id id = nvl_id_of(NVL_DISK, "%s", name);
 
 	nvl_disk_settle_name(change, id.text, NVL_BDEV_NAME_SIZE);
-	if (!change->config->target && !nvl_config_find(change->config, &id))
-		nvl_found_disk_expect(change, id.text);
+	if (!change->config->target)
+		nvl_disk_expect(change, &id);
 
 	struct nvl_object *disk = nvl_config_get(change, &id, "name");
 

@@ -15,6 +15,7 @@
 
 const struct nvl_param nvl_disk_seen_params[] = {
 	NVL_BDEV_OPT(TEXT, identity, .flags = NVL_SAVE_IF_SET, .help = "Which file, device or image it was"),
+	NVL_BDEV_OPT(BOOL, was_exported, .flags = NVL_SAVE_IF_SET, .help = "Hosts could write to it"),
 	NVL_PARAMS_END,
 };
 
@@ -119,16 +120,19 @@ static bool is_built_on(const struct nvl_object *disk, const struct nvl_name *na
 	return false;
 }
 
+void nvl_check_height(struct nvl_change *change, const char *param, const struct nvl_object *lower)
+{
+	if (lower && lower->height >= NVL_BDEV_HEIGHT_MAX)
+		nvl_refuse(change, param, EINVAL,
+			   "bdev '%s' is the top of %u stacked disks, the most there can be",
+			   lower->name->text, lower->height);
+}
+
 static void check_stacking(struct nvl_change *change, const struct nvl_object *object)
 {
-	for (const struct nvl_link *link = object->links; link; link = link->next) {
-		const struct nvl_object *lower = link->to->family == NVL_DISK ? link->to->object : NULL;
-
-		if (lower && lower->height >= NVL_BDEV_HEIGHT_MAX)
-			nvl_refuse(change, link->param, EINVAL,
-				   "bdev '%s' is the top of %u stacked disks, the most there can be",
-				   lower->name->text, lower->height);
-	}
+	for (const struct nvl_link *link = object->links; link; link = link->next)
+		if (link->to->family == NVL_DISK)
+			nvl_check_height(change, link->param, link->to->object);
 	if (object->replaces && is_built_on(object, object->name, NVL_BDEV_HEIGHT_MAX))
 		nvl_refuse(change, "name", EINVAL, "bdev '%s' would be built on itself", object->name->text);
 }
@@ -162,6 +166,7 @@ static void take_filled_in(struct nvl_bdev_opts *opts, const struct nvl_bdev_opt
 		opts->uuid = from->uuid;
 	opts->block_size = opts->block_size ?: from->block_size;
 	NVL_TEXT_COPY(opts->identity, from->identity);
+	opts->was_exported |= from->was_exported;
 }
 
 /* The new disk inherits from the old one if both have the same file name. A disk without a file inherits if
@@ -284,7 +289,7 @@ int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *di
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as disks are stacked */
-static void note_above(const struct nvl_object *disk)
+void nvl_disk_note_changed(const struct nvl_object *disk)
 {
 	nvl_list_for_each(link, &disk->name->links, struct nvl_link, in_name) {
 		if (link->from->state != NVL_OBJECT_LIVE)
@@ -292,7 +297,7 @@ static void note_above(const struct nvl_object *disk)
 		if (link->from->kind->family == NVL_NAMESPACE)
 			nvl_namespace_note_disk(link->from);
 		else if (link->from->kind->family == NVL_DISK)
-			note_above(link->from);
+			nvl_disk_note_changed(link->from);
 	}
 }
 
@@ -302,7 +307,7 @@ static void disk_resized(struct nvl_target *target, const struct nvl_bdev *bdev)
 	const struct nvl_object *disk = nvl_config_find(target->config, &id);
 
 	if (disk)
-		note_above(disk);
+		nvl_disk_note_changed(disk);
 	nvl_record_save_quietly(target->config);
 }
 

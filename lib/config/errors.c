@@ -37,6 +37,7 @@ const char *nvl_reason_of(int errno_value)
 		{ EACCES, "not_permitted" },	 { EPERM, "not_permitted" },
 		{ EROFS, "not_permitted" },	 { ENOTSUP, "not_supported" },
 		{ ENOLINK, "needs_object" },	 { EINPROGRESS, "in_progress" },
+		{ EUCLEAN, "damaged" },
 	};
 
 	for (size_t i = 0; i < NVL_COUNT(reasons); i++)
@@ -160,14 +161,18 @@ int nvl_refuse_in_use(struct nvl_change *change, const struct nvl_link *link, co
 	const char *user = link->from->name->text;
 	char text[MESSAGE_SIZE];
 
-	if (used->family == NVL_DISK && used->object && used->object->state == NVL_OBJECT_WAITING)
+	if (used->family == NVL_DISK && used->object && used->object->state == NVL_OBJECT_WAITING &&
+	    link->from->kind->method)
 		return nvl_refuse(change, param, EBUSY,
 				  "bdev '%s' is missing, but the state file has it in use by %s %.*s; remove "
 				  "that first",
 				  used->text, link->from->kind->method, (int)strcspn(user, "\t"), user);
+
+	const char *pattern =
+		nvl_families[link->from->kind->family].as_user ?: nvl_families[used->family].in_use;
+
 	return nvl_refuse(change, param, EBUSY, "%s",
-			  expand(text, nvl_families[used->family].in_use ?: "'{1}' is used by {u}",
-				 used->text, NULL, user));
+			  expand(text, pattern ?: "'{1}' is used by {u}", used->text, NULL, user));
 }
 
 int nvl_refuse_full(struct nvl_change *change, const struct nvl_object *object)
@@ -188,6 +193,10 @@ int nvl_refuse_busy(struct nvl_change *change, const struct nvl_object *object)
 		change->is_blocked = true;
 		change->reason = nvl_reason_of(EINPROGRESS);
 	}
+	if (object->kind->family == NVL_STORE)
+		return nvl_refuse(change, NULL, EBUSY,
+				  "the store on bdev '%s' is busy with another call; repeat this one",
+				  object->name->text);
 	return nvl_refuse(change, NULL, EBUSY, "%s '%s' is being opened or closed; repeat this call",
 			  nvl_families[object->kind->family].name, nvl_id_show(object->name->text, name));
 }

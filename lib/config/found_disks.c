@@ -74,6 +74,7 @@ const struct nvl_kind nvl_found_disk_kind = {
 	.data = &(const struct nvl_bdev_driver){ .name = "nvme" },
 	.may_wait = true,
 	.is_found = true,
+	.is_examined = true,
 	.key = nvl_disk_key,
 	.needs = needs,
 	.create = create,

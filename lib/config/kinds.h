@@ -32,9 +32,9 @@ struct nvl_nvmf_config_args {
 };
 
 extern const struct nvl_kind nvl_nvmf_config_kind, nvl_max_subsystems_kind, nvl_retry_delays_kind,
-	nvl_sock_options_kind, nvl_sock_default_kind, nvl_nvme_options_kind;
+	nvl_sock_options_kind, nvl_sock_default_kind, nvl_nvme_options_kind, nvl_bdev_options_kind;
 extern const struct nvl_param nvl_nvmf_config_params[], nvl_max_subsystems_params[],
-	nvl_retry_delays_params[], nvl_sock_default_params[];
+	nvl_retry_delays_params[], nvl_sock_default_params[], nvl_bdev_options_params[];
 
 /* Adds the parameters of one call, which must have been decoded, to those of the earlier calls. */
 int nvl_setting_change(struct nvl_change *change, const struct nvl_kind *kind, struct json_object *params);
@@ -105,7 +105,7 @@ int nvl_disk_remove(struct nvl_object *object, struct nvl_error *err);
 	.needs = nvl_disk_needs, .check = nvl_disk_check, .create = nvl_disk_create
 /* clang-format on */
 
-/* Replaces a disk's UUID by its name, since it may not have that UUID after a restart. */
+/* Replaces a disk's UUID, or a volume's alias, by the disk's name, which alone is sure to last. */
 void nvl_disk_settle_name(struct nvl_change *change, char *name, size_t size);
 struct nvl_id nvl_disk_uuid_label(const struct nvl_uuid *uuid);
 /* Gives the first name of `stem` and a number that no disk has, from `*number` on. */
@@ -121,7 +121,52 @@ struct nvl_bdev_profile nvl_disk_profile(const struct nvl_object *disk);
 void nvl_disk_note_opened(struct nvl_object *disk, const struct nvl_bdev *bdev);
 /* Opens a waiting disk without comparing its identity, and records the identity that it finds. */
 int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *disk);
+/* Has the namespaces on a disk, and on those above it, record what the disk is like now. */
+void nvl_disk_note_changed(const struct nvl_object *disk);
 void nvl_disks_watch(struct nvl_config *config);
+
+/* Refuses to build on a disk that is stacked as high as disks can be. `lower` may be NULL. */
+void nvl_check_height(struct nvl_change *change, const char *param, const struct nvl_object *lower);
+
+/* Found objects. A new one waits, with `why` as the cause, or NULL if it is about to be tried. In a draft it
+ * is live. Returns NULL without memory. */
+struct nvl_object *nvl_found_object_list(struct nvl_config *config, const struct nvl_kind *kind,
+					 const void *params, const char *why);
+/* Lists one that its parent has just brought, unless it is listed, and makes it. */
+void nvl_found_object_arrive(struct nvl_config *config, const struct nvl_kind *kind, const void *params);
+/* The `remove` of a kind that has nothing of its own to remove. */
+int nvl_found_object_leave(struct nvl_object *object, struct nvl_error *err);
+/* Lists a disk that the table lacks, if a controller, a split or a store may still bring it. */
+void nvl_disk_expect(struct nvl_change *change, const struct nvl_id *id);
+
+/* Splits. Their parts are found disks. */
+struct nvl_split_params {
+	char base_bdev[NVL_BDEV_NAME_SIZE];
+	uint64_t split_size_mb, split_size;
+	uint32_t split_count;
+	bool was_exported;
+};
+extern const struct nvl_kind nvl_split_kind, nvl_part_kind;
+extern const struct nvl_param nvl_split_params[];
+#define NVL_SPLIT_KEY_PARAM                                                                                  \
+	NVL_PARAM(TEXT, struct nvl_split_params, base_bdev, .flags = NVL_REQUIRED | NVL_NAMES_DISK,          \
+		  .help = "The disk")
+/* NULL if the split waits, or has fewer parts. */
+struct nvl_bdev *nvl_split_part(const struct nvl_object *split, uint32_t number);
+bool nvl_is_part_name(const char *name);
+void nvl_part_expect(struct nvl_change *change, const char *name);
+
+/* Stores and their volumes. Both are found objects; stores.h has their changes. */
+extern const struct nvl_kind nvl_store_kind, nvl_volume_kind;
+/* Queues an attempt to open a store on a disk that is live. */
+void nvl_store_look_for(struct nvl_object *disk);
+/* Drops such an attempt, unless it has recognised a store. */
+void nvl_store_stop_looking(struct nvl_object *disk);
+void nvl_volume_expect(struct nvl_change *change, const char *name);
+/* The name of the volume that the target knows as STORE/VOLUME, or NULL. */
+const char *nvl_volume_name_of_alias(const struct nvl_config *config, const char *alias);
+/* Queues the volumes that wait for this disk as their external parent. */
+void nvl_volumes_offer_parent(struct nvl_config *config, const struct nvl_bdev *bdev);
 
 /* Rate limits. */
 struct nvl_limits_params {

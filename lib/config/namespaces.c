@@ -29,6 +29,7 @@ static const struct nvl_param seen_params[] = {
 	SEEN(UINT, atomic_write_size),
 	SEEN(UINT, discard_granularity),
 	SEEN(BOOL, read_only),
+	SEEN(BOOL, is_thin),
 	SEEN(BOOL, unmapped_reads_zero),
 	SEEN(BOOL, shared),
 	SEEN(BOOL, has_other_hosts),

@@ -21,6 +21,9 @@ enum nvl_family {
 	NVL_CONTROLLER,
 	NVL_PATH,
 	NVL_CLUSTER,
+	NVL_EXAMINATION,
+	NVL_SPLIT,
+	NVL_STORE,
 	NVL_DISK,
 	NVL_LIMITS,
 	NVL_PATH_POLICY,
@@ -49,6 +52,7 @@ struct nvl_family_row {
 	unsigned max; /* of these objects in a parent, or in all; 0 for no limit */
 	int missing_code;
 	const char *missing, *duplicate, *in_use, *full;
+	const char *as_user; /* replaces the `in_use` of a disk that such an object has */
 	/* What the error about a missing object advises, on a running target and in a file. */
 	const char *remedy, *file_remedy;
 };
@@ -62,6 +66,9 @@ struct nvl_id {
 
 struct nvl_change;
 struct nvl_object;
+
+/* What a found object's `create` returns if there turns out to be no such thing. The object is then freed. */
+#define NVL_NOTHING_FOUND 1
 
 /* A kind says how one type of object is named, checked, made and removed. Only `family`, `size` and `key` are
  * required. */
@@ -77,10 +84,13 @@ struct nvl_kind {
 	const char *const *mutable; /* the parameters that `update` can change */
 	const void *data;
 
-	bool at_startup; /* it can be made before the target has started */
-	bool may_wait;	 /* it depends on the machine, so a failure to make it may pass */
-	bool is_remote;	 /* making it may take many seconds, since it waits for another machine or a drive */
-	bool is_found;	 /* no call declares it; it comes with its parent */
+	bool at_startup;  /* it can be made before the target has started */
+	bool may_wait;	  /* it depends on the machine, so a failure to make it may pass */
+	bool is_remote;	  /* making it may take many seconds, since it waits for another machine or a drive */
+	bool is_found;	  /* no call declares it; it comes with its parent */
+	bool is_examined; /* such a disk is examined for a store unasked; see examine.h */
+	bool may_come_first; /* it can be declared before the object that it needs, and then waits */
+	bool goes_first;     /* it is a part whose `remove` must run before its parent's */
 	bool is_permanent;   /* every target has it, and it cannot be removed */
 	bool may_repeat;     /* declaring it again is no error */
 	bool drains_apart;   /* it can be declared again while the old one drains */
@@ -126,9 +136,10 @@ struct nvl_kind {
 };
 
 enum nvl_role {
-	NVL_PART_OF, /* it is removed together with the other object */
-	NVL_USES,    /* the other object cannot be removed meanwhile */
-	NVL_OWNS,    /* the same, and nobody else may use the other object */
+	NVL_PART_OF,  /* it is removed together with the other object */
+	NVL_OCCUPIES, /* the same, and nobody else may use the other object */
+	NVL_USES,     /* the other object cannot be removed meanwhile */
+	NVL_OWNS,     /* the same, and nobody else may use the other object */
 	/* The link leads to a label, such as a UUID. Checks use labels to find objects that clash. */
 	NVL_CARRIES,
 };
@@ -154,6 +165,11 @@ struct nvl_link {
 	struct nvl_list in_name;
 	struct nvl_link *next;
 };
+
+static inline bool nvl_link_is_part(const struct nvl_link *link)
+{
+	return link->role == NVL_PART_OF || link->role == NVL_OCCUPIES;
+}
 
 enum nvl_object_state {
 	NVL_OBJECT_NEW, /* its first call has not returned yet, so it is neither shown nor saved */
@@ -184,6 +200,7 @@ struct nvl_object {
 	bool returns;	  /* an undo wants it back once it has drained */
 	/* The object that has the name until this one has been checked and made. */
 	const struct nvl_object *replaces;
+	bool has_no_store;  /* it is a disk that has been examined in vain */
 	unsigned height;    /* of a disk in its stack */
 	uint32_t next_nsid; /* of a subsystem: every ID below this one is taken */
 	/* In a draft: the namespaces of this subsystem have other IDs than a start from the file would give
@@ -203,6 +220,7 @@ struct nvl_object {
 };
 
 #define NVL_DRAINED_REMEMBERED 64U
+#define NVL_EXPORTED_REMEMBERED 1024U
 
 struct nvl_config {
 	struct nvl_target *target;     /* NULL in a draft */
@@ -224,6 +242,12 @@ struct nvl_config {
 	/* Removals that have ended after their calls gave up. Repeating such a call succeeds once. */
 	struct nvl_id *drained[NVL_DRAINED_REMEMBERED];
 	unsigned next_drained;
+
+	struct nvl_list spared; /* of struct nvl_spared_disks */
+	/* The last disks that hosts have had. They are recognised if they are deleted and created again. */
+	struct nvl_uuid exported[NVL_EXPORTED_REMEMBERED];
+	unsigned exported_count;
+	bool makes_store; /* a call has tried to create one */
 
 	/* In a check, a call whose name cannot be read excuses one missing object of its family. */
 	unsigned excuses[NVL_FAMILIES];

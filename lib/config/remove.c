@@ -42,7 +42,7 @@ static void remember_drained(struct nvl_config *config, const struct nvl_id *id)
 static int check_unused(struct nvl_change *change, const struct nvl_object *object)
 {
 	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
-		if (link->role != NVL_PART_OF)
+		if (!nvl_link_is_part(link))
 			return nvl_refuse_in_use(change, link, NULL);
 		if (link->from->is_busy)
 			return nvl_refuse_busy(change, link->from);
@@ -53,7 +53,8 @@ static int check_unused(struct nvl_change *change, const struct nvl_object *obje
 }
 
 /* Frees the table entries of an object's parts, whose live things are removed with the parent's. A part that
- * was draining already may have a call waiting for it, so it is freed only with `also_draining`. */
+ * was draining already may have a call waiting for it, so it is freed only with `also_draining`, and so is
+ * the part that it belongs to. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static void free_parts(struct nvl_object *object, bool also_draining)
 {
@@ -61,12 +62,13 @@ static void free_parts(struct nvl_object *object, bool also_draining)
 	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
 		struct nvl_object *part = link->from;
 
-		if (link->role != NVL_PART_OF)
+		if (!nvl_link_is_part(link))
 			continue;
 		part->returns = false;
 		nvl_record_drop(part);
 		free_parts(part, also_draining);
-		if (also_draining || part->state != NVL_OBJECT_DRAINING)
+		if (also_draining ||
+		    (part->state != NVL_OBJECT_DRAINING && nvl_list_empty(&part->name->links)))
 			nvl_object_free(part);
 	}
 	object->is_busy = false;
@@ -85,15 +87,61 @@ static void end_removal(struct nvl_object *object)
 	nvl_object_free(object);
 }
 
+static int remove_once(struct nvl_object *object, struct nvl_error *err);
+
+/* Removes the parts that go first, such as the store on a controller's disk. Returns the first failure. */
+/* NOLINTNEXTLINE(misc-no-recursion): down to the parts of its parts */
+static int remove_occupants(struct nvl_object *object, struct nvl_error *err)
+{
+	int rc = 0;
+
+	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
+		if (!nvl_link_is_part(link))
+			continue;
+
+		struct nvl_error its_err;
+		int its_rc = link->from->kind->goes_first ? remove_once(link->from, &its_err)
+							  : remove_occupants(link->from, &its_err);
+
+		/* After EIO the part is gone, so any other failure matters more. */
+		if (its_rc && (!rc || rc == -EIO)) {
+			rc = its_rc;
+			*err = its_err;
+		}
+	}
+	return rc;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int remove_live_thing(struct nvl_object *object, struct nvl_error *err)
+{
+	struct nvl_target *target = object->config->target;
+
+	nvl_target_keep_control(target, true); /* so that the lists of parts stand still */
+
+	int parts_rc = remove_occupants(object, err);
+
+	nvl_target_keep_control(target, false);
+	if (parts_rc && parts_rc != -EIO)
+		return parts_rc;
+
+	int rc = object->kind->remove(object, err);
+
+	if (!rc && parts_rc)
+		object->is_present = false;
+	return rc ?: parts_rc;
+}
+
 /* Tries the removal once. If a kind's `remove` fails although the live thing is gone, it clears `is_present`,
  * and the removal counts as ended. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static int remove_once(struct nvl_object *object, struct nvl_error *err)
 {
 	int rc = 0;
 
 	if (object->config->target && object->is_present) {
 		object->is_busy = true;
-		rc = object->kind->remove(object, err);
+		rc = remove_live_thing(object, err);
 		object->is_busy = false;
 	}
 	if (!rc || !object->is_present) {

@@ -210,6 +210,14 @@ void nvl_retry_now(struct nvl_object *object)
 		wake_dispatcher(object->config);
 }
 
+void nvl_retry_soon(struct nvl_object *object)
+{
+	if (nvl_target_can_yield(object->config->target))
+		nvl_list_append_once(&object->config->retries->ready, &object->in_queue);
+	else
+		nvl_retry_now(object);
+}
+
 void nvl_retry_users(const struct nvl_object *object)
 {
 	struct nvl_retries *retries = object->config->retries;

@@ -34,6 +34,9 @@ void nvl_retry_users(const struct nvl_object *object);
 void nvl_retry_ready(struct nvl_config *config);
 /* Queues an object for a worker. */
 void nvl_retry_now(struct nvl_object *object);
+/* Queues an object whose attempt waits for I/O. It is for nvl_retry_ready, unless this thread keeps control:
+ * it may then be a controller's monitor, which that I/O needs. */
+void nvl_retry_soon(struct nvl_object *object);
 /* Waits until every queued object has had its first attempt. It gives up when no attempt has ended for the
  * time `patience`. */
 void nvl_retry_await(struct nvl_config *config, uint64_t patience);

@@ -176,6 +176,17 @@ static int set_nvme_options(struct nvl_change *change, const void *args, struct 
 	return 0;
 }
 
+struct bdev_options {
+	bool bdev_auto_examine;
+};
+
+static int set_bdev_options(NVL_UNUSED struct nvl_change *change, const void *args,
+			    NVL_UNUSED struct json_object *given, struct nvl_settings *settings)
+{
+	settings->auto_examine = ((const struct bdev_options *)args)->bdev_auto_examine;
+	return 0;
+}
+
 #define CONFIG(kind, field, ...) NVL_PARAM(kind, struct nvl_nvmf_config_args, field, __VA_ARGS__)
 #define PASSED(field, text) NVL_PARAM(BOOL, struct nvl_passthrough_opts, field, .help = (text))
 #define NOT_PASSED(key) NVL_IGNORED(BOOL, key, .help = "Only commands that read are passed through")
@@ -225,6 +236,21 @@ const struct nvl_param nvl_retry_delays_params[] = {
 
 const struct nvl_param nvl_sock_default_params[] = { NVL_SOCK_KIND_PARAM, NVL_PARAMS_END };
 
+#define NO_IO_POOL "Block I/O is part of each command"
+
+const struct nvl_param nvl_bdev_options_params[] = {
+	NVL_PARAM(BOOL, struct bdev_options, bdev_auto_examine, .dflt = true,
+		  .cli = "-e --auto-examine --enable-auto-examine !-d !--no-auto-examine "
+			 "!--disable-auto-examine",
+		  .help = "Look for a store of volumes on each new disk, and not only on those of "
+			  "bdev_examine"),
+	NVL_IGNORED(UINT, "bdev_io_pool_size", .cli = "-p", .help = NO_IO_POOL),
+	NVL_IGNORED(UINT, "bdev_io_cache_size", .cli = "-c", .help = NO_IO_POOL),
+	NVL_IGNORED(UINT, "iobuf_small_cache_size", .help = NVL_POOLS_SIZE_THEMSELVES),
+	NVL_IGNORED(UINT, "iobuf_large_cache_size", .help = NVL_POOLS_SIZE_THEMSELVES),
+	NVL_PARAMS_END,
+};
+
 #define OF_NVMF(method, params, apply)                                                                       \
 	NVL_SETTING_KIND(method, "nvmf", params, sizeof(struct nvl_nvmf_config_args), apply)
 
@@ -243,3 +269,5 @@ const struct nvl_kind nvl_sock_default_kind =
 const struct nvl_kind nvl_nvme_options_kind =
 	NVL_SETTING_KIND("bdev_nvme_set_options", "bdev", nvl_nvme_params, sizeof(struct nvl_nvme_opts),
 			 set_nvme_options, .is_for_runtime = true);
+const struct nvl_kind nvl_bdev_options_kind = NVL_SETTING_KIND(
+	"bdev_set_options", "bdev", nvl_bdev_options_params, sizeof(struct bdev_options), set_bdev_options);

@@ -167,7 +167,8 @@ bool nvl_object_add_link(struct nvl_object *object, enum nvl_role role, const ch
 }
 
 /* A found object that is not present, such as the disk of a controller that waits, stays in the table only
- * while something links to it. So it is freed with the last link. */
+ * while something links to it. So it is freed with the last link, unless it has a live thing, as a volume
+ * without its external parent does. */
 /* NOLINTNEXTLINE(misc-no-recursion): from a user to a found object, and to its parent */
 void nvl_links_free(struct nvl_link *links)
 {
@@ -179,7 +180,7 @@ void nvl_links_free(struct nvl_link *links)
 		nvl_list_remove(&link->in_name);
 		name->link_counts[link->from->kind->family]--;
 		if (needed && needed->kind->is_found && !needed->is_present && !needed->is_busy &&
-		    nvl_list_empty(&name->links))
+		    !needed->live && nvl_list_empty(&name->links))
 			nvl_object_free(needed);
 		drop_name(link->from->config, name);
 		free(link);
@@ -286,6 +287,7 @@ static struct nvl_config *new_table(struct nvl_target *target, const struct nvl_
 		nvl_list_init(&config->objects[family]);
 	nvl_list_init(&config->pending);
 	nvl_list_init(&config->excused);
+	nvl_list_init(&config->spared);
 	if (!nvl_retries_init(config) || !nvl_subsystems_add_discovery(config)) {
 		nvl_config_free(config);
 		return NULL;

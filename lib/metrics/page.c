@@ -73,6 +73,22 @@ static const struct family {
 	  "Unrecovered errors of data integrity in its life" },
 	{ "nvlane_drive_unsafe_shutdowns_total", "counter", NVL_ROW_DRIVE, NUMBER, AT(drive.unsafe_shutdowns),
 	  "Losses of power without a shutdown in its life" },
+	{ "nvlane_store_size_bytes", "gauge", NVL_ROW_STORE, NUMBER, AT(space.size),
+	  "Its space for volumes" },
+	{ "nvlane_store_free_bytes", "gauge", NVL_ROW_STORE, NUMBER, AT(space.free),
+	  "The space that no volume has" },
+	{ "nvlane_store_promised_bytes", "gauge", NVL_ROW_STORE, NUMBER, AT(space.promised),
+	  "How much more its volumes take if they are written in full" },
+	{ "nvlane_store_volumes", "gauge", NVL_ROW_STORE, NUMBER, AT(space.volumes),
+	  "Its volumes and snapshots" },
+	{ "nvlane_store_refused_writes_total", "counter", NVL_ROW_STORE, NUMBER, AT(space.refused_writes),
+	  "Writes that failed because it was full" },
+	{ "nvlane_store_failing", "gauge", NVL_ROW_STORE, NUMBER, AT(space.is_failing),
+	  "1 while it cannot write its metadata" },
+	{ "nvlane_volume_size_bytes", "gauge", NVL_ROW_VOLUME, NUMBER, AT(space.size),
+	  "The size that hosts see" },
+	{ "nvlane_volume_allocated_bytes", "gauge", NVL_ROW_VOLUME, NUMBER, AT(space.allocated),
+	  "The space that it has, without that of its snapshots" },
 };
 
 struct output {

@@ -2,6 +2,7 @@
 
 #include "config/object.h"
 #include "nvme/warnings.h"
+#include "target/stores.h"
 #include "util/clock.h"
 
 #include <stdarg.h>
@@ -223,6 +224,47 @@ static void add_drives(struct nvl_snapshot *snapshot, struct nvl_target *target)
 	}
 }
 
+static void add_volume(struct nvl_snapshot *snapshot, const char *store_label, uint32_t cluster_size,
+		       const struct nvl_lvol *volume)
+{
+	char name[2 * NVL_LVOL_NAME_SIZE], uuid[NVL_UUID_TEXT_SIZE];
+	struct nvl_lvol_info info;
+
+	nvl_lvol_get_info(volume, &info);
+
+	struct nvl_row *row = add_row(snapshot, NVL_ROW_VOLUME, "%s,volume=\"%s\",bdev=\"%s\"", store_label,
+				      escape(name, info.name), nvl_uuid_format(&info.uuid, uuid));
+
+	if (row)
+		row->space =
+			(struct nvl_space_figures){ .size = info.size,
+						    .allocated = info.allocated_clusters * cluster_size };
+}
+
+static void add_store(struct nvl_snapshot *snapshot, struct nvl_lvs *store)
+{
+	char name[2 * NVL_LVOL_NAME_SIZE], label[sizeof(name) + 16];
+	struct nvl_lvs_info info;
+
+	nvl_lvs_lock(store);
+	nvl_lvs_get_info(store, &info);
+	snprintf(label, sizeof(label), "store=\"%s\"", escape(name, info.name));
+
+	struct nvl_row *row = add_row(snapshot, NVL_ROW_STORE, "%s", label);
+
+	if (row)
+		row->space =
+			(struct nvl_space_figures){ .size = info.total_clusters * info.cluster_size,
+						    .free = info.free_clusters * info.cluster_size,
+						    .promised = info.promised_clusters * info.cluster_size,
+						    .volumes = info.volumes,
+						    .refused_writes = info.refused_writes,
+						    .is_failing = info.is_failing };
+	for (const struct nvl_lvol *volume = NULL; (volume = nvl_lvs_next_volume(store, volume));)
+		add_volume(snapshot, label, info.cluster_size, volume);
+	nvl_lvs_unlock(store);
+}
+
 /* A change can hold the lock while it waits for a reactor that is stuck. The other figures matter most just
  * then, so these are left out. */
 static void add_configured(struct nvl_snapshot *snapshot, struct nvl_target *target)
@@ -240,6 +282,8 @@ static void add_configured(struct nvl_snapshot *snapshot, struct nvl_target *tar
 		}
 	}
 	add_drives(snapshot, target);
+	nvl_list_for_each(store, &target->stores, struct nvl_target_store, link)
+		add_store(snapshot, store->lvs);
 	pthread_mutex_unlock(&target->lock);
 }
 

@@ -21,6 +21,8 @@ enum nvl_row_kind {
 	NVL_ROW_DRIVE_INFO,
 	NVL_ROW_DRIVE_STATE,
 	NVL_ROW_DRIVE_WARNING,
+	NVL_ROW_STORE,
+	NVL_ROW_VOLUME,
 	NVL_ROW_KINDS
 };
 
@@ -33,6 +35,12 @@ struct nvl_drive_figures {
 	uint64_t media_errors, unsafe_shutdowns;
 };
 
+/* Of a store or a volume. The first four are in bytes. */
+struct nvl_space_figures {
+	uint64_t size, free, promised, allocated;
+	uint64_t volumes, refused_writes, is_failing;
+};
+
 /* Each kind of row uses some of the fields. */
 struct nvl_row {
 	struct nvl_list link;
@@ -43,6 +51,7 @@ struct nvl_row {
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
 	uint64_t flag;
 	struct nvl_drive_figures drive;
+	struct nvl_space_figures space;
 	char labels[]; /* as they go between the braces */
 };
 

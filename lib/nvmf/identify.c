@@ -1,5 +1,6 @@
 #include "nvmf/command.h"
 
+#include "lvol/lvol.h"
 #include "nvmf/ctrlr.h"
 #include "nvmf/outage.h"
 #include "nvmf/passthrough.h"
@@ -146,8 +147,8 @@ static void describe_geometry(const struct nvl_qpair *qp, const struct nvl_ns *n
 		size_field(ns, NVL_MIN(bdev->atomic_write_size, qp->max_transfer));
 	id->npwg = id->npwa = id->nows = size_field(ns, bdev->physical_block_size);
 	id->npdg = id->npda = size_field(ns, bdev->discard_granularity ?: bdev->physical_block_size);
-	id->nsfeat = (id->nawupf ? NVL_NSFEAT_ATOMICS : 0) |
-		     (id->npwg || id->npdg ? NVL_NSFEAT_PREFERRED_SIZES : 0);
+	id->nsfeat |= (id->nawupf ? NVL_NSFEAT_ATOMICS : 0) |
+		      (id->npwg || id->npdg ? NVL_NSFEAT_PREFERRED_SIZES : 0);
 }
 
 static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
@@ -156,9 +157,12 @@ static void describe_ns(const struct nvl_ns *ns, struct nvl_id_ns *id)
 
 	id->nsze = id->ncap = id->nuse = nvl_load(bdev->blocks);
 	id->nvmcap[0] = id->nsze << ns->block_shift;
+	id->nsfeat = nvl_load(bdev->is_thin) ? NVL_NSFEAT_THIN : 0;
+	if (id->nsfeat && bdev->store) /* a volume that has just grown may have more than the size above */
+		id->nuse = NVL_MIN(nvl_lvol_allocated_bytes(bdev) >> ns->block_shift, id->ncap);
 	id->nmic = NVL_NMIC_SHARED;
 	id->dlfeat = bdev->unmapped_reads_zero ? NVL_DLFEAT_READS_ZERO | NVL_DLFEAT_ZEROES_DEALLOCATE : 0;
-	id->nsattr = ns->read_only ? NVL_NSATTR_WRITE_PROTECTED : 0;
+	id->nsattr = ns->read_only || nvl_load(bdev->read_only) ? NVL_NSATTR_WRITE_PROTECTED : 0;
 	memcpy(id->nguid, ns->nguid, sizeof(id->nguid));
 	memcpy(id->eui64, ns->opts.eui64, sizeof(id->eui64));
 	id->lbaf[0].lbads = ns->block_shift;

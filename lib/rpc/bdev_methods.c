@@ -2,6 +2,10 @@
 #include "rpc/method.h"
 
 #include "bdev/faults.h"
+#include "config/examine.h"
+#include "config/retry.h"
+
+#define EXAMINE_PAUSE (2 * MSEC)
 
 struct bdev_args {
 	char name[NVL_BDEV_NAME_SIZE];
@@ -21,9 +25,13 @@ int nvl_method_delete_disk(struct nvl_call *call, const void *args)
 	if (!disk)
 		return call->change.rc;
 
-	struct nvl_id id = nvl_id_of_name(disk->name);
+	struct nvl_id id = nvl_id_of_name(disk->name), store = nvl_id_of(NVL_STORE, "%s", id.text);
+	bool holds_store = nvl_config_find(call->change.config, &store) && !nvl_disk_holds_data(disk);
+	int rc = nvl_config_remove(&call->change, &id, NVL_DRAIN_TIMEOUT);
 
-	return nvl_config_remove(&call->change, &id, NVL_DRAIN_TIMEOUT);
+	if (!rc && !holds_store) /* a store must be found again if its disk returns */
+		nvl_disk_stop_examining(call->change.config, id.text);
+	return rc;
 }
 
 int nvl_method_check_disk(struct nvl_call *call, const void *args)
@@ -137,9 +145,34 @@ static int set_limits(struct nvl_call *call, const void *arguments)
 	return has_limit ? nvl_config_update(change, old, &merged) : nvl_config_remove(change, &id, 0);
 }
 
-/* Disks are ready as soon as they are created. */
-static int wait_for_examine(NVL_UNUSED struct nvl_call *call, NVL_UNUSED const void *args)
+static int split(struct nvl_call *call, const void *args)
 {
+	if (nvl_config_add(&call->change, &nvl_split_kind, args))
+		return call->change.rc;
+
+	struct json_object *names = nvl_call_result(call, json_object_new_array());
+	const struct nvl_bdev *part;
+
+	for (uint32_t i = 0; (part = nvl_split_part(call->change.outcome, i)); i++)
+		nvl_put_text(names, NULL, part->opts.name);
+	return 0;
+}
+
+static int examine(struct nvl_call *call, const void *args)
+{
+	return nvl_config_examine(&call->change, args);
+}
+
+/* As a rule the call that has made a disk has examined it too. Each examination has a time limit. */
+static int wait_for_examine(struct nvl_call *call, NVL_UNUSED const void *args)
+{
+	struct nvl_config *config = call->change.config;
+
+	while (nvl_config_is_examining(config) && nvl_target_can_yield(call->target) &&
+	       !nvl_load(call->target->stopping)) {
+		nvl_retry_due(config);
+		nvl_target_sleep(call->target, EXAMINE_PAUSE);
+	}
 	return 0;
 }
 
@@ -210,7 +243,20 @@ const struct nvl_method nvl_bdev_methods[] = {
 	  "Serve the file, device or image that has taken the place of a disk's own", NVL_AT_RUNTIME,
 	  NVL_ARGS(struct bdev_args, NAME), .positional = "name", .check = nvl_method_check_disk,
 	  .run = accept_replacement },
-	{ "bdev_wait_for_examine", NULL, "Answer once every disk is ready", NVL_AT_RUNTIME,
+	{ "bdev_split_create", "construct_split_vbdev",
+	  "Cut a disk into parts of one size; gives their names", NAMED, nvl_split_params,
+	  sizeof(struct nvl_split_params), .positional = "base_bdev split_count",
+	  .failure_code = NVL_RPC_INVALID_PARAMS, .kind = &nvl_split_kind, .edit = split },
+	{ "bdev_split_delete", "destruct_split_vbdev", "Remove the parts of a disk; their data stays on it",
+	  NVL_AT_RUNTIME, NVL_ARGS(struct nvl_split_params, NVL_SPLIT_KEY_PARAM), .positional = "base_bdev",
+	  .failure_code = NVL_RPC_INVALID_PARAMS, .kind = &nvl_split_kind, .edit = nvl_method_remove },
+	{ "bdev_set_options", "set_bdev_options", "Choose which disks are examined",
+	  NVL_AT_STARTUP | NVL_LENIENT, nvl_bdev_options_params, sizeof(bool), .kind = &nvl_bdev_options_kind,
+	  .edit = nvl_method_set_options },
+	{ "bdev_examine", NULL, "Open the store of volumes on a disk, now and whenever that disk comes",
+	  NVL_AT_RUNTIME, nvl_examination_params, sizeof(struct nvl_examination_params),
+	  .kind = &nvl_examination_kind, .edit = examine },
+	{ "bdev_wait_for_examine", NULL, "Answer once every new disk has been examined", NVL_AT_RUNTIME,
 	  .run = wait_for_examine },
 	NVL_METHODS_END,
 };

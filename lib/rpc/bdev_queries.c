@@ -1,6 +1,7 @@
 /* Methods that show disks and their counters. Ticks are nanoseconds. */
-#include "rpc/method.h"
+#include "rpc/lvol_methods.h"
 
+#include "bdev/split.h"
 #include "rpc/health.h"
 #include "util/clock.h"
 
@@ -68,6 +69,11 @@ static void put_details(struct json_object *details, const struct nvl_bdev *bdev
 		put_controller_details(details, bdev);
 	} else if (nvl_rbd_opts_of(bdev)) {
 		nvl_put_rbd_details(nvl_put_object(details, "rbd"), nvl_rbd_opts_of(bdev));
+	} else if (bdev->driver == &nvl_part_driver) {
+		struct json_object *split = nvl_put_object(details, "split");
+
+		nvl_put_text(split, "base_bdev", bdev->opts.base_bdev_name);
+		nvl_put_uint(split, "offset_blocks", nvl_part_offset_blocks(bdev));
 	} else if (bdev->opts.filename[0]) {
 		struct json_object *file = nvl_put_object(details, bdev->driver->name);
 
@@ -86,15 +92,16 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 	for (size_t i = 0; i < NVL_COUNT(always); i++)
 		nvl_put_bool(types, always[i], true);
 	for (size_t i = 0; i < NVL_COUNT(if_writable); i++)
-		nvl_put_bool(types, if_writable[i], !bdev->read_only);
-	nvl_put_bool(types, "compare_and_write", !bdev->read_only && nvl_bdev_writes_if_equal(bdev));
+		nvl_put_bool(types, if_writable[i], !nvl_load(bdev->read_only));
+	nvl_put_bool(types, "compare_and_write",
+		     !nvl_load(bdev->read_only) && nvl_bdev_writes_if_equal(bdev));
 	for (size_t i = 0; i < NVL_COUNT(never); i++)
 		nvl_put_bool(types, never[i], false);
 }
 
 static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 {
-	const struct nvl_bdev_user *user = nvl_bdev_first_user(bdev);
+	enum nvl_bdev_claim claim = nvl_bdev_claim(bdev);
 	struct nvl_health health = nvl_bdev_health(bdev);
 
 	nvl_put_text(row, "name", bdev->opts.name);
@@ -105,10 +112,10 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 	nvl_put_uuid(row, "uuid", &bdev->uuid);
 	nvl_put_int(row, "numa_id", bdev->node);
 	nvl_params_encode(nvl_put_object(row, "assigned_rate_limits"), nvl_limits_params + 1, bdev->limits);
-	nvl_put_bool(row, "claimed", user);
-	if (user)
+	nvl_put_bool(row, "claimed", claim);
+	if (claim)
 		nvl_put_text(row, "claim_type",
-			     user->only_reads ? "read_many_write_none" : "exclusive_write");
+			     claim == NVL_CLAIMED_BY_READERS ? "read_many_write_none" : "exclusive_write");
 	for (unsigned i = 0; i < bdev->lower_count; i++)
 		nvl_put_text(json_object_object_get(row, "base_bdevs") ?: nvl_put_array(row, "base_bdevs"),
 			     NULL, nvl_bdev_lower(bdev, i)->opts.name);
@@ -117,6 +124,8 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 	nvl_put_bool(row, "zoned", false);
 	put_io_types(nvl_put_object(row, "supported_io_types"), bdev);
 	put_details(nvl_put_object(row, "driver_specific"), bdev);
+	if (bdev->store)
+		nvl_put_volume_details(row, bdev);
 }
 
 static int get_bdevs(struct nvl_call *call, const void *arguments)

@@ -77,6 +77,7 @@ static int act_once(struct nvl_call *call, const void *args)
 {
 	const struct nvl_method *method = call->method;
 
+	call->code = 0;
 	if (method->edit)
 		return method->edit(call, args);
 
@@ -100,7 +101,9 @@ static int code_of(struct nvl_call *call, int rc)
 {
 	int code = rc;
 
-	if (rc == -EINVAL)
+	if (rc < 0 && call->code)
+		code = call->code;
+	else if (rc == -EINVAL)
 		code = NVL_RPC_INVALID_PARAMS;
 	else if (rc < 0 && rc != -ETIMEDOUT && rc != NVL_RPC_INTERNAL_ERROR && call->method->failure_code)
 		code = call->method->failure_code;

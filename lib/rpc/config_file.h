@@ -2,6 +2,7 @@
  * through this, so they agree about what is sound. Private to lib/rpc. */
 #pragma once
 
+#include "config/examine.h"
 #include "rpc/method.h"
 
 #include <limits.h>
@@ -35,6 +36,7 @@ struct nvl_config_file {
 	struct json_object *root;
 	struct nvl_entry *entries;
 	size_t count, room;
+	struct nvl_spared_disks spared;
 };
 
 /* Takes `text`, which is from malloc and has a NUL after it. NULL without memory. */
@@ -53,6 +55,11 @@ int nvl_entry_blame(const struct nvl_config_file *file, const struct nvl_entry *
 		    const char *const *keys, struct nvl_error *err);
 int nvl_call_blame(const struct nvl_config_file *file, const struct nvl_entry *entry,
 		   const struct nvl_call *call, const char *param, struct nvl_error *err);
+
+/* Keeps the disks that the file puts to use from being examined, until the file is freed. Both need the
+ * control thread. */
+int nvl_config_file_spare_disks(struct nvl_config_file *file, struct nvl_config *config,
+				struct nvl_error *err);
 
 enum nvl_pass nvl_pass_of(const struct nvl_method *method);
 

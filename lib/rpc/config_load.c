@@ -46,9 +46,11 @@ static int run_entry(struct nvl_rpc *rpc, const struct nvl_config_file *file, co
 	return -EINVAL;
 }
 
-static int run_pass(struct nvl_rpc *rpc, const struct nvl_config_file *file, enum nvl_pass pass,
+static int run_pass(struct nvl_rpc *rpc, struct nvl_config_file *file, enum nvl_pass pass,
 		    struct nvl_change *change)
 {
+	if (pass == NVL_PASS_RUNTIME && nvl_config_file_spare_disks(file, rpc->config, change->err))
+		return -ENOMEM;
 	change->patience = file->ignore_errors ? NVL_AWAIT : NVL_FAIL;
 	for (const struct nvl_entry *entry = file->entries; entry < file->entries + file->count; entry++) {
 		if (!entry->method || nvl_pass_of(entry->method) != pass ||
@@ -89,13 +91,15 @@ static int restore_entry(struct nvl_rpc *rpc, const struct nvl_config_file *file
 				     .seen = json_object_object_get(entry->json, "seen") };
 	const struct nvl_method *method = entry->method;
 
-	if (!method) { /* a record of what a controller's disk was */
+	if (!method) { /* a record of what a controller's disk or a part was */
 		struct nvl_bdev_opts opts = { 0 };
 		struct json_object *name =
 			json_object_array_get_idx(json_object_object_get(entry->json, "object"), 1);
 
 		NVL_TEXT_COPY(opts.name, json_object_get_string(name) ?: "");
-		return nvl_config_add(&change, &nvl_found_disk_kind, &opts)
+		return nvl_config_add(&change,
+				      nvl_is_part_name(opts.name) ? &nvl_part_kind : &nvl_found_disk_kind,
+				      &opts)
 			       ? nvl_entry_blame(file, entry, NULL, err)
 			       : 0;
 	}

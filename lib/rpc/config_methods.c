@@ -186,7 +186,8 @@ static int apply_file(struct nvl_call *call, struct nvl_config_file *file, struc
 
 	struct json_object *report = nvl_call_result(call, json_object_new_object());
 
-	rc = nvl_config_apply(&call->change, draft, opts, report);
+	rc = nvl_config_file_spare_disks(file, call->change.config, call->err)
+		     ?: nvl_config_apply(&call->change, draft, opts, report);
 	if (!rc)
 		note_skipped_calls(file, report);
 	return rc;

@@ -2,6 +2,7 @@
 #include "rpc/config_file.h"
 
 #include "config/record.h"
+#include "config/stores.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -71,6 +72,7 @@ static int make_change(struct nvl_call *call)
 
 	while (call->rpc->config->is_starting && nvl_target_can_yield(target))
 		nvl_target_sleep(target, START_PAUSE);
+	nvl_copies_release(call->rpc->config);
 	return call->method->flags & NVL_NOT_STATE ? nvl_call_run(call) : run_and_save(call);
 }
 

@@ -21,12 +21,6 @@ const struct nvl_method nvl_inert_methods[] = {
 	{ INERT("accel_set_options", NULL, "There are no accelerators", NVL_AT_STARTUP, "accel",
 		NUMBER("small_cache_size", NULL), NUMBER("large_cache_size", NULL),
 		NUMBER("task_count", NULL), NUMBER("sequence_count", NULL), NUMBER("buf_count", NULL)) },
-	{ INERT("bdev_set_options", "set_bdev_options",
-		"Block I/O is part of each command, and disks are not examined", NVL_AT_STARTUP, "bdev",
-		NUMBER("bdev_io_pool_size", "-p"), NUMBER("bdev_io_cache_size", "-c"),
-		SWITCH("bdev_auto_examine", "-e --auto-examine --enable-auto-examine !-d "
-					    "!--no-auto-examine !--disable-auto-examine"),
-		NUMBER("iobuf_small_cache_size", NULL), NUMBER("iobuf_large_cache_size", NULL)) },
 	{ INERT("bdev_raid_set_options", NULL, "There is no RAID", NVL_ANY_TIME, "bdev",
 		NUMBER("process_window_size_kb", "-w"), NUMBER("process_max_bandwidth_mb_sec", "-b")) },
 	{ INERT("bdev_nvme_set_hotplug", "set_bdev_nvme_hotplug",

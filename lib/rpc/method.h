@@ -26,6 +26,7 @@ struct nvl_call {
 	struct nvl_error *err;
 	struct nvl_decoder decoder;
 	struct nvl_change change;     /* its `config` may be a draft */
+	int code;		      /* if a method sets it when it fails, it is the error's code */
 	struct nvl_config_file *file; /* a file that a C caller gives in place of an upload */
 };
 
@@ -55,8 +56,9 @@ struct nvl_method {
 
 extern const struct nvl_method nvl_framework_methods[], nvl_config_methods[], nvl_log_methods[],
 	nvl_sock_methods[], nvl_bdev_methods[], nvl_bdev_queries[], nvl_controller_methods[],
-	nvl_path_methods[], nvl_rbd_methods[], nvl_nvmf_methods[], nvl_nvmf_queries[], nvl_access_methods[],
-	nvl_nvmf_stats_methods[], nvl_keyring_methods[], nvl_inert_methods[];
+	nvl_path_methods[], nvl_rbd_methods[], nvl_lvol_methods[], nvl_lvol_queries[], nvl_nvmf_methods[],
+	nvl_nvmf_queries[], nvl_access_methods[], nvl_nvmf_stats_methods[], nvl_keyring_methods[],
+	nvl_inert_methods[];
 extern const struct nvl_method nvl_health_methods[], nvl_maintenance_methods[];
 
 #define NVL_ADDED_METHODS_MAX 256U

@@ -247,9 +247,12 @@ int nvl_target_detach_controller(struct nvl_target *target, struct nvl_controlle
 {
 	struct nvl_nvme_identity *id = &controller->ctrlr->id;
 
-	for (const struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++)
-		if (ns->user && nvl_bdev_check_unused(ns->user, err))
-			return -EBUSY;
+	for (const struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++) {
+		int rc = ns->user ? nvl_target_check_deletable(ns->user, err) : 0;
+
+		if (rc)
+			return rc;
+	}
 	nvl_list_remove(&controller->link);
 	for (const struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++)
 		if (ns->user)

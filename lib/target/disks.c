@@ -1,5 +1,5 @@
 /* Creating and removing bdevs. */
-#include "target/target.h"
+#include "target/stores.h"
 
 #include "util/log.h"
 #include "util/text.h"
@@ -33,7 +33,8 @@ struct nvl_bdev *nvl_target_find_bdev(struct nvl_target *target, const char *nam
 	nvl_index_for_each(bdev, &target->bdevs_by_name, hash, struct nvl_bdev, by_name)
 		if (!strcmp(bdev->opts.name, name))
 			return bdev;
-	if (nvl_uuid_parse(name, &uuid)) {
+	if (nvl_uuid_parse(name, &uuid) ||
+	    (strchr(name, '/') && nvl_target_find_alias(target, name, &uuid))) {
 		hash = hash_of_uuid(&uuid);
 		nvl_index_for_each(bdev, &target->bdevs_by_uuid, hash, struct nvl_bdev, by_uuid)
 			if (nvl_uuid_equal(&bdev->uuid, &uuid))
@@ -105,10 +106,22 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 	return nvl_target_adopt_bdev(target, bdev, err);
 }
 
+int nvl_target_check_deletable(const struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	if (nvl_bdev_check_unused(bdev, err))
+		return -EBUSY;
+	/* A disk with no user can still be read by the target itself, such as when it is examined. */
+	if (bdev->is_pinned || nvl_bdev_in_flight(bdev))
+		return nvl_fail(err, ETIMEDOUT,
+				"bdev '%s' is still draining: it has not finished a read or a write",
+				bdev->opts.name);
+	return 0;
+}
+
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	char name[NVL_BDEV_NAME_SIZE];
-	int rc = nvl_bdev_check_unused(bdev, err);
+	int rc = nvl_target_check_deletable(bdev, err);
 
 	if (rc)
 		return rc;

@@ -2,6 +2,7 @@
 #include "target/target.h"
 
 #include "bdev/qos.h"
+#include "target/stores.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -14,6 +15,7 @@
 void nvl_settings_init(struct nvl_settings *settings)
 {
 	*settings = (struct nvl_settings){ .max_subsystems = DEFAULT_MAX_SUBSYSTEMS,
+					   .auto_examine = true,
 					   .dhchap_digests = NVL_DHCHAP_ALL_DIGESTS,
 					   .dhchap_dhgroups = NVL_DHCHAP_ALL_GROUPS };
 	memset(&settings->poll_group_cores, 0xff, sizeof(cpu_set_t));
@@ -30,6 +32,8 @@ static void set_defaults(struct nvl_target *target)
 	nvl_list_init(&target->controllers);
 	nvl_list_init(&target->ceph_clusters);
 	nvl_list_init(&target->ports);
+	nvl_list_init(&target->stores);
+	nvl_list_init(&target->copies);
 	nvl_list_init(&target->draining);
 	nvl_keyring_init(&target->keyring);
 	nvl_settings_init(&target->settings);
@@ -130,7 +134,7 @@ static void delete_subsystems(struct nvl_target *target)
 /* The newest first, since it may be built on an older one. A disk that is still busy is left open. */
 static int close_disks(struct nvl_target *target, struct nvl_error *err)
 {
-	int rc = 0;
+	int rc = nvl_target_close_stores(target, err);
 
 #if NVL_WITH_RBD
 	nvl_rbd_begin_closing();

@@ -26,6 +26,7 @@ struct nvl_settings {
 	struct nvl_passthrough_opts passthrough;
 	uint16_t retry_delays[3];
 	uint32_t dhchap_digests, dhchap_dhgroups;
+	bool auto_examine;
 	struct nvl_nvme_opts nvme_opts; /* these can be changed until a controller is attached */
 };
 
@@ -53,9 +54,10 @@ struct nvl_target {
 	struct nvl_target_transport transports[NVL_TRTYPES];
 
 	struct nvl_list bdevs, controllers, ceph_clusters, ports;
-	struct nvl_list draining; /* subsystems whose deletion has not ended */
+	struct nvl_list stores, copies; /* see stores.h */
+	struct nvl_list draining;	/* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
-	uint32_t last_port_id;
+	uint32_t last_port_id, last_copy_id;
 	struct nvl_config *config;		  /* for lib/config */
 	const struct nvl_target_watcher *watcher; /* or NULL */
 	struct nvl_rpc *rpc;			  /* for lib/api */
@@ -118,6 +120,8 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 			   const struct nvl_bdev_opts *opts, struct nvl_bdev **out, struct nvl_error *err);
 /* Adds a new bdev to the target. If its name or UUID is taken, it destroys the bdev and fails. */
 int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
+/* Fails with EBUSY if the bdev has a user, and with ETIMEDOUT while it has I/O. */
+int nvl_target_check_deletable(const struct nvl_bdev *bdev, struct nvl_error *err);
 int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_target_resize_bdev(struct nvl_target *target, struct nvl_bdev *bdev, uint64_t blocks);
 int nvl_target_rescan_bdev(struct nvl_target *target, struct nvl_bdev *bdev, struct nvl_error *err);

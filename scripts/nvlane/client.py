@@ -73,6 +73,15 @@ class Client:
             )
         return reply["result"]
 
+    def list_if_allowed(self, method: str) -> list[Any]:
+        """For a view that is worth showing even where --rpcs-allowed leaves this method out."""
+        try:
+            return list(self.call(method))
+        except RpcError as error:
+            if error.reason != "not_permitted":
+                raise
+            return []
+
     def _connect(self) -> socket.socket:
         tries_left = self.retries
         while True:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import stores
 from .client import Client, DryRunClient, Failure, RpcError
 from .terminal import harmless, size
 
@@ -94,8 +95,34 @@ def disk_node(bdev: Json, user: str | None, shows_health: bool) -> Node:
     return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")
 
 
+def store_node(store: Json) -> Node:
+    space = stores.figures(store)
+    facts = [
+        f"{size(space['free'])} of {size(space['size'])} free",
+        f"{space['committed']:.0%} committed",
+        f"clusters of {size(store['cluster_size'])}",
+        "read-only" if store["is_read_only"] else None,
+        f"WARNING: {' and '.join(space['warnings'])}" if space["warnings"] else None,
+    ]
+    return Node(f"store {store['name']}: {', '.join(filter(None, facts))}")
+
+
+def volume_node(bdev: Json, user: str | None, cluster_size: int) -> Node:
+    lvol = bdev["driver_specific"]["lvol"]
+    parent = lvol.get("base_snapshot") or lvol.get("external_snapshot_name")
+    facts = [
+        "snapshot" if lvol["snapshot"] else "thin" if lvol["thin_provision"] else "thick",
+        size(bdev["num_blocks"] * bdev["block_size"]),
+        f"{size(lvol['num_allocated_clusters'] * cluster_size)} allocated",
+        f"on top of {parent}" if parent else None,
+        "read-only" if not lvol["snapshot"] and not bdev["supported_io_types"]["write"] else None,
+        user if bdev["claimed"] else "unused",
+    ]
+    return Node(f"{bdev['aliases'][0]}: {', '.join(filter(None, facts))}")
+
+
 def disks(client: Client) -> list[Node]:
-    """Each disk is a child of the drive or the disk that it is built on."""
+    """Each disk is a child of the drive, the disk or the store that it is built on."""
     bdevs = client.call("bdev_get_bdevs")
     users = {
         ns["bdev_name"]: f"namespace {ns['nsid']} of {subsystem['nqn']}"
@@ -105,8 +132,14 @@ def disks(client: Client) -> list[Node]:
     drives = {drive["name"]: drive_node(drive) for drive in client.call("bdev_nvme_get_controllers")}
     roots, known = list(drives.values()), dict[str, Node]()
     health = {bdev["name"]: bdev.get("health") for bdev in bdevs}
+    found = {store["base_bdev"]: store for store in client.list_if_allowed("bdev_lvol_get_lvstores")}
+    store_nodes = {disk: store_node(store) for disk, store in found.items()}
     for bdev in bdevs:  # in the order of their creation, so the lower one first
         name = bdev["name"]
+        if (base := bdev["driver_specific"].get("lvol", {}).get("base_bdev")) in found:
+            known[name] = volume_node(bdev, users.get(name), found[base]["cluster_size"])
+            store_nodes[base].children.append(known[name])
+            continue
         if "nvme" in bdev["driver_specific"]:
             parent = drives.get(name.rpartition("n")[0])
         else:
@@ -117,6 +150,8 @@ def disks(client: Client) -> list[Node]:
         )
         known[name] = disk_node(bdev, users.get(name), not inherits)
         (parent.children if parent else roots).append(known[name])
+    for disk, node in store_nodes.items():
+        (known[disk].children if disk in known else roots).append(node)
     return roots
 
 
@@ -139,7 +174,7 @@ def connected(client: Client, nqn: str) -> list[Node]:
     ]
 
 
-def subsystem_node(client: Client, subsystem: Json) -> Node:
+def subsystem_node(client: Client, subsystem: Json, aliases: dict[str, str]) -> Node:
     nqn = subsystem["nqn"]
     hosts = [Node("any host")] * subsystem["allow_any_host"] + [
         Node(host["nqn"]) for host in subsystem["hosts"]
@@ -152,7 +187,10 @@ def subsystem_node(client: Client, subsystem: Json) -> Node:
     if "namespaces" in subsystem:
         facts = f"serial {subsystem['serial_number']}, model {subsystem['model_number']}"
         rows = [
-            Node(f"{ns['nsid']}: {ns['bdev_name']}, UUID {ns['uuid']}" + ", waiting" * ("waiting" in ns))
+            Node(
+                f"{ns['nsid']}: {aliases.get(ns['bdev_name'], ns['bdev_name'])}, UUID {ns['uuid']}"
+                + ", waiting" * ("waiting" in ns)
+            )
             for ns in subsystem["namespaces"]
         ]
         parts.append(group("namespaces", rows))
@@ -160,7 +198,8 @@ def subsystem_node(client: Client, subsystem: Json) -> Node:
 
 
 def subsystems(client: Client) -> list[Node]:
-    return [subsystem_node(client, subsystem) for subsystem in client.call("nvmf_get_subsystems")]
+    aliases = {volume["uuid"]: volume["alias"] for volume in client.list_if_allowed("bdev_lvol_get_lvols")}
+    return [subsystem_node(client, subsystem, aliases) for subsystem in client.call("nvmf_get_subsystems")]
 
 
 def waiting(client: Client) -> list[Node]:

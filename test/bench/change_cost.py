@@ -14,12 +14,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from harness.storage import sparse_file
 from harness.target import Target
 
 SIZES = [int(size) for size in sys.argv[1:]] or [100, 10000]
 ROUNDS, PAIRS = 10, 200
 NQN, HOST = "nqn.2026-01.org.example:large", "nqn.2026-01.org.example:probe"
 GEOMETRY = {"num_blocks": 8, "block_size": 512}
+THIN = {"lvs_name": "pool", "size_in_mib": 1024, "thin_provision": True}
 PROBES = {
     "Disk": [("bdev_null_create", {"name": "probe"} | GEOMETRY), ("bdev_null_delete", {"name": "probe"})],
     "Namespace": [
@@ -30,15 +32,28 @@ PROBES = {
         ("nvmf_subsystem_add_host", {"nqn": NQN, "host": HOST}),
         ("nvmf_subsystem_remove_host", {"nqn": NQN, "host": HOST}),
     ],
+    "Volume": [
+        ("bdev_lvol_create", {"lvol_name": "probe"} | THIN),
+        ("bdev_lvol_delete", {"name": "pool/probe"}),
+    ],
+    "Snapshot": [
+        ("bdev_lvol_snapshot", {"lvol_name": "pool/0", "snapshot_name": "probe"}),
+        ("bdev_lvol_delete", {"name": "pool/probe"}),
+    ],
 }
 
 
 def start(size, folder):
-    """Every disk is a namespace of one subsystem."""
+    """Every disk is a namespace of one subsystem. A store has a tenth as many volumes."""
     calls = [("nvmf_create_subsystem", {"nqn": NQN, "max_namespaces": 16384})]
     calls += [("bdev_null_create", {"name": name} | GEOMETRY) for name in ["spare", *map(str, range(size))]]
     calls += [
         ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": {"bdev_name": str(n)}}) for n in range(size)
+    ]
+    calls += [
+        ("bdev_aio_create", {"name": "pool", "filename": str(sparse_file(folder / f"pool{size}", 1 << 30))}),
+        ("bdev_lvol_create_lvstore", {"bdev_name": "pool", "lvs_name": "pool"}),
+        *(("bdev_lvol_create", {"lvol_name": str(n)} | THIN) for n in range(max(size // 10, 1))),
     ]
     config = [{"method": method, "params": params} for method, params in calls]
     (seed := folder / f"seed{size}").write_text(json.dumps({"subsystems": [{"config": config}]}))

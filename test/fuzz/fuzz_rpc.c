@@ -330,7 +330,7 @@ static void finish(unsigned flags)
 {
 	if (target->config->state && target->rpc->start_failed)
 		REQUIRE(target->config->state->is_paused, "half of a start may become the state");
-	else if (target->started)
+	else if (target->started && !target->config->makes_store) /* no disk here would keep its volumes */
 		restart(flags);
 }
 

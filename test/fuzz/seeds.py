@@ -243,7 +243,16 @@ EXAMPLES = ADDRESS | {
     "uuid": "01234567-89ab-4def-8123-456789abcdef", "nguid": "ab" * 16, "eui64": "cd" * 8, "flag": "all",
     "poll_groups_mask": "[0-1]", "discovery_filter": "transport,svcid", "nsid": 1, "names": ["a"],
     "cmdbuf": "Bg" + "A" * 84 + "==", "data": "_-AAAA==",
+    "base_bdev": "a", "split_count": 2, "lvs_name": "pool", "lvol_name": "pool/v", "lvol_names": ["pool/v"],
+    "snapshot_name": "pool/s", "parent_name": "pool/s", "src_lvol_name": "pool/s", "old_name": "pool/v",
+    "new_name": "new", "clone_name": "clone", "bdev": "a", "dst_bdev_name": "a", "suffix": "2",
 }  # fmt: skip
+VOLUMES = [
+    ("bdev_malloc_create", {"name": "ram", "num_blocks": 2048, "block_size": 512}),
+    ("bdev_lvol_create_lvstore", {"bdev_name": "ram", "lvs_name": "pool", "cluster_sz": 32768}),
+    ("bdev_lvol_create", {"lvs_name": "pool", "lvol_name": "v", "size": 32768}),
+    ("bdev_lvol_snapshot", {"lvol_name": "pool/v", "snapshot_name": "s"}),
+]
 FIRST_RANDOM_UUID = "01000000-0000-4000-9a5a-5a5a5a5a5a5a"
 RANDOM_APPLIES = 100
 PCI_EXAMPLES = {"trtype": "pcie", "traddr": "0000:3b:00.0"}
@@ -274,6 +283,7 @@ def example(params, examples, everything):
 
 def example_call(method, everything=False):
     examples = EXAMPLES | (PCI_EXAMPLES if "tach_controller" in method["name"] else {})
+    examples |= {"name": "pool/v"} if "lvol" in method["name"] else {}
     return method["name"], example(method["params"], examples, everything)
 
 
@@ -450,7 +460,7 @@ def rpc_seeds():
     by_name = {method["name"]: method for method in METHODS}
     for name, method in by_name.items():
         creator = by_name.get("_".join(name.split("_")[:2]) + "_create", method)
-        before = [] if creator is method else [example_call(creator)]
+        before = VOLUMES if "lvol" in name else [] if creator is method else [example_call(creator)]
         for everything in (False, True):
             call = example_call(method, everything)
             if method["state"] == "startup":

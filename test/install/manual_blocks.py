@@ -10,6 +10,8 @@ from harness.tls import Psk
 DEFAULT_NQN = "nqn.2016-06.io.spdk:cnode1"
 DISK_NQN = "nqn.2026-01.com.example:disk1"
 HOST_NQN = "nqn.2026-01.com.example:host1"
+VMS_NQN = "nqn.2026-01.com.example:vms"
+SMALL_VOLUMES = {"102400": "8", "204800": "16", "sleep 1": "sleep 0.1"}
 EVERY_COMMAND = ""
 
 INSTALLED_COMMANDS = 'PATH="$INSTALLED/bin:$PATH"'
@@ -42,6 +44,11 @@ def exporting(address="127.0.0.1", nqn=DEFAULT_NQN):
         build/bin/nvmf_tgt --export other.img --nqn {nqn} --listen {address}:4420 --allow-any-host &
         serves {nqn} {address}
     """
+
+
+def writing_vm1(pattern):
+    return f"""build/bin/nvme_perf -w {pattern} -o 4096 -q 1 -t 0.05 --force \\
+        -r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{VMS_NQN} ns:1'"""
 
 
 IS_CI = NotRun("it would run this test again", ".ci/run")
@@ -103,6 +110,19 @@ PLANS = {
             then="stop_all",
         ),
         Plan("Moving from SPDK", then="printed '\"nsid\": 1'; stop_all"),
+        # nvlane stands in for SPDK here too. test/peer/volumes.py does the same with SPDK itself.
+        Plan(
+            "Volumes",
+            given="\n".join(
+                [
+                    "ip address add 192.0.2.7/32 dev lo; truncate -s 32M new.img",
+                    exporting("192.0.2.7", DISK_NQN),
+                    A_TARGET,
+                    calls("bdev_aio_create new.img New", "bdev_lvol_create_lvstore New pool"),
+                ]
+            ),
+            then="nvlane-rpc ls disks | grep 'pool/vm1: thick, 4 MiB'; stop_all",
+        ),
         Plan(
             "Moving from the kernel target",
             given="""truncate -s 4M disk.img
@@ -143,6 +163,44 @@ PLANS = {
         Plan(
             "Running the target without root",
             not_run={EVERY_COMMAND: NotRun("it needs a PCIe drive", "test/guest/test_setup_script.py")},
+        ),
+    ],
+    "docs/volumes.md": [
+        Plan(
+            "From a drive to twenty disks",
+            given="truncate -s 256M drive.img",
+            replace={
+                "bdev_nvme_attach_controller -b Nvme0 -t pcie -a 0000:b3:00.0": "bdev_aio_create drive.img Nvme0n1"
+            },
+        ),
+        Plan("From a drive to twenty disks", replace=SMALL_VOLUMES, then=f"serves {VMS_NQN}"),
+        Plan("From a drive to twenty disks", replace=SMALL_VOLUMES),
+        Plan("A snapshot before an upgrade", given=writing_vm1("randwrite")),
+        Plan("A snapshot before an upgrade"),
+        Plan("A snapshot before an upgrade"),
+        Plan("A backup", replace=SMALL_VOLUMES, then="cp vm1.img monday.img"),
+        Plan(
+            "A backup",
+            given=writing_vm1("write"),
+            replace=SMALL_VOLUMES,
+            then="! cmp -s vm1.img monday.img || false",
+        ),
+        Plan("A backup", given=writing_vm1("write"), then="printed length"),
+        # The restored volume must be the snapshot that was backed up.
+        Plan(
+            "A restore",
+            then="truncate -s 16M restored.img tuesday.img\n"
+            + calls(
+                "bdev_lvol_snapshot pool/vm1-restored copy",
+                "bdev_lvol_clone pool/vm1-tuesday whole",
+                "bdev_lvol_inflate pool/whole",
+                "bdev_lvol_set_read_only pool/whole",
+                "bdev_aio_create restored.img A",
+                "bdev_aio_create tuesday.img B",
+                "bdev_lvol_start_shallow_copy pool/copy A",
+                "bdev_lvol_start_shallow_copy pool/whole B",
+            )
+            + "\neventually cmp restored.img vm1.img; eventually cmp tuesday.img vm1.img",
         ),
     ],
     "docs/rdma.md": [

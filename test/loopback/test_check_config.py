@@ -186,7 +186,7 @@ CASES = {
         [(2, "max_subsystems")],
     ),
     "a UUID that no disk can have": (
-        [drive(), subsystem(), namespace(UUID, uuid=UUID)],
+        [disk(), subsystem(), namespace(UUID, uuid=UUID)],  # a drive could bring a volume with it
         [(2, f"no bdev '{UUID}'")],
     ),
     "only the first syntax error": (
@@ -287,7 +287,7 @@ def test_a_running_targets_state_file(start_target, tmp_path, disk_file):
 
     edited = tmp_path / "edited.json"
     edited.write_text(before.replace('"block_size":512', '"block_size":3'))
-    line = 1 + before[: before.index('"block_size"')].count("\n")
+    line = 1 + before[: before.rindex('"filename"')].count("\n")
     (first, checksum), (second, block_size) = mistakes(edited)
     assert (first, second) == (1, line) and "checksum" in checksum and "block_size 3" in block_size
 

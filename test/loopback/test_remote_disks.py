@@ -50,6 +50,7 @@ def far(server):
 )
 def test_verified_io_passes_through(near, far, params):
     assert attach(near, far, **params) == ["Farn1"]
+    far.target.rpc("bdev_reset_iostat")  # it has counted the reads that looked for a store
     subsystem = near.export("Farn1")
     for size in (4096, 131072):
         before = reads_of(near, "Farn1")

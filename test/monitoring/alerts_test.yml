@@ -139,3 +139,56 @@ tests:
         exp_alerts:
           - exp_labels: {instance: t, drive: A, severity: warning}
             exp_annotations: {summary: "Drive A on t no longer gives its SMART log"}
+
+  # Store B is as full as A, but its volumes fit.
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_store_size_bytes{instance="t", store="A"}'
+        values: '1000x90'
+      - series: 'nvlane_store_free_bytes{instance="t", store="A"}'
+        values: '1000-10x90'
+      - series: 'nvlane_store_promised_bytes{instance="t", store="A"}'
+        values: '5000x90'
+      - series: 'nvlane_store_size_bytes{instance="t", store="B"}'
+        values: '1000x90'
+      - series: 'nvlane_store_free_bytes{instance="t", store="B"}'
+        values: '1000-10x90'
+      - series: 'nvlane_store_promised_bytes{instance="t", store="B"}'
+        values: '0x90'
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: NvlaneStoreFillsUp
+      - eval_time: 20m
+        alertname: NvlaneStoreFillsUp
+        exp_alerts:
+          - exp_labels: {instance: t, store: A, severity: warning}
+            exp_annotations: {summary: "Store A on t will be full within 4 hours"}
+      - eval_time: 80m
+        alertname: NvlaneStoreNearlyFull
+      - eval_time: 85m
+        alertname: NvlaneStoreNearlyFull
+        exp_alerts:
+          - exp_labels: {instance: t, store: A, severity: warning}
+            exp_annotations: {summary: "Store A on t has 15% free"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_store_refused_writes_total{instance="t", store="A"}'
+        values: '3x4 4x4'
+      - series: 'nvlane_store_failing{instance="t", store="A"}'
+        values: '0x4 1x4'
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: NvlaneStoreRefusesWrites
+      - eval_time: 4m
+        alertname: NvlaneStoreFailing
+      - eval_time: 5m
+        alertname: NvlaneStoreRefusesWrites
+        exp_alerts:
+          - exp_labels: {instance: t, store: A, severity: critical}
+            exp_annotations: {summary: "Store A on t is full, and writes fail"}
+      - eval_time: 5m
+        alertname: NvlaneStoreFailing
+        exp_alerts:
+          - exp_labels: {instance: t, store: A, severity: critical}
+            exp_annotations: {summary: "Store A on t cannot write its metadata"}

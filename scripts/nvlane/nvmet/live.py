@@ -123,6 +123,8 @@ class Change:
     def _make(self, method: str, params: Params) -> None:
         if method == LISTENER:
             self._pause()
+        if method == "bdev_aio_create":  # the kernel target's hosts have written to it
+            params = params | {"no_examine": True}
         self._made.append((method, params))  # a call that gets no answer may still take effect
         try:
             self._client.call(method, params)

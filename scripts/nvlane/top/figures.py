@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from .. import stores
 from ..client import Client, Failure, RpcError
 
 Json = dict[str, Any]
@@ -25,6 +26,8 @@ class Reading:
     placement: Json
     waiting: list[Json]
     drives: list[Json]
+    stores: list[Json]
+    volumes: list[Json]
 
     @property
     def process(self) -> tuple[int, int]:
@@ -39,16 +42,6 @@ class Figures:
     waiting: list[Json]
 
 
-def read_if_allowed(client: Client, method: str) -> list[Json]:
-    """The figures are worth showing even where --rpcs-allowed leaves this method out."""
-    try:
-        return list(client.call(method))
-    except RpcError as error:
-        if error.reason != "not_permitted":
-            raise
-        return []
-
-
 def read(path: str) -> Reading:
     """Over one new connection, so all of it comes from one process."""
     client = Client(path, TIMEOUT)
@@ -56,8 +49,11 @@ def read(path: str) -> Reading:
         stats, times, placement = map(
             client.call, ("nvmf_get_io_stats", "framework_get_reactors", "sock_get_placement")
         )
-        waiting = read_if_allowed(client, "framework_get_waiting")
-        return Reading(stats, times, placement, waiting, read_if_allowed(client, "bdev_nvme_get_controllers"))
+        waiting = client.list_if_allowed("framework_get_waiting")
+        drives = client.list_if_allowed("bdev_nvme_get_controllers")
+        found = client.list_if_allowed("bdev_lvol_get_lvstores")
+        volumes = client.list_if_allowed("bdev_lvol_get_lvols") if found else []
+        return Reading(stats, times, placement, waiting, drives, found, volumes)
     except RpcError as error:
         if error.code == WRONG_STATE:
             raise Failure("the target has not started yet: it waits for framework_start_init") from None
@@ -143,5 +139,10 @@ def between(old: Reading, new: Reading) -> Figures | None:
     tables = {table: io_rows(old.stats, new.stats, table, seconds) for table in ("namespaces", "hosts")}
     if new.drives:
         tables["drives"] = drive_rows(new.drives)
+    if new.stores:
+        tables["stores"] = [store | stores.figures(store) for store in new.stores]
+    aliases = {volume["uuid"]: volume["alias"] for volume in new.volumes}
+    for row in tables["namespaces"]:
+        row["bdev_name"] = aliases.get(row["bdev_name"], row["bdev_name"])
     uptime = (now - new.stats["start_ticks"]) / rate
     return Figures(new.times["pid"], uptime, {"reactors": reactor_rows(old, new), **tables}, new.waiting)

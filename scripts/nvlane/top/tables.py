@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ..terminal import harmless, shorten, width_of
+from ..terminal import harmless, shorten, size, width_of
 from .figures import Figures, Row
 
 ORDERS = ("iops", "bandwidth", "p99", "errors", "name")
@@ -54,6 +54,7 @@ IO_COLUMNS = (
     Column("P99", lambda row: duration(row["p99"])),
     Column("ERRORS", lambda row: count(row["errors"]), spare=2),
 )
+WARNINGS = Column("WARNINGS", lambda row: ",".join(row["warnings"]) or "-", is_name=True)
 COLUMNS = {
     "reactors": (
         Column("REACTOR", lambda row: str(row["core"])),
@@ -83,7 +84,16 @@ COLUMNS = {
         Column("WORN", figure("percentage_used", "%"), spare=2),
         Column("MEDIA-ERRORS", figure("media_errors"), spare=3),
         Column("RESETS", figure("resets"), spare=4),
-        Column("WARNINGS", lambda row: ",".join(row["warnings"]) or "-", is_name=True),
+        WARNINGS,
+    ),
+    "stores": (
+        Column("STORE", lambda row: row["name"], is_name=True),
+        Column("DISK", lambda row: row["base_bdev"], is_name=True, spare=4),
+        Column("VOLUMES", figure("num_volumes"), spare=3),
+        Column("SIZE", lambda row: size(row["size"]), spare=2),
+        Column("FREE", lambda row: size(row["free"])),
+        Column("COMMITTED", lambda row: f"{row['committed']:.0%}", spare=1),
+        WARNINGS,
     ),
 }
 
@@ -107,11 +117,13 @@ def waiting(figures: Figures) -> list[str]:
 
 def in_order(figures: Figures, table: str, order: str, reverse: bool) -> list[Row]:
     """The highest figure first. Reactors go by their busy share, or for names by their cores. Of the drives,
-    those in trouble come first."""
+    those in trouble come first, and of the stores the fullest."""
     name, key = ("core", "busy") if table == "reactors" else ("name", order)
     rows = sorted(figures.tables[table], key=lambda row: row[name])
     if order != "name" and table == "drives":
         rows.sort(key=lambda row: row["state"] == "enabled" and not row["warnings"])
+    elif order != "name" and table == "stores":
+        rows.sort(key=lambda row: (not row["warnings"], row["free"] / max(row["size"], 1)))
     elif order != "name":
         rows.sort(key=lambda row: -(row[key] or 0))
     return rows[::-1] if reverse else rows

@@ -1,4 +1,14 @@
-#include "signatures.h"
+#include "bdev/signatures.h"
+
+#include "bdev/blocking.h"
+
+#include <stdlib.h>
+
+/* The two ends of a disk. They overlap on a small one. */
+struct disk_ends {
+	uint64_t size, head_len, tail_len;
+	uint8_t *head, *tail;
+};
 
 struct signature {
 	const char *what;
@@ -8,6 +18,7 @@ struct signature {
 	uint32_t end_rounded_to;	      /* the end is first rounded down to this */
 	uint32_t last, step;		      /* it may also lie further on, up to `last` bytes */
 	bool (*confirm)(const uint8_t *head); /* for a magic so short that random data has it */
+	bool is_spdk;
 };
 
 static bool has_boot_flags(const uint8_t *head)
@@ -37,6 +48,8 @@ static bool has_ext_block_size(const uint8_t *head)
 
 /* What holds others comes first, and an MBR last, since several formats have one too. */
 static const struct signature signatures[] = {
+	{ "an SPDK blobstore", MAGIC("SPDKBLOB"), 0, .is_spdk = true },
+	{ "an SPDK RAID superblock", MAGIC("SPDKRAID"), 0, .is_spdk = true },
 	{ MD_RAID, 0, .last = 4 * KIB, .step = 4 * KIB },
 	{ MD_RAID, BACK(8 * KIB), 4 * KIB },
 	{ MD_RAID, BACK(64 * KIB), 64 * KIB },
@@ -51,7 +64,6 @@ static const struct signature signatures[] = {
 	{ "a LUKS volume", MAGIC("SKUL\xba\xbe"), 16 * KIB, .last = 1008 * KIB, .step = 16 * KIB },
 	{ "a BitLocker volume", MAGIC("-FVE-FS-"), 3 },
 	{ "a Ceph BlueStore device", MAGIC("bluestore block device"), 0 },
-	{ "an SPDK blobstore", MAGIC("SPDKBLOB"), 0 },
 	{ "a VDO volume", MAGIC("dmvdo001"), 0 },
 	{ "a VMFS volume", MAGIC("\x0d\xd0\x01\xc0"), MIB },
 	{ "a qcow image", MAGIC("QFI\xfb"), 0 },
@@ -89,19 +101,18 @@ static const struct signature signatures[] = {
 static bool matches_at(const struct disk_ends *ends, const struct signature *signature, int64_t offset)
 {
 	uint64_t start = (uint64_t)offset, end = start + signature->len;
-	uint64_t tail_start = ends->size - NVL_MIN(ends->size, (uint64_t)SIGNATURES_TAIL);
+	uint64_t tail_start = ends->size - ends->tail_len;
 
-	if (offset < 0 || end > ends->size || (end > SIGNATURES_HEAD && start < tail_start))
+	if (offset < 0 || end > ends->size || (end > ends->head_len && start < tail_start))
 		return false;
 
-	const uint8_t *bytes =
-		end <= SIGNATURES_HEAD ? ends->head + start : ends->tail + (start - tail_start);
+	const uint8_t *bytes = end <= ends->head_len ? ends->head + start : ends->tail + (start - tail_start);
 
 	return !memcmp(bytes, signature->magic, signature->len) &&
 	       (!signature->confirm || signature->confirm(ends->head));
 }
 
-const char *find_signature(const struct disk_ends *ends, uint64_t *offset)
+static const struct signature *find(const struct disk_ends *ends, uint64_t *offset)
 {
 	for (const struct signature *one = signatures; one < signatures + NVL_COUNT(signatures); one++) {
 		uint64_t end = ends->size - ends->size % NVL_MAX(one->end_rounded_to, 1);
@@ -110,8 +121,38 @@ const char *find_signature(const struct disk_ends *ends, uint64_t *offset)
 		for (uint32_t further = 0; further <= one->last; further += NVL_MAX(one->step, 1)) {
 			*offset = (uint64_t)(first + further);
 			if (matches_at(ends, one, first + further))
-				return one->what;
+				return one;
 		}
 	}
 	return NULL;
+}
+
+static uint64_t in_whole_blocks(const struct nvl_bdev *bdev, uint64_t len, uint64_t size)
+{
+	return NVL_MIN((len + bdev->block_size - 1) / bdev->block_size * bdev->block_size, size);
+}
+
+int nvl_bdev_find_signature(struct nvl_bdev *bdev, uint64_t timeout, struct nvl_signature *found,
+			    struct nvl_error *err)
+{
+	uint64_t size = nvl_load(bdev->blocks) * bdev->block_size;
+	struct disk_ends ends = { size, in_whole_blocks(bdev, NVL_SIGNATURES_HEAD, size),
+				  in_whole_blocks(bdev, NVL_SIGNATURES_TAIL, size) };
+
+	*found = (struct nvl_signature){ .head_len = ends.head_len, .tail_len = ends.tail_len };
+	ends.head = calloc(1, ends.head_len + ends.tail_len + 1);
+	if (!ends.head)
+		return nvl_fail_no_memory(err);
+	ends.tail = ends.head + ends.head_len;
+
+	int rc = nvl_bdev_read(bdev, 0, ends.head, ends.head_len, timeout, err)
+			 ?: nvl_bdev_read(bdev, size - ends.tail_len, ends.tail, ends.tail_len, timeout, err);
+	const struct signature *signature = rc ? NULL : find(&ends, &found->offset);
+
+	if (signature) {
+		found->what = signature->what;
+		found->is_spdk = signature->is_spdk;
+	}
+	free(ends.head);
+	return rc;
 }
