@@ -72,12 +72,18 @@ def health_facts(row: Json) -> list[str]:
     return [*facts, f"{health['percentage_used']}% worn", counted(health["media_errors"], "media error")]
 
 
-def drive_node(drive: Json) -> Node:
-    path = drive["ctrlrs"][0]
+def path_facts(path: Json) -> str:
     trid = path["trid"]
     facts = [f"{trid['trtype']} {endpoint(trid)}", trid.get("subnqn"), path["state"]]
     facts += [counted(path["resets"], "reset") if path["resets"] else None, *health_facts(path)]
-    return Node(f"drive {drive['name']}: {', '.join(filter(None, facts))}")
+    return ", ".join(filter(None, facts))
+
+
+def drive_node(drive: Json) -> Node:
+    paths = [path_facts(path) for path in drive["ctrlrs"]]
+    if len(paths) == 1:
+        return Node(f"drive {drive['name']}: {paths[0]}")
+    return Node(f"drive {drive['name']}: {len(paths)} paths", [Node(f"path {facts}") for facts in paths])
 
 
 def disk_node(bdev: Json, user: str | None, shows_health: bool) -> Node:

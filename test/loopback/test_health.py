@@ -172,6 +172,20 @@ def test_ls_and_top_show_the_drives(scripted, near):
     }  # fmt: skip
 
 
+def test_a_controller_with_two_paths_has_health_too(start_target, near):
+    far = start_target(binary=VENDOR_TGT)
+    subsystem = far.export(*probes(far, "P"))
+    attach(near, subsystem, multipath="multipath")
+    attach(near, subsystem, multipath="multipath", trsvcid=str(subsystem.listen()[1]))
+    controller = near.export("Farn1").connect()
+    request = controller.watch(ALL_WARNINGS)
+    report(far, "P", kelvins=323, warning=SPARE)
+    assert controller.admin.finish(request).result == EVENTS[SPARE]
+    assert health_info(near)["temperature_celsius"] == 50
+    tree = near.cli(nvlane_client(), "ls disks").stdout
+    assert "drive Far: 2 paths\n" in tree and tree.count("- path TCP") == 2 and "WARNING: spare" in tree
+
+
 def test_a_log_that_is_never_answered_delays_neither_io_nor_notices(scripted, near):
     set_smart(scripted, **WORN)
     io = near.export(*attach(near, scripted)).connect().io_queue()
