@@ -21,9 +21,11 @@ struct outcome {
 	bool has_timed_out, is_abandoned;
 };
 
-static const char *const op_names[NVL_BDEV_OPS] = {
-	[NVL_BDEV_READ] = "read", [NVL_BDEV_WRITE] = "write", [NVL_BDEV_UNMAP] = "discard", [NVL_BDEV_ZERO] = "zeroing", [NVL_BDEV_FLUSH] = "flush"
-};
+static const char *const op_names[NVL_BDEV_OPS] = { [NVL_BDEV_READ] = "read",
+						    [NVL_BDEV_WRITE] = "write",
+						    [NVL_BDEV_UNMAP] = "discard",
+						    [NVL_BDEV_ZERO] = "zeroing",
+						    [NVL_BDEV_FLUSH] = "flush" };
 
 static void free_transfer(struct transfer *transfer)
 {
@@ -210,8 +212,8 @@ int nvl_bdev_write(struct nvl_bdev *bdev, uint64_t offset, const void *data, uin
 	return run_in_pieces(bdev, &whole, timeout, err);
 }
 
-int nvl_bdev_clear(struct nvl_bdev *bdev, enum nvl_bdev_op op, uint64_t offset, uint64_t len, uint64_t timeout,
-		   struct nvl_error *err)
+int nvl_bdev_clear(struct nvl_bdev *bdev, enum nvl_bdev_op op, uint64_t offset, uint64_t len,
+		   uint64_t timeout, struct nvl_error *err)
 {
 	struct nvl_bdev_io io = { .op = op, .offset = offset, .len = len };
 

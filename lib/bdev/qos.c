@@ -221,7 +221,8 @@ int nvl_qos_set(struct nvl_bdev *bdev, const uint64_t limits[NVL_QOS_LIMITS], st
 		bdev->qos->clocks[i] = (struct clock){ .rate = limits[i], .time = now };
 	}
 	pthread_mutex_unlock(&bdev->qos->lock);
-	nvl_store(bdev->lends, bdev->driver->lend && !(bdev->lacks & NVL_BDEV_LACKS_LOANS) && !nvl_qos_is_set(bdev));
+	nvl_store(bdev->lends,
+		  bdev->driver->lend && !(bdev->lacks & NVL_BDEV_LACKS_LOANS) && !nvl_qos_is_set(bdev));
 	nvl_reactors_call(bdev->reactors, take_new_limits, bdev);
 	return 0;
 }

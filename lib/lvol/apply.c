@@ -95,8 +95,8 @@ static const char *apply_remove(struct lv_map *map, struct lv_layer *layer, NVL_
 	return outcome(nvl_lv_remove_layer(map, layer));
 }
 
-static const char *assign_one(struct lv_map *map, struct lv_layer *layer, const struct lv_assign_record *record,
-			      uint32_t k)
+static const char *assign_one(struct lv_map *map, struct lv_layer *layer,
+			      const struct lv_assign_record *record, uint32_t k)
 {
 	const struct lv_entry *old = nvl_lv_own(layer, record->index + k);
 	uint32_t cluster = record->cluster == LV_NONE ? LV_NONE : record->cluster + k;
@@ -124,7 +124,8 @@ static const char *apply_assign(struct lv_map *map, struct lv_layer *layer, cons
 		return "its flags are not allowed";
 	while (!fault && done < record->count)
 		fault = assign_one(map, layer, record, done++);
-	if (!nvl_list_empty(&layer->dependants) && !nvl_lv_refresh(map, layer, record->index, record->index + done))
+	if (!nvl_list_empty(&layer->dependants) &&
+	    !nvl_lv_refresh(map, layer, record->index, record->index + done))
 		return no_memory;
 	return fault;
 }
@@ -171,7 +172,8 @@ static const char *apply_move(struct lv_map *map, struct lv_layer *layer, const 
 
 	if (!nvl_lv_own(layer, record->index))
 		return "the layer has no such entry";
-	if (!to || to->backing != layer || record->index >= to->record.backed || nvl_lv_own(to, record->index))
+	if (!to || to->backing != layer || record->index >= to->record.backed ||
+	    nvl_lv_own(to, record->index))
 		return "the other layer does not inherit the entry";
 	return outcome(nvl_lv_move(map, layer, to, record->index));
 }
@@ -195,8 +197,9 @@ static const char *apply_record(struct lv_map *map, const struct lv_record *reco
 {
 	const struct record_type *type = &types[record->type];
 	struct lv_layer *layer = find_layer(map, record->layer);
-	bool fits_type = type->has_words ? record->length >= type->length && record->length % sizeof(uint64_t) == 0
-					 : record->length == type->length;
+	bool fits_type = type->has_words
+				 ? record->length >= type->length && record->length % sizeof(uint64_t) == 0
+				 : record->length == type->length;
 
 	if (!fits_type || record->length > room)
 		return "its length is wrong";
@@ -211,15 +214,16 @@ int nvl_lv_apply(struct lv_map *map, const uint8_t *commit, size_t len, struct n
 		const struct lv_record *record = (const struct lv_record *)(commit + at);
 
 		if (!record->type || record->type >= NVL_COUNT(types))
-			return nvl_fail(err, EUCLEAN, "the record at its byte %zu has the unknown type %u", at,
-					record->type);
+			return nvl_fail(err, EUCLEAN, "the record at its byte %zu has the unknown type %u",
+					at, record->type);
 
 		const char *fault = apply_record(map, record, len - at);
 
 		if (fault == no_memory)
 			return nvl_fail_no_memory(err);
 		if (fault)
-			return nvl_fail(err, EUCLEAN, "the %s record at its byte %zu, for layer %u, is wrong: %s",
+			return nvl_fail(err, EUCLEAN,
+					"the %s record at its byte %zu, for layer %u, is wrong: %s",
 					types[record->type].name, at, record->layer, fault);
 		if (map->is_loading)
 			nvl_lv_trash_free(&map->trash);

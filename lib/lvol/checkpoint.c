@@ -1,7 +1,8 @@
-/* Writes the whole map as the start of a new log, in the other area, and then names that log in the superblocks.
+/* Writes the whole map as the start of a new log, in the other area, and then names that log in the
+ * superblocks.
  *
- * No commit is applied meanwhile. Ops may add entries that have no pieces yet; their own records follow, and are
- * right whether or not the checkpoint has those entries. */
+ * No commit is applied meanwhile. Ops may add entries that have no pieces yet; their own records follow, and
+ * are right whether or not the checkpoint has those entries. */
 #include "lvol/store.h"
 
 #define SLOTS_PER_TURN 8192U
@@ -135,17 +136,20 @@ static void write_super(struct nvl_lvs *store)
 	struct lv_log *log = &store->log;
 
 	memcpy(log->buffer, &log->checkpoint.super, sizeof(log->checkpoint.super));
-	nvl_lv_log_write(store, LV_SUPER_OFFSET(!log->good_copy), sizeof(log->checkpoint.super), super_written);
+	nvl_lv_log_write(store, LV_SUPER_OFFSET(!log->good_copy), sizeof(log->checkpoint.super),
+			 super_written);
 }
 
 static void commits_are_durable(struct nvl_lvs *store)
 {
 	struct lv_checkpoint *checkpoint = &store->log.checkpoint;
 	struct lv_super *super = &checkpoint->super;
-	uint64_t journal = store->journal_max ?: NVL_MIN(NVL_MAX(2 * super->checkpoint_size, JOURNAL_MIN), JOURNAL_MAX);
+	uint64_t journal =
+		store->journal_max ?: NVL_MIN(NVL_MAX(2 * super->checkpoint_size, JOURNAL_MIN), JOURNAL_MAX);
 
 	journal = NVL_MAX(journal - journal % super->page_size, checkpoint->room_needed);
-	super->log_size = super->checkpoint_size + NVL_MIN(journal, super->area_size - super->checkpoint_size);
+	super->log_size =
+		super->checkpoint_size + NVL_MIN(journal, super->area_size - super->checkpoint_size);
 	nvl_lv_stamp(&super->stamp, LV_SUPER_MAGIC, sizeof(*super));
 	checkpoint->copies_left = 2;
 	write_super(store);
@@ -190,8 +194,8 @@ static void fill_commit(struct nvl_lvs *store)
 	nvl_lv_log_write(store, offset, checkpoint->filled, commit_written);
 }
 
-/* A store grows by a checkpoint into the new area 1. That never overlaps the old area 0, but may overlap the old
- * area 1. If the log is there, this checkpoint only moves it away, and the caller asks again. */
+/* A store grows by a checkpoint into the new area 1. That never overlaps the old area 0, but may overlap the
+ * old area 1. If the log is there, this checkpoint only moves it away, and the caller asks again. */
 static struct lv_super next_geometry(const struct nvl_lvs *store)
 {
 	const struct lv_super *now = &store->log.super;
@@ -212,8 +216,8 @@ void nvl_lv_checkpoint(struct nvl_lvs *store, uint64_t room_needed)
 	struct lv_log *log = &store->log;
 	struct lv_checkpoint *checkpoint = &log->checkpoint;
 
-	/* A superblock whose write failed may be on the disk. Both areas must then stay as they are until both
-	 * superblocks name the new one. */
+	/* A superblock whose write failed may be on the disk. Both areas must then stay as they are until
+	 * both superblocks name the new one. */
 	if (checkpoint->copies_left) {
 		checkpoint->is_resumed = true;
 		write_super(store);

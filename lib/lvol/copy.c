@@ -1,5 +1,5 @@
-/* Shallow copies: the clusters in which a snapshot differs from its parent go to the same offsets of another disk.
- * The store's home reactor copies them, one buffer at a time. */
+/* Shallow copies: the clusters in which a snapshot differs from its parent go to the same offsets of another
+ * disk. The store's home reactor copies them, one buffer at a time. */
 #include "lvol/control.h"
 
 #include "env/memory.h"
@@ -101,11 +101,13 @@ static void take_step(struct nvl_msg *msg)
 	} else {
 		copy->io = (struct nvl_bdev_io){ .op = NVL_BDEV_READ,
 						 .offset = copy->offset,
-						 .len = NVL_MIN(nvl_lv_bytes(map, index + 1) - copy->offset, BUFFER_SIZE),
+						 .len = NVL_MIN(nvl_lv_bytes(map, index + 1) - copy->offset,
+								BUFFER_SIZE),
 						 .data = copy->buffer,
 						 .is_orphan = &copy->must_stop,
 						 .done = written };
-		nvl_lv_transfer(nvl_lv_channel(copy->store, copy->store->home), copy->layer, &copy->io, &copy->read);
+		nvl_lv_transfer(nvl_lv_channel(copy->store, copy->store->home), copy->layer, &copy->io,
+				&copy->read);
 	}
 }
 
@@ -143,14 +145,18 @@ static int check(const struct nvl_lvol *source, const struct nvl_bdev *to, struc
 	uint32_t block_size = source->info.store->bdev.block_size;
 
 	if (!source->info.is_read_only)
-		return nvl_fail(err, EPERM, "volume '%s' is writable; take a snapshot of it first", source->info.name);
+		return nvl_fail(err, EPERM, "volume '%s' is writable; take a snapshot of it first",
+				source->info.name);
 	if (!to->reactors->count)
 		return nvl_fail(err, ENODEV, "bdev '%s' is only a stand-in", to->opts.name);
 	if (nvl_load(to->blocks) * to->block_size < source->info.size)
-		return nvl_fail(err, EINVAL, "bdev '%s' is smaller than volume '%s'", to->opts.name, source->info.name);
+		return nvl_fail(err, EINVAL, "bdev '%s' is smaller than volume '%s'", to->opts.name,
+				source->info.name);
 	if (block_size % to->block_size)
-		return nvl_fail(err, EINVAL, "the blocks of bdev '%s' have %u bytes, which does not divide the %u of volume '%s'",
-				to->opts.name, to->block_size, block_size, source->info.name);
+		return nvl_fail(
+			err, EINVAL,
+			"the blocks of bdev '%s' have %u bytes, which does not divide the %u of volume '%s'",
+			to->opts.name, to->block_size, block_size, source->info.name);
 	if (to->read_only)
 		return nvl_fail(err, EROFS, "bdev '%s' is read-only", to->opts.name);
 	return nvl_lv_check_complete(source, err);
@@ -176,7 +182,8 @@ int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_
 					.buffer = nvl_dma_alloc(BUFFER_SIZE, store->home->node),
 					.read.done = has_read };
 	copy->wanted = calloc(copy->size / 64 + 1, sizeof(uint64_t));
-	snprintf(copy->user_name, sizeof(copy->user_name), "the shallow copy of volume '%s'", source->info.name);
+	snprintf(copy->user_name, sizeof(copy->user_name), "the shallow copy of volume '%s'",
+		 source->info.name);
 	rc = copy->buffer && copy->wanted ? nvl_bdev_attach(to, &copy->user, err) : nvl_fail_no_memory(err);
 	rc = rc ?: choose_clusters(copy, err);
 	if (rc) {
@@ -203,7 +210,8 @@ int nvl_lvol_copy_free(struct nvl_lvol_copy *copy, struct nvl_error *err)
 {
 	nvl_store(copy->must_stop, true);
 	if (!nvl_wait_until(nvl_load(copy->progress.has_ended), copy->store->timeout))
-		return nvl_fail(err, EBUSY, "%s cannot be stopped yet: a disk has not returned its I/O", copy->user_name);
+		return nvl_fail(err, EBUSY, "%s cannot be stopped yet: a disk has not returned its I/O",
+				copy->user_name);
 	nvl_reactors_sync(copy->store->bdev.reactors);
 	copy->source->copies--;
 	free_copy(copy);

@@ -118,7 +118,7 @@ int nvl_lv_check_name(const char *name, struct nvl_error *err)
 void nvl_lv_set_name(char field[NVL_LVOL_NAME_SIZE], const char *name)
 {
 	memset(field, 0, NVL_LVOL_NAME_SIZE);
-	memcpy(field, name, strlen(name));
+	nvl_text_copy(field, NVL_LVOL_NAME_SIZE, name);
 }
 
 struct lv_parent nvl_lv_parent_of(const struct lv_layer *layer)

@@ -20,7 +20,8 @@ struct pair {
 };
 
 /* The external parent that shows where the chain has no piece, or NULL if zeros do. */
-static const struct lv_external *background(const struct lv_layer *layer, const struct lv_entry *entry, uint32_t index)
+static const struct lv_external *background(const struct lv_layer *layer, const struct lv_entry *entry,
+					    uint32_t index)
 {
 	while (entry && entry->below)
 		entry = entry->below;
@@ -45,7 +46,8 @@ static struct pair pair_at(const struct search *search, uint32_t index)
 	return pair;
 }
 
-static uint64_t differing_pieces(const struct lv_map *map, const struct pair *pair, uint32_t word, unsigned *cost)
+static uint64_t differing_pieces(const struct lv_map *map, const struct pair *pair, uint32_t word,
+				 unsigned *cost)
 {
 	uint64_t pieces = pair->differs_everywhere ? nvl_lv_full_word(map, word) : 0;
 
@@ -61,16 +63,17 @@ static uint64_t differing_pieces(const struct lv_map *map, const struct pair *pa
 /* Stops the search if the range needs a place and there is none. */
 static void add_range(struct search *search, uint64_t start, uint64_t end)
 {
-	struct nvl_lvol_range *last = search->count ? &search->ranges[search->count - 1] : NULL;
+	struct nvl_lvol_range *next = search->ranges + search->count;
 
 	start = NVL_MAX(start, search->offset);
 	search->cost++;
 	if (start >= end)
 		return;
-	if (last && last->offset + last->len == start) {
-		last->len += end - start;
+	if (search->count && next[-1].offset + next[-1].len == start) {
+		next[-1].len += end - start;
 	} else if (search->count < search->room) {
-		search->ranges[search->count++] = (struct nvl_lvol_range){ start, end - start };
+		*next = (struct nvl_lvol_range){ start, end - start };
+		search->count++;
 	} else {
 		search->offset = start;
 		search->is_full = true;
@@ -105,17 +108,19 @@ static void search_on(struct nvl_lvs *store, void *arg)
 	struct search *search = arg;
 	uint64_t size = nvl_lv_bytes(&store->map, search->to->record.size);
 
-	for (search->cost = 0; search->offset < size && !search->is_full && search->cost < COST_PER_CALL; search->cost++)
+	for (search->cost = 0; search->offset < size && !search->is_full && search->cost < COST_PER_CALL;
+	     search->cost++)
 		search_cluster(&store->map, search, nvl_lv_index_of(&store->map, search->offset));
 }
 
 static int check_snapshot(const struct nvl_lvol *volume, const struct nvl_lvol *other, struct nvl_error *err)
 {
 	if (volume->info.store != other->info.store)
-		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' are in different lvstores", volume->info.name,
-				other->info.name);
+		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' are in different lvstores",
+				volume->info.name, other->info.name);
 	if (!volume->info.is_read_only)
-		return nvl_fail(err, EINVAL, "volume '%s' is writable; take a snapshot of it first", volume->info.name);
+		return nvl_fail(err, EINVAL, "volume '%s' is writable; take a snapshot of it first",
+				volume->info.name);
 	return 0;
 }
 

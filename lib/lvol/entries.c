@@ -1,8 +1,8 @@
 /* Changes to entries, and to the tables that lead to them. */
 #include "lvol/map.h"
 
-/* An entry at depth d has a shortcut past as many entries as the lowest set bit of d says, within these limits.
- * So a read passes n partly written entries in a few times log2(n) steps. */
+/* An entry at depth d has a shortcut past as many entries as the lowest set bit of d says, within these
+ * limits. So a read passes n partly written entries in a few times log2(n) steps. */
 #define SPAN_MIN 4U
 #define SPAN_MAX 256U
 
@@ -115,7 +115,8 @@ static bool refresh_leaf(struct lv_map *map, struct lv_layer *layer, uint32_t fi
 	if (!is_own)
 		return own_leaf(map, layer, first) != NULL;
 	for (uint32_t index = first; index < end; index++) {
-		struct lv_entry *entry = nvl_lv_own(layer, index), *inherited = nvl_lv_inherited(layer, index);
+		struct lv_entry *entry = nvl_lv_own(layer, index),
+				*inherited = nvl_lv_inherited(layer, index);
 
 		if (entry)
 			link_entry(map, entry, inherited);
@@ -126,8 +127,8 @@ static bool refresh_leaf(struct lv_map *map, struct lv_layer *layer, uint32_t fi
 }
 
 /* Starts the walk of `top` and its descendants at `layer`. */
-static bool refresh_from(struct lv_map *map, struct lv_layer *layer, const struct lv_layer *top, uint32_t first,
-			 uint32_t end)
+static bool refresh_from(struct lv_map *map, struct lv_layer *layer, const struct lv_layer *top,
+			 uint32_t first, uint32_t end)
 {
 	for (; layer; layer = nvl_lv_next_layer(map, layer, top)) {
 		uint32_t limit = NVL_MIN(end, layer->table->count << LV_LEAF_SHIFT);
@@ -215,19 +216,20 @@ bool nvl_lv_add_pieces(struct lv_map *map, struct lv_entry *entry, const struct 
 	if (entry->is_opaque || nvl_lv_is_whole(entry))
 		link_entry(map, entry, NULL);
 	/* The shortcuts of descendants hold copies of the bitmap. */
-	return refresh_from(map, nvl_lv_next_layer(map, entry->owner, entry->owner), entry->owner, record->index,
-			    record->index + 1);
+	return refresh_from(map, nvl_lv_next_layer(map, entry->owner, entry->owner), entry->owner,
+			    record->index, record->index + 1);
 }
 
 bool nvl_lv_drop(struct lv_map *map, struct lv_layer *layer, uint32_t first, uint32_t end)
 {
-	for (uint32_t index = first; (index = nvl_lv_skip_shared(layer, index)) < NVL_MIN(end, layer->record.size);
-	     index++) {
+	for (uint32_t index = first;
+	     (index = nvl_lv_skip_shared(layer, index)) < NVL_MIN(end, layer->record.size); index++) {
 		struct lv_entry *entry = nvl_lv_own(layer, index);
 
 		if (!entry)
 			continue;
-		nvl_store(nvl_lv_leaf(layer, index)->slots[index % LV_LEAF_SLOTS], nvl_lv_inherited(layer, index));
+		nvl_store(nvl_lv_leaf(layer, index)->slots[index % LV_LEAF_SLOTS],
+			  nvl_lv_inherited(layer, index));
 		retire_entry(map, entry, index, true);
 	}
 	return nvl_lv_refresh(map, layer, first, end);
@@ -237,8 +239,10 @@ bool nvl_lv_move(struct lv_map *map, struct lv_layer *from, struct lv_layer *to,
 {
 	struct lv_entry *entry = nvl_lv_own(from, index);
 
-	/* The new owner and its descendants must stop sharing the old owner's leaf before the entry leaves it. */
-	if (!own_leaf(map, to, index) || !refresh_from(map, nvl_lv_next_layer(map, to, to), to, index, index + 1))
+	/* The new owner and its descendants must stop sharing the old owner's leaf before the entry leaves
+	 * it. */
+	if (!own_leaf(map, to, index) ||
+	    !refresh_from(map, nvl_lv_next_layer(map, to, to), to, index, index + 1))
 		return false;
 	count_entry(entry, index, -1);
 	nvl_store(entry->owner, to);

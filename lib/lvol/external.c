@@ -28,17 +28,22 @@ static bool may_lead_to(const struct nvl_bdev *bdev, const struct nvl_lvs *store
 	return parent && may_lead_to(parent, store, depth + 1);
 }
 
-static int attach(struct nvl_lvs *store, struct lv_external *external, struct nvl_bdev *bdev, struct nvl_error *err)
+static int attach(struct nvl_lvs *store, struct lv_external *external, struct nvl_bdev *bdev,
+		  struct nvl_error *err)
 {
 	if (!bdev->reactors->count)
 		return nvl_fail(err, ENODEV, "bdev '%s' is only a stand-in", bdev->opts.name);
 	if (store->bdev.block_size % bdev->block_size)
-		return nvl_fail(err, EINVAL, "the blocks of bdev '%s' have %u bytes, which does not divide the %u of lvstore '%s'",
-				bdev->opts.name, bdev->block_size, store->bdev.block_size, store->described.name);
+		return nvl_fail(
+			err, EINVAL,
+			"the blocks of bdev '%s' have %u bytes, which does not divide the %u of lvstore '%s'",
+			bdev->opts.name, bdev->block_size, store->bdev.block_size, store->described.name);
 	/* A read could otherwise go round in a circle. */
 	if (may_lead_to(bdev, store, 0))
-		return nvl_fail(err, EINVAL, "bdev '%s' is built on lvstore '%s', so it cannot be an external parent there",
-				bdev->opts.name, store->described.name);
+		return nvl_fail(
+			err, EINVAL,
+			"bdev '%s' is built on lvstore '%s', so it cannot be an external parent there",
+			bdev->opts.name, store->described.name);
 	if (external->bdev)
 		return 0;
 	external->user = (struct nvl_bdev_user){ NVL_USER_JOB, true, store->bdev.opts.name };
@@ -52,10 +57,13 @@ static int attach(struct nvl_lvs *store, struct lv_external *external, struct nv
 
 int nvl_lv_use_external(struct nvl_lvs *store, struct nvl_bdev *bdev, uint32_t *size, struct nvl_error *err)
 {
-	uint64_t bytes = nvl_load(bdev->blocks) * bdev->block_size, clusters = bytes / store->map.cluster_size;
+	uint64_t bytes = nvl_load(bdev->blocks) * bdev->block_size,
+		 clusters = bytes / store->map.cluster_size;
 
 	if (bytes % store->map.cluster_size)
-		return nvl_fail(err, EINVAL, "bdev '%s' has %" PRIu64 " bytes, which is no multiple of the cluster size, %u",
+		return nvl_fail(err, EINVAL,
+				"bdev '%s' has %" PRIu64
+				" bytes, which is no multiple of the cluster size, %u",
 				bdev->opts.name, bytes, store->map.cluster_size);
 	if (clusters > NVL_LVS_CLUSTERS_MAX)
 		return nvl_fail(err, EINVAL, "bdev '%s' is larger than a volume can be, which is %u clusters",
@@ -72,8 +80,8 @@ int nvl_lvs_attach_parent(struct nvl_lvs *store, struct nvl_bdev *parent, struct
 	struct lv_external *external = nvl_lv_find_external(&store->map, &parent->uuid);
 
 	if (!external || external->bdev)
-		return nvl_fail(err, ENOENT, "no volume of lvstore '%s' misses bdev '%s'", store->described.name,
-				parent->opts.name);
+		return nvl_fail(err, ENOENT, "no volume of lvstore '%s' misses bdev '%s'",
+				store->described.name, parent->opts.name);
 
 	int rc = attach(store, external, parent, err);
 

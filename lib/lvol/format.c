@@ -84,7 +84,8 @@ const char *nvl_lv_check_super(const struct lv_super *super)
 
 	if (field)
 		return field;
-	if (super->data_offset % page || super->data_offset < LV_HEAD_SIZE || super->data_offset > super->size)
+	if (super->data_offset % page || super->data_offset < LV_HEAD_SIZE ||
+	    super->data_offset > super->size)
 		return "data_offset";
 	if (super->area_offset % page || super->area_offset > super->size ||
 	    super->area_offset < super->data_offset || super->area_offset - super->data_offset < data_size)
@@ -93,7 +94,8 @@ const char *nvl_lv_check_super(const struct lv_super *super)
 		return "area_size";
 	if (super->log_size % page || super->log_size > super->area_size)
 		return "log_size";
-	if (!super->checkpoint_size || super->checkpoint_size % page || super->checkpoint_size > super->log_size)
+	if (!super->checkpoint_size || super->checkpoint_size % page ||
+	    super->checkpoint_size > super->log_size)
 		return "checkpoint_size";
 	return NULL;
 }
@@ -123,14 +125,16 @@ static uint64_t fixed_area_bytes(const struct lv_super *super, uint32_t layers_m
 
 uint64_t nvl_lv_plan(struct lv_super *super, uint64_t disk_size)
 {
-	uint32_t layers = (uint32_t)NVL_MAX(NVL_MIN(disk_size / BYTES_PER_LAYER, NVL_LVS_VOLUMES_MAX), LAYERS_MIN);
+	uint32_t layers =
+		(uint32_t)NVL_MAX(NVL_MIN(disk_size / BYTES_PER_LAYER, NVL_LVS_VOLUMES_MAX), LAYERS_MIN);
 
 	super->layers_max = NVL_MAX(super->layers_max, layers);
 
 	uint64_t fixed = fixed_area_bytes(super, super->layers_max, disk_size);
 	uint64_t per_cluster = area_bytes_per_cluster(super);
 	uint64_t overhead = super->data_offset + 2 * (fixed + super->page_size);
-	uint64_t fitting = (disk_size - NVL_MIN(overhead, disk_size)) / (super->cluster_size + 2 * per_cluster);
+	uint64_t fitting =
+		(disk_size - NVL_MIN(overhead, disk_size)) / (super->cluster_size + 2 * per_cluster);
 
 	super->cluster_count = (uint32_t)NVL_MIN(fitting, NVL_LVS_CLUSTERS_MAX);
 	super->area_offset = super->data_offset + (uint64_t)super->cluster_count * super->cluster_size;

@@ -192,7 +192,7 @@ static int check_end(struct window *window, struct nvl_error *err)
 	     at += log->super.page_size) {
 		int rc = view(window, at, sizeof(*commit), &commit, err);
 
-		if (rc)
+		if (rc || !commit)
 			return rc;
 		is_damaged = is_of_log(commit, &log->super) && commit->sequence > log->sequence;
 	}

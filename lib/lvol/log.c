@@ -1,7 +1,7 @@
 /* Writes commits, and runs every flush of the store's disk.
  *
- * After any failure, nobody knows which writes the disk has. The log then trusts only the map, and writes it as a
- * checkpoint before it does anything else. */
+ * After any failure, nobody knows which writes the disk has. The log then trusts only the map, and writes it
+ * as a checkpoint before it does anything else. */
 #include "lvol/store.h"
 
 #include "util/log.h"
@@ -86,7 +86,8 @@ void nvl_lv_log_fail(struct nvl_lvs *store, uint16_t status)
 
 	if (!is_passing && !log->is_failing && !store->is_broken)
 		nvl_log_limited(NVL_LOG_ERROR,
-				"lvstore '%s' cannot write its metadata: bdev '%s' answers with status %#x; it keeps trying",
+				"lvstore '%s' cannot write its metadata: bdev '%s' answers with status %#x; "
+				"it keeps trying",
 				store->map.record.name, store->base->opts.name, status & NVL_SC_MASK);
 	if (log->commit)
 		nvl_store(store->has_ghost, true);
@@ -167,7 +168,8 @@ void nvl_lv_log_yield(struct nvl_lvs *store, void (*next)(struct nvl_lvs *store)
 static void succeed(struct nvl_lvs *store)
 {
 	if (store->log.is_failing)
-		nvl_log_limited(NVL_LOG_NOTICE, "lvstore '%s' writes its metadata again", store->map.record.name);
+		nvl_log_limited(NVL_LOG_NOTICE, "lvstore '%s' writes its metadata again",
+				store->map.record.name);
 	nvl_store(store->log.is_failing, false);
 	store->log.losses_in_a_row = 0;
 	end_cycle(store, NVL_SC_SUCCESS);
@@ -281,7 +283,8 @@ static bool has_work(const struct nvl_lvs *store)
 	if (log->is_seal_due && (log->needs_seal || log->is_in_doubt))
 		return true;
 	/* Clusters that have been freed wait for a flush. */
-	return store->map.trash.entries.first && (!log->is_failing || !nvl_list_empty(&store->ops_without_space));
+	return store->map.trash.entries.first &&
+	       (!log->is_failing || !nvl_list_empty(&store->ops_without_space));
 }
 
 void nvl_lv_log_run(struct nvl_lvs *store)

@@ -151,7 +151,8 @@ void nvl_lv_op_copy(struct lv_op *op, const struct lv_layer *from, uint32_t star
 	op->copying = (struct lv_copying){ .from = from,
 					   .at = start,
 					   .end = end,
-					   .buf = nvl_buf_get(&op->store->home->pool, NVL_MIN(end - start, COPY_SIZE)),
+					   .buf = nvl_buf_get(&op->store->home->pool,
+							      NVL_MIN(end - start, COPY_SIZE)),
 					   .read.done = copy_read,
 					   .next = next };
 	if (op->copying.buf)

@@ -1,6 +1,6 @@
-/* The changes that give a volume another parent, or none. Each first gives the volume the clusters that it will
- * need, so that a lack of space changes nothing. The pieces are then copied under load, and a last commit changes
- * the link. */
+/* The changes that give a volume another parent, or none. Each first gives the volume the clusters that it
+ * will need, so that a lack of space changes nothing. The pieces are then copied under load, and a last
+ * commit changes the link. */
 #include "lvol/control.h"
 
 /* Gives the layer an entry wherever it now inherits another one than `stop` shows. `stop` is an ancestor, or
@@ -38,8 +38,8 @@ static int copy_and_link(struct nvl_lvs *store, struct lv_job job, const struct 
 	return nvl_lv_end(store, nvl_lv_commit(store, err));
 }
 
-static void set_link(struct lv_layer_record *record, const struct lv_layer *backing, const struct nvl_uuid *external,
-		     uint32_t backed)
+static void set_link(struct lv_layer_record *record, const struct lv_layer *backing,
+		     const struct nvl_uuid *external, uint32_t backed)
 {
 	record->backing = backing ? backing->record.head.layer : 0;
 	record->external = external ? *external : (struct nvl_uuid){ 0 };
@@ -69,7 +69,8 @@ static int add_all_clusters(struct nvl_lvs *store, const struct lv_layer *layer,
 int nvl_lvol_inflate(struct nvl_lvol *volume, struct nvl_error *err)
 {
 	struct nvl_lvs *store = volume->info.store;
-	int rc = nvl_lv_check_complete(volume, err) ?: nvl_lv_begin_taking(store, clusters_lacking(volume), err);
+	int rc = nvl_lv_check_complete(volume, err)
+			 ?: nvl_lv_begin_taking(store, clusters_lacking(volume), err);
 
 	if (rc)
 		return rc;
@@ -118,8 +119,10 @@ int nvl_lvol_decouple(struct nvl_lvol *volume, struct nvl_error *err)
 	rc = add_inherited(store, layer, next.layer, err);
 	if (rc)
 		return nvl_lv_end(store, rc);
-	set_link(&record, next.layer, next.external ? &next.external->uuid : NULL, backed_by(layer, next.layer));
-	return copy_and_link(store, (struct lv_job){ .kind = LV_ABSORB, .top = layer, .stop = next.layer }, &record, err);
+	set_link(&record, next.layer, next.external ? &next.external->uuid : NULL,
+		 backed_by(layer, next.layer));
+	return copy_and_link(store, (struct lv_job){ .kind = LV_ABSORB, .top = layer, .stop = next.layer },
+			     &record, err);
 }
 
 static bool has_inflating_descendant(const struct lv_map *map, const struct lv_layer *top)
@@ -151,8 +154,8 @@ static int begin_new_parent(struct nvl_lvol *volume, struct nvl_error *err)
 			volume->info.name);
 }
 
-/* The new parent shows only where the volume has no cluster. So each cluster that is partly written, here and in
- * the descendants, first gets the rest of what it now reads. */
+/* The new parent shows only where the volume has no cluster. So each cluster that is partly written, here and
+ * in the descendants, first gets the rest of what it now reads. */
 static int link_to(struct nvl_lvol *volume, const struct lv_layer_record *record, struct nvl_error *err)
 {
 	struct nvl_lvs *store = volume->info.store;
@@ -164,18 +167,23 @@ static int link_to(struct nvl_lvol *volume, const struct lv_layer_record *record
 	return rc == -EIO ? nvl_lv_check_complete(volume, err) ?: rc : rc;
 }
 
-static int check_new_parent(const struct nvl_lvol *volume, const struct nvl_lvol *parent, struct nvl_error *err)
+static int check_new_parent(const struct nvl_lvol *volume, const struct nvl_lvol *parent,
+			    struct nvl_error *err)
 {
 	const struct nvl_lvol_info *info = &volume->info;
 
 	if (parent == volume || parent->info.store != info->store)
-		return nvl_fail(err, EINVAL, "the parent of volume '%s' must be another volume of its lvstore", info->name);
+		return nvl_fail(err, EINVAL,
+				"the parent of volume '%s' must be another volume of its lvstore",
+				info->name);
 	if (info->parent == parent)
-		return nvl_fail(err, EEXIST, "'%s' is the parent of volume '%s' already", parent->info.name, info->name);
+		return nvl_fail(err, EEXIST, "'%s' is the parent of volume '%s' already", parent->info.name,
+				info->name);
 	if (!parent->info.is_snapshot)
 		return nvl_fail(err, EINVAL, "volume '%s' is not a snapshot", parent->info.name);
 	if (parent->info.size != info->size)
-		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' differ in size", info->name, parent->info.name);
+		return nvl_fail(err, EINVAL, "volumes '%s' and '%s' differ in size", info->name,
+				parent->info.name);
 	return nvl_lv_check_complete(parent, err);
 }
 
@@ -189,7 +197,8 @@ int nvl_lvol_set_parent(struct nvl_lvol *volume, struct nvl_lvol *parent, struct
 	struct lv_layer_record record = volume->layer->record;
 
 	if (nvl_lv_descends_from(parent->layer, volume->layer)) {
-		rc = nvl_fail(err, EINVAL, "volume '%s' descends from '%s'", parent->info.name, volume->info.name);
+		rc = nvl_fail(err, EINVAL, "volume '%s' descends from '%s'", parent->info.name,
+			      volume->info.name);
 		return nvl_lv_end(volume->info.store, rc);
 	}
 	set_link(&record, parent->layer, NULL, record.size);
@@ -202,8 +211,8 @@ int nvl_lvol_set_parent_bdev(struct nvl_lvol *volume, struct nvl_bdev *parent, s
 	uint32_t size = 0;
 
 	if (nvl_uuid_equal(&volume->info.external, &parent->uuid))
-		return nvl_fail(err, EEXIST, "bdev '%s' is the parent of volume '%s' already", parent->opts.name,
-				volume->info.name);
+		return nvl_fail(err, EEXIST, "bdev '%s' is the parent of volume '%s' already",
+				parent->opts.name, volume->info.name);
 
 	int rc = begin_new_parent(volume, err);
 

@@ -1,7 +1,8 @@
 /* Frees the memory and the clusters that the map has retired, once no reactor and no I/O can still use them.
  *
- * Each reactor counts its I/Os to the store's disk in the current one of two phases. A grace period is a message
- * that visits the reactors in turn. On each it switches the phase, and stays until the old phase has no I/O. */
+ * Each reactor counts its I/Os to the store's disk in the current one of two phases. A grace period is a
+ * message that visits the reactors in turn. On each it switches the phase, and stays until the old phase has
+ * no I/O. */
 #include "lvol/store.h"
 
 #include <stdlib.h>
@@ -107,10 +108,11 @@ static unsigned clear_run(struct nvl_lvs *store)
 		return count;
 	}
 	reclaim->is_clearing = true;
-	reclaim->io = (struct nvl_bdev_io){ .op = method == NVL_LVOL_CLEAR_UNMAP ? NVL_BDEV_UNMAP : NVL_BDEV_ZERO,
-					    .offset = nvl_lv_cluster_offset(&store->map, first),
-					    .len = nvl_lv_bytes(&store->map, count),
-					    .done = clearing_done };
+	reclaim->io =
+		(struct nvl_bdev_io){ .op = method == NVL_LVOL_CLEAR_UNMAP ? NVL_BDEV_UNMAP : NVL_BDEV_ZERO,
+				      .offset = nvl_lv_cluster_offset(&store->map, first),
+				      .len = nvl_lv_bytes(&store->map, count),
+				      .done = clearing_done };
 	nvl_lv_submit_at_home(store, &reclaim->io);
 	return count;
 }

@@ -1,7 +1,8 @@
-/* The I/Os of volumes that need the home reactor: flushes, discards, zeroing, and writes that may change the map.
+/* The I/Os of volumes that need the home reactor: flushes, discards, zeroing, and writes that may change the
+ * map.
  *
- * A request runs in rounds, each of which starts an op for each cluster and waits for them all. A store is held
- * only between rounds. A write has one round, so a snapshot has all of it or none. */
+ * A request runs in rounds, each of which starts an op for each cluster and waits for them all. A store is
+ * held only between rounds. A write has one round, so a snapshot has all of it or none. */
 #include "lvol/store.h"
 
 #define ROUND_CLUSTERS 256U
@@ -139,7 +140,8 @@ static unsigned start_round(struct nvl_lvs *store, struct nvl_bdev_io *io)
 
 	io->status = check(store, layer, io);
 	request->pending = 1;
-	for (; !io->status && request->begun < io->len && (count <= ROUND_CLUSTERS || io->op == NVL_BDEV_WRITE);
+	for (;
+	     !io->status && request->begun < io->len && (count <= ROUND_CLUSTERS || io->op == NVL_BDEV_WRITE);
 	     count++)
 		start_op(store, layer, io);
 	end_part_of_round(store, io, NVL_SC_SUCCESS);
@@ -155,7 +157,8 @@ void nvl_lv_admit(struct nvl_lvs *store)
 			nvl_lv_kick(store);
 			return;
 		}
-		count += start_round(store, nvl_container_of(nvl_list_pop(&store->requests), struct nvl_bdev_io, link));
+		count += start_round(
+			store, nvl_container_of(nvl_list_pop(&store->requests), struct nvl_bdev_io, link));
 	}
 }
 

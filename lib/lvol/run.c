@@ -21,7 +21,8 @@ void nvl_lv_kick(struct nvl_lvs *store)
 
 static bool can_be_held(const struct nvl_lvs *store)
 {
-	return !store->op_count && !store->log.is_busy && nvl_lv_grace_has_ended(store, store->control.ticket);
+	return !store->op_count && !store->log.is_busy &&
+	       nvl_lv_grace_has_ended(store, store->control.ticket);
 }
 
 void nvl_lv_run(struct nvl_lvs *store)

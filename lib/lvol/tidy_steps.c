@@ -1,5 +1,6 @@
 /* What a background job does at one index. Each step is worked out from the map alone, so a job can be
- * interrupted at any point, also by a crash, and simply starts again. No step changes what any volume reads. */
+ * interrupted at any point, also by a crash, and simply starts again. No step changes what any volume reads.
+ */
 #include "lvol/store.h"
 
 /* What lies between an entry and `floor`, which is a lower entry or NULL. */
@@ -20,8 +21,10 @@ static uint64_t missing_pieces(const struct lv_map *map, const struct gap *gap, 
 	return below & ~nvl_lv_word(map, gap->entry, word);
 }
 
-/* Plans to copy the first window that has missing pieces. With none left, the entry may have to become opaque. */
-static enum lv_step plan_pull(const struct lv_map *map, const struct gap *gap, struct lv_op *op, unsigned *cost)
+/* Plans to copy the first window that has missing pieces. With none left, the entry may have to become
+ * opaque. */
+static enum lv_step plan_pull(const struct lv_map *map, const struct gap *gap, struct lv_op *op,
+			      unsigned *cost)
 {
 	const struct lv_entry *entry = gap->entry;
 	uint32_t first = 0;
@@ -29,9 +32,9 @@ static enum lv_step plan_pull(const struct lv_map *map, const struct gap *gap, s
 	while (first < map->word_count && !missing_pieces(map, gap, first, cost))
 		first++;
 	op->cluster = entry->cluster;
-	op->record.pieces = (struct lv_pieces_record){
-		LV_HEAD(LV_PIECES, op->record.pieces, entry->owner->record.head.layer), op->index, entry->cluster, first
-	};
+	op->record.pieces = (struct lv_pieces_record){ LV_HEAD(LV_PIECES, op->record.pieces,
+							       entry->owner->record.head.layer),
+						       op->index, entry->cluster, first };
 
 	uint32_t count = NVL_MIN(map->word_count - first, LV_WINDOW_WORDS);
 
@@ -53,7 +56,8 @@ static const struct lv_entry *last_above(const struct lv_entry *entry, const str
 	return entry;
 }
 
-static enum lv_step plan_filling(const struct lv_map *map, const struct lv_job *job, struct lv_op *op, unsigned *cost)
+static enum lv_step plan_filling(const struct lv_map *map, const struct lv_job *job, struct lv_op *op,
+				 unsigned *cost)
 {
 	const struct lv_entry *entry = nvl_lv_own(job->layer, op->index);
 
@@ -89,24 +93,28 @@ static enum lv_step plan_dissolving(const struct lv_map *map, const struct lv_la
 	}
 	nvl_list_for_each(dependant, &hidden->dependants, struct lv_layer, link) {
 		struct gap gap = { nvl_lv_own(dependant, op->index), entry->below, false, entry->is_opaque };
-		enum lv_step step = gap.entry && gap.entry->below == entry ? plan_pull(map, &gap, op, cost) : LV_STEP_NONE;
+		enum lv_step step = gap.entry && gap.entry->below == entry ? plan_pull(map, &gap, op, cost)
+									   : LV_STEP_NONE;
 
 		if (step != LV_STEP_NONE)
 			return step;
 	}
 	if (!heir) {
-		op->record.drop = (struct lv_drop_record){ LV_HEAD(LV_DROP, op->record.drop, number), op->index, 1 };
+		op->record.drop =
+			(struct lv_drop_record){ LV_HEAD(LV_DROP, op->record.drop, number), op->index, 1 };
 		return LV_STEP_RECORD;
 	}
-	op->record.move =
-		(struct lv_move_record){ LV_HEAD(LV_MOVE, op->record.move, number), op->index, heir->record.head.layer };
+	op->record.move = (struct lv_move_record){ LV_HEAD(LV_MOVE, op->record.move, number), op->index,
+						   heir->record.head.layer };
 	return LV_STEP_MOVE;
 }
 
-enum lv_step nvl_lv_plan_step(const struct lv_map *map, const struct lv_job *job, struct lv_op *op, unsigned *cost)
+enum lv_step nvl_lv_plan_step(const struct lv_map *map, const struct lv_job *job, struct lv_op *op,
+			      unsigned *cost)
 {
 	++*cost;
-	return job->kind == LV_DISSOLVE ? plan_dissolving(map, job->layer, op, cost) : plan_filling(map, job, op, cost);
+	return job->kind == LV_DISSOLVE ? plan_dissolving(map, job->layer, op, cost)
+					: plan_filling(map, job, op, cost);
 }
 
 /* Copies the next run of the record's pieces. `first_piece` counts from the start of its words. */
@@ -138,8 +146,8 @@ void nvl_lv_take_step(struct lv_op *op, enum lv_step step)
 		op->first_piece = 0;
 		copy_next_run(op);
 	} else if (step == LV_STEP_MOVE) {
-		/* The heir will write to the cluster, which other volumes may have begun to read before they got
-		 * copies of its pieces. */
+		/* The heir will write to the cluster, which other volumes may have begun to read before they
+		 * got copies of its pieces. */
 		op->ticket = nvl_lv_take_ticket(op->store);
 		nvl_list_append(&op->store->ops_in_grace, &op->link);
 	} else {

@@ -184,8 +184,8 @@ static uint16_t start_part(struct lv_channel *channel, const struct nvl_bdev_io 
 	return NVL_SC_SUCCESS;
 }
 
-void nvl_lv_transfer(struct lv_channel *channel, const struct lv_layer *layer, const struct nvl_bdev_io *wanted,
-		     struct lv_transfer *transfer)
+void nvl_lv_transfer(struct lv_channel *channel, const struct lv_layer *layer,
+		     const struct nvl_bdev_io *wanted, struct lv_transfer *transfer)
 {
 	uint16_t status = NVL_SC_SUCCESS;
 	struct lv_run run;

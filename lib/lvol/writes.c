@@ -49,8 +49,8 @@ static void lack_space(struct lv_op *op)
 	nvl_lv_op_finish(op, NVL_SC_CAPACITY_EXCEEDED | NVL_SC_DNR);
 }
 
-/* Returns the layer's entry, with a cluster; or NULL if the op waits or has ended. A new entry has no pieces and
- * so changes no byte. That is why it can enter the map before its record is written. */
+/* Returns the layer's entry, with a cluster; or NULL if the op waits or has ended. A new entry has no pieces
+ * and so changes no byte. That is why it can enter the map before its record is written. */
 static struct lv_entry *provide_entry(struct lv_op *op)
 {
 	struct nvl_lvs *store = op->store;
@@ -137,7 +137,8 @@ static void write_aligned(struct lv_op *op, uint8_t *data, void (*done)(struct n
 
 	op->io = (struct nvl_bdev_io){ .op = request->op,
 				       .flags = request->flags & NVL_BDEV_DEALLOCATE,
-				       .offset = nvl_lv_cluster_offset(&op->store->map, op->cluster) + op->start,
+				       .offset = nvl_lv_cluster_offset(&op->store->map, op->cluster) +
+						 op->start,
 				       .len = op->len,
 				       .data = data,
 				       .origin = request->origin,
@@ -163,7 +164,8 @@ static void write_data(struct lv_op *op)
 		end_write(op);
 	} else if (!data || !((uintptr_t)data & (op->store->base->alignment - 1))) {
 		write_aligned(op, data, data_written);
-	} else if ((op->copying.buf = op->len <= NVL_BUF_MAX ? nvl_buf_get(&op->store->home->pool, op->len) : NULL)) {
+	} else if ((op->copying.buf =
+			    op->len <= NVL_BUF_MAX ? nvl_buf_get(&op->store->home->pool, op->len) : NULL)) {
 		write_aligned(op, memcpy(op->copying.buf->data, data, op->len), copy_of_data_written);
 	} else {
 		op->status = NVL_SC_INTERNAL;
@@ -212,16 +214,17 @@ void nvl_lv_write(struct lv_op *op)
 
 static void commit_opaque(struct lv_op *op, uint32_t cluster)
 {
-	op->record.assign = (struct lv_assign_record){
-		LV_HEAD(LV_ASSIGN, op->record.assign, op->layer->record.head.layer), op->index, cluster, 1, LV_OPAQUE
-	};
+	op->record.assign = (struct lv_assign_record){ LV_HEAD(LV_ASSIGN, op->record.assign,
+							       op->layer->record.head.layer),
+						       op->index, cluster, 1, LV_OPAQUE };
 	nvl_lv_op_commit(op);
 }
 
 static void commit_drop(struct lv_op *op)
 {
-	op->record.drop = (struct lv_drop_record){ LV_HEAD(LV_DROP, op->record.drop, op->layer->record.head.layer),
-						   op->index, 1 };
+	op->record.drop =
+		(struct lv_drop_record){ LV_HEAD(LV_DROP, op->record.drop, op->layer->record.head.layer),
+					 op->index, 1 };
 	nvl_lv_op_commit(op);
 }
 
