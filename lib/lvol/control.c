@@ -3,6 +3,9 @@
 
 #include "util/clock.h"
 
+#define HOLD_PATIENCE_MIN SEC
+#define HOLD_PATIENCE_MAX (8 * SEC)
+
 struct call {
 	struct nvl_lvs *store;
 	void (*fn)(struct nvl_lvs *store, void *arg);
@@ -48,18 +51,30 @@ static void stop_wanting(struct nvl_lvs *store, NVL_UNUSED void *arg)
 	if (store->control.hold == LV_HELD)
 		return;
 	nvl_store(store->control.hold, LV_NOT_HELD);
-	nvl_lv_tidy_withdraw(store);
+	nvl_lv_run(store);
 }
 
+static bool try_to_hold(struct nvl_lvs *store, bool drains, uint64_t patience)
+{
+	nvl_lv_call(store, want_hold, &drains);
+	if (!nvl_wait_until(nvl_load(store->control.hold) == LV_HELD, patience))
+		nvl_lv_call(store, stop_wanting, NULL);
+	return nvl_load(store->control.hold) == LV_HELD;
+}
+
+/* One op that is stuck, such as on an external parent, must not stall the first writes of all volumes for the
+ * whole timeout. So the requests that have been waiting are let in between the attempts. */
 int nvl_lv_hold(struct nvl_lvs *store, bool drains, struct nvl_error *err)
 {
 	struct lv_control *control = &store->control;
+	uint64_t left = store->timeout, patience = NVL_MIN(left, HOLD_PATIENCE_MIN);
 
-	nvl_lv_call(store, want_hold, &drains);
-	if (!nvl_wait_until(nvl_load(control->hold) == LV_HELD, store->timeout))
-		nvl_lv_call(store, stop_wanting, NULL);
-	if (nvl_load(control->hold) != LV_HELD)
-		return time_out(store, err);
+	while (!try_to_hold(store, drains, patience)) {
+		left -= patience;
+		patience = NVL_MIN(NVL_MIN(2 * patience, HOLD_PATIENCE_MAX), left);
+		if (!patience)
+			return time_out(store, err);
+	}
 	nvl_lv_records_reset(&control->records);
 	control->geometry.cluster_count = 0;
 	control->order = (struct lv_job){ 0 };

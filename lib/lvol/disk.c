@@ -9,10 +9,19 @@ struct volume_channel {
 
 _Static_assert(sizeof(struct lv_transfer) <= sizeof(((struct nvl_bdev_io *)NULL)->scratch), "it lives there");
 
+/* A volume may shrink before its user hears of that. Ask after the look-up, which may have met the shrinking.
+ */
+static inline bool is_within(const struct lv_layer *layer, uint64_t offset, uint64_t len)
+{
+	return likely(offset + len <= nvl_load(layer->readable));
+}
+
 static void transfer_done(struct lv_transfer *transfer)
 {
 	struct nvl_bdev_io *io = nvl_container_of(transfer, struct nvl_bdev_io, scratch);
 
+	if (!is_within(nvl_load(nvl_lv_disk_of(io)->volume->layer), io->offset, io->len))
+		transfer->status = NVL_SC_LBA_OUT_OF_RANGE | NVL_SC_DNR;
 	/* A discard has taken pieces away since owns_all looked. */
 	if (transfer->is_incomplete && !transfer->status)
 		nvl_lv_send_home(io);
@@ -43,7 +52,8 @@ static inline void start_read(struct lv_channel *channel, const struct nvl_lvol 
 	const struct lv_layer *layer = nvl_load(volume->layer);
 	struct lv_run run = nvl_lv_locate(&channel->store->map, layer, io->offset, io->len);
 
-	if (likely(run.len == io->len && run.kind <= LV_RUN_INHERITED))
+	if (likely(run.len == io->len && run.kind <= LV_RUN_INHERITED &&
+		   is_within(layer, io->offset, io->len)))
 		nvl_lv_pass_down(channel, io, run.offset);
 	else
 		split(channel, layer, io);
@@ -97,9 +107,11 @@ static const uint8_t *volume_lend(struct nvl_bdev *bdev, uint64_t offset, uint32
 {
 	const struct lv_disk *disk = disk_of(bdev);
 	struct nvl_bdev *base = disk->store->base;
-	struct lv_run run = nvl_lv_locate(&disk->store->map, nvl_load(disk->volume->layer), offset, len);
+	const struct lv_layer *layer = nvl_load(disk->volume->layer);
+	struct lv_run run = nvl_lv_locate(&disk->store->map, layer, offset, len);
 
-	if (unlikely(run.len != len || run.kind > LV_RUN_INHERITED || !nvl_load(base->lends)))
+	if (unlikely(run.len != len || run.kind > LV_RUN_INHERITED || !is_within(layer, offset, len) ||
+		     !nvl_load(base->lends)))
 		return NULL;
 	return base->driver->lend(base, run.offset, len, region);
 }

@@ -147,6 +147,7 @@ bool nvl_lv_set_layer(struct lv_map *map, const struct lv_layer_record *record)
 
 	if (!layer || (has_external && !external) || !grow_table(map, layer, record->size))
 		return false;
+	nvl_store(layer->readable, nvl_lv_bytes(map, record->size));
 	if (record->size < layer->record.size && !nvl_lv_drop(map, layer, record->size, layer->record.size))
 		return false;
 

@@ -89,7 +89,7 @@ void nvl_lv_log_fail(struct nvl_lvs *store, uint16_t status)
 				"lvstore '%s' cannot write its metadata: bdev '%s' answers with status %#x; "
 				"it keeps trying",
 				store->map.record.name, store->base->opts.name, status & NVL_SC_MASK);
-	if (log->commit)
+	if (log->commit || !store->is_durable)
 		nvl_store(store->has_ghost, true);
 	log->is_in_doubt = true;
 	log->is_seal_due = false;
@@ -97,7 +97,7 @@ void nvl_lv_log_fail(struct nvl_lvs *store, uint16_t status)
 		nvl_store(log->is_failing, true);
 		nvl_list_drain(op, &store->ops_without_space, struct lv_op, link)
 			nvl_lv_op_finish(op, write_status);
-		if (store->has_ghost && !log->commit)
+		if (nvl_load(store->has_ghost) && !log->commit)
 			nvl_lv_fail_requests(store, write_status);
 	}
 	end_cycle(store, status);
@@ -228,7 +228,7 @@ void nvl_lv_log_proceed(struct nvl_lvs *store)
 	bool fits = !has_commit || (!log->is_closed && room <= log->super.log_size - log->end);
 	bool grows = has_change(store) && store->control.geometry.cluster_count > log->super.cluster_count;
 
-	if (log->is_in_doubt || ((!fits || grows) && !log->has_checkpointed)) {
+	if (log->is_in_doubt || nvl_load(store->has_ghost) || ((!fits || grows) && !log->has_checkpointed)) {
 		nvl_lv_checkpoint(store, room);
 		return;
 	}
@@ -272,11 +272,14 @@ static bool has_work(const struct nvl_lvs *store)
 {
 	const struct lv_log *log = &store->log;
 
+	if (store->is_read_only)
+		return false;
 	if (store->control.hold == LV_HELD)
 		return store->control.change == LV_CHANGE_QUEUED;
 	if (!nvl_list_empty(&log->ops) || !nvl_list_empty(&log->flushes))
 		return true;
-	if (store->has_ghost && !nvl_list_empty(&store->requests) && store->control.hold == LV_NOT_HELD)
+	if (nvl_load(store->has_ghost) && !nvl_list_empty(&store->requests) &&
+	    store->control.hold == LV_NOT_HELD)
 		return true;
 	if (store->is_broken)
 		return !nvl_list_empty(&store->ops_without_space);

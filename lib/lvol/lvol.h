@@ -133,8 +133,9 @@ int nvl_lvol_revert(struct nvl_lvol *volume, struct nvl_lvol *snapshot, struct n
 
 /* These four have SPDK's effects and errors, and ENODEV for a degraded volume. They copy data, and so can
  * take long; the timeout counts from the last progress. If one fails half way, the volume reads as before but
- * may own more clusters. Inflating returns at once and copies in the background, unless an external parent is
- * involved. Setting a parent fails with EBUSY if such a copy still reads from the volume after the timeout.
+ * may own more clusters, and be thick with a parent. Inflating returns at once and copies in the background,
+ * unless an external parent is involved. Setting a parent fails with EBUSY if such a copy still reads from
+ * the volume after the timeout.
  */
 int nvl_lvol_inflate(struct nvl_lvol *volume, struct nvl_error *err);
 int nvl_lvol_decouple(struct nvl_lvol *volume, struct nvl_error *err);

@@ -87,6 +87,7 @@ struct lv_layer {
 	/* The external parent at the end of its chain, and how many indexes show that. */
 	struct lv_external *origin;
 	uint32_t origin_size;
+	uint64_t readable; /* its size in bytes, which falls before any entry is dropped for that */
 
 	struct lv_layer_record record NVL_OWN_LINE;
 	struct lv_layer *backing;

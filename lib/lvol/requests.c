@@ -150,9 +150,10 @@ static unsigned start_round(struct nvl_lvs *store, struct nvl_bdev_io *io)
 
 void nvl_lv_admit(struct nvl_lvs *store)
 {
+	bool must_wait = nvl_load(store->has_ghost) && !store->is_read_only;
 	unsigned count = 0;
 
-	while (!nvl_list_empty(&store->requests) && !store->has_ghost && store->op_count < OPS_MAX) {
+	while (!nvl_list_empty(&store->requests) && !must_wait && store->op_count < OPS_MAX) {
 		if (count >= CLUSTERS_PER_TURN) {
 			nvl_lv_kick(store);
 			return;

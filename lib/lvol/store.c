@@ -149,6 +149,7 @@ static int read_store(struct nvl_lvs *store, struct nvl_error *err)
 	struct lv_log *log = &store->log;
 	int rc = store->base->read_only ? 0 : flush_earlier_writes(store, err);
 
+	nvl_store(store->has_ghost, false);
 	log->mishaps_seen = nvl_load(store->mishaps);
 	rc = rc ?: nvl_lv_read_super(store->base, store->timeout, &log->super, &log->good_copy, err);
 	if (rc)

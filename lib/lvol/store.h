@@ -196,8 +196,8 @@ struct nvl_lvs {
 	struct nvl_uuid uuid;
 	uint64_t timeout, journal_max, max_size;
 	bool is_read_only;
-	/* A commit that failed may have reached the disk, so no write may complete until a checkpoint has
-	 * replaced it. */
+	/* The disk may have a commit that failed, or lack one that succeeded. So no write may complete until
+	 * a checkpoint has been written. Any thread may set it. */
 	bool has_ghost;
 	bool is_broken; /* a commit could not be applied; nothing is written or freed any more */
 	struct lv_map map;
@@ -266,6 +266,7 @@ static inline void nvl_lv_note_status(struct nvl_lvs *store, uint16_t status)
 	if (unlikely(status == NVL_BDEV_WRITES_LOST)) {
 		nvl_atomic_add(store->losses, 1);
 		nvl_atomic_add(store->mishaps, 1);
+		nvl_store(store->has_ghost, true);
 	}
 }
 

@@ -116,7 +116,7 @@ static void end_write(struct lv_op *op)
 
 	bool adds_pieces = !op->status && record_pieces(op);
 
-	if (adds_pieces || op->has_allocated || (!op->status && op->store->has_ghost))
+	if (adds_pieces || op->has_allocated || (!op->status && nvl_load(op->store->has_ghost)))
 		nvl_lv_op_commit(op);
 	else
 		nvl_lv_op_finish(op, op->status);

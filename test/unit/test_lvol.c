@@ -240,6 +240,27 @@ LVOL_TEST(each_volume_fails_one_flush_after_the_disk_has_lost_writes, CLUSTER)
 	CHECK(!flush("a") && !flush("b"));
 }
 
+LVOL_TEST(an_overwrite_waits_for_a_checkpoint_after_the_disk_has_lost_writes, CLUSTER)
+{
+	REQUIRE(lvol_create("v", CLUSTER, true));
+	CHECK(!lvol_fill("v", 0, PAGE, 1));
+
+	uint64_t checkpoints = lvs_info().checkpoints;
+
+	nvl_bdev_report_lost_writes(rig.disk);
+	CHECK(!lvol_fill("v", 0, PAGE, 2) && lvs_info().checkpoints == checkpoints + 1);
+}
+
+LVOL_TEST(a_read_beyond_a_volume_that_has_shrunk_fails, CLUSTER)
+{
+	static uint8_t data[PAGE];
+	struct nvl_bdev_io read = { .op = NVL_BDEV_READ, .offset = CLUSTER, .len = PAGE, .data = data };
+
+	REQUIRE(lvol_create("v", 2 * CLUSTER, true));
+	CHECK(!lvol_fill("v", 0, 2 * CLUSTER, 1) && !nvl_lvol_resize(nvl_lvs_find(lvs, "v"), CLUSTER, NULL));
+	CHECK(lvol_io("v", read) == (NVL_SC_LBA_OUT_OF_RANGE | NVL_SC_DNR));
+}
+
 static void expect_damage(uint8_t *byte, const char *text)
 {
 	static uint8_t before[RIG_BYTES];
