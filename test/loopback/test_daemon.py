@@ -182,3 +182,8 @@ def test_an_idle_target_with_hosts_uses_at_most_a_hundredth_of_a_core(start_targ
     share = (target.cpu_seconds() - used) / (time.monotonic() - start)
     assert share <= 0.01 or SANITIZED
     assert all(io.read(0, 1, nsid=2) == b"i" * 512 for io in queues)
+
+
+def test_an_iova_mode_that_cannot_be_had_is_explained(start_target):
+    assert "neither va nor pa" in Target("--iova-mode", "pe").refusal()
+    assert "pa has no effect: it needs free hugepages" in start_target("--no-huge", "--iova-mode", "pa").log()

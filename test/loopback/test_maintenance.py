@@ -4,12 +4,13 @@ import base64
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from harness.nvme import Admin, Io, Status
 from harness.remote import attach, disks, path, wait_for_state
 from harness.rpc import RpcError
-from harness.scripted import NAMESPACE, c2h_data, response
+from harness.scripted import NAMESPACE, ScriptedTarget, c2h_data, response
 from harness.target import nvlane_client, spdk_client
 from harness.util import KIB, wait_until
 
@@ -167,6 +168,21 @@ def test_a_raw_command_is_never_repeated(scripted, near, two, opcode, io, ending
     two.read(0, 1)
     assert send(near, Io.FLUSH, 2, io=True)[0] == 0
     assert len(arrivals(scripted, opcode, io)) == 1
+
+
+def test_a_raw_command_takes_one_of_several_paths(scripted, near):
+    other = ScriptedTarget()
+    with closing(other):
+        for cntlid, far in enumerate((scripted, other), start=1):
+            far.controller |= {"cmic": 3, "cntlid": cntlid}
+            far.namespaces = {n: NAMESPACE | {"nmic": 1, "nguid": bytes([n]) * 16} for n in (1, 2)}
+            attach(near, far, multipath="multipath")
+        queue = near.export("Farn1").connect().io_queue()
+        assert "could destroy" in refusal(near, FORMAT, 1) and send(near, FORMAT, 2)[0] == 0
+        scripted.script = lambda link, c: (link.hang_up() or b"") if c.qid and c.opcode == VERIFY else None
+        assert "not sent again" in refusal(near, VERIFY, 1, io=True)
+        queue.read(0, 1)
+        assert len(arrivals(scripted, VERIFY, io=True)) == 1 and not arrivals(other, VERIFY, io=True)
 
 
 def test_a_slow_format_holds_up_only_its_namespace(scripted, near):
