@@ -31,7 +31,9 @@ bool fake_nvl_pool_grow(struct nvl_pool *pool, unsigned size_class)
 	spares[size_class] = spare->next;
 	ASAN_UNPOISON_MEMORY_REGION(&spare->buf, sizeof(spare->buf));
 	ASAN_UNPOISON_MEMORY_REGION(spare->memory, size);
-	spare->buf = (struct nvl_buf){ .data = spare->memory, .size = size, .pool = pool };
+	spare->buf = (struct nvl_buf){
+		.data = spare->memory, .size = size, .pool = pool, .free_list = &pool->free[size_class]
+	};
 	pool->free[size_class] = &spare->buf;
 	return true;
 }

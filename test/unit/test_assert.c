@@ -47,7 +47,7 @@ static void arm_on_two_reactors(void)
 static void put_buffer_twice(void)
 {
 	static struct nvl_pool pool;
-	static struct nvl_buf buf = { .size = 4 * KIB, .holders = 1, .pool = &pool };
+	static struct nvl_buf buf = { .size = 4 * KIB, .holders = 1, .pool = &pool, .free_list = pool.free };
 
 	nvl_buf_put(&pool, &buf);
 	nvl_buf_put(&pool, &buf);
