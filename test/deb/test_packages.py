@@ -87,4 +87,4 @@ def test_the_service_under_systemd(root, tmp_path):
     guest = Guest(tmp_path)
     guest.add_drive()
     guest.add_drive()
-    guest.run("systemd_unit", needs_target=False, expose=[root])
+    guest.run("systemd_unit", needs_target=False, expose=[root], seconds=600)

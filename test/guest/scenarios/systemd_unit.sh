@@ -80,7 +80,8 @@ done
 expect_payloads
 
 step "kill -9"
-echo 'NVLANE_FLAGS="-m 0x3"' >$ROOT/etc/default/nvlane
+# Binding takes seconds under emulation, and these restarts need none.
+ln -s /dev/null $ROOT/etc/systemd/system/nvlane-setup.service
 printf '%s\n' '[Service]' 'WatchdogSec=5' 'ExecStartPre=' >$DROP_INS/impatient.conf
 inside systemctl daemon-reload
 signal_target KILL
@@ -96,6 +97,7 @@ expect_payloads
 
 step "as after a boot, the drive of the state file is taken from the kernel, and no other"
 inside systemctl stop nvlane
+rm $ROOT/etc/systemd/system/nvlane-setup.service
 echo >"/sys/bus/pci/devices/$(drive 1)/driver_override"
 drive 1 | tee /sys/bus/pci/drivers/vfio-pci/unbind >/dev/null
 drive 1 >/sys/bus/pci/drivers_probe
