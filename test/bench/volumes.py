@@ -120,7 +120,7 @@ def names_of(rig, row):
 def race_loads(rig, row, contestants):
     def measure(name):
         with contestants[name].turn(0.02):
-            return (contestants[name].load(row.flags) or sys.exit(f"{name} failed"))[row.figure]
+            return (contestants[name].load(row.flags + " -w") or sys.exit(f"{name} failed"))[row.figure]
 
     return contest.race(contestants, rig.options.rounds, measure)
 
@@ -184,6 +184,9 @@ def measure_first_writes(stack, rig, row, has_snapshot):
 
 
 def make_crashed_store(stack, rig, is_peer, volumes, clusters):
+    kept = Path(rig.options.directory, f"crashed-{volumes}-{'peer' if is_peer else 'ours'}")
+    if rig.options.keep and kept.exists():
+        return kept
     path = sparse_file(stack, rig, (volumes * clusters * 21 // 20 + 16) * CLUSTER)
     with ExitStack() as inner:
         side = Side(inner, rig, is_peer)
@@ -194,7 +197,7 @@ def make_crashed_store(stack, rig, is_peer, volumes, clusters):
             subsystem.add_namespace(side.volume(f"v{number}", clusters * CLUSTER), nsid=1)
             write_blocks(queue, range(0, clusters * CLUSTER, CLUSTER))
             subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
-    return path
+    return path.rename(kept) if rig.options.keep else path
 
 
 def measure_opening(stack, rig, row):
@@ -253,6 +256,9 @@ def run_row(stack, rig, row):
 def main():
     parser = contest.make_parser(__doc__, ROWS, ("peer",), rounds=21, seconds=0.1)
     parser.add_argument("--directory", default="/var/tmp", help="for the files; /var/tmp if left out")
+    parser.add_argument(
+        "--keep", action="store_true", help="keep the stores of `open`, which are slow to make"
+    )
     options = contest.prepare(parser, ROWS)
     Queue._check_queue_fields = lambda *_: None  # SPDK leaves the queue's ID out of its responses
     run("ip", "link", "set", "lo", "up")
