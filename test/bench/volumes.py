@@ -194,9 +194,12 @@ def make_crashed_store(stack, rig, is_peer, volumes, clusters):
         subsystem = side.target.export()
         queue = subsystem.connect().io_queue()
         for number in range(volumes):
-            subsystem.add_namespace(side.volume(f"v{number}", clusters * CLUSTER), nsid=1)
-            write_blocks(queue, range(0, clusters * CLUSTER, CLUSTER))
-            subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
+            # Writing would add nothing to SPDK's metadata. It gives each of nvlane's clusters a bitmap.
+            volume = side.volume(f"v{number}", clusters * CLUSTER, thin=not is_peer)
+            if not is_peer:
+                subsystem.add_namespace(volume, nsid=1)
+                write_blocks(queue, range(0, clusters * CLUSTER, CLUSTER))
+                subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
     return path.rename(kept) if rig.options.keep else path
 
 
