@@ -1,6 +1,8 @@
 /* Giving a controller more paths, and taking them away, while its bdevs are in use. */
 #include "bdev/controller.h"
 
+#include "util/clock.h"
+
 unsigned nvl_controller_paths(struct nvl_controller *controller,
 			      struct nvl_controller *paths[NVL_HEAD_PATHS_MAX])
 {
@@ -19,6 +21,14 @@ struct nvl_controller *nvl_controller_live_path(struct nvl_controller *controlle
 		if (nvl_load(path->ctrlr->state) == NVL_NVME_ENABLED)
 			return path;
 	return nvl_list_first(&controller->paths, struct nvl_controller, link) ?: controller;
+}
+
+/* The caller may hold locks that a monitor takes after its own, so it only ever tries this one. A head's
+ * monitor waits for no other machine, and soon lets go. */
+static void lock_monitor(struct nvl_nvme_ctrlr *head)
+{
+	while (pthread_mutex_trylock(&head->monitor.lock))
+		nvl_clock_sleep(100 * USEC);
 }
 
 static bool tell_head(struct nvl_nvme_user *user)
@@ -83,7 +93,7 @@ static int add_head(struct nvl_controller *controller, struct nvl_error *err)
 	struct nvl_controller *spare = head ? nvl_controller_new_like(controller, head) : NULL;
 
 	if (head)
-		pthread_mutex_lock(&head->monitor.lock);
+		lock_monitor(head);
 
 	int rc = spare ? nvl_controller_start(spare, err) : nvl_fail_no_memory(err);
 
@@ -130,7 +140,7 @@ int nvl_controller_add_path(struct nvl_controller *controller, struct nvl_contro
 
 void nvl_controller_remove_path(struct nvl_controller *controller, struct nvl_controller *path)
 {
-	pthread_mutex_lock(&controller->ctrlr->monitor.lock);
+	lock_monitor(controller->ctrlr);
 	nvl_nvme_drop_path(path->ctrlr);
 	pthread_mutex_unlock(&controller->ctrlr->monitor.lock);
 	nvl_list_remove(&path->link);

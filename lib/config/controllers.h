@@ -59,8 +59,10 @@ bool nvl_discovery_failure(const struct nvl_object *discovery, struct nvl_error 
 
 /* The rest is private to lib/config. */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `opts` is the name of a variable */
 #define nvl_for_each_path_opts(opts, params)                                                                 \
 	for (__auto_type opts = (params)->paths; opts <= (params)->paths + (params)->more_paths; opts++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define NVL_PATHS_NEED_KEEP_ALIVE                                                                            \
 	"a second path needs a keep_alive_timeout_ms above 0, since only that tells when a write on a lost " \
