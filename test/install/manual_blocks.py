@@ -11,7 +11,6 @@ DEFAULT_NQN = "nqn.2016-06.io.spdk:cnode1"
 DISK_NQN = "nqn.2026-01.com.example:disk1"
 HOST_NQN = "nqn.2026-01.com.example:host1"
 VMS_NQN = "nqn.2026-01.com.example:vms"
-SMALL_VOLUMES = {"102400": "8", "204800": "16", "sleep 1": "sleep 0.1"}
 EVERY_COMMAND = ""
 
 INSTALLED_COMMANDS = 'PATH="$INSTALLED/bin:$PATH"'
@@ -173,16 +172,16 @@ PLANS = {
                 "bdev_nvme_attach_controller -b Nvme0 -t pcie -a 0000:b3:00.0": "bdev_aio_create drive.img Nvme0n1"
             },
         ),
-        Plan("From a drive to twenty disks", replace=SMALL_VOLUMES, then=f"serves {VMS_NQN}"),
-        Plan("From a drive to twenty disks", replace=SMALL_VOLUMES),
+        Plan("From a drive to twenty disks", replace={"102400": "8"}, then=f"serves {VMS_NQN}"),
+        Plan("From a drive to twenty disks", replace={"204800": "16"}),
         Plan("A snapshot before an upgrade", given=writing_vm1("randwrite")),
         Plan("A snapshot before an upgrade"),
         Plan("A snapshot before an upgrade"),
-        Plan("A backup", replace=SMALL_VOLUMES, then="cp vm1.img monday.img"),
+        Plan("A backup", replace={"204800": "16", "sleep 1": "sleep 0.1"}, then="cp vm1.img monday.img"),
         Plan(
             "A backup",
             given=writing_vm1("write"),
-            replace=SMALL_VOLUMES,
+            replace={"sleep 1": "sleep 0.1"},
             then="! cmp -s vm1.img monday.img || false",
         ),
         Plan("A backup", given=writing_vm1("write"), then="printed length"),

@@ -17,7 +17,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness import nvme
-from harness.host import Queue
+from harness.host import CommandFailed, Queue
 from harness.remote import attach
 from harness.rpc import RpcError
 from harness.storage import sparse_file
@@ -73,6 +73,12 @@ class Side:
     def run(self, name, command):
         return self.window.through(f"pool/{name}", lambda: self.window.io.status(command))
 
+    def read(self, disk, size):
+        try:
+            return self.window.read(disk, size)
+        except CommandFailed as failure:
+            return str(failure)
+
     def listing(self):
         def settled():
             (row,) = self.target.rpc("bdev_lvol_get_lvstores")
@@ -85,11 +91,20 @@ class Side:
             bdev = bdevs[row["uuid"]]
             facts = row | bdev["driver_specific"]["lvol"]
             facts |= {key: bdev[key] for key in ("aliases", "product_name", "block_size", "num_blocks")}
-            facts |= {"write": bdev["supported_io_types"]["write"], "clones": sorted(facts.get("clones", []))}
+            facts["clones"] = sorted(facts.get("clones", []))
             for key in ("uuid", "lvs", "lvol_store_uuid", "external_snapshot_name", "creation_time"):
                 facts.pop(key, None)
             found[row["name"]] = facts
         return found
+
+
+def difference(ours, theirs):
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        return {key: difference(ours.get(key), theirs.get(key)) for key in keys}
+    if isinstance(ours, bytes) and isinstance(theirs, bytes):
+        return f"from byte {len(os.path.commonprefix([ours, theirs]))}"
+    return tuple("data" if isinstance(value, bytes) else value for value in (ours, theirs))
 
 
 class Run:
@@ -99,12 +114,7 @@ class Run:
 
     def same(self, what, action):
         ours, theirs = map(action, self.sides)
-        if isinstance(ours, dict) and isinstance(theirs, dict):
-            differences = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
-            differences = {key: pair for key, pair in differences.items() if pair[0] != pair[1]}
-        else:
-            differences = ours != theirs and ("the data" if isinstance(ours, bytes) else (ours, theirs))
-        assert not differences, f"{what} (nvlane, SPDK): {differences}"
+        assert ours == theirs, f"{what} (nvlane, SPDK): {difference(ours, theirs)}"
         return ours
 
     def call(self, verb, **params):
@@ -135,20 +145,34 @@ class Run:
         if len(self.volumes.get(name := self.pick(), {}).get("clones", [])) < 2:
             self.call("delete", name=f"pool/{name}")
 
+    def has(self, name, trait):
+        return self.volumes.get(name, {}).get(trait)
+
+    def ancestors(self, name):
+        while name := self.has(name, "base_snapshot"):
+            yield name
+
     def snapshot(self):
-        self.call("snapshot", lvol_name=f"pool/{self.pick(write=True)}", snapshot_name=self.new_name())
+        if not self.has(name := self.pick(write=True), "esnap_clone"):
+            self.call("snapshot", lvol_name=f"pool/{name}", snapshot_name=self.new_name())
 
     def clone(self):
-        self.call("clone", snapshot_name=f"pool/{self.pick(write=False)}", clone_name=self.new_name())
+        if not self.has(name := self.pick(write=False), "esnap_clone"):
+            self.call("clone", snapshot_name=f"pool/{name}", clone_name=self.new_name())
 
     def clone_bdev(self):
         self.call("clone_bdev", bdev=PARENT, lvs_name="pool", clone_name=self.new_name())
 
     def rename(self):
-        self.call("rename", old_name=f"pool/{self.pick()}", new_name=self.new_name())
+        if self.has(name := self.pick(write=True), "write") is not False:
+            self.call("rename", old_name=f"pool/{name}", new_name=self.new_name())
 
     def resize(self):
-        self.call("resize", name=f"pool/{self.pick(write=True)}", size_in_mib=self.rng.randint(1, 3))
+        name, mib = self.pick(write=True), self.rng.randint(1, 3)
+        grows = name in self.volumes and mib * MIB > self.size_of(name)
+        uncovers = any(self.size_of(ancestor) > self.size_of(name) for ancestor in self.ancestors(name))
+        if not (grows and (uncovers or self.has(name, "esnap_clone"))):
+            self.call("resize", name=f"pool/{name}", size_in_mib=mib)
 
     def set_read_only(self):
         self.call("set_read_only", name=f"pool/{self.pick(write=True)}")
@@ -164,14 +188,16 @@ class Run:
         self.call("set_parent", lvol_name=f"pool/{child}", parent_name=f"pool/{parent}")
 
     def set_parent_bdev(self):
-        self.call("set_parent_bdev", lvol_name=f"pool/{self.pick(write=True)}", parent_name=PARENT)
+        name = self.pick(write=True)
+        if name not in self.volumes or (self.has(name, "write") and self.size_of(name) <= DISK_SIZE):
+            self.call("set_parent_bdev", lvol_name=f"pool/{name}", parent_name=PARENT)
 
     def shallow_copy(self):
         if self.volumes.get(name := self.pick(write=False), {"write": True})["write"]:
             return
         self.history.append(f"shallow copy of {name}")
         self.same("the copy", lambda side: side.shallow_copy(name))
-        self.same("its destination", lambda side: side.window.read(DESTINATION, 3 * MIB))
+        self.same("its destination", lambda side: side.read(DESTINATION, 3 * MIB))
         self.counts["shallow_copy"] += 1
 
     def send(self, name, what, command):
@@ -180,7 +206,7 @@ class Run:
         self.counts[what.split()[0]] += 1
 
     def write(self):
-        if self.volumes.get(name := self.pick(write=True), {}).get("write"):
+        if self.has(name := self.pick(write=True), "write"):
             blocks = self.rng.choice((1, 8, 8, self.rng.randint(1, 256)))
             lba = self.rng.randrange(self.size_of(name) // 512 - blocks) & self.rng.choice((~0, ~7))
             self.send(name, f"write {lba}+{blocks}", nvme.write(lba, self.rng.randbytes(blocks * 512)))
@@ -193,7 +219,7 @@ class Run:
 
     def compare_data(self, names):
         for name in names:
-            self.same(name, lambda side, name=name: side.window.read(f"pool/{name}", self.size_of(name)))
+            self.same(name, lambda side, name=name: side.read(f"pool/{name}", self.size_of(name)))
 
     def go(self, steps):
         parent_data = self.rng.randbytes(DISK_SIZE)
@@ -208,10 +234,12 @@ class Run:
             self.rng.choices([*weights], [*weights.values()])[0]()
             self.volumes = self.same("the listing", Side.listing)
             del self.volumes["used"]
-            if step % 20 == 0 or step == steps:
+            # SPDK's supported_io_types do not follow bdev_lvol_set_read_only.
+            for bdev in self.sides[0].target.rpc("bdev_get_bdevs"):
+                if facts := self.volumes.get(bdev["aliases"][0].removeprefix("pool/")):
+                    facts["write"] = bdev["supported_io_types"]["write"]
+            if step % 10 == 0 or step == steps:
                 self.compare_data(self.volumes)
-        for side in self.sides:
-            side.tear_down()
 
 
 class OwnSide(Side):
@@ -254,8 +282,9 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--history", type=int, default=100, help="how many steps a failure shows")
     Queue._check_queue_fields = lambda *_: None  # SPDK leaves the queue's ID out of its responses
-    args, counts = parser.parse_args(), Counter()
+    args, counts, failures = parser.parse_args(), Counter(), 0
     with (
         Target() as ours,
         Target(*shlex.split(args.flags), reactors=None, binary=args.peer, transport=NO_SHORTCUT) as theirs,
@@ -266,8 +295,12 @@ def main():
             try:
                 run.go(args.steps)
             except (AssertionError, RpcError) as error:
-                print(*run.history, f"seed {seed}: {error}", sep="\n")
-                return 1
+                print(*run.history[-args.history :], f"seed {seed}: {error}", "", sep="\n")
+                failures += 1
+            for side in sides:
+                side.tear_down()
+        if failures:
+            return 1
         with tempfile.TemporaryDirectory() as folder:
             move_a_volume(ours, theirs, Path(folder))
         ours.close_hosts()

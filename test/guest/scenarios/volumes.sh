@@ -27,8 +27,7 @@ rpc bdev_lvol_create -l pool -t raw 32
 export_bdevs pool/files pool/raw
 connect --reconnect-delay=1 --ctrl-loss-tmo=120
 files=$(remote_disk 1) raw=$(remote_disk 2)
-expect_equal "the discard granularity" "$(<"/sys/block/${raw##*/}/queue/discard_granularity")" 1048576
-expect_json "$(nvme id-ns "$raw" -o json)" '.nsfeat % 2 == 1 and .nuse == 0'
+expect_json "$(nvme id-ns "$raw" -o json)" '.nsfeat % 2 == 1 and .nuse == 0 and .npdg == 2047'
 
 step "ext4, where discard gives space back"
 mkfs.ext4 -q -b 4096 "$files"
