@@ -62,11 +62,6 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 				       nvl_uuid_format(&bdev->uuid, uuid), change->err);
 }
 
-static int leave_to_controller(NVL_UNUSED struct nvl_object *object, NVL_UNUSED struct nvl_error *err)
-{
-	return 0;
-}
-
 const struct nvl_kind nvl_found_disk_kind = {
 	.family = NVL_DISK,
 	.size = sizeof(struct nvl_bdev_opts),
@@ -78,31 +73,17 @@ const struct nvl_kind nvl_found_disk_kind = {
 	.key = nvl_disk_key,
 	.needs = needs,
 	.create = create,
-	.remove = leave_to_controller,
+	.remove = nvl_found_object_leave,
 };
 
 /* The new object waits, and nobody has tried it yet. */
 static struct nvl_object *list_disk(struct nvl_config *config, const char *name)
 {
 	struct nvl_bdev_opts opts = { 0 };
-	struct nvl_error err;
 
 	NVL_TEXT_COPY(opts.name, name);
-
-	struct nvl_object *disk = nvl_object_new(config, &nvl_found_disk_kind, &opts);
-
-	if (!disk)
-		return NULL;
-	nvl_object_link(&(struct nvl_change){ .config = config, .err = &err }, disk);
-	nvl_object_bind(disk);
-	if (!config->target) {
-		disk->state = NVL_OBJECT_LIVE;
-		disk->is_present = true;
-		return disk;
-	}
-	nvl_error_set(&err, ENOLINK, "its controller has not shown that namespace");
-	nvl_object_set_pending(disk, NVL_OBJECT_WAITING, &err);
-	return disk;
+	return nvl_found_object_list(config, &nvl_found_disk_kind, &opts,
+				     "its controller has not shown that namespace");
 }
 
 /* Whether the table that a draft is for has asked the same controller, and has not found the disk. */

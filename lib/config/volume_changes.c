@@ -229,6 +229,8 @@ int nvl_volume_delete(struct nvl_change *change, struct nvl_object *volume)
 
 int nvl_volume_rename(struct nvl_change *change, struct nvl_object *volume, const char *name)
 {
+	if (!strcmp(info_of(volume->live).name, name)) /* as SPDK answers */
+		return nvl_refuse(change, "new_name", EEXIST, "the volume has the name '%s' already", name);
 	return change_volume(change, volume, false, nvl_lvol_rename(volume->live, name, &change->next));
 }
 

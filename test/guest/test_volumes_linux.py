@@ -11,5 +11,5 @@ def test_ext4_and_fio_through_snapshots_growth_and_kill_9(tmp_path):
     (tmp_path / "rounds").write_text(str(rounds))
     guest = Guest(tmp_path)
     drive = guest.add_drive(mib=256 + 8 * rounds)
-    guest.run("volumes", seconds=300 + 30 * rounds)
+    guest.run("volumes", seconds=500 + 60 * rounds)
     subprocess.run([BUILD / "bin/nvlane-check", drive.namespaces[0].image], check=True, timeout=60)

@@ -92,6 +92,7 @@ def test_refusals_have_spdks_codes_and_texts_and_change_nothing(pool, target):
         ("delete", {"name": other}, None, errno.ENODEV),
         ("resize", {"name": "pool/s", "size_in_mib": 2}, INVALID_PARAMS, errno.EPERM),
         ("rename", {"old_name": "pool/v", "new_name": "s"}, INVALID_PARAMS, errno.EEXIST),
+        ("rename", {"old_name": "pool/v", "new_name": "v"}, INVALID_PARAMS, errno.EEXIST),
         ("snapshot", {"lvol_name": "pool/s", "snapshot_name": "t"}, INVALID_PARAMS, errno.EINVAL),
         ("clone", {"snapshot_name": "pool/v", "clone_name": "c"}, INVALID_PARAMS, errno.EINVAL),
         (

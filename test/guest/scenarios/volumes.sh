@@ -61,6 +61,7 @@ for ((round = 1; round <= rounds; round++)); do
     start
     wait_until "the host has reconnected" controller_is live
 done
+step "the file system and the data"
 wait_for_io "$raw"
 stop_verifying
 touch stop
