@@ -1,5 +1,5 @@
 # make                     everything that is installed
-# make programs            only the daemon and nvme_perf, in build/bin
+# make programs            only the daemon, nvme_perf and nvlane-check, in build/bin
 # make libraries           only libnvlane, in build/lib
 # make install, uninstall  under ./configure's --prefix, and below DESTDIR if that is set
 # make deb                 Debian packages, in build/deb
@@ -22,12 +22,18 @@ LIBRARY := $(BUILD)/obj/internal.a
 .DELETE_ON_ERROR:
 .PHONY: all programs clean
 all: programs $(if $(VARIANT),,libraries manual)
-programs: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf
+programs: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf $(BUILD)/bin/nvlane-check
 
 $(BUILD)/bin/nvmf_tgt: $(call objects,app/nvmf_tgt/*.c) $(LIBRARY)
 	$(link)
 
 $(BUILD)/bin/nvme_perf: $(call objects,app/nvme_perf/*.c) $(LIBRARY)
+	$(link)
+
+# The checker is independent of the library. The simulator and a fuzzer link all of it but its main.
+CHECKER_OBJECTS := $(filter-out %/main.o,$(call objects,app/check/*.c))
+$(BUILD)/bin/nvlane-check: private ALL_LIBS = -Wl,--as-needed $(DEP_LIBS)
+$(BUILD)/bin/nvlane-check: $(call objects,app/check/main.c) $(CHECKER_OBJECTS)
 	$(link)
 
 $(LIBRARY): $(LIB_OBJECTS)

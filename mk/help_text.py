@@ -110,7 +110,7 @@ def read_all(programs: Path) -> dict[str, Help]:
     os.environ["COLUMNS"] = "10000"
     sys.path.insert(0, str(TREE / "scripts"))
     helps = {"nvlane-setup": setup_help()}
-    for name in ("nvmf_tgt", "nvme_perf"):
+    for name in ("nvmf_tgt", "nvme_perf", "nvlane-check"):
         helps[name] = parse(subprocess.check_output([programs / name, "--help"], text=True))
     for name in ["rpc", *sorted(path.parent.name for path in TREE.glob("scripts/nvlane/*/cli.py"))]:
         found = helps[f"nvlane-{name}"] = script_help(name)

@@ -13,7 +13,7 @@ installer = DESTDIR=$(call quoted,$(DESTDIR)) prefix=$(call quoted,$(prefix)) li
 .PHONY: manual install uninstall deb abi
 manual: $(BUILD)/man/completion.bash
 
-$(BUILD)/man/completion.bash: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf scripts/setup.sh \
+$(BUILD)/man/completion.bash: $(BUILD)/bin/nvmf_tgt $(BUILD)/bin/nvme_perf $(BUILD)/bin/nvlane-check scripts/setup.sh \
 		$(wildcard man/* mk/*.py mk/*.sed scripts/nvlane/*.py scripts/nvlane/*.json scripts/nvlane/*/*.py)
 	@mkdir -p $(@D)
 	$(say) MAN $(@D)

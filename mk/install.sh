@@ -66,7 +66,7 @@ library_files() {
 
 command_files() {
     local file name
-    for name in nvmf_tgt nvme_perf; do
+    for name in nvmf_tgt nvme_perf nvlane-check; do
         put 755 "$prefix/bin/$name" cat "$BUILD/bin/$name"
     done
     put 755 "$prefix/bin/nvlane-setup" sed -f mk/installed-names.sed scripts/setup.sh
@@ -91,7 +91,7 @@ man_page() { # COMMAND
 documents() {
     local file name completions=$share/bash-completion/completions
     put 644 "$completions/nvmf_tgt" cat "$BUILD/man/completion.bash"
-    for name in nvmf_tgt nvme_perf nvlane-rpc nvlane-setup "${tools[@]/#/nvlane-}"; do
+    for name in nvmf_tgt nvme_perf nvlane-check nvlane-rpc nvlane-setup "${tools[@]/#/nvlane-}"; do
         put 644 "$share/man/man1/$name.1" man_page "$name"
         [[ $name == nvmf_tgt ]] || put_link "$completions/$name" nvmf_tgt
     done

@@ -48,7 +48,7 @@ follow_policy() {
     for page in "$root"/usr/share/man/*/*; do
         gzip -9n "$page"
     done
-    strip --strip-unneeded -R .comment $root/usr/bin/{nvmf_tgt,nvme_perf} "$root/$lib"/nvlane/* \
+    strip --strip-unneeded -R .comment $root/usr/bin/{nvmf_tgt,nvme_perf,nvlane-check} "$root/$lib"/nvlane/* \
         "debian/libnvlane1/$lib/$SONAME"
     strip --strip-debug -D -R .comment "debian/libnvlane-dev/$lib/libnvlane.a"
 }
@@ -58,7 +58,7 @@ write_control_files() {
     echo /etc/default/nvlane >debian/nvlane/DEBIAN/conffiles
     echo "libnvlane ${SONAME##*.} libnvlane1 (>= $VERSION)" >debian/libnvlane1/DEBIAN/shlibs
     echo "activate-noawait ldconfig" >debian/libnvlane1/DEBIAN/triggers
-    dpkg-shlibdeps -Tdebian/nvlane.substvars debian/nvlane/usr/bin/{nvmf_tgt,nvme_perf} "debian/nvlane/$lib"/nvlane/*
+    dpkg-shlibdeps -Tdebian/nvlane.substvars debian/nvlane/usr/bin/{nvmf_tgt,nvme_perf,nvlane-check} "debian/nvlane/$lib"/nvlane/*
     dpkg-shlibdeps -Tdebian/libnvlane1.substvars "debian/libnvlane1/$lib/$SONAME"
 }
 

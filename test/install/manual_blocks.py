@@ -357,6 +357,14 @@ PLANS = {
         ),
     ],
     "docs/contributing.md": [Plan("Contributing", not_run={"test/run.sh": IS_CI})],
+    "docs/nvlane-check.md": [
+        Plan(
+            "nvlane-check",
+            given=f"{INSTALLED_COMMANDS}; xz -dc test/data/store-version-1.img.xz >pool.img",
+            then='test "$(stat -c %s monday.img)" = 524288',
+        ),
+        Plan("A drive under VFIO", not_run={EVERY_COMMAND: DRIVE}),
+    ],
     "docs/simulator.md": [Plan("The simulator", not_run={EVERY_COMMAND: SIMULATOR})],
     "docs/fuzzing.md": [
         Plan(

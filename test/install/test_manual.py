@@ -111,6 +111,8 @@ def press_tab(installed, tmp_path_factory):
         ("nvmf_tgt -c my", "\\ disk.json "),
         ("nvmf_tgt --nqn my", ""),
         ("nvme_perf --io-pat", "tern "),
+        ("nvlane-check --ext", "ract "),
+        ("nvlane-check -q my", "\\ disk.json "),
     ],
 )
 def test_completion(press_tab, typed, added):
