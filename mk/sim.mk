@@ -1,6 +1,6 @@
 # The seeded simulator; see docs/simulator.md.
 
-SIM_OBJECTS := $(call objects,test/sim/*.c)
+SIM_OBJECTS := $(call objects,test/sim/*.c test/sim/*/*.c) $(CHECKER_OBJECTS)
 SIM_WRAPPED := $(shell sed -n 's/.* SIM_WRAPS(\([a-z0-9_]*\));$$/\1/p' test/sim/*.c)
 # The simulator comes first, so its clock, threads, memory and acceptor win over those of the library.
 SIM_LIBS := -Wl,--allow-multiple-definition $(SIM_WRAPPED:%=-Wl,--wrap=%)

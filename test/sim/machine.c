@@ -95,6 +95,16 @@ void nvl_reactors_stop(struct nvl_reactors *reactors)
 	sim_audit_stopped(reactors);
 }
 
+ssize_t sim_getrandom(void *to, size_t len, unsigned flags) SIM_WRAPS(getrandom);
+
+/* UUIDs and a store's log IDs replay with the seed. */
+ssize_t sim_getrandom(void *to, size_t len, NVL_UNUSED unsigned flags)
+{
+	for (size_t i = 0; i < len; i++)
+		((uint8_t *)to)[i] = (uint8_t)sim_below(256);
+	return (ssize_t)len;
+}
+
 int nvl_env_node_of_cpu(NVL_UNUSED int cpu)
 {
 	return 0;
@@ -107,6 +117,29 @@ static void *allocate(size_t size)
 	sim_require(memory, "the simulator is out of memory");
 	sim_memory.taken += size;
 	return memory;
+}
+
+void *sim_malloc(size_t size) SIM_WRAPS(malloc);
+void *sim_calloc(size_t count, size_t size) SIM_WRAPS(calloc);
+void *libc_malloc(size_t size) __asm__("__real_malloc");
+void *libc_calloc(size_t count, size_t size) __asm__("__real_calloc");
+
+static bool heap_fails(size_t size)
+{
+	if (!sim_one_in(sim_memory.heap_failure_odds))
+		return false;
+	sim_note(SIM_HEAP_EXHAUSTED, size, 0);
+	return true;
+}
+
+void *sim_malloc(size_t size)
+{
+	return heap_fails(size) ? NULL : libc_malloc(size);
+}
+
+void *sim_calloc(size_t count, size_t size)
+{
+	return heap_fails(count * size) ? NULL : libc_calloc(count, size);
 }
 
 void *nvl_dma_alloc(size_t size, NVL_UNUSED int node)

@@ -9,6 +9,7 @@ struct sim_memory {
 	unsigned failure_odds; /* of an allocation for buffers */
 	uint32_t failed_at;    /* a moment */
 	size_t taken;
+	unsigned heap_failure_odds; /* of malloc and calloc */
 };
 extern struct sim_memory sim_memory;
 

@@ -7,18 +7,23 @@
 #include <stdlib.h>
 
 static const char usage[] = "Usage: sim [OPTION...] FIRST_SEED [COUNT]\n"
+			    "  --store     run a store of volumes, instead of a target with hosts\n"
 			    "  --trace     print every event and the target's log\n"
 			    "  --hashes    print the hash of each seed's trace\n"
 			    "  --twice     run each seed twice; fail if the traces differ\n"
 			    "  --counters  print how often each kind of event happened\n"
 			    "  --coverage  the same; fail if one never did\n";
 
-static int trace, hashes, twice, counters, coverage;
+static int store, trace, hashes, twice, counters, coverage;
 
 static const struct option options[] = {
-	{ "trace", no_argument, &trace, true },	      { "hashes", no_argument, &hashes, true },
-	{ "twice", no_argument, &twice, true },	      { "counters", no_argument, &counters, true },
-	{ "coverage", no_argument, &coverage, true }, { 0 },
+	{ "trace", no_argument, &trace, true },
+	{ "hashes", no_argument, &hashes, true },
+	{ "twice", no_argument, &twice, true },
+	{ "counters", no_argument, &counters, true },
+	{ "coverage", no_argument, &coverage, true },
+	{ "store", no_argument, &store, true },
+	{ 0 },
 };
 
 static bool parse_number(const char *text, uint64_t *number)
@@ -42,12 +47,19 @@ static bool parse_arguments(int argc, char **argv, uint64_t *first, uint64_t *co
 
 static void run_seed(uint64_t seed)
 {
-	uint64_t hash = sim_run(seed, trace);
+	uint64_t (*run)(uint64_t, bool) = store ? sim_run_store : sim_run;
+	uint64_t hash = run(seed, trace);
 
 	if (hashes)
 		printf("%" PRIu64 " %016" PRIx64 "\n", seed, hash);
 	if (twice)
-		sim_require(sim_run(seed, trace) == hash, "a second run went differently");
+		sim_require(run(seed, trace) == hash, "a second run went differently");
+}
+
+static unsigned print_counters(void)
+{
+	return store ? sim_print_counters(SIM_FIRST_STORE_EVENT, SIM_EVENT_KINDS)
+		     : sim_print_counters(0, SIM_FIRST_STORE_EVENT);
 }
 
 int main(int argc, char **argv)
@@ -66,7 +78,7 @@ int main(int argc, char **argv)
 	sim_report_crashes();
 	for (uint64_t i = 0; i < count; i++)
 		run_seed(first + i);
-	if ((counters || coverage) && sim_print_counters() && coverage) {
+	if ((counters || coverage) && print_counters() && coverage) {
 		fputs("some kinds of event never happened\n", stderr);
 		return 1;
 	}

@@ -81,7 +81,7 @@ static void observe_cancelling(const struct nvl_qpair *qp)
 
 void sim_observe_turn(const struct nvl_reactor *reactor)
 {
-	if (sim_config.stopping || !sim_config.target->started)
+	if (!sim_config.target || sim_config.stopping || !sim_config.target->started)
 		return;
 	for (unsigned volume = 0; volume < sim_config.volume_count; volume++) {
 		const struct nvl_ns *ns = sim_config.volumes[volume].ns;

@@ -10,6 +10,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path("build/asan")
 SEEDS = 300
+STORE_SEEDS = 3000
 # An assertion may stop a bug before the simulator sees its symptom.
 ASSERTION = "assertion failed"
 
@@ -20,6 +21,10 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     symptom: str  # a regular expression
+
+    @property
+    def flags(self):
+        return ["--store"] if self.file.startswith("lib/lvol/") else []
 
 
 BUGS = [
@@ -107,6 +112,41 @@ BUGS = [
         wrong="",
         symptom="inaccessible|no cause for status 0x302",  # a path is wrongly open, or wrongly closed
     ),
+    Bug(
+        "commit-overtakes-its-data",
+        "lib/lvol/log.c",
+        right="nvl_lv_log_flush(store, collect_records);",
+        wrong="(nvl_list_empty(&log->cycle_flushes) ? nvl_lv_log_yield : nvl_lv_log_flush)(store, collect_records);",
+        symptom="after a power cut",
+    ),
+    Bug(
+        "fua-ignores-unflushed-commit",
+        "lib/lvol/disk.c",
+        right="nvl_load(store->is_durable)",
+        wrong="true",
+        symptom="after (a power cut|the restart).*a write is lost",
+    ),
+    Bug(
+        "snapshot-does-not-wait-for-writes",
+        "lib/lvol/volumes.c",
+        right="info.store, true, err)",
+        wrong="info.store, false, err)",
+        symptom="not its own|a write is lost|one point in time",
+    ),
+    Bug(
+        "cluster-reused-under-io",
+        "lib/lvol/reclaim.c",
+        right="!nvl_lv_grace_has_ended(store, reclaim->ticket)",
+        wrong="false",
+        symptom="not its own|foreign bytes|a write is lost",
+    ),
+    Bug(
+        "superblock-overtakes-its-checkpoint",
+        "lib/lvol/checkpoint.c",
+        right="nvl_lv_log_flush(store, commits_are_durable);",
+        wrong="commits_are_durable(store);",
+        symptom="the store is damaged",
+    ),
 ]
 
 
@@ -121,25 +161,28 @@ def plant(bug):
     return ROOT / folder / "sim"
 
 
-def first_failure(program, seed, count):
+def first_failure(bug, program, seed, count):
     """Returns the failing seed and the simulator's line about it, or None."""
-    run = subprocess.run([program, str(seed), str(count)], capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        [program, *bug.flags, str(seed), str(count)], capture_output=True, text=True, check=False
+    )
     found = re.search(r"^seed (\d+) failed.*", run.stderr, re.MULTILINE)
     return (int(found[1]), found[0]) if run.returncode and found else None
 
 
 def prove(bug):
     program = plant(bug)
-    failure = first_failure(program, 1, SEEDS)
+    seeds = STORE_SEEDS if bug.flags else SEEDS
+    failure = first_failure(bug, program, 1, seeds)
     if not failure:
-        sys.exit(f"{bug.name}: none of {SEEDS} seeds found it")
+        sys.exit(f"{bug.name}: none of {seeds} seeds found it")
     seed, line = failure
     print(f"{bug.name}: {line}")
     if not re.search(bug.symptom, line) and ASSERTION not in line:
         sys.exit(f"{bug.name}: that failure does not say '{bug.symptom}'")
-    if first_failure(program, seed, 1) != failure:
+    if first_failure(bug, program, seed, 1) != failure:
         sys.exit(f"{bug.name}: seed {seed} alone does not fail in the same way")
-    if first_failure(ROOT / BUILD / "test/sim", seed, 1):
+    if first_failure(bug, ROOT / BUILD / "test/sim", seed, 1):
         sys.exit(f"{bug.name}: seed {seed} fails without the bug too")
 
 

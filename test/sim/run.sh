@@ -3,7 +3,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-seeds=600
 replayed=50
 sim=build/asan/test/sim
 # Without this, UBSan would end the process without naming the seed.
@@ -14,13 +13,18 @@ make --silent --no-print-directory -j"$(nproc)" say=@: WERROR=y VARIANT=asan sim
 
 hashes() { grep -E '^[0-9]+ [0-9a-f]{16}$'; }
 
-output=$("$sim" --hashes --coverage 1 "$seeds") || { grep -v '^[0-9]' <<<"$output"; exit 1; }
-grep -v '^[0-9]' <<<"$output"
+run_seeds() { # COUNT [FLAG]
+    local seeds=$1 flags=(--hashes "${@:2}") output again
+    output=$("$sim" "${flags[@]}" --coverage 1 "$seeds") || { grep -v '^[0-9]' <<<"$output"; exit 1; }
+    grep -v '^[0-9]' <<<"$output"
 
-# The last seeds, so that the second process has not run what the first had before them.
-again=$("$sim" --hashes --twice $((seeds - replayed + 1)) "$replayed")
-diff <(hashes <<<"$output" | tail -n "$replayed") <(hashes <<<"$again") ||
-    { echo "test/sim/run.sh: those seeds went differently in another process" >&2; exit 1; }
-echo "$replayed seeds replayed exactly, in one process and in another"
+    # The last seeds, so that the second process has not run what the first had before them.
+    again=$("$sim" "${flags[@]}" --twice $((seeds - replayed + 1)) "$replayed")
+    diff <(hashes <<<"$output" | tail -n "$replayed") <(hashes <<<"$again") ||
+        { echo "test/sim/run.sh: those seeds went differently in another process" >&2; exit 1; }
+    echo "$replayed seeds replayed exactly, in one process and in another"
+}
 
+run_seeds 600
+run_seeds 1200 --store
 test/sim/plant_bugs.py

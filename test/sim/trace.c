@@ -79,12 +79,12 @@ void sim_note(enum sim_event event, uint64_t subject, uint64_t detail)
 	printf("%" PRIu64 " %#" PRIx64 "\n", subject, detail);
 }
 
-unsigned sim_print_counters(void)
+unsigned sim_print_counters(enum sim_event first, enum sim_event end)
 {
 	unsigned missing = 0;
 
 	printf("%-26s%12s %8s\n", "event", "times", "runs");
-	for (unsigned event = 0; event < SIM_EVENT_KINDS; event++) {
+	for (unsigned event = first; event < end; event++) {
 		print_name(event);
 		printf("%12" PRIu64 " %8" PRIu64 "%s\n", in_all_runs[event], runs_with[event],
 		       runs_with[event] ? "" : "  never");
