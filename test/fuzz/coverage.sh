@@ -12,8 +12,9 @@ declare -A meant_for=(
     [rpc]="lib/jsonrpc/*.c lib/rpc/*.c lib/target/reservation_file.c"
     [initiator]="lib/nvme/tcp*.c lib/nvme/identify.c lib/nvme/discovery.c"
     [auth]="lib/auth/*.c lib/nvmf/auth.c"
+    [store]="lib/lvol/*.c app/check/store*.c app/check/entries.c"
 )
-(($#)) || set -- pdu commands rpc initiator auth
+(($#)) || set -- pdu commands rpc initiator auth store
 
 make --silent --no-print-directory -j"$(nproc)" say=@: VARIANT=fuzz-coverage fuzzers
 for target; do

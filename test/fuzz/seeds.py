@@ -12,6 +12,7 @@ sys.path.insert(0, str(ROOT / "test"))
 
 from harness import nvme, pdu
 from initiator_seeds import initiator_seeds
+from store_seeds import store_seeds
 
 NQN, HOST = "nqn.2026-01.org.example:disks", "nqn.2026-01.org.example:host"
 METHODS = json.loads((ROOT / "scripts/nvlane/methods.json").read_text())
@@ -561,4 +562,5 @@ if __name__ == "__main__":
     write(
         output / "rpc", [*rpc_seeds(), *whole_file_seeds(), *random_apply_seeds(), *ptpl_seeds()], rpc_words()
     )
+    write(output / "store", store_seeds(), [b"\xff", b"\xfe"])
     write(output / "initiator", initiator_seeds(), wire_words())
