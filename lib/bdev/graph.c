@@ -43,7 +43,9 @@ int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nv
 {
 	pthread_mutex_lock(&graph_lock);
 
-	const struct nvl_bdev_user *other = bdev->takes_many_writers ? NULL : nvl_bdev_first_user(bdev);
+	/* Only a disk can keep to a part of this one. A namespace or a job reaches all of it. */
+	bool takes_a_part = bdev->takes_many_writers && user->type == NVL_USER_DISK;
+	const struct nvl_bdev_user *other = takes_a_part ? NULL : nvl_bdev_first_user(bdev);
 	int rc = other && !(other->only_reads && user->only_reads) ? refuse(bdev, other, err) : 0;
 
 	if (!rc) {

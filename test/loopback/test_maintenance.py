@@ -13,6 +13,7 @@ from harness.rpc import RpcError
 from harness.scripted import NAMESPACE, ScriptedTarget, c2h_data, response
 from harness.target import nvlane_client, spdk_client
 from harness.util import KIB, wait_until
+from harness.volumes import Store
 
 COMMIT, DOWNLOAD, SELF_TEST, FORMAT, SANITIZE = 0x10, 0x11, 0x14, 0x80, 0x84
 NS_MANAGEMENT, NS_ATTACHMENT, SECURITY_SEND, VERIFY = 0x0D, 0x15, 0x81, 0x0C
@@ -114,6 +115,20 @@ def test_what_could_harm_a_namespace_in_use_is_refused(scripted, near, two):
     assert all(not each.qid and each.opcode in only_reads for each in scripted.commands[sent:])
     assert send(near, FORMAT, 2)[0] == 0
     near.export("Farn2")  # no refusal has left a hold on it
+
+
+def test_a_namespace_under_parts_or_a_store_is_in_use(scripted, own_target):
+    near = own_target(reactors=1)
+    scripted.namespaces = {1: NAMESPACE | {"nsze": 8192}}
+    scripted.disk = bytearray(8192 * 512)
+    attach(near, scripted)
+    near.rpc("bdev_split_create", base_bdev="Farn1", split_count=2)
+    assert "bdev 'Farn1' is used by" in refusal(near, FORMAT, 1)
+    near.rpc("bdev_split_delete", base_bdev="Farn1")
+    Store(near, "Farn1")
+    assert "bdev 'Farn1' is used by" in refusal(near, FORMAT, 1)
+    assert not arrivals(scripted, FORMAT)
+    near.stop()
 
 
 def test_a_vendors_command_passes_if_the_effects_log_calls_it_harmless(scripted, near, two):
