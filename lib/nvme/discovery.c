@@ -3,8 +3,8 @@
 #include "env/env.h"
 #include "nvme/own_stalls.h"
 #include "util/text.h"
+#include "util/wait.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -122,9 +122,8 @@ static void rest(struct nvl_nvme_log_watch *watch, int fd, uint64_t due)
 		watch->is_behind = !watch->follow(watch);
 
 	uint64_t now = nvl_clock_now(), left = due - NVL_MIN(due, now);
-	struct timespec timeout = nvl_timespec(watch->is_behind ? NVL_MIN(left, RETRY_PAUSE) : left);
 
-	ppoll(fds, NVL_COUNT(fds), &timeout, NULL);
+	nvl_wait_sockets(fds, NVL_COUNT(fds), watch->is_behind ? NVL_MIN(left, RETRY_PAUSE) : left);
 	watch->is_behind |= !eventfd_read(watch->wake_fd, &(eventfd_t){ 0 });
 }
 

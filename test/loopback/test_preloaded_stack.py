@@ -141,6 +141,13 @@ def test_the_initiator_attaches_and_reconnects(start_preloaded, subsystem):
     assert subsystem.connect().io_queue().read(0, 1) == NEW
 
 
+def test_the_initiator_follows_a_discovery_service(start_preloaded, subsystem):
+    near, (host, port) = start_preloaded(reactors=1), subsystem.address
+    near.rpc("bdev_nvme_start_discovery", name="Auto", trtype="tcp", traddr=host, trsvcid=str(port))
+    wait_until(lambda: "Auto0n1" in remote.disks(near), "its disk is attached")
+    near.rpc("bdev_nvme_stop_discovery", name="Auto")
+
+
 @pytest.mark.parametrize("has_tls", [False, True], ids=["plain", "tls"])
 def test_nvme_perf_verifies_with_the_stack_at_both_ends(start_preloaded, has_tls):
     target = start_preloaded()
