@@ -193,6 +193,14 @@ static void gather_entry(const struct nvl_discovery_entry *entry, void *arg)
 	add_path(gathering, &opts);
 }
 
+static bool is_attached_by_hand(const struct nvl_config *config, const char *subnqn)
+{
+	nvl_list_for_each(object, &config->objects[NVL_CONTROLLER], struct nvl_object, in_family)
+		if (!object->kind->is_found && !strcmp(opts_of(object)->at.subnqn, subnqn))
+			return true;
+	return false;
+}
+
 /* Fills in the parameters of the controller `name`, and returns the number of its paths. */
 static unsigned gather_paths(const struct nvl_object *owner, const char *name, const char *subnqn,
 			     struct gathering *gathering)
@@ -204,6 +212,8 @@ static unsigned gather_paths(const struct nvl_object *owner, const char *name, c
 	NVL_TEXT_COPY(gathering->model.at.subnqn, subnqn);
 	NVL_TEXT_COPY(gathering->params->discovery, owner->name->text);
 	gathering->params->awaits_paths = true;
+	if (is_attached_by_hand(owner->config, subnqn))
+		return 0;
 	for_each_discovery(other,
 			   owner->config) if (!strcmp(opts_of(other)->at.hostnqn, opts_of(owner)->at.hostnqn))
 		nvl_discovery_visit_log(other, gather_entry, gathering);

@@ -17,9 +17,9 @@
 enum nvl_family {
 	NVL_SETTINGS,
 	NVL_KEY,
-	NVL_DISCOVERY,
 	NVL_CONTROLLER,
 	NVL_PATH,
+	NVL_DISCOVERY, /* it leaves out the subsystems of the controllers before it */
 	NVL_CLUSTER,
 	NVL_EXAMINATION,
 	NVL_SPLIT,

@@ -271,7 +271,7 @@ struct nvl_object *nvl_volume_get(struct nvl_change *change, const char *name, c
 static bool awaits_store(const struct nvl_config *config)
 {
 	nvl_list_for_each(object, &config->pending, struct nvl_object, in_pending)
-		if (object->kind->family >= NVL_DISCOVERY && object->kind->family <= NVL_DISK)
+		if (object->kind->family >= NVL_CONTROLLER && object->kind->family <= NVL_DISK)
 			return true;
 	return false;
 }

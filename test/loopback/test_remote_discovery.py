@@ -1,8 +1,9 @@
 """bdev_nvme_start_discovery: controllers that follow a discovery service."""
 
 import errno
+import json
 
-from harness.remote import attachment, disks
+from harness.remote import attach, attachment, disks
 from harness.target import listen_address, nvlane_client
 from harness.util import free_port, wait_until
 
@@ -77,6 +78,20 @@ def test_a_subsystem_keeps_its_name_and_a_saved_file_loads(own_target, restart):
     wait_until(lambda: list(disks(near)) == ["Auto1n1"] and not near.waiting(), "the disk is back")
     assert near.rpc("bdev_nvme_get_controllers")[0]["ctrlrs"][0]["trid"]["subnqn"] == two.nqn
     assert near.rpc("nvmf_get_subsystems", nqn=used.nqn)[0]["namespaces"][0]["bdev_name"] == "Auto1n1"
+
+
+def test_a_subsystem_that_is_attached_by_hand_is_left_out(own_target, tmp_path):
+    far, near = own_target(reactors=1), own_target(reactors=1)
+    one = far.export(far.malloc())
+    far.export(far.malloc(), address=one.address)
+    attach(near, one)
+    near.rpc("bdev_nvme_start_discovery", **service(one.address))
+    attach(near, one, trsvcid=str(one.listen()[1]))
+    (tmp_path / "saved").write_text(json.dumps(near.configuration()))
+    loaded = own_target("-c", tmp_path / "saved", reactors=1)
+    for target in (near, loaded):
+        wait_until(lambda target=target: set(disks(target)) == {"Farn1", "Auto1n1"}, "both are attached")
+        assert not target.waiting()
 
 
 def test_a_service_that_is_away_fails_the_call_only_with_a_timeout(own_target):
