@@ -8,6 +8,7 @@
 #include "nvme/own_stalls.h"
 #include "util/clock.h"
 #include "util/log.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 
@@ -15,7 +16,8 @@
 
 static bool is_same(const struct nvl_nvme_ns *a, const struct nvl_nvme_ns *b)
 {
-	return a->nsid == b->nsid && a->block_shift == b->block_shift && nvl_uuid_equal(&a->uuid, &b->uuid);
+	return a->nsid == b->nsid && a->block_shift == b->block_shift && nvl_uuid_equal(&a->uuid, &b->uuid) &&
+	       !memcmp(&a->protection, &b->protection, sizeof(a->protection));
 }
 
 static size_t index_of(const struct nvl_nvme_head *head, const struct nvl_nvme_ns *ns)
@@ -326,10 +328,15 @@ uint64_t nvl_nvme_relay_health(struct nvl_nvme_ctrlr *ctrlr)
 
 	struct nvl_nvme_ctrlr *source = find_worst_logs(head, &logs);
 	bool is_news = source && logs.read_at != health->logs.read_at;
+	char firmware[NVL_NVME_FIRMWARE_SIZE];
 
-	pthread_mutex_lock(&health->lock);
 	if (source)
+		nvl_nvme_get_firmware(source, firmware);
+	pthread_mutex_lock(&health->lock);
+	if (source) {
 		health->logs = logs;
+		NVL_TEXT_COPY(ctrlr->id.firmware, firmware);
+	}
 	if (is_current)
 		health->current_as_of = wanted_as_of;
 	pthread_mutex_unlock(&health->lock);

@@ -30,6 +30,10 @@ static int check_ns(const struct nvl_nvme_ctrlr *path, const struct nvl_nvme_ns 
 				" of %u",
 				ns->nsid, path->address, own->blocks, 1U << own->block_shift, ns->blocks,
 				1U << ns->block_shift);
+	if (memcmp(&own->protection, &ns->protection, sizeof(ns->protection)) != 0)
+		return nvl_fail(err, EINVAL,
+				"namespace %u of %s has other protection information than on the other paths",
+				ns->nsid, path->address);
 	if (own->atomic_write_size < ns->atomic_write_size || own->pair_size < ns->pair_size ||
 	    own->unmapped_reads_zero < ns->unmapped_reads_zero || own->read_only > ns->read_only)
 		return nvl_fail(

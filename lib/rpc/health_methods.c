@@ -152,8 +152,7 @@ static void put_firmware_log(struct json_object *rows, const struct nvl_firmware
 static int get_health_info(struct nvl_call *call, const void *arguments)
 {
 	const struct health_args *args = arguments;
-	const struct nvl_controller *controller =
-		nvl_target_find_controller(call->target, args->name, call->err);
+	struct nvl_controller *controller = nvl_target_find_controller(call->target, args->name, call->err);
 	uint64_t waited = call->request->waited;
 	char firmware[NVL_NVME_FIRMWARE_SIZE];
 	struct nvl_nvme_logs logs;
@@ -177,7 +176,7 @@ static int get_health_info(struct nvl_call *call, const void *arguments)
 	nvl_put_text(result, "model_number", ctrlr->id.model);
 	nvl_put_text(result, "serial_number", ctrlr->id.serial);
 	nvl_put_text(result, "firmware_revision", nvl_nvme_get_firmware(ctrlr, firmware));
-	nvl_put_text(result, "traddr", controller->opts.at.traddr);
+	nvl_put_text(result, "traddr", nvl_controller_live_path(controller)->opts.at.traddr);
 	put_smart_log(result, &logs.smart);
 	put_error_log(nvl_put_array(result, "error_log"), &logs);
 	put_firmware_log(nvl_put_array(result, "firmware_slots"), &logs.firmware);

@@ -351,6 +351,7 @@ def test_a_path_must_reach_the_same_namespaces(ports, near):
         (second.namespaces[1], {"nguid": b"disk two"}, "another disk"),
         (second.namespaces[1], {"nguid": b""}, "nothing shows"),
         (second.namespaces[1], {"lbads": 12}, "of 4096 bytes"),
+        (second.namespaces[1], {"ms": 8, "dps": 1}, "protection information"),
         (second.controller, {"fuses": 0}, "promises less"),
         (second.controller, {"cntlid": 1}, "separate ranges"),
         (second.controller, {"cmic": 0}, "only one controller"),
@@ -358,6 +359,7 @@ def test_a_path_must_reach_the_same_namespaces(ports, near):
         before = dict(table)
         table |= change
         assert message in refusal(near, second)
+        table.clear()
         table |= before
     assert (near.rpc("framework_get_config", name="bdev"), second.count(Io.READ)) == (saved, 0)
 
@@ -375,6 +377,23 @@ def test_a_namespace_is_used_only_on_the_paths_that_have_it(ports, near):
     ports[1].namespaces = {1: ports[1].namespaces[1] | {"nsze": 1024}}
     ports[1].announce_namespaces()
     wait_until(lambda: disks(near) == {"Farn1": 1024}, "the disks follow")
+
+
+def test_a_format_that_adds_protection_ends_the_io_as_with_one_path(ports, near):
+    queue = queue_over(near, ports[:2])
+    for port in ports[:2]:
+        port.namespaces[1] |= {"ms": 8, "dps": 1}
+        port.announce_namespaces()
+    wait_for_paths(near, "cntlid", [])
+    assert queue.status(nvme.read(0, 1)) == PATH_ERROR
+
+
+def test_the_health_info_follows_the_paths_firmware(ports, near):
+    queue_over(near, ports[:2])
+    for port in ports[:2]:
+        port.controller["fr"] = b"new"
+    near.rpc("bdev_nvme_reset_controller", name="Far")
+    assert near.rpc("bdev_nvme_get_controller_health_info", name="Far")["firmware_revision"] == "new"
 
 
 def test_a_restart_needs_only_one_path_and_an_apply_changes_paths_under_io(ports, restart):
