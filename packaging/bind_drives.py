@@ -23,7 +23,9 @@ DEVICES = Path("/sys/bus/pci/devices")
 STATE_FILE = "/var/lib/nvlane/state.json"
 SETUP = "/usr/bin/nvlane-setup"
 ATTACH = ("bdev_nvme_attach_controller", "construct_nvme_bdev")
-PROBE_SECONDS = 30
+SETTLE_SECONDS = 30
+# After a loss of power, a drive may take over two minutes to become ready.
+PROBE_SECONDS = 150
 
 Call = dict[str, Any]
 
@@ -80,7 +82,7 @@ def attributes(devices: Path, name: str) -> dict[str, str]:
 
 def wait_for_probes(devices: Path) -> None:
     """The kernel learns a drive's serial number in the background."""
-    subprocess.run(f"udevadm settle --timeout={PROBE_SECONDS} 2>/dev/null", shell=True, check=False)
+    subprocess.run(f"udevadm settle --timeout={SETTLE_SECONDS} 2>/dev/null", shell=True, check=False)
     deadline = time.monotonic() + PROBE_SECONDS
     while {"new", "connecting", "resetting"} & set(attributes(devices, "state").values()):
         if time.monotonic() > deadline:
@@ -94,7 +96,9 @@ def is_taken(devices: Path, address: str) -> bool:
 
 def locate(drives: dict[str, str], devices: Path) -> list[str]:
     """The present addresses of those drives that have yet to be taken."""
-    if all(is_taken(devices, address) for address in drives):
+    # The kernel may have another port of a drive that has been taken, with the same serial number.
+    drives = {address: serial for address, serial in drives.items() if not is_taken(devices, address)}
+    if not drives:
         return []
     wait_for_probes(devices)
     serials = attributes(devices, "serial")
@@ -103,11 +107,11 @@ def locate(drives: dict[str, str], devices: Path) -> list[str]:
         matches = [place for place, its in serials.items() if serial and its == serial]
         if len(matches) == 1:
             addresses += matches
-        elif serial and serials.get(address) and address not in matches:
-            print(f"{address}: skipped: it has the serial {serials[address]}, not {serial}")
+        elif serial and address in serials and address not in matches:
+            print(f"{address}: skipped: its serial is {serials[address] or 'not known yet'}, not {serial}")
         elif not (devices / address).exists():
             print(f"{address}: skipped: there is no such device")
-        elif not is_taken(devices, address):
+        else:
             addresses.append(address)
     return addresses
 

@@ -49,6 +49,13 @@ def test_drives_are_found_by_their_serial_numbers(chosen, tmp_path):
     assert "NRHUGE" not in chosen(DRIVER_OVERRIDE="uio_pci_generic")
 
 
+def test_neither_a_second_port_nor_a_drive_that_is_still_starting_is_taken(chosen, tmp_path):
+    (tmp_path / "devices/0000:02:00.0/nvme/nvme0/serial").write_text("\n")
+    calls = [record("bound", 6, "A"), record("unsure", 2, "X"), record("same", 3, "C")]
+    (tmp_path / "state").write_text(json.dumps({"calls": calls}))
+    assert buses(chosen()) == [3]
+
+
 def test_nothing_is_bound_without_a_configured_drive(chosen):
     assert chosen() is None and chosen(HUGEMEM="64") == {"PCI_ALLOWED": "none"}
 
