@@ -1,6 +1,6 @@
 #!/bin/bash
 # What a Linux host gets with no option set: a disk's geometry, its own Keep Alive timeout, reservations that
-# persist, and notices from discovery.
+# persist, and notices from discovery. Also the way in which this kernel lets the target send.
 # shellcheck source-path=SCRIPTDIR source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
 
@@ -50,6 +50,10 @@ expect_geometry 5 4096 8
 step "the Keep Alive timeout is Linux's own 5 s"
 expect_match "$(nvme get-feature "$controller" -f 0xf)" 'value:\s*(0x)?0*1388$'
 
+step "over loopback the kernel reports that it copies, so the target does"
+expect_zeros_at "$(remote_disk 5)" 0 1M
+wait_until "the log says so" grep -q 'the kernel copies them anyway' "$TARGET_LOG"
+
 step "Linux's reservation ioctls need no ptpl_file, and outlast a kill"
 disk=$(remote_disk 3)
 pr_gives ok register 0 7
@@ -74,4 +78,20 @@ for change in add remove add; do
     fabrics discover --device "$discovery" --persistent >/dev/null
 done
 nvme disconnect -d "$discovery"
+stop_target
+
+step "where the kernel does not copy, Linux $(uname -r) gets the uring sockets and pinned pages"
+start_target -m 0x2 --wait-for-rpc
+rpc sock_impl_set_options -i uring --zerocopy-force
+rpc framework_start_init
+expect_json "$(rpc sock_get_default_impl)" '.impl_name == "uring"'
+rpc bdev_malloc_create -b Ram 64 512
+rpc bdev_aio_create /tmp/mnt/file.img File
+export_bdevs Ram File
+connect -i 1 --data-digest
+run_fio --ioengine=libaio --iodepth=8 --size=1m --bsrange=16k-128k \
+    --name=ram --filename="$(remote_disk 1)" --name=file --filename="$(remote_disk 2)"
+expect_json "$(rpc sock_get_placement)" '.reactors[0].sent_bytes | .pinned > 1000000 and .registered == 0'
+expect_match "$(<"$TARGET_LOG")" 'from pages that are pinned for each send'
+disconnect
 stop_target
