@@ -118,6 +118,10 @@ void *nvl_dma_alloc_run(size_t size, int node)
 
 	for (size_t at = 0; is_listed && at < size; at += NVL_HUGE_PAGE)
 		is_listed = nvl_dma_list_block(memory + at, NVL_HUGE_PAGE);
+	/* Pinning would fault the pages in while it holds the lock on the process's mappings, which a reactor
+	 * needs to grow its pool. */
+	for (size_t at = 0; is_listed && at < size; at += NVL_PAGE)
+		((volatile char *)memory)[at] = 0;
 	if (is_listed)
 		return memory;
 	for (size_t at = 0; memory && at < size; at += NVL_HUGE_PAGE)

@@ -25,7 +25,9 @@ static void drop_retired_regions(struct nvl_reactor *reactor, NVL_UNUSED void *a
 void nvl_region_retire(struct nvl_region *region, struct nvl_reactors *reactors)
 {
 	nvl_store(region->is_retired, true);
-	if (nvl_load(region->references) > 1)
+	/* In each call, a reactor lets go of only one window. */
+	for (unsigned before = UINT32_MAX, left; (left = nvl_load(region->references)) > 1 && left < before;
+	     before = left)
 		nvl_reactors_call(reactors, drop_retired_regions, NULL);
 	nvl_region_put(region, NULL);
 }

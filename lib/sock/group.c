@@ -3,10 +3,14 @@
 #include "sock/group.h"
 
 #include "sock/connect.h"
+#include "util/clock.h"
 #include "util/log.h"
 
 #include <netinet/tcp.h>
 #include <stdlib.h>
+
+/* Linux resets a NIC that sends nothing, which drops its packets, within this time. */
+#define LAST_REPORTS_WITHIN (10 * SEC)
 
 /* A socket that is in no group belongs to whoever is opening or moving it. */
 static bool caller_owns(const struct nvl_sock *sock)
@@ -355,8 +359,39 @@ static void destroy_groups(struct nvl_reactor *reactor, void *arg)
 	}
 }
 
+struct flight_search {
+	struct nvl_sock_layer *layer;
+	bool has_found;
+};
+
+static void look_for_flights(struct nvl_reactor *reactor, void *arg)
+{
+	struct flight_search *search = arg;
+
+	for (unsigned kind = 0; kind < NVL_SOCK_KINDS; kind++) {
+		const struct nvl_sock_group *group = search->layer->group[reactor->index][kind];
+
+		if (group && !nvl_list_empty(&group->zerocopy.flights))
+			nvl_store(search->has_found, true);
+	}
+}
+
+static bool has_unreported_sends(struct nvl_sock_layer *layer)
+{
+	struct flight_search search = { layer, false };
+
+	nvl_reactors_call(layer->reactors, look_for_flights, &search);
+	return search.has_found;
+}
+
+/* Packets of closed connections may still wait in a queue of the NIC, and they point to the pools' memory. */
 void nvl_sock_layer_destroy(struct nvl_sock_layer *layer)
 {
+	bool are_reported = nvl_wait_until(!has_unreported_sends(layer), LAST_REPORTS_WITHIN);
+
+	if (!are_reported)
+		nvl_warn("stopping, although the kernel still has packets of closed connections after %u s",
+			 (unsigned)(LAST_REPORTS_WITHIN / SEC));
 	nvl_reactors_call(layer->reactors, destroy_groups, layer);
 	nvl_napi_table_destroy(&layer->napis);
 }

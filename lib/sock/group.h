@@ -144,6 +144,7 @@ enum nvl_told {
 	NVL_TOLD_NO_ZEROCOPY = 1 << 3,
 	NVL_TOLD_CANNOT_PIN = 1 << 4,
 	NVL_TOLD_CANNOT_REGISTER = 1 << 5,
+	NVL_TOLD_NO_WINDOW = 1 << 6,
 };
 
 #define nvl_sock_tell_once(layer, topic, ...)                                                                \

@@ -558,7 +558,7 @@ static void uring_read_reports(struct nvl_flight *flight)
 
 static int uring_register_window(struct nvl_sock_group *group, unsigned slot, int handle)
 {
-	return nvl_uring_register_window(&uring_of(group)->ring, slot, handle);
+	return nvl_uring_register_window(&uring_of(group)->ring, slot, group->windows.end, handle);
 }
 
 static void uring_unregister_window(struct nvl_sock_group *group, unsigned slot)

@@ -40,10 +40,12 @@ enum nvl_send_way nvl_uring_probe_ways(struct io_uring *ring, bool may_register,
 								       : NVL_SEND_REGISTERED;
 }
 
+/* MSG_EOR keeps the next send out of this one's last packet. From Linux 6.10, sends that share packets are
+ * reported together, so on a busy link none would be reported until the last had been acknowledged. */
 void nvl_uring_prep_held_send(struct io_uring_sqe *sqe, int fd, const struct msghdr *message,
 			      const struct nvl_held_send *send)
 {
-	io_uring_prep_sendmsg_zc(sqe, fd, message, NVL_SEND_FLAGS);
+	io_uring_prep_sendmsg_zc(sqe, fd, message, NVL_SEND_FLAGS | MSG_EOR);
 	sqe->ioprio = REPORT_USAGE | (send->window ? IORING_RECVSEND_FIXED_BUF : 0);
 	sqe->buf_index = send->window ? send->window->slot : 0;
 }
@@ -67,13 +69,24 @@ int nvl_uring_pin_window(void *start, size_t size)
 	return rc ? rc : fd;
 }
 
-int nvl_uring_register_window(struct io_uring *ring, unsigned slot, int handle)
+static int clone_slots(int from, unsigned from_slot, int to, unsigned to_slot, unsigned count)
 {
-	struct clone_buffers clone = {
-		.src_fd = (uint32_t)handle, .flags = DST_REPLACE, .dst_off = slot, .nr = 1
-	};
+	struct clone_buffers clone = { .src_fd = (uint32_t)from,
+				       .flags = DST_REPLACE,
+				       .src_off = from_slot,
+				       .dst_off = to_slot,
+				       .nr = count };
 
-	return io_uring_register((unsigned)ring->ring_fd, CLONE_BUFFERS, &clone, 1);
+	return count ? io_uring_register((unsigned)to, CLONE_BUFFERS, &clone, 1) : 0;
+}
+
+/* Before Linux 6.19, a clone empties all slots behind those that it fills. So the ring's later slots are
+ * first added to the handle's table, and then come back together with the new window. */
+int nvl_uring_register_window(struct io_uring *ring, unsigned slot, unsigned end, int handle)
+{
+	int rc = clone_slots(ring->ring_fd, slot + 1, handle, 1, end - slot - 1);
+
+	return rc ?: clone_slots(handle, 0, ring->ring_fd, slot, end - slot);
 }
 
 void nvl_uring_unregister_window(struct io_uring *ring, unsigned slot)

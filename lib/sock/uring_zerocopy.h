@@ -13,7 +13,7 @@ void nvl_uring_prep_held_send(struct io_uring_sqe *sqe, int fd, const struct msg
 			      const struct nvl_held_send *send);
 bool nvl_uring_reports_copy(const struct io_uring_cqe *notification);
 
-/* See struct nvl_sock_impl. */
+/* See struct nvl_sock_impl. No slot from `end` on is in use. */
 int nvl_uring_pin_window(void *start, size_t size);
-int nvl_uring_register_window(struct io_uring *ring, unsigned slot, int handle);
+int nvl_uring_register_window(struct io_uring *ring, unsigned slot, unsigned end, int handle);
 void nvl_uring_unregister_window(struct io_uring *ring, unsigned slot);

@@ -10,6 +10,7 @@
 #define POOL_IDLE_MAX (2 * SEC)
 #define REGION_IDLE_MAX (10 * SEC)
 #define REVIEW_PERIOD (1 * SEC)
+#define PAUSE_AFTER_DROP (10 * MSEC)
 #define SEGMENT_SIZE ((size_t)1 << NVL_HEADER_CELL_MAX_SHIFT)
 
 _Static_assert(NVL_WINDOW_HEADERS == 64 * SEGMENT_SIZE, "one word has a bit for each segment");
@@ -149,19 +150,23 @@ static bool is_idle(const struct nvl_window *window)
 	       window->used_at + (window->region ? REGION_IDLE_MAX : POOL_IDLE_MAX);
 }
 
+/* Unpinning a window of small pages takes milliseconds, and a large RAM disk has many windows. So a review
+ * drops only one, and the next review follows soon. */
 static void review(struct nvl_task *task)
 {
 	struct nvl_sock_group *group = nvl_container_of(task, struct nvl_sock_group, windows.review);
 	struct nvl_windows *windows = &group->windows;
+	bool has_dropped = false;
 
-	for (unsigned slot = 0; slot < windows->end; slot++) {
+	for (unsigned slot = 0; slot < windows->end && !has_dropped; slot++) {
 		struct nvl_window *window = windows->at[slot];
 
 		if (!window || window->sends)
 			continue;
 		if (nvl_load(window->state) == PINNED)
 			finish_pinning(window);
-		if (is_retired(window) || is_idle(window))
+		has_dropped = is_retired(window) || is_idle(window);
+		if (has_dropped)
 			drop(window);
 		else if (window->own_claims)
 			give_up_cells(window);
@@ -169,7 +174,7 @@ static void review(struct nvl_task *task)
 	while (windows->end && !windows->at[windows->end - 1])
 		windows->end--;
 	if (windows->end)
-		nvl_after(group->reactor, &windows->timer, REVIEW_PERIOD);
+		nvl_after(group->reactor, &windows->timer, has_dropped ? PAUSE_AFTER_DROP : REVIEW_PERIOD);
 }
 
 static void review_on_time(struct nvl_timer *timer)
@@ -258,8 +263,12 @@ static struct nvl_window *window_for_loans(struct nvl_sock_group *group, const s
 	const uint8_t *start = region->memory + offset;
 
 	if (!region->header_claims ||
-	    !has_all_data(gather, start, NVL_MIN(region->size - offset, NVL_WINDOW_SIZE)))
+	    !has_all_data(gather, start, NVL_MIN(region->size - offset, NVL_WINDOW_SIZE))) {
+		nvl_sock_tell_once(group->layer, NVL_TOLD_NO_WINDOW,
+				   "batches from a RAM disk below 64 MiB, or from several windows of memory, "
+				   "are pinned for each send, or copied if they are small");
 		return NULL;
+	}
 	return find_by_key(&group->windows, start) ?: add_window(group, region, start);
 }
 
@@ -355,4 +364,11 @@ void nvl_window_put(struct nvl_window *window, uint8_t *headers, size_t len)
 	*list = headers;
 	if (!--window->sends && unlikely(is_retired(window)))
 		nvl_defer(window->group->reactor, &window->group->windows.review);
+}
+
+/* The window's segments stay claimed, because the region may outlive the group. */
+void nvl_window_abandon_send(struct nvl_window *window)
+{
+	window->sends--;
+	window->own_claims = 0;
 }

@@ -53,3 +53,5 @@ void nvl_windows_destroy(struct nvl_sock_group *group);
 struct nvl_window *nvl_window_get(struct nvl_sock_group *group, const struct nvl_gather *gather,
 				  uint8_t **headers, size_t len);
 void nvl_window_put(struct nvl_window *window, uint8_t *headers, size_t len);
+/* In place of nvl_window_put, for a send that is unreported when its group ends. */
+void nvl_window_abandon_send(struct nvl_window *window);

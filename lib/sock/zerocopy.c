@@ -114,14 +114,22 @@ void nvl_zerocopy_init_group(struct nvl_sock_group *group)
 	nvl_windows_init(group);
 }
 
-/* Reports that are still missing are not awaited. That is safe because the target is stopping, so nothing
- * will write to that memory again. */
+/* The kernel may still send from this memory, so nothing is written to it. Pages that are unmapped later
+ * keep their contents for as long as the kernel has them. */
+static void abandon(struct nvl_held_send *send)
+{
+	if (send->window)
+		nvl_window_abandon_send(send->window);
+	send->window = NULL;
+	release(send);
+}
+
 void nvl_zerocopy_destroy_group(struct nvl_sock_group *group)
 {
 	nvl_timer_cancel(&group->reactor->timers, &group->zerocopy.timer);
 	nvl_list_drain(flight, &group->zerocopy.flights, struct nvl_flight, link) {
 		nvl_list_for_each(send, &flight->sends, struct nvl_held_send, link)
-			release(send);
+			abandon(send);
 		end_closed_flight(flight);
 	}
 	nvl_windows_destroy(group);

@@ -87,6 +87,10 @@ class Veth:
             lose = "parent ffff: protocol ip u32 match u8 7 0x3f at 5 action mirred egress redirect dev lo"
             run(*side, "tc", "filter", "add", "dev", link, *lose.split())
 
+    def limit_target(self, rate):
+        """Changes the rate at which the target's packets leave the queue that `impair` has made."""
+        run(*f"tc qdisc change dev nvl-target root tbf rate {rate} burst 16k limit 4m".split())
+
     @contextmanager
     def as_host(self):
         """The sockets that this thread makes meanwhile are in the host's namespace."""

@@ -85,6 +85,12 @@ def read_until_sent(target, io, way, block=0):
     wait_until(lambda: io.read(block, BLOCKS) and sent_bytes(target)[way] > goal, f"replies are {way}")
 
 
+def test_the_log_says_why_a_small_ram_disk_is_not_registered(start_target):
+    target = start_target(startup=FORCED, reactors=1)
+    read_until_sent(target, target.export(target.malloc()).connect().io_queue(), "pinned")
+    assert "pinned for each send" in target.log()
+
+
 @pytest.mark.parametrize("reactors", [1, 2])
 def test_writes_to_blocks_that_a_slow_reader_has_been_lent(start_target, rng, reactors):
     target = start_target(startup=FORCED, reactors=reactors)
@@ -203,3 +209,20 @@ def test_buffers_come_back_when_the_target_ends_a_connection_that_holds_them(sta
     subsystem.rpc("nvmf_delete_subsystem")
     wait_until(lambda: buffers_in_use(target) <= idle, "the buffers are back")
     wait_until(lambda: len(target.open_files()) < descriptors, "its descriptors and the listener are closed")
+
+
+def test_buffers_come_back_while_later_replies_are_still_unread(start_target, disk_file):
+    target = start_target(startup=FORCED, reactors=1)
+    io = target.export(target.aio(disk_file)).connect().io_queue(receive_buffer=64 * KIB)
+    requests = []
+    for n in range(1, 33):  # each in a send of its own, behind others that wait in the kernel
+        requests.append(io.submit(nvme.read(0, 72)))
+        wait_until(
+            lambda n=n: target.rpc("nvmf_get_stats")["poll_groups"][0]["completed_nvme_io"] == n,
+            "the reply is sent",
+        )
+    held = buffers_in_use(target)
+    for request in requests[:24]:
+        io.wait(request)
+    # A send holds two buffers. MSG_ZEROCOPY reports up to 512 KiB together.
+    wait_until(lambda: buffers_in_use(target) <= held - 16, "the buffers of read replies are back")

@@ -1,6 +1,10 @@
 """Sending without a copy where packets wait in a queue, get lost and are sent again."""
 
 import random
+import signal
+import socket
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -67,6 +71,38 @@ def test_the_initiators_writes_with_loss_delay_and_resets(start_target, veth):
     assert "digest" not in far.log()
     near.stop()
     far.kill()
+
+
+def test_packets_that_wait_in_a_queue_stay_whole_while_the_target_stops(start_target, veth, rng):
+    subprocess.run([*veth.on_host, "tc", "filter", "del", "dev", "nvl-host", "ingress"], check=True)
+    target = start_target(reactors=1, startup=sock_options(zerocopy_force=True, zerocopy_threshold=1))
+    subsystem = target.export(target.malloc(64 * MIB), address=(TARGET_ADDRESS, free_port()))
+    with veth.as_host():
+        io = subsystem.connect().io_queue(digests=pdu.HDGST | pdu.DDGST)
+    data, way = rng.randbytes(4 * KIB), best_way(target)
+    io.write(0, data)
+    wait_until(lambda: io.read(0, 8) and sent_bytes(target)[way] > 64 * KIB, f"replies are {way}")
+
+    def send_to_host(count):
+        with socket.socket(type=socket.SOCK_DGRAM) as other:
+            for _ in range(count):
+                other.sendto(bytes(KIB), (HOST_ADDRESS, 9))
+
+    def connections():
+        return subprocess.check_output(["ss", "-Htn", "src", f"{TARGET_ADDRESS}:{subsystem.address[1]}"])
+
+    veth.limit_target("800bit")
+    send_to_host(40)  # they block the queue
+    before, request = sent_bytes(target)[way], io.submit(nvme.read(0, 8))
+    wait_until(lambda: sent_bytes(target)[way] > before, "the reply is in the queue")
+    target.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: b"ESTAB" not in connections(), "the target has closed its connections")
+    with suppress(subprocess.TimeoutExpired):
+        target.process.wait(2)
+    veth.limit_target("400mbit")
+    send_to_host(1)  # wakes the queue
+    assert io.wait(request).data == data
+    assert target.wait_exit() == 0
 
 
 def test_a_ram_disk_of_several_windows(start_target):
