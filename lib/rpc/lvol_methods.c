@@ -382,7 +382,7 @@ static int get_diff(struct nvl_call *call, const void *arguments)
 	const struct lvol_args *args = arguments;
 	struct nvl_object *to = get_volume(call, args, args->volume);
 	struct nvl_object *from = to && *args->other ? get_volume(call, args, args->other) : NULL;
-	struct nvl_lvol_range ranges[DIFF_RANGES_MAX];
+	struct nvl_lvol_range ranges[DIFF_RANGES_MAX] = { 0 };
 	uint64_t offset = args->offset;
 	int count = call->change.rc
 			    ?: nvl_volume_diff(&call->change, from, to, &offset, ranges, args->max_ranges);
@@ -456,8 +456,8 @@ static int check_copy(struct nvl_call *call, const void *args)
 	ARG(UINT, size_in_mib, .max = INT64_MAX / MIB, .help = "Size in MiB; rounded up to clusters"), \
 	ARG(UINT, size, .max = INT64_MAX, .help = "Or the size in bytes")
 #define ARGS(...) NVL_AT_RUNTIME, NVL_ARGS(struct lvol_args, __VA_ARGS__)
-#define NAMING_ARGS(...) NVL_GIVES_NAMES | ARGS(__VA_ARGS__)
-#define READING_ARGS(...) NVL_NOT_STATE | ARGS(__VA_ARGS__)
+#define NAMING_ARGS(...) (NVL_AT_RUNTIME | NVL_GIVES_NAMES), NVL_ARGS(struct lvol_args, __VA_ARGS__)
+#define READING_ARGS(...) (NVL_AT_RUNTIME | NVL_NOT_STATE), NVL_ARGS(struct lvol_args, __VA_ARGS__)
 #define REFUSALS .failure_code = NVL_RPC_INVALID_PARAMS
 #define PLAIN(function) \
 	ARGS(VOLUME("name")), .positional = "name", REFUSALS, .run = change_volume, \

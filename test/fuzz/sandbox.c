@@ -151,11 +151,19 @@ static int close_file(struct nvl_bdev *bdev)
 	return 0;
 }
 
+/* A file reads as zeros, whatever has been written to it. */
+static void submit_to_file(struct nvl_bdev_io *io)
+{
+	if (io->op == NVL_BDEV_READ)
+		memset(io->data, 0, io->len);
+	nvl_bdev_complete(io, NVL_SC_SUCCESS);
+}
+
 #define FILE_DRIVER(kind)                                                                                    \
 	{                                                                                                    \
 		.name = #kind, .product = #kind, .params = nvl_##kind##_params,                              \
 		.size = sizeof(struct file_disk), .channel_size = sizeof(struct nvl_bdev_channel),           \
-		.open = open_file, .close = close_file, .rescan = measure_file                               \
+		.open = open_file, .close = close_file, .rescan = measure_file, .submit = submit_to_file     \
 	}
 
 REPLACE(nvl_aio_driver);

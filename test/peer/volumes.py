@@ -181,7 +181,9 @@ class Run:
         self.call("inflate", name=f"pool/{self.pick(write=True)}")
 
     def decouple_parent(self):
-        self.call("decouple_parent", name=f"pool/{self.pick(clone=True)}")
+        parent = self.has(name := self.pick(clone=True), "base_snapshot")
+        if not parent or self.size_of(parent) >= self.size_of(name):
+            self.call("decouple_parent", name=f"pool/{name}")
 
     def set_parent(self):
         child, parent = self.pick(write=True), self.pick(snapshot=True)
