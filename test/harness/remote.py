@@ -1,6 +1,9 @@
 """A daemon as the host of another target."""
 
+from contextlib import nullcontext
+
 from .nvme import Status
+from .scripted import ScriptedTarget
 from .util import wait_until
 
 PATH_ERROR = Status.PATH_ERROR
@@ -13,7 +16,8 @@ def attachment(far, name="Far", **params):
 
 
 def attach(near, far, **params):
-    return near.rpc("bdev_nvme_attach_controller", **attachment(far, **params))
+    with far.being_examined() if isinstance(far, ScriptedTarget) else nullcontext():
+        return near.rpc("bdev_nvme_attach_controller", **attachment(far, **params))
 
 
 def refusal(near, far, **params):

@@ -130,6 +130,9 @@ class Link:
             assert (sgl, len(data)) in ((nvme.SGL_IN_CAPSULE, length), (nvme.SGL_TRANSPORT, 0))
             assert not self.qid or len(data) <= target.capsule_data, "too much data in a capsule"
             command = Received(self.qid, opcode, cid, nsid, length, tuple(dwords), data)
+            if target.is_examined and self.qid and opcode == Io.READ:
+                self._execute(command)
+                return
             target.commands.append(command)
             scripted = target.script(self, command)
             if scripted is None:
@@ -217,7 +220,7 @@ class ScriptedTarget:
     nqn = "nqn.2026-01.org.example:scripted"
     cap, cpda, capsule_data = CAP, 0, 4 * KIB
     max_h2c_data = r2t_size = c2h_size = 128 * KIB
-    success_flag = silent = hangs_up = False
+    is_examined = success_flag = silent = hangs_up = False
     handshake = None
 
     def __init__(self):
@@ -260,6 +263,15 @@ class ScriptedTarget:
             return bytes(self.disk[span])
         self.disk[span] = command.data if command.opcode == Io.WRITE else bytes(blocks * BLOCK)
         return b""
+
+    @contextlib.contextmanager
+    def being_examined(self):
+        """An attach looks for a store on each new disk. Its reads are served, and neither scripted nor listed."""
+        self.is_examined = True
+        try:
+            yield
+        finally:
+            self.is_examined = False
 
     def io_commands(self):
         return [command for command in self.commands if command.qid]
