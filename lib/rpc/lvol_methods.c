@@ -421,7 +421,7 @@ static int start_copy(struct nvl_call *call, const void *arguments)
 
 static int check_copy(struct nvl_call *call, const void *args)
 {
-	struct nvl_lvol_copy_progress progress;
+	struct nvl_lvol_copy_progress progress = { 0 };
 	int rc = nvl_copy_check(&call->change, ((const struct lvol_args *)args)->operation_id, &progress);
 
 	if (rc)
