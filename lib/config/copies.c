@@ -64,9 +64,14 @@ void nvl_copies_release(struct nvl_config *config)
 {
 	struct nvl_error ignored;
 
-	nvl_list_for_each(copy, &config->target->copies, struct nvl_target_copy, link)
-		if (is_due_for_release(copy) && !store_of(config, copy)->is_busy)
+	nvl_list_for_each(copy, &config->target->copies, struct nvl_target_copy, link) {
+		if (!is_due_for_release(copy))
+			continue;
+		if (store_of(config, copy)->is_busy)
+			nvl_store_ask_for_turn(store_of(config, copy));
+		else
 			nvl_target_end_copy(config->target, copy, &ignored);
+	}
 }
 
 int nvl_copy_check(struct nvl_change *change, uint32_t id, struct nvl_lvol_copy_progress *progress)

@@ -2,6 +2,8 @@
  * nobody has to parse the message. */
 #include "config/change.h"
 
+#include "config/stores.h"
+
 #include <stdio.h>
 
 #define MESSAGE_SIZE sizeof(((struct nvl_error *)0)->message)
@@ -193,10 +195,12 @@ int nvl_refuse_busy(struct nvl_change *change, const struct nvl_object *object)
 		change->is_blocked = true;
 		change->reason = nvl_reason_of(EINPROGRESS);
 	}
-	if (object->kind->family == NVL_STORE)
+	if (object->kind->family == NVL_STORE) {
+		nvl_store_ask_for_turn(object);
 		return nvl_refuse(change, NULL, EBUSY,
 				  "the store on bdev '%s' is busy with another call; repeat this one",
 				  object->name->text);
+	}
 	return nvl_refuse(change, NULL, EBUSY, "%s '%s' is being opened or closed; repeat this call",
 			  nvl_families[object->kind->family].name, nvl_id_show(object->name->text, name));
 }

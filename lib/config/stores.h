@@ -22,7 +22,7 @@ struct nvl_store_format {
 struct nvl_object *nvl_store_get(struct nvl_change *change, const char *uuid, const char *name,
 				 const char *param);
 struct nvl_object *nvl_volume_get(struct nvl_change *change, const char *name, const char *param,
-				  bool may_be_degraded);
+				  bool is_to_be_deleted);
 
 /* Works on a draft too. The new store is the change's outcome. */
 int nvl_store_create(struct nvl_change *change, const struct nvl_store_format *format);
@@ -78,6 +78,13 @@ static inline struct nvl_lvs *nvl_lvs_of(const struct nvl_object *store)
 	return nvl_live_store(store)->lvs;
 }
 
+/* Asks the call that keeps a store busy to give way, if it is one that copies for long. */
+static inline void nvl_store_ask_for_turn(const struct nvl_object *store)
+{
+	if (store->live)
+		nvl_store(nvl_live_store(store)->is_wanted, true);
+}
+
 /* Gives the value of `slow`, a call of the engine that fails into `change->next`, and records its failure. */
 #define nvl_store_run(change, store, slow)                                                                   \
 	({                                                                                                   \
@@ -95,6 +102,8 @@ struct nvl_object *nvl_disk_get_free(struct nvl_change *change, const char *name
 /* Fails with EEXIST if the disk holds anything that is worth keeping, other than `harmless`, which is a
  * signature's phrase or NULL. It blocks. */
 int nvl_disk_check_blank(struct nvl_bdev *bdev, const char *harmless, struct nvl_error *err);
+/* While a volume is reserved, other calls that name it wait, except one that deletes it. */
+void nvl_volume_reserve(struct nvl_object *volume, bool reserves);
 /* Makes the table agree with a volume of the store that is new or has changed. */
 void nvl_volume_follow(struct nvl_object *store, struct nvl_lvol *lvol);
 void nvl_volumes_follow(struct nvl_object *store);

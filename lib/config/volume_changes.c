@@ -8,6 +8,9 @@
 
 #include <stdlib.h>
 
+/* A call that waits for a store looks at it several times in this long. */
+#define TURN_PAUSE (20 * MSEC)
+
 static struct nvl_object *store_of(const struct nvl_object *volume)
 {
 	return nvl_object_needed(volume, NVL_STORE);
@@ -215,6 +218,10 @@ int nvl_volume_delete(struct nvl_change *change, struct nvl_object *volume)
 		      nvl_target_check_not_copied(change->config->target, store->live, volume->live,
 						  &change->next)))
 		return change->rc;
+	/* A bdev that was left to drain would take the volume's object with it, and leave the volume. */
+	if (nvl_disk_bdev(volume) && !nvl_disk_has_user(volume) &&
+	    nvl_blame(change, "name", nvl_target_check_deletable(nvl_disk_bdev(volume), &change->next)))
+		return change->rc;
 
 	struct nvl_lvol **heirs = list_heirs(volume->live);
 
@@ -268,16 +275,6 @@ int nvl_volume_set_read_only(struct nvl_change *change, struct nvl_object *volum
 	return conclude(change, store_of(volume), volume->live);
 }
 
-int nvl_volume_inflate(struct nvl_change *change, struct nvl_object *volume)
-{
-	return change_volume(change, volume, false, nvl_lvol_inflate(volume->live, &change->next));
-}
-
-int nvl_volume_decouple(struct nvl_change *change, struct nvl_object *volume)
-{
-	return change_volume(change, volume, false, nvl_lvol_decouple(volume->live, &change->next));
-}
-
 int nvl_volume_revert(struct nvl_change *change, struct nvl_object *volume, struct nvl_object *snapshot)
 {
 	if (check_same_store(change, volume, snapshot) ||
@@ -287,15 +284,99 @@ int nvl_volume_revert(struct nvl_change *change, struct nvl_object *volume, stru
 			     nvl_lvol_revert(volume->live, snapshot->live, &change->next));
 }
 
-int nvl_volume_set_parent(struct nvl_change *change, struct nvl_object *volume, struct nvl_object *parent)
+/* The changes that copy data can take hours, so they give way to whatever else needs the store. Each turn
+ * looks its objects up again. `parent` is the name of a volume or a disk, or NULL. */
+typedef int copying_turn(struct nvl_change *change, struct nvl_object *volume, const char *parent);
+
+static struct nvl_object *find_volume(struct nvl_config *config, const struct nvl_id *id)
 {
-	if (check_same_store(change, volume, parent))
+	struct nvl_object *volume = nvl_config_find(config, id);
+
+	return volume && volume->kind == &nvl_volume_kind && volume->live ? volume : NULL;
+}
+
+/* Nobody waits in a loop for a degraded volume or for a copy that has ended, so they are served here. */
+static void give_way(struct nvl_config *config, const struct nvl_id *id)
+{
+	struct nvl_object *volume = find_volume(config, id);
+
+	if (volume)
+		nvl_list_for_each(link, &store_of(volume)->name->links, struct nvl_link, in_name)
+			if (link->from->state == NVL_OBJECT_WAITING)
+				nvl_retry_soon(link->from);
+	nvl_retry_ready(config);
+	nvl_copies_release(config);
+	do {
+		nvl_target_sleep(config->target, TURN_PAUSE);
+		volume = find_volume(config, id);
+	} while (volume && store_of(volume)->is_busy && !nvl_load(config->target->stopping));
+}
+
+static int copy_in_turns(struct nvl_change *change, struct nvl_object *volume, const char *parent,
+			 copying_turn *take_turn)
+{
+	struct nvl_config *config = change->config;
+	struct nvl_id id = nvl_id_of_name(volume->name);
+
+	while (volume) {
+		nvl_volume_reserve(volume, true);
+		nvl_store(nvl_live_store(store_of(volume))->is_wanted, false);
+		if (take_turn(change, volume, parent) == -EAGAIN)
+			give_way(config, &id);
+		if ((volume = find_volume(config, &id)))
+			nvl_volume_reserve(volume, false);
+		if (change->rc != -EAGAIN)
+			break;
+		change->rc = 0;
+		if (nvl_load(config->target->stopping))
+			return nvl_refuse(change, NULL, ECANCELED,
+					  "the target is stopping; the same call goes on from here later");
+		volume = nvl_volume_get(change, id.text, NULL, false);
+	}
+	return change->rc;
+}
+
+static int inflate(struct nvl_change *change, struct nvl_object *volume, NVL_UNUSED const char *parent)
+{
+	return change_volume(change, volume, false, nvl_lvol_inflate(volume->live, &change->next));
+}
+
+int nvl_volume_inflate(struct nvl_change *change, struct nvl_object *volume)
+{
+	return copy_in_turns(change, volume, NULL, inflate);
+}
+
+static int decouple(struct nvl_change *change, struct nvl_object *volume, NVL_UNUSED const char *parent)
+{
+	return change_volume(change, volume, false, nvl_lvol_decouple(volume->live, &change->next));
+}
+
+int nvl_volume_decouple(struct nvl_change *change, struct nvl_object *volume)
+{
+	return copy_in_turns(change, volume, NULL, decouple);
+}
+
+static int set_parent(struct nvl_change *change, struct nvl_object *volume, const char *name)
+{
+	/* The engine refuses the volume itself, which is reserved. */
+	struct nvl_object *parent = strcmp(name, volume->name->text)
+					    ? nvl_volume_get(change, name, "parent_name", false)
+					    : volume;
+
+	if (!parent || check_same_store(change, volume, parent))
 		return change->rc;
 	return change_volume(change, volume, false,
 			     nvl_lvol_set_parent(volume->live, parent->live, &change->next));
 }
 
-int nvl_volume_set_parent_disk(struct nvl_change *change, struct nvl_object *volume, const char *disk_name)
+int nvl_volume_set_parent(struct nvl_change *change, struct nvl_object *volume, struct nvl_object *parent)
+{
+	struct nvl_id id = nvl_id_of_name(parent->name);
+
+	return copy_in_turns(change, volume, id.text, set_parent);
+}
+
+static int set_parent_disk(struct nvl_change *change, struct nvl_object *volume, const char *disk_name)
 {
 	struct nvl_object *store = store_of(volume);
 	struct nvl_object *disk = get_external_parent(change, store, disk_name, "parent_name");
@@ -309,6 +390,11 @@ int nvl_volume_set_parent_disk(struct nvl_change *change, struct nvl_object *vol
 	nvl_store_run(change, store, nvl_lvol_set_parent_bdev(volume->live, parent, &change->next));
 	nvl_disk_hold(disk, false);
 	return conclude(change, store, volume->live);
+}
+
+int nvl_volume_set_parent_disk(struct nvl_change *change, struct nvl_object *volume, const char *disk_name)
+{
+	return copy_in_turns(change, volume, disk_name, set_parent_disk);
 }
 
 int nvl_volume_diff(struct nvl_change *change, struct nvl_object *from, struct nvl_object *to,

@@ -16,6 +16,7 @@
 struct volume_params {
 	struct nvl_bdev_opts disk;	 /* its `base_bdev_name` is the store's disk, or empty */
 	char parent[NVL_BDEV_NAME_SIZE]; /* the disk that is its external parent, or empty */
+	bool is_reserved;
 };
 
 static struct nvl_id missing_parent_label(const struct nvl_uuid *uuid)
@@ -88,14 +89,27 @@ static int attach_parent(struct nvl_target *target, const struct nvl_lvol_info *
 			info->name, nvl_uuid_format(&info->missing, uuid));
 }
 
+/* The engine takes one call at a time, and the one that runs may be freeing the volume. */
+static int wait_for_turn(const struct nvl_object *volume, const struct nvl_object *store,
+			 struct nvl_error *err)
+{
+	nvl_store_ask_for_turn(store);
+	if (volume->error)
+		return nvl_fail(err, volume->error->code, "%s", volume->error->message);
+	return nvl_fail(err, EBUSY, "its store is busy");
+}
+
 static int create(struct nvl_change *change, struct nvl_object *object)
 {
 	struct nvl_target *target = object->config->target;
+	const struct nvl_object *store = nvl_object_needed(object, NVL_STORE);
 	struct nvl_lvol_info info;
 	struct nvl_bdev *bdev;
 
 	if (!object->live)
 		return nvl_fail(change->err, ENODEV, "no open store has this volume");
+	if (store->is_busy)
+		return wait_for_turn(object, store, change->err);
 	nvl_lvol_get_info(object->live, &info);
 
 	int rc = nvl_uuid_is_null(&info.missing) ? 0 : attach_parent(target, &info, change->err);
@@ -105,7 +119,7 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	if (rc)
 		return rc;
 	bdev->is_thin = info.is_thin;
-	bdev->store = nvl_live_store(nvl_object_needed(object, NVL_STORE));
+	bdev->store = nvl_live_store(store);
 	return nvl_target_adopt_bdev(target, bdev, change->err);
 }
 
@@ -241,8 +255,13 @@ void nvl_volumes_offer_parent(struct nvl_config *config, const struct nvl_bdev *
 				nvl_retry_soon(link->from);
 }
 
+void nvl_volume_reserve(struct nvl_object *volume, bool reserves)
+{
+	((struct volume_params *)volume->params)->is_reserved = reserves;
+}
+
 struct nvl_object *nvl_volume_get(struct nvl_change *change, const char *name, const char *param,
-				  bool may_be_degraded)
+				  bool is_to_be_deleted)
 {
 	struct nvl_id id = nvl_id_of(NVL_DISK, "%s", name);
 
@@ -259,7 +278,9 @@ struct nvl_object *nvl_volume_get(struct nvl_change *change, const char *name, c
 			   name);
 	else if (store->is_busy || volume->is_busy)
 		nvl_refuse_busy(change, store->is_busy ? store : volume);
-	else if (!volume->is_present && !may_be_degraded)
+	else if (((const struct volume_params *)volume->params)->is_reserved && !is_to_be_deleted)
+		nvl_refuse_busy(change, store);
+	else if (!volume->is_present && !is_to_be_deleted)
 		nvl_refuse(change, param, ENODEV, "No such device: %s",
 			   volume->error ? volume->error->message : "out of memory");
 	else

@@ -184,16 +184,36 @@ static void withdraw(struct nvl_lvs *store, NVL_UNUSED void *arg)
 	nvl_lv_tidy_withdraw(store);
 }
 
+void nvl_lvs_set_interrupter(struct nvl_lvs *store, bool (*is_wanted)(void *arg), void *arg)
+{
+	store->control.is_wanted = is_wanted;
+	store->control.wanted_arg = arg;
+}
+
+/* A job takes a step before it gives way, so it ends however often it is interrupted. */
+static bool must_give_way(const struct nvl_lvs *store, uint64_t steps_before)
+{
+	const struct lv_control *control = &store->control;
+
+	return control->is_wanted && nvl_load(store->tidy.steps) != steps_before &&
+	       control->is_wanted(control->wanted_arg);
+}
+
 int nvl_lv_order(struct nvl_lvs *store, struct lv_job job, struct nvl_error *err)
 {
 	struct lv_tidy *tidy = &store->tidy;
+	uint64_t steps = nvl_load(tidy->steps);
 	int rc;
 
 	store->control.order = job;
 	nvl_lv_call(store, release, NULL);
-	wait_while_progress(nvl_load(tidy->order_has_ended), tidy->progress, store->timeout);
+	wait_while_progress(nvl_load(tidy->order_has_ended) || must_give_way(store, steps), tidy->progress,
+			    store->timeout);
 	if (!nvl_load(tidy->order_has_ended))
-		rc = time_out(store, err);
+		rc = must_give_way(store, steps)
+			     ? nvl_fail(err, EAGAIN, "lvstore '%s' was interrupted while it copied data",
+					store->described.name)
+			     : time_out(store, err);
 	else if (tidy->order_status)
 		rc = nvl_fail(err, EIO, "lvstore '%s': copying data failed with status %#x",
 			      store->described.name, tidy->order_status & NVL_SC_MASK);

@@ -142,6 +142,10 @@ int nvl_lvol_decouple(struct nvl_lvol *volume, struct nvl_error *err);
 int nvl_lvol_set_parent(struct nvl_lvol *volume, struct nvl_lvol *parent, struct nvl_error *err);
 int nvl_lvol_set_parent_bdev(struct nvl_lvol *volume, struct nvl_bdev *parent, struct nvl_error *err);
 
+/* The four calls above ask `is_wanted`, on their own thread, whenever they have copied some more. If it says
+ * so, they fail with EAGAIN, and the same call later goes on where they have stopped. */
+void nvl_lvs_set_interrupter(struct nvl_lvs *store, bool (*is_wanted)(void *arg), void *arg);
+
 /* Gives an opened store an external parent that it misses; see `missing` in nvl_lvol_info. The volumes that
  * needed it are then no longer degraded. ENOENT if none does. The store releases a parent by itself, in the
  * change after which no volume needs it. */

@@ -172,7 +172,7 @@ struct lv_tidy {
 	struct nvl_timer timer;
 	/* Any thread may read these. */
 	enum lv_job_kind doing;
-	uint64_t progress;
+	uint64_t progress, steps; /* the first also moves while it only searches */
 	bool order_has_ended;
 	uint16_t order_status;
 };
@@ -186,6 +186,8 @@ struct lv_control {
 	struct lv_records records;
 	struct lv_super geometry; /* to grow to, if it has more clusters than the store */
 	struct lv_job order;
+	bool (*is_wanted)(void *arg); /* may be NULL */
+	void *wanted_arg;
 };
 
 /* The store is a disk that takes no I/O. That puts it into the graph, between its disk and its volumes. */

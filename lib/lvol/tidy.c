@@ -87,6 +87,7 @@ static void end_step(struct lv_op *op, uint16_t status)
 
 	if (!status) {
 		tidy->job.has_changed = true;
+		nvl_count(tidy->steps, 1);
 		nvl_count(tidy->progress, 1);
 	}
 	if (status || op->record.head.type != LV_PIECES)

@@ -33,6 +33,13 @@ bool nvl_target_find_alias(struct nvl_target *target, const char *alias, struct 
 	return false;
 }
 
+static bool is_wanted(void *arg)
+{
+	const struct nvl_target_store *store = arg;
+
+	return nvl_load(store->is_wanted) || nvl_load(*store->is_stopping);
+}
+
 struct nvl_target_store *nvl_target_adopt_store(struct nvl_target *target, struct nvl_lvs *lvs)
 {
 	struct nvl_target_store *store = calloc(1, sizeof(*store));
@@ -48,6 +55,8 @@ struct nvl_target_store *nvl_target_adopt_store(struct nvl_target *target, struc
 		.lvs = lvs, .uuid = info.uuid, .base = info.base, .cluster_size = info.cluster_size
 	};
 	NVL_TEXT_COPY(store->name, info.name);
+	store->is_stopping = &target->stopping;
+	nvl_lvs_set_interrupter(lvs, is_wanted, store);
 	nvl_list_append(&target->stores, &store->link);
 	return store;
 }

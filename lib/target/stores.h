@@ -16,6 +16,8 @@ struct nvl_target_store {
 	const struct nvl_bdev *base;
 	uint32_t cluster_size;
 	bool is_to_be_erased; /* when it is closed */
+	bool is_wanted;	      /* by something that found it busy, so a long copy should give way */
+	const bool *is_stopping;
 };
 
 struct nvl_target_copy {
