@@ -212,6 +212,8 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	rc = params->is_new ? nvl_yielding(target, format_disk(bdev, &params->format, &lvs, change->err))
 			    : open_store(object, bdev, &lvs, change->err);
 	nvl_disk_hold(disk, false);
+	if (rc == NVL_NOTHING_FOUND) /* a clone could not take it as its parent while it was read */
+		nvl_volumes_offer_parent(object->config, bdev);
 	if (rc == NVL_NOTHING_FOUND && !disk->has_no_store) {
 		disk->has_no_store = true;
 		nvl_bdev_reset_stats(bdev, true, true, true); /* an admin expects a new disk to have none */

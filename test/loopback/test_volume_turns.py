@@ -79,6 +79,7 @@ class TestDuringARestore:
         pool.target.stop()
         assert self.inflating.exception()
         pool.target = restart()
+        pool.target.rpc("bdev_wait_for_examine")
         self.set_latency(pool.target, 0)
         pool.rpc("inflate", name="pool/restored")
         self.assert_restored(pool)
@@ -101,6 +102,21 @@ def test_a_parent_that_comes_while_the_store_closes_is_left_alone(start_target, 
             target.inject(pool.disk, "clear", "failure")
             target.rpc("bdev_error_resume_pending", name=pool.disk)
     assert closing.result() and target.rpc("bdev_null_delete", name="late") and not target.waiting()
+
+
+def test_a_clone_comes_as_soon_as_its_parent_has_been_examined(start_target):
+    target = start_target()
+    pool, parent = Store(target, target.malloc(16 * MIB)), target.faulty(target.malloc())
+    pool.rpc("clone_bdev", bdev=parent, lvs_name="pool", clone_name="c")
+    pool.rpc("unload_lvstore", bdev_name=pool.disk)
+    target.inject(parent, "read", num=1)
+    with ThreadPoolExecutor(1) as threads:
+        examining = threads.submit(target.rpc, "bdev_examine", name=parent)
+        wait_until(target.waiting, "the parent is being read")
+        target.rpc("bdev_examine", name=pool.disk)
+        assert not has_bdev(target, "pool/c")
+        target.rpc("bdev_error_resume_pending", name=parent)
+    assert examining.result() and has_bdev(target, "pool/c")
 
 
 def test_a_volume_whose_read_is_stuck_can_be_deleted_afterwards(start_target):
