@@ -64,6 +64,7 @@ void nvl_sock_send_later(struct nvl_sock *sock)
 void nvl_sock_deliver(struct nvl_sock *sock, const struct nvl_received *bytes)
 {
 	nvl_assert(caller_owns(sock));
+	sock->received_bytes += bytes->direct_bytes + bytes->len;
 	if (!sock->receives++)
 		nvl_list_append_once(&sock->group->active, &sock->active_link);
 	if (unlikely(sock->group->opts->enable_quickack))

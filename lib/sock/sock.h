@@ -57,6 +57,7 @@ struct nvl_sock {
 	bool outgoing;	   /* it stays on its reactor, and is not counted in placement */
 	bool blocked;	   /* until the kernel has room to send again */
 	unsigned receives; /* since the last review of its placement */
+	size_t received_bytes;
 
 	/* Set by the owner. The stream's next `direct_len` bytes are received straight into `direct`.
 	 * `read_ahead` limits how much is read beyond them; 0 means no limit. */

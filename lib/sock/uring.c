@@ -19,6 +19,9 @@
 #define NO_BUFFER UINT16_MAX
 #define TURNS_UNTIL_ALONE 64U
 #define LARGE_GAP_MAX (2 * MSEC)
+#define LIGHT_READS_MAX 8U
+/* Replies do not wait while more than this is copied in for other connections. */
+#define INPUT_PER_FLUSH ((size_t)512 * KIB)
 
 /* The operation is stored in the low bits of a request's user data. The other bits point to its `struct
  * link`, or for SEND_HELD to its `struct nvl_held_send`. */
@@ -42,6 +45,7 @@ struct link {
 	bool has_room, input_ended;
 	int error;
 	uint64_t large_until;
+	unsigned light_reads_left; /* see note_heavy_input */
 	struct msghdr message;
 	size_t offered;
 	int send_result;
@@ -103,6 +107,14 @@ static int uring_create(struct nvl_sock_group *base)
 	return rc;
 }
 
+/* A stream of writes is read with plain system calls too. Provided buffers would cut it into pieces, each of
+ * which the kernel acknowledges, and they would have left the CPU's cache before they are served. The socket
+ * returns to the ring after some small reads in a row. */
+static void note_heavy_input(struct link *link)
+{
+	link->light_reads_left = LIGHT_READS_MAX;
+}
+
 static void note_input(struct uring_group *group, struct link *link, const struct io_uring_cqe *cqe)
 {
 	uint16_t id = (uint16_t)(cqe->flags >> IORING_CQE_BUFFER_SHIFT);
@@ -114,6 +126,8 @@ static void note_input(struct uring_group *group, struct link *link, const struc
 		group->provided.slots[id].next = NO_BUFFER;
 		*(link->first == NO_BUFFER ? &link->first : &group->provided.slots[link->last].next) = id;
 		link->last = id;
+		if (unlikely(cqe->res == NVL_PROVIDED_SIZE))
+			note_heavy_input(link);
 		return;
 	}
 	if (cqe->flags & IORING_CQE_F_BUFFER)
@@ -293,11 +307,25 @@ static bool read_lone_socket(struct uring_group *group)
 	return true;
 }
 
+/* Returns whether more may be waiting. */
+static bool read_plainly(struct link *link)
+{
+	size_t before = link->sock->received_bytes;
+	bool has_more = nvl_sock_read(link->sock);
+
+	if (link->sock->received_bytes - before >= NVL_PROVIDED_SIZE / 2)
+		note_heavy_input(link);
+	else if (link->light_reads_left)
+		link->light_reads_left--;
+	return has_more;
+}
+
 static void keep_reading(struct uring_group *group, struct link *link)
 {
 	note_large_payloads(group, link);
 
-	bool is_large = group->base.reactor->now < link->large_until, is_alone = link == lone_link(group);
+	bool is_large = group->base.reactor->now < link->large_until || link->light_reads_left;
+	bool is_alone = link == lone_link(group);
 
 	if (unlikely(is_large || is_alone) && link->waiting & ~link->cancelled & BIT(RECEIVE))
 		cancel(group, link, RECEIVE);
@@ -311,7 +339,7 @@ static void keep_reading(struct uring_group *group, struct link *link)
 	bool has_more = false;
 
 	if (is_large && link->waiting & BIT(AWAIT_HANGUP))
-		has_more = nvl_sock_read(link->sock);
+		has_more = read_plainly(link);
 	if (has_more)
 		nvl_list_append_once(&group->ready, &link->ready_link);
 	else if (!link->sock->ended)
@@ -413,6 +441,7 @@ static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 {
 	struct uring_group *group = uring_of(base);
 	struct nvl_list due;
+	size_t input = 0;
 
 	/* The system call for the last turn's sends has usually posted this turn's completions too, so
 	 * entering the kernel is often unnecessary. */
@@ -429,7 +458,13 @@ static bool uring_poll(struct nvl_sock_group *base, NVL_UNUSED bool spin)
 		if (unlikely(link->sock->read_ahead))
 			continue;
 		nvl_list_remove(&link->ready_link);
+		input -= link->sock->received_bytes;
 		serve(group, link);
+		input += link->sock->received_bytes;
+		if (unlikely(input >= INPUT_PER_FLUSH)) {
+			input = 0;
+			base->impl->flush(base);
+		}
 	}
 	if (unlikely(!nvl_list_empty(&due)))
 		base->impl->flush(base);
