@@ -318,5 +318,7 @@ int fake_nvl_env_start_thread(NVL_UNUSED pthread_t *thread, const char *name, NV
 {
 	if (!strcmp(name, "nvl-retry")) /* a fuzzer that wants retries calls nvl_retry_due */
 		return -EAGAIN;
+	if (!strcmp(name, "nvl-discover")) /* so no discovery service is ever asked */
+		return -EAGAIN;
 	fail("the target starts the thread %s", name);
 }
