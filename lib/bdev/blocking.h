@@ -20,7 +20,7 @@ int nvl_bdev_write(struct nvl_bdev *bdev, uint64_t offset, const void *data, uin
 		   struct nvl_error *err);
 
 /* `op` is NVL_BDEV_UNMAP or NVL_BDEV_ZERO. */
-int nvl_bdev_clear(struct nvl_bdev *bdev, enum nvl_bdev_op op, uint64_t offset, uint64_t len, uint64_t timeout,
-		   struct nvl_error *err);
+int nvl_bdev_clear(struct nvl_bdev *bdev, enum nvl_bdev_op op, uint64_t offset, uint64_t len,
+		   uint64_t timeout, struct nvl_error *err);
 
 int nvl_bdev_flush(struct nvl_bdev *bdev, uint64_t timeout, struct nvl_error *err);

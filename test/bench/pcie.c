@@ -18,7 +18,8 @@ static void count_done(NVL_UNUSED struct nvl_nvme_io *io)
 	finished++;
 }
 
-__attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queue, uint8_t *data, uint64_t now)
+__attribute__((noinline)) static void driver_submits(struct nvl_nvme_queue *queue, uint8_t *data,
+						     uint64_t now)
 {
 	static struct nvl_nvme_ns ns = { .nsid = 1, .block_shift = 12 };
 

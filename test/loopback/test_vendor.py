@@ -266,8 +266,8 @@ def test_registration_is_checked_and_limited(start_target):
         ({"name": "new", "min": 1}, "the default of the parameter 'first'"),
     ]:
         assert reason in target.rpc_error("register", **params).message
-    added_at_start = 21
+    added_at_start = 22
     for number in range(256 - added_at_start):
         target.rpc("register", name=f"new{number}")
     assert "256 methods" in target.rpc_error("register", name="last").message
-    assert target.rpc("rpc_get_methods")[-1] == "new234"
+    assert target.rpc("rpc_get_methods")[-1] == "new233"
