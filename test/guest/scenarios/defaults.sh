@@ -61,6 +61,7 @@ pr_gives ok reserve 7 1
 kill -KILL "$target_pid"
 wait "$target_pid" || :
 start
+dd if="$disk" of=/dev/null bs=4k count=1 iflag=direct status=none # unlike an ioctl, it waits for the reconnect
 expect_json "$(nvme resv-report "$disk" --eds --numd 63 -o json)" '.rtype == 1 and .ptpls == 1 and .regctlext[0].rkey == 7'
 pr_gives ok release 7 1
 disconnect
