@@ -64,6 +64,9 @@ static int load_with_posix_sockets(struct nvl_target *target, struct nvl_error *
 static int configure(struct nvl_target *target, const char *rpc_socket, struct nvl_error *err)
 {
 	target->controller_env.is_used_on = plan_uses_controller;
+	/* A store on a remote namespace is somebody else's, and looking for one would add to the job's reads.
+	 */
+	target->settings.auto_examine = false;
 	target->rpc = nvl_rpc_create(target);
 	if (!target->rpc)
 		return nvl_fail_no_memory(err);
