@@ -89,17 +89,18 @@ int nvl_arena_node_of(const void *memory)
 	return arena.pages[index_of(memory)].node;
 }
 
-/* An IOMMU would refuse any other address. Without one, a wrong address would overwrite the machine's memory.
- */
+/* An IOMMU would refuse any other address. Without one, a wrong address would overwrite the machine's memory,
+ * so the drive gets one at which no machine has any. */
 uint64_t nvl_dma_physical(const volatile void *memory)
 {
 	size_t offset = (uintptr_t)memory - (uintptr_t)arena.base;
 	uint64_t page = likely(offset < arena.size) ? physical_addresses[offset / NVL_HUGE_PAGE] : 0;
 
+	nvl_assert(page);
 	if (unlikely(!page)) {
-		nvl_log(NVL_LOG_ERROR, "a drive was about to be given %p, which is not DMA memory",
-			(const void *)memory);
-		abort();
+		nvl_log_limited(NVL_LOG_ERROR, "a drive was about to be given %p, which is not DMA memory",
+				(const void *)memory);
+		page = UINT64_C(1) << 63;
 	}
 	return page + offset % NVL_HUGE_PAGE;
 }

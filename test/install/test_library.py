@@ -5,6 +5,7 @@ import re
 import abi
 import pytest
 from harness.install import compile_program, output_of, pkg_config
+from harness.util import REPO
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 LANGUAGES = [("cc", "c", "c11"), ("c++", "c++", "c++11"), ("c++", "c++", "c++20")]
@@ -89,6 +90,12 @@ def test_the_library_has_no_means_to_exit_print_or_take_signals(installed):
     assert "malloc" in imported
     if "on_exit" in imported:  # It only shortens an exit that the program has begun; see embedding.md.
         imported = set(imported) - {"_exit"}
+    # Only drives without an IOMMU need a handler, and only a program that asks for those gets it.
+    takes_signals = re.compile(r"\b(sigaction|raise)\(")
+    assert [path.name for path in REPO.glob("lib/*/*.[ch]") if takes_signals.search(path.read_text())] == [
+        "uio.c"
+    ]
+    imported = set(imported) - {"sigaction", "raise"}
     assert not set(filter(FORBIDDEN.fullmatch, imported))
 
 
