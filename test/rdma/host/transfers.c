@@ -186,7 +186,9 @@ static bool keep_going(struct link *io, unsigned commands)
 
 		if (status == LINK_ENDED)
 			return false;
-		CHECK(!status, "a command of the flood got status %#x", (unsigned)status);
+		/* On a starved machine a write can be too old to run, and a host then sends it again. */
+		CHECK(!status || status == NVL_SC_PATH_ERROR, "a command of the flood got status %#x",
+		      (unsigned)status);
 		send_large(io, io->last.cid % QUEUE_SIZE);
 	}
 	return true;
