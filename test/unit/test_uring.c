@@ -12,6 +12,7 @@
 
 #define STREAMS 2
 #define BURST_MAX 40000
+#define LIGHT_BURST 8000
 
 struct stream {
 	struct nvl_sock sock;
@@ -175,7 +176,7 @@ TEST(a_socket_that_becomes_alone_with_a_backlog_keeps_its_order)
 }
 
 /* Polls without a turn of the reactor, so that its clock stands still. */
-static int left_in_socket_after_a_burst(struct stream *stream)
+static int left_in_socket_after_a_burst(struct stream *stream, size_t len)
 {
 	struct nvl_sock_group *group = stream->sock.group;
 	int left = -1;
@@ -183,7 +184,7 @@ static int left_in_socket_after_a_burst(struct stream *stream)
 	write_burst(stream, 1);
 	for (unsigned n = 0; n < 8; n++)
 		group->impl->poll(group, false);
-	write_burst(stream, BURST_MAX);
+	write_burst(stream, len);
 	ioctl(stream->sock.fd, FIONREAD, &left);
 	return left;
 }
@@ -192,11 +193,26 @@ TEST(in_a_gap_between_large_payloads_the_ring_does_not_read_ahead_of_the_turn)
 {
 	if (set_up()) {
 		streams[0].sock.read_ahead = 4096;
-		left_in_socket_after_a_burst(&streams[0]);
+		left_in_socket_after_a_burst(&streams[0], LIGHT_BURST);
 		streams[0].sock.read_ahead = 0;
-		CHECK(left_in_socket_after_a_burst(&streams[0]) == BURST_MAX);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == BURST_MAX);
 		reactors.at[0]->now += SEC;
-		CHECK(left_in_socket_after_a_burst(&streams[0]) == 0);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == 0);
+	}
+	tear_down();
+}
+
+TEST(heavy_input_is_read_with_plain_calls_until_it_has_been_light_for_a_while)
+{
+	if (set_up()) {
+		CHECK(left_in_socket_after_a_burst(&streams[0], BURST_MAX) == 0);
+		for (unsigned n = 0; n < 10; n++)
+			CHECK(left_in_socket_after_a_burst(&streams[0], BURST_MAX) == BURST_MAX);
+		for (unsigned n = 0; n < 10; n++)
+			left_in_socket_after_a_burst(&streams[0], LIGHT_BURST);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == 0);
+		settle();
+		CHECK(streams[0].received == streams[0].written && !streams[0].misplaced);
 	}
 	tear_down();
 }
@@ -213,10 +229,10 @@ TEST(a_gap_between_large_payloads_outlasts_being_alone)
 	if (set_up()) {
 		make_alone(&streams[0]);
 		streams[0].sock.read_ahead = 4096;
-		left_in_socket_after_a_burst(&streams[0]);
+		left_in_socket_after_a_burst(&streams[0], LIGHT_BURST);
 		streams[0].sock.read_ahead = 0;
 		write_burst(&streams[1], 1);
-		CHECK(left_in_socket_after_a_burst(&streams[0]) == BURST_MAX);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == BURST_MAX);
 	}
 	tear_down();
 }
