@@ -159,7 +159,7 @@ static void begin_automatic(const char *nodes, const char *sizes)
 {
 	begin(nodes);
 	is_automatic = true;
-	for (char turn = '0'; turn < '9'; turn++)
+	for (int turn = '0'; turn < '9'; turn++)
 		for (uint32_t queue = 0; sizes[queue]; queue++)
 			if (turn < sizes[queue])
 				add(600 + queue, -1, BUSY);

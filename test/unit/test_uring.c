@@ -195,7 +195,7 @@ TEST(in_a_gap_between_large_payloads_the_ring_does_not_read_ahead_of_the_turn)
 		streams[0].sock.read_ahead = 4096;
 		left_in_socket_after_a_burst(&streams[0], LIGHT_BURST);
 		streams[0].sock.read_ahead = 0;
-		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == BURST_MAX);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == LIGHT_BURST);
 		reactors.at[0]->now += SEC;
 		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == 0);
 	}
@@ -232,7 +232,7 @@ TEST(a_gap_between_large_payloads_outlasts_being_alone)
 		left_in_socket_after_a_burst(&streams[0], LIGHT_BURST);
 		streams[0].sock.read_ahead = 0;
 		write_burst(&streams[1], 1);
-		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == BURST_MAX);
+		CHECK(left_in_socket_after_a_burst(&streams[0], LIGHT_BURST) == LIGHT_BURST);
 	}
 	tear_down();
 }
