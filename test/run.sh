@@ -23,7 +23,8 @@
 #   ceph       gateways in front of a real Ceph, in a network namespace, with the Linux host in QEMU
 #   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
-# Among other suites, lint uses only the CPU time that they leave, and reports last.
+# Among other suites, lint uses only the CPU time that they leave, and reports last. In a run of all suites,
+# ceph and deb, which mostly wait, run beside those from network to bench.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -220,28 +221,46 @@ run_suite() { # SUITE; sets $status
     echo "== $1 took $((SECONDS - began)) s"
 }
 
-start_lint() {
+# Runs a suite, or several in turn, in the background. $lanes maps the job's process ID to its output.
+start_lane() { # idle|normal SUITE...
+    local output
     # What it shares with other suites is made first. It reports any failure of these itself.
     { build; test/fio/headers.sh; } &>/dev/null || :
-    lint_output=$(mktemp)
+    output=$(mktemp)
     set -m # a process group of its own, so that all of it can be ended
     (
         set +m
-        chrt --idle --pid 0 "$BASHPID" || renice -n 19 -p "$BASHPID" >/dev/null || :
-        run_suite lint
-        exit "$status"
-    ) </dev/null &>"$lint_output" &
-    lint_pid=$!
+        [[ $1 == normal ]] || chrt --idle --pid 0 "$BASHPID" || renice -n 19 -p "$BASHPID" >/dev/null || :
+        for name in "${@:2}"; do
+            run_suite "$name"
+            ((status != 0)) || echo "== $name passed"
+        done
+    ) </dev/null &>"$output" &
+    lanes[$!]=$output
     set +m
-    trap '[[ -z $lint_pid ]] || kill -- "-$lint_pid" 2>/dev/null || :; rm -f "$lint_output"' EXIT
 }
 
-finish_lint() {
-    wait "$lint_pid" || failed+=(lint)
-    lint_pid=''
-    cat "$lint_output"
+finish_lane() { # PID SUITE...
+    local name
+    wait "$1" || :
+    cat "${lanes[$1]}"
+    for name in "${@:2}"; do
+        grep -qax "== $name passed" "${lanes[$1]}" || failed+=("$name")
+    done
+    rm "${lanes[$1]}"
+    unset "lanes[$1]"
 }
 
+end_lanes() {
+    local pid
+    for pid in "${!lanes[@]}"; do
+        kill -- "-$pid" 2>/dev/null || :
+        rm -f "${lanes[$pid]}"
+    done
+}
+
+waiting=()
+(($#)) || waiting=(ceph deb)
 (($#)) || set -- "${all[@]}"
 for suite; do
     [[ $(type -t "suite_$suite") == function ]] && continue
@@ -256,16 +275,24 @@ install_tools || cannot "cannot install the Python tools; tests that need them w
 [[ -e mk/config.mk ]] || ./configure
 "$python" -m compileall -q scripts || : # lint names what is wrong
 
-failed=() lint_pid=''
+failed=() lanes=() lint_pid='' waiting_pid=''
+trap end_lanes EXIT
 for suite; do
     if [[ $suite == lint && $# -gt 1 && -z $lint_pid ]]; then
-        start_lint
+        start_lane idle lint
+        lint_pid=$!
         continue
     fi
+    [[ " ${waiting[*]} " != *" $suite "* ]] || continue
+    if [[ $suite == network && ${#waiting[@]} -gt 0 ]]; then
+        start_lane normal "${waiting[@]}"
+        waiting_pid=$!
+    fi
+    [[ $suite != asan || -z $waiting_pid ]] || finish_lane "$waiting_pid" "${waiting[@]}"
     run_suite "$suite"
     ((status == 0)) || failed+=("$suite")
 done
-[[ -z $lint_pid ]] || finish_lint
+[[ -z $lint_pid ]] || finish_lane "$lint_pid" lint
 ((${#failed[@]} == 0)) || echo "Failed suites: ${failed[*]}"
 echo "suites: $(($# - ${#failed[@]})) passed, ${#failed[@]} failed"
 ((${#failed[@]} == 0))
