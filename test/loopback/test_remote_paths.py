@@ -439,7 +439,9 @@ def test_a_check_finds_a_path_that_cannot_join(ports, tmp_path):
 
 
 def test_verified_io_while_paths_come_and_go(own_target):
-    far, near = own_target(reactors=1), own_target()
+    # A write that the reset has cut off may have to wait for both of these times.
+    far, near = own_target(reactors=1, transport={"cqt": 1000}), own_target()
+    near.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=4000)
     exported = far.export(far.malloc(), ana_reporting=True)
     other = SimpleNamespace(nqn=exported.nqn, address=exported.listen())
     attach(near, exported, multipath_opts={"policy": "active_active"})

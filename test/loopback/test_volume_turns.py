@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from harness.rpc import RpcError
@@ -128,6 +129,11 @@ def test_a_volume_whose_read_is_stuck_can_be_deleted_afterwards(start_target):
     assert "cannot tell" in pool.error("create_lvstore", bdev_name=uuid, lvs_name="inner").message
     assert "has not finished" in pool.error("delete", name=uuid).message
     target.rpc("bdev_error_resume_pending", name=parent)
+
+    def is_deleted():
+        with suppress(RpcError):
+            return pool.rpc("delete", name=uuid)
+
+    wait_until(is_deleted, "the read has ended, and the volume can be deleted")
     wait_until(lambda: not target.waiting(), "nothing drains")
-    pool.delete("c")
     assert not pool.volumes()
