@@ -338,7 +338,10 @@ PLANS = {
             then="printed 'READ:.*io=4096KiB'",
         ),
     ],
-    "docs/performance.md": [Plan("Beside SPDK", not_run={EVERY_COMMAND: BENCHMARK})],
+    "docs/performance.md": [
+        Plan(heading, not_run={EVERY_COMMAND: BENCHMARK})
+        for heading in ("On a modelled NIC", "Over loopback", "With report.py")
+    ],
     "docs/report.md": [
         Plan(
             "report.py",
