@@ -70,12 +70,24 @@ not() { ! "$@"; }
 
 forget_kernel_log() { dmesg --clear; }
 
+# A disconnect cancels the Keep Alive that is under way, if there is one, and Linux logs that as a failure.
+kernel_log_with_levels() {
+    dmesg --decode | awk '
+        match($0, /nvme[0-9]+: /) { controller = substr($0, RSTART, RLENGTH) }
+        /nvme[0-9]+: Removing ctrl/ { is_leaving[controller] = 1 }
+        /nvme[0-9]+: new ctrl/ { is_leaving[controller] = 0 }
+        !(/long keepalive RTT|failed nvme_keep_alive_end_io/ && is_leaving[controller])'
+}
+
 # Linux reports some NVMe trouble at the info level. Warnings about the emulator's timing are no fault.
 expect_clean_kernel_log_but() { # REGEX_OF_EXPECTED_LINES
-    local lines
+    local log lines
+    log=$(kernel_log_with_levels)
     lines=$({
-        dmesg --level=emerg,alert,crit,err,warn | grep -iE 'nvme|I/O error|ext4|DMAR|vfio|WARNING|BUG' || :
-        dmesg --level=notice,info | grep -iE 'nvme.*(fail|error|timeout|reconnect|invalid|bogus)' || :
+        grep -E '^[a-z0-9 ]+:(emerg|alert|crit|err|warn) *:' <<<"$log" |
+            grep -iE 'nvme|I/O error|ext4|DMAR|vfio|WARNING|BUG' || :
+        grep -E '^[a-z0-9 ]+:(notice|info) *:' <<<"$log" |
+            grep -iE 'nvme.*(fail|error|timeout|reconnect|invalid|bogus)' || :
     } | grep -vE "$1" || :)
     [[ -z $lines ]] || fail "the kernel complained:"$'\n'"$lines"
     forget_kernel_log

@@ -101,6 +101,8 @@ def test_a_move_keeps_half_received_and_half_sent_commands(start_target, disk_fi
     for io in stay:
         for nsid in (1, 2):
             io.write(0, data, nsid)
+        # The first large reply is sent without a copy, and no connection moves until its host has taken that.
+        assert io.read(0, 256) == data
         write = io.submit(nvme.write(256 * io.qid, data), withhold=True)
         io.wait_r2t(write)
         reads = io.submit_all([nvme.read(0, 256, 1 + n % 2) for n in range(48)])
