@@ -8,6 +8,7 @@ from pathlib import Path
 LAYERS = [
     "util",
     "spec",
+    "handover",
     "keys",
     "auth",
     "env",
