@@ -19,6 +19,7 @@ LAYERS = [
     "nvme",
     "bdev",
     "lvol",
+    "raid",
     "rbd",
     "nvmf",
     "nvmf_ip",
