@@ -5,6 +5,7 @@
 #include "bdev/origin.h"
 #include "bdev/range_lock.h"
 #include "reactor/region.h"
+#include "spec/extensions.h"
 #include "spec/nvme.h"
 #include "util/index.h"
 #include "util/param.h"
@@ -49,6 +50,8 @@ enum nvl_bdev_lack {
 #define NVL_BDEV_CANCELLED NVL_SC_ABORT_REQUESTED
 /* The status of a flush after earlier writes may have been lost. */
 #define NVL_BDEV_WRITES_LOST (NVL_SC_WRITE_FAULT | NVL_SC_DNR)
+/* The status of all I/O to a remote disk that its own machine has taken over from a mirror. */
+#define NVL_BDEV_TAKEN (NVL_SC_TAKEN_OVER | NVL_SC_DNR)
 
 /* The submitter checks the range, and keeps `data` until `done`, which may come before submit returns. */
 struct nvl_bdev_io {
@@ -74,6 +77,7 @@ struct nvl_bdev_io {
 			unsigned locks_held;
 		};
 		struct nvl_bdev_io *delegate;	      /* see nvl_bdev_delegate */
+		void *holder;			      /* a back end's own record of it */
 		uint64_t scratch[8 + NVL_ASSERTIONS]; /* assertions make a list link larger */
 	};
 	/* NULL unless the holder can cancel the I/O. The holder clears it before it starts or completes the
@@ -119,6 +123,7 @@ struct nvl_bdev_opts {
 	int32_t numa_id;
 	char filename[PATH_MAX];
 	bool readonly, shared, nowait;
+	bool taken_over; /* of a null disk: all I/O fails with NVL_BDEV_TAKEN */
 	char base_bdev_name[NVL_BDEV_NAME_SIZE];
 	uint64_t latency_us[NVL_LATENCIES]; /* the control thread may change them under I/O */
 	/* Which file, device or image it is. `open` fills it in, and refuses another one if it is given. */
@@ -148,12 +153,10 @@ struct nvl_bdev_driver {
 	void (*submit)(struct nvl_bdev_io *io);
 
 	/* A disk in memory can lend its bytes for one send, which saves a copy. They do not change until they
-	 * are taken back, in the same turn; with no `take_back` they never change. NULL if they are busy.
-	 * `*region` is set to the memory that contains them, through which a send can hold them for longer.
-	 */
+	 * are taken back, in the same turn. NULL if they are busy. `*region` is set to the memory that
+	 * contains them, which takes them back, and through which a send can hold them for longer. */
 	const uint8_t *(*lend)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
 			       struct nvl_region **region);
-	void (*take_back)(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len);
 };
 
 extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver,
@@ -180,6 +183,7 @@ struct nvl_bdev {
 	uint8_t own_event;	 /* the last one given to nvl_bdev_set_availability, or 0 */
 	bool writes_if_equal;	 /* it takes NVL_BDEV_IF_EQUAL, as one step for all who share the disk */
 	bool has_other_hosts;	 /* it may be written by others than this daemon, whatever its options say */
+	bool is_remote;		 /* it is another machine's namespace; see nvl_bdev_is_remote */
 	bool is_volatile;	 /* closing it loses what was written */
 	bool keeps_size;	 /* when that of the disk below changes */
 	bool takes_many_writers; /* its users keep to their own parts of it */
@@ -232,6 +236,8 @@ static inline struct nvl_bdev *nvl_bdev_lower(const struct nvl_bdev *bdev, unsig
 /* Whether another daemon may write to it, or to a disk below it. */
 bool nvl_bdev_is_shared(const struct nvl_bdev *bdev);
 bool nvl_bdev_has_other_hosts(const struct nvl_bdev *bdev);
+/* Whether it, or a disk below it, is a namespace of another machine. */
+bool nvl_bdev_is_remote(const struct nvl_bdev *bdev);
 bool nvl_bdev_writes_if_equal(const struct nvl_bdev *bdev);
 unsigned nvl_bdev_in_flight(const struct nvl_bdev *bdev);
 

@@ -29,6 +29,19 @@ static struct ram_disk *ram_of(struct nvl_bdev *bdev)
 	return nvl_container_of(bdev, struct ram_disk, base);
 }
 
+static void ram_take_back(void *lender, const uint8_t *bytes, uint32_t len)
+{
+	struct ram_disk *disk = lender;
+
+	if (!disk->needs_locks)
+		return;
+
+	uint64_t offset = nvl_ram_pages_offset_of(&disk->pages, bytes);
+
+	nvl_stripes_unlock(&disk->stripes, offset, len, false,
+			   &(unsigned){ nvl_stripes_spanned(offset, len) });
+}
+
 static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct ram_disk *disk = ram_of(bdev);
@@ -43,9 +56,13 @@ static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	rc = nvl_ram_pages_create(&disk->pages, bdev->blocks * bdev->block_size,
 				  bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, bdev->reactors,
 				  err);
-	if (rc)
+	if (rc) {
 		nvl_error_prefix(err, "num_blocks %" PRIu64 ": ", bdev->blocks);
-	return rc;
+		return rc;
+	}
+	disk->pages.region->take_back = ram_take_back;
+	disk->pages.region->lender = disk;
+	return 0;
 }
 
 static int ram_close(struct nvl_bdev *bdev)
@@ -208,19 +225,6 @@ static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t 
 	return bytes;
 }
 
-static void ram_take_back(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len)
-{
-	struct ram_disk *disk = ram_of(bdev);
-
-	if (!disk->needs_locks)
-		return;
-
-	uint64_t offset = nvl_ram_pages_offset_of(&disk->pages, bytes);
-
-	nvl_stripes_unlock(&disk->stripes, offset, len, false,
-			   &(unsigned){ nvl_stripes_spanned(offset, len) });
-}
-
 const struct nvl_param nvl_malloc_params[] = {
 	NVL_BDEV_OPT(TEXT, name, .cli = "-b", .help = "Name of the new disk; MallocN if left out"),
 	NVL_BDEV_GEOMETRY,
@@ -245,5 +249,4 @@ const struct nvl_bdev_driver nvl_malloc_driver = {
 	.close = ram_close,
 	.submit = ram_submit,
 	.lend = ram_lend,
-	.take_back = ram_take_back,
 };

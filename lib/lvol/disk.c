@@ -116,14 +116,6 @@ static const uint8_t *volume_lend(struct nvl_bdev *bdev, uint64_t offset, uint32
 	return base->driver->lend(base, run.offset, len, region);
 }
 
-static void volume_take_back(struct nvl_bdev *bdev, const uint8_t *bytes, uint32_t len)
-{
-	struct nvl_bdev *base = disk_of(bdev)->store->base;
-
-	if (base->driver->take_back)
-		base->driver->take_back(base, bytes, len);
-}
-
 static int volume_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
 	struct lv_disk *disk = disk_of(bdev);
@@ -181,7 +173,6 @@ const struct nvl_bdev_driver nvl_lvol_driver = {
 	.close = volume_close,
 	.submit = volume_submit,
 	.lend = volume_lend,
-	.take_back = volume_take_back,
 };
 
 int nvl_lvol_open_bdev(struct nvl_lvol *volume, struct nvl_bdev **out, struct nvl_error *err)

@@ -39,7 +39,8 @@ struct nvl_req {
 	bool is_watched; /* its range has been given to nvl_range_watch */
 	bool is_orphan, is_counted_orphan;
 	struct nvl_bdev_io io;
-	struct nvl_range range; /* the blocks that it changes or has locked, while it runs */
+	struct nvl_range range;		    /* the blocks that it changes or has locked, while it runs */
+	const struct nvl_region *lent_from; /* while `data` is on loan */
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;

@@ -431,8 +431,10 @@ bool nvl_req_borrow(struct nvl_req *req, struct nvl_region **region)
 		if (likely(req->io.offset + req->len <= nvl_load(bdev->blocks) << req->ns->block_shift))
 			req->data = (uint8_t *)bdev->driver->lend(bdev, req->io.offset, req->len, region);
 	}
-	if (likely(req->data))
+	if (likely(req->data)) {
+		req->lent_from = *region;
 		return true;
+	}
 	req->to_host = req->borrows = false;
 	req->no_borrowing = true;
 	return false;
@@ -441,16 +443,17 @@ bool nvl_req_borrow(struct nvl_req *req, struct nvl_region **region)
 bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome)
 {
 	struct nvl_bdev *bdev = req->ns->bdev;
+	const struct nvl_region *region = req->lent_from;
 	const uint8_t *lent = req->data;
 	bool kept = true;
 
 	/* The send budget has allowed this reply, so the copy of its data is not refused. */
-	if (unlikely(outcome == NVL_LOAN_PARTLY_SENT) && bdev->driver->take_back) {
+	if (unlikely(outcome == NVL_LOAN_PARTLY_SENT) && region->take_back) {
 		nvl_req_add_charge(req, req->len);
 		kept = move_to_new_buffer(req);
 	}
-	if (bdev->driver->take_back)
-		bdev->driver->take_back(bdev, lent, req->len);
+	if (region->take_back)
+		region->take_back(region->lender, lent, req->len);
 	if (unlikely(outcome == NVL_LOAN_UNUSED || !kept)) {
 		req->data = NULL;
 		return kept;

@@ -24,10 +24,13 @@ struct nvl_region {
 	size_t size;
 	uint32_t *holds;	 /* for each page, how many sends hold it; NULL if the bytes never change */
 	uint64_t *header_claims; /* one word for each window, for sock/windows.c; NULL if it has no windows */
-	bool is_shared;		 /* several reactors use it */
-	bool was_held;		 /* until it is set, writers need not look at `holds` */
-	bool is_retired;	 /* its disk has gone */
-	struct nvl_chore free;	 /* runs after the last reference, on a thread that may block */
+	/* Ends a loan. It is NULL if the bytes never change. */
+	void (*take_back)(void *lender, const uint8_t *bytes, uint32_t len);
+	void *lender;
+	bool is_shared;	       /* several reactors use it */
+	bool was_held;	       /* until it is set, writers need not look at `holds` */
+	bool is_retired;       /* its disk has gone */
+	struct nvl_chore free; /* runs after the last reference, on a thread that may block */
 	unsigned references NVL_OWN_LINE;
 };
 
