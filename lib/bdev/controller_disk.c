@@ -8,6 +8,7 @@ struct controller_disk {
 	struct nvl_controller *controller;
 	struct nvl_nvme_ns *ns;
 	struct nvl_nvme_watcher watcher;
+	bool has_extensions;
 };
 
 struct controller_channel {
@@ -29,7 +30,7 @@ static struct controller_channel *channel_of(const struct nvl_bdev_io *io)
 
 /* Only a status about the data or the path means anything to our host: the rest is between the drive and us.
  */
-static uint16_t status_for_host(const struct nvl_nvme_io *io)
+static uint16_t status_for_host(const struct nvl_nvme_io *io, const struct nvl_bdev *bdev)
 {
 	uint16_t status = io->status, code = status & NVL_SC_MASK;
 
@@ -38,6 +39,8 @@ static uint16_t status_for_host(const struct nvl_nvme_io *io)
 		return status & (NVL_SC_MASK | NVL_SC_DNR);
 	if (io->opcode == NVL_OPC_COMPARE && (code == NVL_SC_ATOMIC_UNIT || code == NVL_SC_INVALID_FIELD))
 		return code | NVL_SC_DNR;
+	if (code == NVL_SC_TAKEN_OVER && nvl_container_of(bdev, struct controller_disk, base)->has_extensions)
+		return NVL_BDEV_TAKEN;
 	return NVL_SC_INTERNAL | (status & NVL_SC_DNR);
 }
 
@@ -45,7 +48,7 @@ static void finish(struct nvl_nvme_io *nvme_io)
 {
 	struct nvl_bdev_io *io = nvl_container_of(nvme_io, struct nvl_bdev_io, scratch);
 
-	io->status = status_for_host(nvme_io);
+	io->status = status_for_host(nvme_io, io->channel->bdev);
 	if (likely(channel_of(io)->runner == io->channel->reactor))
 		nvl_bdev_complete(io, io->status);
 	else
@@ -139,6 +142,7 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	bdev->context = NULL;
 	disk->controller = wanted->controller;
 	disk->ns = ns;
+	disk->has_extensions = nvl_load(ctrlr->id.has_extensions);
 	bdev->blocks = ns->blocks;
 	bdev->block_size = 1U << ns->block_shift;
 	bdev->physical_block_size = ns->physical_block_size;
@@ -148,6 +152,7 @@ static int controller_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *e
 	bdev->read_only = ns->read_only;
 	bdev->has_cache = ctrlr->id.has_cache;
 	bdev->unmapped_reads_zero = ns->unmapped_reads_zero && ctrlr->id.oncs & NVL_ONCS_DSM;
+	bdev->is_remote = ctrlr->subnqn[0];
 	bdev->has_other_hosts = ns->has_other_hosts;
 	bdev->writes_if_equal = ns->has_other_hosts && nvl_nvme_takes_pairs(ctrlr, ns);
 	bdev->node = ctrlr->node;

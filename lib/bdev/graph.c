@@ -306,3 +306,23 @@ bool nvl_bdev_has_other_hosts(const struct nvl_bdev *bdev)
 			!bdev->lower[i]->user.only_reads && nvl_bdev_has_other_hosts(nvl_bdev_lower(bdev, i));
 	return has_others;
 }
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
+static bool is_remote(const struct nvl_bdev *bdev)
+{
+	bool any = bdev->is_remote;
+
+	for (unsigned i = 0; i < bdev->lower_count; i++)
+		any |= is_remote(nvl_bdev_lower(bdev, i));
+	return any;
+}
+
+bool nvl_bdev_is_remote(const struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	bool any = is_remote(bdev);
+
+	pthread_mutex_unlock(&graph_lock);
+	return any;
+}

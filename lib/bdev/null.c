@@ -25,6 +25,11 @@ static int null_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_uuid_random(&bdev->uuid);
 	bdev->opts.uuid = bdev->uuid;
+	if (bdev->opts.taken_over) {
+		bdev->lends = false;
+		bdev->lacks = NVL_BDEV_LACKS_LOANS;
+		bdev->has_cache = true; /* so that a flush fails too */
+	}
 	bdev->unmapped_reads_zero = true;
 	bdev->atomic_write_size = bdev->physical_block_size;
 	return nvl_bdev_check_geometry(&bdev->opts, err);
@@ -32,6 +37,10 @@ static int null_open(struct nvl_bdev *bdev, struct nvl_error *err)
 
 static void null_submit(struct nvl_bdev_io *io)
 {
+	if (unlikely(io->channel->bdev->opts.taken_over)) {
+		nvl_bdev_complete(io, NVL_BDEV_TAKEN);
+		return;
+	}
 	if (io->op == NVL_BDEV_READ)
 		memset(io->data, 0, io->len);
 	nvl_bdev_complete(io, NVL_SC_SUCCESS);
@@ -48,6 +57,9 @@ const struct nvl_param nvl_null_params[] = {
 	NVL_BDEV_OPT(TEXT, name, .flags = NVL_REQUIRED, .help = "Name of the new disk"),
 	NVL_BDEV_GEOMETRY,
 	NVL_BDEV_OPT(UUID, uuid, .cli = "-u", .help = "UUID; random if left out"),
+	NVL_BDEV_OPT(
+		BOOL, taken_over, .flags = NVL_SAVE_IF_SET,
+		.help = "Fail all I/O in a way that stops a mirror; bdev_raid_take_over makes such a disk"),
 	NVL_BDEV_NO_METADATA,
 	NVL_IGNORED(UINT, "preferred_write_alignment", .cli = "-a", .help = HINT),
 	NVL_IGNORED(UINT, "preferred_write_granularity", .cli = "-g", .help = HINT),

@@ -133,6 +133,7 @@ int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err)
 	if (!rc) {
 		/* This limit counts blocks, so a format of any namespace can change it. */
 		nvl_store(ctrlr->id.max_unmap_blocks, now->max_unmap_blocks);
+		nvl_store(ctrlr->id.has_extensions, now->has_extensions);
 		nvl_nvme_note_firmware(ctrlr, now->firmware);
 		follow_namespaces(ctrlr, now);
 	}

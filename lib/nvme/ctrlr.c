@@ -165,8 +165,10 @@ static int request_queues(struct nvl_nvme_ctrlr *ctrlr, unsigned *count, struct 
 
 	sqe.cdw11 = (*count - 1) << 16 | (*count - 1);
 
-	int rc = nvl_nvme_admin(ctrlr, "the request for I/O queues", sqe, 0, &granted, err);
+	int rc = nvl_nvme_end_predecessors(ctrlr, err);
 
+	if (!rc)
+		rc = nvl_nvme_admin(ctrlr, "the request for I/O queues", sqe, 0, &granted, err);
 	if (!rc)
 		*count = NVL_MIN(*count, NVL_MIN(granted & 0xffff, granted >> 16) + 1);
 	return rc;

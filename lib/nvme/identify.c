@@ -2,6 +2,7 @@
 #include "nvme/transport.h"
 
 #include "nvme/format.h"
+#include "spec/extensions.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -95,6 +96,8 @@ static int identify_ctrlr(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity
 	/* A drive that does not state its stripe has one of its largest transfer. */
 	if (ctrlr->quirks & NVL_QUIRK_STRIPES)
 		out->stripe_size = size_limit(id->vs[INTEL_STRIPE_SHIFT] ?: id->mdts);
+	out->has_extensions = ctrlr->transport->is_fabric &&
+			      !memcmp(id->vs, NVL_EXTENSIONS_SIGNATURE, sizeof(NVL_EXTENSIONS_SIGNATURE));
 	out->shutdown_us = id->rtd3e;
 	out->has_cache = id->vwc & NVL_VWC_PRESENT;
 	out->max_transfer = NVL_MIN(size_limit(id->mdts), NVL_NVME_MAX_TRANSFER);

@@ -183,6 +183,7 @@ struct nvl_nvme_identity {
 	char serial[21], model[41], firmware[9];
 	uint16_t vendor, cntlid, oncs, max_commands;
 	bool has_cache, has_pairs, has_extended_formats;
+	bool has_extensions;		   /* those of spec/extensions.h */
 	uint32_t shutdown_us;		   /* RTD3E */
 	uint32_t stripe_size;		   /* in bytes, of a drive with that quirk; otherwise 0 */
 	uint32_t max_transfer, max_zeroes; /* bytes in one command */
@@ -233,6 +234,7 @@ struct nvl_nvme_link {
 	uint8_t event_kind; /* an nvl_nvme_event_kind */
 	uint64_t next_keep_alive, next_event, lost_at, next_attempt;
 	uint64_t unanswered_since; /* when a Keep Alive that has had no answer was sent, or 0 */
+	uint32_t number;	   /* see succession.c; 0 until the target has been told one */
 	uint64_t attempt_ends;	   /* the deadline of the running attempt to reconnect, or 0 */
 
 	/* The rest matters only once the controller is one of several paths. */

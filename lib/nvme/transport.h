@@ -174,6 +174,8 @@ int nvl_nvme_identify(struct nvl_nvme_ctrlr *ctrlr, struct nvl_nvme_identity *ou
  * drive is not the one in ctrlr->id. The namespaces may have changed, and are updated; only a drive that has
  * been lost must come back with those that it had. Call nvl_nvme_resume afterwards. */
 int nvl_nvme_check_identity(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
+/* Call it before the I/O queues connect. It does nothing unless the target is nvlane. */
+int nvl_nvme_end_predecessors(struct nvl_nvme_ctrlr *ctrlr, struct nvl_error *err);
 
 bool nvl_nvme_queue_init(struct nvl_nvme_queue *queue, int node);
 void nvl_nvme_queue_destroy(struct nvl_nvme_queue *queue);

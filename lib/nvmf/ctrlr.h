@@ -55,6 +55,12 @@ enum nvl_setup {
 	NVL_SETUP_OVER, /* it has sent a Keep Alive */
 };
 
+/* How its host has named a controller; see spec/extensions.h. `process` is 0 if it has not. */
+struct nvl_succession {
+	uint64_t process, role;
+	uint32_t number;
+};
+
 struct nvl_ctrlr {
 	struct nvl_subsystem *subsystem;
 	struct nvl_transport *transport;
@@ -87,6 +93,7 @@ struct nvl_ctrlr {
 	uint32_t events_enabled, events_pending, events_masked;
 	struct nvl_abort aborts[NVL_ABORTS_MAX];
 	struct nvl_repetition repetition;
+	struct nvl_succession succession;
 	uint64_t error_count;
 	struct nvl_error_entry errors[NVL_ERROR_LOG_ENTRIES];
 	unsigned changed_count; /* above NVL_CHANGED_NS_MAX when too many have changed */
@@ -163,6 +170,7 @@ void nvl_ctrlr_detach(struct nvl_qpair *qp);
 void nvl_ctrlr_release(struct nvl_qpair *qp);
 bool nvl_ctrlr_has_io_queues(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_log_error(struct nvl_ctrlr *ctrlr, const struct nvl_req *req, uint16_t status);
+void nvl_ctrlr_succeed(struct nvl_ctrlr *ctrlr, const struct nvl_sqe *cmd);
 void nvl_ctrlr_serve_aborts(struct nvl_qpair *qp);
 void nvl_ctrlr_report_abort(struct nvl_qpair *qp, uint16_t cid, bool aborted);
 

@@ -2,6 +2,7 @@
 #include "nvmf/command.h"
 
 #include "nvmf/ctrlr.h"
+#include "spec/extensions.h"
 #include "util/log.h"
 
 #define SAVE (1U << 31)
@@ -293,6 +294,9 @@ static uint16_t set(struct nvl_req *req, uint32_t value)
 		break;
 	case NVL_FEAT_RESERVATION_MASK:
 		return mute_notices(req, value);
+	case NVL_FEAT_SUCCESSION:
+		nvl_ctrlr_succeed(req->qp->ctrlr, &req->cmd);
+		break;
 	case NVL_FEAT_HOST_ID: /* Connect has set it */
 		return NVL_SC_SEQUENCE_ERROR;
 	default:

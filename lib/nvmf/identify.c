@@ -4,6 +4,7 @@
 #include "nvmf/ctrlr.h"
 #include "nvmf/outage.h"
 #include "nvmf/passthrough.h"
+#include "spec/extensions.h"
 #include "spec/identify.h"
 #include "util/text.h"
 
@@ -66,6 +67,7 @@ static void describe_nvm_ctrlr(const struct nvl_qpair *qp, struct nvl_id_ctrlr *
 	id->ioccsz =
 		(uint32_t)(sizeof(struct nvl_sqe) + qp->transport->opts.in_capsule_data_size) / CAPSULE_UNIT;
 	id->iorcsz = sizeof(struct nvl_cqe) / CAPSULE_UNIT;
+	memcpy(id->vs, NVL_EXTENSIONS_SIGNATURE, sizeof(NVL_EXTENSIONS_SIGNATURE));
 	nvl_passthrough_describe(qp->subsystem, id);
 }
 
