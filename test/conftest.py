@@ -1,6 +1,8 @@
 """Fixtures for the tests that run the daemon."""
 
+import os
 import random
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +13,20 @@ from harness.install import make
 from harness.restarts import Restarter
 from harness.target import Target
 from harness.util import MIB
+
+
+def pytest_runtest_logreport(report):
+    """Notes a failure for the summary at the end of test/run.sh, whose whole output is very long."""
+    summary = os.environ.get("NVL_FAILURES")
+    if not report.failed or not summary or "PYTEST_XDIST_WORKER" in os.environ:
+        return
+    errors = [line for line in report.longreprtext.splitlines() if re.match(r"E  |\S+:\d+: ", line)]
+    complaint = re.search(
+        r"^FAILED: .*(\n(?!--- ).*){0,5}", report.capstdout + report.capstderr, re.MULTILINE
+    )
+    lines = errors[:16] + (complaint[0].splitlines() if complaint else [])
+    with open(summary, "a") as file:
+        print(report.nodeid, *(f"    {line[:200]}" for line in lines), sep="\n", file=file)
 
 
 @pytest.fixture

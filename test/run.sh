@@ -276,7 +276,9 @@ install_tools || cannot "cannot install the Python tools; tests that need them w
 "$python" -m compileall -q scripts || : # lint names what is wrong
 
 failed=() lanes=() lint_pid='' waiting_pid=''
-trap end_lanes EXIT
+NVL_FAILURES=$(mktemp) # see conftest.py
+export NVL_FAILURES
+trap 'end_lanes; rm -f "$NVL_FAILURES"' EXIT
 for suite; do
     if [[ $suite == lint && $# -gt 1 && -z $lint_pid ]]; then
         start_lane idle lint
@@ -293,6 +295,7 @@ for suite; do
     ((status == 0)) || failed+=("$suite")
 done
 [[ -z $lint_pid ]] || finish_lane "$lint_pid" lint
+head -n 150 "$NVL_FAILURES"
 ((${#failed[@]} == 0)) || echo "Failed suites: ${failed[*]}"
 echo "suites: $(($# - ${#failed[@]})) passed, ${#failed[@]} failed"
 ((${#failed[@]} == 0))

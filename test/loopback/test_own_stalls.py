@@ -9,7 +9,7 @@ from harness.host import HOST_NQN, Queue
 from harness.nvme import Feature
 from harness.sharing import queue_on, settle
 from harness.stalls import process_stalled, reactor_stalled
-from harness.util import SANITIZED, wait_until
+from harness.util import wait_until
 
 LIMIT = 2  # seconds, of every timeout here
 TRANSPORT = {"min_kato": 0, "kas": 1, "handshake_timeout_sec": LIMIT, "data_timeout_sec": LIMIT}
@@ -17,11 +17,11 @@ OLD, NEW = b"o" * 512, b"n" * 512
 
 
 @contextmanager
-def stalled(target, limit=LIMIT):
+def stalled(target):
     """The daemon stands still within the block, and then for longer than any timeout."""
     with process_stalled(target):
         yield
-        time.sleep(limit + 0.2)
+        time.sleep(LIMIT + 0.2)
 
 
 def start_timeout(controller):
@@ -81,8 +81,7 @@ def test_writes_wait_while_only_the_admin_queues_reactor_stalls(subsystem):
 
 
 def test_what_a_host_still_owes_may_come_after_the_stall(own_target, tmp_path):
-    limit = 8 if SANITIZED else 4  # all the steps before and after the stall must fit in it
-    target = own_target(transport=TRANSPORT | {"handshake_timeout_sec": limit, "data_timeout_sec": limit})
+    target = own_target(transport=TRANSPORT)
     subsystem, guarded = target.export(target.malloc()), target.export()
     key = dhchap.Key()
     target.rpc("keyring_file_add_key", name="chap", path=key.write(tmp_path / "key"))
@@ -109,7 +108,7 @@ def test_what_a_host_still_owes_may_come_after_the_stall(own_target, tmp_path):
         read, capsule = halfway.prepare(nvme.read(100, 1))
         halfway.send(capsule[:10])
         settle(writer)
-        with stalled(target, limit):
+        with stalled(target):
             pass
     finally:
         may_shake_hands.set()
