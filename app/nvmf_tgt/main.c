@@ -3,6 +3,7 @@
 #include "options.h"
 #include "output.h"
 #include "reload.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -31,7 +32,7 @@ static void save_address_space(void)
 		mallopt(M_ARENA_MAX, 1);
 }
 
-static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
+static int start_afresh(struct nvl_target *target, const struct options *options, struct nvl_error *err)
 {
 	bool restored = false;
 	int rc = options->state_file ? nvl_target_use_state_file(target, options->state_file, &restored, err)
@@ -45,9 +46,32 @@ static int start(struct nvl_target *target, const struct options *options, struc
 		rc = nvl_target_start(target, err);
 	if (!rc && options->export.path)
 		rc = nvl_target_export(target, &options->export, err);
+	return rc;
+}
+
+static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
+{
+	bool has_taken_over;
+	int rc = nvl_target_take_over(target, &has_taken_over, err);
+
+	if (!rc && !has_taken_over)
+		rc = start_afresh(target, options, err);
 	if (!rc && options->target.rpc_socket)
 		rc = nvl_target_serve_rpc(target, err);
 	return rc;
+}
+
+static void before_exec(void *context)
+{
+	(void)context;
+	flush_log_briefly();
+	signals_hand_over();
+}
+
+static void exec_failed(void *context)
+{
+	(void)context;
+	signals_take_back();
 }
 
 static int report(const struct nvl_error *err)
@@ -75,22 +99,23 @@ int main(int argc, char **argv)
 	struct nvl_target *target;
 	struct nvl_error err;
 	struct reloader reloader;
-	sigset_t stop, blocked;
 
 	save_address_space();
 	parse_options(argc, argv, &options);
 	nvl_log_set_handler(write_log_line, NULL);
 	if (options.check_config)
 		return check_config(options.check_config);
+	if (options.check_upgrade)
+		return nvl_upgrade_check(&err) ? report(&err) : EXIT_SUCCESS;
+	options.target.before_exec = before_exec;
+	options.target.exec_failed = exec_failed;
 	allow_many_connections();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	sigemptyset(&stop);
-	sigaddset(&stop, SIGINT);
-	sigaddset(&stop, SIGTERM);
-	blocked = stop;
-	sigaddset(&blocked, SIGHUP);
-	pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+	if (!signals_block()) {
+		perror("nvmf_tgt: cannot create a signalfd");
+		return EXIT_FAILURE;
+	}
 	errno = start_log_writer();
 	if (errno) {
 		perror("nvmf_tgt: cannot start a thread");
@@ -103,7 +128,7 @@ int main(int argc, char **argv)
 
 	if (status == EXIT_SUCCESS) {
 		reloader_start(&reloader, target, &options);
-		notify_until_signal(target, &stop);
+		notify_until_signal(target);
 		reloader_stop(&reloader);
 	}
 	return nvl_target_destroy(target, &err) ? report(&err) : status;

@@ -1,6 +1,7 @@
 #include "notify.h"
 
 #include "output.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -100,17 +101,16 @@ static void check(struct manager *manager, struct nvl_target *target, unsigned t
 	manager->unhealthy = unhealthy;
 }
 
-void notify_until_signal(struct nvl_target *target, const sigset_t *stop)
+void notify_until_signal(struct nvl_target *target)
 {
 	struct manager manager;
 
 	find_manager(&manager);
 
 	unsigned pause_ms = manager.fd < 0 ? 0 : watchdog_pause();
-	struct timespec pause = { .tv_sec = pause_ms / 1000, .tv_nsec = pause_ms % 1000 * 1000000L };
 
 	tell(&manager, "READY=1");
-	while (sigtimedwait(stop, NULL, pause_ms ? &pause : NULL) < 0)
+	while (!signals_await(WISH_STOP, pause_ms ? (int)pause_ms : -1))
 		if (pause_ms)
 			check(&manager, target, pause_ms);
 	tell(&manager, "STOPPING=1");

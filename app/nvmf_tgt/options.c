@@ -45,6 +45,8 @@ static const struct flag {
 	  "go on past a call in it that fails" },
 	{ "check-config", 0, "FILE", TEXT, AT(check_config),
 	  "report every mistake in a configuration or state file, and exit" },
+	{ "check-upgrade", 0, NULL, SWITCH, AT(check_upgrade),
+	  "for framework_upgrade: say whether this program can take over, and exit" },
 	{ "state-file", 0, "PATH", TEXT, AT(state_file),
 	  "keep every change here, and restore it; -c then only seeds it" },
 	{ "rpc-socket", 'r', "PATH", TEXT, AT(target.rpc_socket),
@@ -234,6 +236,7 @@ void parse_options(int argc, char **argv, struct options *options)
 
 	*options = (struct options){ .target.size = sizeof(options->target),
 				     .target.rpc_may_signal = true,
+.target.upgrade_argv = argv,
 				     .export.size = sizeof(options->export) };
 	for (size_t i = 0; i < FLAG_COUNT; i++) {
 		names[i] =

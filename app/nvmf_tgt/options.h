@@ -11,7 +11,7 @@ struct options {
 	struct nvl_target_opts target;
 	struct nvl_export_opts export;
 	const char *config, *state_file, *check_config;
-	bool ignore_config_errors, wait_for_rpc, no_rpc_server;
+	bool ignore_config_errors, wait_for_rpc, no_rpc_server, check_upgrade;
 
 	const char *allowed_hosts[ALLOWED_HOSTS_MAX + 1];
 	char pci_allowed[LIST_TEXT_SIZE], pci_blocked[LIST_TEXT_SIZE];

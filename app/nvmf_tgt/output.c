@@ -19,6 +19,7 @@
 #define LINE_MAX_BYTES 1800U
 /* An exit gives the remaining lines up when stderr has taken none for this long. */
 #define PATIENCE_MS 1000
+#define BRIEF_MS 20
 
 /* In a buffer, each is followed by its text. */
 struct header {
@@ -133,6 +134,12 @@ void flush_log(void)
 			return;
 		poll(NULL, 0, 1);
 	}
+}
+
+void flush_log_briefly(void)
+{
+	for (int waited = 0; waited < BRIEF_MS && __atomic_load_n(&queue.unwritten, __ATOMIC_ACQUIRE); waited++)
+		poll(NULL, 0, 1);
 }
 
 int start_log_writer(void)

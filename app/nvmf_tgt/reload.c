@@ -1,6 +1,7 @@
 #include "reload.h"
 
 #include "output.h"
+#include "signals.h"
 
 #include <nvlane/config.h>
 #include <signal.h>
@@ -45,17 +46,16 @@ static void reload(struct nvl_target *target, const struct options *options)
 static void *await_signals(void *arg)
 {
 	struct reloader *reloader = arg;
-	sigset_t hangup;
 
-	sigemptyset(&hangup);
-	sigaddset(&hangup, SIGHUP);
 	for (;;) {
-		bool has_come = sigwaitinfo(&hangup, NULL) == SIGHUP;
+		bool has_come = signals_await(WISH_RELOAD, -1);
 
 		if (__atomic_load_n(&reloader->stopping, __ATOMIC_ACQUIRE))
 			return NULL;
-		if (has_come)
+		if (has_come) {
 			reload(reloader->target, reloader->options);
+			signals_fulfil(WISH_RELOAD);
+		}
 	}
 }
 

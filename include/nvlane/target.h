@@ -33,6 +33,15 @@ struct nvl_target_opts {
 	bool rpc_may_signal; /* lets the RPC spdk_kill_instance send this process a signal */
 	/* "pa" allows drives without an IOMMU, and takes over SIGBUS for them; the default is "va". */
 	const char *iova_mode;
+	/* main's argv, which must outlive the target. With it the RPC framework_upgrade may replace the whole
+	 * program, which must then call nvl_upgrade_check and nvl_target_take_over. The next program starts
+	 * with the signal mask of the thread that calls nvl_target_create. */
+	char *const *upgrade_argv;
+	/* Optional. The first is the last thing that runs before an upgrade's exec, while hosts wait. If the
+	 * exec fails, the second runs on the same thread. They must not call the library. */
+	void (*before_exec)(void *context);
+	void (*exec_failed)(void *context);
+	void *upgrade_context;
 };
 
 struct nvl_export_opts {
@@ -49,6 +58,18 @@ const char *nvl_version(void);
 
 /* Starts the reactors and takes the RPC socket. It fails with -EBUSY while another target exists. */
 int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **target, struct nvl_error *err);
+
+/* Before an upgrade, the new program is run with "--check-upgrade" in front of its other arguments. It must then
+ * check those, register its kinds of disk and its methods, make this call instead of creating a target, and
+ * exit: with 0 if the call succeeds, and otherwise with the message on stderr. The call reads the standard
+ * input and writes to the standard output. */
+int nvl_upgrade_check(struct nvl_error *err);
+
+/* If an upgrade has started this program, takes over the configuration, the state file and the hosts of the
+ * previous one, and sets `*has_taken_over`. The program then skips every step up to nvl_target_serve_rpc.
+ * Otherwise it does nothing. Call it first after nvl_target_create, except for adopting reactors. If taking
+ * over is impossible, either of the two executes the program again, for a plain start. */
+int nvl_target_take_over(struct nvl_target *target, bool *has_taken_over, struct nvl_error *err);
 
 /* Keeps the configuration in a file, and restores it from there: start-up methods now, the others at the
  * start. Call it once, before anything else. If `*found` is false there was no file, and a configuration may

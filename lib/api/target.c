@@ -1,5 +1,7 @@
 #include "api/vendor.h"
 
+#include "rpc/upgrade.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -74,7 +76,8 @@ static int start_reactors(const struct nvl_target_opts *opts, struct nvl_target 
 	return rc;
 }
 
-static int open_services(struct nvl_target *target, const struct nvl_target_opts *opts, struct nvl_error *err)
+static int open_services(struct nvl_target *target, const struct nvl_target_opts *opts,
+			 struct nvl_upgrader *upgrader, struct nvl_error *err)
 {
 	int rc = 0;
 
@@ -82,6 +85,9 @@ static int open_services(struct nvl_target *target, const struct nvl_target_opts
 	target->rpc = nvl_rpc_create(target);
 	if (!target->rpc)
 		return nvl_fail_no_memory(err);
+	target->rpc->upgrader = upgrader;
+	if (upgrader && upgrader->record)
+		return nvl_upgrader_inherit_rpc(target->rpc, opts->rpcs_allowed, err);
 	if (opts->rpc_socket)
 		rc = nvl_rpc_listen(target->rpc, opts->rpc_socket, opts->rpcs_allowed, err);
 	if (!rc && opts->metrics)
@@ -89,27 +95,48 @@ static int open_services(struct nvl_target *target, const struct nvl_target_opts
 	return rc;
 }
 
+static int opt_in(const struct nvl_target_opts *opts, struct nvl_upgrader **upgrader, struct nvl_error *err)
+{
+	if (!opts->upgrade_argv)
+		return 0;
+	if (!*opts->upgrade_argv)
+		return nvl_fail(err, EINVAL, "upgrade_argv is empty");
+	return nvl_upgrader_new(&(struct nvl_process){ .argv = opts->upgrade_argv,
+						       .before_exec = opts->before_exec,
+						       .exec_failed = opts->exec_failed,
+						       .context = opts->upgrade_context },
+				upgrader, err);
+}
+
 int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_target **out,
 		      struct nvl_error *err)
 {
 	struct nvl_target_opts opts;
-	struct nvl_target *target;
+	struct nvl_upgrader *upgrader = NULL;
+	struct nvl_target *target = NULL;
+	struct nvl_error unread;
 	int rc = nvl_api_copy_opts(&opts, sizeof(opts), their_opts, err);
 
 	if (rc)
 		return rc;
 	if (__atomic_exchange_n(&target_exists, true, __ATOMIC_ACQ_REL))
 		return nvl_fail(err, EBUSY, "this process has a target already; destroy that one first");
-	rc = start_reactors(&opts, &target, err);
-	if (rc) {
-		nvl_store(target_exists, false);
-		return rc;
+	err = err ?: &unread;
+	rc = opt_in(&opts, &upgrader, err) ?: start_reactors(&opts, &target, err);
+	if (!rc)
+		rc = open_services(target, &opts, upgrader, err);
+	if (!rc) {
+		*out = target;
+		return 0;
 	}
-	rc = open_services(target, &opts, err);
-	if (rc)
+	if (upgrader && upgrader->record)
+		nvl_upgrader_start_afresh(upgrader, NULL, err);
+	if (!target || !target->rpc)
+		nvl_upgrader_free(upgrader);
+	if (target)
 		nvl_target_destroy(target, NULL);
 	else
-		*out = target;
+		nvl_store(target_exists, false);
 	return rc;
 }
 
@@ -124,13 +151,25 @@ struct call {
 	unsigned timeout_ms;
 };
 
+static int take_over(const struct call *call)
+{
+	struct nvl_rpc *rpc = call->target->rpc;
+
+	*call->found = rpc->upgrader && rpc->upgrader->record;
+	return *call->found ? nvl_take_over(rpc, call->err) : 0;
+}
+
 static int run_change(void *arg)
 {
 	const struct call *call = arg;
+	const struct nvl_upgrader *upgrader = call->target->rpc->upgrader;
 
 	nvl_target_begin(call->target);
 
-	int rc = call->change(call);
+	int rc = upgrader && upgrader->record && call->change != take_over
+			 ? nvl_fail(call->err, EPERM,
+				    "an upgrade has started this program, so call nvl_target_take_over first")
+			 : call->change(call);
 
 	nvl_target_end(call->target);
 	return rc;
@@ -144,6 +183,20 @@ static int change(struct nvl_target *target, struct call call, struct nvl_error 
 	call.target = target;
 	call.err = err ? err : &unread;
 	return nvl_api_blocking(target, run_change, &call, err);
+}
+
+int nvl_upgrade_check(struct nvl_error *err)
+{
+	struct nvl_error unread;
+
+	return nvl_upgrade_answer_check(err ?: &unread);
+}
+
+int nvl_target_take_over(struct nvl_target *target, bool *has_taken_over, struct nvl_error *err)
+{
+	if (!has_taken_over)
+		return nvl_fail(err, EINVAL, "has_taken_over is NULL");
+	return change(target, (struct call){ .change = take_over, .found = has_taken_over }, err);
 }
 
 static int use_state_file(const struct call *call)
@@ -236,11 +289,14 @@ static int destroy(void *arg)
 {
 	const struct call *call = arg;
 	struct nvl_target *target = call->target;
+	struct nvl_upgrader *upgrader = target->rpc ? target->rpc->upgrader : NULL;
 
 	nvl_store(target->stopping, true);
+	nvl_upgrader_await(upgrader);
 	nvl_metrics_stop(target->metrics);
 	if (target->rpc)
 		nvl_rpc_destroy(target->rpc);
+	nvl_upgrader_free(upgrader);
 
 	int rc = nvl_target_free(target, call->err);
 

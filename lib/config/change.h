@@ -97,3 +97,4 @@ void nvl_object_make_wait(struct nvl_object *object, const struct nvl_error *why
 void nvl_object_set_pending(struct nvl_object *object, enum nvl_object_state state,
 			    const struct nvl_error *why);
 void nvl_config_forget_drained(struct nvl_config *config, const struct nvl_id *id);
+void nvl_config_remember_drained(struct nvl_config *config, const struct nvl_id *id);

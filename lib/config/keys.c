@@ -41,6 +41,10 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	const struct nvl_key_params *params = object->params;
 	struct nvl_target *target = object->config->target;
 	struct nvl_key *key = object->live ?: nvl_key_new(params->name, params->path);
+
+	if (key && key->kind != NVL_KEY_UNREAD) /* an upgrade has brought its secret along */
+		return 0;
+
 	int rc = key ? nvl_unlocked(target, nvl_key_read(key, change->err)) : nvl_fail_no_memory(change->err);
 
 	if (object->live)

@@ -176,6 +176,23 @@ static void add_record(struct nvl_object *object, void *text)
 		nvl_state_text_add(text, object->record);
 }
 
+static void add_encoded(struct nvl_object *object, void *text)
+{
+	struct json_object *record = nvl_object_is_wanted(object) ? encode(object) : NULL;
+
+	if (record)
+		nvl_state_text_add(text, nvl_json_text(record));
+	json_object_put(record);
+}
+
+char *nvl_record_all(struct nvl_config *config)
+{
+	struct nvl_state_text text = { 0 };
+
+	nvl_config_walk(config, config->state ? add_record : add_encoded, &text);
+	return nvl_state_text_finish(&text);
+}
+
 static int rewrite(struct nvl_config *config, struct nvl_error *err)
 {
 	struct nvl_state_text text = { 0 };

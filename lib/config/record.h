@@ -17,6 +17,10 @@ int nvl_record_prepare(struct nvl_config *config, struct nvl_error *err);
 int nvl_record_save(struct nvl_config *config, struct nvl_error *err);
 const char *nvl_record_path(const struct nvl_config *config);
 
+/* Returns the text of a state file with all that the table has, whether or not the target keeps one. The
+ * caller frees it. NULL without memory. */
+char *nvl_record_all(struct nvl_config *config);
+
 /* The rest is private to lib/config. */
 void nvl_record_store(struct nvl_object *object);
 void nvl_record_drop(struct nvl_object *object);

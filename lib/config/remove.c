@@ -29,7 +29,7 @@ void nvl_config_forget_drained(struct nvl_config *config, const struct nvl_id *i
 	}
 }
 
-static void remember_drained(struct nvl_config *config, const struct nvl_id *id)
+void nvl_config_remember_drained(struct nvl_config *config, const struct nvl_id *id)
 {
 	struct nvl_id **at = &config->drained[config->next_drained++ % NVL_DRAINED_REMEMBERED];
 
@@ -168,7 +168,7 @@ int nvl_object_drain(struct nvl_object *object, struct nvl_error *err)
 		nvl_retry_later(object);
 	} else if (is_unwatched) {
 		nvl_notice("%s '%s' has drained", nvl_families[id.family].name, nvl_id_show(id.text, name));
-		remember_drained(config, &id);
+		nvl_config_remember_drained(config, &id);
 	}
 	return rc;
 }

@@ -100,6 +100,12 @@ void nvl_state_text_explain_damage(struct nvl_error *err)
 	nvl_error_set(err, EINVAL, "it is damaged: %.700s" REMEDY, cause.message);
 }
 
+static void name_siblings(struct nvl_state_file *file)
+{
+	snprintf(file->lock_path, sizeof(file->lock_path), "%s.lock", file->path);
+	snprintf(file->draft_path, sizeof(file->draft_path), "%s.new", file->path);
+}
+
 static int take_lock(struct nvl_state_file *file, const char *path, struct nvl_error *err)
 {
 	/* Links are resolved, so that two names for one file share a lock, and so that renaming the new file
@@ -111,8 +117,7 @@ static int take_lock(struct nvl_state_file *file, const char *path, struct nvl_e
 				"--state-file '%s' is a link that leads nowhere; restore the file, or name "
 				"it directly to start afresh",
 				path);
-	snprintf(file->lock_path, sizeof(file->lock_path), "%s.lock", file->path);
-	snprintf(file->draft_path, sizeof(file->draft_path), "%s.new", file->path);
+	name_siblings(file);
 	file->lock_fd = nvl_lock_file_take(file->lock_path, err);
 	if (file->lock_fd == -EWOULDBLOCK)
 		return nvl_fail(err, EBUSY,
@@ -129,6 +134,31 @@ int nvl_state_file_open(const char *path, struct nvl_state_file **out, struct nv
 		free(file);
 		return rc;
 	}
+	file->fd = -1;
+	file->is_paused = true;
+	*out = file;
+	return 0;
+}
+
+void nvl_state_file_save(const struct nvl_state_file *file, struct nvl_writer *writer)
+{
+	nvl_save_text(writer, "path", file->path);
+	nvl_save_fd(writer, "lock", file->lock_fd);
+}
+
+int nvl_state_file_inherit(struct nvl_reader saved, struct nvl_state_file **out, struct nvl_error *err)
+{
+	struct nvl_state_file *file = calloc(1, sizeof(*file));
+
+	if (!file)
+		return nvl_fail_no_memory(err);
+	NVL_TEXT_COPY(file->path, nvl_saved_text(saved, "path", sizeof(file->path)));
+	file->lock_fd = *file->path ? nvl_saved_fd(saved, "lock") : -1;
+	if (file->lock_fd < 0) {
+		free(file);
+		return nvl_fail(err, EBADMSG, "the handover record lacks the state file's lock");
+	}
+	name_siblings(file);
 	file->fd = -1;
 	file->is_paused = true;
 	*out = file;
@@ -165,6 +195,18 @@ void nvl_state_text_add(struct nvl_state_text *text, const char *entry)
 	text->count++;
 	if (!entry || !text->stream || fprintf(text->stream, ",\n%s", entry) < 0 || fflush(text->stream))
 		text->is_incomplete = true;
+}
+
+char *nvl_state_text_finish(struct nvl_state_text *text)
+{
+	char *whole = NULL;
+
+	if (text->is_incomplete ||
+	    asprintf(&whole, "{\"format\": \"" FORMAT "\", \"version\": %d, \"calls\": [%s" ENDING, VERSION,
+		     text->len ? text->bytes + 1 : "") < 0)
+		whole = NULL;
+	clear_text(text);
+	return whole;
 }
 
 void nvl_state_file_add(struct nvl_state_file *file, const char *entry, unsigned stale)

@@ -5,6 +5,7 @@
  * file is, and whatever a crash leaves beyond the committed length does not count. */
 #pragma once
 
+#include "handover/record.h"
 #include "jsonrpc/build.h"
 #include "util/error.h"
 
@@ -36,6 +37,10 @@ struct nvl_state_file {
 int nvl_state_file_open(const char *path, struct nvl_state_file **out, struct nvl_error *err);
 void nvl_state_file_close(struct nvl_state_file *file);
 
+/* For an upgrade, in which the lock is never let go. Inheriting stands in for nvl_state_file_open. */
+void nvl_state_file_save(const struct nvl_state_file *file, struct nvl_writer *writer);
+int nvl_state_file_inherit(struct nvl_reader saved, struct nvl_state_file **out, struct nvl_error *err);
+
 /* Reading takes two steps. nvl_state_text_trim cuts the text off at its committed length, and returns whether
  * the checksum is right. Once the text has parsed, nvl_state_text_check checks its format and version, and
  * takes that result as `is_verified`. */
@@ -48,6 +53,9 @@ void nvl_state_text_explain_damage(struct nvl_error *err);
 
 /* `entry` is NULL if there was no memory for it. */
 void nvl_state_text_add(struct nvl_state_text *text, const char *entry);
+/* Returns a whole state file with these entries, for the caller to free, or NULL without memory. It frees
+ * `text`. */
+char *nvl_state_text_finish(struct nvl_state_text *text);
 /* Adds an entry to the changes that are not yet written. `stale` is the number of entries that become stale
  * by it. */
 void nvl_state_file_add(struct nvl_state_file *file, const char *entry, unsigned stale);

@@ -238,7 +238,7 @@ static int check(struct nvl_record *record, struct nvl_error *err)
 	return 0;
 }
 
-int nvl_record_open(int fd, struct nvl_record **out, struct nvl_error *err)
+int nvl_handover_open(int fd, struct nvl_record **out, struct nvl_error *err)
 {
 	struct nvl_record *record = calloc(1, sizeof(*record));
 	int rc = record ? map(record, fd, err) : nvl_fail_no_memory(err);
@@ -247,24 +247,24 @@ int nvl_record_open(int fd, struct nvl_record **out, struct nvl_error *err)
 	if (!rc)
 		rc = check(record, err);
 	if (rc)
-		nvl_record_close(record);
+		nvl_handover_close(record);
 	else
 		*out = record;
 	return rc;
 }
 
-struct nvl_reader nvl_record_root(struct nvl_record *record)
+struct nvl_reader nvl_handover_root(struct nvl_record *record)
 {
 	return (struct nvl_reader){ record->bytes + sizeof(struct nvl_record_header), record,
 				    &record->is_damaged };
 }
 
-bool nvl_record_is_damaged(const struct nvl_record *record)
+bool nvl_handover_is_damaged(const struct nvl_record *record)
 {
 	return nvl_load(record->is_damaged);
 }
 
-void nvl_record_close(struct nvl_record *record)
+void nvl_handover_close(struct nvl_record *record)
 {
 	if (!record)
 		return;

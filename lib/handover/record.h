@@ -87,7 +87,7 @@ void nvl_writer_free(struct nvl_writer *writer);
 
 /* Takes `fd` over, and checks the record's version and structure. The record then owns the descriptors that
  * it names. */
-int nvl_record_open(int fd, struct nvl_record **out, struct nvl_error *err);
-struct nvl_reader nvl_record_root(struct nvl_record *record);
-bool nvl_record_is_damaged(const struct nvl_record *record);
-void nvl_record_close(struct nvl_record *record);
+int nvl_handover_open(int fd, struct nvl_record **out, struct nvl_error *err);
+struct nvl_reader nvl_handover_root(struct nvl_record *record);
+bool nvl_handover_is_damaged(const struct nvl_record *record);
+void nvl_handover_close(struct nvl_record *record);

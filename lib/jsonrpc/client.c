@@ -201,3 +201,64 @@ void nvl_client_free(struct nvl_rpc_client *client)
 	free(client->output);
 	free(client);
 }
+
+static void save_json(struct nvl_writer *writer, const char *name, struct json_object *value)
+{
+	const char *text = value ? nvl_json_text(value) : NULL;
+
+	if (text)
+		nvl_save_text(writer, name, text);
+	else if (value)
+		nvl_save_fail(writer, ENOMEM, "out of memory");
+}
+
+void nvl_client_save(const struct nvl_rpc_client *client, struct nvl_writer *writer)
+{
+	nvl_save_fd(writer, "socket", client->fd);
+	nvl_save_bytes(writer, "input", client->input, client->input_len);
+	nvl_save_bool(writer, "input_ended", client->input_ended);
+	nvl_save_bool(writer, "is_broken", client->broken);
+	if (client->output)
+		nvl_save_bytes(writer, "output", client->output + client->output_sent,
+			       client->output_len - client->output_sent);
+	save_json(writer, "message", client->message);
+	save_json(writer, "replies", client->replies);
+	nvl_save_uint(writer, "answered", client->next_in_batch - (nvl_load(client->state) != NVL_CLIENT_READY));
+}
+
+/* A batch's replies are nested more deeply than a request may be. */
+static struct json_object *restore_json(struct nvl_rpc_client *client, struct nvl_reader saved, const char *name)
+{
+	const char *text = nvl_saved_text(saved, name, INT32_MAX);
+	struct json_tokener *tokener = *text ? json_tokener_new_ex(4 * NVL_JSON_MAX_DEPTH) : NULL;
+	struct json_object *value = tokener ? json_tokener_parse_ex(tokener, text, -1) : NULL;
+
+	if (tokener)
+		json_tokener_free(tokener);
+	client->broken |= *text && !value;
+	return value;
+}
+
+void nvl_client_restore(struct nvl_rpc_client *client, struct nvl_reader saved)
+{
+	const void *input = nvl_saved_bytes(saved, "input", sizeof(client->input), &client->input_len);
+	const void *output = nvl_saved_bytes(saved, "output", SIZE_MAX, &client->output_len);
+
+	memcpy(client->input, input, client->input_len);
+	client->input_ended = nvl_saved_bool(saved, "input_ended");
+	client->broken = nvl_saved_bool(saved, "is_broken");
+	client->output = client->output_len ? malloc(client->output_len) : NULL;
+	if (client->output)
+		memcpy(client->output, output, client->output_len);
+	client->broken |= client->output_len && !client->output;
+	client->message = restore_json(client, saved, "message");
+	client->replies = restore_json(client, saved, "replies");
+
+	bool is_batch = json_object_is_type(client->message, json_type_array) &&
+			json_object_is_type(client->replies, json_type_array);
+
+	client->broken |= client->replies && !is_batch;
+	if (client->message)
+		client->next_in_batch =
+			nvl_saved_uint(saved, "answered", is_batch ? json_object_array_length(client->message) : 1);
+}

@@ -45,3 +45,8 @@ bool nvl_client_next_request(struct nvl_rpc_client *client);
 /* Answers `request` with `code`. */
 void nvl_client_answer(struct nvl_rpc_client *client);
 void nvl_client_free(struct nvl_rpc_client *client);
+
+/* A request that has not been answered is saved as one that has not been taken from the message yet. */
+void nvl_client_save(const struct nvl_rpc_client *client, struct nvl_writer *writer);
+/* For a new client that has its `fd`. */
+void nvl_client_restore(struct nvl_rpc_client *client, struct nvl_reader saved);

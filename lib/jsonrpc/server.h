@@ -2,6 +2,7 @@
  * thread of its own. Each client's requests are answered in order. */
 #pragma once
 
+#include "handover/record.h"
 #include "jsonrpc/build.h"
 #include "util/error.h"
 
@@ -22,6 +23,7 @@ struct nvl_rpc_request {
 	const char *method;
 	struct json_object *params;
 	uint64_t waited;
+	bool has_begun; /* a slow method sets this before it has any effect; see nvl_rpc_server_save */
 
 	struct json_object *result;
 	struct nvl_error err;
@@ -45,3 +47,18 @@ int nvl_rpc_server_start(struct nvl_rpc_server *server, struct nvl_error *err);
 
 /* Waits for the methods that are running. */
 void nvl_rpc_server_close(struct nvl_rpc_server *server);
+
+/* For an upgrade. While the server is held, it reads, answers and starts nothing. The caller must not have a
+ * lock that a quick method needs. */
+void nvl_rpc_server_hold(struct nvl_rpc_server *server, bool hold);
+/* The server is held. Slow requests that have begun must be about to return, except for `upgrade`. The others
+ * must not begin, since the next program runs them. */
+void nvl_rpc_server_save(struct nvl_rpc_server *server, const struct nvl_rpc_request *upgrade,
+			 struct nvl_writer *writer);
+/* In place of nvl_rpc_server_open. */
+int nvl_rpc_server_inherit(struct nvl_reader saved, const struct nvl_rpc_service *service,
+			   struct nvl_rpc_server **out, struct nvl_error *err);
+/* Before the start, answers the request that was `upgrade`, if a client made it. It takes the `result` of
+ * `outcome`, or with a `code` its `err` and `reason`. */
+void nvl_rpc_server_answer_upgrade(struct nvl_rpc_server *server, int code,
+				   const struct nvl_rpc_request *outcome);

@@ -88,3 +88,28 @@ void nvl_rpc_socket_close(struct nvl_rpc_socket *sock)
 	close(sock->fd);
 	nvl_lock_file_drop(sock->lock_path, sock->lock_fd);
 }
+
+void nvl_rpc_socket_save(const struct nvl_rpc_socket *sock, struct nvl_writer *writer)
+{
+	nvl_save_text(writer, "path", sock->address.sun_path);
+	nvl_save_fd(writer, "socket", sock->fd);
+	nvl_save_fd(writer, "lock", sock->lock_fd);
+}
+
+int nvl_rpc_socket_inherit(struct nvl_rpc_socket *sock, struct nvl_reader saved, struct nvl_error *err)
+{
+	const char *path = nvl_saved_text(saved, "path", sizeof(sock->address.sun_path));
+
+	sock->address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	NVL_TEXT_COPY(sock->address.sun_path, path);
+	snprintf(sock->lock_path, sizeof(sock->lock_path), "%s.lock", sock->address.sun_path);
+	sock->fd = nvl_saved_fd(saved, "socket");
+	sock->lock_fd = nvl_saved_fd(saved, "lock");
+	if (*path && sock->fd >= 0 && sock->lock_fd >= 0)
+		return 0;
+	if (sock->fd >= 0)
+		close(sock->fd);
+	if (sock->lock_fd >= 0)
+		close(sock->lock_fd);
+	return nvl_fail(err, EBADMSG, "the handover record lacks the RPC socket");
+}

@@ -20,10 +20,12 @@
 /* When accept fails for lack of descriptors, the listening socket stays readable. The pause keeps the thread
  * from spinning. */
 #define ACCEPT_PAUSE (100 * MSEC)
+#define HOLD_PATIENCE (1 * SEC)
 
 struct nvl_metrics {
 	struct nvl_target *target;
 	pthread_t thread;
+	pthread_mutex_t turn; /* the server's thread has it, except while it waits */
 	int fd, stop_fd;
 	uint64_t paused_until;
 	struct nvl_exchange *clients[CLIENTS_MAX]; /* NULL where there is none */
@@ -113,7 +115,12 @@ static bool await(struct nvl_metrics *metrics, struct pollfd *fds)
 		due = NVL_MIN(due, (*client)->deadline);
 		count = 3 + i; /* poll refuses more entries than the process may have descriptors */
 	}
-	if (nvl_wait_sockets(fds, count, due == UINT64_MAX ? NVL_FOREVER : due - now) < 0 && errno != EINTR) {
+	pthread_mutex_unlock(&metrics->turn);
+
+	bool has_failed = nvl_wait_sockets(fds, count, due == UINT64_MAX ? NVL_FOREVER : due - now) < 0 && errno != EINTR;
+
+	pthread_mutex_lock(&metrics->turn);
+	if (has_failed) {
 		nvl_clock_sleep(ACCEPT_PAUSE);
 		return eventfd_read(metrics->stop_fd, &(eventfd_t){ 0 }) != 0;
 	}
@@ -125,6 +132,7 @@ static void *run_server(void *arg)
 	struct nvl_metrics *metrics = arg;
 	struct pollfd fds[2 + CLIENTS_MAX];
 
+	pthread_mutex_lock(&metrics->turn);
 	while (await(metrics, fds)) {
 		for (unsigned i = 0; i < CLIENTS_MAX; i++)
 			if (fds[2 + i].revents && metrics->clients[i])
@@ -132,6 +140,7 @@ static void *run_server(void *arg)
 		if (fds[1].revents)
 			accept_client(metrics);
 	}
+	pthread_mutex_unlock(&metrics->turn);
 	return NULL;
 }
 
@@ -194,14 +203,22 @@ static void release(struct nvl_metrics *metrics)
 	free(metrics);
 }
 
-int nvl_metrics_start(struct nvl_target *target, const char *address, struct nvl_metrics **out,
-		      struct nvl_error *err)
+static struct nvl_metrics *new_server(struct nvl_target *target)
 {
 	struct nvl_metrics *metrics = malloc(sizeof(*metrics));
 
+	if (metrics)
+		*metrics = (struct nvl_metrics){ .target = target, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .stop_fd = -1 };
+	return metrics;
+}
+
+int nvl_metrics_start(struct nvl_target *target, const char *address, struct nvl_metrics **out,
+		      struct nvl_error *err)
+{
+	struct nvl_metrics *metrics = new_server(target);
+
 	if (!metrics)
 		return nvl_fail_no_memory(err);
-	*metrics = (struct nvl_metrics){ .target = target, .fd = -1, .stop_fd = -1 };
 
 	int rc = listen_on(metrics, address, err);
 
@@ -223,4 +240,72 @@ void nvl_metrics_stop(struct nvl_metrics *metrics)
 	eventfd_write(metrics->stop_fd, 1);
 	pthread_join(metrics->thread, NULL);
 	release(metrics);
+}
+
+static bool hold_unless_answering(struct nvl_metrics *metrics)
+{
+	unsigned answers;
+
+	pthread_mutex_lock(&metrics->turn);
+	find_stalest(metrics, true, &answers);
+	if (answers)
+		pthread_mutex_unlock(&metrics->turn);
+	return !answers;
+}
+
+void nvl_metrics_hold(struct nvl_metrics *metrics, bool hold)
+{
+	if (!hold)
+		pthread_mutex_unlock(&metrics->turn);
+	else if (!nvl_wait_until(hold_unless_answering(metrics), HOLD_PATIENCE))
+		pthread_mutex_lock(&metrics->turn);
+}
+
+/* Only the clients whose request is not complete are carried over. */
+void nvl_metrics_save(const struct nvl_metrics *metrics, struct nvl_writer *writer)
+{
+	nvl_save_fd(writer, "socket", metrics->fd);
+	nvl_save_list(writer, "clients");
+	for (unsigned i = 0; i < CLIENTS_MAX; i++) {
+		const struct nvl_exchange *client = metrics->clients[i];
+
+		if (!client || client->phase != NVL_EXCHANGE_READING)
+			continue;
+		nvl_save_object(writer, NULL);
+		nvl_save_fd(writer, "socket", client->fd);
+		nvl_save_bytes(writer, "input", client->buffer, client->len);
+		nvl_save_end(writer);
+	}
+	nvl_save_end(writer);
+}
+
+int nvl_metrics_inherit(struct nvl_target *target, struct nvl_reader saved, struct nvl_metrics **out,
+			struct nvl_error *err)
+{
+	struct nvl_metrics *metrics = new_server(target);
+
+	if (!metrics)
+		return nvl_fail_no_memory(err);
+	metrics->fd = nvl_saved_fd(saved, "socket");
+	nvl_for_each_saved(item, saved, "clients") {
+		int fd = nvl_saved_fd(item, "socket");
+		struct nvl_exchange *client = fd < 0 ? NULL : nvl_exchange_open(fd);
+
+		if (!client)
+			continue;
+
+		const void *input = nvl_saved_bytes(item, "input", (size_t)NVL_HTTP_REQUEST_MAX - 1, &client->len);
+
+		memcpy(client->buffer, input, client->len);
+		*make_room(metrics) = client;
+	}
+
+	int rc = metrics->fd < 0 ? nvl_fail(err, EBADMSG, "the handover record lacks the socket of --metrics")
+				 : start_thread(metrics, err);
+
+	if (rc)
+		release(metrics);
+	else
+		*out = metrics;
+	return rc;
 }

@@ -70,6 +70,11 @@ bool nvl_state_entries_fold(struct nvl_config_file *file);
 /* Runs the file's calls on the target. `call` gets the reason for a failure. */
 int nvl_config_file_load(struct nvl_call *call, struct nvl_config_file *file, bool may_start);
 
+/* Enters the objects of a state file in the table, for the start to make. It frees the file. */
+int nvl_config_file_restore(struct nvl_rpc *rpc, struct nvl_config_file *file, struct nvl_error *err);
+/* Ends a start whose outcome so far is `rc`: waits for the slow disks, and writes the state file. */
+int nvl_rpc_end_start(struct nvl_rpc *rpc, int rc, struct nvl_error *err);
+
 /* Runs the file's calls on a draft, and reports each mistake, in the order of their lines. */
 int nvl_config_file_check(struct nvl_config_file *file, struct nvl_config *draft, nvl_line_reporter *report,
 			  void *context, struct nvl_error *err);

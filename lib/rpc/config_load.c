@@ -111,19 +111,23 @@ static int restore_entry(struct nvl_rpc *rpc, const struct nvl_config_file *file
 	return nvl_entry_blame(file, entry, NULL, err);
 }
 
-static int restore(struct nvl_rpc *rpc, const char *path, struct nvl_error *err)
+int nvl_config_file_restore(struct nvl_rpc *rpc, struct nvl_config_file *file, struct nvl_error *err)
 {
-	struct nvl_config_file *file;
-	int rc = nvl_config_file_read(path, &file, err);
-
-	if (rc)
-		return rc;
 	file->form = NVL_STATE_FILE;
-	rc = nvl_config_file_parse(file, err);
+
+	int rc = nvl_config_file_parse(file, err);
+
 	for (size_t i = 0; !rc && i < file->count; i++)
 		rc = restore_entry(rpc, file, &file->entries[i], err);
 	nvl_config_file_free(file);
 	return rc;
+}
+
+static int restore(struct nvl_rpc *rpc, const char *path, struct nvl_error *err)
+{
+	struct nvl_config_file *file;
+
+	return nvl_config_file_read(path, &file, err) ?: nvl_config_file_restore(rpc, file, err);
 }
 
 int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, struct nvl_error *err)
@@ -152,6 +156,17 @@ static int save_after_start(struct nvl_rpc *rpc, struct nvl_error *err)
 	return 0;
 }
 
+int nvl_rpc_end_start(struct nvl_rpc *rpc, int rc, struct nvl_error *err)
+{
+	if (!rc)
+		nvl_config_end_start(rpc->config);
+	rpc->start_failed = rc != 0;
+	if (!rc && rpc->config->state)
+		rc = save_after_start(rpc, err);
+	rpc->config->is_starting = false;
+	return rc;
+}
+
 int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	struct nvl_config *config = rpc->config;
@@ -174,13 +189,7 @@ int nvl_rpc_start_target(struct nvl_rpc *rpc, struct nvl_error *err)
 	nvl_config_hold_connections(config, false);
 	nvl_config_file_free(rpc->file);
 	rpc->file = NULL;
-	if (!rc)
-		nvl_config_end_start(config);
-	rpc->start_failed = rc != 0;
-	if (!rc && config->state)
-		rc = save_after_start(rpc, err);
-	config->is_starting = false;
-	return rc;
+	return nvl_rpc_end_start(rpc, rc, err);
 }
 
 /* A start-up call comes too late for a target that has started. That does no harm if it would have changed

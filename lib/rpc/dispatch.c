@@ -70,10 +70,16 @@ static int make_change(struct nvl_call *call)
 {
 	struct nvl_target *target = call->rpc->target;
 
-	while (call->rpc->config->is_starting && nvl_target_can_yield(target))
+	while ((call->rpc->config->is_starting || call->rpc->is_upgrading) && nvl_target_can_yield(target))
 		nvl_target_sleep(target, START_PAUSE);
+	call->request->has_begun = true;
+	call->rpc->calls_running++;
 	nvl_copies_release(call->rpc->config);
-	return call->method->flags & NVL_NOT_STATE ? nvl_call_run(call) : run_and_save(call);
+
+	int code = call->method->flags & NVL_NOT_STATE ? nvl_call_run(call) : run_and_save(call);
+
+	call->rpc->calls_running--;
+	return code;
 }
 
 static void explain(struct nvl_call *call)
@@ -149,16 +155,24 @@ struct nvl_rpc *nvl_rpc_create(struct nvl_target *target)
 	return NULL;
 }
 
+static int allow(struct nvl_rpc *rpc, const char *allowed, struct nvl_error *err)
+{
+	rpc->allowed = allowed ? strdup(allowed) : NULL;
+	return allowed && !rpc->allowed ? nvl_fail_no_memory(err) : 0;
+}
+
 int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, struct nvl_error *err)
 {
 	struct nvl_rpc_service service = { is_slow, serve_call, rpc };
 
-	if (allowed) {
-		rpc->allowed = strdup(allowed);
-		if (!rpc->allowed)
-			return nvl_fail_no_memory(err);
-	}
-	return nvl_rpc_server_open(path, &service, &rpc->server, err);
+	return allow(rpc, allowed, err) ?: nvl_rpc_server_open(path, &service, &rpc->server, err);
+}
+
+int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed, struct nvl_error *err)
+{
+	struct nvl_rpc_service service = { is_slow, serve_call, rpc };
+
+	return allow(rpc, allowed, err) ?: nvl_rpc_server_inherit(saved, &service, &rpc->server, err);
 }
 
 void nvl_rpc_destroy(struct nvl_rpc *rpc)

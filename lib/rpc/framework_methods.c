@@ -1,6 +1,7 @@
 /* Methods about the daemon itself. */
 #include "rpc/method.h"
 
+#include "rpc/upgrade.h"
 #include "util/clock.h"
 
 #include <signal.h>
@@ -17,6 +18,10 @@ struct list_args {
 
 struct signal_args {
 	uint32_t sig_name;
+};
+
+struct upgrade_args {
+	char path[PATH_MAX];
 };
 
 static int get_methods(struct nvl_call *call, const void *arguments)
@@ -95,6 +100,11 @@ static int start_init(struct nvl_call *call, NVL_UNUSED const void *args)
 static int wait_init(struct nvl_call *call, NVL_UNUSED const void *args)
 {
 	return call->target->started && !call->rpc->config->is_starting ? 0 : NVL_RPC_NOT_YET;
+}
+
+static int upgrade(struct nvl_call *call, const void *args)
+{
+	return nvl_upgrade(call, ((const struct upgrade_args *)args)->path);
 }
 
 static int kill_instance(struct nvl_call *call, const void *args)
@@ -204,6 +214,12 @@ const struct nvl_method nvl_framework_methods[] = {
 	  NVL_AT_STARTUP | NVL_NOT_FROM_FILES | NVL_NOT_STATE, .run = start_init },
 	{ "framework_wait_init", "wait_subsystem_init", "Answer once the start-up phase has ended",
 	  NVL_ANY_TIME | NVL_READ_ONLY | NVL_NOT_FROM_FILES, .run = wait_init },
+	{ "framework_upgrade", NULL, "Replace the running program while hosts stay connected",
+	  NVL_ANY_TIME | NVL_NOT_FROM_FILES | NVL_NOT_STATE,
+	  NVL_ARGS(struct upgrade_args,
+		   NVL_PARAM(TEXT, struct upgrade_args, path,
+			     .help = "The new program's absolute path; by default the daemon's own")),
+	  .positional = "path?", .run = upgrade },
 	{ "framework_get_reactors", NULL, "Show each reactor's core and busy time", NVL_QUERY,
 	  .run = get_reactors },
 	{ "thread_get_stats", NULL, "Show each poll group's busy time", NVL_QUERY, .run = get_thread_stats },

@@ -26,6 +26,9 @@ struct nvl_rpc {
 	enum nvl_log_level levels[2]; /* as log_set_level and log_set_print_level last set them */
 	struct nvl_upload uploads[NVL_UPLOADS_MAX];
 	uint32_t last_upload;
+	struct nvl_upgrader *upgrader; /* NULL unless the program has opted in; see upgrade.h */
+	unsigned calls_running;	       /* changes that have begun, including those that have yielded */
+	bool is_upgrading;	       /* no further change may begin */
 };
 
 /* The line lasts until the function returns. */
@@ -34,6 +37,8 @@ typedef void nvl_line_reporter(void *context, const char *line);
 struct nvl_rpc *nvl_rpc_create(struct nvl_target *target);
 void nvl_rpc_destroy(struct nvl_rpc *rpc);
 int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, struct nvl_error *err);
+/* The same, with the socket and the clients of the previous program. */
+int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed, struct nvl_error *err);
 
 /* As the control thread. Loading runs the file's start-up methods; the rest follows when the target starts.
  */

@@ -17,7 +17,7 @@
  *      what step 7 is to take over instead of making it anew.
  *   7. The configuration is restored, as from a state file. What cannot be made waits.
  *   8. nvl_target_restore_disks, nvl_nvmf_restore and nvl_target_restore_connections.
- *   9. nvl_target_resume_disks, nvl_nvmf_resume and nvl_target_resume_connections. The pause ends.
+ *   9. nvl_target_resume_disks, nvl_target_resume_connections and nvl_nvmf_resume. The pause ends.
  *  10. The record is closed, and its readers become invalid. nvl_target_settle_disks does what could wait.
  * If a step fails, the program executes itself once more, for a plain start.
  *

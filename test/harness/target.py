@@ -278,6 +278,12 @@ class Target:
         assert done.returncode == status, f"{line}: exit status {done.returncode}\n{done.stdout}{done.stderr}"
         return done
 
+    def upgrade(self, closes=0, **params):
+        """Have the daemon replace its program, with this many connections closed, and return the result."""
+        result = self.rpc("framework_upgrade", **params)
+        assert result["closed_count"] == closes, result
+        return result
+
     def configuration(self):
         """What save_config would write."""
         names = [entry["subsystem"] for entry in self.rpc("framework_get_subsystems")]

@@ -14,7 +14,7 @@ BOTH = {
     "rpc_get_methods", "spdk_get_version", "framework_wait_init", "framework_set_scheduler",
     "sock_impl_get_options", "sock_get_default_impl", "bdev_nvme_set_options", "log_set_level",
     "log_get_level", "log_set_print_level", "log_get_print_level", "log_set_flag", "log_clear_flag",
-    "log_get_flags",
+    "log_get_flags", "framework_upgrade",
 }  # fmt: skip
 RUNTIME = {
     "framework_get_config", "framework_get_subsystems", "framework_get_reactors", "thread_get_stats",

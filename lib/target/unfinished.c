@@ -1,0 +1,42 @@
+/* Steps that have not been written yet. */
+#include "nvmf/handover.h"
+#include "target/handover.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* clang-format off */
+
+int nvl_nvmf_pause(struct nvl_nvmf *nvmf, uint64_t patience, struct nvl_error *err) { return 0; }
+
+void nvl_nvmf_resume(struct nvl_nvmf *nvmf) {}
+
+void nvl_nvmf_save(struct nvl_nvmf *nvmf, struct nvl_writer *writer) {}
+
+int nvl_nvmf_restore(struct nvl_nvmf *nvmf, struct nvl_reader saved, struct nvl_error *err) { return 0; }
+
+int nvl_target_prepare_disks(struct nvl_target *target, struct nvl_error *err) { return 0; }
+
+int nvl_target_pause_disks(struct nvl_target *target, uint64_t deadline, struct nvl_error *err) { return 0; }
+
+void nvl_target_save_disks(struct nvl_target *target, struct nvl_writer *writer) {}
+
+int nvl_target_inherit_disks(struct nvl_target *target, struct nvl_reader disks, struct nvl_error *err) { return 0; }
+
+int nvl_target_restore_disks(struct nvl_target *target, struct nvl_reader disks, struct nvl_error *err) { return 0; }
+
+void nvl_target_resume_disks(struct nvl_target *target) {}
+
+void nvl_target_settle_disks(struct nvl_target *target) {}
+
+int nvl_target_hold_connections(struct nvl_target *target, struct nvl_error *err) { return 0; }
+
+void nvl_target_pause_connections(struct nvl_target *target) {}
+
+void nvl_target_freeze_connections(struct nvl_target *target) {}
+
+void nvl_target_save_connections(struct nvl_target *target, struct nvl_writer *writer) {}
+
+int nvl_target_inherit_listeners(struct nvl_target *target, struct nvl_reader connections, struct nvl_error *err) { return 0; }
+
+int nvl_target_restore_connections(struct nvl_target *target, struct nvl_reader connections, struct nvl_error *err) { return 0; }
+
+void nvl_target_resume_connections(struct nvl_target *target) {}
