@@ -27,6 +27,14 @@ struct nvl_write_origin {
 	uint64_t earliest, latest;
 };
 
+/* A table remembers its newest write, and the newest from any other writer. */
+#define NVL_LAST_WRITES 2U
+
+struct nvl_last_write {
+	const void *writer;
+	uint64_t arrived_at; /* 0 if there has been none */
+};
+
 struct nvl_barrier {
 	union {
 		struct nvl_msg msg;		  /* while it travels */
@@ -93,10 +101,7 @@ struct nvl_range_order {
 	pthread_mutex_t mutex NVL_OWN_LINE;
 	struct nvl_intervals holders, watched;
 	uint64_t last_rank;
-	struct nvl_last_write {
-		const void *writer;
-		uint64_t arrived_at;
-	} last_writes[2]; /* the newest, and the newest from any other writer */
+	struct nvl_last_write last_writes[NVL_LAST_WRITES];
 	struct nvl_list tables;
 	unsigned references; /* tables and watched ranges */
 };
@@ -126,6 +131,12 @@ void nvl_range_table_free(struct nvl_range_table *table);
 void nvl_range_watch(struct nvl_range_table *table, struct nvl_range *range, uint64_t start, uint64_t len,
 		     const void *writer);
 void nvl_range_unwatch(struct nvl_range *range);
+
+/* With these two, a disk's next table refuses the same late writes as its last one. Any thread may call them.
+ */
+void nvl_range_get_last_writes(struct nvl_range_table *table, struct nvl_last_write writes[NVL_LAST_WRITES]);
+void nvl_range_add_last_writes(struct nvl_range_table *table,
+			       const struct nvl_last_write writes[NVL_LAST_WRITES]);
 
 /* From now on, every write that runs on `owner` counts as slow. Call it on any reactor. */
 void nvl_range_settle(struct nvl_range_table *table, const struct nvl_reactor *owner,

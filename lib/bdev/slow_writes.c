@@ -134,6 +134,22 @@ static void record_write(struct nvl_range_order *order, const void *writer, uint
 	}
 }
 
+void nvl_range_get_last_writes(struct nvl_range_table *table, struct nvl_last_write writes[NVL_LAST_WRITES])
+{
+	pthread_mutex_lock(&table->order->mutex);
+	memcpy(writes, table->order->last_writes, sizeof(table->order->last_writes));
+	pthread_mutex_unlock(&table->order->mutex);
+}
+
+void nvl_range_add_last_writes(struct nvl_range_table *table,
+			       const struct nvl_last_write writes[NVL_LAST_WRITES])
+{
+	pthread_mutex_lock(&table->order->mutex);
+	for (unsigned i = 0; i < NVL_LAST_WRITES; i++)
+		record_write(table->order, writes[i].writer, writes[i].arrived_at);
+	pthread_mutex_unlock(&table->order->mutex);
+}
+
 static bool has_much_later_write(const struct nvl_range_order *order, const struct nvl_write_origin *origin)
 {
 	const struct nvl_last_write *other =

@@ -13,8 +13,9 @@ const char *const nvl_ana_state_names[] = { "", "optimized", "non_optimized", "i
 static enum nvl_ana_state state_of(const struct nvl_subsystem *subsystem, const struct nvl_listener *listener,
 				   uint32_t group)
 {
-	return listener && !nvl_ana_group_is_unavailable(subsystem, group) ? listener->ana_states[group - 1]
-									   : NVL_ANA_INACCESSIBLE;
+	if (!listener || subsystem->nvmf->is_drained || nvl_ana_group_is_unavailable(subsystem, group))
+		return NVL_ANA_INACCESSIBLE;
+	return listener->ana_states[group - 1];
 }
 
 static void update_view(struct nvl_ctrlr *ctrlr, const struct nvl_listener *listener, const struct nvl_ns *ns)
@@ -111,6 +112,7 @@ void nvl_ana_set_states(struct nvl_subsystem *subsystem, struct nvl_listener *li
 		changed |= listener->ana_states[i] != state;
 		listener->ana_states[i] = state;
 	}
+	changed &= !subsystem->nvmf->is_drained;
 	subsystem->ana_changes += changed;
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
 		if (changed && ctrlr->port_id == listener->port.id) {
@@ -119,6 +121,33 @@ void nvl_ana_set_states(struct nvl_subsystem *subsystem, struct nvl_listener *li
 		}
 	}
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
+}
+
+void nvl_nvmf_set_drained(struct nvl_nvmf *nvmf, bool is_drained)
+{
+	pthread_mutex_lock(&nvmf->lock);
+	nvl_store(nvmf->is_drained, is_drained);
+	nvl_list_for_each(subsystem, &nvmf->subsystems, struct nvl_subsystem, link) {
+		if (!subsystem->ana_groups)
+			continue;
+		subsystem->ana_changes++;
+		nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
+			nvl_ctrlr_update_views(ctrlr);
+			nvl_ctrlr_raise_event(ctrlr, NVL_EVENT_ANA);
+		}
+	}
+	pthread_mutex_unlock(&nvmf->lock);
+}
+
+const struct nvl_ns *nvl_nvmf_find_undrained(struct nvl_nvmf *nvmf)
+{
+	nvl_list_for_each(subsystem, &nvmf->subsystems, struct nvl_subsystem, link) {
+		const struct nvl_ns *ns = subsystem->ana_groups ? nvl_subsystem_find_busy(subsystem) : NULL;
+
+		if (ns)
+			return ns;
+	}
+	return NULL;
 }
 
 /* Empty groups are listed too: Linux looks a new namespace's group up in its last copy. */

@@ -31,16 +31,23 @@ static bool is_expected(const struct nvl_transport *transport, const char *addre
 		       transport->opts.max_io_qpairs_per_ctrlr;
 }
 
+void nvl_admission_add_pending(struct nvl_qpair *qp)
+{
+	struct nvl_admission *admission = &qp->transport->admission;
+
+	nvl_conn_set_add(is_expected(qp->transport, qp->peer.traddr) ? &admission->expected
+								     : &admission->pending,
+			 &qp->admission.standing, qp->peer.traddr);
+}
+
 /* Both steps are under the lock. Otherwise the connection could be evicted before it is launched, or be added
  * to the set after its Connect has succeeded. */
 void nvl_admission_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor)
 {
 	struct nvl_transport *transport = qp->transport;
-	struct nvl_admission *admission = &transport->admission;
 
 	pthread_mutex_lock(&transport->nvmf->lock);
-	nvl_conn_set_add(is_expected(transport, qp->peer.traddr) ? &admission->expected : &admission->pending,
-			 &qp->admission.standing, qp->peer.traddr);
+	nvl_admission_add_pending(qp);
 	nvl_qpair_launch(qp, reactor);
 	pthread_mutex_unlock(&transport->nvmf->lock);
 }
@@ -225,10 +232,11 @@ void nvl_admission_enter(struct nvl_qpair *qp)
 {
 	nvl_assert_locked(&qp->transport->nvmf->lock);
 	nvl_conn_set_remove(&qp->admission.standing);
-	if (qp->qid)
-		nvl_conn_set_remove(&qp->ctrlr->admin->admission.standing);
-	else
+	if (!qp->qid)
 		enter_admin_queue(qp);
+	/* After an upgrade, a controller's queues come back in any order. */
+	if (qp->ctrlr->admin && qp->ctrlr->io_queue_count)
+		nvl_conn_set_remove(&qp->ctrlr->admin->admission.standing);
 	if (!qp->subsystem->is_discovery)
 		nvl_conn_set_add(&qp->transport->admission.host_conns, &qp->admission.conn,
 				 owner_of(qp, qp->subsystem, qp->ctrlr->hostnqn));

@@ -53,6 +53,8 @@ unsigned nvl_admission_count_unproven(struct nvl_transport *transport);
 
 /* For the rest of lib/nvmf, with the lock held. */
 
+/* For a queue pair that has not finished its Connect and its authentication. */
+void nvl_admission_add_pending(struct nvl_qpair *qp);
 /* Returns why there is no room for this host's queue, or NULL. It changes nothing. */
 const char *nvl_admission_check(struct nvl_qpair *qp, struct nvl_subsystem *subsystem, const char *hostnqn,
 				uint16_t qid);

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 const char *const nvl_auth_state_names[] = { "negotiate", "challenge", "reply", "success1",
-					     "success2",  "completed", "error" };
+					     "success2",  "completed", "error", NULL };
 
 bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn)
 {
@@ -42,8 +42,12 @@ static void step_timed_out(struct nvl_timer *timer)
 	struct nvl_auth *auth = nvl_container_of(timer, struct nvl_auth, step_timer);
 	struct nvl_qpair *qp = auth->qp;
 	struct nvl_reactor *reactor = qp->group->reactor;
-	bool has_time = nvl_countdown_continue(&auth->countdown, reactor->now);
+	bool has_time = true;
 
+	if (qp->paused)
+		nvl_countdown_repeat_step(&auth->countdown, reactor->now);
+	else
+		has_time = nvl_countdown_continue(&auth->countdown, reactor->now);
 	if (has_time) {
 		nvl_timer_arm(&reactor->timers, timer, auth->countdown.step_ends);
 		return;
@@ -61,6 +65,18 @@ static void step_timed_out(struct nvl_timer *timer)
 			 qp->name, qp->ctrlr->hostnqn, qp->subsystem->opts.nqn, qp->qid);
 }
 
+void nvl_auth_start_timer(struct nvl_qpair *qp)
+{
+	struct nvl_auth *auth = qp->auth;
+	struct nvl_reactor *reactor = qp->group->reactor;
+
+	auth->qp = qp;
+	auth->step_timer.fire = step_timed_out;
+	nvl_countdown_start(&auth->countdown, reactor->now,
+			    (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC);
+	nvl_timer_arm(&reactor->timers, &auth->step_timer, auth->countdown.step_ends);
+}
+
 /* Arms the timeout for the next step of a reauthentication. The first authentication is limited by the queue
  * pair's own timer instead. The nvmf lock must be held. */
 static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
@@ -75,13 +91,8 @@ static void limit_next_step(struct nvl_qpair *qp, enum nvl_auth_state next)
 	auth->has_timed_out = false;
 	auth->countdown.step_ends = 0;
 	nvl_timer_cancel(&reactor->timers, &auth->step_timer);
-	if (qp->awaits_auth || qp->closing || next == NVL_AUTH_COMPLETED)
-		return;
-	auth->qp = qp;
-	auth->step_timer.fire = step_timed_out;
-	nvl_countdown_start(&auth->countdown, reactor->now,
-			    (nvl_load(qp->ctrlr->kato) ?: NVL_AUTH_STEP_MSEC) * MSEC);
-	nvl_timer_arm(&reactor->timers, &auth->step_timer, auth->countdown.step_ends);
+	if (!qp->awaits_auth && !qp->closing && next != NVL_AUTH_COMPLETED)
+		nvl_auth_start_timer(qp);
 }
 
 static void enter(struct nvl_qpair *qp, enum nvl_auth_state state)
@@ -234,7 +245,8 @@ static void hand_back(struct nvl_auth *auth)
 	nvl_post(auth->working->reactor, &auth->working->io.msg, computed);
 }
 
-void nvl_auth_abandon(struct nvl_qpair *qp)
+/* Returns whether the queue pair's step was waiting for a worker. */
+static bool leave_line(struct nvl_qpair *qp)
 {
 	pthread_mutex_lock(&qp->transport->nvmf->lock);
 
@@ -242,8 +254,28 @@ void nvl_auth_abandon(struct nvl_qpair *qp)
 
 	nvl_conn_set_remove(&qp->auth->turn);
 	pthread_mutex_unlock(&qp->transport->nvmf->lock);
+	return was_waiting;
+}
+
+void nvl_auth_abandon(struct nvl_qpair *qp)
+{
+	bool was_waiting = leave_line(qp);
+
 	if (was_waiting)
 		hand_back(qp->auth);
+}
+
+void nvl_auth_withdraw(struct nvl_qpair *qp)
+{
+	struct nvl_req *req = qp->auth->working;
+	bool was_waiting = leave_line(qp);
+
+	if (!was_waiting)
+		return;
+	end_work(qp);
+	nvl_dhchap_use_keys(&qp->auth->exchange, NULL, NULL);
+	req->reactor = qp->group->reactor;
+	nvl_req_withdraw(req);
 }
 
 /* Peer addresses take turns, so that one which floods the workers delays the others by only one step each

@@ -55,6 +55,10 @@ bool nvl_auth_is_required(struct nvl_subsystem *subsystem, const char *hostnqn);
 void nvl_auth_free(struct nvl_auth *auth);
 /* For a queue pair that closes. A step that still waits for a worker ends without being computed. */
 void nvl_auth_abandon(struct nvl_qpair *qp);
+/* For an upgrade. The request of a step that still waits for a worker is withdrawn. */
+void nvl_auth_withdraw(struct nvl_qpair *qp);
+/* Gives the host the whole time for the next step of a reauthentication. */
+void nvl_auth_start_timer(struct nvl_qpair *qp);
 void nvl_auth_compute(struct nvl_list *job);
 
 uint16_t nvl_check_auth(struct nvl_req *req);

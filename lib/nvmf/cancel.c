@@ -31,13 +31,64 @@ static bool cancel_running(struct nvl_req *req)
 	return true;
 }
 
+void nvl_req_withdraw_whole(struct nvl_req *req)
+{
+	struct nvl_req *compare = req->cmd.flags & NVL_SQE_FUSED ? req->partner : NULL;
+
+	/* A write that has begun without delay has kept no origin. It went to its disk as it arrived. */
+	if (!req->has_own_origin && nvl_range_is_active(&req->range)) {
+		req->origin =
+			(struct nvl_write_origin){ req->qp->ctrlr, req->io.started_at, req->io.started_at };
+		req->has_own_origin = req->range.start < NVL_RANGE_DISK_END;
+	}
+	if (compare) {
+		compare->range.number = 0; /* so that it stays before its Write */
+		nvl_req_withdraw(compare);
+	}
+	nvl_req_withdraw(req);
+}
+
+static void take_back_io(struct nvl_bdev_io *io)
+{
+	nvl_req_withdraw_whole(nvl_req_of_io(io));
+}
+
+/* Runs on the reactor that began the request. Only a Copy can go on from the step that it has reached. */
+static void withdraw_running(struct nvl_req *req)
+{
+	nvl_assert_on_reactor(req->reactor);
+	if (req->is_forwarded || (req->step && req->cmd.opcode != NVL_OPC_COPY))
+		return;
+
+	bool waited_for_lock = nvl_range_cancel(&req->range);
+
+	if (waited_for_lock) {
+		nvl_req_withdraw_whole(req);
+		return;
+	}
+	if (!req->io.cancel)
+		return;
+
+	void (*done)(struct nvl_bdev_io * io) = req->io.done;
+
+	req->io.done = take_back_io;
+
+	bool is_cancelled = nvl_bdev_cancel(&req->io);
+
+	if (!is_cancelled)
+		req->io.done = done;
+}
+
 void nvl_req_complete_forwarded(struct nvl_req *req)
 {
 	req->remote_cancel.holds_completion = req->remote_cancel.is_pending;
 	if (req->remote_cancel.holds_completion)
 		return;
 	req->is_forwarded = false;
-	nvl_req_complete(req, req->io.status);
+	if (req->io.status == NVL_REQ_WITHDRAWN)
+		nvl_req_park_withdrawn(req);
+	else
+		nvl_req_complete(req, req->io.status);
 }
 
 static void take_answer(struct nvl_msg *msg)
@@ -63,8 +114,34 @@ static void cancel_for_other_reactor(struct nvl_msg *msg)
 {
 	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, remote_cancel.msg);
 
-	req->remote_cancel.succeeded = cancel_running(req);
+	req->remote_cancel.succeeded = false;
+	if (req->remote_cancel.only_withdraws)
+		withdraw_running(req);
+	else
+		req->remote_cancel.succeeded = cancel_running(req);
 	nvl_post(nvl_load(req->qp->owner), msg, take_answer);
+}
+
+static void ask_other_reactor(struct nvl_req *req, bool only_withdraws)
+{
+	if (req->remote_cancel.is_pending)
+		return;
+	req->remote_cancel.is_pending = true;
+	req->remote_cancel.only_withdraws = only_withdraws;
+	req->qp->remote_cancels++;
+	nvl_post(req->reactor, &req->remote_cancel.msg, cancel_for_other_reactor);
+}
+
+void nvl_req_try_to_withdraw(struct nvl_req *req)
+{
+	if (req->cmd.opcode == NVL_OPC_FABRICS) {
+		nvl_auth_withdraw(req->qp);
+	} else if (req->reactor == req->qp->group->reactor) {
+		withdraw_running(req);
+	} else {
+		req->remote_cancel.must_repeat &= req->remote_cancel.is_pending;
+		ask_other_reactor(req, true);
+	}
 }
 
 static enum nvl_cancel_result cancel_where_it_runs(struct nvl_req *req)
@@ -80,11 +157,7 @@ static enum nvl_cancel_result cancel_where_it_runs(struct nvl_req *req)
 	}
 	/* A message that an Abort sent may have been judged before the request became an orphan. */
 	req->remote_cancel.must_repeat = req->remote_cancel.is_pending && qp->closing;
-	if (!req->remote_cancel.is_pending) {
-		req->remote_cancel.is_pending = true;
-		qp->remote_cancels++;
-		nvl_post(req->reactor, &req->remote_cancel.msg, cancel_for_other_reactor);
-	}
+	ask_other_reactor(req, false);
 	return NVL_CANCEL_PENDING;
 }
 
@@ -95,7 +168,10 @@ enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status)
 		return cancel_where_it_runs(req);
 	if (req->state == NVL_REQ_HELD)
 		req->qp->slots_held--;
-	else if (req->state != NVL_REQ_STARVED && req->state != NVL_REQ_DELAYED)
+	else if (req->state != NVL_REQ_STARVED && req->state != NVL_REQ_DELAYED &&
+		 req->state != NVL_REQ_PARKED)
+		return NVL_CANCEL_TOO_LATE;
+	if (req->step && !req->qp->closing) /* a Copy that has been withdrawn halfway */
 		return NVL_CANCEL_TOO_LATE;
 	nvl_list_remove(&req->link);
 	nvl_req_complete(req, status);

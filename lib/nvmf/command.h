@@ -89,19 +89,16 @@ static inline void nvl_req_begin_write(struct nvl_req *req, uint64_t start, uint
 		nvl_req_begin_dated_write(req, start, len, next);
 }
 
-static inline void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len,
-				void (*next)(struct nvl_range *range))
+void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len, void (*next)(struct nvl_range *range));
+
+/* Whether an upgrade wants running requests to be withdrawn wherever they can be. */
+static inline bool nvl_req_is_recalled(const struct nvl_req *req)
 {
-	const struct nvl_write_origin *origin = start < NVL_RANGE_DISK_END ? nvl_req_origin(req) : NULL;
-
-	req->state = NVL_REQ_RUNNING;
-
-	bool has_begun =
-		nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len, origin, next);
-
-	if (!has_begun)
-		nvl_req_refuse_late_write(req);
+	return nvl_load(req->qp->transport->nvmf->withdraws);
 }
+
+/* Withdraws the request, or both halves of a fused pair for its Write. */
+void nvl_req_withdraw_whole(struct nvl_req *req);
 
 /* Ends a request with the status of its disk I/O. */
 static inline void nvl_req_finish_io(struct nvl_bdev_io *io)
@@ -125,6 +122,7 @@ void nvl_run_copy(struct nvl_req *req);
 /* Fused Compare and Write, in fused.c. */
 bool nvl_fused_is_offered(const struct nvl_qpair *qp);
 bool nvl_fused_holds_on(const struct nvl_ns *ns);
+bool nvl_fused_is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second);
 void nvl_fused_arrive(struct nvl_req *req);
 uint16_t nvl_fused_check(const struct nvl_req *req);
 void nvl_fused_run(struct nvl_req *req);

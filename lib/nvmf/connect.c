@@ -220,20 +220,6 @@ static void attach(struct attempt *attempt, struct nvl_ctrlr *ctrlr)
 		take_place(attempt->qp);
 }
 
-static struct nvl_ctrlr *alloc_ctrlr(struct attempt *attempt)
-{
-	struct nvl_ctrlr *ctrlr = nvl_alloc_lines(sizeof(*ctrlr) + attempt->subsystem->opts.max_namespaces *
-									   sizeof(struct nvl_view));
-
-	if (!ctrlr || attempt->subsystem->is_discovery)
-		return ctrlr;
-	ctrlr->host_stats = nvl_stats_add_ctrlr(attempt->subsystem, attempt->data.hostnqn);
-	if (ctrlr->host_stats)
-		return ctrlr;
-	free(ctrlr);
-	return NULL;
-}
-
 static bool check_room(struct attempt *attempt)
 {
 	const char *shortage = nvl_admission_check(attempt->qp, attempt->subsystem, attempt->data.hostnqn,
@@ -259,25 +245,16 @@ static bool create_ctrlr(struct attempt *attempt)
 			      "every ID from min_cntlid to max_cntlid is taken");
 	}
 
-	struct nvl_ctrlr *ctrlr = alloc_ctrlr(attempt);
+	struct nvl_ctrlr *ctrlr = nvl_ctrlr_create(attempt->subsystem, cntlid, attempt->data.hostnqn);
 
 	if (!ctrlr)
 		return refuse(attempt, NVL_SC_CONNECT_BUSY, 0, "the target is out of memory");
-	ctrlr->subsystem = attempt->subsystem;
 	ctrlr->transport = transport;
-	ctrlr->cntlid = cntlid;
 	ctrlr->port_id = attempt->qp->port.id;
 	ctrlr->admin = attempt->qp;
 	ctrlr->admin_alive = true;
-	ctrlr->lease_ends = UINT64_MAX;
 	memcpy(&ctrlr->hostid, attempt->data.hostid, sizeof(ctrlr->hostid));
-	NVL_TEXT_COPY(ctrlr->hostnqn, attempt->data.hostnqn);
-	nvl_list_init(&ctrlr->event_requests);
-	nvl_list_init(&ctrlr->io_queues);
-	nvl_ctrlr_init_origin(ctrlr);
-	nvl_ctrlr_reset_features(ctrlr);
 	nvl_ctrlr_update_views(ctrlr);
-	nvl_list_append(&attempt->subsystem->ctrlrs, &ctrlr->link);
 	attach(attempt, ctrlr);
 	return true;
 }

@@ -48,7 +48,12 @@ static void read_piece(struct nvl_req *req);
 
 static void deliver_next_piece(struct nvl_msg *msg)
 {
-	read_piece(nvl_container_of(msg, struct nvl_req, io.msg));
+	struct nvl_req *req = nvl_container_of(msg, struct nvl_req, io.msg);
+
+	if (unlikely(nvl_req_is_recalled(req)))
+		nvl_req_withdraw_whole(req);
+	else
+		read_piece(req);
 }
 
 static void piece_written(struct nvl_bdev_io *io)
@@ -121,6 +126,9 @@ void nvl_run_copy(struct nvl_req *req)
 		nvl_req_refuse(req, status);
 		return;
 	}
+
+	/* A Copy that an upgrade has withdrawn goes on from its last piece, or repeats that for its flush. */
+	req->step = (uint32_t)NVL_MIN(req->step, blocks - 1);
 
 	size_t piece = NVL_MIN(len, PIECE);
 	/* When memory is short, a smaller piece spares the command from waiting. */

@@ -2,7 +2,7 @@
  * it. */
 #pragma once
 
-#include "util/base.h"
+#include "handover/record.h"
 
 enum nvl_io_class { NVL_IO_READ, NVL_IO_WRITE, NVL_IO_OTHER, NVL_IO_CLASSES };
 extern const char *const nvl_io_class_names[];
@@ -51,3 +51,7 @@ static inline void nvl_counters_note(struct nvl_class_counters *counters, uint64
 }
 
 void nvl_counters_add(struct nvl_counters *sum, const struct nvl_counters *more);
+
+/* These use the members "read", "write" and "other" of an object. */
+void nvl_counters_save(const struct nvl_counters *counters, struct nvl_writer *writer);
+void nvl_counters_restore(struct nvl_counters *counters, struct nvl_reader saved);

@@ -5,6 +5,39 @@
 
 #include <stdlib.h>
 
+struct nvl_ctrlr *nvl_ctrlr_create(struct nvl_subsystem *subsystem, uint16_t cntlid, const char *hostnqn)
+{
+	struct nvl_ctrlr *ctrlr =
+		nvl_alloc_lines(sizeof(*ctrlr) + subsystem->opts.max_namespaces * sizeof(struct nvl_view));
+
+	if (ctrlr && !subsystem->is_discovery)
+		ctrlr->host_stats = nvl_stats_add_ctrlr(subsystem, hostnqn);
+	if (!ctrlr || (!subsystem->is_discovery && !ctrlr->host_stats)) {
+		free(ctrlr);
+		return NULL;
+	}
+	ctrlr->subsystem = subsystem;
+	ctrlr->cntlid = cntlid;
+	ctrlr->lease_ends = UINT64_MAX;
+	NVL_TEXT_COPY(ctrlr->hostnqn, hostnqn);
+	nvl_list_init(&ctrlr->event_requests);
+	nvl_list_init(&ctrlr->io_queues);
+	nvl_ctrlr_init_origin(ctrlr);
+	nvl_ctrlr_reset_features(ctrlr);
+	nvl_list_append(&subsystem->ctrlrs, &ctrlr->link);
+	return ctrlr;
+}
+
+void nvl_ctrlr_free_if_unused(struct nvl_ctrlr *ctrlr)
+{
+	if (ctrlr->admin_alive || ctrlr->io_queues_alive)
+		return;
+	if (ctrlr->host_stats)
+		nvl_stats_end_ctrlr(ctrlr->host_stats);
+	nvl_list_remove(&ctrlr->link);
+	free(ctrlr);
+}
+
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid)
 {
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
@@ -83,12 +116,7 @@ void nvl_ctrlr_release(struct nvl_qpair *qp)
 	} else {
 		ctrlr->admin_alive = false;
 	}
-	if (!ctrlr->admin_alive && !ctrlr->io_queues_alive) {
-		if (ctrlr->host_stats)
-			nvl_stats_end_ctrlr(ctrlr->host_stats);
-		nvl_list_remove(&ctrlr->link);
-		free(ctrlr);
-	}
+	nvl_ctrlr_free_if_unused(ctrlr);
 	pthread_mutex_unlock(lock);
 }
 
@@ -135,6 +163,7 @@ static void report(const struct nvl_qpair *qp, struct nvl_qpair_report *to)
 		.peer = qp->peer,
 		.has_auth = qp->auth,
 		.awaits_auth = qp->awaits_auth,
+		.reads_ana_log = qp->ctrlr->reads_ana_log,
 		.auth = qp->auth ? qp->auth->progress : (struct nvl_auth_progress){ 0 },
 	};
 	NVL_TEXT_COPY(to->hostnqn, qp->ctrlr->hostnqn);

@@ -89,7 +89,11 @@ struct nvl_ctrlr {
 	unsigned io_queue_count;
 	unsigned io_queues_alive; /* with those that are closed but still have commands on a disk */
 	bool admin_alive, takes_io_queues, ended;
-	bool is_admitted; /* its host has authenticated, or need not */
+	bool is_admitted;   /* its host has authenticated, or need not */
+	bool reads_ana_log; /* so its host can be moved to another path */
+	/* After an upgrade, until its admin queue has been restored. It counts as `ended` meanwhile. */
+	bool awaits_admin;
+	struct nvl_index_link by_cntlid; /* in `carried_ctrlrs` */
 	uint32_t events_enabled, events_pending, events_masked;
 	struct nvl_abort aborts[NVL_ABORTS_MAX];
 	struct nvl_repetition repetition;
@@ -148,6 +152,9 @@ static inline bool nvl_qpair_has_lease(struct nvl_qpair *qp)
 }
 
 /* With the lock held. */
+/* Adds a controller with no queue to the subsystem. Returns NULL without memory. */
+struct nvl_ctrlr *nvl_ctrlr_create(struct nvl_subsystem *subsystem, uint16_t cntlid, const char *hostnqn);
+void nvl_ctrlr_free_if_unused(struct nvl_ctrlr *ctrlr);
 struct nvl_qpair *nvl_ctrlr_find_queue(struct nvl_ctrlr *ctrlr, uint16_t qid);
 void nvl_ctrlr_close_io_queues(struct nvl_ctrlr *ctrlr);
 void nvl_ctrlr_retry_waiting(struct nvl_ctrlr *ctrlr);
@@ -197,7 +204,7 @@ struct nvl_qpair_report {
 	struct nvl_uuid hostid;
 	struct nvl_port port;
 	struct nvl_address peer;
-	bool has_auth, awaits_auth;
+	bool has_auth, awaits_auth, reads_ana_log;
 	struct nvl_auth_progress auth;
 	char hostnqn[NVL_NQN_SIZE];
 };

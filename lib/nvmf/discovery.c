@@ -71,7 +71,7 @@ static void add_entry(const struct nvl_subsystem *subsystem, const struct nvl_po
 		.subtype = subsystem->is_discovery ? NVL_SUBTYPE_THIS_DISCOVERY : NVL_SUBTYPE_NVM,
 		/* A plain port is silent: libnvme 1.3 takes "not required" as a reason to use TLS. */
 		.treq = NVL_TREQ_FLOW_CONTROL_OPTIONAL | (port->is_secure ? NVL_TREQ_SECURE_CHANNEL : 0),
-		.portid = (uint16_t)port->id,
+		.portid = nvl_portid(subsystem->nvmf, port),
 		.cntlid = NVL_CNTLID_ANY,
 		.asqsz = (uint16_t)port->transport->opts.max_aq_depth,
 		.eflags = subsystem->is_discovery ? NVL_EFLAGS_SAME_RECORDS | NVL_EFLAGS_PERSISTENT : 0,

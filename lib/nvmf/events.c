@@ -24,10 +24,11 @@ static const struct {
 void nvl_ctrlr_raise_event(struct nvl_ctrlr *ctrlr, uint32_t event)
 {
 	nvl_assert_locked(&ctrlr->subsystem->nvmf->lock);
-	if (!ctrlr->admin || !(ctrlr->events_enabled & ~ctrlr->events_pending & event))
+	if (!(ctrlr->events_enabled & ~ctrlr->events_pending & event))
 		return;
 	ctrlr->events_pending |= event;
-	nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
+	if (ctrlr->admin)
+		nvl_qpair_signal(ctrlr->admin, NVL_SIGNAL_EVENT);
 }
 
 /* The list is kept in rising order, as the log gives it. */

@@ -24,7 +24,7 @@ static void abandon(struct nvl_req *req, uint16_t status)
 		nvl_req_cancel(req, status == NVL_SC_FAILED_FUSED ? status : status | NVL_SC_DNR);
 }
 
-static bool is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second)
+bool nvl_fused_is_pair(const struct nvl_sqe *first, const struct nvl_sqe *second)
 {
 	return first->opcode == NVL_OPC_COMPARE && second->opcode == NVL_OPC_WRITE &&
 	       first->nsid == second->nsid && first->rw.slba == second->rw.slba &&
@@ -47,7 +47,7 @@ void nvl_fused_arrive(struct nvl_req *req)
 			abandon(first, NVL_SC_MISSING_FUSED);
 	} else if (!first) {
 		req->fused_failure = had_first ? NVL_SC_FAILED_FUSED : NVL_SC_MISSING_FUSED;
-	} else if (!is_pair(&first->cmd, &req->cmd)) {
+	} else if (!nvl_fused_is_pair(&first->cmd, &req->cmd)) {
 		req->fused_failure = NVL_SC_INVALID_FIELD;
 		abandon(first, NVL_SC_INVALID_FIELD);
 	} else {

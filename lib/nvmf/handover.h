@@ -1,7 +1,7 @@
 /* What lib/nvmf does in an upgrade; see target/handover.h for the order of the steps.
  *
- * While it is paused, every command except Keep Alive is parked before it begins. Transports may go on reading
- * and sending. The time limits for Keep Alive, Connect and authentication stand still. */
+ * While it is paused, every command except Keep Alive is parked before it begins. Transports may go on
+ * reading and sending. The time limits for Keep Alive, Connect and authentication stand still. */
 #pragma once
 
 #include "handover/record.h"
@@ -10,7 +10,7 @@
 /* These four run on the control thread. */
 
 /* Returns when no command is running. Those that only wait, such as for a rate limit, are parked too. If a
- * disk keeps one for longer than `patience`, it resumes, and fails with ETIMEDOUT and the name of the disk. */
+ * disk keeps one for longer than `patience`, it fails with ETIMEDOUT, names the disk, and stays paused. */
 int nvl_nvmf_pause(struct nvl_nvmf *nvmf, uint64_t patience, struct nvl_error *err);
 /* Begins the parked commands. It does nothing unless the target is paused. Resume the transports' input
  * first: the writes that have lain unread can then begin in the order of their arrival, and none is refused

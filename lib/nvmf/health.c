@@ -43,9 +43,10 @@ void nvl_ctrlr_show_health(struct nvl_ctrlr *ctrlr, const struct nvl_ns *ns)
 
 void nvl_ns_set_health(struct nvl_ns *ns, const struct nvl_health *health)
 {
-	struct nvl_health old = ns->health;
+	struct nvl_health old = ns->has_told_health ? ns->told_health : ns->health;
 
 	nvl_assert_locked(&ns->subsystem->nvmf->lock);
+	ns->has_told_health &= nvl_all_zero(health, sizeof(*health));
 	ns->health = *health;
 	if (health->critical_warning == old.critical_warning && health->temperature == old.temperature)
 		return;

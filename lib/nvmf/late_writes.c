@@ -34,16 +34,21 @@ static bool changes_blocks(const struct nvl_req *req)
 	return commands && commands[req->cmd.opcode].flags & NVL_CMD_CHANGES_BLOCKS;
 }
 
+static const struct nvl_write_origin *keep_origin(struct nvl_req *req)
+{
+	req->origin = *nvl_req_origin(req);
+	req->has_own_origin = true;
+	return &req->origin;
+}
+
 /* A write that has no data yet is dated when that comes, since the host is then still waiting for it. */
 void nvl_req_keep_origin(struct nvl_req *req)
 {
-	if (!changes_blocks(req) || (req->len && !req->data))
-		return;
-	req->origin = *nvl_req_origin(req);
-	req->has_own_origin = true;
+	if (changes_blocks(req) && (!req->len || req->data))
+		keep_origin(req);
 }
 
-static void watch(struct nvl_req *req)
+void nvl_req_watch(struct nvl_req *req)
 {
 	const struct nvl_ns *ns = nvl_ns_find(req->qp->subsystem, req->cmd.nsid);
 	uint64_t start = 0, len = NVL_RANGE_DISK_END;
@@ -71,7 +76,7 @@ void nvl_qpair_watch_slow_data(struct nvl_qpair *qp)
 
 		if (awaits_data && !req->is_watched && changes_blocks(req) &&
 		    qp->group->reactor->now >= req->received_at + SLOW_DATA)
-			watch(req);
+			nvl_req_watch(req);
 	}
 }
 
@@ -84,12 +89,43 @@ void nvl_req_refuse_late_write(struct nvl_req *req)
 		nvl_req_finish(req, NVL_SC_PATH_ERROR);
 }
 
+/* The lock may have come free only because an older write has been withdrawn, which must still land first. */
+static void take_grant(struct nvl_range *range)
+{
+	struct nvl_req *req = nvl_req_of_range(range);
+
+	if (unlikely(nvl_req_is_recalled(req)))
+		nvl_req_withdraw_whole(req);
+	else
+		req->after_lock(range);
+}
+
+/* A withdrawn write has been judged when it first began, and no later write to its blocks has passed it. */
+void nvl_req_lock(struct nvl_req *req, uint64_t start, uint64_t len, void (*next)(struct nvl_range *range))
+{
+	bool is_judged = start < NVL_RANGE_DISK_END && !req->was_withdrawn;
+
+	req->state = NVL_REQ_RUNNING;
+	req->after_lock = next;
+
+	bool has_begun = nvl_range_lock(req->ns->bdev->ranges, req->reactor, &req->range, start, len,
+					is_judged ? keep_origin(req) : NULL, take_grant);
+
+	if (!has_begun)
+		nvl_req_refuse_late_write(req);
+}
+
 NVL_COLD void nvl_req_begin_dated_write(struct nvl_req *req, uint64_t start, uint64_t len,
 					void (*next)(struct nvl_range *range))
 {
-	const struct nvl_write_origin *origin = nvl_req_origin(req);
+	if (req->was_withdrawn) {
+		nvl_req_lock(req, start, len, next);
+		return;
+	}
+	req->after_lock = next;
+
 	bool has_begun = nvl_range_begin_write(req->ns->bdev->ranges, req->reactor, &req->range, start, len,
-					       origin, next);
+					       keep_origin(req), take_grant);
 
 	if (!has_begun)
 		nvl_req_refuse_late_write(req);

@@ -96,6 +96,7 @@ static uint16_t build(const struct nvl_req *req, struct nvl_log_window *window)
 	case NVL_PAGE_ANA:
 		if (!req->qp->subsystem->ana_groups)
 			return NVL_SC_INVALID_LOG;
+		req->qp->ctrlr->reads_ana_log = true;
 		nvl_build_ana_log(req->qp->ctrlr, req->cmd.log.lsp & NVL_ANA_GROUPS_ONLY, window);
 		break;
 	case NVL_PAGE_RESERVATION:

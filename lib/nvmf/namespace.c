@@ -14,6 +14,20 @@ struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t ns
 	return NULL;
 }
 
+const struct nvl_ns *nvl_subsystem_find_busy(struct nvl_subsystem *subsystem)
+{
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+		if (ns && nvl_bdev_in_flight(ns->bdev))
+			return ns;
+	}
+	nvl_list_for_each(ns, &subsystem->draining, struct nvl_ns, link)
+		if (nvl_bdev_in_flight(ns->bdev))
+			return ns;
+	return NULL;
+}
+
 /* The caller holds the nvmf lock. */
 static void count_waiting(const struct nvl_ns *ns, int change)
 {
@@ -55,6 +69,32 @@ static bool is_same_to_hosts(const struct nvl_ns *waiting, const struct nvl_ns *
 	       (nvl_uuid_equal(&waiting->uuid, &ns->uuid) && waiting->block_shift == ns->block_shift);
 }
 
+/* For a disk that has come back late after an upgrade. Nobody can see `ns` yet. */
+static void take_over_carried(struct nvl_ns *waiting, struct nvl_ns *ns)
+{
+	struct nvl_usage usage = { 0 };
+
+	if (waiting->carried_reservation) {
+		free(ns->reservation);
+		ns->reservation = waiting->carried_reservation;
+		waiting->carried_reservation = NULL;
+	}
+	ns->untold = waiting->untold;
+	nvl_list_take_all(&ns->untold.list, &waiting->untold.list);
+	waiting->untold.by_nqn = (struct nvl_index){ 0 };
+	ns->untold_count = waiting->untold_count;
+	ns->stats.id = waiting->stats.id;
+	for (unsigned i = 0; i < ns->subsystem->nvmf->reactors->count; i++)
+		nvl_counters_add(&ns->counters[0].counters, &waiting->counters[i].counters);
+	nvl_ns_add_usage(waiting, &usage);
+	nvl_ns_credit_usage(ns, &usage);
+
+	struct nvl_last_write writes[NVL_LAST_WRITES];
+
+	nvl_range_get_last_writes(waiting->bdev->ranges, writes);
+	nvl_range_add_last_writes(ns->bdev->ranges, writes);
+}
+
 /* A command reads the table first and its view second. So the views go on holding commands until no reactor
  * can have the old entry any more. */
 static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *waiting, struct nvl_ns *ns)
@@ -62,6 +102,8 @@ static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *wait
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	if (is_same_to_hosts(waiting, ns))
 		ns->serial = waiting->serial;
+	if (ns->serial == waiting->serial && waiting->is_carried)
+		take_over_carried(waiting, ns);
 	ns->is_waiting = ns->is_unavailable = true;
 	ns->opts.anagrpid = waiting->opts.anagrpid;
 	ns->hosts = waiting->hosts;
@@ -194,6 +236,7 @@ void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns)
 	if (ns->store)
 		ns->store->close(ns->store);
 	free(ns->reservation);
+	free(ns->carried_reservation);
 	free(ns);
 }
 
@@ -218,4 +261,16 @@ void nvl_ns_add_usage(const struct nvl_ns *ns, struct nvl_usage *sum)
 	sum->bytes_read += now.op[NVL_BDEV_READ].bytes - start->op[NVL_BDEV_READ].bytes;
 	sum->bytes_written += now.op[NVL_BDEV_WRITE].bytes - start->op[NVL_BDEV_WRITE].bytes;
 	sum->media_errors += now.media_errors - start->media_errors;
+}
+
+/* The differences above come out right even if the starting points wrap around. */
+void nvl_ns_credit_usage(struct nvl_ns *ns, const struct nvl_usage *usage)
+{
+	struct nvl_bdev_stats *start = &ns->stats_at_start;
+
+	start->op[NVL_BDEV_READ].ops -= usage->reads;
+	start->op[NVL_BDEV_WRITE].ops -= usage->writes;
+	start->op[NVL_BDEV_READ].bytes -= usage->bytes_read;
+	start->op[NVL_BDEV_WRITE].bytes -= usage->bytes_written;
+	start->media_errors -= usage->media_errors;
 }

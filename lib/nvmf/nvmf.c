@@ -47,6 +47,7 @@ void nvl_nvmf_destroy(struct nvl_nvmf *nvmf)
 	nvl_reactors_sync(nvmf->reactors);
 	nvl_subsystem_hide(nvmf->discovery);
 	nvl_subsystem_free(nvmf->discovery);
+	free(nvmf->portids.carried);
 	free(nvmf);
 }
 

@@ -78,6 +78,12 @@ struct nvl_ns {
 	unsigned untold_count;	  /* I/O reads it without the lock */
 	struct nvl_health health; /* a copy of its disk's */
 	struct nvl_stats_entry stats;
+
+	/* These come from the program before an upgrade. */
+	bool is_carried;
+	bool has_told_health; /* its disk has not reported since, and hosts know `told_health` */
+	struct nvl_health told_health;
+	struct nvl_reservation *carried_reservation; /* of a waiting namespace, for when its disk comes */
 };
 
 /* Each may be NULL. A listed host holds a reference to each; they change under the nvmf lock. */
@@ -164,7 +170,7 @@ struct nvl_poll_group {
 	uint64_t input_dated_at, gap_ended_at; /* see late_writes.c */
 	struct nvl_timer feed_again;
 	bool is_starved[NVL_BUDGET_ACCOUNTS]; /* the account has been refused since the last feeding */
-	bool stopping;
+	bool stopping, paused;
 	unsigned connections, admin_qpairs, io_qpairs;
 	uint64_t admin_qpairs_ever, io_qpairs_ever, completed, parked_ever;
 } NVL_OWN_LINE;
@@ -178,6 +184,16 @@ struct nvl_nvmf {
 	uint32_t last_ns_serial;
 	uint32_t dhchap_digests, dhchap_dhgroups;
 
+	/* These are for upgrades. Only the control thread changes them. */
+	uint64_t paused_at;		 /* 0 unless it is paused */
+	bool withdraws;			 /* running commands are to be parked wherever they can be */
+	struct nvl_index carried_ctrlrs; /* from nvl_nvmf_restore until nvl_nvmf_resume */
+	struct nvl_portids {
+		uint16_t *carried; /* by a port's `id`; 0 for a port that is new */
+		uint32_t count;
+		uint16_t highest;
+	} portids;
+
 	pthread_mutex_t lock NVL_OWN_LINE;
 	struct nvl_subsystem *discovery;
 	struct nvl_list subsystems; /* in the order of their creation, discovery first */
@@ -186,6 +202,7 @@ struct nvl_nvmf {
 	unsigned subsystem_count;
 	uint64_t generation;	/* of the discovery log */
 	bool discovery_is_told; /* each of its controllers has a notice pending, or wants none */
+	bool is_drained;	/* every ANA group is inaccessible on every listener */
 	struct nvl_stats stats;
 
 	struct nvl_workers auth_workers, ptpl_workers;
@@ -252,6 +269,10 @@ void nvl_ana_set_states(struct nvl_subsystem *subsystem, struct nvl_listener *li
 			enum nvl_ana_state usual, const uint8_t *exceptions);
 void nvl_ana_set_group(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint32_t group);
 extern const char *const nvl_ana_state_names[];
+/* The listeners keep their own states, which count again once the target is no longer drained. */
+void nvl_nvmf_set_drained(struct nvl_nvmf *nvmf, bool is_drained);
+/* Returns a namespace with ANA whose disk has I/O, or NULL. */
+const struct nvl_ns *nvl_nvmf_find_undrained(struct nvl_nvmf *nvmf);
 
 int nvl_referral_add(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err);
 int nvl_referral_remove(struct nvl_nvmf *nvmf, const struct nvl_referral *wanted, struct nvl_error *err);
@@ -271,6 +292,8 @@ void nvl_discovery_changed(struct nvl_nvmf *nvmf, const char *hostnqn);
 void nvl_ns_hide(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 void nvl_ns_free(struct nvl_subsystem *subsystem, struct nvl_ns *ns);
 struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t nsid);
+/* Returns a namespace whose disk has I/O, even a hidden one, or NULL. Call it on the control thread. */
+const struct nvl_ns *nvl_subsystem_find_busy(struct nvl_subsystem *subsystem);
 
 /* Whether hosts may ask that its reservations persist through power loss. */
 bool nvl_ns_can_persist(const struct nvl_ns *ns);
@@ -278,8 +301,19 @@ bool nvl_ns_can_persist(const struct nvl_ns *ns);
 /* Tells the hosts that a namespace has come, gone or changed its size. */
 void nvl_ns_announce(struct nvl_subsystem *subsystem, uint32_t nsid);
 void nvl_ns_add_usage(const struct nvl_ns *ns, struct nvl_usage *sum);
+/* Counts `usage` as if the namespace's disk had done it. */
+void nvl_ns_credit_usage(struct nvl_ns *ns, const struct nvl_usage *usage);
 /* Tells the hosts of new warnings. The caller holds the nvmf lock. */
 void nvl_ns_set_health(struct nvl_ns *ns, const struct nvl_health *health);
+
+/* The port's ID in the discovery log. It stays the same through an upgrade. */
+static inline uint16_t nvl_portid(const struct nvl_nvmf *nvmf, const struct nvl_port *port)
+{
+	const struct nvl_portids *ids = &nvmf->portids;
+
+	return port->id < ids->count && ids->carried[port->id] ? ids->carried[port->id]
+							       : (uint16_t)(ids->highest + port->id);
+}
 
 static inline const char *nvl_firmware_revision(const struct nvl_subsystem_opts *opts)
 {

@@ -40,7 +40,9 @@ void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time)
 	struct nvl_reactor *reactor = qp->group->reactor;
 
 	nvl_countdown_start(&qp->countdown, reactor->now, time);
-	if (time)
+	if (qp->paused) /* nvl_qpair_resume starts it */
+		qp->countdown.step_ends = 0;
+	if (qp->countdown.step_ends)
 		nvl_timer_arm(&reactor->timers, &qp->expiry, qp->countdown.step_ends);
 	else
 		nvl_timer_cancel(&reactor->timers, &qp->expiry);
@@ -97,9 +99,8 @@ static void move_charges(struct nvl_qpair *qp, void (*change)(struct nvl_budget 
 		       nvl_qpair_slot(qp, i)->charge);
 }
 
-static void arrive(struct nvl_qpair *qp)
+void nvl_qpair_join(struct nvl_qpair *qp, struct nvl_reactor *reactor)
 {
-	struct nvl_reactor *reactor = qp->destination;
 	bool is_new = !qp->group;
 
 	qp->group = &qp->transport->nvmf->groups[reactor->index];
@@ -115,6 +116,13 @@ static void arrive(struct nvl_qpair *qp)
 	if (qp->auth && qp->auth->countdown.step_ends)
 		nvl_timer_arm(&reactor->timers, &qp->auth->step_timer, qp->auth->countdown.step_ends);
 	nvl_qpair_resume_waiting(qp);
+	if (qp->group->paused)
+		nvl_qpair_pause(qp);
+}
+
+static void arrive(struct nvl_qpair *qp)
+{
+	nvl_qpair_join(qp, qp->destination);
 	qp->ops->arrive(qp);
 	if (qp->group->stopping)
 		nvl_qpair_finish(qp);
@@ -163,7 +171,7 @@ void nvl_qpair_launch(struct nvl_qpair *qp, struct nvl_reactor *reactor)
 bool nvl_qpair_move(struct nvl_qpair *qp, struct nvl_reactor *to)
 {
 	nvl_assert_on_reactor(qp->group->reactor);
-	if (!qp->ctrlr || qp->closing || qp->finishing || qp->remote_cancels)
+	if (!qp->ctrlr || qp->is_halted || qp->finishing || qp->remote_cancels)
 		return false;
 
 	/* Taking the signal message keeps senders from posting it to the old reactor. */
@@ -302,6 +310,7 @@ bool nvl_qpair_init(struct nvl_qpair *qp, const struct nvl_port *port)
 	nvl_list_init(&qp->free_slots);
 	nvl_list_init(&qp->starved);
 	nvl_list_init(&qp->delayed);
+	nvl_list_init(&qp->parked);
 	/* Slots are first touched when they are needed, and by the reactor: so on its node. */
 	qp->slots = aligned_alloc(NVL_CACHE_LINE,
 				  NVL_ROUND_UP(qp->slot_count * qp->ops->req_size, NVL_CACHE_LINE));

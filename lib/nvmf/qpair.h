@@ -16,6 +16,7 @@ enum nvl_req_state {
 	NVL_REQ_HELD,	   /* its controller keeps it: an event request, an Abort or half of a fused pair */
 	NVL_REQ_RUNNING,   /* it has been handed to a disk, a range lock or a worker */
 	NVL_REQ_REPLYING,
+	NVL_REQ_PARKED, /* waits for the end of an upgrade's pause */
 };
 
 struct nvl_req {
@@ -38,21 +39,25 @@ struct nvl_req {
 	bool no_borrowing, is_internal, has_own_origin;
 	bool is_watched; /* its range has been given to nvl_range_watch */
 	bool is_orphan, is_counted_orphan;
+	bool was_withdrawn; /* it has been parked after it had taken its place in the order of writes */
 	struct nvl_bdev_io io;
 	struct nvl_range range;		    /* the blocks that it changes or has locked, while it runs */
 	const struct nvl_region *lent_from; /* while `data` is on loan */
 	struct nvl_reservation_work *reservation_work;
 	struct nvl_req *partner; /* of a fused command, once both have come and until one ends */
 	uint16_t fused_failure;
-	uint64_t delayed_until;
-	struct nvl_write_origin origin; /* of a write that has been delayed, with `has_own_origin` */
+	union {
+		uint64_t delayed_until;
+		void (*after_lock)(struct nvl_range *range); /* while it waits for a range lock */
+	};
+	struct nvl_write_origin origin; /* of a write that may have had to wait, with `has_own_origin` */
 
 	/* The rest is used only if the queue pair moves while the request runs; see cancel.c. */
 	bool is_forwarded; /* it has finished on `reactor`, and its completion follows the queue pair */
 	struct nvl_reactor *forwarded_to;
 	struct nvl_remote_cancel {
 		struct nvl_msg msg;
-		bool succeeded;
+		bool succeeded, only_withdraws;
 		bool is_pending, holds_completion, must_repeat; /* these belong to the queue pair's reactor */
 	} remote_cancel;
 };
@@ -79,7 +84,13 @@ struct nvl_qpair {
 	bool flow_control;
 	bool awaits_second;	     /* the last command was the first of a fused pair */
 	struct nvl_req *first_fused; /* that one, unless it has ended */
-	bool finishing, closing, closed;
+	union {
+		struct {
+			bool closing, paused;
+		};
+		uint16_t is_halted; /* either of those, so that a command needs only one test */
+	};
+	bool finishing, closed;
 	uint32_t host_hash;
 	uint32_t max_transfer;	       /* its transport's max_io_size, or more if the ANA log needs that */
 	struct nvl_write_origin input; /* that is being read; `earliest` is 0 until a write needs it */
@@ -90,7 +101,7 @@ struct nvl_qpair {
 	uint32_t slot_count, slots_made, slots_busy;
 	uint32_t slots_held, charged_reqs;
 	uint32_t remote_cancels; /* that are pending; the queue pair does not move meanwhile */
-	struct nvl_list starved, delayed, starved_link;
+	struct nvl_list starved, delayed, parked, starved_link;
 	struct nvl_timer retry, expiry;
 	struct nvl_countdown countdown; /* for its Connect and authentication, then for Keep Alive */
 	uint64_t qid_wait_ends;
@@ -191,6 +202,8 @@ bool nvl_req_end_loan(struct nvl_req *req, enum nvl_loan_outcome outcome);
 
 void nvl_poll_group_init(struct nvl_poll_group *group, struct nvl_reactor *reactor);
 
+/* Makes it one of the reactor's queue pairs. Call it on that reactor. */
+void nvl_qpair_join(struct nvl_qpair *qp, struct nvl_reactor *reactor);
 void nvl_qpair_expire_in(struct nvl_qpair *qp, uint64_t time);
 void nvl_qpair_count(struct nvl_qpair *qp, int sign);
 
@@ -204,6 +217,10 @@ bool nvl_req_take_spare(struct nvl_req *req, size_t size);
 
 /* Ends a request that has been on a disk, on whichever reactor now has its queue pair. */
 void nvl_req_finish(struct nvl_req *req, uint16_t status);
+
+/* Parks a running request that has had no effect, or a Copy between two pieces. Call it on the reactor that
+ * began the request, when neither a disk nor a worker has it. */
+void nvl_req_withdraw(struct nvl_req *req);
 
 /* Waiting, in waiting.c. */
 bool nvl_req_charge(struct nvl_req *req);
@@ -237,8 +254,24 @@ enum nvl_cancel_result nvl_req_cancel(struct nvl_req *req, uint16_t status);
 /* Cancels the waiting requests whose namespace has been removed or hidden, or whose host is preempted. */
 void nvl_qpair_cancel_revoked(struct nvl_qpair *qp);
 
+/* Withdraws a running request if it only waits, now or by message. Call it on the queue pair's reactor. */
+void nvl_req_try_to_withdraw(struct nvl_req *req);
+
+/* In place of a status: the forwarded request is to be parked. */
+#define NVL_REQ_WITHDRAWN UINT16_MAX
+
 /* Completes a forwarded request that has reached the reactor of its queue pair. */
 void nvl_req_complete_forwarded(struct nvl_req *req);
+
+/* The pause of an upgrade, in parking.c. */
+void nvl_qpair_pause(struct nvl_qpair *qp);
+void nvl_qpair_resume(struct nvl_qpair *qp);
+void nvl_req_park(struct nvl_req *req);
+void nvl_req_park_withdrawn(struct nvl_req *req);
+/* The time that decides a parked request's turn. */
+uint64_t nvl_req_parked_since(const struct nvl_req *req);
+/* Begins the parked requests whose time is no later than `until`. */
+void nvl_qpair_unpark(struct nvl_qpair *qp, uint64_t until);
 
 /* Commands that outlive their queue, in orphans.c. */
 void nvl_req_orphan(struct nvl_req *req);
@@ -251,6 +284,7 @@ void nvl_req_keep_origin(struct nvl_req *req);
 void nvl_req_begin_dated_write(struct nvl_req *req, uint64_t start, uint64_t len,
 			       void (*next)(struct nvl_range *range));
 void nvl_req_refuse_late_write(struct nvl_req *req);
+void nvl_req_watch(struct nvl_req *req);
 
 static inline const struct nvl_write_origin *nvl_req_origin(const struct nvl_req *req)
 {

@@ -106,9 +106,9 @@ void nvl_req_release(struct nvl_req *req)
 		nvl_qpair_wind_down(qp);
 }
 
-static bool move_to_new_buffer(struct nvl_req *req)
+static inline __attribute__((always_inline)) bool move_to_buffer_of(struct nvl_req *req,
+								    struct nvl_pool *pool)
 {
-	struct nvl_pool *pool = nvl_qpair_pool(req->qp);
 	struct nvl_buf *buf = nvl_buf_get(pool, req->len);
 
 	if (unlikely(!buf))
@@ -119,6 +119,11 @@ static bool move_to_new_buffer(struct nvl_req *req)
 	req->buf = buf;
 	req->data = buf->data;
 	return true;
+}
+
+static bool move_to_new_buffer(struct nvl_req *req)
+{
+	return move_to_buffer_of(req, nvl_qpair_pool(req->qp));
 }
 
 bool nvl_req_own_buffer(struct nvl_req *req)
@@ -217,6 +222,41 @@ void nvl_req_finish(struct nvl_req *req, uint16_t status)
 		return;
 	}
 	req->io.status = status;
+	req->is_forwarded = true;
+	forward_completion(req);
+}
+
+/* A write's data may be part of a receive buffer, which must stay with this reactor. */
+static bool take_data_along(struct nvl_req *req)
+{
+	if (!req->buf || req->buf->holders == 1)
+		return true;
+	return move_to_buffer_of(req, &req->reactor->pool);
+}
+
+void nvl_req_withdraw(struct nvl_req *req)
+{
+	nvl_assert_on_reactor(req->reactor);
+	if (nvl_range_is_active(&req->range))
+		nvl_range_end(&req->range);
+	drop_buffer(&req->reactor->pool, &req->spare);
+	if (req->to_host) {
+		drop_buffer(&req->reactor->pool, &req->buf);
+		req->data = NULL;
+		req->to_host = false;
+	}
+	if (nvl_load(req->qp->owner) == req->reactor) {
+		nvl_req_park_withdrawn(req);
+		return;
+	}
+
+	bool has_data = take_data_along(req);
+
+	if (!has_data) {
+		nvl_req_finish(req, NVL_SC_PATH_ERROR);
+		return;
+	}
+	req->io.status = NVL_REQ_WITHDRAWN;
 	req->is_forwarded = true;
 	forward_completion(req);
 }
@@ -395,16 +435,36 @@ static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
 		nvl_req_delay(req, NVL_MIN(deadline, hold_ends));
 }
 
+/* Returns false for a command that runs all the same. A pause may last for seconds if a disk is stuck, and a
+ * host whose Keep Alive got no answer would give the controller up. */
+static NVL_COLD bool halt(struct nvl_req *req)
+{
+	if (req->qp->closing)
+		nvl_req_refuse(req, NVL_SC_QUEUE_DELETED);
+	else if (req->qp->qid || req->cmd.opcode != NVL_OPC_KEEP_ALIVE)
+		nvl_req_park(req);
+	else
+		return false;
+	return true;
+}
+
 void nvl_req_advance(struct nvl_req *req)
 {
 	struct nvl_qpair *qp = req->qp;
-	uint16_t status;
-	const struct nvl_command *command = look_up(req, &status);
 
 	nvl_assert_on_reactor(qp->group->reactor);
 	req->reactor = qp->group->reactor;
+
+	bool is_halted = unlikely(qp->is_halted) ? halt(req) : false;
+
+	if (is_halted)
+		return;
+
+	uint16_t status;
+	const struct nvl_command *command = look_up(req, &status);
+
 	if (likely(command))
-		status = unlikely(qp->closing) ? NVL_SC_QUEUE_DELETED : check(req, command);
+		status = check(req, command);
 	if (unlikely(status)) {
 		hold_or_fail(req, status);
 		return;

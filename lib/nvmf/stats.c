@@ -1,4 +1,4 @@
-#include "nvmf/nvmf.h"
+#include "nvmf/carry.h"
 
 #include "util/text.h"
 
@@ -198,6 +198,72 @@ static void copy_entry(struct nvl_stats_entry *entry, struct copy *to)
 		copy_host(nvl_container_of(entry, struct nvl_host_stats, entry), to);
 	else
 		copy_ns(nvl_container_of(entry, struct nvl_ns, stats), to);
+}
+
+static void save_entry(const struct copy *copy, uint64_t id, struct nvl_writer *writer)
+{
+	nvl_save_object(writer, "statistics");
+	nvl_save_uint(writer, "id", id);
+	nvl_counters_save(&copy->report.counters, writer);
+	nvl_save_end(writer);
+}
+
+static void restore_entry(struct nvl_stats_entry *entry, struct nvl_counters *counters,
+			  struct nvl_reader saved)
+{
+	struct nvl_reader statistics = nvl_saved(saved, "statistics");
+
+	entry->id = nvl_saved_uint(statistics, "id", entry->subsystem->nvmf->stats.last_id) ?: entry->id;
+	nvl_counters_restore(counters, statistics);
+}
+
+void nvl_stats_save_ns(const struct nvl_ns *ns, struct nvl_writer *writer)
+{
+	struct copy copy = { 0 };
+
+	copy_ns(ns, &copy);
+	save_entry(&copy, ns->stats.id, writer);
+}
+
+void nvl_stats_restore_ns(struct nvl_ns *ns, struct nvl_reader saved)
+{
+	restore_entry(&ns->stats, &ns->counters[0].counters, saved);
+}
+
+void nvl_stats_save_hosts(struct nvl_subsystem *subsystem, struct nvl_writer *writer)
+{
+	struct copy copy;
+
+	nvl_save_list(writer, "hosts");
+	nvl_list_for_each(host, &subsystem->host_stats, struct nvl_host_stats, link) {
+		copy_host(host, &copy);
+		nvl_save_object(writer, NULL);
+		nvl_save_text(writer, "hostnqn", host->nqn);
+		save_entry(&copy, host->entry.id, writer);
+		nvl_save_end(writer);
+	}
+	nvl_save_end(writer);
+}
+
+/* Counting a controller for a moment leaves a host that has none among the departed ones. */
+bool nvl_stats_restore_hosts(struct nvl_subsystem *subsystem, struct nvl_reader saved)
+{
+	nvl_for_each_saved(item, saved, "hosts") {
+		struct nvl_host_stats *host = nvl_stats_add_ctrlr(subsystem, nvl_saved_name(item, "hostnqn"));
+
+		if (!host)
+			return false;
+		restore_entry(&host->entry, &host->past, item);
+		nvl_stats_end_ctrlr(host);
+	}
+	return true;
+}
+
+void nvl_stats_reserve_ids(struct nvl_stats *stats, uint64_t last_id)
+{
+	nvl_list_for_each(entry, &stats->entries, struct nvl_stats_entry, link)
+		entry->id += entry->id ? last_id : 0;
+	stats->last_id += last_id;
 }
 
 /* Moves the reader's marker, `place`, past the next entry and returns that entry. At the end it unlinks the

@@ -22,7 +22,7 @@ struct nvl_host_stats;
 /* A namespace's or a host's place in the list that readers walk. */
 struct nvl_stats_entry {
 	struct nvl_list link;
-	uint64_t id; /* rises along the list and is never reused; 0 for a reader's marker */
+	uint64_t id; /* higher than any before it, and never reused; 0 for a reader's marker */
 	struct nvl_subsystem *subsystem;
 	bool is_host;
 };
@@ -59,6 +59,16 @@ void nvl_stats_end_queue(struct nvl_host_stats *host, struct nvl_queue_stats *qu
  * holds the nvmf lock. */
 void nvl_stats_visit_writers(struct nvl_subsystem *subsystem, void (*visit)(const char *hostnqn, void *arg),
 			     void *arg);
+
+/* For upgrades, with the nvmf lock held. The first two read and write the member "statistics" of an object.
+ */
+void nvl_stats_save_ns(const struct nvl_ns *ns, struct nvl_writer *writer);
+void nvl_stats_restore_ns(struct nvl_ns *ns, struct nvl_reader saved);
+void nvl_stats_save_hosts(struct nvl_subsystem *subsystem, struct nvl_writer *writer);
+/* Call it once the subsystem has its controllers. Returns false without memory. */
+bool nvl_stats_restore_hosts(struct nvl_subsystem *subsystem, struct nvl_reader saved);
+/* Call it first. It gives the present entries IDs above `last_id`, so that restored ones can keep theirs. */
+void nvl_stats_reserve_ids(struct nvl_stats *stats, uint64_t last_id);
 
 /* A copy of one entry's figures. */
 struct nvl_stats_report {

@@ -5,13 +5,9 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* clang-format off */
 
-int nvl_nvmf_pause(struct nvl_nvmf *nvmf, uint64_t patience, struct nvl_error *err) { return 0; }
 
-void nvl_nvmf_resume(struct nvl_nvmf *nvmf) {}
 
-void nvl_nvmf_save(struct nvl_nvmf *nvmf, struct nvl_writer *writer) {}
 
-int nvl_nvmf_restore(struct nvl_nvmf *nvmf, struct nvl_reader saved, struct nvl_error *err) { return 0; }
 
 int nvl_target_prepare_disks(struct nvl_target *target, struct nvl_error *err) { return 0; }
 
