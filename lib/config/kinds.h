@@ -59,6 +59,9 @@ int nvl_setting_remove(struct nvl_object *object, struct nvl_error *err);
 	  .remove = nvl_setting_remove }
 /* clang-format on */
 
+/* It has no parameters. */
+extern const struct nvl_kind nvl_drain_kind;
+
 /* Keys. */
 struct nvl_key_params {
 	char name[NVL_KEY_NAME_SIZE], path[NVL_KEY_PATH_SIZE];

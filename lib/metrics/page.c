@@ -25,6 +25,8 @@ static const struct family {
 } families[] = {
 	{ "nvlane_started", "gauge", NVL_ROW_TARGET, NUMBER, AT(started),
 	  "1 once the start-up phase has ended" },
+	{ "nvlane_drained", "gauge", NVL_ROW_TARGET, NUMBER, AT(drained),
+	  "1 from nvmf_drain until nvmf_undrain" },
 	{ "nvlane_waiting_objects", "gauge", NVL_ROW_CONFIG, NUMBER, AT(waiting),
 	  "Objects of the configuration that wait or drain" },
 	{ "nvlane_object_waiting_seconds", "gauge", NVL_ROW_WAITING, SECONDS, AT(waited),

@@ -299,8 +299,10 @@ struct nvl_snapshot *nvl_snapshot_take(struct nvl_target *target)
 
 	struct nvl_row *row = add_row(snapshot, NVL_ROW_TARGET, "version=\"" NVL_VERSION "\"");
 
-	if (row)
+	if (row) {
 		row->started = started;
+		row->drained = started && nvl_load(target->nvmf->is_drained);
+	}
 	add_reactors(snapshot, target, started);
 	if (started) {
 		nvl_stats_walk(target->nvmf, NULL, add_report, snapshot);

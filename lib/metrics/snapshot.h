@@ -49,7 +49,7 @@ struct nvl_row {
 	uint64_t sent[NVL_SEND_WAYS];
 	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
-	uint64_t flag;
+	uint64_t flag, drained;
 	struct nvl_drive_figures drive;
 	struct nvl_space_figures space;
 	char labels[]; /* as they go between the braces */

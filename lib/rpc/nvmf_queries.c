@@ -144,6 +144,9 @@ static int get_listeners(struct nvl_call *call, const void *args)
 
 		nvl_put_address(nvl_put_object(row, "address"), &listener->port, &listener->port.address);
 
+		if (subsystem->ana_groups && subsystem->nvmf->is_drained)
+			nvl_put_bool(row, "drained", true);
+
 		struct json_object *states = subsystem->ana_groups ? nvl_put_array(row, "ana_states") : NULL;
 
 		for (uint32_t i = 0; i < subsystem->ana_groups; i++) {
