@@ -52,7 +52,7 @@ static int start_afresh(struct nvl_target *target, const struct options *options
 static int start(struct nvl_target *target, const struct options *options, struct nvl_error *err)
 {
 	bool has_taken_over;
-	int rc = nvl_target_take_over(target, &has_taken_over, err);
+	int rc = notify_take_over(target, &has_taken_over, err);
 
 	if (!rc && !has_taken_over)
 		rc = start_afresh(target, options, err);
@@ -128,7 +128,7 @@ int main(int argc, char **argv)
 
 	if (status == EXIT_SUCCESS) {
 		reloader_start(&reloader, target, &options);
-		notify_until_signal(target);
+		notify_until_signal();
 		reloader_stop(&reloader);
 	}
 	return nvl_target_destroy(target, &err) ? report(&err) : status;

@@ -4,10 +4,13 @@
 #include "signals.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #define SEND_SECONDS 5
@@ -19,8 +22,13 @@ struct manager {
 	int fd; /* -1 if there is none */
 	struct sockaddr_un address;
 	socklen_t address_len;
+	unsigned pause_ms; /* between checks; 0 without a watchdog */
+	struct nvl_target *target;
+	sem_t has_taken_over;
 	bool unreachable, unhealthy; /* so that each spell is logged once */
 };
+
+static struct manager systemd;
 
 static void find_manager(struct manager *manager)
 {
@@ -87,10 +95,10 @@ static unsigned watchdog_pause(void)
 	return pause > PAUSE_MAX_MS ? PAUSE_MAX_MS : pause ? (unsigned)pause : 1;
 }
 
-static void check(struct manager *manager, struct nvl_target *target, unsigned timeout_ms)
+static void check(struct manager *manager)
 {
 	struct nvl_error err;
-	bool unhealthy = nvl_target_check_health(target, timeout_ms, &err) != 0;
+	bool unhealthy = nvl_target_check_health(manager->target, manager->pause_ms, &err) != 0;
 
 	if (!unhealthy)
 		tell(manager, "WATCHDOG=1");
@@ -101,19 +109,48 @@ static void check(struct manager *manager, struct nvl_target *target, unsigned t
 	manager->unhealthy = unhealthy;
 }
 
-void notify_until_signal(struct nvl_target *target)
+static void *check_meanwhile(void *arg)
 {
-	struct manager manager;
+	struct manager *manager = arg;
 
-	find_manager(&manager);
+	for (struct timespec due;;) {
+		clock_gettime(CLOCK_REALTIME, &due);
+		due.tv_nsec += manager->pause_ms % 1000 * 1000000L;
+		due.tv_sec += manager->pause_ms / 1000 + due.tv_nsec / 1000000000L;
+		due.tv_nsec %= 1000000000L;
+		if (!sem_timedwait(&manager->has_taken_over, &due))
+			return NULL;
+		check(manager);
+	}
+}
 
-	unsigned pause_ms = manager.fd < 0 ? 0 : watchdog_pause();
+int notify_take_over(struct nvl_target *target, bool *has_taken_over, struct nvl_error *err)
+{
+	pthread_t thread;
 
-	tell(&manager, "READY=1");
-	while (!signals_await(WISH_STOP, pause_ms ? (int)pause_ms : -1))
-		if (pause_ms)
-			check(&manager, target, pause_ms);
-	tell(&manager, "STOPPING=1");
-	if (manager.fd >= 0)
-		close(manager.fd);
+	find_manager(&systemd);
+	systemd.pause_ms = systemd.fd < 0 ? 0 : watchdog_pause();
+	systemd.target = target;
+	sem_init(&systemd.has_taken_over, 0, 0);
+
+	bool has_thread = systemd.pause_ms && !pthread_create(&thread, NULL, check_meanwhile, &systemd);
+	int rc = nvl_target_take_over(target, has_taken_over, err);
+
+	sem_post(&systemd.has_taken_over);
+	if (has_thread)
+		pthread_join(thread, NULL);
+	if (!rc && *has_taken_over && systemd.pause_ms) /* the next upgrade may come before the next check */
+		check(&systemd);
+	return rc;
+}
+
+void notify_until_signal(void)
+{
+	tell(&systemd, "READY=1");
+	while (!signals_await(WISH_STOP, systemd.pause_ms ? (int)systemd.pause_ms : -1))
+		if (systemd.pause_ms)
+			check(&systemd);
+	tell(&systemd, "STOPPING=1");
+	if (systemd.fd >= 0)
+		close(systemd.fd);
 }

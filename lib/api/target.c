@@ -52,8 +52,8 @@ static int choose_cores(const struct nvl_target_opts *opts, struct nvl_cores *co
 	return rc;
 }
 
-static int start_reactors(const struct nvl_target_opts *opts, struct nvl_target **target,
-			  struct nvl_error *err)
+static int start_reactors(const struct nvl_target_opts *opts, const struct nvl_upgrader *upgrader,
+			  struct nvl_target **target, struct nvl_error *err)
 {
 	struct nvl_env_opts env = { .no_huge = opts->no_huge,
 				    .no_pci = opts->no_pci,
@@ -62,7 +62,9 @@ static int start_reactors(const struct nvl_target_opts *opts, struct nvl_target 
 				    .iova_mode = opts->iova_mode,
 				    .vfio_vf_token = opts->vfio_vf_token,
 				    .pci_allowed = opts->pci_allowed,
-				    .pci_blocked = opts->pci_blocked };
+				    .pci_blocked = opts->pci_blocked,
+				    .defers_dpdk = upgrader && upgrader->record,
+				    .had_hugepages = upgrader && upgrader->had_hugepages };
 	struct nvl_cores cores;
 	int rc = choose_cores(opts, &cores, err);
 
@@ -122,7 +124,7 @@ int nvl_target_create(const struct nvl_target_opts *their_opts, struct nvl_targe
 	if (__atomic_exchange_n(&target_exists, true, __ATOMIC_ACQ_REL))
 		return nvl_fail(err, EBUSY, "this process has a target already; destroy that one first");
 	err = err ?: &unread;
-	rc = opt_in(&opts, &upgrader, err) ?: start_reactors(&opts, &target, err);
+	rc = opt_in(&opts, &upgrader, err) ?: start_reactors(&opts, upgrader, &target, err);
 	if (!rc)
 		rc = open_services(target, &opts, upgrader, err);
 	if (!rc) {

@@ -31,6 +31,8 @@ struct eal_start {
 	int argc, error;
 };
 
+static struct eal_start eal; /* DPDK keeps pointers into its arguments */
+static bool is_deferred;
 static bool started, owned, hugepages, hugepage_heap;
 static char heap_folder[PATH_MAX], heap_prefix[32]; /* with --huge-dir */
 
@@ -65,7 +67,7 @@ static bool wants_physical(const struct nvl_env_opts *opts)
 static void choose_hugepages(const struct nvl_env_opts *opts)
 {
 	bool has_heap_options = opts->mem_size_mib || opts->huge_dir;
-	bool serves_arena = !opts->no_huge && can_get_hugepage(NVL_HUGE_PAGE_SHIFT);
+	bool serves_arena = !opts->no_huge && (opts->had_hugepages || can_get_hugepage(NVL_HUGE_PAGE_SHIFT));
 	bool wants_heap = !opts->no_huge && (has_heap_options || !serves_arena) && can_get_hugepage(0);
 
 	if (wants_physical(opts))
@@ -159,10 +161,26 @@ static void join_running_dpdk(const struct nvl_env_opts *opts)
 	started = true;
 }
 
+static int start_dpdk(struct nvl_error *err)
+{
+	pthread_t thread;
+
+	if (!eal.error) {
+		int rc = nvl_env_start_thread(&thread, "nvl-eal", start_eal, &eal);
+
+		if (rc)
+			return nvl_fail(err, -rc, "cannot start a thread: %m");
+		pthread_join(thread, NULL);
+		nvl_env_unlink_heap_files();
+	}
+	if (eal.error)
+		return nvl_fail(err, eal.error, "DPDK did not start: %m%s",
+				hugepage_heap ? "; check --mem-size and --huge-dir, or pass --no-huge" : "");
+	return 0;
+}
+
 int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 {
-	static struct eal_start start; /* DPDK keeps pointers into its arguments */
-	pthread_t thread;
 	int rc = nvl_pci_set_policy(opts, err);
 
 	fill_standard_descriptors();
@@ -170,7 +188,7 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 		rc = nvl_fail(err, EINVAL, "--iova-mode '%s' is neither va nor pa", opts->iova_mode);
 	if (rc || started)
 		return rc;
-	if (start.argc)
+	if (eal.argc)
 		return nvl_fail(err, EIO,
 				"DPDK failed to start earlier, and cannot start twice in a process");
 	rc = nvl_check_preloaded_stack(err);
@@ -183,17 +201,25 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 		join_running_dpdk(opts);
 		return 0;
 	}
-	build_args(&start, opts);
-	rc = nvl_env_start_thread(&thread, "nvl-eal", start_eal, &start);
-	if (rc)
-		return nvl_fail(err, -rc, "cannot start a thread: %m");
-	pthread_join(thread, NULL);
-	nvl_env_unlink_heap_files();
-	if (start.error)
-		return nvl_fail(err, start.error, "DPDK did not start: %m%s",
-				hugepage_heap ? "; check --mem-size and --huge-dir, or pass --no-huge" : "");
-	started = owned = true;
-	return 0;
+	build_args(&eal, opts);
+	is_deferred = opts->defers_dpdk && !hugepage_heap;
+	rc = is_deferred ? 0 : start_dpdk(err);
+	started = !rc;
+	owned = started && !is_deferred;
+	return rc;
+}
+
+int nvl_env_need_dpdk(struct nvl_error *err)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+	pthread_mutex_lock(&lock);
+
+	int rc = is_deferred ? start_dpdk(err) : 0;
+
+	is_deferred = rc;
+	pthread_mutex_unlock(&lock);
+	return rc;
 }
 
 bool nvl_env_owns_dpdk(void)

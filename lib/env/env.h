@@ -13,6 +13,10 @@ struct nvl_env_opts {
 	const char *huge_dir, *vfio_vf_token;
 	const char *iova_mode; /* "pa" allows drives without an IOMMU; "va" or NULL does not */
 	const char *pci_allowed, *pci_blocked; /* comma-separated addresses */
+	/* For an upgrade, in which hosts are waiting. DPDK sleeps for 0.1 s when it starts, so unless its
+	 * heap is wanted, it starts only for the first drive. And the previous program's hugepages may not be
+	 * free yet. */
+	bool defers_dpdk, had_hugepages;
 };
 
 /* DPDK starts only once in a process, so only the memory options of the first call take effect. If the
@@ -24,6 +28,8 @@ bool nvl_env_owns_dpdk(void);
 /* For the rest of lib/env. Call the second after DPDK's heap may have grown. */
 bool nvl_env_has_hugepage_heap(void);
 void nvl_env_unlink_heap_files(void);
+/* Starts DPDK if that has been deferred. It blocks. */
+int nvl_env_need_dpdk(struct nvl_error *err);
 
 /* Checks that this process may run on every CPU of `cores`. */
 int nvl_env_check_cores(const struct nvl_cores *cores, struct nvl_error *err);

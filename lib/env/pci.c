@@ -1,6 +1,7 @@
 #include "env/pci.h"
 
 #include "env/arena.h"
+#include "env/env.h"
 #include "env/uio.h"
 #include "util/assert.h"
 #include "util/log.h"
@@ -122,6 +123,11 @@ static int check_usable(const char *address, struct nvl_error *err)
 		return nvl_fail(err, EPERM, "%s: the target was started with --no-pci", address);
 	if (listed(&blocked, address) || (allowed.count && !listed(&allowed, address)))
 		return nvl_fail(err, EPERM, "%s is excluded by --pci-allowed or --pci-blocked", address);
+
+	int rc = nvl_env_need_dpdk(err);
+
+	if (rc)
+		return rc;
 	/* nvlane uses pointers as I/O addresses. They could collide with the physical addresses that the
 	 * embedding program's DPDK uses. */
 	if (!is_bound_to_uio(address) &&
@@ -321,4 +327,14 @@ bool nvl_pci_list_bound(glob_t *links)
 		nvl_dma_is_physical() ? DRIVERS "{vfio-pci," NVL_UIO_DRIVER "}/*:*" : DRIVERS "vfio-pci/*:*";
 
 	return !glob(pattern, GLOB_BRACE, NULL, links);
+}
+
+bool nvl_pci_has_open_devices(void)
+{
+	pthread_mutex_lock(&vfio_lock);
+
+	bool has_any = !nvl_list_empty(&open_devices);
+
+	pthread_mutex_unlock(&vfio_lock);
+	return has_any;
 }

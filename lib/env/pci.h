@@ -50,3 +50,5 @@ bool nvl_pci_list_bound(glob_t *links);
 
 /* A function-level reset. False if the device has none or it failed. */
 bool nvl_pci_reset(struct nvl_pci_device *device);
+
+bool nvl_pci_has_open_devices(void);

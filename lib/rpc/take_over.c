@@ -29,17 +29,31 @@ void nvl_upgrader_start_afresh(struct nvl_upgrader *upgrader, struct nvl_rpc_ser
 	struct nvl_program program;
 	struct nvl_error failure;
 
-	nvl_error_prefix(&outcome.err,
-			 "the new program could not take over, so it starts afresh and hosts must reconnect: ");
+	nvl_error_prefix(
+		&outcome.err,
+		"the new program could not take over, so it starts afresh and hosts must reconnect: ");
 	nvl_log(NVL_LOG_ERROR, "%s", outcome.err.message);
 	if (server)
 		nvl_rpc_server_answer_upgrade(server, NVL_RPC_INTERNAL_ERROR, &outcome);
+	nvl_keeper_reap(&upgrader->keeper);
 	/* A damaged record does not say which descriptors have come with it. */
 	close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
 	if (!nvl_program_open(&program, "/proc/self/exe", &failure))
 		nvl_program_exec(&program, &upgrader->process, -1, &failure);
 	nvl_program_close(&program);
 	nvl_log(NVL_LOG_ERROR, "%s", failure.message);
+}
+
+static void inherit_process(struct nvl_upgrader *upgrader)
+{
+	struct nvl_reader upgrade = section(upgrader, "upgrade");
+
+	upgrader->keeper.pid = (pid_t)nvl_saved_uint(upgrade, "keeper_pid", INT32_MAX);
+	upgrader->keeper.fd = nvl_saved_fd(upgrade, "keeper_pipe");
+	nvl_keeper_dismiss(&upgrader->keeper);
+	upgrader->had_hugepages = nvl_saved_bool(upgrade, "had_hugepages");
+	NVL_TEXT_COPY(upgrader->process.path, nvl_saved_text(upgrade, "own_path", PATH_MAX));
+	nvl_process_set_name(nvl_saved_text(upgrade, "process_name", 16));
 }
 
 int nvl_upgrader_new(const struct nvl_process *process, struct nvl_upgrader **out, struct nvl_error *err)
@@ -60,8 +74,7 @@ int nvl_upgrader_new(const struct nvl_process *process, struct nvl_upgrader **ou
 		return rc;
 	}
 	if (upgrader->record)
-		NVL_TEXT_COPY(upgrader->process.path,
-			      nvl_saved_text(section(upgrader, "upgrade"), "own_path", PATH_MAX));
+		inherit_process(upgrader);
 	*out = upgrader;
 	return 0;
 }
@@ -90,8 +103,9 @@ int nvl_upgrader_inherit_rpc(struct nvl_rpc *rpc, const char *allowed, struct nv
 
 static int check_undamaged(const struct nvl_upgrader *upgrader, struct nvl_error *err)
 {
-	return nvl_handover_is_damaged(upgrader->record) ? nvl_fail(err, EBADMSG, "the handover record is damaged")
-						       : 0;
+	return nvl_handover_is_damaged(upgrader->record)
+		       ? nvl_fail(err, EBADMSG, "the handover record is damaged")
+		       : 0;
 }
 
 static int restore_table(struct nvl_rpc *rpc, struct nvl_error *err)
@@ -110,10 +124,12 @@ static int restore_table(struct nvl_rpc *rpc, struct nvl_error *err)
 	return file ? nvl_config_file_restore(rpc, file, err) : nvl_fail_no_memory(err);
 }
 
-/* Hosts that cannot be carried over reconnect. That is no reason to give up the disks and the configuration. */
+/* Hosts that cannot be carried over reconnect. That is no reason to give up the disks and the configuration.
+ */
 static void restore_hosts(struct nvl_rpc *rpc, struct json_object *result)
 {
-	struct nvl_reader nvmf = section(rpc->upgrader, "nvmf"), connections = section(rpc->upgrader, "connections");
+	struct nvl_reader nvmf = section(rpc->upgrader, "nvmf"),
+			  connections = section(rpc->upgrader, "connections");
 	bool is_damaged = false;
 	struct nvl_error err;
 
@@ -193,15 +209,16 @@ static void put_closed(struct json_object *result)
 static void report(struct nvl_reader upgrade, struct json_object *result)
 {
 	const char *old_version = nvl_saved_text(upgrade, "old_version", NVL_VERSION_SIZE);
-	uint64_t now = nvl_clock_now(), pause = now - NVL_MIN(now, nvl_saved_uint(upgrade, "paused_at", UINT64_MAX));
+	uint64_t now = nvl_clock_now(),
+		 pause = now - NVL_MIN(now, nvl_saved_uint(upgrade, "paused_at", UINT64_MAX));
 
 	nvl_put_text(result, "old_version", old_version);
 	nvl_put_text(result, "new_version", NVL_VERSION);
 	nvl_put_text(result, "path", nvl_saved_text(upgrade, "path", PATH_MAX));
 	nvl_put_uint(result, "pause_us", pause / USEC);
 	put_closed(result);
-	nvl_notice("took over from nvlane %s after a pause of %.1f ms; %zu connections had to be closed", old_version,
-		   (double)pause / MSEC, nvl_closed_count());
+	nvl_notice("took over from nvlane %s after a pause of %.1f ms; %zu connections had to be closed",
+		   old_version, (double)pause / MSEC, nvl_closed_count());
 }
 
 /* Hosts are served by now, so a failure here is only logged. */
@@ -229,7 +246,6 @@ int nvl_take_over(struct nvl_rpc *rpc, struct nvl_error *err)
 	struct nvl_reader upgrade = section(rpc->upgrader, "upgrade");
 	struct nvl_rpc_request outcome = { .result = json_object_new_object() };
 
-	nvl_process_set_name(nvl_saved_text(upgrade, "process_name", 16));
 	nvl_closed_restore(upgrade);
 
 	int rc = restore_table(rpc, err);
@@ -244,6 +260,7 @@ int nvl_take_over(struct nvl_rpc *rpc, struct nvl_error *err)
 	}
 	report(upgrade, outcome.result);
 	finish(rpc);
+	nvl_keeper_reap(&rpc->upgrader->keeper);
 	if (rpc->server)
 		nvl_rpc_server_answer_upgrade(rpc->server, 0, &outcome);
 	else

@@ -26,6 +26,7 @@ struct upgrade {
 	struct nvl_program program;
 	struct nvl_writer *writer;
 	uint64_t paused_at;
+	struct nvl_keeper keeper;
 	struct nvl_parking parking;
 };
 
@@ -60,10 +61,16 @@ static void save_upgrade(struct upgrade *upgrade)
 	nvl_save_object(writer, "upgrade");
 	nvl_save_text(writer, "old_version", NVL_VERSION);
 	nvl_save_text(writer, "path", upgrade->program.path);
+	nvl_save_fd(writer, "program", upgrade->program.fd); /* a script is read through it */
 	nvl_save_text(writer, "own_path", upgrade->rpc->upgrader->process.path);
 	nvl_save_text(writer, "process_name", name);
 	nvl_save_bool(writer, "has_started", upgrade->target->started);
 	nvl_save_uint(writer, "paused_at", upgrade->paused_at);
+	nvl_save_bool(writer, "had_hugepages", nvl_env_has_hugepages() && !nvl_env_has_hugepage_heap());
+	if (upgrade->keeper.pid) {
+		nvl_save_uint(writer, "keeper_pid", (uint64_t)upgrade->keeper.pid);
+		nvl_save_fd(writer, "keeper_pipe", upgrade->keeper.fd);
+	}
 	nvl_closed_save(writer);
 	nvl_save_end(writer);
 }
@@ -95,6 +102,10 @@ static int save_and_exec(struct upgrade *upgrade)
 static int park_reactors(struct upgrade *upgrade)
 {
 	nvl_reactors_park(&upgrade->target->reactors, &upgrade->parking);
+	/* An abandoned attempt may have begun an I/O. Without a keeper, the exec waits for it. */
+	for (unsigned i = 0; i < upgrade->target->reactors.count; i++)
+		if (upgrade->target->reactors.at[i]->disk_ios)
+			nvl_keeper_reap(&upgrade->keeper);
 
 	int rc = save_and_exec(upgrade);
 
@@ -199,8 +210,10 @@ static int begin_record(struct upgrade *upgrade, const char *state)
 		return rc;
 	save_configuration(upgrade, state);
 	nvl_unlocked(upgrade->target, pthread_mutex_lock(lock));
+	nvl_keeper_start(&upgrade->keeper);
 	rc = check_not_stopping(upgrade) ?: prepare_hosts(upgrade);
 	pthread_mutex_unlock(lock);
+	nvl_keeper_reap(&upgrade->keeper);
 	nvl_writer_free(upgrade->writer);
 	return rc;
 }

@@ -2,6 +2,7 @@
  * lib/rpc and lib/api. */
 #pragma once
 
+#include "env/keeper.h"
 #include "env/program.h"
 #include "rpc/method.h"
 
@@ -11,17 +12,20 @@
 struct nvl_upgrader {
 	struct nvl_process process;
 	struct nvl_record *record; /* of the previous program, until this one has taken over */
-	pthread_mutex_t lock;	   /* held while an upgrade uses the servers, which a stop would free */
+	struct nvl_keeper keeper;  /* of the previous program's memory */
+	bool had_hugepages;
+	pthread_mutex_t lock; /* held while an upgrade uses the servers, which a stop would free */
 };
 
 /* It also opens the record that a previous program may have left. */
 int nvl_upgrader_new(const struct nvl_process *process, struct nvl_upgrader **out, struct nvl_error *err);
-/* `upgrader` may be NULL for these two. The first waits for an upgrade to notice that the target is stopping. */
+/* `upgrader` may be NULL for these two. The first waits for an upgrade to notice that the target is stopping.
+ */
 void nvl_upgrader_await(struct nvl_upgrader *upgrader);
 void nvl_upgrader_free(struct nvl_upgrader *upgrader);
 
-/* The old program. This is framework_upgrade, so it returns only if the upgrade is called off. An empty `path`
- * stands for the program's own. */
+/* The old program. This is framework_upgrade, so it returns only if the upgrade is called off. An empty
+ * `path` stands for the program's own. */
 int nvl_upgrade(struct nvl_call *call, const char *path);
 
 /* The check. The first asks `program` whether it can take over a target with the configuration `state`, and

@@ -35,7 +35,7 @@ static struct {
 } load = { .connections = 3, .depth = 32, .size = 4096, .read_percent = 100, .seconds = 3 };
 
 static struct controller controller;
-static uint64_t extents, now, done, verified, total_time, outstanding, random_state = 1;
+static uint64_t extents, now, done, verified, total_time, outstanding, longest, random_state = 1;
 static uint32_t *versions, histogram[BUCKETS];
 static volatile sig_atomic_t stopping;
 
@@ -92,6 +92,7 @@ static void completed(struct queue *queue, uint16_t cid)
 	if (load.verify && slot->reading)
 		check_pattern(slot);
 	outstanding--;
+	longest = NVL_MAX(longest, now - slot->started_at);
 	if (stopping)
 		return;
 	done++;
@@ -236,9 +237,9 @@ int main(int argc, char **argv)
 
 	printf("{\"ios\": %" PRIu64 ", \"verified\": %" PRIu64
 	       ", \"iops\": %.0f, \"mean_us\": %.1f, \"p50_us\": %.1f, "
-	       "\"p99_us\": %.1f, \"p9999_us\": %.1f}\n",
+	       "\"p99_us\": %.1f, \"p9999_us\": %.1f, \"max_us\": %.1f}\n",
 	       done, verified, (double)done / seconds, (double)total_time / USEC / (double)NVL_MAX(done, 1),
-	       percentile(0.5), percentile(0.99), percentile(0.9999));
+	       percentile(0.5), percentile(0.99), percentile(0.9999), (double)longest / USEC);
 	fflush(stdout);
 	_Exit(EXIT_SUCCESS); /* the connections and their memory end with the process */
 }
