@@ -28,10 +28,11 @@ static bool mac(enum nvl_psk_hash hash, const void *key, size_t key_len, const v
 	return HMAC(digest_of(hash), key, (int)key_len, data, len, out, NULL) != NULL;
 }
 
-/* HKDF-Expand-Label of RFC 8446, for as many bytes as the hash has. `out` may be `secret`. */
-static bool expand(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t *out)
+/* HKDF-Expand-Label of RFC 8446, for `size` bytes. It writes as many bytes as the hash has, of which those
+ * are the first. `out` may be `secret`. */
+static bool expand_to(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t size, uint8_t *out)
 {
-	uint8_t info[LABEL_MAX + NVL_PSK_IDENTITY_SIZE], *at = info, size = (uint8_t)nvl_psk_hash_size(hash);
+	uint8_t info[LABEL_MAX + NVL_PSK_IDENTITY_SIZE], *at = info;
 	bool is_standard = label.form == NVL_PSK_STANDARD_LABELS;
 
 	if (is_standard && label.context_len > UINT8_MAX)
@@ -45,7 +46,18 @@ static bool expand(enum nvl_psk_hash hash, const uint8_t *secret, struct label l
 		*at++ = (uint8_t)label.context_len;
 	at = mempcpy(at, label.context, label.context_len);
 	*at++ = 1; /* the number of the only block */
-	return mac(hash, secret, size, info, (size_t)(at - info), out);
+	return mac(hash, secret, nvl_psk_hash_size(hash), info, (size_t)(at - info), out);
+}
+
+static bool expand(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t *out)
+{
+	return expand_to(hash, secret, label, (uint8_t)nvl_psk_hash_size(hash), out);
+}
+
+bool nvl_psk_expand(enum nvl_psk_hash hash, const uint8_t *secret, const char *label, size_t size,
+		    uint8_t out[NVL_PSK_MAX])
+{
+	return expand_to(hash, secret, (struct label){ label, "", 0 }, (uint8_t)size, out);
 }
 
 static bool extract_and_expand(enum nvl_psk_hash hash, const uint8_t *key, size_t len, struct label label,

@@ -39,6 +39,11 @@ bool nvl_psk_parse_identity(const uint8_t *identity, size_t len, struct nvl_psk_
 bool nvl_psk_derive(const struct nvl_secret *psk, const struct nvl_psk_name *name, enum nvl_psk_labels labels,
 		    struct nvl_tls_key *key);
 
+/* HKDF-Expand-Label with an empty context. The result is the first `size` bytes of `out`, which may be
+ * `secret`. `size` is at most that of the hash. */
+bool nvl_psk_expand(enum nvl_psk_hash hash, const uint8_t *secret, const char *label, size_t size,
+		    uint8_t out[NVL_PSK_MAX]);
+
 /* Returns whether `binder`, from a first ClientHello, was made with this key. `len` is the length of the
  * message without its binders. */
 bool nvl_psk_made_binder(const struct nvl_tls_key *key, const uint8_t *hello, size_t len,

@@ -28,6 +28,9 @@ void nvl_tls_free(struct nvl_tls *tls);
  * has refused the other. */
 int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err);
 
+/* Whether the handshake has taken any bytes from the descriptor. */
+bool nvl_tls_has_begun(const struct nvl_tls *tls);
+
 /* For a server: the identity that the client has offered, and its key. The identity is proven only once the
  * handshake has finished. */
 const struct nvl_psk_name *nvl_tls_peer(const struct nvl_tls *tls);

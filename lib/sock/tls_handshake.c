@@ -157,6 +157,25 @@ static int read_hello(SSL *ssl, int *alert, NVL_UNUSED void *arg)
 	return SSL_CLIENT_HELLO_ERROR;
 }
 
+/* OpenSSL gives out the traffic secrets only as lines for a key log: a label, the client's random bytes and
+ * the secret, the last two in hexadecimal. They are not written anywhere. */
+static void note_secret(const SSL *ssl, const char *line)
+{
+	static const char label[] = "_TRAFFIC_SECRET_0 ";
+	struct nvl_tls *tls = SSL_get_app_data(ssl);
+	const char *after_role = strchr(line, '_');
+	size_t len = 0;
+
+	if (!after_role || strncmp(after_role, label, strlen(label)) != 0)
+		return;
+
+	bool is_servers = !strncmp(line, "SERVER", strlen("SERVER"));
+	struct nvl_tls_keys *keys = is_servers == !!SSL_is_server(ssl) ? &tls->out : &tls->in;
+
+	if (OPENSSL_hexstr2buf_ex(keys->secret, sizeof(keys->secret), &len, strrchr(line, ' ') + 1, '\0'))
+		tls->secrets_noted += len == nvl_psk_hash_size(tls->key.hash);
+}
+
 static SSL_CTX *context;
 
 static void make_context(void)
@@ -169,6 +188,7 @@ static void make_context(void)
 	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
 	SSL_CTX_clear_options(context, SSL_OP_ENABLE_KTLS | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
 	SSL_CTX_set_client_hello_cb(context, read_hello, NULL);
+	SSL_CTX_set_keylog_callback(context, note_secret);
 }
 
 /* OpenSSL enables kernel TLS only if it writes to the socket itself, so that case needs a socket BIO. */
@@ -223,6 +243,7 @@ struct nvl_tls *nvl_tls_new_client(int fd, const struct nvl_sock_opts *opts, con
 		return NULL;
 	}
 	tls->key = *key;
+	tls->is_client = true;
 	/* No certificate authority is loaded, so a server that offers a certificate is refused. */
 	SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
 	SSL_set_psk_use_session_callback(tls->ssl, offer_key);
@@ -236,9 +257,17 @@ void nvl_tls_free(struct nvl_tls *tls)
 		return;
 	nvl_tls_finish(tls);
 	SSL_free(tls->ssl);
+	EVP_CIPHER_CTX_free(tls->in.cipher);
+	EVP_CIPHER_CTX_free(tls->out.cipher);
+	free(tls->record);
 	free(tls->backlog);
 	nvl_wipe(tls, sizeof(*tls));
 	free(tls);
+}
+
+bool nvl_tls_has_begun(const struct nvl_tls *tls)
+{
+	return tls->has_begun;
 }
 
 const struct nvl_psk_name *nvl_tls_peer(const struct nvl_tls *tls)
@@ -285,30 +314,38 @@ static int explain_failure(const struct nvl_tls *tls, struct nvl_error *err)
 	return nvl_fail(err, EACCES, "%s", reason);
 }
 
-static int open_stream(struct nvl_tls *tls, struct nvl_error *err)
+static void note_who_encrypts(struct nvl_tls *tls)
 {
 	static bool is_announced[2];
 
+	tls->kernel_sends = BIO_get_ktls_send(SSL_get_wbio(tls->ssl));
+	if (!__atomic_exchange_n(&is_announced[tls->kernel_sends], true, __ATOMIC_RELAXED))
+		nvl_notice("enable_ktls: %s", tls->kernel_sends
+						      ? "the kernel encrypts"
+						      : "this kernel or OpenSSL has no kernel TLS, so OpenSSL "
+							"encrypts; try modprobe tls");
+}
+
+/* Takes the stream over from libssl. That has read nothing beyond the handshake and sends no tickets, so both
+ * sequence numbers are still 0. */
+static int open_stream(struct nvl_tls *tls, struct nvl_error *err)
+{
+	uint8_t fragment_code = SSL_SESSION_get_max_fragment_length(SSL_get_session(tls->ssl));
+	bool is_limited = fragment_code >= TLSEXT_max_fragment_length_512 &&
+			  fragment_code <= TLSEXT_max_fragment_length_4096;
+
 	if (!SSL_session_reused(tls->ssl))
 		return nvl_fail(err, EACCES, "it did not use the pre-shared key");
+	if (tls->secrets_noted != 2)
+		return nvl_fail(err, EPROTO, "OpenSSL did not give the traffic secrets");
+	if (tls->wants_kernel)
+		note_who_encrypts(tls);
+	tls->hash = tls->key.hash;
+	tls->fragment_max = is_limited ? NVL_TLS_FRAGMENT_MIN << (fragment_code - 1) : NVL_TLS_FRAGMENT_MAX;
 	nvl_wipe(&tls->key, sizeof(tls->key));
-	SSL_set_msg_callback(tls->ssl, NULL);
-	if (tls->wants_kernel) {
-		BIO *own = nvl_tls_new_bio(tls);
-
-		if (!own)
-			return nvl_fail_no_memory(err);
-		tls->kernel_sends = BIO_get_ktls_send(SSL_get_wbio(tls->ssl));
-		SSL_clear_options(tls->ssl, SSL_OP_ENABLE_KTLS);
-		SSL_set0_wbio(tls->ssl, own);
-		if (!__atomic_exchange_n(&is_announced[tls->kernel_sends], true, __ATOMIC_RELAXED))
-			nvl_notice("enable_ktls: %s",
-				   tls->kernel_sends ? "the kernel encrypts"
-						     : "this kernel or OpenSSL has no kernel TLS, so OpenSSL "
-						       "encrypts; try modprobe tls");
-	}
-	tls->is_open = true;
-	return 0;
+	SSL_free(tls->ssl);
+	tls->ssl = NULL;
+	return nvl_tls_open(tls) ? 0 : nvl_fail_no_memory(err);
 }
 
 int nvl_tls_handshake(struct nvl_tls *tls, struct nvl_error *err)

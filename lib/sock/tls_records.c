@@ -1,286 +1,101 @@
-/* TLS records. OpenSSL reads and writes them in memory, so that one system call carries many. */
+/* The protection of TLS 1.3 records: their keys, their nonces and AES-GCM. */
 #include "sock/tls_state.h"
 
+#include <endian.h>
 #include <openssl/err.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
-#define RECORD_DATA_MAX ((size_t)16 * KIB)
-/* This is more than any send leaves behind. Only a peer that keeps asking for key updates and never reads can
- * reach it. */
-#define BACKLOG_MAX ((size_t)192 * KIB)
+#define KEEP_DIRECTION (-1)
 
-static bool add_to_backlog(struct nvl_tls *tls, const void *bytes, size_t len)
+static bool derive_key_and_iv(struct nvl_tls_keys *keys, enum nvl_psk_hash hash)
 {
-	uint8_t *grown =
-		tls->backlog_end + len <= BACKLOG_MAX ? realloc(tls->backlog, tls->backlog_end + len) : NULL;
+	uint8_t derived[NVL_PSK_MAX];
+	size_t key_size = (size_t)EVP_CIPHER_CTX_get_key_length(keys->cipher);
+	bool is_done = nvl_psk_expand(hash, keys->secret, "tls13 key", key_size, derived) &&
+		       EVP_CipherInit_ex(keys->cipher, NULL, NULL, derived, NULL, KEEP_DIRECTION) &&
+		       nvl_psk_expand(hash, keys->secret, "tls13 iv", sizeof(keys->iv), derived);
 
-	if (!grown) {
-		/* A record is lost, so use an error that the sender does not retry after. */
-		errno = ENOSPC;
+	if (is_done)
+		memcpy(keys->iv, derived, sizeof(keys->iv));
+	else
+		ERR_clear_error();
+	nvl_wipe(derived, sizeof(derived));
+	return is_done;
+}
+
+static bool start_keys(struct nvl_tls_keys *keys, enum nvl_psk_hash hash, bool encrypts)
+{
+	const EVP_CIPHER *cipher = hash == NVL_PSK_SHA384 ? EVP_aes_256_gcm() : EVP_aes_128_gcm();
+
+	keys->cipher = EVP_CIPHER_CTX_new();
+	return keys->cipher && EVP_CipherInit_ex(keys->cipher, cipher, NULL, NULL, NULL, encrypts) &&
+	       derive_key_and_iv(keys, hash);
+}
+
+bool nvl_tls_open(struct nvl_tls *tls)
+{
+	tls->record = malloc(NVL_TLS_RECORD_MAX);
+	tls->is_open =
+		tls->record && start_keys(&tls->in, tls->hash, false) && start_keys(&tls->out, tls->hash, true);
+	return tls->is_open;
+}
+
+bool nvl_tls_keys_update(struct nvl_tls_keys *keys, enum nvl_psk_hash hash)
+{
+	keys->sequence = 0;
+	return nvl_psk_expand(hash, keys->secret, "tls13 traffic upd", nvl_psk_hash_size(hash), keys->secret) &&
+	       derive_key_and_iv(keys, hash);
+}
+
+static bool transform(struct nvl_tls_keys *keys, uint8_t *to, const uint8_t *from, size_t len)
+{
+	return EVP_CipherUpdate(keys->cipher, to, &(int){ 0 }, from, (int)len);
+}
+
+/* Sets the record's nonce, and authenticates its header. A sequence number is never used twice. */
+static bool begin_record(struct nvl_tls_keys *keys, const uint8_t *header)
+{
+	uint8_t nonce[NVL_TLS_IV_SIZE];
+	uint64_t tail;
+
+	if (unlikely(keys->sequence == UINT64_MAX))
 		return false;
-	}
-	memcpy(grown + tls->backlog_end, bytes, len);
-	tls->backlog = grown;
-	tls->backlog_end += len;
-	return true;
+	memcpy(nonce, keys->iv, sizeof(nonce));
+	memcpy(&tail, nonce + sizeof(nonce) - sizeof(tail), sizeof(tail));
+	tail ^= htobe64(keys->sequence++);
+	memcpy(nonce + sizeof(nonce) - sizeof(tail), &tail, sizeof(tail));
+	return EVP_CipherInit_ex(keys->cipher, NULL, NULL, NULL, nonce, KEEP_DIRECTION) &&
+	       transform(keys, NULL, header, NVL_TLS_HEADER_SIZE);
 }
 
-static int bio_write(BIO *bio, const char *bytes, int len)
+size_t nvl_tls_seal(struct nvl_tls_keys *keys, enum nvl_tls_content type, const void *data, size_t len,
+		    uint8_t *record)
 {
-	struct nvl_tls *tls = BIO_get_data(bio);
+	size_t length = len + NVL_TLS_OVERHEAD - NVL_TLS_HEADER_SIZE;
+	const uint8_t header[] = { NVL_TLS_DATA, 3, 3, (uint8_t)(length >> 8), (uint8_t)length };
+	uint8_t *body = mempcpy(record, header, sizeof(header)), *tag = body + len + 1;
 
-	/* Discard OpenSSL's own records, because the kernel now owns the stream and its keys. */
-	if (tls->kernel_sends)
-		return len;
-	if (!tls->wire)
-		return add_to_backlog(tls, bytes, (size_t)len) ? len : -1;
-	if (tls->wire_len + (size_t)len > tls->wire_size)
-		return -1;
-	memcpy(tls->wire + tls->wire_len, bytes, (size_t)len);
-	tls->wire_len += (size_t)len;
-	return len;
-}
-
-/* The handshake reads only the bytes that it needs, and leaves the data that follows for the reactor. */
-static int read_descriptor(struct nvl_tls *tls, char *to, int room)
-{
-	ssize_t got = recv(tls->fd, to, (size_t)room, 0);
-
-	tls->needs_input = got < 0 && (errno == EAGAIN || errno == EINTR);
-	tls->input_ended = got <= 0 && !tls->needs_input;
-	return (int)got;
-}
-
-static int read_input(struct nvl_tls *tls, char *to, int room)
-{
-	size_t len = NVL_MIN((size_t)room, tls->input_len);
-
-	tls->needs_input = !len;
-	if (!len)
-		return -1;
-	memcpy(to, tls->input, len);
-	tls->input += len;
-	tls->input_len -= len;
-	return (int)len;
-}
-
-static int bio_read(BIO *bio, char *to, int room)
-{
-	struct nvl_tls *tls = BIO_get_data(bio);
-	int got = tls->is_open ? read_input(tls, to, room) : read_descriptor(tls, to, room);
-
-	BIO_clear_retry_flags(bio);
-	if (tls->needs_input)
-		BIO_set_retry_read(bio);
-	return got;
-}
-
-static long bio_control(NVL_UNUSED BIO *bio, int command, NVL_UNUSED long number, NVL_UNUSED void *pointer)
-{
-	return command == BIO_CTRL_FLUSH;
-}
-
-static BIO_METHOD *bio_method;
-
-static void make_bio_method(void)
-{
-	bio_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "nvlane");
-	if (!bio_method)
-		return;
-	BIO_meth_set_write(bio_method, bio_write);
-	BIO_meth_set_read(bio_method, bio_read);
-	BIO_meth_set_ctrl(bio_method, bio_control);
-}
-
-BIO *nvl_tls_new_bio(struct nvl_tls *tls)
-{
-	static pthread_once_t made = PTHREAD_ONCE_INIT;
-
-	pthread_once(&made, make_bio_method);
-
-	BIO *bio = bio_method ? BIO_new(bio_method) : NULL;
-
-	if (bio) {
-		BIO_set_data(bio, tls);
-		BIO_set_init(bio, 1);
-	}
-	return bio;
-}
-
-bool nvl_tls_has_backlog(const struct nvl_tls *tls)
-{
-	return tls->backlog != NULL;
-}
-
-size_t nvl_tls_backlog_size(const struct nvl_tls *tls)
-{
-	return tls->backlog_end - tls->backlog_start;
-}
-
-/* Returns the number of bytes sent, which may be 0, or -1 if the connection is lost. */
-static ssize_t send_some(const struct nvl_tls *tls, const uint8_t *bytes, size_t len)
-{
-	ssize_t sent = send(tls->fd, bytes, len, MSG_DONTWAIT | MSG_NOSIGNAL);
-
-	return sent < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM) ? 0
-												      : sent;
-}
-
-int nvl_tls_flush(struct nvl_tls *tls)
-{
-	if (likely(!tls->backlog))
-		return 0;
-
-	ssize_t sent =
-		send_some(tls, tls->backlog + tls->backlog_start, tls->backlog_end - tls->backlog_start);
-
-	if (sent < 0)
-		return -1;
-	tls->backlog_start += (size_t)sent;
-	if (tls->backlog_start < tls->backlog_end) {
-		errno = EAGAIN;
-		return -1;
-	}
-	free(tls->backlog);
-	tls->backlog = NULL;
-	tls->backlog_start = tls->backlog_end = 0;
+	body[len] = (uint8_t)type;
+	if (likely(begin_record(keys, header) &&
+		   (data == body ? transform(keys, body, body, len + 1)
+				 : transform(keys, body, data, len) && transform(keys, body + len, body + len, 1)) &&
+		   EVP_CipherFinal_ex(keys->cipher, tag, &(int){ 0 }) &&
+		   EVP_CIPHER_CTX_ctrl(keys->cipher, EVP_CTRL_AEAD_GET_TAG, NVL_TLS_TAG_SIZE, tag) > 0))
+		return len + NVL_TLS_OVERHEAD;
+	ERR_clear_error();
 	return 0;
 }
 
-struct cursor {
-	const struct iovec *part, *end;
-	size_t offset;
-};
-
-/* Takes up to `most` contiguous bytes. */
-static struct iovec advance(struct cursor *at, size_t most)
+bool nvl_tls_unseal(struct nvl_tls_keys *keys, const uint8_t *record, size_t size, uint8_t *to)
 {
-	struct iovec taken = { (uint8_t *)at->part->iov_base + at->offset,
-			       NVL_MIN(most, at->part->iov_len - at->offset) };
+	size_t len = size - NVL_TLS_HEADER_SIZE - NVL_TLS_TAG_SIZE;
+	uint8_t tag[NVL_TLS_TAG_SIZE];
 
-	at->offset += taken.iov_len;
-	if (at->offset == at->part->iov_len) {
-		at->part++;
-		at->offset = 0;
-	}
-	return taken;
-}
-
-/* Encrypts one record. Headers and small transfers are joined to share a record. Returns the number of bytes
- * taken, or -1. */
-static ssize_t seal_record(struct nvl_tls *tls, struct cursor *at)
-{
-	uint8_t joined[RECORD_DATA_MAX];
-	struct iovec data = advance(at, RECORD_DATA_MAX);
-
-	if (data.iov_len < RECORD_DATA_MAX && at->part < at->end)
-		data.iov_base = memcpy(joined, data.iov_base, data.iov_len);
-	while (data.iov_len < RECORD_DATA_MAX && at->part < at->end) {
-		struct iovec more = advance(at, RECORD_DATA_MAX - data.iov_len);
-
-		memcpy(joined + data.iov_len, more.iov_base, more.iov_len);
-		data.iov_len += more.iov_len;
-	}
-	if (likely(SSL_write(tls->ssl, data.iov_base, (int)data.iov_len) > 0))
-		return (ssize_t)data.iov_len;
+	memcpy(tag, record + size - sizeof(tag), sizeof(tag));
+	if (likely(begin_record(keys, record) && transform(keys, to, record + NVL_TLS_HEADER_SIZE, len) &&
+		   EVP_CIPHER_CTX_ctrl(keys->cipher, EVP_CTRL_AEAD_SET_TAG, sizeof(tag), tag) > 0 &&
+		   EVP_CipherFinal_ex(keys->cipher, tag, &(int){ 0 }) > 0))
+		return true;
 	ERR_clear_error();
-	tls->is_finished = true;
-	errno = EPROTO;
-	return -1;
-}
-
-/* Fills `wire` once, and sends it. Returns the bytes taken, or -1. */
-static ssize_t send_records(struct nvl_tls *tls, struct cursor *at)
-{
-	ssize_t taken = 0;
-
-	for (tls->wire_len = 0; at->part < at->end && tls->wire_len + NVL_TLS_WIRE_MIN <= tls->wire_size;) {
-		ssize_t len = seal_record(tls, at);
-
-		if (unlikely(len < 0))
-			return -1;
-		taken += len;
-	}
-
-	ssize_t sent = send_some(tls, tls->wire, tls->wire_len);
-
-	if (sent < 0)
-		return -1;
-	if ((size_t)sent == tls->wire_len)
-		return taken;
-	return add_to_backlog(tls, tls->wire + sent, tls->wire_len - (size_t)sent) ? taken : -1;
-}
-
-ssize_t nvl_tls_send(struct nvl_tls *tls, const struct iovec *parts, size_t count, uint8_t *wire,
-		     size_t wire_size)
-{
-	struct cursor at = { parts, parts + count, 0 };
-	ssize_t total = 0;
-
-	if (tls->kernel_sends)
-		return sendmsg(tls->fd,
-			       &(struct msghdr){ .msg_iov = (struct iovec *)parts, .msg_iovlen = count },
-			       MSG_DONTWAIT | MSG_NOSIGNAL);
-	if (nvl_tls_flush(tls))
-		return -1;
-	tls->wire = wire;
-	tls->wire_size = wire_size;
-	while (total >= 0 && at.part < at.end && !tls->backlog) {
-		ssize_t taken = send_records(tls, &at);
-
-		total = taken < 0 ? -1 : total + taken;
-	}
-	tls->wire = NULL;
-	return total;
-}
-
-void nvl_tls_finish(struct nvl_tls *tls)
-{
-	if (!tls->is_open || tls->is_finished || tls->backlog)
-		return;
-	tls->is_finished = true;
-	SSL_shutdown(tls->ssl);
-	ERR_clear_error();
-	nvl_tls_flush(tls);
-}
-
-void nvl_tls_feed(struct nvl_tls *tls, const uint8_t *bytes, size_t len)
-{
-	tls->input = bytes;
-	tls->input_len = len;
-	tls->needs_input = false;
-}
-
-static NVL_COLD void end_input(struct nvl_tls *tls, int result)
-{
-	tls->input_ended = true;
-	if (SSL_get_error(tls->ssl, result) != SSL_ERROR_ZERO_RETURN) {
-		tls->input_error = EBADMSG;
-		tls->is_finished = true;
-	}
-	ERR_clear_error();
-}
-
-ssize_t nvl_tls_read(struct nvl_tls *tls, const struct iovec *parts, size_t count)
-{
-	size_t total = 0;
-
-	for (const struct iovec *part = parts; part < parts + count; part++)
-		for (size_t done = 0; done < part->iov_len && !tls->needs_input && !tls->input_ended;) {
-			int got = SSL_read(tls->ssl, (uint8_t *)part->iov_base + done,
-					   (int)(part->iov_len - done));
-
-			if (likely(got > 0)) {
-				done += (size_t)got;
-				total += (size_t)got;
-			} else if (!tls->needs_input) {
-				end_input(tls, got);
-			}
-		}
-	if (total || (tls->input_ended && !tls->input_error))
-		return (ssize_t)total;
-	errno = tls->input_ended ? tls->input_error : EAGAIN;
-	return -1;
+	return false;
 }

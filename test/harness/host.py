@@ -87,12 +87,15 @@ class Connection:
         poller.register(self.sock, events)
         return sum(happened for _, happened in poller.poll(seconds * 1000))
 
-    def _fill(self):
+    def _receive_some(self):
         assert self._ready(select.POLLIN), "the target neither sent anything nor closed the connection"
         try:
-            chunk = self.sock.recv(1 << 18)
+            return self.sock.recv(1 << 18)
         except ConnectionError:
-            chunk = b""
+            return b""
+
+    def _fill(self):
+        chunk = self._receive_some()
         self._inbox += chunk
         self._ended = not chunk
 
@@ -366,6 +369,8 @@ class Queue(Connection):
 class Controller:
     """An admin queue and the I/O queues that joined it. `transport` goes to every Queue."""
 
+    queue_class = Queue
+
     def __init__(
         self, address, subnqn, hostnqn=HOST_NQN, kato=0, enable=True, flow_control=True, **transport
     ):
@@ -375,7 +380,7 @@ class Controller:
         self.cntlid = nvme.ANY_CONTROLLER
         self.io_queues = []
         self._capsule_data = None
-        self.admin = Queue(address, **transport)
+        self.admin = self.queue_class(address, **transport)
         try:
             self.cntlid = self.admin.run(self.connect_command(kato=kato)).result & 0xFFFF
             if enable:
@@ -401,7 +406,7 @@ class Controller:
     def io_queue(self, qid=None, entries=128, **transport):
         if self._capsule_data is None:
             self._capsule_data = self.identify().ioccsz * 16 - 64
-        queue = Queue(self.address, **self.transport | transport)
+        queue = self.queue_class(self.address, **self.transport | transport)
         self.io_queues.append(queue)
         queue.run(self.connect_command(qid=qid or len(self.io_queues), entries=entries))
         queue.capsule_data = self._capsule_data

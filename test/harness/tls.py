@@ -194,15 +194,19 @@ class Datum(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_uint))
 
 
+def load_gnutls():
+    try:
+        return ctypes.CDLL("libgnutls.so.30")
+    except OSError:
+        return require(False, "GnuTLS is not installed")
+
+
 class Gnutls(Bridge):
     SERVER, CLIENT, NO_SIGNAL, PSK, RAW, AGAIN, INTERRUPTED = 1, 2, 64, 4, 0, -28, -52
     PRIORITIES = b"NORMAL:-VERS-ALL:+VERS-TLS1.3:-KX-ALL:+ECDHE-PSK:+DHE-PSK"
 
     def __init__(self, far, credentials, record_size=16384):
-        try:
-            self.library = ctypes.CDLL("libgnutls.so.30")
-        except OSError:
-            require(False, "GnuTLS is not installed")
+        self.library = load_gnutls()
         self.record_size = record_size
         super().__init__(far, credentials)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from harness import dhchap, nvme, remote, tls
+from harness import dhchap, nvme, pdu, remote, secure_host, tls
 from harness.host import HOST_NQN, Closed, CommandFailed, Queue
 from harness.target import BINARY, CHOOSE_SOCKETS, listen_address
 from harness.util import KIB, MIB, PATIENCE, free_port, wait_until
@@ -74,6 +74,44 @@ def test_each_kind_of_key_and_identity_carries_data(target, psk, client):
 
 def test_records_may_end_anywhere(secure):
     exercise(secure.connect(tunnel(secure, record_size=333)).io_queue(), batches=2)
+
+
+def test_records_may_be_padded_and_keys_updated(secure, rng):
+    io = secure_host.connect(secure, KEY).io_queue()
+    for asks_peer, padding in (False, 0), (True, 1), (False, 300), (True, 8000):
+        data, before = rng.randbytes(4 * KIB), io.wire_bytes
+        io.send_wire(io.session.update_keys(asks_peer))
+        request, capsule = io.prepare(nvme.write(0, data))
+        io.send_wire(io.session.seal(capsule, padding))
+        io.finish(request)
+        answer = secure_host.KEY_UPDATE_RECORD if asks_peer else 0
+        assert io.wire_bytes - before == answer + 24 + secure_host.RECORD_OVERHEAD
+        assert io.read(0, 8) == data
+
+
+def test_a_client_may_ask_for_small_records(secure):
+    exercise(secure_host.connect(secure, KEY, max_fragment=512).io_queue(), batches=2)
+
+
+@pytest.mark.parametrize("fault", ["repeated", "short", "long", "unencrypted", "tag"])
+def test_a_record_that_is_not_the_next_one_ends_the_connection(target, secure, fault):
+    io = secure_host.connect(secure, KEY).io_queue()
+    request, capsule = io.prepare(nvme.flush())
+    record = io.session.seal(capsule)
+    io.send_wire(record)
+    io.finish(request)
+    following = io.session.seal(io.prepare(nvme.flush())[1])
+    faults = {
+        "repeated": record,
+        "short": b"\x17\3\3\0\x10" + bytes(16),
+        "long": b"\x17\3\3\x40\x12",
+        "unencrypted": b"\x15\3\3\0\2\1\0",
+        "tag": pdu.flip(following, -1),
+    }
+    io.send_wire(faults[fault])
+    with pytest.raises(Closed):
+        io.step()
+    expect_log(target, "a TLS record is damaged")
 
 
 def test_a_client_may_be_asked_for_another_group(start_target, tmp_path, monkeypatch):
