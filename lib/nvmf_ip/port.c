@@ -1,5 +1,8 @@
 #include "nvmf_ip/port.h"
 
+#include "handover/closed.h"
+#include "nvmf/ctrlr.h"
+
 #include <stdio.h>
 
 void nvl_ip_describe(const union nvl_endpoint *at, struct nvl_address *address)
@@ -27,4 +30,10 @@ int nvl_ip_resolve(enum nvl_adrfam adrfam, const char *traddr, const char *trsvc
 	port->port.wildcard = nvl_endpoint_is_wildcard(&port->at);
 	nvl_ip_describe(&port->at, &port->port.address);
 	return 0;
+}
+
+void nvl_ip_note_closed(const struct nvl_qpair *qp, const char *reason)
+{
+	nvl_handover_note_closed(qp->ops->name, qp->name, qp->ctrlr ? qp->ctrlr->hostnqn : NULL,
+				 qp->ctrlr ? qp->subsystem->opts.nqn : NULL, reason);
 }

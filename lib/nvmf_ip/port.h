@@ -22,3 +22,6 @@ struct nvl_ip_env {
 int nvl_ip_resolve(enum nvl_adrfam adrfam, const char *traddr, const char *trsvcid, struct nvl_ip_port *port,
 		   struct nvl_error *err);
 void nvl_ip_describe(const union nvl_endpoint *at, struct nvl_address *address);
+
+/* Notes for the result of an upgrade that a connection is not carried over. */
+void nvl_ip_note_closed(const struct nvl_qpair *qp, const char *reason);

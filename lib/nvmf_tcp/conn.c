@@ -1,6 +1,7 @@
 /* A connection's life: its start, its moves between reactors, its timeouts and its end. */
 #include "nvmf_tcp/conn.h"
 
+#include "sock/handover.h"
 #include "spec/identify.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -80,6 +81,10 @@ static bool is_memory_exhausted(const struct nvl_reactor *reactor)
 static void check_on_host(struct nvl_timer *timer)
 {
 	struct nvl_tcp_conn *conn = nvl_container_of(timer, struct nvl_tcp_conn, watchdog);
+
+	if (conn->sock.is_paused)
+		return;
+
 	uint32_t timeout = conn->qp.transport->opts.data_timeout_sec;
 	uint64_t grace = allow_for_own_stall(conn) ? WATCH_PERIOD : 0, since;
 	const char *stall = oldest_stall(conn, &since);
@@ -135,6 +140,21 @@ static void resume_watching(struct nvl_tcp_conn *conn)
 	nvl_after(conn->qp.group->reactor, &conn->watchdog, 0);
 }
 
+void nvl_tcp_follow_input(struct nvl_tcp_conn *conn)
+{
+	enum nvl_tcp_input input = nvl_load(nvl_tcp_of(conn->qp.transport)->input);
+	bool is_paused = input == NVL_TCP_READ_NONE || (input == NVL_TCP_READ_ADMIN_QUEUES && conn->qp.qid);
+
+	if (conn->sock.ended || conn->sock.is_paused == is_paused)
+		return;
+	nvl_sock_set_paused(&conn->sock, is_paused);
+	if (is_paused)
+		return;
+	conn->received_at = conn->data_at = conn->ending_since = nvl_conn_now(conn);
+	conn->watchdog_due = 0;
+	resume_watching(conn);
+}
+
 static bool move(struct nvl_sock *sock, struct nvl_reactor *to)
 {
 	struct nvl_tcp_conn *conn = conn_of_sock(sock);
@@ -146,7 +166,7 @@ static bool move(struct nvl_sock *sock, struct nvl_reactor *to)
 	return false;
 }
 
-static const struct nvl_sock_handler handler = {
+const struct nvl_sock_handler nvl_tcp_handler = {
 	.receive = nvl_tcp_receive,
 	.gather = nvl_tcp_gather,
 	.next_size = nvl_tcp_next_size,
@@ -160,6 +180,7 @@ static void arrive(struct nvl_qpair *qp)
 	nvl_debug(NVL_DEBUG_NVMF_TCP, "%s: now on core %u", qp->name, qp->group->reactor->core.id);
 	resume_watching(nvl_conn_of(qp));
 	nvl_sock_attach(&nvl_conn_of(qp)->sock, qp->group->reactor);
+	nvl_tcp_follow_input(nvl_conn_of(qp)); /* that may have changed while it moved */
 }
 
 static void finish(struct nvl_qpair *qp)
@@ -286,6 +307,30 @@ static void refuse(int fd, struct nvl_tls *tls, const char *reason)
 	close(fd);
 }
 
+struct nvl_tcp_conn *nvl_tcp_new_conn(const struct nvl_tcp_port *port)
+{
+	struct nvl_tcp_transport *tcp = nvl_tcp_of(port->base.port.transport);
+	struct nvl_tcp_conn *conn = nvl_alloc_lines(sizeof(*conn));
+
+	if (!conn || !nvl_qpair_init(&conn->qp, &port->base.port)) {
+		free(conn);
+		return NULL;
+	}
+	conn->c2h_success = tcp->opts.c2h_success;
+	conn->reader.from_host = true;
+	conn->watchdog.fire = check_on_host;
+	nvl_list_init(&conn->to_send);
+	nvl_atomic_add(tcp->base.connections, 1);
+	return conn;
+}
+
+void nvl_tcp_describe(struct nvl_tcp_conn *conn)
+{
+	nvl_ip_describe(&conn->sock.local, &conn->qp.local);
+	nvl_ip_describe(&conn->sock.peer, &conn->qp.peer);
+	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
+}
+
 void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 {
 	static const char full[] = "the transport has max_connections already, or all that memory allows";
@@ -300,25 +345,17 @@ void nvl_tcp_serve(struct nvl_tcp_port *port, int fd, struct nvl_tls *tls)
 		return;
 	}
 
-	struct nvl_tcp_conn *conn = nvl_alloc_lines(sizeof(*conn));
+	struct nvl_tcp_conn *conn = nvl_tcp_new_conn(port);
 
-	if (!conn || !nvl_qpair_init(&conn->qp, &port->base.port)) {
-		free(conn);
+	if (!conn) {
 		refuse(fd, tls, "the target is out of memory");
 		return;
 	}
 
 	struct nvl_reactor *reactor =
-		nvl_sock_open(&conn->sock, tcp->sockets, port->base.sock_kind, fd, &handler);
+		nvl_sock_open(&conn->sock, tcp->sockets, port->base.sock_kind, fd, &nvl_tcp_handler);
 
 	conn->sock.tls = tls;
-	conn->c2h_success = tcp->opts.c2h_success;
-	conn->reader.from_host = true;
-	conn->watchdog.fire = check_on_host;
-	nvl_list_init(&conn->to_send);
-	nvl_ip_describe(&conn->sock.local, &conn->qp.local);
-	nvl_ip_describe(&conn->sock.peer, &conn->qp.peer);
-	nvl_endpoint_format(&conn->sock.peer, conn->qp.name);
-	nvl_atomic_add(tcp->base.connections, 1);
+	nvl_tcp_describe(conn);
 	nvl_admission_launch(&conn->qp, reactor);
 }

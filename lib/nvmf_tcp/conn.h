@@ -13,6 +13,7 @@ struct nvl_tcp_transport {
 	struct nvl_sock_layer *sockets;
 	struct nvl_acceptor *acceptor;
 	struct nvl_handshaker handshaker;
+	enum nvl_tcp_input input; /* any thread may read it */
 };
 
 struct nvl_tcp_port {
@@ -66,6 +67,7 @@ struct nvl_tcp_conn {
 };
 
 extern const struct nvl_transport_ops nvl_tcp_ops;
+extern const struct nvl_sock_handler nvl_tcp_handler;
 
 static inline struct nvl_tcp_transport *nvl_tcp_of(struct nvl_transport *transport)
 {
@@ -87,10 +89,26 @@ static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
 	return conn->qp.group->reactor->now;
 }
 
+/* The SUCCESS flag can replace the response only if the host needs neither the SQ head pointer nor a result. */
+static inline bool nvl_tcp_data_ends_command(const struct nvl_tcp_conn *conn, const struct nvl_req *req)
+{
+	return conn->c2h_success && !conn->qp.flow_control && !req->cqe.result;
+}
+
+static inline uint16_t nvl_tcp_tag_of(const struct nvl_tcp_conn *conn, const struct nvl_tcp_req *req)
+{
+	return (uint16_t)(req - nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, 0)));
+}
+
 int nvl_tcp_listen(struct nvl_port *base, struct nvl_error *err);
 void nvl_tcp_unlisten(struct nvl_port *base);
 
 void nvl_tcp_stop(struct nvl_transport *transport);
+
+/* Returns a connection without a socket, or NULL if there is no memory. Open the socket, and then call
+ * nvl_tcp_describe. */
+struct nvl_tcp_conn *nvl_tcp_new_conn(const struct nvl_tcp_port *port);
+void nvl_tcp_describe(struct nvl_tcp_conn *conn);
 
 /* Starts serving a connected descriptor, or closes it if there is no room for it. `tls` is set if the port is
  * secure. Call it on a thread that may block. */
@@ -105,13 +123,24 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 /* Arms the watchdog, which closes the connection if the host stalls for data_timeout_sec. */
 void nvl_tcp_watch(struct nvl_tcp_conn *conn);
 
+/* Stops or resumes the connection's input, as the transport's `input` says. Its time limits begin anew when it resumes. */
+void nvl_tcp_follow_input(struct nvl_tcp_conn *conn);
+
 /* Discards further input, and ends the connection once any PDU in `control` has been sent. */
 void nvl_tcp_end(struct nvl_tcp_conn *conn);
 
 void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes);
 void nvl_tcp_plan_reads(struct nvl_tcp_conn *conn);
+/* Returns the status for a command that has this SGL, and `in_capsule` bytes of data in its capsule. */
+uint16_t nvl_tcp_check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule);
 
 void nvl_tcp_queue(struct nvl_req *req);
 void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather);
 size_t nvl_tcp_next_size(struct nvl_sock *sock);
 bool nvl_tcp_sent(struct nvl_sock *sock, size_t bytes);
+
+/* Upgrades, in handover.c and stream_state.c. */
+void nvl_tcp_save_port(const struct nvl_port *port, struct nvl_writer *writer);
+void nvl_tcp_save_stream(const struct nvl_tcp_conn *conn, struct nvl_writer *writer);
+/* The queue pair has its requests already. Rejects `saved` if it does not agree with them. */
+void nvl_tcp_restore_stream(struct nvl_tcp_conn *conn, struct nvl_reader saved);

@@ -1,6 +1,7 @@
 #include "nvmf_tcp/conn.h"
 
 #include "env/env.h"
+#include "handover/closed.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -22,7 +23,7 @@ struct handshake {
 
 void nvl_handshaker_init(struct nvl_handshaker *handshaker)
 {
-	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER };
 	nvl_list_init(&handshaker->handshakes);
 	nvl_conn_set_init(&handshaker->pending);
 }
@@ -130,6 +131,8 @@ static void *run_handshaker(void *arg)
 		epoll_data_t handshake;
 
 		pthread_mutex_lock(&handshaker->lock);
+		while (handshaker->is_held)
+			pthread_cond_wait(&handshaker->released, &handshaker->lock);
 		if (nvl_ready_take(&handshaker->sockets, &handshake))
 			step(handshaker, handshake.ptr);
 		timeout = expire_handshakes(handshaker);
@@ -153,6 +156,7 @@ void nvl_handshaker_stop(struct nvl_handshaker *handshaker)
 	if (!handshaker->started)
 		return;
 	nvl_ready_stop(&handshaker->sockets);
+	nvl_handshaker_release(handshaker);
 	pthread_join(handshaker->thread, NULL);
 	nvl_ready_close(&handshaker->sockets);
 	handshaker->started = false;
@@ -254,5 +258,52 @@ void nvl_handshaker_forget_port(struct nvl_handshaker *handshaker, const struct 
 	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link)
 		if (handshake->port == port)
 			drop(handshaker, handshake);
+	pthread_mutex_unlock(&handshaker->lock);
+}
+
+static bool try_hold(struct nvl_handshaker *handshaker, bool waits_for_begun)
+{
+	bool may_hold = true;
+
+	pthread_mutex_lock(&handshaker->lock);
+	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link)
+		may_hold &= !waits_for_begun || !nvl_tls_has_begun(handshake->tls);
+	handshaker->is_held = may_hold;
+	pthread_mutex_unlock(&handshaker->lock);
+	return may_hold;
+}
+
+void nvl_handshaker_hold(struct nvl_handshaker *handshaker, uint64_t patience)
+{
+	if (!nvl_wait_until(try_hold(handshaker, true), patience))
+		try_hold(handshaker, false);
+}
+
+void nvl_handshaker_release(struct nvl_handshaker *handshaker)
+{
+	pthread_mutex_lock(&handshaker->lock);
+	handshaker->is_held = false;
+	pthread_cond_signal(&handshaker->released);
+	pthread_mutex_unlock(&handshaker->lock);
+}
+
+static void save_handshake(const struct handshake *handshake, struct nvl_writer *writer)
+{
+	if (nvl_tls_has_begun(handshake->tls)) {
+		nvl_handover_note_closed(nvl_tcp_ops.name, handshake->name, NULL, NULL,
+					 "it did not finish its TLS handshake in time");
+		return;
+	}
+	nvl_save_object(writer, NULL);
+	nvl_save_fd(writer, "socket", handshake->fd);
+	nvl_tcp_save_port(&handshake->port->base.port, writer);
+	nvl_save_end(writer);
+}
+
+void nvl_handshaker_save(struct nvl_handshaker *handshaker, struct nvl_writer *writer)
+{
+	pthread_mutex_lock(&handshaker->lock);
+	nvl_list_for_each(handshake, &handshaker->handshakes, struct handshake, link)
+		save_handshake(handshake, writer);
 	pthread_mutex_unlock(&handshaker->lock);
 }

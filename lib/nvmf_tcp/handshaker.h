@@ -2,6 +2,7 @@
  * slow host delays a reactor or the acceptor. It starts when the first TLS connection arrives. */
 #pragma once
 
+#include "handover/record.h"
 #include "nvmf/conn_set.h"
 #include "sock/address.h"
 #include "sock/ready.h"
@@ -15,7 +16,9 @@ struct nvl_tcp_port;
 struct nvl_handshaker {
 	pthread_mutex_t lock; /* taken before the nvmf lock */
 	pthread_t thread;
+	pthread_cond_t released;
 	bool started;
+	bool is_held; /* no handshake advances or expires */
 	struct nvl_ready_set sockets;
 	struct nvl_list handshakes; /* the oldest first */
 	unsigned count;		    /* any thread may read it */
@@ -36,3 +39,10 @@ void nvl_handshaker_forget_port(struct nvl_handshaker *handshaker, const struct 
  * or NULL. `shortage` is the reason to log. */
 bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl_endpoint *newcomer,
 			      const char *shortage);
+
+/* For an upgrade. Gives the handshakes that have begun up to `patience` to end, and then holds all. */
+void nvl_handshaker_hold(struct nvl_handshaker *handshaker, uint64_t patience);
+void nvl_handshaker_release(struct nvl_handshaker *handshaker);
+/* Adds the connections whose handshake has not begun to a list. The others end with the program, and are noted
+ * as closed. */
+void nvl_handshaker_save(struct nvl_handshaker *handshaker, struct nvl_writer *writer);

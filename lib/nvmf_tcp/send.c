@@ -30,7 +30,7 @@ static void *add_pdu(const struct nvl_tcp_conn *conn, struct nvl_gather *gather,
 static void gather_r2t(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req)
 {
 	struct nvl_pdu_transfer *pdu = add_pdu(conn, gather, sizeof(*pdu), false);
-	uint16_t tag = (uint16_t)(req - nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, 0)));
+	uint16_t tag = nvl_tcp_tag_of(conn, req);
 
 	*pdu = (struct nvl_pdu_transfer){ .cccid = req->base.cmd.cid, .ttag = tag, .r2tl = req->base.len };
 	nvl_pdu_seal(conn->format, pdu, NVL_PDU_R2T, 0, sizeof(*pdu), 0);
@@ -55,9 +55,7 @@ static void gather_data(struct nvl_tcp_conn *conn, struct nvl_gather *gather, st
 static void gather_reply(struct nvl_tcp_conn *conn, struct nvl_gather *gather, struct nvl_tcp_req *req)
 {
 	if (req->base.to_host) {
-		/* The SUCCESS flag can replace the response only if the host needs neither the SQ head
-		 * pointer nor a result. */
-		bool ends_it = conn->c2h_success && !conn->qp.flow_control && !req->base.cqe.result;
+		bool ends_it = nvl_tcp_data_ends_command(conn, &req->base);
 
 		gather_data(conn, gather, req, NVL_PDU_LAST | (ends_it ? NVL_PDU_SUCCESS : 0));
 		if (ends_it)

@@ -2,6 +2,7 @@
 
 #include "env/env.h"
 #include "sock/connect.h"
+#include "sock/handover.h"
 #include "util/assert.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -78,12 +79,15 @@ static void resume(struct nvl_acceptor *acceptor)
 int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *listening,
 			const struct nvl_sock_opts *opts, struct nvl_error *err)
 {
-	int fd = socket(listening->at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int inherited = nvl_acceptor_take_inherited(acceptor, &listening->at);
+	int fd = inherited >= 0
+			 ? inherited
+			 : socket(listening->at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return nvl_fail(err, errno, "cannot create a socket: %m");
 
-	int rc = configure(fd, listening, opts, err);
+	int rc = inherited >= 0 ? 0 : configure(fd, listening, opts, err);
 
 	interrupt(acceptor);
 	listening->fd = fd;
@@ -91,10 +95,12 @@ int nvl_acceptor_listen(struct nvl_acceptor *acceptor, struct nvl_listening *lis
 	if (!rc &&
 	    nvl_ready_add(&acceptor->listeners, fd, POLLIN, (epoll_data_t){ .u32 = acceptor->last_key }))
 		rc = nvl_fail(err, errno, "cannot watch a listening socket: %m");
-	if (rc)
+	if (rc) {
 		close(fd);
-	else
+	} else {
 		nvl_index_add(&acceptor->listening, &listening->by_key, acceptor->last_key);
+		nvl_list_append(&acceptor->all_listening, &listening->link);
+	}
 	resume(acceptor);
 	return rc;
 }
@@ -103,6 +109,7 @@ void nvl_acceptor_unlisten(struct nvl_acceptor *acceptor, struct nvl_listening *
 {
 	interrupt(acceptor);
 	nvl_index_remove(&acceptor->listening, &listening->by_key);
+	nvl_list_remove(&listening->link);
 	nvl_ready_remove(&acceptor->listeners, listening->fd);
 	close(listening->fd);
 	resume(acceptor);
@@ -196,7 +203,7 @@ static void *run_acceptor(void *arg)
 		while (nvl_clock_now() < nvl_load(acceptor->paused_until))
 			nvl_clock_sleep(PAUSE_STEP);
 		pthread_mutex_lock(&acceptor->lock);
-		while (acceptor->held || nvl_load(acceptor->wanted))
+		while (acceptor->held || acceptor->is_upgrading || nvl_load(acceptor->wanted))
 			pthread_cond_wait(&acceptor->resumed, &acceptor->lock);
 
 		struct nvl_listening *listening =
@@ -217,15 +224,27 @@ void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold)
 	resume(acceptor);
 }
 
+void nvl_acceptor_hold_for_upgrade(struct nvl_acceptor *acceptor, bool hold)
+{
+	interrupt(acceptor);
+	nvl_store(acceptor->is_upgrading, hold);
+	resume(acceptor);
+}
+
 bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor)
 {
-	return nvl_load(acceptor->held) || nvl_clock_now() < nvl_load(acceptor->paused_until);
+	return nvl_load(acceptor->held) || nvl_load(acceptor->is_upgrading) ||
+	       nvl_clock_now() < nvl_load(acceptor->paused_until);
 }
 
 int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err)
 {
 	*acceptor = (struct nvl_acceptor){ .lock = PTHREAD_MUTEX_INITIALIZER,
-					   .resumed = PTHREAD_COND_INITIALIZER };
+					   .resumed = PTHREAD_COND_INITIALIZER,
+					   .paused_until = acceptor->paused_until,
+					   .is_upgrading = acceptor->is_upgrading,
+					   .inherited = acceptor->inherited };
+	nvl_list_init(&acceptor->all_listening);
 
 	int rc = nvl_ready_open(&acceptor->listeners);
 
@@ -242,6 +261,7 @@ void nvl_acceptor_stop(struct nvl_acceptor *acceptor)
 	nvl_store(acceptor->paused_until, 0);
 	nvl_ready_stop(&acceptor->listeners);
 	nvl_acceptor_hold(acceptor, false);
+	nvl_acceptor_hold_for_upgrade(acceptor, false);
 	pthread_join(acceptor->thread, NULL);
 	nvl_ready_close(&acceptor->listeners);
 }

@@ -5,6 +5,7 @@
 #include "sock/options.h"
 #include "sock/ready.h"
 #include "util/index.h"
+#include "util/list.h"
 
 #include <pthread.h>
 
@@ -19,6 +20,7 @@ struct nvl_listening {
 	bool (*free_descriptor)(struct nvl_listening *listening, const union nvl_endpoint *newcomer);
 
 	int fd;
+	struct nvl_list link;
 	struct nvl_index_link by_key;
 };
 
@@ -32,6 +34,11 @@ struct nvl_acceptor {
 	unsigned wanted;       /* how many other threads wait for the lock; they go first */
 	uint32_t last_key;
 	struct nvl_index listening;
+	struct nvl_list all_listening;
+
+	/* These two and `paused_until` outlast nvl_acceptor_start, so the struct must begin zeroed. */
+	bool is_upgrading;			   /* it has the effect of `held` */
+	struct nvl_inherited_listeners *inherited; /* or NULL */
 };
 
 int nvl_acceptor_start(struct nvl_acceptor *acceptor, struct nvl_error *err);
@@ -39,6 +46,9 @@ void nvl_acceptor_stop(struct nvl_acceptor *acceptor);
 
 /* While the acceptor is held, new connections wait in the kernel's backlog. */
 void nvl_acceptor_hold(struct nvl_acceptor *acceptor, bool hold);
+
+/* The same for an upgrade, which holds it independently of any other holder. */
+void nvl_acceptor_hold_for_upgrade(struct nvl_acceptor *acceptor, bool hold);
 
 /* Returns whether the acceptor is held or paused, so that a transport that accepts by itself can wait too. */
 bool nvl_acceptor_is_holding(const struct nvl_acceptor *acceptor);

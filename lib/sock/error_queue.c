@@ -28,3 +28,9 @@ void nvl_zerocopy_read_error_queue(struct nvl_flight *flight)
 				nvl_zerocopy_note_report(send, report.ee_code & SO_EE_CODE_ZEROCOPY_COPIED);
 	}
 }
+
+NVL_COLD void nvl_zerocopy_drop_old_reports(struct nvl_sock *sock)
+{
+	for (struct sock_extended_err report; sock->zerocopy.has_old_sends && read_report(sock->fd, &report);)
+		continue;
+}

@@ -38,6 +38,9 @@ struct nvl_sock_impl {
 	/* Removes a socket. Input that was already taken from the kernel is delivered first, unless the
 	 * socket has ended. */
 	void (*remove)(struct nvl_sock *sock);
+	/* Follows a change of `is_paused`, which `add` honours too. Input that was already taken from the kernel
+	 * is delivered. An implementation whose sockets cannot outlive the program has none. */
+	void (*follow_pause)(struct nvl_sock *sock);
 	/* Receives on every socket that is ready. Returns whether there was any. */
 	bool (*poll)(struct nvl_sock_group *group, bool spin);
 	unsigned (*watch)(struct nvl_sock_group *group, struct pollfd *fds, unsigned room);
@@ -131,6 +134,11 @@ void nvl_sock_hung_up(struct nvl_sock *sock);
 
 /* How many bytes the peer has not acknowledged, or `fallback` if the stack does not tell. */
 size_t nvl_sock_unacknowledged(const struct nvl_sock *sock, size_t fallback);
+
+/* Takes over an accepted descriptor, but does not place the socket. Returns whether its placement is
+ * automatic. */
+bool nvl_sock_init(struct nvl_sock *sock, struct nvl_sock_layer *layer, enum nvl_sock_kind kind, int fd,
+		   const struct nvl_sock_handler *handler);
 
 /* Reads the kernel's view of where the socket's packets arrive, as the placement mode asks. */
 uint32_t nvl_sock_read_id(struct nvl_sock *sock);

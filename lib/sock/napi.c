@@ -1,6 +1,7 @@
 #include "sock/napi.h"
 
 #include "sock/napi_netlink.h"
+#include "util/clock.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -192,6 +193,21 @@ void nvl_napi_refresh(struct nvl_napi *napi)
 unsigned nvl_napi_traits(const struct nvl_napi *napi)
 {
 	return nvl_load(napi->traits);
+}
+
+static bool is_empty(struct nvl_napi_table *table)
+{
+	pthread_mutex_lock(&table->lock);
+
+	bool has_none = nvl_list_empty(&table->entries);
+
+	pthread_mutex_unlock(&table->lock);
+	return has_none;
+}
+
+bool nvl_napi_table_await_empty(struct nvl_napi_table *table, uint64_t timeout)
+{
+	return nvl_wait_until(is_empty(table), timeout);
 }
 
 void nvl_napi_table_destroy(struct nvl_napi_table *table)

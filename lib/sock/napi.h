@@ -1,5 +1,5 @@
 /* The interrupt settings of the NIC queues that reactors hold. A thread reads them, changes them if the
- * options ask for that, and puts them back when the queue's last holder lets go. No call but the last waits
+ * options ask for that, and puts them back when the queue's last holder lets go. No call but the last two waits
  * for that thread. */
 #pragma once
 
@@ -32,6 +32,9 @@ void nvl_napi_refresh(struct nvl_napi *napi);
 
 /* Returns the traits that were read last, and none before the first reading. */
 unsigned nvl_napi_traits(const struct nvl_napi *napi);
+
+/* Waits until the settings of all queues are back, once none is held. Returns false after `timeout`. */
+bool nvl_napi_table_await_empty(struct nvl_napi_table *table, uint64_t timeout);
 
 /* Puts all settings back, also of queues that are still held. No other call may follow. */
 void nvl_napi_table_destroy(struct nvl_napi_table *table);

@@ -277,6 +277,17 @@ unsigned nvl_place_add(struct nvl_placement *placement, struct nvl_place *place,
 	return reactor;
 }
 
+void nvl_place_keep(struct nvl_placement *placement, struct nvl_place *place, unsigned reactor)
+{
+	pthread_mutex_lock(&placement->lock);
+	if (placement->reactor[reactor].usable && unit_of(place)->load.connections == 1) {
+		count_connection(placement, place, -1);
+		unit_of(place)->reactor = reactor;
+		count_connection(placement, place, 1);
+	}
+	pthread_mutex_unlock(&placement->lock);
+}
+
 void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place)
 {
 	pthread_mutex_lock(&placement->lock);

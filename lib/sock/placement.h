@@ -74,6 +74,9 @@ void nvl_placement_add_reactor(struct nvl_placement *placement, const cpu_set_t 
 /* `node` is the NIC's, or -1. Returns the reactor's index. */
 unsigned nvl_place_add(struct nvl_placement *placement, struct nvl_place *place, uint32_t id, int node,
 		       bool is_automatic);
+/* For a connection that has just been added, and that is on `reactor` already. It may stay there, unless it
+ * belongs with other connections elsewhere. */
+void nvl_place_keep(struct nvl_placement *placement, struct nvl_place *place, unsigned reactor);
 void nvl_place_remove(struct nvl_placement *placement, struct nvl_place *place);
 
 /* Takes the connection's current ID and its number of receives since the last review. Returns the reactor

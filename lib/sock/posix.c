@@ -45,7 +45,7 @@ static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
 
 static int set_events(struct nvl_sock *sock, int operation)
 {
-	struct epoll_event event = { .events = EPOLLIN | EPOLLRDHUP | (sock->blocked ? EPOLLOUT : 0),
+	struct epoll_event event = { .events = (sock->is_paused ? 0 : EPOLLIN) | EPOLLRDHUP | (sock->blocked ? EPOLLOUT : 0),
 				     .data.ptr = sock };
 
 	return epoll_ctl(posix_of(sock->group)->epoll_fd, operation, sock->fd, &event) ? -errno : 0;
@@ -59,6 +59,21 @@ static int posix_add(struct nvl_sock *sock)
 static void posix_remove(struct nvl_sock *sock)
 {
 	set_events(sock, EPOLL_CTL_DEL);
+}
+
+static void posix_follow_pause(struct nvl_sock *sock)
+{
+	set_events(sock, EPOLL_CTL_MOD);
+}
+
+/* Returns the events that are left to serve. A paused socket is not read, though a report has woken it. */
+static uint32_t take_reports(struct nvl_sock *sock, uint32_t events)
+{
+	if (likely(sock->zerocopy.flight && sock->zerocopy.flight->count))
+		nvl_zerocopy_read_error_queue(sock->zerocopy.flight);
+	else
+		nvl_zerocopy_drop_old_reports(sock);
+	return unlikely(sock->is_paused) ? 0 : events;
 }
 
 NVL_SPECIALISED void send_once(struct nvl_sock *sock, bool is_tls)
@@ -101,7 +116,7 @@ NVL_SPECIALISED bool poll_sockets(struct nvl_sock_group *base, bool spin, bool i
 			set_events(sock, EPOLL_CTL_MOD);
 		}
 		if (unlikely(events[i].events & EPOLLERR))
-			nvl_zerocopy_read_error_queue(sock->zerocopy.flight);
+			events[i].events = take_reports(sock, events[i].events);
 		if (is_tls && events[i].events & ~EPOLLOUT)
 			nvl_sock_read_tls(sock, group->wire);
 		else if (likely(events[i].events & ~EPOLLOUT))
@@ -139,6 +154,7 @@ const struct nvl_sock_impl nvl_posix_sockets = {
 	.enable_spin = posix_enable_spin,
 	.add = posix_add,
 	.remove = posix_remove,
+	.follow_pause = posix_follow_pause,
 	.poll = posix_poll,
 	.watch = posix_watch,
 	.flush = posix_flush,
@@ -152,6 +168,7 @@ const struct nvl_sock_impl nvl_ssl_sockets = {
 	.enable_spin = posix_enable_spin,
 	.add = posix_add,
 	.remove = posix_remove,
+	.follow_pause = posix_follow_pause,
 	.poll = ssl_poll,
 	.watch = posix_watch,
 	.flush = ssl_flush,

@@ -81,21 +81,27 @@ static bool spans_nodes(const struct nvl_reactors *reactors)
 	return false;
 }
 
-struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
-				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler)
+bool nvl_sock_init(struct nvl_sock *sock, struct nvl_sock_layer *layer, enum nvl_sock_kind kind, int fd,
+		   const struct nvl_sock_handler *handler)
 {
-	nvl_assert_may_block();
 	*sock = (struct nvl_sock){ .handler = handler, .fd = fd, .layer = layer, .kind = kind };
 	getsockname(fd, &sock->local.any, &(socklen_t){ sizeof(sock->local) });
 	getpeername(fd, &sock->peer.any, &(socklen_t){ sizeof(sock->peer) });
 	sock->id = nvl_sock_read_id(sock);
 	nvl_send_queue_init(sock);
 	nvl_zerocopy_open(sock);
+	return mode_of(sock) == NVL_PLACE_AUTOMATIC;
+}
 
+struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *layer,
+				  enum nvl_sock_kind kind, int fd, const struct nvl_sock_handler *handler)
+{
+	nvl_assert_may_block();
+
+	bool is_automatic = nvl_sock_init(sock, layer, kind, fd, handler);
 	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;
 
-	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node,
-						 mode_of(sock) == NVL_PLACE_AUTOMATIC)];
+	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node, is_automatic)];
 }
 
 void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,

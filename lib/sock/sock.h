@@ -56,6 +56,7 @@ struct nvl_sock {
 	bool ended;
 	bool outgoing;	   /* it stays on its reactor, and is not counted in placement */
 	bool blocked;	   /* until the kernel has room to send again */
+	bool is_paused;	   /* see handover.h */
 	unsigned receives; /* since the last review of its placement */
 	size_t received_bytes;
 

@@ -42,7 +42,7 @@ struct link {
 	struct nvl_list ready_link;
 	uint16_t first, last;	     /* its received buffers, oldest first */
 	unsigned waiting, cancelled; /* a bit for each operation that waits in the kernel */
-	bool has_room, input_ended;
+	bool has_room, input_ended, is_paused;
 	int error;
 	uint64_t large_until;
 	unsigned light_reads_left; /* see note_heavy_input */
@@ -346,6 +346,17 @@ static void keep_reading(struct uring_group *group, struct link *link)
 		start_waiting(group, link, is_large ? AWAIT_INPUT : RECEIVE);
 }
 
+/* A paused socket seems to have a receive that is being cancelled. That keeps every way of reading away from
+ * it, at no cost to the other sockets. */
+static void set_paused(struct link *link, bool is_paused)
+{
+	if (link->is_paused == is_paused)
+		return;
+	link->is_paused = is_paused;
+	link->waiting ^= BIT(RECEIVE);
+	link->cancelled ^= BIT(RECEIVE);
+}
+
 static int uring_add(struct nvl_sock *sock)
 {
 	struct link *link = sock->impl_state = malloc(sizeof(*link));
@@ -353,6 +364,7 @@ static int uring_add(struct nvl_sock *sock)
 	if (!link)
 		return -ENOMEM;
 	*link = (struct link){ .sock = sock, .first = NO_BUFFER };
+	set_paused(link, sock->is_paused);
 	nvl_list_append(&uring_of(sock->group)->ready, &link->ready_link);
 	return 0;
 }
@@ -399,27 +411,47 @@ static void serve(struct uring_group *group, struct link *link)
 		keep_reading(group, link);
 	else if (link->first != NO_BUFFER)
 		nvl_list_append_once(&group->ready, &link->ready_link);
-	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended)
+	if (unlikely(!(link->waiting & BIT(AWAIT_HANGUP))) && !sock->ended) {
+		nvl_zerocopy_drop_old_reports(sock); /* they end that wait too */
 		start_waiting(group, link, AWAIT_HANGUP);
+	}
 }
 
-/* Cancels the socket's requests, which end at once because they only wait for the socket. Input that has
- * already been received is then delivered. */
+/* Cancels those of the socket's requests that have a bit in `operations`. They end at once, because they only
+ * wait for the socket. Input that has already been received is then delivered. */
+static void stop_waiting(struct uring_group *group, struct link *link, unsigned operations)
+{
+	set_paused(link, false);
+	while (link->waiting & operations) {
+		for (enum operation operation = RECEIVE; operation < SEND; operation++)
+			if (link->waiting & operations & BIT(operation))
+				cancel(group, link, operation);
+		enter(group);
+	}
+	if (link->input_ended)
+		nvl_sock_hung_up(link->sock);
+	while (link->first != NO_BUFFER)
+		deliver_first(group, link);
+}
+
+static void uring_follow_pause(struct nvl_sock *sock)
+{
+	struct uring_group *group = uring_of(sock->group);
+	struct link *link = sock->impl_state;
+
+	if (sock->is_paused)
+		stop_waiting(group, link, BIT(RECEIVE) | BIT(AWAIT_INPUT));
+	set_paused(link, sock->is_paused);
+	nvl_list_append_once(&group->ready, &link->ready_link);
+	nvl_defer(group->base.reactor, &group->base.flush); /* as in uring_remove */
+}
+
 static void uring_remove(struct nvl_sock *sock)
 {
 	struct uring_group *group = uring_of(sock->group);
 	struct link *link = sock->impl_state;
 
-	while (link->waiting) {
-		for (enum operation operation = RECEIVE; operation < SEND; operation++)
-			if (link->waiting & BIT(operation))
-				cancel(group, link, operation);
-		enter(group);
-	}
-	if (link->input_ended)
-		nvl_sock_hung_up(sock);
-	while (link->first != NO_BUFFER)
-		deliver_first(group, link);
+	stop_waiting(group, link, link->waiting);
 	nvl_list_remove(&link->ready_link);
 	if (link == group->latest)
 		group->latest = NULL;
@@ -607,6 +639,7 @@ const struct nvl_sock_impl nvl_uring_sockets = {
 	.destroy = uring_destroy,
 	.add = uring_add,
 	.remove = uring_remove,
+	.follow_pause = uring_follow_pause,
 	.poll = uring_poll,
 	.watch = uring_watch,
 	.flush = uring_flush,

@@ -52,10 +52,12 @@ struct nvl_zerocopy {
 	struct nvl_held_send *current; /* the send that is under way, or NULL if that one copies */
 	uint64_t paused_until;	       /* it copies until then; for ever if zero-copy is off */
 	uint32_t next_number;	       /* counts as the kernel does for MSG_ZEROCOPY, and wraps */
+	uint32_t first_number;	       /* earlier programs made the sends before it; see handover.h */
 	uint8_t copied_in_a_row;
 	bool is_proven;	 /* the kernel has reported a send that it did not copy after all */
 	bool is_leaving; /* it waits to move to another reactor */
 	bool skips_next;
+	bool has_old_sends; /* the socket comes from an earlier program */
 	struct nvl_task *on_release; /* set by the owner, or NULL: deferred whenever a send is released */
 };
 
@@ -91,6 +93,9 @@ void nvl_zerocopy_note_report(struct nvl_held_send *send, bool was_copied);
 
 /* In error_queue.c: reads the reports of sends with MSG_ZEROCOPY. `flight` may be NULL. */
 void nvl_zerocopy_read_error_queue(struct nvl_flight *flight);
+/* Also there: empties the error queue of a socket that awaits no report there. Any report in it is of an earlier
+ * program's send, and would keep the socket ready for ever. */
+void nvl_zerocopy_drop_old_reports(struct nvl_sock *sock);
 
 /* The next two are for an owner that sends from memory which is neither a buffer nor lent. That memory must
  * not change while the kernel has a send that began before `next_number` reached `number`. */

@@ -53,6 +53,13 @@ static struct shared_port *find_by_address(struct nvl_target *target, const stru
 	return NULL;
 }
 
+struct nvl_port *nvl_target_find_port(struct nvl_target *target, const struct nvl_port *wanted)
+{
+	struct shared_port *port = find_by_address(target, wanted);
+
+	return port ? &port->ip->port : NULL;
+}
+
 static struct shared_port *find_by_id(struct nvl_target *target, uint32_t id)
 {
 	return nvl_index_find(&target->ports_by_id, id, struct shared_port, by_id);

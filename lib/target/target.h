@@ -190,6 +190,8 @@ int nvl_target_remove_listener(struct nvl_target *target, struct nvl_subsystem *
 			       const struct nvl_listen_address *address, struct nvl_error *err);
 void nvl_target_drop_listeners(struct nvl_target *target, struct nvl_subsystem *subsystem);
 void nvl_target_stop_listening(struct nvl_target *target);
+/* Returns the port that has the transport and the address of `wanted`, or NULL. */
+struct nvl_port *nvl_target_find_port(struct nvl_target *target, const struct nvl_port *wanted);
 
 /* Subsystems. A removal that has not drained within `timeout` fails with ETIMEDOUT, and can be repeated. */
 struct nvl_subsystem *nvl_target_find_subsystem(struct nvl_target *target, const char *nqn,

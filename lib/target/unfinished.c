@@ -23,16 +23,3 @@ void nvl_target_resume_disks(struct nvl_target *target) {}
 
 void nvl_target_settle_disks(struct nvl_target *target) {}
 
-int nvl_target_hold_connections(struct nvl_target *target, struct nvl_error *err) { return 0; }
-
-void nvl_target_pause_connections(struct nvl_target *target) {}
-
-void nvl_target_freeze_connections(struct nvl_target *target) {}
-
-void nvl_target_save_connections(struct nvl_target *target, struct nvl_writer *writer) {}
-
-int nvl_target_inherit_listeners(struct nvl_target *target, struct nvl_reader connections, struct nvl_error *err) { return 0; }
-
-int nvl_target_restore_connections(struct nvl_target *target, struct nvl_reader connections, struct nvl_error *err) { return 0; }
-
-void nvl_target_resume_connections(struct nvl_target *target) {}
