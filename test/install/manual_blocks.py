@@ -233,6 +233,9 @@ PLANS = {
             then="printed eth0",
         ),
     ],
+    "docs/upgrading.md": [
+        Plan("Upgrading while hosts stay connected", given=A_TARGET, then="printed pause_us"),
+    ],
     "docs/state-file.md": [
         Plan("Keeping every change", then="grep -q Disk0 state.json"),
         Plan("When a disk is late", then="printed 'bdev Disk0, for'"),

@@ -228,6 +228,7 @@ def test_misuse_is_refused_and_harms_nothing(program, disk_file, rng):
     program.do("serve_rpc")
     program.refuses(errno.EPERM, "serve_rpc")
     assert "rpc_may_signal" in program.rpc_error("spdk_kill_instance", sig_name="SIGKILL").message
+    assert "upgrade_argv" in program.rpc_error("framework_upgrade").message
     verify_io(program.export_file(disk_file).connect(), rng)
     program.end()
     program.leave()
