@@ -157,6 +157,10 @@ struct nvl_bdev_driver {
 	 * contains them, which takes them back, and through which a send can hold them for longer. */
 	const uint8_t *(*lend)(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
 			       struct nvl_region **region);
+
+	/* For a disk whose lower disks come and go while it is open, such as a mirror. It gets their events,
+	 * with the graph's lock held. Such a disk is their only writer, whatever they say of other hosts. */
+	void (*follow_lower)(struct nvl_bdev *bdev, struct nvl_bdev *lower, enum nvl_bdev_event event);
 };
 
 extern const struct nvl_bdev_driver nvl_null_driver, nvl_malloc_driver, nvl_aio_driver, nvl_uring_driver,
@@ -231,6 +235,12 @@ int nvl_bdev_destroy(struct nvl_bdev *bdev);
 static inline struct nvl_bdev *nvl_bdev_lower(const struct nvl_bdev *bdev, unsigned index)
 {
 	return bdev->lower[index]->user.bdev;
+}
+
+/* If not, others must use nvl_bdev_find_lower. */
+static inline bool nvl_bdev_has_fixed_lower(const struct nvl_bdev *bdev)
+{
+	return !bdev->driver->follow_lower;
 }
 
 /* Whether another daemon may write to it, or to a disk below it. */

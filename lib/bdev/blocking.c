@@ -115,6 +115,9 @@ static int report(const struct nvl_bdev *bdev, const struct nvl_bdev_io *io, boo
 	if (has_timed_out)
 		return nvl_fail(err, ETIMEDOUT, "bdev '%s' did not answer a %s in time", bdev->opts.name,
 				op_names[io->op]);
+	if (io->status == NVL_BDEV_TAKEN)
+		return nvl_fail(err, EREMOTE, "bdev '%s' has been taken over by its own machine",
+				bdev->opts.name);
 	if (io->status && io->op == NVL_BDEV_FLUSH)
 		return nvl_fail(err, EIO, "bdev '%s': a flush failed with status %#x", bdev->opts.name,
 				io->status & NVL_SC_MASK);

@@ -6,8 +6,8 @@
  * `bdev->ranges` until it ends, so that it cannot land after a later write to the same blocks.
  *
  * Offsets and lengths are in bytes, and are whole blocks. `timeout` is for the whole call. The functions
- * return 0, -ETIMEDOUT, -EIO if the disk fails, -EINVAL for a bad range, -EROFS, -ENOMEM, or -ENODEV for a
- * stand-in that has no reactors. */
+ * return 0, -ETIMEDOUT, -EIO if the disk fails, -EINVAL for a bad range, -EROFS, -ENOMEM, -EREMOTE for
+ * NVL_BDEV_TAKEN, or -ENODEV for a stand-in that has no reactors. */
 #pragma once
 
 #include "bdev/bdev.h"

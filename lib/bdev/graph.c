@@ -6,6 +6,16 @@
 
 static pthread_mutex_t graph_lock = PTHREAD_MUTEX_INITIALIZER;
 
+struct nvl_bdev *nvl_bdev_find_lower(const struct nvl_bdev *bdev, unsigned index)
+{
+	pthread_mutex_lock(&graph_lock);
+
+	struct nvl_bdev *lower = index < bdev->lower_count ? nvl_bdev_lower(bdev, index) : NULL;
+
+	pthread_mutex_unlock(&graph_lock);
+	return lower;
+}
+
 struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev)
 {
 	return nvl_list_first(&bdev->users, struct nvl_bdev_user, link);
@@ -134,6 +144,8 @@ static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 {
 	struct nvl_bdev *upper = nvl_container_of(user, struct nvl_bdev_edge, user)->upper;
 
+	if (upper->driver->follow_lower)
+		upper->driver->follow_lower(upper, user->bdev, event);
 	if (event == NVL_BDEV_RESIZED) {
 		if (!upper->keeps_size && user->bdev == nvl_bdev_lower(upper, 0))
 			set_size(upper, user->bdev->blocks);
@@ -246,6 +258,26 @@ int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_
 	return 0;
 }
 
+void nvl_bdev_remove_lower(struct nvl_bdev *bdev, const struct nvl_bdev *lower)
+{
+	unsigned kept = 0;
+
+	pthread_mutex_lock(&graph_lock);
+	for (unsigned i = 0; i < bdev->lower_count; i++) {
+		struct nvl_bdev_edge *edge = bdev->lower[i];
+
+		if (edge->user.bdev != lower) {
+			bdev->lower[kept++] = edge;
+			continue;
+		}
+		nvl_list_remove(&edge->user.link);
+		free(edge);
+	}
+	bdev->lower_count = kept;
+	follow_lower_disks(bdev);
+	pthread_mutex_unlock(&graph_lock);
+}
+
 void nvl_bdev_drop_lower(struct nvl_bdev *bdev)
 {
 	pthread_mutex_lock(&graph_lock);
@@ -291,7 +323,7 @@ bool nvl_bdev_is_shared(const struct nvl_bdev *bdev)
 {
 	bool is_shared = bdev->opts.shared;
 
-	for (unsigned i = 0; i < bdev->lower_count; i++)
+	for (unsigned i = 0; nvl_bdev_has_fixed_lower(bdev) && i < bdev->lower_count; i++)
 		is_shared |= !bdev->lower[i]->user.only_reads && nvl_bdev_is_shared(nvl_bdev_lower(bdev, i));
 	return is_shared;
 }
@@ -301,7 +333,7 @@ bool nvl_bdev_has_other_hosts(const struct nvl_bdev *bdev)
 {
 	bool has_others = bdev->has_other_hosts;
 
-	for (unsigned i = 0; i < bdev->lower_count; i++)
+	for (unsigned i = 0; nvl_bdev_has_fixed_lower(bdev) && i < bdev->lower_count; i++)
 		has_others |=
 			!bdev->lower[i]->user.only_reads && nvl_bdev_has_other_hosts(nvl_bdev_lower(bdev, i));
 	return has_others;

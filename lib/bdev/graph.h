@@ -46,9 +46,14 @@ struct nvl_bdev_edge {
 int nvl_bdev_attach(struct nvl_bdev *bdev, struct nvl_bdev_user *user, struct nvl_error *err);
 void nvl_bdev_detach(struct nvl_bdev_user *user);
 
-/* Builds a disk that is not open yet on one more lower disk. */
+/* Builds a disk on one more lower disk. It is not open yet, or its driver has `follow_lower`. */
 int nvl_bdev_add_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, bool only_reads, struct nvl_error *err);
+void nvl_bdev_remove_lower(struct nvl_bdev *bdev, const struct nvl_bdev *lower);
+/* Removes all of them. */
 void nvl_bdev_drop_lower(struct nvl_bdev *bdev);
+
+/* Like nvl_bdev_lower, for any disk and while its lower disks change. Returns NULL after the last. */
+struct nvl_bdev *nvl_bdev_find_lower(const struct nvl_bdev *bdev, unsigned index);
 
 /* Returns NULL if the disk has no user. It takes no lock, so nobody may be changing the users. */
 struct nvl_bdev_user *nvl_bdev_first_user(const struct nvl_bdev *bdev);

@@ -13,12 +13,12 @@
 static bool may_lead_to(const struct nvl_bdev *bdev, const struct nvl_lvs *store, unsigned depth)
 {
 	const struct nvl_lvol *volume = nvl_lvol_of_bdev(bdev);
-	struct nvl_bdev *parent = NULL;
+	struct nvl_bdev *parent = NULL, *lower;
 
 	if (bdev == &store->bdev || depth == DEPTH_MAX)
 		return true;
-	for (unsigned i = 0; i < bdev->lower_count; i++)
-		if (may_lead_to(nvl_bdev_lower(bdev, i), store, depth + 1))
+	for (unsigned i = 0; (lower = nvl_bdev_find_lower(bdev, i)); i++)
+		if (may_lead_to(lower, store, depth + 1))
 			return true;
 	if (volume) {
 		nvl_lvs_lock(volume->info.store);

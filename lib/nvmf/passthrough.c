@@ -23,6 +23,8 @@ struct passage {
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
 static const struct nvl_bdev *find_bottom(const struct nvl_bdev *bdev)
 {
+	if (!nvl_bdev_has_fixed_lower(bdev))
+		return NULL;
 	if (!bdev->lower_count)
 		return nvl_controller_of(bdev) ? bdev : NULL;
 

@@ -10,6 +10,8 @@
 #define RD_SECTOR 512U
 #define RD_SECTOR_REGIONS ((RD_SECTOR - 4) * 8)
 #define RD_BITMAP_MAX (256 * KIB)
+/* With this limit, the largest mirror's size is still a 64-bit number. */
+#define RD_REGION_SIZE_MAX (UINT64_C(1) << 42)
 #define RD_SIDE_SLOT 0xffffU
 #define RD_COMPLETE UINT64_MAX
 
@@ -75,6 +77,11 @@ static inline uint64_t rd_header_offset(unsigned copy, uint32_t block_size)
 static inline uint64_t rd_bitmap_offset(uint32_t block_size)
 {
 	return rd_whole_blocks((uint64_t)512 * KIB, block_size);
+}
+
+static inline uint64_t rd_superblock_blocks(uint32_t block_size)
+{
+	return (NVL_RAID_METADATA_SIZE + block_size - 1) / block_size;
 }
 
 static inline uint32_t rd_region_count(const struct rd_header *header)

@@ -37,6 +37,8 @@ struct nvl_raid_label {
 	struct nvl_uuid uuid;
 	enum nvl_raid_level level;
 	bool has_superblock;
+	bool was_remote; /* this disk was another machine's namespace to whoever wrote the header */
+	bool has_remote_member;
 	unsigned slot_count;
 	unsigned slot; /* of this disk; `slot_count` for a side disk */
 	uint32_t block_size;
@@ -72,6 +74,8 @@ struct nvl_raid_opts {
 	uint64_t strip_size;  /* a power of 2 of at least a block; 0 for a mirror */
 	uint64_t region_size; /* rounded up to a power of 2 of blocks; 0 to choose it by the size */
 	bool are_equal;	      /* the members are known to hold the same bytes, so no resync is needed */
+	bool copies_first; /* a mirror's first disk holds data: only it is read until the others are rebuilt
+			    */
 
 	/* These only matter to nvl_raid_assemble. */
 	bool may_degrade;	 /* the caller has waited long enough for missing members */
@@ -86,10 +90,12 @@ struct nvl_raid_opts {
 	uint64_t window, rate; /* as for nvl_raid_set_pace */
 };
 
-/* Makes a new array of `count` disks, none of them NULL, in this order. It is open, and usable at once.
+/* Makes a new array of `count` disks, in this order. It is open, and usable at once. For a mirror all but
+ * one may be NULL, which makes empty slots.
  *
  * It overwrites the side disk, and with a superblock the start of each member: the caller has checked that
- * they hold nothing of value. Without a superblock a mirror keeps the data of its first member.
+ * they hold nothing of value. A new mirror's members are all current, and become equal to
+ * the first that works; see `copies_first`.
  *
  * EINVAL for a bad name, count or strip, unequal block sizes, or a shared disk in a mirror or under a
  * superblock. EROFS for such a disk that is read-only. ENOSPC if a disk is too small, EBUSY if it has a user.
@@ -104,7 +110,8 @@ int nvl_raid_create(const struct nvl_raid_opts *opts, struct nvl_bdev *const *di
  * nvl_raid_slot_of tells, and the caller may nvl_raid_add them. Stale members catch up by themselves. A
  * volatile member without a superblock is rebuilt, unless `ram_has_survived`.
  *
- * After these errors nothing has been written, and `err` has the reason in words for the admin:
+ * After these errors nothing has been written, except a note that another machine has taken over. `err` has
+ * the reason in words for the admin:
  *
  *   ENOENT   There is no metadata of this array, or all its data was in RAM. The caller may create it.
  *   EAGAIN   A current member of a mirror is missing, and `may_degrade` would start it.
@@ -130,7 +137,7 @@ int nvl_raid_grow(struct nvl_bdev *array, struct nvl_error *err);
 enum nvl_raid_admission {
 	NVL_RAID_RETURNING, /* only a member that is known; ENOENT for other disks, and for retired ones */
 	NVL_RAID_NEW,	    /* also any other disk, which is overwritten: the caller has checked it */
-	NVL_RAID_OVERWRITE, /* also a member that was written separately, whose data is lost */
+	NVL_RAID_OVERWRITE, /* any disk, also one that was written separately; it is always rebuilt whole */
 };
 
 /* Gives the mirror a disk, which then catches up in the background. A member that returns goes to its old

@@ -101,6 +101,7 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 
 static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 {
+	const struct nvl_bdev *lower;
 	enum nvl_bdev_claim claim = nvl_bdev_claim(bdev);
 	struct nvl_health health = nvl_bdev_health(bdev);
 
@@ -116,9 +117,9 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 	if (claim)
 		nvl_put_text(row, "claim_type",
 			     claim == NVL_CLAIMED_BY_READERS ? "read_many_write_none" : "exclusive_write");
-	for (unsigned i = 0; i < bdev->lower_count; i++)
+	for (unsigned i = 0; (lower = nvl_bdev_find_lower(bdev, i)); i++)
 		nvl_put_text(json_object_object_get(row, "base_bdevs") ?: nvl_put_array(row, "base_bdevs"),
-			     NULL, nvl_bdev_lower(bdev, i)->opts.name);
+			     NULL, lower->opts.name);
 	nvl_put_text(row, "kind", bdev->driver->name);
 	nvl_put_health(row, &health);
 	nvl_put_bool(row, "zoned", false);
