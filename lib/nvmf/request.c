@@ -420,6 +420,12 @@ static bool may_be_retried(uint16_t status)
  * then sends it again, here or on another path. */
 static NVL_COLD void hold_or_fail(struct nvl_req *req, uint16_t status)
 {
+	/* A Copy that an upgrade has withdrawn halfway must not get a status that says it had no effect. The
+	 * host sends it again, and hears the reason then. */
+	if (req->step && status != NVL_SC_PATH_ERROR) {
+		nvl_req_complete(req, NVL_SC_PATH_ERROR);
+		return;
+	}
 	if (status != NVL_SC_PATH_ERROR) {
 		nvl_req_complete(req, may_be_retried(status) ? status : status | NVL_SC_DNR);
 		return;

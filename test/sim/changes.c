@@ -3,8 +3,10 @@
 
 #include "disk.h"
 #include "history.h"
+#include "nvmf/handover.h"
 #include "random.h"
 #include "trace.h"
+#include "util/clock.h"
 #include "util/text.h"
 
 #include <stdio.h>
@@ -214,4 +216,28 @@ void sim_change_something(void)
 		toggle_listener(subsystem, (unsigned)sim_below(SIM_PORTS));
 	else
 		delete_subsystem(volume->subsystem);
+}
+
+/* It is short, since admin commands wait for it too. */
+void sim_pause_and_resume(void)
+{
+	struct nvl_nvmf *nvmf = sim_config.target->nvmf;
+	int rc = nvl_nvmf_pause(nvmf, sim_skewed(10) * MSEC, NULL);
+
+	sim_note(rc ? SIM_PAUSE_TIMES_OUT : SIM_PAUSE, 0, 0);
+	nvl_clock_sleep(sim_below(2 * MSEC));
+	for (unsigned i = 0; i < sim_config.reactor_count; i++) {
+		nvl_list_for_each(qp, &nvmf->groups[i].qpairs, struct nvl_qpair, link) {
+			for (uint32_t slot = 0; slot < qp->slots_made; slot++) {
+				const struct nvl_req *req = nvl_qpair_slot(qp, slot);
+
+				sim_require(rc || req->state != NVL_REQ_RUNNING,
+					    "%s runs a command in the pause", qp->name);
+				if (req->state == NVL_REQ_PARKED && req->was_withdrawn)
+					sim_note(SIM_WITHDRAWN, qp->qid, req->cmd.cid);
+			}
+		}
+	}
+	sim_config.paused_at = sim_moment();
+	nvl_nvmf_resume(nvmf);
 }

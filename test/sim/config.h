@@ -41,8 +41,8 @@ struct sim_config {
 	struct sim_subsystem subsystems[SIM_SUBSYSTEMS];
 	struct sim_volume volumes[SIM_VOLUMES];
 	char hostnqn[SIM_HOSTS][NVL_NQN_SIZE];
-	uint32_t port_closed_at, listeners_changed_at, access_changed_at; /* moments */
-	unsigned reservation_odds, fused_odds, copy_odds;		  /* among I/O commands */
+	uint32_t port_closed_at, listeners_changed_at, access_changed_at, paused_at; /* moments */
+	unsigned reservation_odds, fused_odds, copy_odds;			     /* among I/O commands */
 	unsigned reservation_commands;
 	bool stopping;
 };
@@ -63,6 +63,8 @@ void sim_stop_target(void);
 /* In changes.c. */
 void sim_create_subsystem(unsigned index);
 void sim_change_something(void);
+/* The pause of an upgrade that is then called off. */
+void sim_pause_and_resume(void);
 struct nvl_subsystem *sim_real_subsystem(const struct sim_subsystem *subsystem);
 struct nvl_listen_address sim_address_of(unsigned port);
 

@@ -67,7 +67,9 @@ static void observe_cancelling(const struct nvl_qpair *qp)
 		if (req->state != NVL_REQ_RUNNING)
 			continue;
 		if (req->remote_cancel.is_pending) {
-			sim_note(SIM_CANCEL_ASKS_OLD_REACTOR, qp->qid, req->cmd.cid);
+			sim_note(req->remote_cancel.only_withdraws ? SIM_WITHDRAWAL_ASKS_OLD_REACTOR
+								   : SIM_CANCEL_ASKS_OLD_REACTOR,
+				 qp->qid, req->cmd.cid);
 		} else if (qp->closed) {
 			const struct nvl_reactor *previous = nvl_reactor_set_current(req->reactor);
 			bool still_waited = nvl_bdev_cancel(&req->io);

@@ -20,7 +20,7 @@
 
 /* The odds of each kind of trouble in a gust. Some are off in each storm, so that the others go deep. */
 struct weather {
-	unsigned mishap, change, disk, move, stall, access, limit;
+	unsigned mishap, change, disk, move, stall, access, limit, pause;
 	uint64_t gust_max;
 };
 
@@ -72,6 +72,8 @@ static void blow_gust(const struct weather *weather)
 		sim_change_something();
 	if (sim_one_in(weather->access))
 		sim_change_access();
+	if (sim_one_in(weather->pause))
+		sim_pause_and_resume();
 }
 
 /* For longer than any Keep Alive timeout, or even than a removal waits. */
@@ -139,6 +141,7 @@ static void blow_storm(bool may_stick)
 	weather.stall = (unsigned)SIM_PICK(0, 4);
 	weather.access = (unsigned)SIM_PICK(0, 0, 2, 6);
 	weather.limit = (unsigned)SIM_PICK(0, 0, 0, 3);
+	weather.pause = (unsigned)SIM_PICK(0, 0, 0, 4);
 	weather.gust_max = SIM_PICK(200 * USEC, 1 * MSEC, 3 * MSEC);
 	for (uint64_t gusts = sim_between(GUSTS_MAX / 4, GUSTS_MAX); gusts; gusts--) {
 		if (may_stick && gusts == GUSTS_MAX / 5 && sim_one_in(STUCK_DISK_ODDS))

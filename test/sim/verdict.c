@@ -6,6 +6,12 @@
 #include "machine.h"
 #include "trace.h"
 
+/* A pause stops a Copy between two pieces, and the Copy may have lost its right to go on by then. */
+static bool may_be_cut_short(const struct sim_command *command)
+{
+	return command->sqe.opcode == NVL_OPC_COPY && sim_config.paused_at > command->began;
+}
+
 static const struct sim_volume *volume_of(const struct sim_command *command)
 {
 	return &sim_config.volumes[command->extent.volume];
@@ -128,7 +134,8 @@ static bool status_has_cause(const struct sim_host *host, const struct sim_comma
 		return command->sqe.opcode == NVL_OPC_COMPARE && !command->damaged && may_differ(command) &&
 		       noted(SIM_COMPARE_UNEQUAL, command);
 	case NVL_SC_PATH_ERROR:
-		return may_be_too_late(command) && noted(SIM_STATUS_TOO_LATE, command);
+		return may_be_cut_short(command) ||
+		       (may_be_too_late(command) && noted(SIM_STATUS_TOO_LATE, command));
 	case NVL_SC_INTERNAL:
 		return sim_memory.failed_at > command->began || disk_has_failed(command);
 	case NVL_SC_READ_ERROR:
@@ -147,6 +154,8 @@ static enum sim_outcome outcome_of(const struct sim_command *command)
 		return SIM_PERHAPS_WRITTEN;
 	if (!status)
 		return SIM_WRITTEN;
+	if (status == NVL_SC_PATH_ERROR && may_be_cut_short(command))
+		return SIM_PERHAPS_WRITTEN;
 	return status == NVL_SC_INTERNAL || status == NVL_SC_WRITE_FAULT ? SIM_PERHAPS_WRITTEN
 									 : SIM_NOT_WRITTEN;
 }
