@@ -15,7 +15,7 @@ from .terminal import harmless, size
 Json = dict[str, Any]
 
 SECTIONS = ("transports", "disks", "subsystems", "waiting")
-WRONG_STATE, INVALID_PARAMS = -1, -32602
+WRONG_STATE, METHOD_NOT_FOUND, INVALID_PARAMS = -1, -32601, -32602
 
 
 @dataclass
@@ -215,6 +215,23 @@ def waiting(client: Client) -> list[Node]:
     ]
 
 
+def drain(client: Client) -> list[Node]:
+    """The daemon may be older than this client, after an upgrade of the package that it has refused."""
+    try:
+        state = client.call("nvmf_get_drain")
+    except RpcError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return []
+    hosts = [
+        Node(
+            f"{row['hostnqn'] or '(no NQN)'} has no ANA, and cannot move: controller {row['cntlid']} of {row['nqn']}"
+        )
+        for row in state["hosts_without_ana"]
+    ]
+    return [Node("DRAINED: every ANA path is inaccessible until nvmf_undrain", hosts)] * state["drained"]
+
+
 def run(client: Client, words: list[str], parser: argparse.ArgumentParser) -> None:
     parser.add_argument("section", nargs="?", choices=SECTIONS, help="only this part")
     only = parser.parse_args(words).section
@@ -223,11 +240,12 @@ def run(client: Client, words: list[str], parser: argparse.ArgumentParser) -> No
     readers = dict(zip(SECTIONS, (transports, disks, subsystems, waiting), strict=True))
     try:
         nodes = [group(name, reader(client)) for name, reader in readers.items() if only in (None, name)]
+        warnings = drain(client) if only in (None, "subsystems") else []
     except RpcError as error:
         if error.code != WRONG_STATE:
             raise
         raise Failure("the target has no configuration yet: it waits for framework_start_init") from None
     if not only and not nodes[-1].children:  # as a rule nothing waits
         nodes.pop()
-    for node in nodes:
+    for node in warnings + nodes:
         print(*branches(node), sep="\n")

@@ -395,6 +395,8 @@ def whole_file_seeds():
     for calls in ([waiting, accept, wait], [wait, accept], [file_call("apply", SETUP, prune=True)]):
         yield seed(STATE_FILE | KILLED, state_log(), requests(calls))
     yield seed(CONFIG_FILE | IGNORE_ERRORS, config_file(late), requests([waiting, wait, *late[:2]]))
+    drain = [("nvmf_drain", {"timeout_ms": 1}), ("nvmf_get_drain", {}), ("nvmf_undrain", {})]
+    yield seed(0, requests(drain))
     yield seed(0, requests([("framework_upgrade", {}), ("framework_upgrade", {"path": "/nowhere"})]))
     start = requests([("framework_start_init", {}), SETUP[0]])
     yield seed(CONFIG_FILE | STATE_FILE | WAIT_FOR_RPC, config_file(SETUP + MISSING_DISK), start)

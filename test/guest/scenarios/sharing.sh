@@ -54,6 +54,17 @@ set_state inaccessible
 io_takes_path 1
 set_state optimized
 io_takes_path 0
+
+step "draining the first daemon"
+expect_json "$(rpc nvmf_drain)" '.drained and .hosts_without_ana == []'
+disk_io() { rpc bdev_get_iostat -b disk | jq '.bdevs[0] | .num_read_ops + .num_write_ops'; }
+ceased=$(disk_io)
+wait_until "the host knows" path_is 0 inaccessible
+io_takes_path 1
+expect_equal "the drained daemon's I/O" "$(disk_io)" "$ceased"
+rpc nvmf_undrain
+wait_until "the path is back" path_is 0 optimized
+io_takes_path 0
 expect_clean_kernel_log
 
 step "the loss of the path in use"
