@@ -41,6 +41,7 @@ follow_policy() {
     local root=debian/nvlane page
     install -Dm644 -t $root/lib/systemd/system "$source"/packaging/*.service
     install -Dm755 "$source/packaging/bind_drives.py" $root/usr/libexec/nvlane/bind-drives
+    install -Dm755 "$source/packaging/upgrade_daemon.py" $root/usr/libexec/nvlane/upgrade-daemon
     install -Dm644 "$source/packaging/nvlane.default" $root/etc/default/nvlane
     install -Dm644 debian/lintian-overrides $root/usr/share/lintian/overrides/nvlane
     sed -i '1s|^#!/usr/bin/env python3|#!/usr/bin/python3|' $root/usr/bin/nvlane-*

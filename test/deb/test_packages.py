@@ -82,7 +82,27 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(root, tmp_path):
     run_in(root, tmp_path, "systemd-analyze security --offline=true --threshold=45 nvlane.service")
 
 
-def test_the_service_under_systemd(root, tmp_path):
+# The package's postinst, with stand-ins for systemd and for the program that asks the daemon.
+CONFIGURE = """
+mkdir -p /run/systemd/system /usr/local/bin; cd /usr/local/bin
+stand_in() { printf '#!/bin/sh\\n%s\\n' "$2" >"$1"; chmod +x "$1"; }
+stand_in py3compile :
+stand_in systemctl 'case $2 in show) echo $PID; esac'
+stand_in deb-systemd-invoke 'echo $1; exit 1'
+stand_in /usr/libexec/nvlane/upgrade-daemon 'echo asks $1; exit $STATUS'
+configure() { echo $(PATH=$PWD:$PATH PID=$2 STATUS=$3 /var/lib/dpkg/info/nvlane.postinst configure "$1" || echo fails).; }
+configure '' 7 0; configure 1 0 0; configure 1 7 0; configure 1 7 1; configure 1 7 3
+stand_in /usr/sbin/policy-rc.d 'exit 101'; configure 1 7 3
+"""
+
+
+def test_an_upgrade_restarts_only_a_daemon_that_needs_it_and_never_fails(root, tmp_path):
+    outcomes = run_in(root, tmp_path, CONFIGURE).splitlines()
+    assert outcomes == [".", ".", "asks 7.", "asks 7.", "asks 7 restart.", "."]
+
+
+def test_the_service_under_systemd(root, packages, tmp_path):
+    (tmp_path / "package").write_text(str(packages["nvlane"]))
     (tmp_path / "root").write_text(str(root))
     guest = Guest(tmp_path)
     guest.add_drive()

@@ -79,6 +79,22 @@ for nsid in 1 2 3; do
 done
 expect_payloads
 
+step "upgrade the package under fio"
+pid=$(unit MainPID)
+cp "$(<"$SHARE/package")" $ROOT/srv/nvlane.deb
+forget_kernel_log
+start_verifying "$(remote_disk 1)"
+wait_for_io "$(remote_disk 1)"
+expect_match "$(inside dpkg --force-unsafe-io --install /srv/nvlane.deb)" 'upgraded the running daemon.* 0 connections were closed'
+wait_for_io "$(remote_disk 1)"
+stop_verifying
+expect_equal "the service" "$(unit MainPID) $(unit NRestarts) $(unit SubState)" "$pid 0 running"
+expect_equal "its program" "$(inside readlink "/proc/$pid/exe")" /usr/bin/nvmf_tgt
+expect_match "$(inside cat "/proc/$pid/status")" '^Seccomp:\s+2' '^NoNewPrivs:\s+1'
+wait_until "the new program pets the watchdog" was_petted_after "$(unit WatchdogTimestampMonotonic)"
+expect_payloads
+expect_clean_kernel_log
+
 step "kill -9"
 # Binding takes seconds under emulation, and these restarts need none.
 ln -s /dev/null $ROOT/etc/systemd/system/nvlane-setup.service
