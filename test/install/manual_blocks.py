@@ -235,6 +235,7 @@ PLANS = {
     ],
     "docs/upgrading.md": [
         Plan("Upgrading while hosts stay connected", given=A_TARGET, then="printed pause_us"),
+        Plan("Draining a target", then="printed hosts_without_ana"),
     ],
     "docs/state-file.md": [
         Plan("Keeping every change", then="grep -q Disk0 state.json"),
