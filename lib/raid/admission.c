@@ -288,7 +288,11 @@ static void take_out(struct rd_mirror *mirror, void *arg)
 	struct rd_slot *stored = &mirror->array.header.slots[leaver->slot];
 
 	leaver->disk = mirror->disks[leaver->slot];
+	uint64_t failures = member->failures;
+
 	nvl_rd_drop(mirror, rd_bit(leaver->slot), "it is removed");
+	if (leaver->removal != NVL_RAID_LOST)
+		member->failures = failures;
 	nvl_rd_stop_probe(member);
 	if (leaver->removal == NVL_RAID_FORGOTTEN)
 		*stored = (struct rd_slot){ 0 };

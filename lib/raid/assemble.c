@@ -146,12 +146,24 @@ static bool is_at_remote_member(const struct assembly *assembly)
 	return false;
 }
 
+/* Returns the slot of a missing member that may have become current without the others hearing of it. */
+static unsigned find_promotable(const struct assembly *assembly)
+{
+	const struct rd_header *header = &assembly->plan.header;
+	unsigned slot = 0;
+
+	while (slot < header->slot_count && (header->slots[slot].state != RD_REBUILDING ||
+					     assembly->members[slot] || !header->slots[slot].held.generation))
+		slot++;
+	return slot;
+}
+
 static int check_missing(const struct assembly *assembly, struct nvl_error *err)
 {
 	unsigned count = assembly->plan.header.slot_count,
 		 missing = find_slot(assembly, RD_CURRENT, false, 0);
 	unsigned remote = find_slot(assembly, RD_CURRENT, false, RD_REMOTE);
-	unsigned maybe_newer = missing < count ? missing : find_slot(assembly, RD_REBUILDING, false, 0);
+	unsigned maybe_newer = missing < count ? missing : find_promotable(assembly);
 
 	if (!has_slot(assembly, RD_CURRENT, true, 0) && missing == count)
 		return nvl_fail(err, ENODEV,

@@ -37,8 +37,8 @@ void nvl_rd_publish_view(struct rd_mirror *mirror)
 			       .writable = mirror->writable,
 			       .is_settled = mirror->is_settled };
 
-	rd_for_each_slot(slot, mirror->writable)
-		view.unavailable |= (uint8_t)(nvl_load(mirror->disks[slot]->is_unavailable) << slot);
+	rd_for_each_slot(slot, mirror->writable) view.unavailable |=
+		(uint8_t)(nvl_load(mirror->disks[slot]->is_unavailable) << slot);
 	if (view.word != rd_view_of(mirror).word)
 		nvl_store(mirror->view.word, view.word);
 }
@@ -48,13 +48,14 @@ static bool is_quiet(const struct rd_mirror *mirror)
 	const struct rd_commit *commit = &mirror->commit;
 
 	return !mirror->sweep.is_wanted && mirror->sweep.phase == RD_SWEEP_IDLE &&
-	       commit->batches_ended == commit->batches_begun && !(mirror->is_closing && mirror->sync.is_running);
+	       commit->batches_ended == commit->batches_begun &&
+	       !(mirror->is_closing && mirror->sync.is_running);
 }
 
 void nvl_rd_run(struct rd_mirror *mirror)
 {
 	nvl_assert_on_reactor(mirror->home);
-	if (mirror->is_stopped || !mirror->is_started)
+	if (mirror->is_stopped || mirror->is_paused || !mirror->is_started)
 		return;
 	nvl_rd_take_events(mirror);
 	nvl_rd_run_visits(mirror);

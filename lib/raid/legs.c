@@ -65,14 +65,15 @@ void nvl_rd_op_begin(struct rd_op *op, struct rd_channel *channel, enum rd_op_ki
 	op->pending = NOT_LAUNCHED;
 	op->succeeded = op->failed = op->abandoned = op->status = 0;
 	op->kind = (uint8_t)kind;
-	op->ticks = 0;
+	op->ticks = op->spared = 0;
 }
 
 void nvl_rd_op_send(struct rd_op *op, unsigned slot, const struct rd_command *command)
 {
 	struct rd_channel *channel = op->channel;
 	struct nvl_list *link = nvl_list_pop(&channel->free_legs);
-	struct rd_leg *leg = likely(link) ? nvl_container_of(link, struct rd_leg, link) : calloc(1, sizeof(*leg));
+	struct rd_leg *leg =
+		likely(link) ? nvl_container_of(link, struct rd_leg, link) : calloc(1, sizeof(*leg));
 
 	if (unlikely(!leg)) {
 		nvl_rd_op_fail(op, slot, NVL_SC_INTERNAL);
@@ -89,7 +90,8 @@ void nvl_rd_op_send(struct rd_op *op, unsigned slot, const struct rd_command *co
 	leg->io.done = leg_done;
 	op->legs[slot] = leg;
 	op->pending |= (uint16_t)rd_bit(slot);
-	nvl_bdev_submit(nvl_load(channel->mirror->disks[slot])->channel[channel->base.reactor->index], &leg->io);
+	nvl_bdev_submit(nvl_load(channel->mirror->disks[slot])->channel[channel->base.reactor->index],
+			&leg->io);
 }
 
 static void arm_tick(struct rd_channel *channel)
@@ -112,7 +114,8 @@ void nvl_rd_op_launch(struct rd_op *op)
 /* A leg that uses the host's buffer has to be waited for. Only disks in RAM get such legs. */
 static void abandon(struct rd_op *op, unsigned slots, bool is_stuck_read)
 {
-	rd_for_each_slot(slot, slots & op->pending) {
+	rd_for_each_slot(slot, slots & op->pending)
+	{
 		struct rd_leg *leg = op->legs[slot];
 
 		if (leg->io.data && !leg->buf)
@@ -211,7 +214,7 @@ static void review_op(struct rd_op *op)
 	if (op->kind == RD_OP_ANY) {
 		if (op->ticks > READ_TICKS && rd_readable(mirror) & ~(unsigned)op->channel->stuck)
 			abandon(op, op->pending, true);
-	} else if (op->succeeded & current || !(op->pending & current)) {
+	} else if ((op->succeeded | op->spared) & current || !(op->pending & current)) {
 		count_tick(op);
 		if (op->ticks <= RD_TICKS_PER_TIMEOUT)
 			return;

@@ -61,17 +61,19 @@ static void write_back(struct rd_request *request, struct nvl_buf *data, unsigne
 	bool is_zeros = targets & ~(unsigned)view.current && nvl_all_zero(data->data, request->len);
 
 	nvl_rd_op_begin(&request->op, request->op.channel, RD_OP_ALL, written);
+	request->op.spared = request->good;
 	rd_for_each_slot(slot, targets & view.writable)
 	{
 		bool is_current = view.current & rd_bit(slot);
+		uint8_t durability = is_current || request->was_unsynced ? NVL_BDEV_FUA : 0;
 		struct rd_command command = { .op = NVL_BDEV_ZERO,
-					      .flags = NVL_BDEV_DEALLOCATE,
+					      .flags = NVL_BDEV_DEALLOCATE | durability,
 					      .offset = mirror->data_offset + request->offset,
 					      .len = request->len };
 
 		if (is_current || !is_zeros) {
 			command.op = NVL_BDEV_WRITE;
-			command.flags = is_current || request->was_unsynced ? NVL_BDEV_FUA : 0;
+			command.flags = durability;
 			command.data = data->data;
 			command.buf = data;
 		}

@@ -193,6 +193,7 @@ static void begin_closing(struct rd_mirror *mirror, NVL_UNUSED void *arg)
 {
 	union rd_view view = rd_view_of(mirror);
 
+	mirror->is_paused = false;
 	mirror->is_closing = mirror->sweep.is_wanted = true;
 	nvl_store(mirror->is_quiet, !mirror->is_started);
 	nvl_rd_run(mirror);
@@ -202,6 +203,51 @@ static void begin_closing(struct rd_mirror *mirror, NVL_UNUSED void *arg)
 		mirror->is_stopped = true;
 		nvl_store(mirror->is_quiet, true);
 	}
+}
+
+static void hold_still(struct rd_mirror *mirror, void *is_quiet)
+{
+	nvl_rd_run(mirror);
+	*(bool *)is_quiet = mirror->is_paused = mirror->is_quiet;
+}
+
+static void begin_pause(struct rd_mirror *mirror, NVL_UNUSED void *arg)
+{
+	mirror->is_closing = mirror->sweep.is_wanted = true;
+	nvl_rd_run(mirror);
+}
+
+int nvl_raid_pause(struct nvl_bdev *array, uint64_t deadline, struct nvl_error *err)
+{
+	struct rd_mirror *mirror = rd_mirror_of(array);
+	bool is_quiet = false;
+
+	if (array->driver != &nvl_mirror_driver)
+		return 0;
+	nvl_rd_call(mirror, begin_pause, NULL);
+	do {
+		uint64_t now = nvl_clock_now();
+
+		if (!nvl_wait_until(nvl_load(mirror->is_quiet), deadline - NVL_MIN(now, deadline))) {
+			nvl_raid_resume(array);
+			return nvl_fail(err, ETIMEDOUT, "raid bdev '%s' did not become clean in time",
+					rd_name(mirror));
+		}
+		nvl_rd_call(mirror, hold_still, &is_quiet);
+	} while (!is_quiet);
+	return 0;
+}
+
+static void go_on(struct rd_mirror *mirror, NVL_UNUSED void *arg)
+{
+	mirror->is_closing = mirror->is_paused = false;
+	nvl_rd_run(mirror);
+}
+
+void nvl_raid_resume(struct nvl_bdev *array)
+{
+	if (array->driver == &nvl_mirror_driver)
+		nvl_rd_call(rd_mirror_of(array), go_on, NULL);
 }
 
 static void stop(struct rd_mirror *mirror, NVL_UNUSED void *arg)

@@ -85,6 +85,7 @@ struct rd_op {
 	uint16_t pending, succeeded, failed, abandoned; /* abandoned legs have also failed */
 	uint16_t status;				/* of the first leg that failed by itself */
 	uint8_t kind, ticks;
+	uint8_t spared; /* members that have no leg, because they are as the others should become */
 	struct rd_leg *legs[RD_SIDE + 1];
 };
 
@@ -103,6 +104,7 @@ struct rd_request {
 	struct nvl_bdev_io *io; /* NULL for background work */
 	uint64_t offset, len;	/* of the piece */
 	uint64_t end;
+	uint64_t mend_until;   /* a read has failed somewhere before this offset */
 	uint64_t singly_until; /* pieces before this offset are single blocks */
 	uint64_t sent_at;      /* of a read */
 	uint32_t region;
@@ -174,7 +176,7 @@ struct rd_commit {
 	uint8_t older_copies[RD_SIDE + 1]; /* which copy of its header each disk gets first */
 
 	/* These describe the running round. */
-	unsigned step, members, repeats;
+	unsigned step, members, current, repeats;
 	bool has_header, has_side;
 	uint32_t first_sector, end_sector;
 	uint64_t drops;
@@ -234,6 +236,7 @@ struct rd_mirror {
 	uint8_t current NVL_OWN_LINE;
 	uint8_t writable;
 	bool is_settled, has_written, needs_confirmation;
+	bool is_paused;			       /* it is closing as far as its disks can tell, but may go on */
 	bool is_closing, is_quiet, is_stopped; /* any thread may read the second */
 	bool is_started, is_visiting;
 	bool is_growing; /* the header has a size that the bdev has not got yet */

@@ -17,7 +17,7 @@ uint64_t nvl_rd_random(void)
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
 bool nvl_rd_is_volatile(const struct nvl_bdev *disk)
 {
-	bool is_volatile = disk->is_volatile;
+	bool is_volatile = disk->is_volatile || (disk->driver == &nvl_null_driver && !disk->opts.taken_over);
 
 	for (unsigned i = 0; nvl_bdev_has_fixed_lower(disk) && i < disk->lower_count; i++)
 		is_volatile |=

@@ -174,6 +174,12 @@ int nvl_raid_scrub(struct nvl_bdev *array, enum nvl_raid_scrub kind, unsigned so
  * for no limit). It applies at once, also to work that runs. Any thread may call it. */
 void nvl_raid_set_pace(struct nvl_bdev *array, uint64_t window, uint64_t rate);
 
+/* For a live upgrade, once the array has no I/O. Pausing leaves the disks as destroying would, and the mirror
+ * then sends them nothing until it is resumed. After ETIMEDOUT it is not paused. Resuming is harmless then.
+ */
+int nvl_raid_pause(struct nvl_bdev *array, uint64_t deadline, struct nvl_error *err);
+void nvl_raid_resume(struct nvl_bdev *array);
+
 /* Stops the mirror because another machine has taken it over. All I/O then fails, and only force assembles it
  * again. The mirror does this by itself when it finds that a remote member was forced elsewhere. */
 int nvl_raid_supersede(struct nvl_bdev *array, struct nvl_error *err);

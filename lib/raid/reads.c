@@ -22,7 +22,8 @@ static unsigned choose(struct rd_channel *channel, unsigned readable)
 	members = members & ~(unsigned)rd_view_of(channel->mirror).unavailable ?: members;
 	if (unlikely(++channel->reads % SAMPLING_PERIOD == 0))
 		return nth_member(members, channel->reads / SAMPLING_PERIOD);
-	rd_for_each_slot(slot, members) {
+	rd_for_each_slot(slot, members)
+	{
 		uint64_t wait = (channel->latency[slot] + LATENCY_FLOOR) * (channel->reading[slot] + 1);
 
 		if (wait < shortest) {
@@ -50,6 +51,7 @@ static NVL_COLD void read_failed(struct rd_request *request, unsigned slot)
 	}
 	note_latency(channel, slot, ERROR_PENALTY);
 	nvl_atomic_add(mirror->members[slot].read_errors, 1);
+	request->mend_until = request->offset + request->len;
 	if (rd_view_of(mirror).current & ~rd_bit(slot))
 		nvl_rd_mend_piece(request, rd_bit(slot));
 	else
@@ -105,7 +107,8 @@ static bool has_unsynced_part(const struct rd_mirror *mirror, uint64_t offset, u
 {
 	if (likely(!nvl_load(mirror->unsynced_count)))
 		return false;
-	for (uint64_t region = offset / mirror->region_size; region * mirror->region_size < offset + len; region++)
+	for (uint64_t region = offset / mirror->region_size; region * mirror->region_size < offset + len;
+	     region++)
 		if (rd_is_unsynced(mirror, (uint32_t)region))
 			return true;
 	return false;
@@ -120,7 +123,7 @@ void nvl_rd_read_piece(struct rd_request *request)
 	request->len = NVL_MIN(request->end - request->offset, mirror->piece_max);
 	if (unlikely(!readable))
 		nvl_rd_end_piece(request, NVL_BDEV_TAKEN);
-	else if (unlikely(request->offset < request->singly_until ||
+	else if (unlikely(request->offset < NVL_MAX(request->mend_until, request->singly_until) ||
 			  has_unsynced_part(mirror, request->offset, request->len)))
 		nvl_rd_mend_piece(request, 0);
 	else
@@ -134,7 +137,8 @@ const uint8_t *nvl_rd_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t len,
 
 	if (unlikely(has_unsynced_part(mirror, offset, len)))
 		return NULL;
-	rd_for_each_slot(slot, readable) {
+	rd_for_each_slot(slot, readable)
+	{
 		struct nvl_bdev *disk = nvl_load(mirror->disks[slot]);
 
 		if (nvl_load(disk->lends))

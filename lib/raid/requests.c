@@ -152,7 +152,8 @@ static void send_write(struct rd_request *request)
 	}
 	request->asked = view.current;
 	nvl_rd_op_begin(&request->op, channel, RD_OP_ALL, write_done);
-	rd_for_each_slot(slot, likely(view.current) ? view.writable : 0) {
+	rd_for_each_slot(slot, likely(view.current) ? view.writable : 0)
+	{
 		if (unlikely(io->op == NVL_BDEV_UNMAP))
 			describe_unmap(&command, nvl_load(mirror->disks[slot]));
 		nvl_rd_op_send(&request->op, slot, &command);
@@ -233,7 +234,8 @@ void nvl_rd_start_piece(struct rd_request *request)
 	} else if (io->op == NVL_BDEV_READ) {
 		nvl_rd_read_piece(request);
 	} else {
-		nvl_rd_cut_piece(request, io->op == NVL_BDEV_WRITE ? mirror_of(request)->piece_max : UINT64_MAX);
+		nvl_rd_cut_piece(request,
+				 io->op == NVL_BDEV_WRITE ? mirror_of(request)->piece_max : UINT64_MAX);
 		nvl_rd_lock(request, write_locked);
 	}
 }
@@ -260,7 +262,7 @@ void nvl_rd_submit(struct nvl_bdev_io *io)
 	request->io = io;
 	request->offset = io->offset;
 	request->end = io->offset + io->len;
-	request->singly_until = 0;
+	request->mend_until = request->singly_until = 0;
 	request->attempts = 0;
 	if (unlikely(is_flush))
 		send_flush(request);

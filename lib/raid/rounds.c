@@ -3,8 +3,9 @@
 
 #include "util/log.h"
 
-/* The witness comes first, so that it is never older than a member. */
-enum step { BITMAP, SIDE_FIRST_COPY, SIDE_SECOND_COPY, FIRST_COPY, SECOND_COPY, STEPS };
+/* Each of the three groups gets the header's two copies, in two steps. Those that a start relies on most come
+ * first, so that no disk is left with a header that they have never heard of. */
+enum step { BITMAP, WITNESS, CURRENT = WITNESS + 2, REBUILDING = CURRENT + 2, STEPS = REBUILDING + 2 };
 
 static void take_step(struct rd_mirror *mirror);
 
@@ -104,8 +105,12 @@ static void step_done(struct rd_op *op)
 			 commit->step == BITMAP ? 0 : op->succeeded & (commit->members | rd_bit(RD_SIDE)))
 	{
 		commit->older_copies[slot] ^= 1;
-		if (slot != RD_SIDE)
-			mirror->array.header.slots[slot].held = commit->header.stamp;
+		if (slot == RD_SIDE)
+			continue;
+		/* The others must know that a new member has a header before it may become current. */
+		if (commit->step >= REBUILDING && !commit->header.slots[slot].held.generation)
+			commit->needs_header = true;
+		mirror->array.header.slots[slot].held = commit->header.stamp;
 	}
 
 	uint16_t status = judge_step(mirror);
@@ -131,7 +136,10 @@ static void take_step(struct rd_mirror *mirror)
 		if (slots && commit->end_sector && !(mirror->array.header.flags & RD_SUPERSEDED))
 			send_bitmap(mirror, slots);
 	} else if (commit->has_header) {
-		rd_for_each_slot(slot, commit->step < FIRST_COPY ? side : members) send_header(mirror, slot);
+		unsigned group = commit->step < REBUILDING ? commit->current : ~commit->current;
+
+		rd_for_each_slot(slot, commit->step < CURRENT ? side : members & group)
+			send_header(mirror, slot);
 	}
 	nvl_rd_op_launch(&commit->op);
 }
@@ -144,6 +152,7 @@ void nvl_rd_begin_round(struct rd_mirror *mirror)
 
 	commit->step = BITMAP;
 	commit->members = mirror->writable;
+	commit->current = mirror->current;
 	commit->drops = mirror->drops;
 	commit->first_sector = commit->first_changed;
 	commit->end_sector = commit->end_changed;

@@ -35,7 +35,7 @@ static void submit(struct nvl_bdev_io *io)
 {
 	struct drive *drive = io->channel->bdev->context;
 
-	if (nvl_load(drive->hangs))
+	if (nvl_load(drive->hangs) || (nvl_load(drive->hangs_on_writes) && io->op == NVL_BDEV_WRITE))
 		nvl_list_append(drive->held.next, &io->link);
 	else
 		perform(drive, io);
@@ -287,6 +287,7 @@ static void release_own(struct nvl_reactor *reactor, void *arg)
 	struct drive *drive = arg;
 
 	nvl_store(drive->hangs, false);
+	nvl_store(drive->hangs_on_writes, false);
 	nvl_list_for_each(io, &drive->held, struct nvl_bdev_io, link) {
 		if (io->channel->reactor != reactor)
 			continue;

@@ -16,8 +16,9 @@
 /* The test may set these at any time, with nvl_store. */
 struct drive {
 	struct nvl_bdev *bdev;
-	uint16_t status;   /* of all I/O */
-	bool hangs;	   /* it keeps all I/O until drive_release */
+	uint16_t status; /* of all I/O */
+	bool hangs;	 /* it keeps all I/O until drive_release */
+	bool hangs_on_writes;
 	uint64_t bad_byte; /* unless 0, reads of it fail until it is written */
 	uint64_t reads, data_written;
 	struct nvl_list held;

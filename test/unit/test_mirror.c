@@ -300,3 +300,14 @@ RAID_TEST(a_member_that_was_taken_over_stops_the_mirror_for_good)
 	raid_opts.force = true;
 	CHECK(!raid_assemble(3, NULL) && !raid_fill(0, PAGE, 3));
 }
+
+RAID_TEST(a_member_that_hangs_while_it_is_mended_is_dropped)
+{
+	REQUIRE(!raid_create(2));
+	CHECK(!raid_fill(0, 2 * RAID_REGION, 1));
+	/* The bad block lies in the second piece of the read. */
+	nvl_store(drives[0].bad_byte, raid_data_offset() + RAID_REGION);
+	nvl_store(drives[0].hangs_on_writes, true);
+	CHECK(raid_holds(0, 2 * RAID_REGION, 1));
+	EVENTUALLY(raid_state(0) == NVL_RAID_FAILED);
+}
