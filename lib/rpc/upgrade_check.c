@@ -6,6 +6,7 @@
 #include "rpc/upgrade.h"
 
 #include "lvol/format.h"
+#include "raid/format.h"
 #include "rpc/config_file.h"
 #include "util/text.h"
 
@@ -21,6 +22,14 @@ static bool has_stores(const struct nvl_target *target)
 	return !nvl_list_empty(&target->stores);
 }
 
+static bool has_arrays(const struct nvl_target *target)
+{
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		if (nvl_bdev_is_raid(bdev))
+			return true;
+	return false;
+}
+
 /* What is stored on disks. The state file's version is in the configuration's text. */
 static const struct format {
 	const char *name;
@@ -28,6 +37,7 @@ static const struct format {
 	bool (*is_in_use)(const struct nvl_target *target);
 } formats[] = {
 	{ "volume store", LV_VERSION, has_stores },
+	{ "array", RD_VERSION, has_arrays },
 };
 
 struct mistakes {
