@@ -91,7 +91,8 @@ static bool note_dependants(struct nvl_config *config, const struct nvl_id *id, 
 	nvl_list_for_each(link, &name->links, struct nvl_link, in_name) {
 		struct nvl_id its_id = nvl_id_of_name(link->from->name);
 
-		if (!nvl_object_is_wanted(link->from) || link->from->kind->is_found)
+		if (!nvl_object_is_wanted(link->from) || link->from->kind->is_found ||
+		    link->role == NVL_HAS_MEMBER)
 			continue;
 
 		struct nvl_step *step = imply_step(link->from, action, adding);

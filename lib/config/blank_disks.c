@@ -3,6 +3,7 @@
 #include "config/stores.h"
 
 #include "bdev/signatures.h"
+#include "raid/raid.h"
 
 void nvl_disk_hold(struct nvl_object *disk, bool holds)
 {
@@ -43,11 +44,43 @@ struct nvl_object *nvl_disk_get_free(struct nvl_change *change, const char *name
 	return disk;
 }
 
+/* `*is_member` is also set for a superblock that is damaged, or too new. */
+static int probe_for_array(struct nvl_bdev *bdev, bool *is_member, struct nvl_raid_label *label,
+			   struct nvl_error *err)
+{
+	int rc = nvl_raid_probe(bdev, NVL_EXAMINE_TIMEOUT, label, err);
+
+	*is_member = !rc || rc == -EUCLEAN || rc == -ENOTSUP;
+	if (rc)
+		*label->name = '\0';
+	return *is_member || rc == -ENOENT ? 0 : rc;
+}
+
+static int refuse_spdk(const struct nvl_bdev *bdev, const char *what, struct nvl_error *err)
+{
+	if (strstr(what, "RAID"))
+		return nvl_fail(
+			err, EEXIST,
+			"bdev '%s' has %s, which only SPDK can read; nothing was written. To keep the "
+			"array's data, export it from SPDK and copy it; see \"Arrays\" in "
+			"docs/moving.md. force overwrites the disk",
+			bdev->opts.name, what);
+	return nvl_fail(err, EEXIST,
+			"bdev '%s' has %s, which only SPDK can read; nothing was written. To keep its "
+			"volumes, export them from SPDK, attach them with bdev_nvme_attach_controller, and "
+			"copy each to a store on another disk with bdev_lvol_clone_bdev and "
+			"bdev_lvol_inflate; see \"Volumes\" in docs/moving.md. force overwrites the disk",
+			bdev->opts.name, what);
+}
+
 int nvl_disk_check_blank(struct nvl_bdev *bdev, const char *harmless, struct nvl_error *err)
 {
 	enum nvl_lvs_presence presence = NVL_LVS_ABSENT;
 	struct nvl_signature found = { 0 };
-	int rc = nvl_lvs_probe(bdev, NVL_EXAMINE_TIMEOUT, &presence, NULL, err);
+	struct nvl_raid_label label;
+	bool is_member = false;
+	int rc = probe_for_array(bdev, &is_member, &label, err)
+			 ?: nvl_lvs_probe(bdev, NVL_EXAMINE_TIMEOUT, &presence, NULL, err);
 
 	if (!rc && presence == NVL_LVS_ABSENT)
 		rc = nvl_bdev_find_signature(bdev, NVL_EXAMINE_TIMEOUT, &found, err);
@@ -56,6 +89,12 @@ int nvl_disk_check_blank(struct nvl_bdev *bdev, const char *harmless, struct nvl
 				 "cannot tell what the disk holds, and only force writes without looking: ");
 		return rc;
 	}
+	if (is_member)
+		return nvl_fail(err, EEXIST,
+				"bdev '%s' has the superblock of %s%s%s; nothing was written. "
+				"bdev_raid_assemble opens that array, and force overwrites it",
+				bdev->opts.name, *label.name ? "the array '" : "an array", label.name,
+				*label.name ? "'" : "");
 	if (presence != NVL_LVS_ABSENT)
 		return nvl_fail(
 			err, EEXIST,
@@ -65,13 +104,7 @@ int nvl_disk_check_blank(struct nvl_bdev *bdev, const char *harmless, struct nvl
 	if (!found.what || found.what == harmless)
 		return 0;
 	if (found.is_spdk)
-		return nvl_fail(
-			err, EEXIST,
-			"bdev '%s' has %s, which only SPDK can read; nothing was written. To keep its "
-			"volumes, export them from SPDK, attach them with bdev_nvme_attach_controller, and "
-			"copy each to a store on another disk with bdev_lvol_clone_bdev and "
-			"bdev_lvol_inflate; see \"Volumes\" in docs/moving.md. force overwrites the disk",
-			bdev->opts.name, found.what);
+		return refuse_spdk(bdev, found.what, err);
 	return nvl_fail(err, EEXIST,
 			"bdev '%s' has %s (signature at byte %" PRIu64
 			"); nothing was written, and force overwrites it",

@@ -60,6 +60,8 @@ static void check_presence(struct nvl_change *change, const struct nvl_link *lin
 		nvl_refuse_busy(change, needed);
 		return;
 	}
+	if (link->role == NVL_HAS_MEMBER)
+		return;
 	if (needed && needed->is_present && needed->state != NVL_OBJECT_DRAINING)
 		return;
 	if (waits && change->patience >= NVL_AWAIT_NEEDS)
@@ -120,8 +122,7 @@ void nvl_object_check_needs(struct nvl_change *change, const struct nvl_object *
 	for (const struct nvl_link *link = object->links; link; link = link->next) {
 		struct nvl_id id = nvl_id_of_name(link->to);
 
-		if (link->role != NVL_CARRIES &&
-		    (!link->to->object || !nvl_object_is_wanted(link->to->object)))
+		if (nvl_link_is_need(link) && (!link->to->object || !nvl_object_is_wanted(link->to->object)))
 			nvl_refuse_missing(change, &id, link->param);
 	}
 }

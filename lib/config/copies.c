@@ -43,8 +43,10 @@ int nvl_copy_start(struct nvl_change *change, struct nvl_object *source, const c
 		store->is_busy = false;
 	}
 	nvl_disk_hold(disk, false);
-	if (!change->rc) /* it gets what a host has written */
+	if (!change->rc) { /* it gets what a host has written */
 		nvl_disk_note_exported(disk);
+		nvl_array_note_written(disk);
+	}
 	return change->rc;
 }
 

@@ -194,7 +194,7 @@ bool nvl_disk_holds_data(const struct nvl_object *object)
 	const struct nvl_bdev *bdev = nvl_disk_bdev(object);
 	struct nvl_bdev_stats stats;
 
-	if (!bdev || !bdev->is_volatile)
+	if (!bdev || !nvl_load(bdev->is_volatile))
 		return false;
 	nvl_bdev_total_stats(bdev, &stats);
 	return stats.op[NVL_BDEV_WRITE].ops;
@@ -292,7 +292,7 @@ int nvl_disk_accept_replacement(struct nvl_change *change, struct nvl_object *di
 void nvl_disk_note_changed(const struct nvl_object *disk)
 {
 	nvl_list_for_each(link, &disk->name->links, struct nvl_link, in_name) {
-		if (link->from->state != NVL_OBJECT_LIVE)
+		if (link->from->state != NVL_OBJECT_LIVE || link->role == NVL_HAS_MEMBER)
 			continue;
 		if (link->from->kind->family == NVL_NAMESPACE)
 			nvl_namespace_note_disk(link->from);

@@ -1,6 +1,6 @@
 #include "config/examine.h"
 
-#include "config/kinds.h"
+#include "config/arrays.h"
 #include "config/record.h"
 #include "config/retry.h"
 #include "util/text.h"
@@ -51,10 +51,26 @@ static struct nvl_object *whole_below(const struct nvl_object *disk)
 {
 	struct nvl_object *lower = nvl_object_needed(nvl_object_needed(disk, NVL_SPLIT) ?: disk, NVL_DISK);
 
-	return lower && lower->height < disk->height ? lower : NULL;
+	return lower && lower->height < disk->height && disk->kind != &nvl_array_kind ? lower : NULL;
 }
 
-/* Whether its kind, and that of each disk below it, is examined unasked. */
+static bool is_of_examined_kind(const struct nvl_object *disk);
+
+/* NOLINTNEXTLINE(misc-no-recursion): each step goes to a lower height */
+static bool has_examined_member(const struct nvl_object *array)
+{
+	for (const struct nvl_link *link = array->links; link; link = link->next) {
+		const struct nvl_object *disk = link->role == NVL_HAS_MEMBER ? link->to->object : NULL;
+
+		if (disk && disk->height < array->height && is_of_examined_kind(disk))
+			return true;
+	}
+	return false;
+}
+
+/* Whether its kind, and that of each disk below it, is examined unasked. For an array, one member will
+ * do. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static bool is_of_examined_kind(const struct nvl_object *disk)
 {
 	for (; disk; disk = whole_below(disk)) {
@@ -62,6 +78,8 @@ static bool is_of_examined_kind(const struct nvl_object *disk)
 
 		if (!disk->kind->is_examined || opts->shared || opts->readonly)
 			return false;
+		if (disk->kind == &nvl_array_kind)
+			return has_examined_member(disk);
 	}
 	return true;
 }
@@ -146,8 +164,10 @@ void nvl_namespace_arrived(const struct nvl_object *namespace)
 {
 	struct nvl_object *disk = nvl_object_needed(namespace, NVL_DISK);
 
-	if (disk && !((const struct nvl_namespace_params *)namespace->params)->namespace.read_only)
-		nvl_disk_note_exported(disk);
+	if (!disk || ((const struct nvl_namespace_params *)namespace->params)->namespace.read_only)
+		return;
+	nvl_disk_note_exported(disk);
+	nvl_array_note_written(disk);
 }
 
 void nvl_disk_note_store(struct nvl_object *disk)
@@ -159,6 +179,7 @@ void nvl_disk_note_store(struct nvl_object *disk)
 	if (exported)
 		*exported = (struct nvl_uuid){ 0 };
 	set_exported(disk, false);
+	nvl_array_note_written(disk);
 	disk->has_no_store = false;
 	NVL_TEXT_COPY(params.name, disk->name->text);
 	if (is_examined_unasked(disk))
@@ -186,6 +207,7 @@ void nvl_disk_arrived(struct nvl_object *disk)
 	if (!bdev)
 		return;
 	nvl_volumes_offer_parent(disk->config, bdev);
+	nvl_array_offer_member(disk);
 	if (is_of_examined_kind(disk) && find_exported(disk->config, &bdev->uuid))
 		set_exported(disk, true);
 	disk->has_no_store = bdev->driver->passes_flags_down && lower && lower->has_no_store;
@@ -195,9 +217,14 @@ void nvl_disk_arrived(struct nvl_object *disk)
 
 bool nvl_config_is_examining(const struct nvl_config *config)
 {
-	nvl_list_for_each(store, &config->objects[NVL_STORE], struct nvl_object, in_family)
-		if (nvl_object_is_untried(store))
+	nvl_list_for_each(object, &config->pending, struct nvl_object, in_pending) {
+		enum nvl_family family = object->kind->family;
+		bool is_found_on_disk =
+			family == NVL_STORE || family == NVL_MEMBER || object->kind == &nvl_array_kind;
+
+		if (is_found_on_disk && nvl_object_is_untried(object))
 			return true;
+	}
 	return false;
 }
 

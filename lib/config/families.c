@@ -86,6 +86,12 @@ const struct nvl_family_row nvl_families[NVL_FAMILIES] = {
 			.duplicate = "File exists: bdev '{1}' holds a store already",
 			.as_user = "bdev '{1}' holds a store of volumes; bdev_lvol_unload_lvstore or "
 				   "bdev_lvol_delete_lvstore frees it" },
+	[NVL_MEMBER] = { .name = "member",
+			 .section = "bdev",
+			 .key_param = "base_bdev",
+			 .missing_code = ENODEV,
+			 .missing = "bdev '{1}' is not joining an array",
+			 .duplicate = "bdev '{1}' is joining an array already" },
 	[NVL_DISK] = { .name = "bdev",
 		       .section = "bdev",
 		       .key_param = "name",

@@ -45,6 +45,7 @@ void nvl_disk_expect(struct nvl_change *change, const struct nvl_id *id)
 		nvl_found_disk_expect,
 		nvl_part_expect,
 		nvl_volume_expect,
+		nvl_array_expect,
 	};
 
 	for (size_t i = 0; i < NVL_COUNT(sources) && !nvl_config_find(change->config, id); i++)

@@ -171,6 +171,24 @@ const char *nvl_volume_name_of_alias(const struct nvl_config *config, const char
 /* Queues the volumes that wait for this disk as their external parent. */
 void nvl_volumes_offer_parent(struct nvl_config *config, const struct nvl_bdev *bdev);
 
+/* What other kinds need to know of arrays; arrays.h has the rest. */
+
+/* Has a disk that has just become live join the open mirror that names it, if any does. */
+void nvl_array_offer_member(struct nvl_object *disk);
+/* For a link of the role NVL_HAS_MEMBER, whose disk is about to be removed. */
+int nvl_array_check_can_spare(struct nvl_change *change, const struct nvl_link *link);
+int nvl_array_release(struct nvl_object *array, const struct nvl_object *disk, struct nvl_error *err);
+/* Whether the disk starts with what belongs to an array on it, or to a disk above it, and so is not to be
+ * examined. */
+bool nvl_disk_shows_array_data(const struct nvl_object *disk);
+/* Examines a live disk for a superblock, and yields. Returns NVL_NOTHING_FOUND unless it should be repeated.
+ */
+int nvl_array_look_for(struct nvl_object *disk, struct nvl_error *err);
+/* Records that the disk is written to by itself, in case it is a member of a mirror that is closed. */
+void nvl_array_note_written(const struct nvl_object *disk);
+/* Lists in a draft the array that an examination has found on the draft's target. */
+void nvl_array_expect(struct nvl_change *change, const char *name);
+
 /* Rate limits. */
 struct nvl_limits_params {
 	uint64_t limits[NVL_QOS_LIMITS];

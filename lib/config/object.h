@@ -24,6 +24,7 @@ enum nvl_family {
 	NVL_EXAMINATION,
 	NVL_SPLIT,
 	NVL_STORE,
+	NVL_MEMBER, /* a disk that has yet to join its mirror */
 	NVL_DISK,
 	NVL_LIMITS,
 	NVL_PATH_POLICY,
@@ -140,6 +141,9 @@ enum nvl_role {
 	NVL_OCCUPIES, /* the same, and nobody else may use the other object */
 	NVL_USES,     /* the other object cannot be removed meanwhile */
 	NVL_OWNS,     /* the same, and nobody else may use the other object */
+	/* The other object is a member of this array. It may be missing, and can be removed if the array has
+	 * another copy. Nobody else may use it. Only such links can form a cycle. */
+	NVL_HAS_MEMBER,
 	/* The link leads to a label, such as a UUID. Checks use labels to find objects that clash. */
 	NVL_CARRIES,
 };
@@ -171,6 +175,12 @@ static inline bool nvl_link_is_part(const struct nvl_link *link)
 	return link->role == NVL_PART_OF || link->role == NVL_OCCUPIES;
 }
 
+/* Whether the object cannot be made without the one that the link leads to. */
+static inline bool nvl_link_is_need(const struct nvl_link *link)
+{
+	return link->role != NVL_CARRIES && link->role != NVL_HAS_MEMBER;
+}
+
 enum nvl_object_state {
 	NVL_OBJECT_NEW, /* its first call has not returned yet, so it is neither shown nor saved */
 	NVL_OBJECT_LIVE,
@@ -200,9 +210,10 @@ struct nvl_object {
 	bool returns;	  /* an undo wants it back once it has drained */
 	/* The object that has the name until this one has been checked and made. */
 	const struct nvl_object *replaces;
-	bool has_no_store;  /* it is a disk that has been examined in vain */
-	unsigned height;    /* of a disk in its stack */
-	uint32_t next_nsid; /* of a subsystem: every ID below this one is taken */
+	bool has_no_store;     /* it is a disk that has been examined in vain */
+	bool awaits_its_array; /* it is a member of one that only the admin or another member may declare */
+	unsigned height;       /* of a disk in its stack */
+	uint32_t next_nsid;    /* of a subsystem: every ID below this one is taken */
 	/* In a draft: the namespaces of this subsystem have other IDs than a start from the file would give
 	 * them. */
 	bool has_moved_nsids;
@@ -248,6 +259,7 @@ struct nvl_config {
 	struct nvl_uuid exported[NVL_EXPORTED_REMEMBERED];
 	unsigned exported_count;
 	bool makes_store; /* a call has tried to create one */
+	bool is_expecting_array;
 
 	/* In a check, a call whose name cannot be read excuses one missing object of its family. */
 	unsigned excuses[NVL_FAMILIES];

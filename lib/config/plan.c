@@ -138,7 +138,8 @@ static bool is_below_data(const struct nvl_object *old)
 	nvl_list_for_each(link, &old->name->links, struct nvl_link, in_name) {
 		const struct nvl_object *user = link->from;
 
-		if ((user->kind->holds_data && user->kind->holds_data(user)) || is_below_data(user))
+		if ((user->kind->holds_data && user->kind->holds_data(user)) ||
+		    (link->role != NVL_HAS_MEMBER && is_below_data(user)))
 			return true;
 	}
 	return false;
@@ -248,6 +249,8 @@ static bool needs_nothing_that_changes(const struct planner *planner, const stru
 		const struct nvl_object *needed = link->to->object;
 		const struct nvl_object *old = needed ? counterpart(planner->live, needed) : NULL;
 
+		if (link->role == NVL_HAS_MEMBER)
+			return false;
 		if (needed && ((old && old->fate) || needed->fate == NVL_UPDATED ||
 			       !needs_nothing_that_changes(planner, needed)))
 			return false;

@@ -1,5 +1,5 @@
 /* Removing an object. While a disk still has I/O of it, it drains, and other changes go on. */
-#include "config/change.h"
+#include "config/kinds.h"
 
 #include "config/record.h"
 #include "config/retry.h"
@@ -42,6 +42,11 @@ void nvl_config_remember_drained(struct nvl_config *config, const struct nvl_id 
 static int check_unused(struct nvl_change *change, const struct nvl_object *object)
 {
 	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
+		if (link->role == NVL_HAS_MEMBER) {
+			if (nvl_array_check_can_spare(change, link))
+				return change->rc;
+			continue;
+		}
 		if (!nvl_link_is_part(link))
 			return nvl_refuse_in_use(change, link, NULL);
 		if (link->from->is_busy)
@@ -89,19 +94,23 @@ static void end_removal(struct nvl_object *object)
 
 static int remove_once(struct nvl_object *object, struct nvl_error *err);
 
-/* Removes the parts that go first, such as the store on a controller's disk. Returns the first failure. */
+/* Removes the parts that go first, such as the store on a controller's disk, and takes disks out of their
+ * mirrors. Returns the first failure. */
 /* NOLINTNEXTLINE(misc-no-recursion): down to the parts of its parts */
 static int remove_occupants(struct nvl_object *object, struct nvl_error *err)
 {
 	int rc = 0;
 
 	nvl_list_for_each(link, &object->name->links, struct nvl_link, in_name) {
-		if (!nvl_link_is_part(link))
-			continue;
-
 		struct nvl_error its_err;
-		int its_rc = link->from->kind->goes_first ? remove_once(link->from, &its_err)
-							  : remove_occupants(link->from, &its_err);
+		int its_rc = 0;
+
+		if (link->role == NVL_HAS_MEMBER)
+			its_rc = nvl_array_release(link->from, object, &its_err);
+		else if (nvl_link_is_part(link) && link->from->kind->goes_first)
+			its_rc = remove_once(link->from, &its_err);
+		else if (nvl_link_is_part(link))
+			its_rc = remove_occupants(link->from, &its_err);
 
 		/* After EIO the part is gone, so any other failure matters more. */
 		if (its_rc && (!rc || rc == -EIO)) {

@@ -208,10 +208,14 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 
 	if (rc)
 		return rc;
+	if (!params->is_recognised && nvl_disk_shows_array_data(disk))
+		return NVL_NOTHING_FOUND;
 	nvl_disk_hold(disk, true);
 	rc = params->is_new ? nvl_yielding(target, format_disk(bdev, &params->format, &lvs, change->err))
 			    : open_store(object, bdev, &lvs, change->err);
 	nvl_disk_hold(disk, false);
+	if (rc == NVL_NOTHING_FOUND)
+		rc = nvl_array_look_for(disk, change->err);
 	if (rc == NVL_NOTHING_FOUND) /* a clone could not take it as its parent while it was read */
 		nvl_volumes_offer_parent(object->config, bdev);
 	if (rc == NVL_NOTHING_FOUND && !disk->has_no_store) {

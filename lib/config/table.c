@@ -222,7 +222,7 @@ const struct nvl_link *nvl_object_unmet_need(const struct nvl_object *object)
 	for (const struct nvl_link *link = object->links; link; link = link->next) {
 		const struct nvl_object *needed = link->to->object;
 
-		if (link->role != NVL_CARRIES &&
+		if (nvl_link_is_need(link) &&
 		    (!needed || !needed->is_present || needed->state == NVL_OBJECT_DRAINING))
 			return link;
 	}

@@ -2,6 +2,7 @@
  * under the name that the file gives, and waits. */
 #include "config/stores.h"
 
+#include "config/arrays.h"
 #include "config/examine.h"
 #include "config/record.h"
 #include "config/retry.h"
@@ -373,7 +374,9 @@ void nvl_volume_expect(struct nvl_change *change, const char *name)
 	if (nvl_config_find(config, &id))
 		return;
 
-	bool may_come = config->target ? change->patience == NVL_AWAIT && awaits_store(config)
+	bool awaits = change->patience == NVL_AWAIT ||
+		      (change->patience == NVL_AWAIT_NEEDS && nvl_config_awaits_array(config));
+	bool may_come = config->target ? awaits && awaits_store(config)
 				       : (is_known_volume && !known->live) || draft_may_bring_store(config);
 
 	if (!may_come && change->patience != NVL_KEEP)

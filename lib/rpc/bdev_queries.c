@@ -3,6 +3,7 @@
 
 #include "bdev/split.h"
 #include "rpc/health.h"
+#include "rpc/raid_methods.h"
 #include "util/clock.h"
 
 #include <stdio.h>
@@ -99,7 +100,7 @@ static void put_io_types(struct json_object *types, const struct nvl_bdev *bdev)
 		nvl_put_bool(types, never[i], false);
 }
 
-static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
+static void put_bdev(struct json_object *row, const struct nvl_config *config, struct nvl_bdev *bdev)
 {
 	const struct nvl_bdev *lower;
 	enum nvl_bdev_claim claim = nvl_bdev_claim(bdev);
@@ -125,6 +126,8 @@ static void put_bdev(struct json_object *row, struct nvl_bdev *bdev)
 	nvl_put_bool(row, "zoned", false);
 	put_io_types(nvl_put_object(row, "supported_io_types"), bdev);
 	put_details(nvl_put_object(row, "driver_specific"), bdev);
+	if (nvl_bdev_is_raid(bdev))
+		nvl_put_array_details(json_object_object_get(row, "driver_specific"), config, bdev);
 	if (bdev->store)
 		nvl_put_volume_details(row, bdev);
 }
@@ -141,11 +144,11 @@ static int get_bdevs(struct nvl_call *call, const void *arguments)
 	struct json_object *rows = nvl_call_result(call, json_object_new_array());
 
 	if (only) {
-		put_bdev(nvl_put_object(rows, NULL), only);
+		put_bdev(nvl_put_object(rows, NULL), call->rpc->config, only);
 		return 0;
 	}
 	nvl_list_for_each(bdev, &call->target->bdevs, struct nvl_bdev, link)
-		put_bdev(nvl_put_object(rows, NULL), bdev);
+		put_bdev(nvl_put_object(rows, NULL), call->rpc->config, bdev);
 	return 0;
 }
 

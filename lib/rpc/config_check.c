@@ -2,6 +2,7 @@
  * as having made its object, so that later calls are blamed only for their own mistakes. */
 #include "rpc/config_file.h"
 
+#include "config/arrays.h"
 #include "jsonrpc/text.h"
 #include "util/text.h"
 
@@ -156,6 +157,7 @@ static int check_calls(const struct nvl_config_file *file, struct nvl_config *dr
 				return nvl_fail_no_memory(err);
 		}
 	}
+	nvl_arrays_warn_of_missing_members(draft);
 	return 0;
 }
 

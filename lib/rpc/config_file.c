@@ -361,33 +361,37 @@ int nvl_config_file_parse(struct nvl_config_file *file, struct nvl_error *err)
 	return file->form == NVL_SAVED_SECTION ? read_section(&reader, file->root) : read_sections(&reader);
 }
 
-static bool spare(struct nvl_config_file *file, struct nvl_config *config, struct json_object *params,
-		  const char *key)
-{
-	const char *name = json_object_get_string(json_object_object_get(params, key));
+struct sparing {
+	struct nvl_config_file *file;
+	struct nvl_config *config;
+	bool has_memory;
+};
 
-	return !name || nvl_spared_disks_add(config, &file->spared, name);
+static void spare(const char *name, void *arg)
+{
+	struct sparing *sparing = arg;
+
+	sparing->has_memory &= !name || nvl_spared_disks_add(sparing->config, &sparing->file->spared, name);
 }
 
 int nvl_config_file_spare_disks(struct nvl_config_file *file, struct nvl_config *config,
 				struct nvl_error *err)
 {
-	bool has_memory = true;
+	struct sparing sparing = { file, config, true };
 
 	for (const struct nvl_entry *entry = file->entries; entry < file->entries + file->count; entry++) {
 		const struct nvl_kind *kind = entry->method ? entry->method->kind : NULL;
 		struct json_object *params = json_object_object_get(entry->json, "params");
+		struct json_object *namespace = json_object_object_get(params, "namespace");
 
 		if (!kind || kind->params != entry->method->params)
 			continue;
 		if (kind->family == NVL_NAMESPACE)
-			has_memory &=
-				spare(file, config, json_object_object_get(params, "namespace"), "bdev_name");
-		for (const struct nvl_param *param = kind->params; param && param->name; param++)
-			if (param->flags & NVL_NAMES_DISK)
-				has_memory &= spare(file, config, params, param->name);
+			spare(json_object_get_string(json_object_object_get(namespace, "bdev_name")),
+			      &sparing);
+		nvl_entry_for_each_lower_disk(entry, spare, &sparing);
 	}
-	return has_memory ? 0 : nvl_fail_no_memory(err);
+	return sparing.has_memory ? 0 : nvl_fail_no_memory(err);
 }
 
 struct nvl_config_file *nvl_config_file_new(const char *name, char *text, size_t len)

@@ -19,6 +19,7 @@ struct nvl_entry {
 	uint32_t section, index; /* where it is, so that its line can be found */
 	uint32_t nested;	 /* its place in a batch, or in a record's "then" */
 	bool is_garbled;	 /* a check has found its parameters in the wrong place */
+	bool is_mirrored;	 /* it makes a disk that a mirror of the file can do without */
 };
 
 enum nvl_file_form { NVL_SAVED_CONFIG, NVL_SAVED_SECTION, NVL_STATE_FILE };
@@ -60,6 +61,11 @@ int nvl_call_blame(const struct nvl_config_file *file, const struct nvl_entry *e
  * control thread. */
 int nvl_config_file_spare_disks(struct nvl_config_file *file, struct nvl_config *config,
 				struct nvl_error *err);
+
+/* For an entry whose method has a kind. */
+void nvl_entry_for_each_lower_disk(const struct nvl_entry *entry, void (*visit)(const char *name, void *arg),
+				   void *arg);
+void nvl_config_file_mark_mirrored(struct nvl_config_file *file);
 
 enum nvl_pass nvl_pass_of(const struct nvl_method *method);
 

@@ -1,6 +1,7 @@
 /* Making a file's calls on the target, and starting the target. */
 #include "rpc/config_file.h"
 
+#include "config/arrays.h"
 #include "config/record.h"
 #include "config/retry.h"
 #include "config/state_file.h"
@@ -46,18 +47,29 @@ static int run_entry(struct nvl_rpc *rpc, const struct nvl_config_file *file, co
 	return -EINVAL;
 }
 
+/* An array may wait for a member, and what the file builds on it must then wait too. */
+static enum nvl_patience patience_for(const struct nvl_config_file *file, const struct nvl_entry *entry,
+				      const struct nvl_config *config)
+{
+	if (file->ignore_errors || entry->is_mirrored)
+		return NVL_AWAIT;
+	return nvl_config_awaits_array(config) ? NVL_AWAIT_NEEDS : NVL_FAIL;
+}
+
 static int run_pass(struct nvl_rpc *rpc, struct nvl_config_file *file, enum nvl_pass pass,
 		    struct nvl_change *change)
 {
 	if (pass == NVL_PASS_RUNTIME && nvl_config_file_spare_disks(file, rpc->config, change->err))
 		return -ENOMEM;
-	change->patience = file->ignore_errors ? NVL_AWAIT : NVL_FAIL;
+	if (pass == NVL_PASS_RUNTIME)
+		nvl_config_file_mark_mirrored(file);
 	for (const struct nvl_entry *entry = file->entries; entry < file->entries + file->count; entry++) {
 		if (!entry->method || nvl_pass_of(entry->method) != pass ||
 		    !nvl_method_is_current(entry->method, rpc->target))
 			continue;
 		if (nvl_load(rpc->target->stopping))
 			return nvl_fail(change->err, ECANCELED, "the target is stopping");
+		change->patience = patience_for(file, entry, rpc->config);
 
 		int rc = run_entry(rpc, file, entry, change);
 

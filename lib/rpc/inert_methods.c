@@ -21,8 +21,6 @@ const struct nvl_method nvl_inert_methods[] = {
 	{ INERT("accel_set_options", NULL, "There are no accelerators", NVL_AT_STARTUP, "accel",
 		NUMBER("small_cache_size", NULL), NUMBER("large_cache_size", NULL),
 		NUMBER("task_count", NULL), NUMBER("sequence_count", NULL), NUMBER("buf_count", NULL)) },
-	{ INERT("bdev_raid_set_options", NULL, "There is no RAID", NVL_ANY_TIME, "bdev",
-		NUMBER("process_window_size_kb", "-w"), NUMBER("process_max_bandwidth_mb_sec", "-b")) },
 	{ INERT("bdev_nvme_set_hotplug", "set_bdev_nvme_hotplug",
 		"A new drive is attached only by bdev_nvme_attach_controller", NVL_AT_RUNTIME, "bdev",
 		SWITCH("enable", "-e --hotplug !-d !--disable !--no-hotplug"), NUMBER("period_us", "-r")) },

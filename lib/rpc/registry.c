@@ -1,5 +1,5 @@
 /* The list of all methods: the library's tables, and what the program has added. */
-#include "rpc/method.h"
+#include "rpc/raid_methods.h"
 
 /* Rows are only ever appended, so readers need no lock. */
 static struct nvl_method added[NVL_ADDED_METHODS_MAX];
@@ -7,11 +7,12 @@ static unsigned added_count;
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
 
 static const struct nvl_method *const tables[] = {
-	nvl_framework_methods,	 nvl_config_methods,	 nvl_log_methods,     nvl_sock_methods,
-	nvl_bdev_methods,	 nvl_controller_methods, nvl_path_methods,    nvl_health_methods,
-	nvl_maintenance_methods, nvl_rbd_methods,	 nvl_bdev_queries,    nvl_lvol_methods,
-	nvl_lvol_queries,	 nvl_nvmf_methods,	 nvl_access_methods,  nvl_nvmf_queries,
-	nvl_nvmf_stats_methods,	 nvl_drain_methods,	 nvl_keyring_methods, nvl_inert_methods,
+	nvl_framework_methods,	 nvl_config_methods,	 nvl_log_methods,	 nvl_sock_methods,
+	nvl_bdev_methods,	 nvl_controller_methods, nvl_path_methods,	 nvl_health_methods,
+	nvl_maintenance_methods, nvl_rbd_methods,	 nvl_bdev_queries,	 nvl_lvol_methods,
+	nvl_lvol_queries,	 nvl_raid_methods,	 nvl_raid_queries,	 nvl_nvmf_methods,
+	nvl_access_methods,	 nvl_nvmf_queries,	 nvl_nvmf_stats_methods, nvl_drain_methods,
+	nvl_keyring_methods,	 nvl_inert_methods,
 };
 
 static const struct nvl_method *added_at(size_t index)

@@ -1,6 +1,7 @@
 /* Creating and removing bdevs. */
 #include "target/stores.h"
 
+#include "target/arrays.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -127,9 +128,15 @@ int nvl_target_delete_bdev(struct nvl_target *target, struct nvl_bdev *bdev, str
 		return rc;
 	NVL_TEXT_COPY(name, bdev->opts.name);
 	unlist_bdev(target, bdev);
+
+	struct nvl_target_array *array =
+		nvl_bdev_is_raid(bdev) ? nvl_target_unlist_array(target, bdev) : NULL;
+
 	rc = bdev->driver->opens_slowly ? nvl_yielding(target, nvl_bdev_close(bdev))
 					: nvl_unlocked(target, nvl_bdev_close(bdev));
 	nvl_bdev_free(bdev);
+	if (array)
+		nvl_target_free_array(target, array);
 	if (rc)
 		return nvl_fail(err, EIO,
 				"bdev '%s' is closed, but its last writes may be lost: flushing failed",

@@ -1,5 +1,6 @@
 #include "target/stores.h"
 
+#include "raid/raid.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -104,10 +105,12 @@ int nvl_target_close_store(struct nvl_target *target, struct nvl_target_store *s
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
-static bool is_built_on_volume(const struct nvl_bdev *bdev)
+static bool must_close_early(const struct nvl_bdev *bdev)
 {
+	if (nvl_bdev_is_raid(bdev)) /* a member that has joined it is newer than it */
+		return true;
 	for (unsigned i = 0; i < bdev->lower_count; i++)
-		if (nvl_lvol_of_bdev(nvl_bdev_lower(bdev, i)) || is_built_on_volume(nvl_bdev_lower(bdev, i)))
+		if (nvl_lvol_of_bdev(nvl_bdev_lower(bdev, i)) || must_close_early(nvl_bdev_lower(bdev, i)))
 			return true;
 	return false;
 }
@@ -119,7 +122,7 @@ static bool close_unused(struct nvl_target *target, struct nvl_list *stuck, int 
 	bool has_closed = false;
 
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link) {
-		if (!is_built_on_volume(bdev) || nvl_target_check_deletable(bdev, NULL))
+		if (!must_close_early(bdev) || nvl_target_check_deletable(bdev, NULL))
 			continue;
 		*rc = nvl_target_delete_bdev(target, bdev, err) ?: *rc;
 		has_closed = true;
@@ -150,7 +153,8 @@ int nvl_target_close_stores(struct nvl_target *target, struct nvl_error *err)
 	nvl_list_for_each(copy, &target->copies, struct nvl_target_copy, link)
 		if (!nvl_target_end_copy(target, copy, &cause))
 			nvl_target_forget_copy(copy);
-	while (!nvl_list_empty(&target->stores) && close_unused(target, &stuck, &rc, &cause))
+	while ((!nvl_list_empty(&target->stores) || !nvl_list_empty(&target->arrays)) &&
+	       close_unused(target, &stuck, &rc, &cause))
 		continue;
 	nvl_list_drain(store, &stuck, struct nvl_target_store, link)
 		nvl_list_append(&target->stores, &store->link);

@@ -40,7 +40,7 @@ int nvl_target_check_store_unused(struct nvl_target *target, const struct nvl_ta
 /* Deletes the bdevs of its volumes, and closes and frees the store. It yields. After ETIMEDOUT the store is
  * still open, since its disk has I/O of it. After EIO it is closed, and may have lost its last writes. */
 int nvl_target_close_store(struct nvl_target *target, struct nvl_target_store *store, struct nvl_error *err);
-/* Closes every store that can be closed, with all that is built on its volumes. */
+/* Closes every store and array that can be closed, with all that is built on them. */
 int nvl_target_close_stores(struct nvl_target *target, struct nvl_error *err);
 
 /* The caller keeps other changes away from the store during these two. The first yields. */

@@ -20,6 +20,7 @@ void nvl_settings_init(struct nvl_settings *settings)
 					   .dhchap_dhgroups = NVL_DHCHAP_ALL_GROUPS };
 	memset(&settings->poll_group_cores, 0xff, sizeof(cpu_set_t));
 	nvl_sock_config_init(&settings->sockets);
+	nvl_params_set_defaults(nvl_array_settings_params, &settings->arrays);
 	nvl_params_set_defaults(nvl_nvme_params, &settings->nvme_opts);
 }
 
@@ -34,6 +35,7 @@ static void set_defaults(struct nvl_target *target)
 	nvl_list_init(&target->ports);
 	nvl_list_init(&target->stores);
 	nvl_list_init(&target->copies);
+	nvl_list_init(&target->arrays);
 	nvl_list_init(&target->draining);
 	nvl_keyring_init(&target->keyring);
 	nvl_settings_init(&target->settings);

@@ -17,6 +17,12 @@
 #define NVL_BDEVS_MAX 16384U
 #define NVL_DEFAULT_MAX_NAMESPACES 32U
 
+/* The options of bdev_raid_set_options, which can change at any time. */
+struct nvl_array_settings {
+	uint32_t process_window_size_kb, process_max_bandwidth_mb_sec, member_wait_ms, member_timeout_ms;
+};
+extern const struct nvl_param nvl_array_settings_params[];
+
 /* What must be chosen before the target starts. */
 struct nvl_settings {
 	struct nvl_sock_config sockets;
@@ -27,6 +33,7 @@ struct nvl_settings {
 	uint16_t retry_delays[3];
 	uint32_t dhchap_digests, dhchap_dhgroups;
 	bool auto_examine;
+	struct nvl_array_settings arrays;
 	struct nvl_nvme_opts nvme_opts; /* these can be changed until a controller is attached */
 };
 
@@ -55,6 +62,7 @@ struct nvl_target {
 
 	struct nvl_list bdevs, controllers, ceph_clusters, ports;
 	struct nvl_list stores, copies; /* see stores.h */
+	struct nvl_list arrays;		/* see arrays.h */
 	struct nvl_list draining;	/* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	uint32_t last_port_id, last_copy_id;
