@@ -29,6 +29,12 @@ def pytest_runtest_logreport(report):
         print(report.nodeid, *(f"    {line[:200]}" for line in lines), sep="\n", file=file)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_directory(tmp_path_factory):
+    """A daemon without a state file keeps its arrays' side files here, and not in the user's home."""
+    os.environ["STATE_DIRECTORY"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def rng(request):
     """Random numbers that depend only on the test's name."""

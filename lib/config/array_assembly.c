@@ -59,7 +59,7 @@ static bool is_volatile(const struct nvl_assembly *assembly)
 
 /* Data without a signature may still be a mirror's, whose metadata is gone or is SPDK's. Then the first
  * member may be the stale one. The signs are members that start alike, and a UUID, which saved files have. */
-static int check_not_mirrored(const struct nvl_assembly *assembly, struct nvl_bdev *const *disks,
+static int check_not_mirrored(struct nvl_assembly *assembly, struct nvl_bdev *const *disks,
 			      struct nvl_error *err)
 {
 	const struct nvl_array_params *params = assembly->params;
@@ -76,6 +76,8 @@ static int check_not_mirrored(const struct nvl_assembly *assembly, struct nvl_bd
 		uint64_t len = NVL_MIN(nvl_load(disk->blocks), MIB / disk->block_size) * disk->block_size;
 
 		rc = nvl_bdev_read(disk, 0, start, len, NVL_EXAMINE_TIMEOUT, err);
+		if (!rc && !i)
+			assembly->opts.copies_first = !nvl_all_zero(start, len);
 		if (!rc && i && !nvl_all_zero(start, len) &&
 		    (!nvl_uuid_is_null(&params->disk.uuid) || !memcmp(first, start, len)))
 			rc = nvl_fail(
@@ -88,8 +90,7 @@ static int check_not_mirrored(const struct nvl_assembly *assembly, struct nvl_bd
 	return rc;
 }
 
-static int check_blank(const struct nvl_assembly *assembly, struct nvl_bdev *const *disks,
-		       struct nvl_error *err)
+static int check_blank(struct nvl_assembly *assembly, struct nvl_bdev *const *disks, struct nvl_error *err)
 {
 	const struct nvl_array_params *params = assembly->params;
 
@@ -190,6 +191,7 @@ static int create(struct nvl_assembly *assembly, struct nvl_error *err)
 	if (assembly->missing && !params->winner) /* that one may have the data */
 		return wait_because(assembly, err, ENOLINK, "it needs bdev '%s'", assembly->missing);
 	order_disks(assembly, disks);
+	assembly->opts.copies_first = !params->superblock && (params->force || params->winner);
 
 	int rc = params->force || params->winner ? 0 : check_blank(assembly, disks, err);
 
@@ -296,6 +298,8 @@ static int open_by_superblocks(struct nvl_assembly *assembly, struct nvl_error *
 		int rc = nvl_raid_probe(disk, NVL_EXAMINE_TIMEOUT, &label, failure ? NULL : err);
 
 		failure = failure ?: rc == -ENOENT ? 0 : rc;
+		if (rc == -EREMOTE) /* the engine must learn that another machine has taken it over */
+			disks[i] = disk;
 		if (rc || !nvl_array_has_label(params, &label))
 			continue;
 		if (first && !nvl_uuid_equal(&label.uuid, &assembly->opts.uuid))
@@ -307,6 +311,9 @@ static int open_by_superblocks(struct nvl_assembly *assembly, struct nvl_error *
 		disks[i] = disk;
 		assembly->opts.uuid = label.uuid;
 	}
+	if (!first && failure && failure != -EUCLEAN &&
+	    failure != -ENOTSUP) /* not even force writes blindly */
+		return failure;
 	if (!first && (!params->was_assembled || is_volatile(assembly)))
 		return NO_SUCH_ARRAY;
 	assembly->must_wait = true;
@@ -401,8 +408,11 @@ static int open_by_side_file(struct nvl_assembly *assembly, struct nvl_error *er
 		return rc;
 	assembly->opts.uuid = label.uuid;
 	rc = sort_by_notes(assembly, disks, err) ?: assemble(assembly, disks, err);
-	/* The members of a stripe may have been copied to other files. */
-	return rc == -ENODEV && params->winner && !nvl_array_is_mirror(params) ? -EUCLEAN : rc;
+
+	/* The side file may describe other disks, such as the files that a stripe's members are copies of. */
+	bool is_of_no_use = rc == -ENOENT || (rc == -ENODEV && !nvl_array_is_mirror(params));
+
+	return is_of_no_use && params->winner ? -EUCLEAN : rc;
 }
 
 /* Hosts know the array by its UUID, which the notes have kept. */

@@ -50,9 +50,12 @@ static bool was_member(const struct admission *admission, const struct nvl_raid_
 	struct nvl_raid_label label;
 	struct nvl_error ignored;
 
-	if (own->has_superblock)
-		return !nvl_raid_probe(admission->disk, NVL_EXAMINE_TIMEOUT, &label, &ignored) &&
-		       nvl_uuid_equal(&label.uuid, &own->uuid);
+	if (own->has_superblock) {
+		int rc = nvl_raid_probe(admission->disk, NVL_EXAMINE_TIMEOUT, &label, &ignored);
+
+		/* The engine must learn it if another machine has taken the disk over. */
+		return rc ? rc == -EREMOTE : nvl_uuid_equal(&label.uuid, &own->uuid);
+	}
 	if (nvl_disk_forgets(admission->disk))
 		return old_slot_of(admission, own) != NVL_RAID_ANY_SLOT;
 	if (!nvl_member_note_read(&admission->folders, admission->disk, &note) ||
@@ -346,7 +349,9 @@ int nvl_array_update_members(struct nvl_object *array, const struct nvl_object *
 		    (nvl_array_member(old, slot) || !*params->members[slot]))
 			rc = retire(array, before, slot, err);
 	}
+	nvl_target_keep_control(array->config->target, true); /* so that a worker makes the attempts */
 	nvl_array_gather(rc ? old->name->object : array);
+	nvl_target_keep_control(array->config->target, false);
 	return rc;
 }
 

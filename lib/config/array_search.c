@@ -158,7 +158,7 @@ int nvl_array_look_for(struct nvl_object *disk, struct nvl_error *err)
 		return rc;
 	}
 
-	bool is_another_machines = !rc && (label.is_remote || nvl_bdev_is_remote(bdev));
+	bool is_another_machines = !rc && (label.was_remote || nvl_bdev_is_remote(bdev));
 
 	if (is_another_machines && !is_asked_for(disk) && !find_by_uuid(disk->config, &label.uuid)) {
 		disk->awaits_its_array = true;

@@ -4,7 +4,7 @@
 #include "env/memory.h"
 #include "env/pci.h"
 #include "sock/group.h"
-#include "target/target.h"
+#include "target/arrays.h"
 #include "util/file.h"
 
 #if NVL_WITH_RDMA
@@ -58,6 +58,14 @@ int fake_open(const char *path, int flags, ...)
 	REQUIRE(scratch[0] && !strncmp(path, scratch, strlen(scratch)) && !strstr(path, ".."),
 		"the target opens %s", path);
 	return openat(AT_FDCWD, path, flags, 0600);
+}
+
+/* The folder's name is too long to be created, so no array gets a side file. */
+REPLACE(nvl_record_folders_init);
+void fake_nvl_record_folders_init(struct nvl_record_folders *folders, NVL_UNUSED const char *state_file)
+{
+	folders->count = 1;
+	snprintf(*folders->at, sizeof(*folders->at), "%.3000s/%0300d", scratch_directory(), 0);
 }
 
 static bool is_still_to_come(const char *path)

@@ -247,12 +247,21 @@ EXAMPLES = ADDRESS | {
     "base_bdev": "a", "split_count": 2, "lvs_name": "pool", "lvol_name": "pool/v", "lvol_names": ["pool/v"],
     "snapshot_name": "pool/s", "parent_name": "pool/s", "src_lvol_name": "pool/s", "old_name": "pool/v",
     "new_name": "new", "clone_name": "clone", "bdev": "a", "dst_bdev_name": "a", "suffix": "2",
+    "base_bdevs": ["a"], "raid_level": "raid0", "strip_size_kb": 4, "raid_bdev": "mirror",
 }  # fmt: skip
 VOLUMES = [
     ("bdev_malloc_create", {"name": "ram", "num_blocks": 2048, "block_size": 512}),
     ("bdev_lvol_create_lvstore", {"bdev_name": "ram", "lvs_name": "pool", "cluster_sz": 32768}),
     ("bdev_lvol_create", {"lvs_name": "pool", "lvol_name": "v", "size": 32768}),
     ("bdev_lvol_snapshot", {"lvol_name": "pool/v", "snapshot_name": "s"}),
+]
+ARRAYS = [
+    ("bdev_malloc_create", {"name": "left", "num_blocks": 256, "block_size": 512}),
+    ("bdev_malloc_create", {"name": "right", "num_blocks": 256, "block_size": 512}),
+    (
+        "bdev_raid_create",
+        {"name": "mirror", "raid_level": "1", "base_bdevs": ["left", "right", "removed_base_bdev_2"]},
+    ),
 ]
 FIRST_RANDOM_UUID = "01000000-0000-4000-9a5a-5a5a5a5a5a5a"
 RANDOM_APPLIES = 100
@@ -285,6 +294,8 @@ def example(params, examples, everything):
 def example_call(method, everything=False):
     examples = EXAMPLES | (PCI_EXAMPLES if "tach_controller" in method["name"] else {})
     examples |= {"name": "pool/v"} if "lvol" in method["name"] else {}
+    if "raid" in method["name"] and "create" not in method["name"]:
+        examples |= {"name": "right" if "remove" in method["name"] else "mirror"}
     return method["name"], example(method["params"], examples, everything)
 
 
@@ -465,6 +476,7 @@ def rpc_seeds():
     for name, method in by_name.items():
         creator = by_name.get("_".join(name.split("_")[:2]) + "_create", method)
         before = VOLUMES if "lvol" in name else [] if creator is method else [example_call(creator)]
+        before = ARRAYS if "raid" in name else before
         for everything in (False, True):
             call = example_call(method, everything)
             if method["state"] == "startup":

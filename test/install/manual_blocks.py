@@ -50,6 +50,11 @@ def writing_vm1(pattern):
         -r 'trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{VMS_NQN} ns:1'"""
 
 
+def files_for_drives(*numbers):
+    attach = "bdev_nvme_attach_controller -b Nvme{} -t pcie -a 0000:b{}:00.0"
+    return {attach.format(n, 3 + n): f"bdev_aio_create {n}.img Nvme{n}n1" for n in numbers}
+
+
 IS_CI = NotRun("it would run this test again", ".ci/run")
 LINUX_HOST = NotRun("it needs a Linux host", "test/guest/test_getting_started.py")
 CEPH = NotRun("it needs a Ceph cluster", "test/ceph/test_manual.py")
@@ -201,6 +206,25 @@ PLANS = {
             )
             + "\neventually cmp restored.img vm1.img; eventually cmp tuesday.img vm1.img",
         ),
+    ],
+    "docs/raid.md": [
+        Plan("Create", given="truncate -s 64M 0.img 1.img 2.img", replace=files_for_drives(0, 1)),
+        Plan("Watch", then="printed current"),
+        Plan(
+            "Replace a drive",
+            given="eventually sh -c '! scripts/rpc.py bdev_raid_get_bdevs | grep process'",
+            replace=files_for_drives(2)
+            | {"bdev_nvme_detach_controller Nvme1": "bdev_aio_delete Nvme1n1", "sleep 10": "sleep 0.1"},
+            then="cmp -i 1M 0.img 2.img",
+        ),
+        Plan("Replace a drive"),
+        Plan(
+            "Grow",
+            given="truncate -s 80M 0.img 2.img\n"
+            + calls("bdev_aio_rescan Nvme0n1", "bdev_aio_rescan Nvme2n1"),
+            then="eventually sh -c '! scripts/rpc.py bdev_raid_get_bdevs | grep process'",
+        ),
+        Plan("Scrub", replace={"sleep 10": "sleep 0.1"}, then="printed 'blocks\": 0'"),
     ],
     "docs/rdma.md": [
         Plan(

@@ -76,7 +76,7 @@ def test_socket_options_take_old_and_new_forms_and_keep_the_rest(start_target):
 def test_settings_for_things_that_nvlane_lacks_are_accepted_and_logged(start_target):
     calls = [
         ("accel_set_options", {"task_count": 4096}),
-        ("bdev_raid_set_options", {"process_window_size_kb": 64}),
+        ("iobuf_set_options", {"small_pool_count": 4096}),
     ]
     lines = start_target(startup=calls).log().splitlines()
     for method, (option,) in calls:
