@@ -128,16 +128,18 @@ static void begin_header(struct rd_header *header, const struct nvl_raid_opts *o
 static int lay_out(struct rd_plan *plan, const struct nvl_raid_opts *opts, struct nvl_error *err)
 {
 	struct rd_header *header = &plan->header;
+	unsigned first = 0;
 
-	for (unsigned slot = 0; slot < header->slot_count; slot++) {
+	while (!plan->disks[first])
+		first++;
+	begin_header(header, opts, plan->disks[first]->block_size);
+	plan->reactors = plan->disks[first]->reactors;
+	for (unsigned slot = first; slot < header->slot_count; slot++) {
 		const struct nvl_bdev *disk = plan->disks[slot];
-		bool is_copy = plan->reactors && opts->copies_first && opts->level == NVL_RAID1;
+		bool is_copy = slot > first && opts->copies_first && opts->level == NVL_RAID1;
 
 		if (!disk)
 			continue;
-		if (!plan->reactors)
-			begin_header(header, opts, disk->block_size);
-		plan->reactors = disk->reactors;
 
 		int rc = nvl_bdev_check_unused(disk, err) ?: nvl_rd_check_idle(disk, err);
 

@@ -30,6 +30,7 @@ static void drop_one(struct rd_mirror *mirror, unsigned slot, const char *reason
 			 disk_name(mirror, slot), reason);
 	member->reason = reason;
 	member->failures++;
+	member->failed_at = now;
 	member->patience = is_flapping ? NVL_MIN(2 * member->patience, longest) : mirror->timeout / 8;
 	member->retry_at = now + member->patience;
 	member->visit = mirror->visits_wanted = mirror->visits_begun + 1;
@@ -45,8 +46,7 @@ void nvl_rd_drop(struct rd_mirror *mirror, unsigned members, const char *reason)
 {
 	if (!(mirror->current & ~members))
 		members &= ~(unsigned)mirror->current;
-	rd_for_each_slot(slot, members & mirror->writable)
-		drop_one(mirror, slot, reason);
+	rd_for_each_slot(slot, members & mirror->writable) drop_one(mirror, slot, reason);
 }
 
 /* The member gets writes from now on. Any write that it has missed is in a region whose bit is set. */
@@ -63,8 +63,9 @@ void nvl_rd_join(struct rd_mirror *mirror, unsigned slot)
 		mirror->lacking[region] |= (uint8_t)(lacks << slot);
 		member->lacking_count += lacks;
 	}
-	nvl_log_limited(NVL_LOG_NOTICE, "raid bdev '%s' rebuilds its member '%s', which lacks %u of %u regions",
-			rd_name(mirror), disk_name(mirror, slot), member->lacking_count, mirror->region_count);
+	nvl_log_limited(
+		NVL_LOG_NOTICE, "raid bdev '%s' rebuilds its member '%s', which lacks %u of %u regions",
+		rd_name(mirror), disk_name(mirror, slot), member->lacking_count, mirror->region_count);
 	member->reason = NULL;
 	member->joined_at = mirror->home->now;
 	mirror->writable |= (uint8_t)rd_bit(slot);
@@ -130,7 +131,8 @@ void nvl_rd_take_events(struct rd_mirror *mirror)
 		distrust_dirty_regions(mirror);
 	if (nvl_load(mirror->late))
 		nvl_rd_drop(mirror, rd_take(mirror->late), "it does not answer");
-	rd_for_each_slot(slot, mirror->writable) {
+	rd_for_each_slot(slot, mirror->writable)
+	{
 		gone |= (unsigned)nvl_load(mirror->disks[slot]->is_gone) << slot;
 		unavailable |= (unsigned)nvl_load(mirror->disks[slot]->is_unavailable) << slot;
 	}
@@ -153,7 +155,8 @@ static void visit(struct nvl_msg *msg)
 		return;
 	}
 	nvl_rd_abandon_legs(rd_channel_of(mirror, reactors->at[mirror->visited++]));
-	nvl_post(mirror->visited < reactors->count ? reactors->at[mirror->visited] : mirror->home, msg, visit);
+	nvl_post(mirror->visited < reactors->count ? reactors->at[mirror->visited] : mirror->home, msg,
+		 visit);
 }
 
 void nvl_rd_run_visits(struct rd_mirror *mirror)

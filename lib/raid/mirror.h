@@ -154,7 +154,7 @@ struct rd_member {
 	uint32_t lacking_count;
 	uint64_t visit;		     /* after this one, no reactor sends it anything */
 	uint64_t retry_at, patience; /* while it has failed */
-	uint64_t joined_at;
+	uint64_t joined_at, failed_at;
 	uint64_t probes; /* that have ended */
 
 	struct rd_op probe;

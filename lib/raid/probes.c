@@ -116,7 +116,8 @@ static void end_probe(struct rd_member *member, bool has_failed)
 	bool is_remote = mirror->array.header.slots[slot_of(member)].flags & RD_REMOTE;
 
 	if (has_failed || !judge(member)) {
-		member->patience = NVL_MIN(NVL_MAX(2 * member->patience, mirror->timeout / 8), mirror->timeout);
+		member->patience =
+			NVL_MIN(NVL_MAX(2 * member->patience, mirror->timeout / 8), mirror->timeout);
 		member->retry_at = mirror->home->now + (is_remote ? mirror->timeout / 8 : member->patience);
 	}
 	nvl_rd_stop_probe(member);
@@ -176,7 +177,9 @@ static void consider(struct rd_member *member, const struct nvl_bdev *disk)
 	    !nvl_rd_is_due(mirror, member->retry_at))
 		return;
 	if (nvl_bdev_in_flight(disk)) {
-		member->retry_at = mirror->home->now + mirror->timeout / 64 + 1;
+		uint64_t now = mirror->home->now, waited = now - NVL_MIN(member->failed_at, now);
+
+		member->retry_at = now + MSEC + NVL_MIN(waited / 2, mirror->timeout / 8);
 		nvl_rd_is_due(mirror, member->retry_at);
 		return;
 	}
