@@ -131,8 +131,6 @@ void nvl_tcp_end(struct nvl_tcp_conn *conn);
 
 void nvl_tcp_receive(struct nvl_sock *sock, const struct nvl_received *bytes);
 void nvl_tcp_plan_reads(struct nvl_tcp_conn *conn);
-/* Returns the status for a command that has this SGL, and `in_capsule` bytes of data in its capsule. */
-uint16_t nvl_tcp_check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule);
 
 void nvl_tcp_queue(struct nvl_req *req);
 void nvl_tcp_gather(struct nvl_sock *sock, struct nvl_gather *gather);

@@ -73,7 +73,7 @@ static void end_of_data(struct nvl_tcp_req *req)
 		nvl_req_advance(&req->base);
 }
 
-static inline uint16_t check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule)
+static uint16_t check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule)
 {
 	if (likely(sgl->type == NVL_SGL_TRANSPORT))
 		return likely(!in_capsule) ? NVL_SC_SUCCESS : NVL_SC_SGL_TYPE;
@@ -84,11 +84,6 @@ static inline uint16_t check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule)
 	return likely(sgl->length <= in_capsule - sgl->address && (sgl->length || !in_capsule))
 		       ? NVL_SC_SUCCESS
 		       : NVL_SC_SGL_LENGTH;
-}
-
-uint16_t nvl_tcp_check_sgl(const struct nvl_sgl *sgl, uint32_t in_capsule)
-{
-	return check_sgl(sgl, in_capsule);
 }
 
 static bool fits_capsule(const struct nvl_qpair *qp, const struct nvl_pdu_command *pdu, uint32_t len)

@@ -110,6 +110,11 @@ static bool restore_output(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 	return true;
 }
 
+static bool has_sgl_in_capsule(const struct nvl_req *req)
+{
+	return req->cmd.sgl.address <= req->len && req->cmd.sgl.length <= req->len - req->cmd.sgl.address;
+}
+
 static bool restore_transfer(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 {
 	struct nvl_tcp_req *req = find_unplaced(conn, saved, "tag");
@@ -121,7 +126,7 @@ static bool restore_transfer(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 		if (conn->receiving)
 			return false;
 		conn->receiving = req;
-		return req->failure || !nvl_tcp_check_sgl(&req->base.cmd.sgl, req->base.len);
+		return req->failure || has_sgl_in_capsule(&req->base);
 	}
 	req->received = (uint32_t)nvl_saved_uint(saved, "received", req->base.len - 1);
 	req->awaits_data = true;
