@@ -172,8 +172,9 @@ static void note_secret(const SSL *ssl, const char *line)
 	bool is_servers = !strncmp(line, "SERVER", strlen("SERVER"));
 	struct nvl_tls_keys *keys = is_servers == !!SSL_is_server(ssl) ? &tls->out : &tls->in;
 
+	tls->hash = tls->key.hash;
 	if (OPENSSL_hexstr2buf_ex(keys->secret, sizeof(keys->secret), &len, strrchr(line, ' ') + 1, '\0'))
-		tls->secrets_noted += len == nvl_psk_hash_size(tls->key.hash);
+		tls->secrets_noted += len == nvl_psk_hash_size(tls->hash);
 }
 
 static SSL_CTX *context;
@@ -340,7 +341,6 @@ static int open_stream(struct nvl_tls *tls, struct nvl_error *err)
 		return nvl_fail(err, EPROTO, "OpenSSL did not give the traffic secrets");
 	if (tls->wants_kernel)
 		note_who_encrypts(tls);
-	tls->hash = tls->key.hash;
 	tls->fragment_max = is_limited ? NVL_TLS_FRAGMENT_MIN << (fragment_code - 1) : NVL_TLS_FRAGMENT_MAX;
 	nvl_wipe(&tls->key, sizeof(tls->key));
 	SSL_free(tls->ssl);
