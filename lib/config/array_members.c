@@ -310,6 +310,7 @@ void nvl_array_let_go(const struct nvl_array_params *params, struct nvl_object *
 		note.is_released = true;
 		nvl_unlocked(target, nvl_member_note_write(&folders, bdev, &note, NULL));
 	}
+	nvl_unlocked(target, (nvl_takeover_forget(&folders, bdev), 0));
 	if (params->disk.was_exported && !params->superblock)
 		nvl_disk_note_exported(disk);
 }

@@ -4,6 +4,7 @@
 
 #include "config/record.h"
 #include "config/reservations.h"
+#include "config/takeover.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -239,7 +240,8 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 	struct nvl_namespace_params *params = object->params;
 	struct nvl_uuid disk = profile_of(object).uuid;
 	char file[NVL_RESERVATIONS_PATH_SIZE];
-	int rc = nvl_reservations_prepare(object, &disk, file, change->err);
+	int rc = nvl_namespace_check_takeover(object, change->err)
+			 ?: nvl_reservations_prepare(object, &disk, file, change->err);
 
 	if (!rc)
 		rc = nvl_target_add_ns(object->config->target, nvl_live_subsystem_of(object),

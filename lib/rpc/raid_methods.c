@@ -1,6 +1,7 @@
 /* Methods that change arrays. As in SPDK, what an array refuses has the negative errno value as its code. */
 #include "rpc/raid_methods.h"
 
+#include "config/takeover.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -90,6 +91,11 @@ static int assemble(struct nvl_call *call, const void *arguments)
 	return nvl_array_assemble(&call->change, args->base_bdev, args->force);
 }
 
+static int take_over(struct nvl_call *call, const void *args)
+{
+	return nvl_disk_take_over(&call->change, ((const struct raid_args *)args)->name);
+}
+
 static int check_array(struct nvl_call *call, const void *args)
 {
 	nvl_array_get(&call->change, ((const struct raid_args *)args)->name, "name");
@@ -154,6 +160,9 @@ const struct nvl_method nvl_raid_methods[] = {
 	  ARGS(NEEDED(base_bdev, "The member"),
 	       ARG(BOOL, force, .help = "Serve this member's data, even if another may have newer")),
 	  .positional = "base_bdev", .run = assemble },
+	{ "bdev_raid_take_over", NULL,
+	  "Free an exported member of another machine's mirror, and have that mirror stop",
+	  ARGS(NEEDED(name, "The member")), .positional = "name", .run = take_over },
 	{ "bdev_raid_grow", NULL, "Let an array use the space that its members have gained",
 	  ARGS(NEEDED(name, "The array")), .positional = "name", .check = check_array, .run = grow },
 	{ "bdev_raid_start_scrub", NULL,

@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define TAKEOVER ".taken"
 #define NOTE_START "nvlane member 1"
 #define NOTE_SIZE 160
 #define SIDE ".array"
@@ -103,14 +104,20 @@ static const struct nvl_bdev *disk_with_same_start(const struct nvl_bdev *disk)
 }
 
 /* A UUID alone would not do: another file under the same name keeps one that the configuration gives. */
-static const char *note_path(const char *folder, const struct nvl_bdev *disk, char path[NVL_RECORD_PATH_SIZE])
+static const char *path_for(const char *folder, const struct nvl_bdev *disk, const char *suffix,
+			    char path[NVL_RECORD_PATH_SIZE])
 {
 	char text[NVL_UUID_TEXT_SIZE];
 	struct nvl_uuid name;
 
 	nvl_uuid_derive(&name, "nvlane member %s %s", nvl_uuid_format(&disk->uuid, text),
 			bottom_of(disk)->opts.identity);
-	return path_of(folder, &name, ".member", path);
+	return path_of(folder, &name, suffix, path);
+}
+
+static const char *note_path(const char *folder, const struct nvl_bdev *disk, char path[NVL_RECORD_PATH_SIZE])
+{
+	return path_for(folder, disk, ".member", path);
 }
 
 static bool parse_note(const char *text, struct nvl_member_note *note)
@@ -244,6 +251,40 @@ void nvl_member_note_fork(const struct nvl_record_folders *folders, const struct
 				 disk->opts.name, err.message);
 		has_same_start &= disk_with_same_start(disk) != NULL;
 	}
+}
+
+int nvl_takeover_record(const struct nvl_record_folders *folders, const struct nvl_bdev *disk,
+			struct nvl_error *err)
+{
+	char path[NVL_RECORD_PATH_SIZE];
+
+	if (nvl_disk_forgets(disk))
+		return 0;
+	return make_folder(*folders->at, err)
+		       ?: write_file(path_for(*folders->at, disk, TAKEOVER, path), "", err);
+}
+
+void nvl_takeover_forget(const struct nvl_record_folders *folders, const struct nvl_bdev *disk)
+{
+	char path[NVL_RECORD_PATH_SIZE];
+
+	for (unsigned i = 0; i < folders->count; i++)
+		remove_file(path_for(folders->at[i], disk, TAKEOVER, path));
+}
+
+int nvl_takeover_check(const struct nvl_record_folders *folders, const struct nvl_bdev *disk,
+		       struct nvl_error *err)
+{
+	char path[NVL_RECORD_PATH_SIZE];
+
+	for (unsigned i = 0; i < folders->count && !nvl_disk_forgets(disk); i++)
+		if (!access(path_for(folders->at[i], disk, TAKEOVER, path), F_OK))
+			return nvl_fail(
+				err, EBUSY,
+				"bdev '%s' has been taken over from another machine's mirror, which would "
+				"overwrite it; to export it again, delete its array here, or remove %s",
+				disk->opts.name, path);
+	return 0;
 }
 
 const char *nvl_side_path(const struct nvl_record_folders *folders, const struct nvl_side_id *id,

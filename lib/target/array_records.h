@@ -48,6 +48,14 @@ void nvl_member_note_remove(const struct nvl_record_folders *folders, const stru
 /* Marks every note that a write to this disk, outside an array, makes untrue. */
 void nvl_member_note_fork(const struct nvl_record_folders *folders, const struct nvl_bdev *disk);
 
+/* A disk that has been taken over must not be exported again by an old configuration file. The check fails
+ * with EBUSY between the first two calls. */
+int nvl_takeover_record(const struct nvl_record_folders *folders, const struct nvl_bdev *disk,
+			struct nvl_error *err);
+void nvl_takeover_forget(const struct nvl_record_folders *folders, const struct nvl_bdev *disk);
+int nvl_takeover_check(const struct nvl_record_folders *folders, const struct nvl_bdev *disk,
+		       struct nvl_error *err);
+
 const char *nvl_side_path(const struct nvl_record_folders *folders, const struct nvl_side_id *id,
 			  char path[NVL_RECORD_PATH_SIZE]);
 /* Sets `id->folder` to the one that has the file, if any does. */

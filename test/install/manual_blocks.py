@@ -59,6 +59,7 @@ IS_CI = NotRun("it would run this test again", ".ci/run")
 LINUX_HOST = NotRun("it needs a Linux host", "test/guest/test_getting_started.py")
 CEPH = NotRun("it needs a Ceph cluster", "test/ceph/test_manual.py")
 DRIVE = NotRun("it needs a PCIe drive", "test/guest/test_pcie_drives.py")
+TWO_MACHINES = NotRun("it needs two machines", "test/network/test_mirror.py")
 CHANGES_MACHINE = NotRun("it changes the whole machine's IRQs and services", "test/guest/test_adq.py")
 SIMULATOR = NotRun("it takes a build of its own, and minutes", "test/sim/run.sh")
 BENCHMARK = NotRun("it measures for minutes", "test/report/test_report_local.py")
@@ -225,6 +226,9 @@ PLANS = {
             then="eventually sh -c '! scripts/rpc.py bdev_raid_get_bdevs | grep process'",
         ),
         Plan("Scrub", replace={"sleep 10": "sleep 0.1"}, then="printed 'blocks\": 0'"),
+        *[Plan("Two machines", not_run={EVERY_COMMAND: TWO_MACHINES})] * 4,
+        *[Plan("Take over", not_run={EVERY_COMMAND: TWO_MACHINES})] * 2,
+        *[Plan("Bring the first machine back", not_run={EVERY_COMMAND: TWO_MACHINES})] * 3,
     ],
     "docs/rdma.md": [
         Plan(
