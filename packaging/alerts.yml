@@ -110,3 +110,57 @@ groups:
           severity: critical
         annotations:
           summary: "Store {{ $labels.store }} on {{ $labels.instance }} cannot write its metadata"
+
+  - name: nvlane-arrays
+    rules:
+      - alert: NvlaneArrayDegraded
+        expr: nvlane_array_current_members < nvlane_array_members
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} is degraded; current members: {{ $value }}"
+
+      - alert: NvlaneArrayTakenOver
+        expr: nvlane_array_taken_over == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} has stopped, because another machine has taken it over"
+
+      - alert: NvlaneArrayFailing
+        expr: nvlane_array_failing == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} cannot write its metadata"
+
+      - alert: NvlaneArrayUnreadable
+        expr: increase(nvlane_array_unreadable_blocks_total[1h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} has blocks that no member can read"
+
+      - alert: NvlaneArrayMembersDiffer
+        expr: nvlane_array_scrub_differing_blocks > nvlane_array_scrub_repaired_blocks
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} has blocks in which its members differ"
+
+      - alert: NvlaneArrayCopyStalls
+        expr: changes(nvlane_array_process_done_bytes{process!="scrub"}[10m]) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} makes no progress with its {{ $labels.process }}"
+
+      - alert: NvlaneArrayMemberKeepsFailing
+        expr: increase(nvlane_array_member_failures_total[1h]) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} drops the member in slot {{ $labels.slot }} again and again"

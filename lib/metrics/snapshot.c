@@ -2,6 +2,7 @@
 
 #include "config/object.h"
 #include "nvme/warnings.h"
+#include "raid/raid.h"
 #include "target/stores.h"
 #include "util/clock.h"
 
@@ -214,7 +215,9 @@ static void add_drives(struct nvl_snapshot *snapshot, struct nvl_target *target)
 	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link) {
 		char name[2 * NVL_BDEV_NAME_SIZE], labels[NVL_LABELS_SIZE];
 		struct nvl_health health;
-		bool is_drive = nvl_controller_of(bdev) ? false : nvl_bdev_own_health(bdev, &health);
+		bool is_drive = nvl_controller_of(bdev) || nvl_bdev_is_raid(bdev)
+					? false
+					: nvl_bdev_own_health(bdev, &health);
 
 		if (!is_drive)
 			continue;
@@ -265,6 +268,58 @@ static void add_store(struct nvl_snapshot *snapshot, struct nvl_lvs *store)
 	nvl_lvs_unlock(store);
 }
 
+static void add_member(struct nvl_snapshot *snapshot, const char *array_label, const struct nvl_bdev *array,
+		       unsigned slot)
+{
+	struct nvl_raid_member_info info;
+	char name[2 * NVL_BDEV_NAME_SIZE];
+
+	nvl_raid_get_member(array, slot, &info);
+
+	struct nvl_row *row = add_row(snapshot, NVL_ROW_MEMBER, "%s,slot=\"%u\"", array_label, slot);
+
+	if (row)
+		row->array = (struct nvl_array_figures){ .read_errors = info.read_errors,
+							 .failures = info.failures };
+	set_flag(add_row(snapshot, NVL_ROW_MEMBER_STATE, "%s,slot=\"%u\",bdev=\"%s\",state=\"%s\"",
+			 array_label, slot, escape(name, info.disk ? info.disk->opts.name : ""),
+			 nvl_raid_member_state_names[info.state]),
+		 true);
+}
+
+static void add_array(struct nvl_snapshot *snapshot, const struct nvl_bdev *array)
+{
+	char name[2 * NVL_BDEV_NAME_SIZE], label[sizeof(name) + 16];
+	struct nvl_raid_info info;
+
+	nvl_raid_get_info(array, &info);
+	snprintf(label, sizeof(label), "array=\"%s\"", escape(name, array->opts.name));
+
+	struct nvl_row *row = add_row(snapshot, NVL_ROW_ARRAY, "%s,level=\"%s\"", label,
+				      nvl_raid_level_names[info.label.level]);
+
+	if (row)
+		row->array = (struct nvl_array_figures){
+			.members = info.label.slot_count,
+			.current_members = info.current,
+			.is_taken_over = info.is_superseded,
+			.is_failing = info.is_failing,
+			.dirty_bytes = NVL_MIN(info.dirty_regions * info.region_size, info.label.size),
+			.synced_bytes = info.synced_bytes,
+			.differing_blocks = info.scrub.differing_blocks,
+			.repaired_blocks = info.scrub.repaired_blocks,
+			.unreadable_blocks = info.unreadable_blocks,
+		};
+	row = info.process == NVL_RAID_IDLE ? NULL
+					    : add_row(snapshot, NVL_ROW_ARRAY_PROCESS, "%s,process=\"%s\"",
+						      label, nvl_raid_process_names[info.process]);
+	if (row)
+		row->array = (struct nvl_array_figures){ .process_size = info.process_size,
+							 .process_done = info.process_done };
+	for (unsigned slot = 0; slot < info.label.slot_count; slot++)
+		add_member(snapshot, label, array, slot);
+}
+
 /* A change can hold the lock while it waits for a reactor that is stuck. The other figures matter most just
  * then, so these are left out. */
 static void add_configured(struct nvl_snapshot *snapshot, struct nvl_target *target)
@@ -284,6 +339,9 @@ static void add_configured(struct nvl_snapshot *snapshot, struct nvl_target *tar
 	add_drives(snapshot, target);
 	nvl_list_for_each(store, &target->stores, struct nvl_target_store, link)
 		add_store(snapshot, store->lvs);
+	nvl_list_for_each(bdev, &target->bdevs, struct nvl_bdev, link)
+		if (nvl_bdev_is_raid(bdev))
+			add_array(snapshot, bdev);
 	pthread_mutex_unlock(&target->lock);
 }
 

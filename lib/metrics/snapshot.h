@@ -23,6 +23,10 @@ enum nvl_row_kind {
 	NVL_ROW_DRIVE_WARNING,
 	NVL_ROW_STORE,
 	NVL_ROW_VOLUME,
+	NVL_ROW_ARRAY,
+	NVL_ROW_ARRAY_PROCESS,
+	NVL_ROW_MEMBER,
+	NVL_ROW_MEMBER_STATE,
 	NVL_ROW_KINDS
 };
 
@@ -41,6 +45,14 @@ struct nvl_space_figures {
 	uint64_t volumes, refused_writes, is_failing;
 };
 
+/* Of an array, of its background work, or of one member. */
+struct nvl_array_figures {
+	uint64_t members, current_members, is_taken_over, is_failing;
+	uint64_t dirty_bytes, synced_bytes, differing_blocks, repaired_blocks, unreadable_blocks;
+	uint64_t process_size, process_done;
+	uint64_t read_errors, failures;
+};
+
 /* Each kind of row uses some of the fields. */
 struct nvl_row {
 	struct nvl_list link;
@@ -50,8 +62,11 @@ struct nvl_row {
 	uint64_t ops[NVL_IO_CLASSES], bytes[NVL_IO_CLASSES], errors[NVL_IO_CLASSES], time[NVL_IO_CLASSES];
 	uint64_t buckets[NVL_IO_CLASSES][NVL_SCRAPE_BUCKETS];
 	uint64_t flag, drained;
-	struct nvl_drive_figures drive;
-	struct nvl_space_figures space;
+	union {
+		struct nvl_drive_figures drive;
+		struct nvl_space_figures space;
+		struct nvl_array_figures array;
+	};
 	char labels[]; /* as they go between the braces */
 };
 

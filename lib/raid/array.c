@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 
+const char *const nvl_raid_level_names[] = { "raid0", "raid1", "concat" };
+const char *const nvl_raid_process_names[] = { "none", "resync", "rebuild", "scrub" };
+const char *const nvl_raid_member_state_names[] = { "empty",   "missing",    "failed",
+						    "refused", "rebuilding", "current" };
+
 bool nvl_bdev_is_raid(const struct nvl_bdev *bdev)
 {
 	return bdev->driver == &nvl_mirror_driver || bdev->driver == &nvl_stripe_driver;

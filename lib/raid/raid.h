@@ -236,6 +236,9 @@ struct nvl_raid_member_info {
 	uint64_t read_errors, failures; /* since the array was opened; a failure is being dropped */
 };
 
+extern const char *const nvl_raid_level_names[], *const nvl_raid_process_names[],
+							 *const nvl_raid_member_state_names[];
+
 bool nvl_bdev_is_raid(const struct nvl_bdev *bdev);
 void nvl_raid_get_info(const struct nvl_bdev *array, struct nvl_raid_info *info);
 void nvl_raid_get_member(const struct nvl_bdev *array, unsigned slot, struct nvl_raid_member_info *info);

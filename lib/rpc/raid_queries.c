@@ -28,9 +28,6 @@ static void put_name(struct json_object *row, const char *key, const char *name)
 /* Returns whether the member is at work, or in an array that waits, whether it is there. */
 static bool put_member(struct json_object *row, const struct nvl_object *array, unsigned slot)
 {
-	static const char *const states[] = {
-		"empty", "missing", "failed", "refused", "rebuilding", "current"
-	};
 	const struct nvl_array_params *params = array->params;
 	const struct nvl_bdev *open = nvl_disk_bdev(array);
 	const struct nvl_object *disk = nvl_array_member(array, slot);
@@ -57,7 +54,7 @@ static bool put_member(struct json_object *row, const struct nvl_object *array, 
 	nvl_put_bool(row, "is_configured", is_configured);
 	nvl_put_uint(row, "data_offset", member.data_offset / block_size);
 	nvl_put_uint(row, "data_size", member.data_size / block_size);
-	nvl_put_text(row, "state", !open && disk ? "present" : states[member.state]);
+	nvl_put_text(row, "state", !open && disk ? "present" : nvl_raid_member_state_names[member.state]);
 	if (member.reason)
 		nvl_put_text(row, "message", member.reason);
 	if (open && nvl_array_is_mirror(params)) {
@@ -70,12 +67,11 @@ static bool put_member(struct json_object *row, const struct nvl_object *array, 
 static void put_process(struct json_object *process, const struct nvl_bdev *bdev,
 			const struct nvl_raid_info *info)
 {
-	static const char *const types[] = { "none", "resync", "rebuild", "scrub" };
 	struct nvl_raid_member_info target = { 0 };
 
 	if (info->process == NVL_RAID_REBUILD && info->target < info->label.slot_count)
 		nvl_raid_get_member(bdev, info->target, &target);
-	nvl_put_text(process, "type", types[info->process]);
+	nvl_put_text(process, "type", nvl_raid_process_names[info->process]);
 	put_name(process, "target", target.disk ? target.disk->opts.name : NULL);
 
 	struct json_object *progress = nvl_put_object(process, "progress");

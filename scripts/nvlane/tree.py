@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import stores
+from . import arrays, stores
 from .client import Client, DryRunClient, Failure, RpcError
 from .terminal import harmless, size
 
@@ -86,17 +86,28 @@ def drive_node(drive: Json) -> Node:
     return Node(f"drive {drive['name']}: {len(paths)} paths", [Node(f"path {facts}") for facts in paths])
 
 
+def array_facts(array: Json) -> list[str | None]:
+    state = arrays.figures(array)
+    return [
+        state["condition"],
+        f"{state['members']} members",
+        state["activity"],
+        f"WARNING: {' and '.join(state['warnings'])}" if state["warnings"] else None,
+    ]
+
+
 def disk_node(bdev: Json, user: str | None, shows_health: bool) -> Node:
     file: Json = next((part for part in bdev["driver_specific"].values() if "filename" in part), {})
     image = bdev["driver_specific"].get("rbd")
+    array = bdev["driver_specific"].get("raid")
     facts = [
-        bdev["kind"],
+        array["raid_level"] if array else bdev["kind"],
         f"{size(bdev['num_blocks'] * bdev['block_size'])} in blocks of {bdev['block_size']}",
         f"{image['pool_name']}/{image['rbd_name']}" if image else file.get("filename"),
         "read-only" if file.get("readonly") or (image and image.get("read_only")) else None,
         "also on " + " and ".join(others) if (others := bdev.get("base_bdevs", [])[1:]) else None,
         user if bdev["claimed"] else "unused",
-        *(health_facts(bdev) if shows_health else []),
+        *(array_facts(array) if array else health_facts(bdev) if shows_health else []),
     ]
     return Node(f"{bdev['name']}: {', '.join(filter(None, facts))}")
 
@@ -134,6 +145,12 @@ def disks(client: Client) -> list[Node]:
         ns["bdev_name"]: f"namespace {ns['nsid']} of {subsystem['nqn']}"
         for subsystem in client.call("nvmf_get_subsystems")
         for ns in subsystem.get("namespaces", [])
+    }
+    users |= {
+        member: f"member of {bdev['name']}"
+        for bdev in bdevs
+        if "raid" in bdev["driver_specific"]
+        for member in bdev.get("base_bdevs", [])
     }
     drives = {drive["name"]: drive_node(drive) for drive in client.call("bdev_nvme_get_controllers")}
     roots, known = list(drives.values()), dict[str, Node]()

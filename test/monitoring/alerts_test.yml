@@ -192,3 +192,80 @@ tests:
         exp_alerts:
           - exp_labels: {instance: t, store: A, severity: critical}
             exp_annotations: {summary: "Store A on t cannot write its metadata"}
+
+  - interval: 1m
+    input_series:
+      - series: 'nvlane_array_members{instance="t", array="A"}'
+        values: '2x40'
+      - series: 'nvlane_array_current_members{instance="t", array="A"}'
+        values: '2 1 2x2 1x35'
+      - series: 'nvlane_array_taken_over{instance="t", array="A"}'
+        values: '0x4 1x4'
+      - series: 'nvlane_array_failing{instance="t", array="A"}'
+        values: '0x4 1x4'
+      - series: 'nvlane_array_unreadable_blocks_total{instance="t", array="A"}'
+        values: '3x4 4x4'
+      - series: 'nvlane_array_scrub_differing_blocks{instance="t", array="A"}'
+        values: '0x4 8x8'
+      - series: 'nvlane_array_scrub_repaired_blocks{instance="t", array="A"}'
+        values: '0x13'
+      - series: 'nvlane_array_scrub_differing_blocks{instance="t", array="B"}'
+        values: '0x4 8x8'
+      - series: 'nvlane_array_scrub_repaired_blocks{instance="t", array="B"}'
+        values: '0x4 8x8'
+      - series: 'nvlane_array_process_done_bytes{instance="t", array="A", process="rebuild"}'
+        values: '0+10x5 50x35'
+      - series: 'nvlane_array_process_done_bytes{instance="t", array="B", process="rebuild"}'
+        values: '0+10x40'
+      - series: 'nvlane_array_member_failures_total{instance="t", array="A", slot="1"}'
+        values: '0x4 1x4 2x4 4x4'
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NvlaneArrayDegraded
+      - eval_time: 6m
+        alertname: NvlaneArrayDegraded
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, severity: critical}
+            exp_annotations: {summary: "Array A on t is degraded; current members: 1"}
+      - eval_time: 4m
+        alertname: NvlaneArrayTakenOver
+      - eval_time: 5m
+        alertname: NvlaneArrayTakenOver
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, severity: critical}
+            exp_annotations: {summary: "Array A on t has stopped, because another machine has taken it over"}
+      - eval_time: 4m
+        alertname: NvlaneArrayFailing
+      - eval_time: 5m
+        alertname: NvlaneArrayFailing
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, severity: critical}
+            exp_annotations: {summary: "Array A on t cannot write its metadata"}
+      - eval_time: 4m
+        alertname: NvlaneArrayUnreadable
+      - eval_time: 5m
+        alertname: NvlaneArrayUnreadable
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, severity: critical}
+            exp_annotations: {summary: "Array A on t has blocks that no member can read"}
+      - eval_time: 4m
+        alertname: NvlaneArrayMembersDiffer
+      - eval_time: 6m
+        alertname: NvlaneArrayMembersDiffer
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, severity: warning}
+            exp_annotations: {summary: "Array A on t has blocks in which its members differ"}
+      - eval_time: 20m
+        alertname: NvlaneArrayCopyStalls
+      - eval_time: 35m
+        alertname: NvlaneArrayCopyStalls
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, process: rebuild, severity: warning}
+            exp_annotations: {summary: "Array A on t makes no progress with its rebuild"}
+      - eval_time: 14m
+        alertname: NvlaneArrayMemberKeepsFailing
+      - eval_time: 15m
+        alertname: NvlaneArrayMemberKeepsFailing
+        exp_alerts:
+          - exp_labels: {instance: t, array: A, slot: "1", severity: warning}
+            exp_annotations: {summary: "Array A on t drops the member in slot 1 again and again"}

@@ -28,8 +28,8 @@ def interval(text: str) -> float:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Shows what a running nvmf_tgt does: each reactor's busy share and NIC queues, and the IOPS, "
-        "bandwidth, P99 latency and errors of each namespace and host, the health of each drive, and the "
-        "space of each store. Errors are totals; the other figures "
+        "bandwidth, P99 latency and errors of each namespace and host, the health of each drive, the "
+        "state of each array, and the space of each store. Errors are totals; the other figures "
         "are those of the last interval.",
         epilog="Keys: q quits. Tab shows one table at a time. Up, Down, PgUp, PgDn, Home and End scroll. "
         "i, b, p, e and n sort by IOPS, bandwidth, P99, errors and name, and r reverses the order.",

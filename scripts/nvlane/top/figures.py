@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from .. import stores
+from .. import arrays, stores
 from ..client import Client, Failure, RpcError
 
 Json = dict[str, Any]
@@ -28,6 +28,7 @@ class Reading:
     drives: list[Json]
     stores: list[Json]
     volumes: list[Json]
+    arrays: list[Json]
 
     @property
     def process(self) -> tuple[int, int]:
@@ -53,7 +54,8 @@ def read(path: str) -> Reading:
         drives = client.list_if_allowed("bdev_nvme_get_controllers")
         found = client.list_if_allowed("bdev_lvol_get_lvstores")
         volumes = client.list_if_allowed("bdev_lvol_get_lvols") if found else []
-        return Reading(stats, times, placement, waiting, drives, found, volumes)
+        raids = client.list_if_allowed("bdev_raid_get_bdevs")
+        return Reading(stats, times, placement, waiting, drives, found, volumes, raids)
     except RpcError as error:
         if error.code == WRONG_STATE:
             raise Failure("the target has not started yet: it waits for framework_start_init") from None
@@ -139,6 +141,8 @@ def between(old: Reading, new: Reading) -> Figures | None:
     tables = {table: io_rows(old.stats, new.stats, table, seconds) for table in ("namespaces", "hosts")}
     if new.drives:
         tables["drives"] = drive_rows(new.drives)
+    if new.arrays:
+        tables["arrays"] = [array | arrays.figures(array) for array in new.arrays]
     if new.stores:
         tables["stores"] = [store | stores.figures(store) for store in new.stores]
     aliases = {volume["uuid"]: volume["alias"] for volume in new.volumes}

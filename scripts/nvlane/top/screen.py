@@ -80,7 +80,7 @@ class View:
 
     def body(self, figures: Figures, height: int, width: int) -> list[Line]:
         """Each table takes its heading, its rows and a line below, which says how many are hidden."""
-        names = tuple(figures.tables)  # those of the drives and the stores come and go
+        names = tuple(figures.tables)  # those of drives, arrays and stores come and go
         self.table_count = len(names)
         names = names[self.index - 1 : self.index] or names
         if height < 3 * len(names) and len(names) > 1:

@@ -86,6 +86,14 @@ COLUMNS = {
         Column("RESETS", figure("resets"), spare=4),
         WARNINGS,
     ),
+    "arrays": (
+        Column("ARRAY", lambda row: row["name"], is_name=True),
+        Column("LEVEL", lambda row: row["raid_level"], is_name=True, spare=3),
+        Column("STATE", lambda row: row["condition"], is_name=True),
+        Column("MEMBERS", lambda row: row["members"], spare=2),
+        Column("ACTIVITY", lambda row: row["activity"] or "-", is_name=True, spare=1),
+        WARNINGS,
+    ),
     "stores": (
         Column("STORE", lambda row: row["name"], is_name=True),
         Column("DISK", lambda row: row["base_bdev"], is_name=True, spare=4),
@@ -116,12 +124,14 @@ def waiting(figures: Figures) -> list[str]:
 
 
 def in_order(figures: Figures, table: str, order: str, reverse: bool) -> list[Row]:
-    """The highest figure first. Reactors go by their busy share, or for names by their cores. Of the drives,
-    those in trouble come first, and of the stores the fullest."""
+    """The highest figure first. Reactors go by their busy share, or for names by their cores. Of the drives
+    and the arrays, those in trouble come first, and of the stores the fullest."""
     name, key = ("core", "busy") if table == "reactors" else ("name", order)
     rows = sorted(figures.tables[table], key=lambda row: row[name])
     if order != "name" and table == "drives":
         rows.sort(key=lambda row: row["state"] == "enabled" and not row["warnings"])
+    elif order != "name" and table == "arrays":
+        rows.sort(key=lambda row: row["condition"] == "online" and not row["warnings"])
     elif order != "name" and table == "stores":
         rows.sort(key=lambda row: (not row["warnings"], row["free"] / max(row["size"], 1)))
     elif order != "name":
