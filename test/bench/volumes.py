@@ -14,27 +14,20 @@ made in --directory, which must take direct I/O and a sparse file of 2 TiB. Clus
 """
 
 import itertools
-import os
 import random
-import signal
 import statistics
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import contest
+import sides
 from contest import BLOCK_SIZE, Row
-from harness import nvme
-from harness.host import HOST_NQN, Queue
-from harness.target import Target
-from harness.util import MIB, free_port
-from harness.veth import run
+from harness.util import MIB
+from sides import READS, WRITES, names_of, race_loads, sparse_file, write_blocks
 
 CLUSTER, TIB = 4 * MIB, 1 << 40
-READS, WRITES = "-c3 -q32", "-c3 -q32 -r0"
-FILL = "-r0 -s131072 -q8 -F"
 
 ROWS = {}
 for kind in ("ram", "file"):
@@ -50,26 +43,9 @@ ROWS["file-open"] = Row("file", "", {"peer": 10}, "open_us")
 ROWS["file-memory"] = Row("file", "", {}, "mib_per_tib")
 
 
-class Side:
-    """One target. Each disk that it exports is a contestant."""
-
-    def __init__(self, stack, rig, is_peer):
-        self.stack, self.rig = stack, rig
-        # By default SPDK leaves out the response to a read, which the harness's host insists on.
-        options = {"binary": rig.options.peer, "transport": {"c2h_success": False}} if is_peer else {}
-        flags = contest.PEER_FLAGS if is_peer else ()
-        self.target = Target("-m", "1", *flags, reactors=None, **options).start()
-        # SPDK leaves this file behind when it is killed.
-        stack.callback(Path(f"/dev/shm/nvmf_trace.pid{self.target.process.pid}").unlink, missing_ok=True)
-        stack.callback(self.target.kill)
-
+class Side(sides.Side):
     def lvol(self, verb, **params):
         return self.target.rpc(f"bdev_lvol_{verb}", **params)
-
-    def disk(self, kind, size):
-        if kind == "ram":
-            return self.target.malloc(size, BLOCK_SIZE)
-        return self.target.aio(sparse_file(self.stack, self.rig, size), BLOCK_SIZE)
 
     def store(self, disk):
         self.lvol("create_lvstore", bdev_name=disk, lvs_name="pool", clear_method="none")
@@ -78,51 +54,6 @@ class Side:
         return self.lvol(
             "create", lvs_name="pool", lvol_name=name, size_in_mib=size // MIB, thin_provision=thin
         )
-
-    def export(self, disk):
-        return self.target.export(disk, address=(self.rig.address, free_port()))
-
-    def contestant(self, subsystem):
-        """This pauses the target."""
-        arguments = ("-n", subsystem.nqn, "-H", HOST_NQN)
-        return contest.Contestant(self.rig, self.target.process, subsystem.address[1], *arguments)
-
-    def filled(self, disk):
-        subsystem = self.export(disk)
-        contestant = self.contestant(subsystem)
-        self.target.process.send_signal(signal.SIGCONT)
-        if not contestant.load(FILL):
-            sys.exit(f"cannot fill the disk:\n{self.target.log()}")
-        return subsystem
-
-
-def sparse_file(stack, rig, size):
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=rig.options.directory)), "disk")
-    path.touch()
-    os.truncate(path, size)
-    return path
-
-
-def write_blocks(queue, offsets):
-    for at in range(0, len(offsets), 100):
-        commands = [
-            nvme.write(offset // BLOCK_SIZE, bytes(BLOCK_SIZE), block_size=BLOCK_SIZE)
-            for offset in offsets[at : at + 100]
-        ]
-        if any(queue.statuses(commands)):
-            sys.exit("a write failed")
-
-
-def names_of(rig, row):
-    return ["ours", "peer"] if contest.takes_part("peer", row, rig.options) else ["ours"]
-
-
-def race_loads(rig, row, contestants):
-    def measure(name):
-        with contestants[name].turn(0.02):
-            return (contestants[name].load(row.flags + " -w") or sys.exit(f"{name} failed"))[row.figure]
-
-    return contest.race(contestants, rig.options.rounds, measure)
 
 
 def measure_overwrites(stack, rig, row):
@@ -158,17 +89,17 @@ def measure_chain(stack, rig, row, size, writes):
 
 def measure_first_writes(stack, rig, row, has_snapshot):
     """Each turn has a new clone of a full snapshot, which is what a volume is after its snapshot."""
-    sides = {}
+    prepared = {}
     for name in names_of(rig, row):
         side = Side(stack, rig, name == "peer")
         side.store(side.disk(row.disk, 2 * rig.disk_size + 64 * MIB))
         subsystem = side.filled(side.volume("v", rig.disk_size))
         if has_snapshot:
             side.lvol("snapshot", lvol_name="pool/v", snapshot_name="s")
-        sides[name] = side, subsystem, side.contestant(subsystem)
+        prepared[name] = side, subsystem, side.contestant(subsystem)
 
     def measure(name):
-        side, subsystem, contestant = sides[name]
+        side, subsystem, contestant = prepared[name]
         with contestant.turn(0.02):
             subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
             side.lvol("delete", name="pool/v")
@@ -180,7 +111,7 @@ def measure_first_writes(stack, rig, row, has_snapshot):
             result = contestant.load(f"{row.flags} -N{rig.disk_size // CLUSTER}")
             return (result or sys.exit(f"{name} failed"))[row.figure]
 
-    return contest.race(sides, min(rig.options.rounds, 7), measure)
+    return contest.race(prepared, min(rig.options.rounds, 7), measure)
 
 
 def make_crashed_store(stack, rig, is_peer, volumes, clusters):
@@ -263,10 +194,7 @@ def main():
         "--keep", action="store_true", help="keep the stores of `open`, which are slow to make"
     )
     options = contest.prepare(parser, ROWS)
-    Queue._check_queue_fields = lambda *_: None  # SPDK leaves the queue's ID out of its responses
-    run("ip", "link", "set", "lo", "up")
-    run("ip", "route", "change", "local", "127.0.0.1", "dev", "lo", "table", "local", "congctl", "cubic")
-    return contest.run_rows(contest.Rig(options, "127.0.0.1", contest.disk_size(options, 512)), ROWS, run_row)
+    return contest.run_rows(sides.use_loopback(options, 512), ROWS, run_row)
 
 
 sys.exit(main())
