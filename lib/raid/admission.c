@@ -168,6 +168,7 @@ static void attach(struct rd_mirror *mirror, void *arg)
 
 	if (applicant->is_new) {
 		*stored = (struct rd_slot){ .id = applicant->traits.id, .state = RD_STALE };
+		nvl_rd_unsettle(mirror);
 		member->failures = 0;
 		nvl_store(member->read_errors, 0);
 	}
@@ -299,7 +300,8 @@ static void take_out(struct rd_mirror *mirror, void *arg)
 	else if (leaver->removal == NVL_RAID_RETIRED && stored->state != RD_EMPTY)
 		stored->flags |= RD_RETIRED;
 	member->state = stored->state == RD_EMPTY ? NVL_RAID_EMPTY : NVL_RAID_MISSING;
-	mirror->commit.needs_header |= leaver->removal != NVL_RAID_LOST;
+	if (leaver->removal != NVL_RAID_LOST)
+		nvl_rd_unsettle(mirror);
 	nvl_rd_run(mirror);
 }
 

@@ -8,6 +8,16 @@ static const char *disk_name(const struct rd_mirror *mirror, unsigned slot)
 	return mirror->disks[slot]->opts.name;
 }
 
+void nvl_rd_unsettle(struct rd_mirror *mirror)
+{
+	mirror->is_settled = false;
+	mirror->drops++;
+	mirror->epoch++;
+	mirror->commit.needs_header = true;
+	nvl_rd_publish_view(mirror);
+	nvl_rd_kick(mirror);
+}
+
 static void change_state(struct rd_mirror *mirror, unsigned slot, enum nvl_raid_member_state state,
 			 enum rd_slot_state stored)
 {
@@ -37,8 +47,7 @@ static void drop_one(struct rd_mirror *mirror, unsigned slot, const char *reason
 	mirror->current &= (uint8_t)~rd_bit(slot);
 	mirror->writable &= (uint8_t)~rd_bit(slot);
 	mirror->commit.members &= ~rd_bit(slot);
-	mirror->is_settled = false;
-	mirror->drops++;
+	nvl_rd_unsettle(mirror);
 	change_state(mirror, slot, NVL_RAID_FAILED, RD_STALE);
 }
 

@@ -156,7 +156,8 @@ static void begin_serving(struct rd_mirror *mirror, void *arg)
 
 	mirror->is_started = true;
 	mirror->commit.is_side_behind = side && nvl_bdev_in_flight(side);
-	mirror->commit.needs_header = plan->needs_header || mirror->dirty_count;
+	if (plan->needs_header || mirror->dirty_count)
+		nvl_rd_unsettle(mirror);
 	mirror->has_written = mirror->needs_confirmation = mirror->dirty_count && mirror->data_offset;
 	if (plan->is_new || mirror->dirty_count)
 		nvl_rd_note_changed(mirror, 0, rd_sector_count(mirror->region_count));

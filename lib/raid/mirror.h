@@ -383,6 +383,9 @@ void nvl_rd_publish_status(struct rd_mirror *mirror);
 
 /* members.c. Dropping leaves the current members alone if no other would remain. */
 void nvl_rd_drop(struct rd_mirror *mirror, unsigned members, const char *reason);
+/* For giving up on a member, or on what it has missed. Until the header says so, no write completes and no
+ * bit is cleared. */
+void nvl_rd_unsettle(struct rd_mirror *mirror);
 void nvl_rd_join(struct rd_mirror *mirror, unsigned slot);
 void nvl_rd_promote(struct rd_mirror *mirror, unsigned slot);
 void nvl_rd_take_events(struct rd_mirror *mirror);

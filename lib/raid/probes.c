@@ -44,8 +44,7 @@ void nvl_rd_note_divergence(struct rd_mirror *mirror, unsigned slot, uint64_t ge
 	else
 		header->stamp.generation = NVL_MAX(header->stamp.generation, generation);
 	header->slots[slot].state = RD_SEPARATE;
-	mirror->commit.needs_header = true;
-	nvl_rd_kick(mirror);
+	nvl_rd_unsettle(mirror);
 }
 
 static void judge_header(struct rd_mirror *mirror, unsigned slot, const struct rd_header *found)
