@@ -10,7 +10,6 @@ made in --directory, which must take direct I/O. Mirrors have superblocks, so nv
 """
 
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -45,16 +44,25 @@ def wait_for_members(side):
     wait_until(are_equal, "the members are equal", interval=0.0002)
 
 
-def wait_for_clean_bitmap(side):
-    wait_until(lambda: not describe(side)["dirty_regions"], "the bitmap is clean", interval=0.05)
+def create(side, level, members):
+    layout = {"superblock": True} if level == "raid1" else {"strip_size_kb": 64}
+    side.target.rpc("bdev_raid_create", name=NAME, raid_level=level, base_bdevs=members, **layout)
+    wait_for_members(side)
 
 
 def make_array(side, kind, level, member_size):
     members = [side.disk(kind, member_size) for _ in range(2)]
-    layout = {"superblock": True} if level == "raid1" else {"strip_size_kb": 64}
-    side.target.rpc("bdev_raid_create", name=NAME, raid_level=level, base_bdevs=members, **layout)
-    wait_for_members(side)
+    create(side, level, members)
     return members
+
+
+def clean_bitmap(side, subsystem, members):
+    """Closing the mirror does that at once."""
+    subsystem.rpc("nvmf_subsystem_remove_ns", nsid=1)
+    side.target.rpc("bdev_raid_delete", name=NAME)
+    create(side, "raid1", members)
+    subsystem.add_namespace(NAME, nsid=1)
+    wait_until(lambda: not describe(side)["dirty_regions"], "the bitmap is clean")
 
 
 def measure_load(stack, rig, row, level):
@@ -67,17 +75,17 @@ def measure_load(stack, rig, row, level):
 
 
 def filled_mirror(stack, rig, row):
-    """Gives the side, the members, an I/O queue and the offsets of the regions."""
+    """Gives the side, the subsystem, the members, an I/O queue and the offsets of the regions."""
     side = Side(stack, rig, False)
     members = make_array(side, row.disk, "raid1", 2 * rig.disk_size)
-    queue = side.filled(NAME).connect().io_queue()
-    side.target.process.send_signal(signal.SIGCONT)
+    subsystem = side.filled(NAME)
+    queue = subsystem.connect().io_queue()
     size = side.target.rpc("bdev_get_bdevs", name=NAME)[0]["num_blocks"] * BLOCK_SIZE
-    return side, members, queue, range(0, size, describe(side)["region_size"])
+    return side, subsystem, members, queue, range(0, size, describe(side)["region_size"])
 
 
 def measure_cold_writes(stack, rig, row):
-    side, _, queue, regions = filled_mirror(stack, rig, row)
+    side, subsystem, members, queue, regions = filled_mirror(stack, rig, row)
 
     def time_write(offset):
         command = nvme.write(offset // BLOCK_SIZE, bytes(BLOCK_SIZE), block_size=BLOCK_SIZE)
@@ -86,18 +94,17 @@ def measure_cold_writes(stack, rig, row):
             sys.exit("a write failed")
         return round((time.perf_counter() - began) * 1e6)
 
-    wait_for_clean_bitmap(side)
+    clean_bitmap(side, subsystem, members)
     cold, warm = zip(*((time_write(at), time_write(at + MIB // 2)) for at in regions[:-1]), strict=True)
     return {"ours": cold, "warm": warm}
 
 
 def measure_return(stack, rig, row):
-    side, members, queue, regions = filled_mirror(stack, rig, row)
+    side, subsystem, members, queue, regions = filled_mirror(stack, rig, row)
     missed = regions[::100]
 
     def measure(name):
-        if name == "ours" and not rig.options.smoke:
-            wait_for_clean_bitmap(side)
+        clean_bitmap(side, subsystem, members)
         side.target.rpc("bdev_raid_remove_base_bdev", name=members[1])
         write_blocks(queue, missed)
         if name == "full":
@@ -108,9 +115,7 @@ def measure_return(stack, rig, row):
         wait_for_members(side)
         return round((time.perf_counter() - began) * 1e6)
 
-    # Each wait for a clean bitmap takes seconds, so the returns come first.
-    rounds = min(rig.options.rounds, 3)
-    return {name: [measure(name) for _ in range(rounds)] for name in ("ours", "full")}
+    return contest.race(("ours", "full"), min(rig.options.rounds, 5), measure)
 
 
 def run_row(stack, rig, row):
