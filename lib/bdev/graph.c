@@ -79,7 +79,7 @@ void nvl_bdev_detach(struct nvl_bdev_user *user)
 static void notify_users(struct nvl_bdev *bdev, enum nvl_bdev_event event)
 {
 	nvl_list_for_each(user, &bdev->users, struct nvl_bdev_user, link)
-		if (user->notify)
+		if (user->notify && (event != NVL_BDEV_RESCANNED || user->type == NVL_USER_DISK))
 			user->notify(user, event);
 }
 
@@ -153,6 +153,8 @@ static void pass_upwards(struct nvl_bdev_user *user, enum nvl_bdev_event event)
 		/* A redundant disk learns of the loss from its next flush, and may have another copy. */
 		if (!upper->is_redundant && !user->only_reads)
 			notify_users(upper, event);
+	} else if (event == NVL_BDEV_RESCANNED) {
+		notify_users(upper, event);
 	} else {
 		follow_lower_disks(upper);
 	}
@@ -226,6 +228,13 @@ void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev)
 {
 	pthread_mutex_lock(&graph_lock);
 	notify_users(bdev, NVL_BDEV_LOST_WRITES);
+	pthread_mutex_unlock(&graph_lock);
+}
+
+void nvl_bdev_report_rescan(struct nvl_bdev *bdev)
+{
+	pthread_mutex_lock(&graph_lock);
+	notify_users(bdev, NVL_BDEV_RESCANNED);
 	pthread_mutex_unlock(&graph_lock);
 }
 

@@ -19,7 +19,8 @@ enum nvl_bdev_event {
 	NVL_BDEV_BACK,	      /* it is available again */
 	NVL_BDEV_GONE,	      /* it is unavailable, and all its I/O fails until it is back */
 	NVL_BDEV_LOST_WRITES, /* writes that were completed, but not flushed, may be gone */
-	NVL_BDEV_HEALTH, /* its `health` has changed; a new user gets this too, unless that is all zeros */
+	NVL_BDEV_RESCANNED, /* its machine has changed something, or was out of reach; only disks get this */
+	NVL_BDEV_HEALTH,    /* its `health` has changed; a new user gets this too, unless that is all zeros */
 };
 
 enum nvl_bdev_user_type { NVL_USER_NAMESPACE, NVL_USER_DISK, NVL_USER_JOB };
@@ -68,6 +69,10 @@ int nvl_bdev_check_unused(const struct nvl_bdev *bdev, struct nvl_error *err);
 void nvl_bdev_resize(struct nvl_bdev *bdev, uint64_t blocks);
 void nvl_bdev_set_availability(struct nvl_bdev *bdev, enum nvl_bdev_event event);
 void nvl_bdev_report_lost_writes(struct nvl_bdev *bdev);
+
+/* For a remote disk whose namespace has been identified again. A mirror then asks whether it has been taken
+ * over. */
+void nvl_bdev_report_rescan(struct nvl_bdev *bdev);
 
 /* Sets what the disk knows of its own media, and returns the warnings that it had set before. Any thread can
  * call it. A disk's health is the worst of its own and that of all its lower disks, so a stacked disk need do

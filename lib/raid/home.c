@@ -80,6 +80,8 @@ void nvl_rd_follow_lower(struct nvl_bdev *bdev, struct nvl_bdev *lower, enum nvl
 			continue;
 		if (event == NVL_BDEV_LOST_WRITES)
 			rd_set_bits(mirror->suspects, (uint16_t)(0x101U << slot));
+		else if (event == NVL_BDEV_RESCANNED)
+			nvl_store(mirror->may_be_taken, true);
 		else if (event == NVL_BDEV_BACK || event == NVL_BDEV_RESIZED)
 			rd_set_bits(mirror->returned, (uint8_t)rd_bit(slot));
 	}

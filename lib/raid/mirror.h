@@ -228,6 +228,7 @@ struct rd_mirror {
 	/* Any thread tells the home of events through these. */
 	bool is_kicked NVL_OWN_LINE;
 	bool takes_events, may_differ;
+	bool may_be_taken; /* a flush would tell, also while hosts only read the local member */
 	uint8_t late, returned;
 	uint64_t unreadable_blocks;
 	struct nvl_msg kick;

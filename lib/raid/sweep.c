@@ -157,10 +157,11 @@ static void begin(struct rd_mirror *mirror)
 {
 	struct rd_sweep *sweep = &mirror->sweep;
 	bool is_periodic = is_period_over(mirror);
+	bool must_ask = nvl_load(mirror->may_be_taken) ? rd_take(mirror->may_be_taken) : false;
 
-	if (!is_periodic && !sweep->is_wanted && !can_promote(mirror))
+	if (!is_periodic && !must_ask && !sweep->is_wanted && !can_promote(mirror))
 		return;
-	sweep->must_flush = sweep->is_wanted && mirror->dirty_count;
+	sweep->must_flush = must_ask || (sweep->is_wanted && mirror->dirty_count);
 	sweep->is_wanted = false;
 	sweep->epoch = mirror->epoch;
 	sweep->candidates = 0;

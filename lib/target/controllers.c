@@ -40,6 +40,8 @@ static void follow_namespaces(struct nvl_target *target, struct nvl_controller *
 		if (ns->gone && (!ns->user || !nvl_target_delete_bdev(target, ns->user, NULL)))
 			nvl_nvme_forget_namespace(ns);
 	for (struct nvl_nvme_ns *ns = id->ns; ns < id->ns + id->ns_count; ns++) {
+		if (!ns->gone && ns->user && nvl_controller_is_remote(&controller->opts))
+			nvl_bdev_report_rescan(ns->user);
 		if (!ns->gone && ns->user)
 			nvl_target_resize_bdev(target, ns->user, ns->blocks);
 		else if (!ns->gone && make_bdev(target, controller, ns, &err))

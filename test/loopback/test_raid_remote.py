@@ -1,6 +1,7 @@
 """Mirrors with a remote member. test/network/test_mirror.py has the cut link and the whole takeover."""
 
 import errno
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import nvme
@@ -87,3 +88,19 @@ def test_an_old_configuration_does_not_undo_a_takeover(start_target, disk_file):
     assert "has been taken over" in refusal.message
     Array(target, ["member", "removed_base_bdev_1"]).delete()
     subsystem.add_namespace("member")
+
+
+def test_a_mirror_with_no_io_learns_of_a_takeover(start_target, target):
+    """Otherwise it would go on serving reads from its own member."""
+    near, member = start_target(reactors=1), target.export(target.malloc(name="member"))
+    attach(near, member, fast_io_fail_timeout_sec=600)
+    array = Array(near, [near.malloc(), "removed_base_bdev_1"])
+    array.add(near.delay("Farn1"))  # a rebuild leaves no bit set, for which a flush would follow
+    array.wait_whole()
+    near.process.send_signal(signal.SIGSTOP)
+    try:
+        target.rpc("bdev_raid_take_over", name="member")
+    finally:
+        near.process.send_signal(signal.SIGCONT)
+    assert array.wait_message("taken it over")["state"] == "offline"
+    near.stop()
