@@ -396,7 +396,9 @@ static int open_by_side_file(struct nvl_assembly *assembly, struct nvl_error *er
 
 	int rc = open_side(assembly, &label, err);
 
-	if (rc ? is_released : !params->was_assembled && !nvl_array_has_label(params, &label))
+	if (is_released && (rc == -ENOENT || rc == -EUCLEAN || rc == -EBUSY))
+		return NO_SUCH_ARRAY;
+	if (!rc && !params->was_assembled && !nvl_array_has_label(params, &label))
 		return NO_SUCH_ARRAY;
 	assembly->must_wait = true;
 	if (rc == -ENOENT || rc == -EUCLEAN) {

@@ -225,8 +225,10 @@ int nvl_array_grow(struct nvl_change *change, struct nvl_object *array)
 {
 	struct nvl_bdev *bdev = nvl_disk_bdev(array);
 
+	nvl_target_keep_control(change->config->target, true); /* only the control thread may resize a disk */
 	if (!nvl_array_run(change, array, nvl_raid_grow(bdev, &change->next)))
 		nvl_disk_note_changed(array);
+	nvl_target_keep_control(change->config->target, false);
 	return change->rc;
 }
 

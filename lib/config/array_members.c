@@ -279,6 +279,20 @@ int nvl_array_check_can_spare(struct nvl_change *change, const struct nvl_link *
 		link->to->text, array->name->text);
 }
 
+bool nvl_array_outlasts_plan(const struct nvl_object *array)
+{
+	const struct nvl_array_params *params = array->params;
+	const struct nvl_bdev *mirror = nvl_array_is_mirror(params) ? nvl_disk_bdev(array) : NULL;
+
+	for (unsigned slot = 0; mirror && slot < params->count; slot++) {
+		const struct nvl_object *disk = nvl_array_member(array, slot);
+
+		if (disk && disk->fate == NVL_UNCHANGED && member_of(mirror, slot).state == NVL_RAID_CURRENT)
+			return true;
+	}
+	return false;
+}
+
 int nvl_array_release(struct nvl_object *array, const struct nvl_object *disk, struct nvl_error *err)
 {
 	unsigned slot = attached_slot(array, disk);

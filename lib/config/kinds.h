@@ -178,6 +178,8 @@ void nvl_array_offer_member(struct nvl_object *disk);
 /* For a link of the role NVL_HAS_MEMBER, whose disk is about to be removed. */
 int nvl_array_check_can_spare(struct nvl_change *change, const struct nvl_link *link);
 int nvl_array_release(struct nvl_object *array, const struct nvl_object *disk, struct nvl_error *err);
+/* While a plan is being made: whether the array is a mirror that keeps a current member. */
+bool nvl_array_outlasts_plan(const struct nvl_object *array);
 /* Whether the disk starts with what belongs to an array on it, or to a disk above it, and so is not to be
  * examined. */
 bool nvl_disk_shows_array_data(const struct nvl_object *disk);

@@ -81,6 +81,8 @@ static void replace_users(const struct nvl_object *old)
 	nvl_list_for_each(link, &old->name->links, struct nvl_link, in_name) {
 		struct nvl_object *user = link->from;
 
+		if (link->role == NVL_HAS_MEMBER && nvl_array_outlasts_plan(user))
+			continue;
 		if (user->fate != NVL_REPLACED && user->fate != NVL_REBUILT && nvl_object_is_wanted(user)) {
 			user->fate = NVL_REBUILT;
 			replace_users(user);

@@ -4,7 +4,7 @@ import pytest
 from harness.arrays import DATA_OFFSET, Array, member_files, open_files
 from harness.target import nvlane_client
 from harness.util import KIB, MIB, wait_until
-from harness.volumes import Window, read, write
+from harness.volumes import Store, Window, read, write
 from harness.workload import Load, Model
 
 NO_UUID = "00000000-0000-0000-0000-000000000000"
@@ -308,7 +308,7 @@ def test_a_superblock_protects_its_disk_until_it_is_cleared(target, tmp_path):
 
 
 def test_an_apply_changes_a_mirrors_members_under_its_hosts(target, tmp_path, rng):
-    files = member_files(tmp_path, "a", "b", "c")
+    files, other = member_files(tmp_path, "a", "b", "c"), member_files(tmp_path, "d")["d"]
     a, b, c = open_files(target, files)
     array, io, data = Array(target, [a, b]), io_on(target, "array"), rng.randbytes(MIB)
     write(io, 0, data)
@@ -324,3 +324,25 @@ def test_an_apply_changes_a_mirrors_members_under_its_hosts(target, tmp_path, rn
     assert change["summary"] == "change bdev 'array': base_bdevs"
     wait_until(lambda: array.states() == {b: "current", c: "current"}, "c has been rebuilt")
     assert read(io) == data == files[c].read_bytes()[:MIB]
+    (disk,) = (call["params"] for call in calls if call["params"].get("name") == b)
+    disk["filename"] = str(other)
+    (change,) = target.rpc("framework_apply_config", config=config)["changes"]
+    assert change["summary"] == "replace bdev 'b': filename"
+    array.wait_whole()
+    assert other.read_bytes()[:MIB] == data
+
+
+def test_volumes_and_parts_are_members_like_any_disk(target, rng):
+    store, data = Store(target, target.malloc(16 * MIB, name="base")), rng.randbytes(4 * KIB)
+    volume = store.create("v")
+    first, second, *_ = target.rpc("bdev_split_create", base_bdev=target.malloc(name="whole"), split_count=4)
+    array = Array(target, [store / "v", first, second])
+    array.wait_whole()
+    Window(target).write("array", 0, data)
+    store.delete("v")
+    assert array.states()[volume] == "missing"
+    assert target.rpc_error("bdev_split_delete", base_bdev="whole").code
+    wait_until(lambda: [*array.states().values()].count("current") == 2, "the part has come back")
+    assert Window(target).read("array", len(data)) == data
+    array.delete()
+    target.rpc("bdev_split_delete", base_bdev="whole")

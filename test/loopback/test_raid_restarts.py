@@ -324,6 +324,16 @@ def test_a_rebuild_goes_on_after_a_restart(restart, tmp_path, superblock, rng):
     assert files[b].read_bytes()[MIB:] == files[a].read_bytes()[MIB:]
 
 
+def test_a_ram_disk_is_rebuilt_from_a_file_and_never_copied_over_it(restart, files, rng):
+    target, data = restart(), rng.randbytes(4 * KIB)
+    Array(target, [target.malloc(name="ram"), target.aio(files["a"], name="a")]).wait_whole()
+    put(target, data)
+    array = Array(restart())
+    array.wait_whole()
+    array.remove("a")
+    assert get(array.target) == data
+
+
 def test_an_orderly_stop_leaves_nothing_to_copy(restart, files):
     target = restart()
     array = Array(target, open_files(target, files))
