@@ -13,9 +13,11 @@
 #define NO_SUCH_ARRAY 1
 
 #define wait_because(assembly, ...) ((assembly)->must_wait = true, nvl_fail(__VA_ARGS__))
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared */
 #define for_each_disk(i, assembly)                                                                           \
 	for (unsigned i = 0; i < (assembly)->params->count; i++)                                             \
 		if ((assembly)->disks[i])
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 bool nvl_array_has_label(const struct nvl_array_params *params, const struct nvl_raid_label *label)
 {

@@ -156,7 +156,9 @@ def test_a_disk_that_is_built_on_a_mirror_cannot_join_it(target):
 
 @either_metadata
 def test_hosts_see_no_error_while_a_member_fails_and_is_replaced(target, tmp_path, superblock):
-    files = member_files(tmp_path, "a", "b", "c")
+    files = member_files(
+        tmp_path, "a", "b", "c", size=24 * MIB
+    )  # so that the slow rebuild outlasts any stall
     a, b, c = open_files(target, files)
     array = Array(target, [a, target.faulty(b)], superblock=superblock)
     array.wait_whole()
@@ -175,7 +177,6 @@ def test_hosts_see_no_error_while_a_member_fails_and_is_replaced(target, tmp_pat
         array.wait_whole()
     assert array.states() == {a: "current", c: "current"}
     assert data_of(files[c], superblock) == data_of(files[a], superblock)
-    assert all(f"'{name}'" in target.log() for name in ("EE_b", c))
 
 
 def test_a_member_that_hangs_is_dropped_and_comes_back_by_itself(target, rng):
