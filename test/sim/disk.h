@@ -2,11 +2,8 @@
  * takes effect at some time between its submission and its completion, in any order. */
 #pragma once
 
-#include "bdev/bdev.h"
+#include "device.h"
 #include "model.h"
-#include "scheduler.h"
-
-enum sim_completion { SIM_BY_MESSAGE, SIM_BY_POLLING, SIM_AT_ONCE };
 
 /* It outlives the bdev, so that a completion that arrives late can still be checked against it. */
 struct sim_disk {

@@ -100,6 +100,14 @@ static unsigned reactor_of_last_queue(const struct sim_host *host)
 	return sock ? sock->group->reactor->index : 0;
 }
 
+static void stall_for_long(struct sim_host *host, uint64_t duration)
+{
+	sim_note(SIM_LONG_STALL, 0, duration);
+	sim_stall_reactor(reactor_of_last_queue(host), duration);
+	sim_count_stall(duration);
+	sim_host_grant(host, CREDIT_MAX);
+}
+
 /* Either the disks or one reactor keep a host's last writes. That host then vanishes without a word, and the
  * storm goes on as soon as it has timed out. */
 static void lose_a_path(void)
@@ -116,10 +124,7 @@ static void lose_a_path(void)
 	sim_host_grant(host, CREDIT_MAX);
 	if (stalls) {
 		nvl_clock_sleep(sim_below(200 * USEC));
-		sim_note(SIM_LONG_STALL, 0, duration);
-		sim_stall_reactor(reactor_of_last_queue(host), duration);
-		sim_count_stall(duration);
-		sim_host_grant(host, CREDIT_MAX);
+		stall_for_long(host, duration);
 	}
 	nvl_clock_sleep(sim_between(1, 2 * MSEC));
 	withdraw_credit();
@@ -128,6 +133,25 @@ static void lose_a_path(void)
 	nvl_clock_sleep(SIM_SHORTEST_TIMEOUT);
 	for (unsigned i = 0; i < sim_config.volume_count; i++)
 		sim_disks[i].stuck_until = 0;
+}
+
+/* A stalled reactor leaves a host's writes unread, while other hosts write much later. That host stays, and
+ * so hears that its writes are refused. */
+static void let_writes_grow_old(void)
+{
+	struct sim_host *host = &sim_hosts[sim_below(sim_config.host_count)];
+	uint64_t duration = SIM_SHORTEST_TIMEOUT + sim_between(20, 100) * MSEC;
+
+	if (host->phase != SIM_READY || sim_config.host_count == 1 || sim_config.reactor_count == 1 ||
+	    !sim_mishaps_are_over())
+		return;
+	withdraw_credit();
+	nvl_clock_sleep(5 * MSEC);
+	stall_for_long(host, duration);
+	nvl_clock_sleep(SIM_SHORTEST_TIMEOUT);
+	for (unsigned i = 0; i < sim_config.host_count; i++)
+		sim_host_grant(&sim_hosts[i], CREDIT_MAX);
+	nvl_clock_sleep(duration - SIM_SHORTEST_TIMEOUT + 5 * MSEC);
 }
 
 static void blow_storm(bool may_stick)
@@ -148,6 +172,8 @@ static void blow_storm(bool may_stick)
 			stick_some_disk();
 		if (may_stick && gusts == GUSTS_MAX / 4 && sim_one_in(LOST_PATH_ODDS))
 			lose_a_path();
+		else if (may_stick && gusts == GUSTS_MAX / 4)
+			let_writes_grow_old();
 		blow_gust(&weather);
 	}
 }

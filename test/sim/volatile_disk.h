@@ -3,8 +3,7 @@
  * was submitted, and FUA only its own write. A write that fails may have changed any of its blocks. */
 #pragma once
 
-#include "bdev/bdev.h"
-#include "disk.h"
+#include "device.h"
 #include "media.h"
 
 struct sim_volatile_disk {
@@ -29,8 +28,7 @@ struct sim_volatile_disk {
 	void (*on_step)(struct sim_volatile_disk *disk, const struct nvl_bdev_io *io);
 	void (*on_cache_lost)(struct sim_volatile_disk *disk);
 
-	struct sim_actor actor;
-	struct nvl_list pending;
+	struct sim_device device;
 	struct sim_media media;
 };
 
