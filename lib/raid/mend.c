@@ -186,8 +186,10 @@ static void all_read(struct rd_op *op)
 		memcpy(io->data + (request->offset - io->offset), request->copies[first]->data, request->len);
 	request->good = (uint8_t)(members & ~wrong);
 	/* The members that were not read may have been given the wrong version before. */
-	if (wrong || request->was_unsynced || request->purpose == RD_FOR_SYNC)
+	if (wrong || request->was_unsynced)
 		wrong |= writable & ~members;
+	else if (request->purpose == RD_FOR_SYNC)
+		wrong = mirror->lacking[request->region] & writable & ~members;
 	write_back(request, request->copies[first], wrong | request->unreadable);
 }
 

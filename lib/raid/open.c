@@ -109,6 +109,18 @@ static int erase_disks(const struct rd_array *array, struct nvl_error *err)
 	return rc;
 }
 
+/* A process that was killed while a stripe grew may have left the new header in a cache. Hosts must not be
+ * given space that a power cut would take away again. */
+static int flush_headers(const struct rd_array *array, struct nvl_error *err)
+{
+	const struct nvl_bdev *bdev = &array->base;
+	int rc = array->side ? nvl_bdev_flush(array->side, array->timeout, err) : 0;
+
+	for (unsigned i = 0; !rc && array->header.data_offset && i < bdev->lower_count; i++)
+		rc = nvl_bdev_flush(nvl_bdev_lower(bdev, i), array->timeout, err);
+	return rc;
+}
+
 static int start(struct rd_array *array, const struct nvl_raid_opts *opts, const struct rd_plan *plan,
 		 struct nvl_error *err)
 {
@@ -119,7 +131,7 @@ static int start(struct rd_array *array, const struct nvl_raid_opts *opts, const
 	if (array->header.level == NVL_RAID1)
 		return nvl_rd_start_mirror(array, opts, plan, err);
 	if (!plan->is_new)
-		return 0;
+		return array->header.stamp.generation > 1 ? flush_headers(array, err) : 0;
 	array->header.stamp.generation++;
 	return nvl_rd_write_headers(array, &array->header, err);
 }

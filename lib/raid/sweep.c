@@ -19,6 +19,9 @@ static void mark(struct rd_mirror *mirror, uint32_t region)
 {
 	uint8_t state = nvl_load(mirror->regions[region]);
 
+	/* A batch that has failed leaves its bits set, though no write has followed. */
+	if (!state && !mirror->is_growing && !rd_rebuilding(mirror))
+		nvl_rd_change_bit(mirror, region, false);
 	if (!(state & RD_DIRTY))
 		return;
 	rd_clear_bits(mirror->regions[region], RD_TOUCHED | RD_CANDIDATE);

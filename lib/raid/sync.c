@@ -8,6 +8,12 @@ static uint64_t size_of(const struct rd_mirror *mirror)
 	return mirror->array.header.blocks * mirror->array.header.block_size;
 }
 
+/* The members may differ in what a growth adds, and that is marked only just before the disk gets its size. */
+static uint64_t scrub_end(const struct rd_mirror *mirror)
+{
+	return nvl_load(mirror->array.base.blocks) * mirror->array.base.block_size;
+}
+
 static uint64_t region_len(const struct rd_mirror *mirror, uint32_t region)
 {
 	return NVL_MIN(mirror->region_size, size_of(mirror) - region * mirror->region_size);
@@ -48,7 +54,7 @@ static void end_scrub_step(struct rd_mirror *mirror, uint16_t status)
 		return;
 	if (!status)
 		sync->scrubbed = sync->request.end;
-	if (status || sync->scrubbed == size_of(mirror))
+	if (status || sync->scrubbed == scrub_end(mirror))
 		end_scrub(mirror, !status);
 }
 
@@ -178,5 +184,5 @@ void nvl_rd_run_sync(struct rd_mirror *mirror)
 		go_on_syncing(mirror);
 	else
 		start_step(mirror, sync->scrub.kind == NVL_RAID_SCRUB_REPAIR ? RD_FOR_REPAIR : RD_FOR_CHECK,
-			   sync->scrubbed, size_of(mirror));
+			   sync->scrubbed, scrub_end(mirror));
 }
