@@ -115,6 +115,10 @@ static void step_done(struct rd_op *op)
 
 	uint16_t status = judge_step(mirror);
 
+	/* The header must not call a member current that has missed the bitmap, such as the bits of a growth.
+	 * The drop has asked for a new header, which the next round writes. */
+	if (commit->step == BITMAP && commit->drops != mirror->drops)
+		commit->has_header = false;
 	if (status || ++commit->step == STEPS)
 		nvl_rd_end_round(mirror, status);
 	else
