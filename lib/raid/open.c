@@ -109,15 +109,25 @@ static int erase_disks(const struct rd_array *array, struct nvl_error *err)
 	return rc;
 }
 
-/* A process that was killed while a stripe grew may have left the new header in a cache. Hosts must not be
- * given space that a power cut would take away again. */
+/* A disk that has lost earlier writes fails one flush for that. One that is busy has hung already. */
+static int flush_disk(const struct rd_array *array, struct nvl_bdev *disk, struct nvl_error *err)
+{
+	int rc = nvl_bdev_in_flight(disk) || nvl_load(disk->is_unavailable) ? 0 : -EIO;
+
+	for (unsigned attempt = 0; attempt < 2 && rc == -EIO; attempt++)
+		rc = nvl_bdev_flush(disk, array->timeout, err);
+	return rc;
+}
+
+/* A process that was killed may have left its last header in a cache. A power cut could then take away what
+ * this start relies on, such as a new size, or tear that copy while the other one is being written. */
 static int flush_headers(const struct rd_array *array, struct nvl_error *err)
 {
 	const struct nvl_bdev *bdev = &array->base;
-	int rc = array->side ? nvl_bdev_flush(array->side, array->timeout, err) : 0;
+	int rc = array->side ? flush_disk(array, array->side, err) : 0;
 
-	for (unsigned i = 0; !rc && array->header.data_offset && i < bdev->lower_count; i++)
-		rc = nvl_bdev_flush(nvl_bdev_lower(bdev, i), array->timeout, err);
+	for (unsigned i = 0; array->header.data_offset && i < bdev->lower_count; i++)
+		rc = flush_disk(array, nvl_bdev_lower(bdev, i), err) ?: rc;
 	return rc;
 }
 
@@ -128,8 +138,12 @@ static int start(struct rd_array *array, const struct nvl_raid_opts *opts, const
 
 	if (rc)
 		return rc;
-	if (array->header.level == NVL_RAID1)
+	if (array->header.level == NVL_RAID1) {
+		/* The mirror deals with a disk that fails once it writes there. */
+		if (!plan->is_new && !plan->is_taken)
+			flush_headers(array, NULL);
 		return nvl_rd_start_mirror(array, opts, plan, err);
+	}
 	if (!plan->is_new)
 		return array->header.stamp.generation > 1 ? flush_headers(array, err) : 0;
 	array->header.stamp.generation++;
