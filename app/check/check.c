@@ -43,6 +43,25 @@ bool check_locate(struct check_result *result, const char *format, ...)
 	return check_conclude(result, CHECK_DAMAGED, "%s: %s", place, inner.finding);
 }
 
+bool check_within(struct check_result *result, const char *field, uint64_t value, uint64_t least,
+		  uint64_t most)
+{
+	if (least == most)
+		return check_rule(result, value == least, "%s is %" PRIu64 ", and must be %" PRIu64, field,
+				  value, least);
+	return check_rule(result, value >= least && value <= most,
+			  "%s is %" PRIu64 ", and must be from %" PRIu64 " to %" PRIu64, field, value, least,
+			  most);
+}
+
+bool check_power_of_2(struct check_result *result, const char *field, uint64_t value, uint64_t least,
+		      uint64_t most)
+{
+	return check_within(result, field, value, least, most) &&
+	       check_rule(result, !(value & (value - 1)), "%s is %" PRIu64 ", which is not a power of 2",
+			  field, value);
+}
+
 uint32_t check_crc(uint32_t crc, const uint8_t *bytes, size_t len)
 {
 	return ~crc32_iscsi((uint8_t *)bytes, (int)len, ~crc);

@@ -51,6 +51,12 @@ bool check_locate(struct check_result *result, const char *format, ...) __attrib
 #define check_rule(result, holds, ...)                                                                       \
 	((holds) || (check_conclude(result, CHECK_DAMAGED, __VA_ARGS__), false))
 
+/* These are rules for a field, which the finding names. */
+bool check_within(struct check_result *result, const char *field, uint64_t value, uint64_t least,
+		  uint64_t most);
+bool check_power_of_2(struct check_result *result, const char *field, uint64_t value, uint64_t least,
+		      uint64_t most);
+
 /* CRC-32C. `crc` is that of the bytes before these, or 0. */
 uint32_t check_crc(uint32_t crc, const uint8_t *bytes, size_t len);
 
@@ -78,4 +84,9 @@ static inline uint64_t check_le64(const uint8_t *at)
 static inline uint64_t check_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;
+}
+
+static inline uint64_t check_round_up(uint64_t value, uint64_t unit)
+{
+	return (value + unit - 1) / unit * unit;
 }

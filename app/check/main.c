@@ -1,19 +1,25 @@
 /* nvlane-check: says whether the metadata on a disk is whole, and what it describes. */
+#include "array.h"
 #include "file.h"
 #include "store.h"
 
 #include <errno.h>
 #include <getopt.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define ATTEMPTS 4
+/* Room for every member of the largest array, a disk that each has replaced, and side files. */
+#define GROUP_MAX 512
 
 static const char usage[] =
 	"Usage: nvlane-check [OPTION...] FILE...\n"
-	"Checks the volume store on each file or block device, and lists its volumes. It only reads.\n"
+	"Checks the volume store or the array on each file or block device, and describes it. It only "
+	"reads.\n"
+	"Given several disks of one array, it also says which members are current.\n"
 	"\n"
-	"  FILE                   a file or a block device\n"
+	"  FILE                   a file, a block device, or an array's side file\n"
 	"  -q, --quiet            print nothing for a disk that is whole\n"
 	"  -x, --extract VOLUME   copy the volume with this name or UUID to standard output\n"
 	"  -h, --help             print this text\n";
@@ -23,7 +29,8 @@ static const struct option options[] = { { "quiet", no_argument, NULL, 'q' },
 					 { "help", no_argument, NULL, 'h' },
 					 { 0 } };
 
-static check_format_fn *const formats[] = { check_store_format };
+/* A store comes first: its label is at byte 0, whereas an array's second header can be a remnant. */
+static check_format_fn *const formats[] = { check_store_format, check_array_format };
 
 static const char *const verdict_names[] = { [CHECK_WHOLE] = "whole",
 					     [CHECK_DAMAGED] = "damaged",
@@ -31,9 +38,10 @@ static const char *const verdict_names[] = { [CHECK_WHOLE] = "whole",
 					     [CHECK_ABSENT] = "nothing of nvlane's",
 					     [CHECK_TOO_NEW] = "needs a newer nvlane-check" };
 
+static struct check_file file;
+
 static struct check_result examine(const char *path, const struct check_request *request)
 {
-	static struct check_file file;
 	struct check_result result = { CHECK_ABSENT };
 
 	if (!check_file_open(&file, path, &result))
@@ -79,6 +87,70 @@ static enum check_verdict report(const char *path, const struct check_request *r
 	return result.verdict;
 }
 
+static enum check_verdict worse(enum check_verdict one, enum check_verdict other)
+{
+	return other != CHECK_WHOLE && (one == CHECK_WHOLE || other < one) ? other : one;
+}
+
+/* Why a header cannot be loaded has been reported already. */
+static bool load_header(const char *path, struct check_array *header)
+{
+	struct check_result result;
+
+	if (!check_file_open(&file, path, &result))
+		return false;
+
+	bool is_loaded = check_array_load(header, &file.disk, &result);
+
+	check_file_close(&file);
+	return is_loaded;
+}
+
+/* Reports on the array of the first header, if it has several disks, and clears their paths. */
+static enum check_verdict compare_members(const struct check_array *headers, char **paths, int count,
+					  FILE *listing)
+{
+	const struct check_array *group[GROUP_MAX];
+	const char *group_paths[GROUP_MAX];
+	struct check_result result;
+	unsigned size = 0;
+
+	for (int i = 0; i < count && size < GROUP_MAX; i++) {
+		if (!paths[i] || memcmp(headers[i].uuid, headers[0].uuid, CHECK_UUID_SIZE) != 0)
+			continue;
+		group[size] = &headers[i];
+		group_paths[size++] = paths[i];
+		paths[i] = NULL;
+	}
+	if (size < 2)
+		return CHECK_WHOLE;
+	check_array_compare(group, group_paths, size, listing, &result);
+	if (fflush(stdout) && result.verdict == CHECK_WHOLE)
+		check_conclude(&result, CHECK_FAILED, "cannot write the output: %s", strerror(errno));
+	if (result.verdict != CHECK_WHOLE)
+		fprintf(stderr, "nvlane-check: %s\n", result.finding);
+	return result.verdict;
+}
+
+static enum check_verdict compare_arrays(char **paths, int count, FILE *listing)
+{
+	struct check_array *headers = calloc((size_t)count, sizeof(*headers));
+	enum check_verdict status = CHECK_WHOLE;
+
+	if (!headers) {
+		fputs("nvlane-check: out of memory\n", stderr);
+		return CHECK_FAILED;
+	}
+	for (int i = 0; i < count; i++)
+		if (!load_header(paths[i], &headers[i]))
+			paths[i] = NULL;
+	for (int i = 0; i < count; i++)
+		if (paths[i])
+			status = worse(status, compare_members(headers + i, paths + i, count - i, listing));
+	free(headers);
+	return status;
+}
+
 static int refuse(const char *reason)
 {
 	if (reason)
@@ -107,11 +179,9 @@ int main(int argc, char **argv)
 		return refuse("--extract takes one file or block device");
 	if (request.volume && isatty(STDOUT_FILENO))
 		return refuse("--extract writes a disk's bytes, so send its output to a file or a pipe");
-	for (int i = optind; i < argc; i++) {
-		enum check_verdict verdict = report(argv[i], &request);
-
-		if (verdict != CHECK_WHOLE && (status == CHECK_WHOLE || verdict < status))
-			status = verdict;
-	}
+	for (int i = optind; i < argc; i++)
+		status = worse(status, report(argv[i], &request));
+	if (argc - optind > 1)
+		status = worse(status, compare_arrays(argv + optind, argc - optind, request.listing));
 	return (int)status;
 }

@@ -85,26 +85,10 @@ static struct check_superblock decode(const uint8_t *copy)
 	};
 }
 
-static bool is_within(struct check_result *result, const char *field, uint64_t value, uint64_t least,
-		      uint64_t most)
-{
-	return check_rule(result, value >= least && value <= most,
-			  "%s is %" PRIu64 ", and must be from %" PRIu64 " to %" PRIu64, field, value, least,
-			  most);
-}
-
-static bool is_power_of_2(struct check_result *result, const char *field, uint32_t value, uint32_t least,
-			  uint32_t most)
-{
-	return is_within(result, field, value, least, most) &&
-	       check_rule(result, !(value & (value - 1)), "%s is %u, which is not a power of 2", field,
-			  value);
-}
-
 static bool is_whole_pages(const struct check_store *store, const char *field, uint64_t value, uint64_t least,
 			   uint64_t most)
 {
-	return is_within(store->result, field, value, least, most) &&
+	return check_within(store->result, field, value, least, most) &&
 	       check_rule(store->result, value % store->super.page_size == 0,
 			  "%s is %" PRIu64 ", which is not a multiple of page_size", field, value);
 }
@@ -119,10 +103,10 @@ static bool follows_rules(const struct check_store *store)
 	return check_rule(result, super->size <= store->disk->size,
 			  "size is %" PRIu64 ", but the disk has only %" PRIu64 " bytes", super->size,
 			  store->disk->size) &&
-	       is_power_of_2(result, "page_size", super->page_size, 4096, 65536) &&
-	       is_power_of_2(result, "block_size", super->block_size, 512, super->page_size) &&
+	       check_power_of_2(result, "page_size", super->page_size, 4096, 65536) &&
+	       check_power_of_2(result, "block_size", super->block_size, 512, super->page_size) &&
 	       is_whole_pages(store, "cluster_size", super->cluster_size, super->page_size, 1U << 30) &&
-	       is_within(result, "cluster_count", super->cluster_count, 1, CHECK_CLUSTERS_MAX) &&
+	       check_within(result, "cluster_count", super->cluster_count, 1, CHECK_CLUSTERS_MAX) &&
 	       is_whole_pages(store, "data_offset", super->data_offset, DATA_OFFSET_MIN, super->size) &&
 	       is_whole_pages(store, "area_offset", super->area_offset, super->data_offset + data_size,
 			      super->size) &&
@@ -130,8 +114,8 @@ static bool follows_rules(const struct check_store *store)
 			      (super->size - super->area_offset) / 2) &&
 	       is_whole_pages(store, "log_size", super->log_size, 0, super->area_size) &&
 	       is_whole_pages(store, "checkpoint_size", super->checkpoint_size, 1, super->log_size) &&
-	       is_within(result, "area", super->area, 0, 1) &&
-	       is_within(result, "layers_max", super->layers_max, 1, LAYERS_MAX);
+	       check_within(result, "area", super->area, 0, 1) &&
+	       check_within(result, "layers_max", super->layers_max, 1, LAYERS_MAX);
 }
 
 bool check_store_read_superblock(struct check_store *store)

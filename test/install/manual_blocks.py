@@ -398,6 +398,7 @@ PLANS = {
             given=f"{INSTALLED_COMMANDS}; xz -dc test/data/store-version-1.img.xz >pool.img",
             then='test "$(stat -c %s monday.img)" = 524288',
         ),
+        Plan("Arrays", given="tar -xf test/data/arrays-version-1.tar.xz"),
         Plan("A drive under VFIO", not_run={EVERY_COMMAND: DRIVE}),
     ],
     "docs/simulator.md": [Plan("The simulator", not_run={EVERY_COMMAND: SIMULATOR})],
