@@ -12,7 +12,7 @@
 
 struct write {
 	uint32_t begun, ended;
-	bool is_zeros, has_succeeded, is_durable, may_be_lost;
+	bool is_zeros, allows_old_bytes, has_succeeded, is_durable, may_be_lost;
 };
 
 static struct {
@@ -47,6 +47,11 @@ void sim_write_end(uint16_t write, bool has_succeeded, bool is_durable)
 	ended->ended = sim_moment();
 	ended->has_succeeded = has_succeeded && !ended->may_be_lost;
 	ended->is_durable = ended->has_succeeded && is_durable;
+}
+
+void sim_write_allow_old_bytes(uint16_t write)
+{
+	writes.at[write].allows_old_bytes = true;
 }
 
 uint64_t sim_write_value(uint16_t write, uint32_t block)
@@ -172,7 +177,8 @@ const char *sim_contents_judge(const struct sim_contents *contents, uint32_t blo
 	const char *fault = "which is stale or not its own";
 
 	for (unsigned i = 0; i < list->count; i++) {
-		if (sim_write_value(list->write[i], block) != value)
+		if (sim_write_value(list->write[i], block) != value &&
+		    !(write_of(list->write[i])->allows_old_bytes && sim_is_old_bytes(value)))
 			continue;
 		if (overwritten_at(list, list->write[i], after_power_cut) >= NVL_MIN(since, contents->as_of))
 			return NULL;

@@ -28,6 +28,9 @@ void sim_writes_reset(void);
 uint16_t sim_write_begin(bool is_zeros);
 void sim_write_end(uint16_t write, bool has_succeeded, bool is_durable);
 
+/* For a write of zeros that may as well leave a disk's old bytes. */
+void sim_write_allow_old_bytes(uint16_t write);
+
 /* The value that a write gives a block; see media.h. */
 uint64_t sim_write_value(uint16_t write, uint32_t block);
 

@@ -2,7 +2,7 @@
 
 #include "trace.h"
 
-#define DISKS_MAX 4
+#define DISKS_MAX 8
 #define PARTS_MAX 4
 
 static struct sim_volatile_disk *disks[DISKS_MAX];

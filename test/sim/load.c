@@ -37,6 +37,14 @@ bool sim_load_owns_buffer(const uint8_t *data)
 	return (uintptr_t)data - (uintptr_t)buffers < sizeof(buffers);
 }
 
+bool sim_load_still_lends(const uint8_t *data, uint32_t moment)
+{
+	const struct request *request =
+		&requests[((uintptr_t)data - (uintptr_t)buffers) / sizeof(buffers[0])];
+
+	return request->state == RUNNING && request->begun < moment;
+}
+
 static void check_read(const struct request *request)
 {
 	const struct sim_loaded *disk = &sim_load.disks[request->disk];
@@ -69,6 +77,8 @@ static void done(struct nvl_bdev_io *io)
 		check_read(request);
 	else if (!io->status)
 		sim_contents_flushed(disk->contents, request->begun);
+	if (sim_load.on_end)
+		sim_load.on_end(io, request->begun);
 	request->state = IDLE;
 	sim_wake_by(&hosts, sim_now + sim_below(gap_max));
 }
@@ -87,6 +97,9 @@ static bool enter_write(struct request *request)
 	request->write = sim_write_begin(request->io.op != NVL_BDEV_WRITE);
 	if (!request->write)
 		return false;
+	if (request->io.op == NVL_BDEV_UNMAP && sim_load.unmap_may_show_old_bytes &&
+	    !disk->bdev->unmapped_reads_zero)
+		sim_write_allow_old_bytes(request->write);
 	sim_contents_add(disk->contents, request->blocks, request->write);
 	if (disk->snapshot)
 		sim_contents_add(disk->snapshot, request->blocks, request->write);
@@ -123,6 +136,8 @@ static void submit(struct request *request)
 		 (uint64_t)(request - requests) * 100 + request->disk * 10 + request->reactor->index,
 		 (uint64_t)request->write << 40 | (uint64_t)io->flags << 32 | request->blocks.first << 16 |
 			 request->blocks.count);
+	if (sim_load.on_begin)
+		sim_load.on_begin(io);
 	nvl_bdev_submit(bdev->channel[request->reactor->index], io);
 }
 

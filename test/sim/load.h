@@ -22,6 +22,10 @@ struct sim_load {
 	uint32_t unit;	    /* in blocks; many I/Os cover whole ones */
 	unsigned favourite; /* gets half of the I/O */
 	unsigned credit;    /* how many more I/Os may start */
+	bool unmap_may_show_old_bytes;
+	/* Optional. They see each I/O before it is submitted, and once it has been judged. */
+	void (*on_begin)(const struct nvl_bdev_io *io);
+	void (*on_end)(const struct nvl_bdev_io *io, uint32_t begun);
 	/* Ends the run unless there was a cause. */
 	void (*judge_failure)(unsigned disk, const struct nvl_bdev_io *io, uint32_t begun);
 };
@@ -40,3 +44,6 @@ void sim_load_drain(void);
 uint16_t sim_load_run(unsigned disk, enum nvl_bdev_op op, struct sim_blocks blocks);
 
 bool sim_load_owns_buffer(const uint8_t *data);
+
+/* For a buffer of the load: whether the I/O that had it at that moment is still running. */
+bool sim_load_still_lends(const uint8_t *data, uint32_t moment);

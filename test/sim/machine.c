@@ -95,6 +95,26 @@ void nvl_reactors_stop(struct nvl_reactors *reactors)
 	sim_audit_stopped(reactors);
 }
 
+void sim_start_reactors(struct nvl_reactors *reactors)
+{
+	static struct nvl_cores chosen;
+
+	chosen.count = (unsigned)SIM_PICK(1, 2, 2, 3, SIM_REACTORS_MAX);
+	for (unsigned i = 0; i < chosen.count; i++) {
+		chosen.core[i].id = i;
+		CPU_SET(i, &chosen.core[i].cpus);
+	}
+	must(nvl_reactors_create(reactors, &chosen, &err));
+	must(nvl_reactors_start(reactors, &err));
+}
+
+void sim_stop_reactors(struct nvl_reactors *reactors)
+{
+	nvl_reactors_stop(reactors);
+	nvl_reactors_destroy(reactors);
+	sim_require(!sim_memory.taken, "%zu bytes of buffers outlive the process", sim_memory.taken);
+}
+
 ssize_t sim_getrandom(void *to, size_t len, unsigned flags) SIM_WRAPS(getrandom);
 
 /* UUIDs and a store's log IDs replay with the seed. */

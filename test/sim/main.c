@@ -8,22 +8,29 @@
 
 static const char usage[] = "Usage: sim [OPTION...] FIRST_SEED [COUNT]\n"
 			    "  --store     run a store of volumes, instead of a target with hosts\n"
+			    "  --array     run a mirror or a stripe instead\n"
 			    "  --trace     print every event and the target's log\n"
 			    "  --hashes    print the hash of each seed's trace\n"
 			    "  --twice     run each seed twice; fail if the traces differ\n"
 			    "  --counters  print how often each kind of event happened\n"
 			    "  --coverage  the same; fail if one never did\n";
 
-static int store, trace, hashes, twice, counters, coverage;
+enum { TARGET, STORE, ARRAY };
+
+static const struct {
+	uint64_t (*run)(uint64_t seed, bool print_trace);
+	enum sim_event first_event, end_of_events;
+} kinds[] = { [TARGET] = { sim_run, 0, SIM_FIRST_STORE_EVENT },
+	      [STORE] = { sim_run_store, SIM_FIRST_STORE_EVENT, SIM_FIRST_ARRAY_EVENT },
+	      [ARRAY] = { sim_run_array, SIM_FIRST_CRASH_EVENT, SIM_EVENT_KINDS } };
+
+static int kind, trace, hashes, twice, counters, coverage;
 
 static const struct option options[] = {
-	{ "trace", no_argument, &trace, true },
-	{ "hashes", no_argument, &hashes, true },
-	{ "twice", no_argument, &twice, true },
-	{ "counters", no_argument, &counters, true },
-	{ "coverage", no_argument, &coverage, true },
-	{ "store", no_argument, &store, true },
-	{ 0 },
+	{ "trace", no_argument, &trace, true },	      { "hashes", no_argument, &hashes, true },
+	{ "twice", no_argument, &twice, true },	      { "counters", no_argument, &counters, true },
+	{ "coverage", no_argument, &coverage, true }, { "store", no_argument, &kind, STORE },
+	{ "array", no_argument, &kind, ARRAY },	      { 0 },
 };
 
 static bool parse_number(const char *text, uint64_t *number)
@@ -47,19 +54,17 @@ static bool parse_arguments(int argc, char **argv, uint64_t *first, uint64_t *co
 
 static void run_seed(uint64_t seed)
 {
-	uint64_t (*run)(uint64_t, bool) = store ? sim_run_store : sim_run;
-	uint64_t hash = run(seed, trace);
+	uint64_t hash = kinds[kind].run(seed, trace);
 
 	if (hashes)
 		printf("%" PRIu64 " %016" PRIx64 "\n", seed, hash);
 	if (twice)
-		sim_require(run(seed, trace) == hash, "a second run went differently");
+		sim_require(kinds[kind].run(seed, trace) == hash, "a second run went differently");
 }
 
 static unsigned print_counters(void)
 {
-	return store ? sim_print_counters(SIM_FIRST_STORE_EVENT, SIM_EVENT_KINDS)
-		     : sim_print_counters(0, SIM_FIRST_STORE_EVENT);
+	return sim_print_counters(kinds[kind].first_event, kinds[kind].end_of_events);
 }
 
 int main(int argc, char **argv)

@@ -22,6 +22,7 @@ struct sim_media {
 	/* From this block on, a power cut can also tear a block inside, unless it repeats one word. */
 	uint32_t garbles_from;
 	uint32_t unflushed_count;
+	uint8_t serial; /* part of its UUID; a disk that replaces it has another */
 	uint64_t cached[SIM_MEDIA_BLOCKS], durable[SIM_MEDIA_BLOCKS];
 	struct sim_unflushed unflushed[SIM_UNFLUSHED_MAX]; /* oldest first */
 };
@@ -31,8 +32,14 @@ void sim_values_reset(void);
 uint64_t sim_value_of(const uint8_t *block, uint32_t size);
 void sim_value_fill(uint64_t value, uint8_t *block, uint32_t size);
 
-/* What a disk held before the run, or shows after an unmap if that does not zero it. */
+/* What a disk held before the run, or shows after an unmap if that does not zero it. Each disk adds
+ * its number, so that two of them differ. */
 #define SIM_OLD_BYTES UINT64_C(0x01d001d001d001d0)
+
+static inline bool sim_is_old_bytes(uint64_t value)
+{
+	return value >> 4 == SIM_OLD_BYTES >> 4;
+}
 
 /* Adds blocks that hold `value`. A new disk starts with none. */
 void sim_media_grow(struct sim_media *media, uint32_t blocks, uint64_t value);

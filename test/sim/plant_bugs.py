@@ -1,16 +1,18 @@
 #!/usr/bin/env python3
 """Shows that the simulator can fail: links it with a faulty copy of one file, for each of some bugs."""
 
+import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path("build/asan")
 SEEDS = 300
-STORE_SEEDS = 3000
+CRASH_SEEDS = 3000
 # An assertion may stop a bug before the simulator sees its symptom.
 ASSERTION = "assertion failed"
 
@@ -24,7 +26,7 @@ class Bug(NamedTuple):
 
     @property
     def flags(self):
-        return ["--store"] if self.file.startswith("lib/lvol/") else []
+        return {"lvol": ["--store"], "raid": ["--array"]}.get(Path(self.file).parent.name, [])
 
 
 BUGS = [
@@ -147,6 +149,76 @@ BUGS = [
         wrong="commits_are_durable(store);",
         symptom="the store is damaged",
     ),
+    Bug(
+        "overlapping-writes-pass",
+        "lib/raid/order.c",
+        right="unlikely(bucket->pieces.root) && park(bucket, request)",
+        wrong="false",
+        symptom="differs in block|members differ|read(s)? differently",
+    ),
+    Bug(
+        "write-overtakes-its-bit",
+        "lib/raid/requests.c",
+        right="likely(nvl_rd_touch(mirror_of(request), request->region))",
+        wrong="nvl_rd_touch(mirror_of(request), request->region) || true",
+        symptom="recorded as clean|members differ",
+    ),
+    Bug(
+        "bit-cleared-without-flush",
+        "lib/raid/sweep.c",
+        right="rd_for_each_slot(slot, mirror->writable)",
+        wrong="rd_for_each_slot(slot, rd_rebuilding(mirror))",
+        symptom="recorded as clean|a write is lost",
+    ),
+    Bug(
+        "write-completes-before-drop-is-recorded",
+        "lib/raid/requests.c",
+        right="request->bad || has_suspects || !view.is_settled",
+        wrong="has_suspects",
+        symptom="a write is lost|recorded as clean|read(s)? differently",
+    ),
+    Bug(
+        "unsynced-read-does-not-mend",
+        "lib/raid/reads.c",
+        right="if (likely(!nvl_load(mirror->unsynced_count)))",
+        wrong="if (true)",
+        symptom="read(s)? differently",
+    ),
+    Bug(
+        "returning-member-gets-everything",
+        "lib/raid/members.c",
+        right="region >= rebuilt || nvl_rd_bit_is_set(mirror->bitmap, region)",
+        wrong="true",
+        symptom="though it is not dirty",
+    ),
+    Bug(
+        "hung-member-is-never-dropped",
+        "lib/raid/members.c",
+        right="if (nvl_load(mirror->late))",
+        wrong="if (false)",
+        symptom="member that hangs|do not answer",
+    ),
+    Bug(
+        "member-gets-the-hosts-buffer",
+        "lib/raid/requests.c",
+        right="command.data = memcpy(command.buf->data, command.data, request->len);",
+        wrong="",
+        symptom="uses a host's buffer",
+    ),
+    Bug(
+        "stale-member-starts-alone",
+        "lib/raid/assemble.c",
+        right="maybe_newer < count && !is_same_stamp(assembly->survey->side.header, assembly->survey->newest)",
+        wrong="false",
+        symptom="without a current member|does not wait to be forced",
+    ),
+    Bug(
+        "split-brain-is-accepted",
+        "lib/raid/assemble.c",
+        right="if (kinship == RD_DIVERGED) {",
+        wrong="if (false) {",
+        symptom="written separately",
+    ),
 ]
 
 
@@ -172,12 +244,12 @@ def first_failure(bug, program, seed, count):
 
 def prove(bug):
     program = plant(bug)
-    seeds = STORE_SEEDS if bug.flags else SEEDS
+    seeds = CRASH_SEEDS if bug.flags else SEEDS
     failure = first_failure(bug, program, 1, seeds)
     if not failure:
         sys.exit(f"{bug.name}: none of {seeds} seeds found it")
     seed, line = failure
-    print(f"{bug.name}: {line}")
+    print(f"{bug.name}: {line}\n", end="")  # in one piece, since other threads print too
     if not re.search(bug.symptom, line) and ASSERTION not in line:
         sys.exit(f"{bug.name}: that failure does not say '{bug.symptom}'")
     if first_failure(bug, program, seed, 1) != failure:
@@ -187,6 +259,8 @@ def prove(bug):
 
 
 if __name__ == "__main__":
-    for planted in BUGS:
-        prove(planted)
+    # The bugs are linked side by side, so all that they share must be up to date first.
+    subprocess.run(["make", "--silent", "say=@:", "VARIANT=asan", "sim"], cwd=ROOT, check=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(prove, BUGS))
     print(f"all {len(BUGS)} planted bugs were found")

@@ -25,6 +25,12 @@ run_seeds() { # COUNT [FLAG]
     echo "$replayed seeds replayed exactly, in one process and in another"
 }
 
-run_seeds 600
+# The longest kind runs beside the others, and reports after them.
+report=$(mktemp)
+run_seeds 600 >"$report" &
+beside=$!
+trap 'wait; cat "$report"; rm "$report"' EXIT
 run_seeds 1200 --store
+run_seeds 400 --array
+wait "$beside"
 test/sim/plant_bugs.py

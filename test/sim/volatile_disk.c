@@ -6,6 +6,8 @@
 #include <stdio.h>
 
 #define SLOW_FACTOR_MAX 40
+/* What a failed read leaves in its buffer. */
+#define UNREADABLE UINT64_C(0x0e100e100e100e10)
 
 static struct sim_volatile_disk *disk_of(const struct sim_device *device)
 {
@@ -22,7 +24,8 @@ static void change_blocks(const struct sim_volatile_disk *disk, struct sim_media
 			  struct nvl_bdev_io *io, unsigned skip_odds)
 {
 	uint32_t size = media->block_size, first = (uint32_t)(io->offset / size);
-	uint64_t value = io->op == NVL_BDEV_UNMAP && !disk->unmapped_reads_zero ? SIM_OLD_BYTES : 0;
+	bool shows_old_bytes = io->op == NVL_BDEV_UNMAP && !disk->unmapped_reads_zero;
+	uint64_t value = shows_old_bytes ? SIM_OLD_BYTES + disk->number : 0;
 
 	for (uint32_t i = 0; i < io->len / size; i++) {
 		if (sim_one_in(skip_odds))
@@ -34,42 +37,67 @@ static void change_blocks(const struct sim_volatile_disk *disk, struct sim_media
 }
 
 /* As after a drive's reset, whose driver sends the commands in flight again. */
-static void lose_cache(struct sim_volatile_disk *disk, struct nvl_bdev_io *flush)
+static void lose_cache(struct sim_volatile_disk *disk)
 {
 	sim_note(SIM_CACHE_LOST, disk->number, disk->media.unflushed_count);
 	sim_media_lose_cache(&disk->media);
 	nvl_list_for_each(operation, &disk->device.pending, struct sim_operation, link)
 		if (changes_blocks(sim_io_of(operation)))
 			operation->has_effect = false;
-	flush->status = NVL_BDEV_WRITES_LOST;
 	if (disk->on_cache_lost)
 		disk->on_cache_lost(disk);
 	nvl_bdev_report_lost_writes(disk->bdev);
 }
 
+static bool has_bad_block(const struct sim_volatile_disk *disk, const struct nvl_bdev_io *io)
+{
+	return disk->bad_block &&
+	       (uint64_t)(disk->bad_block - 1) * disk->media.block_size - io->offset < io->len;
+}
+
+static void flush(struct sim_volatile_disk *disk, struct nvl_bdev_io *io)
+{
+	if (disk->owes_failed_flush) {
+		disk->owes_failed_flush = false;
+		io->status = NVL_BDEV_WRITES_LOST;
+	} else if (!io->status) {
+		sim_media_persist(&disk->media, 0, sim_operation_of(io)->submitted_at);
+	} else if (disk->loses_cache && disk->completion != SIM_AT_ONCE) {
+		io->status = NVL_BDEV_WRITES_LOST;
+		lose_cache(disk);
+	}
+}
+
 static void take_effect(struct sim_device *device, struct nvl_bdev_io *io)
 {
 	struct sim_volatile_disk *disk = disk_of(device);
-	struct sim_operation *operation = sim_operation_of(io);
 	struct sim_media *media = &disk->media;
 	uint32_t size = media->block_size;
-	bool fails = disk->failing_ops >> io->op & 1 && sim_one_in(disk->failure_odds);
+	bool fails = (disk->failing_ops >> io->op & 1 && sim_one_in(disk->failure_odds)) ||
+		     (io->op == NVL_BDEV_READ && has_bad_block(disk, io));
 
+	/* Only the disk's own actor can lose the cache and report that in one step. */
+	if (disk->reboots && disk->has_cache && disk->completion != SIM_AT_ONCE) {
+		disk->reboots = false;
+		disk->owes_failed_flush = true;
+		lose_cache(disk);
+		sim_operation_of(io)->has_effect = true;
+	}
 	io->status = fails ? nvl_bdev_status_of_errno(io->op, EIO) : NVL_SC_SUCCESS;
 	sim_note(fails ? SIM_VOLATILE_FAILS : SIM_VOLATILE_IO, disk->number * 10 + io->op,
 		 io->offset << 32 | io->len);
 	if (io->op == NVL_BDEV_READ) {
 		for (uint64_t at = 0; at < io->len; at += size)
-			sim_value_fill(fails ? SIM_OLD_BYTES : media->cached[(io->offset + at) / size],
+			sim_value_fill(fails ? UNREADABLE : media->cached[(io->offset + at) / size],
 				       io->data + at, size);
-	} else if (io->op != NVL_BDEV_FLUSH) {
+	} else if (io->op == NVL_BDEV_FLUSH) {
+		flush(disk, io);
+	} else {
 		change_blocks(disk, media, io, fails ? (unsigned)SIM_PICK(0, 1, 2) : 0);
+		if (!fails && has_bad_block(disk, io))
+			disk->bad_block = 0;
 		if (!disk->has_cache || (io->flags & NVL_BDEV_FUA && !fails))
-			sim_media_persist(media, operation->submitted_at, 0);
-	} else if (!fails) {
-		sim_media_persist(media, 0, operation->submitted_at);
-	} else if (disk->loses_cache && disk->completion != SIM_AT_ONCE) {
-		lose_cache(disk, io);
+			sim_media_persist(media, sim_operation_of(io)->submitted_at, 0);
 	}
 	if (disk->on_step)
 		disk->on_step(disk, io);
@@ -145,9 +173,10 @@ void sim_volatile_open(struct sim_volatile_disk *disk, struct nvl_reactors *reac
 	static const struct sim_device_kind kind = { take_effect, draw_delay, end_operation };
 	struct nvl_bdev_opts opts = { .num_blocks = disk->media.blocks,
 				      .block_size = disk->media.block_size,
-				      .uuid.bytes = { 0xd1, (uint8_t)disk->number } };
+				      .uuid.bytes = { 0xd1, (uint8_t)disk->number, disk->media.serial } };
 	struct nvl_error err;
 
+	disk->owes_failed_flush = false;
 	snprintf(opts.name, sizeof(opts.name), "volatile%u", disk->number);
 	sim_device_start(&disk->device, &kind, disk->completion);
 	sim_require(!nvl_bdev_create(&driver, &opts, disk, reactors, &disk->bdev, &err), "%s", err.message);
@@ -178,7 +207,8 @@ void sim_volatile_disturb(struct sim_volatile_disk *disk, uint64_t stuck_max)
 
 void sim_volatile_heal(struct sim_volatile_disk *disk)
 {
-	disk->failure_odds = 0;
+	disk->failure_odds = disk->bad_block = 0;
+	disk->reboots = false;
 	nvl_list_for_each(operation, &disk->device.pending, struct sim_operation, link) {
 		if (disk->stuck_until > sim_now && operation->due >= disk->stuck_until)
 			operation->due -= disk->stuck_until - sim_now;

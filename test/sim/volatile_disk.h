@@ -23,6 +23,9 @@ struct sim_volatile_disk {
 	unsigned failing_ops; /* a bit for each nvl_bdev_op */
 	bool loses_cache;     /* when a flush fails */
 	uint64_t stuck_until;
+	uint32_t bad_block; /* 0, or 1 + a block that cannot be read until it is written */
+	/* It loses its cache at its next I/O, and says so. No I/O fails but the next flush. */
+	bool reboots, owes_failed_flush;
 
 	/* Optional. The first runs when an I/O has been submitted, and again when it has taken effect. */
 	void (*on_step)(struct sim_volatile_disk *disk, const struct nvl_bdev_io *io);

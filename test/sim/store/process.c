@@ -15,16 +15,8 @@ static void note_lost_cache(NVL_UNUSED struct sim_volatile_disk *disk)
 
 void start_process(void)
 {
-	static struct nvl_cores cores;
-
 	process = (struct process){ .names = process.names };
-	cores.count = (unsigned)SIM_PICK(1, 2, 2, 3, SIM_REACTORS_MAX);
-	for (unsigned i = 0; i < cores.count; i++) {
-		cores.core[i].id = i;
-		CPU_SET(i, &cores.core[i].cpus);
-	}
-	must(nvl_reactors_create(&process.reactors, &cores, &err));
-	must(nvl_reactors_start(&process.reactors, &err));
+	sim_start_reactors(&process.reactors);
 	base_disk.on_step = watch_step;
 	base_disk.on_cache_lost = note_lost_cache;
 	sim_volatile_open(&base_disk, &process.reactors);
@@ -37,9 +29,7 @@ void stop_process(void)
 	sim_load_stop();
 	sim_volatile_close(&external_disk);
 	sim_volatile_close(&base_disk);
-	nvl_reactors_stop(&process.reactors);
-	nvl_reactors_destroy(&process.reactors);
-	sim_require(!sim_memory.taken, "%zu bytes of buffers outlive the store", sim_memory.taken);
+	sim_stop_reactors(&process.reactors);
 }
 
 static void exhaust_heap(void)

@@ -52,13 +52,22 @@ void plan_crash(bool is_last_life)
 		plan.step == STEP_LOADING || plan.step == STEP_LABEL ? 0 : (unsigned)sim_below(12);
 }
 
+/* Few lives get to these, so a crash would hardly ever fall there by chance. */
+static bool is_rare(enum sim_event activity)
+{
+	return activity == SIM_CRASH_IN_DESTROY || activity == SIM_CRASH_IN_DELETE_FORK ||
+	       ((activity == SIM_CRASH_IN_GROUP_SNAPSHOT || activity == SIM_CRASH_IN_REVERT ||
+		 activity == SIM_CRASH_IN_SET_PARENT) &&
+		sim_one_in(4));
+}
+
 void begin_activity(enum sim_event activity)
 {
 	process.activity = activity;
 	plan.activities_left -= plan.activities_left > 0;
-	/* Few lives destroy their store, so a crash would hardly ever fall there by chance. */
-	if (activity == SIM_CRASH_IN_DESTROY && plan.countdown) {
+	if (plan.countdown && is_rare(activity)) {
 		plan.step = ANY_STEP;
+		plan.countdown = (unsigned)sim_skewed(8);
 		plan.activities_left = 0;
 	}
 }

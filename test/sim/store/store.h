@@ -77,13 +77,6 @@ extern struct process process;
 
 extern struct sim_volatile_disk base_disk, external_disk, copy_disk;
 
-/* For engine calls that must succeed. They name their error `err`. */
-#define must(call)                                                                                           \
-	({                                                                                                   \
-		struct nvl_error err;                                                                        \
-		sim_require(!(call), "%s failed: %s", #call, err.message);                                   \
-	})
-
 /* For the simulator's own allocations. */
 #define with_enough_heap(statement)                                                                          \
 	({                                                                                                   \
