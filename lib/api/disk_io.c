@@ -202,6 +202,10 @@ void nvl_vendor_submit(struct nvl_bdev_io *upper)
 	struct nvl_bdev_channel *channel = upper->channel;
 	const struct nvl_vendor_disk *disk = disk_of(channel);
 
+	if (unlikely(!nvl_vendor_is_open(disk))) {
+		nvl_bdev_complete(upper, NVL_SC_PATH_ERROR);
+		return;
+	}
 	if (upper->op != NVL_BDEV_FLUSH && !upper->len) {
 		nvl_bdev_complete(upper, NVL_SC_SUCCESS);
 		return;

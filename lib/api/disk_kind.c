@@ -139,36 +139,72 @@ static void take_info(struct nvl_vendor_disk *disk)
 	}
 }
 
+int nvl_vendor_close(struct nvl_vendor_disk *disk)
+{
+	return disk->kind->close && nvl_with_calls_barred(disk->kind->close(disk->info.state)) ? -EIO : 0;
+}
+
 static int close_disk(struct nvl_bdev *bdev)
 {
-	const struct nvl_vendor_disk *disk = disk_of(bdev);
+	return nvl_vendor_is_open(disk_of(bdev)) ? nvl_vendor_close(disk_of(bdev)) : 0;
+}
 
-	return disk->kind->close && nvl_with_calls_barred(disk->kind->close(disk->info.state)) ? -EIO : 0;
+static int call_open(struct nvl_vendor_disk *disk, struct nvl_disk_info *info, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = &disk->base;
+	struct nvl_args args = { .table = bdev->driver->params, .values = disk->args, .bdev = bdev };
+	const struct nvl_bdev *lower = disk->kind->stacks ? nvl_bdev_lower(bdev, 0) : NULL;
+
+	*info = (struct nvl_disk_info){ .size = sizeof(*info),
+					.reactors = bdev->reactors->count,
+					.disk = (struct nvl_disk *)bdev };
+	if (lower) {
+		info->blocks = nvl_load(lower->blocks);
+		info->block_size = lower->block_size;
+		info->physical_block_size = lower->physical_block_size;
+		info->read_only = lower->read_only;
+	}
+	*err->message = '\0';
+
+	int rc = nvl_with_calls_barred(disk->kind->open(disk->kind->context, &args, info, err));
+
+	info->identity[sizeof(info->identity) - 1] = '\0';
+	return rc ? nvl_vendor_outcome(rc, "opening the disk", err) : 0;
+}
+
+int nvl_vendor_open_again(struct nvl_vendor_disk *disk, struct nvl_error *err)
+{
+	struct nvl_disk_info info;
+	int rc = call_open(disk, &info, err);
+
+	if (rc)
+		return rc;
+	disk->info.state = info.state;
+	if (!strcmp(info.identity, disk->info.identity) && info.block_size == disk->info.block_size &&
+	    info.blocks >= nvl_load(disk->base.blocks))
+		return 0;
+	nvl_vendor_close(disk);
+	return nvl_fail(err, ESTALE, "it has another identity or block size, or has shrunk");
+}
+
+static int check_open(const struct nvl_vendor_disk *disk, struct nvl_error *err)
+{
+	if (nvl_vendor_is_open(disk))
+		return 0;
+	return nvl_fail(err, ENODEV, "No such device: bdev '%s' has been closed for an upgrade",
+			disk->base.opts.name);
 }
 
 static int open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct nvl_vendor_disk *disk = disk_of(bdev);
-	struct nvl_args args = { .table = bdev->driver->params, .values = disk->args, .bdev = bdev };
-	int rc = take_opts(bdev, err);
+	int rc = take_opts(bdev, err) ?: call_open(disk, &disk->info, err);
 
 	if (rc)
 		return rc;
-	disk->info = (struct nvl_disk_info){ .size = sizeof(disk->info),
-					     .reactors = bdev->reactors->count,
-					     .disk = (struct nvl_disk *)bdev,
-					     .blocks = bdev->blocks,
-					     .block_size = bdev->block_size,
-					     .physical_block_size = bdev->physical_block_size,
-					     .read_only = bdev->read_only };
-	*err->message = '\0';
-	rc = nvl_with_calls_barred(disk->kind->open(disk->kind->context, &args, &disk->info, err));
-	if (rc)
-		return nvl_vendor_outcome(rc, "opening the disk", err);
 	rc = check_size(disk, disk->info.blocks, err);
 	if (!rc)
 		rc = check_promises(disk, err);
-	disk->info.identity[sizeof(disk->info.identity) - 1] = '\0';
 	if (!rc && *disk->info.identity)
 		rc = nvl_bdev_check_identity(&bdev->opts, bdev->opts.name, disk->info.identity, err);
 	if (rc)
@@ -182,6 +218,8 @@ static int rescan_disk(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error
 {
 	const struct nvl_vendor_disk *disk = disk_of(bdev);
 
+	if (check_open(disk, err))
+		return -ENODEV;
 	*err->message = '\0';
 
 	int rc = nvl_with_calls_barred(disk->kind->rescan(disk->info.state, blocks, err));
@@ -276,6 +314,7 @@ static int add_kind(struct vendor_kind *kind, const struct nvl_disk_kind *theirs
 						 .params = kind->table.rows,
 						 .size = sizeof(struct nvl_vendor_disk) + kind->table.size,
 						 .channel_size = sizeof(struct nvl_vendor_channel),
+						 .handover = &nvl_vendor_handover,
 						 .open = open_disk,
 						 .open_channel = nvl_vendor_open_channel,
 						 .close_channel = nvl_vendor_close_channel,
@@ -311,6 +350,8 @@ int nvl_arg_disk(const struct nvl_args *args, const char *name, const char *kind
 	if (bdev && (bdev->driver->open != open_disk || strcmp(bdev->driver->name, kind) != 0))
 		rc = nvl_fail(err, ENODEV, "No such device: bdev '%s' is of the kind %s, not %s", disk_name,
 			      bdev->driver->name, kind);
+	if (!rc)
+		rc = check_open(disk_of(bdev), err);
 	if (!rc)
 		*state = disk_of(bdev)->info.state;
 	if (!args->has_lock)

@@ -44,10 +44,21 @@ extern __thread unsigned nvl_vendor_methods_running;
 		nvl_barred_outcome;                                                                          \
 	})
 
+/* Only an upgrade closes a disk that stays. */
+enum nvl_vendor_phase {
+	NVL_VENDOR_OPEN,
+	NVL_VENDOR_CLOSING,
+	NVL_VENDOR_CLOSED,
+	NVL_VENDOR_ABANDONED, /* it is still closing, and is opened again by the thread that closes it */
+	NVL_VENDOR_LOST,      /* it could not be opened again */
+};
+
 struct nvl_vendor_disk {
 	struct nvl_bdev base;
 	const struct nvl_disk_kind *kind;
 	struct nvl_disk_info info;
+	uint8_t phase;
+	int close_result;
 	/* The arguments of bdev_KIND_create: one struct nvl_bdev_opts, followed by the kind's own. */
 	struct nvl_bdev_opts args[];
 };
@@ -57,6 +68,16 @@ struct nvl_vendor_channel {
 	struct nvl_vendor_io *free;
 	unsigned posting; /* other threads that may still be touching the reactor's mailbox */
 };
+
+static inline bool nvl_vendor_is_open(const struct nvl_vendor_disk *disk)
+{
+	return nvl_load(disk->phase) == NVL_VENDOR_OPEN;
+}
+
+/* For upgrades. The second fails unless the disk is as it was. */
+int nvl_vendor_close(struct nvl_vendor_disk *disk);
+int nvl_vendor_open_again(struct nvl_vendor_disk *disk, struct nvl_error *err);
+extern const struct nvl_bdev_handover nvl_vendor_handover;
 
 void nvl_vendor_open_channel(struct nvl_bdev_channel *channel);
 void nvl_vendor_close_channel(struct nvl_bdev_channel *channel);

@@ -18,6 +18,18 @@ struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev)
 					  .writes_if_equal = nvl_bdev_writes_if_equal(bdev) };
 }
 
+bool nvl_bdev_profiles_equal(const struct nvl_bdev *one, const struct nvl_bdev *other)
+{
+	struct nvl_bdev_profile a = nvl_bdev_profile_of(one), b = nvl_bdev_profile_of(other);
+
+	return nvl_uuid_equal(&a.uuid, &b.uuid) && a.blocks == b.blocks && a.block_size == b.block_size &&
+	       a.physical_block_size == b.physical_block_size && a.atomic_write_size == b.atomic_write_size &&
+	       a.discard_granularity == b.discard_granularity && a.read_only == b.read_only &&
+	       a.is_thin == b.is_thin && a.unmapped_reads_zero == b.unmapped_reads_zero &&
+	       a.shared == b.shared && a.has_other_hosts == b.has_other_hosts &&
+	       a.writes_if_equal == b.writes_if_equal;
+}
+
 static int absent_open(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
 {
 	const struct nvl_bdev_profile *profile = bdev->context;

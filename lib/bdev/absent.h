@@ -15,10 +15,18 @@ struct nvl_bdev_profile {
 extern const struct nvl_bdev_driver nvl_absent_driver;
 
 struct nvl_bdev_profile nvl_bdev_profile_of(const struct nvl_bdev *bdev);
+bool nvl_bdev_profiles_equal(const struct nvl_bdev *one, const struct nvl_bdev *other);
 int nvl_absent_create(const char *name, const struct nvl_bdev_profile *profile, struct nvl_reactors *reactors,
 		      struct nvl_bdev **out, struct nvl_error *err);
 
 static inline bool nvl_bdev_is_absent(const struct nvl_bdev *bdev)
 {
 	return bdev->driver == &nvl_absent_driver;
+}
+
+/* A stand-in that has been made available stands for a disk that is about to return from an upgrade. Hosts'
+ * commands are held, but the hosts are told nothing. */
+static inline bool nvl_bdev_is_returning(const struct nvl_bdev *bdev)
+{
+	return nvl_bdev_is_absent(bdev) && !nvl_load(bdev->is_unavailable);
 }

@@ -136,9 +136,10 @@ struct nvl_bdev_opts {
 struct nvl_bdev_driver {
 	const char *name, *product;
 	const struct nvl_param *params;
-	size_t size, channel_size; /* of its own structs, which start with the common ones */
-	bool passes_flags_down;	   /* to the disk below, with the data as they are */
-	bool opens_slowly;	   /* and closes slowly, so other changes go on meanwhile */
+	size_t size, channel_size;		  /* of its own structs, which start with the common ones */
+	bool passes_flags_down;			  /* to the disk below, with the data as they are */
+	bool opens_slowly;			  /* and closes slowly, so other changes go on meanwhile */
+	const struct nvl_bdev_handover *handover; /* may be NULL */
 
 	/* Reads bdev->opts, completes them with what must be saved, and describes the disk. May block. */
 	int (*open)(struct nvl_bdev *bdev, struct nvl_error *err);
@@ -193,6 +194,7 @@ struct nvl_bdev {
 	bool takes_many_writers; /* its users keep to their own parts of it */
 	bool lends;		 /* its back end can, and no rate limit would be bypassed */
 	bool is_thin;		 /* it is a volume that takes space only as it is written to */
+	bool has_no_store;	 /* the control thread has examined it in vain */
 	bool is_pinned;		 /* a change that has yielded still uses it, so it cannot be deleted */
 	uint8_t lacks;		 /* bits of nvl_bdev_lack */
 	/* Starts a read or a write that has passed the rate limits: the back end's `submit`, or FUA's
@@ -205,6 +207,7 @@ struct nvl_bdev {
 	struct nvl_bdev_channel *channel[NVL_MAX_REACTORS];
 
 	void *context;			      /* from nvl_bdev_create, for the back end */
+	struct nvl_bdev_heritage *heritage;   /* while it opens in an upgrade's pause, or else NULL */
 	const struct nvl_target_store *store; /* of a volume, for queries */
 	struct nvl_bdev_edge **lower;	      /* the disks that it is built on */
 	unsigned lower_count;

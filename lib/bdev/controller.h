@@ -6,6 +6,7 @@
 #include "nvme/remote.h"
 
 #define NVL_DRIVE_IDENTITY_SIZE 128
+#define NVL_PATH_ADDRESS_SIZE 600
 
 struct nvl_controller_opts {
 	char name[NVL_BDEV_NAME_SIZE - 16];
@@ -35,6 +36,9 @@ extern const struct nvl_param nvl_controller_params[];
 
 /* Checks the options, and spells `trtype` and a PCI address in the one usual way. */
 int nvl_controller_opts_settle(struct nvl_controller_opts *opts, bool is_quiet, struct nvl_error *err);
+
+/* What names a path in a handover record. Returns `text`. */
+const char *nvl_path_address(const struct nvl_controller_opts *opts, char text[NVL_PATH_ADDRESS_SIZE]);
 
 static inline bool nvl_controller_is_remote(const struct nvl_controller_opts *opts)
 {

@@ -1,6 +1,9 @@
 /* A controller's namespace as a bdev. */
 #include "bdev/controller.h"
 
+#include "bdev/handover.h"
+#include "nvme/handover.h"
+
 #include <stdio.h>
 
 struct controller_disk {
@@ -8,6 +11,10 @@ struct controller_disk {
 	struct nvl_controller *controller;
 	struct nvl_nvme_ns *ns;
 	struct nvl_nvme_watcher watcher;
+	/* As they were when an upgrade began. */
+	bool is_preparing;
+	uint64_t written;
+	unsigned losses;
 	bool has_extensions;
 };
 
@@ -200,11 +207,105 @@ static void controller_open_channel(struct nvl_bdev_channel *base)
 	channel->ns = nvl_controller_ns_of(base->bdev);
 }
 
+const char *nvl_path_address(const struct nvl_controller_opts *opts, char text[NVL_PATH_ADDRESS_SIZE])
+{
+	snprintf(text, NVL_PATH_ADDRESS_SIZE, "%s %s %s %s", opts->trtype, opts->at.traddr, opts->at.trsvcid,
+		 opts->at.hostaddr);
+	return text;
+}
+
+/* A flush while hosts are still served leaves little for the one in the pause. */
+static int controller_prepare(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_error *err)
+{
+	struct controller_disk *disk = nvl_container_of(bdev, struct controller_disk, base);
+
+	if (!disk->is_preparing) {
+		disk->written = nvl_load(disk->ns->cache.written);
+		disk->losses = nvl_load(disk->ns->cache.losses);
+	}
+	disk->is_preparing = true;
+	if (nvl_load(bdev->is_gone))
+		return 0;
+	return nvl_nvme_poll_flush(disk->controller->ctrlr, disk->ns, disk->written) ? 0 : -EINPROGRESS;
+}
+
+/* A redundant disk keeps its own account of what a lost member may lack. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_BDEV_HEIGHT_MAX */
+static bool is_relied_on(const struct nvl_bdev *bdev)
+{
+	nvl_list_for_each(user, &bdev->users, struct nvl_bdev_user, link) {
+		const struct nvl_bdev *upper =
+			user->type == NVL_USER_DISK
+				? nvl_container_of(user, struct nvl_bdev_edge, user)->upper
+				: NULL;
+
+		if (!upper || (!upper->is_redundant && is_relied_on(upper)))
+			return true;
+	}
+	return false;
+}
+
+/* The next program could not tell whether writes that are not flushed now are still there. And the disks
+ * above have paused, so they can no longer deal with a loss. */
+static int controller_release(struct nvl_bdev *bdev, NVL_UNUSED uint64_t deadline, struct nvl_error *err)
+{
+	struct controller_disk *disk = nvl_container_of(bdev, struct controller_disk, base);
+	bool is_gone = nvl_load(bdev->is_gone);
+
+	if (is_gone && !is_relied_on(bdev))
+		return 0;
+
+	bool is_flushed =
+		nvl_nvme_poll_flush(disk->controller->ctrlr, disk->ns, nvl_load(disk->ns->cache.written));
+
+	if (!is_flushed && is_gone)
+		return nvl_fail(err, EHOSTUNREACH,
+				"it is away with writes that are not flushed; wait until it is back, or stop "
+				"using it");
+	if (!is_flushed)
+		return nvl_fail(err, EINPROGRESS, "its controller has not answered a Flush");
+	if (nvl_load(disk->ns->cache.losses) != disk->losses)
+		return nvl_fail(err, EIO, "it has just lost writes; repeat the call");
+	return 0;
+}
+
+static void controller_resume(struct nvl_bdev *bdev)
+{
+	nvl_container_of(bdev, struct controller_disk, base)->is_preparing = false;
+}
+
+static void controller_save(struct nvl_bdev *bdev, struct nvl_writer *writer)
+{
+	const struct nvl_nvme_cache *cache = &nvl_controller_ns_of(bdev)->cache;
+	char address[NVL_PATH_ADDRESS_SIZE];
+
+	if (nvl_load(cache->losses) != nvl_load(cache->losses_reported))
+		nvl_save_bool(writer, "lost_writes", true);
+	nvl_list_for_each(path, &nvl_controller_of(bdev)->paths, struct nvl_controller, link)
+		if (nvl_nvme_is_preferred_path(path->ctrlr, nvl_controller_ns_of(bdev)))
+			nvl_save_text(writer, "preferred_path", nvl_path_address(&path->opts, address));
+}
+
+static void controller_restore(struct nvl_bdev *bdev, struct nvl_reader saved)
+{
+	if (nvl_saved_bool(saved, "lost_writes"))
+		nvl_atomic_add(nvl_controller_ns_of(bdev)->cache.losses, 1);
+}
+
+static const struct nvl_bdev_handover controller_handover = {
+	.prepare = controller_prepare,
+	.release = controller_release,
+	.resume = controller_resume,
+	.save = controller_save,
+	.restore = controller_restore,
+};
+
 static const struct nvl_bdev_driver controller_driver = {
 	.name = "nvme",
 	.product = "NVMe disk",
 	.size = sizeof(struct controller_disk),
 	.channel_size = sizeof(struct controller_channel),
+	.handover = &controller_handover,
 	.open = controller_open,
 	.open_channel = controller_open_channel,
 	.close = controller_close,

@@ -1,5 +1,6 @@
 /* A disk that holds each I/O for a time before the disk below gets it. It is a model of a slow device that
  * has the command, so an I/O cannot be cancelled during its delay. */
+#include "bdev/handover.h"
 #include "bdev/stack.h"
 
 #define SLOW_ONE_IN 100
@@ -51,6 +52,7 @@ const struct nvl_bdev_driver nvl_delay_driver = {
 	.size = sizeof(struct nvl_bdev),
 	.channel_size = sizeof(struct delay_channel),
 	.passes_flags_down = true,
+	.handover = &nvl_bdev_stateless,
 	.open = nvl_stack_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = delay_submit,

@@ -1,5 +1,6 @@
 #include "bdev/faults.h"
 
+#include "bdev/handover.h"
 #include "bdev/stack.h"
 
 #define NO_MEMORY_DELAY (10 * MSEC)
@@ -134,15 +135,70 @@ static void faulty_submit(struct nvl_bdev_io *upper)
 		apply(io, &fault);
 }
 
+static const char *const io_types[] = { "read",	 "write", "unmap", "write_zeroes",
+					"flush", "all",	  "clear", NULL };
+static const char *const error_types[] = {
+	"failure", "nvme_failure", "pending", "corrupt_data", "nomem", NULL
+};
+
+static void save_faults(struct nvl_bdev *bdev, struct nvl_writer *writer)
+{
+	const struct faulty_disk *disk = nvl_container_of(bdev, struct faulty_disk, base);
+
+	nvl_save_object(writer, "faults");
+	for (unsigned op = 0; op < NVL_BDEV_OPS; op++) {
+		const struct nvl_fault *fault = &disk->planned[op];
+
+		if (!fault->num)
+			continue;
+		nvl_save_object(writer, io_types[op]);
+		nvl_save_text(writer, "error_type", error_types[fault->error_type]);
+		nvl_save_uint(writer, "num", fault->num);
+		nvl_save_uint(writer, "queue_depth", fault->queue_depth);
+		nvl_save_uint(writer, "nvme_sct", fault->nvme_sct);
+		nvl_save_uint(writer, "nvme_sc", fault->nvme_sc);
+		nvl_save_uint(writer, "corrupt_offset", fault->corrupt_offset);
+		nvl_save_uint(writer, "corrupt_value", fault->corrupt_value);
+		nvl_save_end(writer);
+	}
+	nvl_save_end(writer);
+}
+
+/* A type of error that only a later release has is left out. */
+static void restore_faults(struct nvl_bdev *bdev, struct nvl_reader saved)
+{
+	for (unsigned op = 0; op < NVL_BDEV_OPS; op++) {
+		struct nvl_reader its = nvl_saved(nvl_saved(saved, "faults"), io_types[op]);
+		const char *error_type = nvl_saved_text(its, "error_type", SIZE_MAX);
+		struct nvl_fault fault = {
+			.io_type = op,
+			.num = (uint32_t)nvl_saved_uint(its, "num", UINT32_MAX),
+			.queue_depth = (uint32_t)nvl_saved_uint(its, "queue_depth", UINT32_MAX),
+			.corrupt_offset = (uint32_t)nvl_saved_uint(its, "corrupt_offset", UINT32_MAX),
+			.nvme_sct = (uint8_t)nvl_saved_uint(its, "nvme_sct", 7),
+			.nvme_sc = (uint8_t)nvl_saved_uint(its, "nvme_sc", UINT8_MAX),
+			.corrupt_value = (uint8_t)nvl_saved_uint(its, "corrupt_value", UINT8_MAX),
+		};
+
+		for (; error_types[fault.error_type]; fault.error_type++)
+			if (!strcmp(error_types[fault.error_type], error_type))
+				nvl_fault_inject(bdev, &fault, NULL);
+	}
+}
+
+static const struct nvl_bdev_handover faulty_handover = {
+	.opens_at_once = true,
+	.save = save_faults,
+	.restore = restore_faults,
+};
+
 #define FAULT(kind, field, ...) NVL_PARAM(kind, struct nvl_fault, field, __VA_ARGS__)
 
 const struct nvl_param nvl_fault_params[] = {
 	FAULT(TEXT, name, .flags = NVL_REQUIRED, .help = "The error disk"),
-	FAULT(CHOICE, io_type, .flags = NVL_REQUIRED,
-	      .choices = NVL_CHOICES("read", "write", "unmap", "write_zeroes", "flush", "all", "clear"),
+	FAULT(CHOICE, io_type, .flags = NVL_REQUIRED, .choices = io_types,
 	      .help = "What to strike; clear ends all faults and lets held I/O go on"),
-	FAULT(CHOICE, error_type, .flags = NVL_REQUIRED,
-	      .choices = NVL_CHOICES("failure", "nvme_failure", "pending", "corrupt_data", "nomem"),
+	FAULT(CHOICE, error_type, .flags = NVL_REQUIRED, .choices = error_types,
 	      .help = "Internal Error, the given status, hold it, change a byte, or delay it by 10 ms"),
 	FAULT(UINT, num, .cli = "-n", .dflt = 1, .help = "How many I/Os of each kind to strike"),
 	FAULT(UINT, queue_depth, .cli = "-q",
@@ -172,6 +228,7 @@ const struct nvl_bdev_driver nvl_error_driver = {
 	.size = sizeof(struct faulty_disk),
 	.channel_size = sizeof(struct nvl_stack_channel),
 	.passes_flags_down = true,
+	.handover = &faulty_handover,
 	.open = faulty_open,
 	.close_channel = nvl_stack_close_channel,
 	.submit = faulty_submit,

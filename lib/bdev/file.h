@@ -69,7 +69,13 @@ void nvl_file_submit(struct nvl_bdev_io *io);
 /* Fails with EBUSY if the disk overlaps another, unless both are shared or one is read-only. The disk must
  * have locked its own file. Release the extents after a failure too. */
 int nvl_file_claim_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err);
+/* The same without the checks, for a disk that has had its lock all along. */
+int nvl_file_keep_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err);
 void nvl_file_release_extents(struct nvl_file_disk *disk);
+
+/* Opens the disk from its heritage, and joins the engine. */
+int nvl_file_inherit(struct nvl_file_disk *disk, struct nvl_error *err);
+extern const struct nvl_bdev_handover nvl_file_handover;
 
 /* Sets `access` and `uses_nowait`, once `direct` is known. */
 void nvl_file_choose_access(struct nvl_file_disk *disk, const struct statx *about);

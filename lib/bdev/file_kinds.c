@@ -21,6 +21,7 @@
 	.channel_size = sizeof(struct nvl_file_channel), \
 	.open = nvl_file_open, \
 	.opens_slowly = true, \
+	.handover = &nvl_file_handover, \
 	.open_channel = nvl_file_open_channel, \
 	.close_channel = nvl_file_close_channel, \
 	.close = nvl_file_close, \

@@ -1,6 +1,7 @@
 /* Opening a file or block device as a disk. */
 #include "bdev/file.h"
 
+#include "bdev/handover.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -131,9 +132,9 @@ int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *e
 	return 0;
 }
 
-int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
+static int open_by_name(struct nvl_file_disk *disk, struct nvl_error *err)
 {
-	struct nvl_file_disk *disk = nvl_file_of(bdev);
+	struct nvl_bdev *bdev = &disk->base;
 	struct statx about;
 	int device_read_only = 0;
 	char given_name[sizeof(
@@ -168,12 +169,23 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 		ioctl(disk->fd, BLKROGET, &device_read_only);
 	if (nvl_uuid_is_null(&bdev->uuid))
 		nvl_file_identify(&about, given_name, &bdev->uuid);
+	nvl_file_describe_storage(disk, &about);
+	bdev->read_only = bdev->opts.readonly || device_read_only;
+	return 0;
+}
+
+int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	struct nvl_file_disk *disk = nvl_file_of(bdev);
+	int rc = bdev->heritage && bdev->heritage->fd >= 0 ? nvl_file_inherit(disk, err)
+							   : open_by_name(disk, err);
+
+	if (rc)
+		return rc;
 	/* After a reboot a device's name may lead to another device, which hosts must not take for this one.
 	 */
 	if (!disk->is_device)
 		bdev->opts.uuid = bdev->uuid;
-	nvl_file_describe_storage(disk, &about);
-	bdev->read_only = bdev->opts.readonly || device_read_only;
 	bdev->has_cache = !bdev->read_only;
 	bdev->unmapped_reads_zero = !disk->is_device;
 	pthread_mutex_init(&disk->sync_lock, NULL);

@@ -203,7 +203,7 @@ static int check_other_users_of_devices(const struct nvl_file_disk *disk, struct
 	return rc;
 }
 
-int nvl_file_claim_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
+static int find_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
 {
 	const struct nvl_bdev_opts *opts = &disk->base.opts;
 
@@ -211,13 +211,30 @@ int nvl_file_claim_extents(struct nvl_file_disk *disk, const struct statx *about
 	if (disk->extents.error == E2BIG)
 		return nvl_fail(err, E2BIG, "filename '%s' is made of more than %u pieces of other devices",
 				opts->filename, NVL_EXTENTS_MAX);
-	if (disk->extents.error)
-		return nvl_fail_no_memory(err);
-	if (opts->readonly)
+	return disk->extents.error ? nvl_fail_no_memory(err) : 0;
+}
+
+int nvl_file_keep_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
+{
+	int rc = find_extents(disk, about, err);
+
+	if (rc || disk->base.opts.readonly)
+		return rc;
+	pthread_mutex_lock(&writers_lock);
+	nvl_list_append(&writers, &disk->writer_link);
+	pthread_mutex_unlock(&writers_lock);
+	return 0;
+}
+
+int nvl_file_claim_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err)
+{
+	int rc = find_extents(disk, about, err);
+
+	if (rc)
+		return rc;
+	if (disk->base.opts.readonly)
 		return disk->is_device ? 0 : check_loops(disk, err);
-
-	int rc = join_writers(disk, err);
-
+	rc = join_writers(disk, err);
 	if (!rc)
 		rc = check_layers_below(disk, err);
 	if (!rc)

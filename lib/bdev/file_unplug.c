@@ -133,13 +133,8 @@ static struct device *find_or_add(dev_t number)
 	return device;
 }
 
-static void add_plug(struct nvl_plugs *plugs, const struct nvl_extent *extent)
+static void add_plug(struct nvl_plugs *plugs, dev_t number)
 {
-	dev_t number = extent->layer.device;
-
-	if (extent->layer.inode || find_in_sysfs(number, ""))
-		return;
-
 	struct nvl_plug *plug = &plugs->at[plugs->count];
 
 	*plug = (struct nvl_plug){ .owner = plugs, .device = find_or_add(number) };
@@ -159,7 +154,14 @@ void nvl_plugs_watch(struct nvl_plugs *plugs, struct nvl_bdev *bdev, const struc
 	pthread_mutex_lock(&thread_lock);
 	pthread_mutex_lock(&lock);
 	for (unsigned i = 0; plugs->at && i < extents->count; i++)
-		add_plug(plugs, &extents->at[i]);
+		if (!extents->at[i].layer.inode && !find_in_sysfs(extents->at[i].layer.device, ""))
+			add_plug(plugs, extents->at[i].layer.device);
+	/* Its device was removed before an upgrade. No device has the number 0, so that stands for it. */
+	if (plugs->at && plugs->is_gone) {
+		add_plug(plugs, 0);
+		plugs->had_bottom = true;
+		nvl_bdev_set_availability(bdev, NVL_BDEV_GONE);
+	}
 	pthread_mutex_unlock(&lock);
 	if (plugs->count && !has_thread)
 		has_thread = !nvl_env_start_thread(&thread, "nvl-unplug", watch_devices, NULL);

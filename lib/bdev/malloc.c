@@ -1,8 +1,11 @@
 /* A RAM disk. */
 #include "bdev/bdev.h"
 
+#include "bdev/handover.h"
 #include "bdev/ram_pages.h"
 #include "bdev/stripes.h"
+#include "env/bulk.h"
+#include "sock/old_sends.h"
 
 /* Zeroing goes in steps, one a turn, so that a huge discard does not stall the core. */
 #define ZERO_STEP ((uint64_t)256 * KIB)
@@ -11,10 +14,15 @@
 /* While a host reads nothing, the same shadows stay needed. */
 #define MERGE_PERIOD_WHEN_STUCK (50 * MSEC)
 #define SHADOWS_PER_REVIEW 512U
+#define OLD_SENDS_PERIOD (250 * MSEC)
 
 struct ram_disk {
 	struct nvl_bdev base;
 	bool needs_locks;
+	/* After an upgrade. The timer is on the first reactor, which also gets the inherited shadows. */
+	bool has_old_sends;
+	struct nvl_timer old_sends_timer;
+	struct nvl_list old_shadows;
 	struct nvl_ram_pages pages;
 	struct nvl_stripes stripes NVL_OWN_LINE;
 };
@@ -42,9 +50,23 @@ static void ram_take_back(void *lender, const uint8_t *bytes, uint32_t len)
 			   &(unsigned){ nvl_stripes_spanned(offset, len) });
 }
 
+static int inherit(struct ram_disk *disk, struct nvl_reader saved, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = &disk->base;
+
+	nvl_list_init(&disk->old_shadows);
+	nvl_saved_copy(saved, "uuid", bdev->uuid.bytes, sizeof(bdev->uuid.bytes));
+	if (nvl_ram_pages_inherit_sends(&disk->pages, bdev->blocks * bdev->block_size, saved,
+					&disk->old_shadows))
+		return 0;
+	nvl_ram_pages_destroy(&disk->pages, bdev->reactors);
+	return nvl_fail_no_memory(err);
+}
+
 static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 {
 	struct ram_disk *disk = ram_of(bdev);
+	const struct nvl_reader *saved = bdev->heritage ? &bdev->heritage->saved : NULL;
 	int rc = nvl_bdev_check_geometry(&bdev->opts, err);
 
 	if (rc)
@@ -55,18 +77,26 @@ static int ram_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	disk->needs_locks = bdev->reactors->count > 1;
 	rc = nvl_ram_pages_create(&disk->pages, bdev->blocks * bdev->block_size,
 				  bdev->node < 0 ? bdev->reactors->at[0]->node : bdev->node, bdev->reactors,
-				  err);
+				  saved, err);
 	if (rc) {
 		nvl_error_prefix(err, "num_blocks %" PRIu64 ": ", bdev->blocks);
 		return rc;
 	}
 	disk->pages.region->take_back = ram_take_back;
 	disk->pages.region->lender = disk;
-	return 0;
+	return saved ? inherit(disk, *saved, err) : 0;
+}
+
+static void forget_old_sends(struct nvl_reactor *reactor, void *disk)
+{
+	if (!reactor->index)
+		nvl_timer_cancel(&reactor->timers, &((struct ram_disk *)disk)->old_sends_timer);
 }
 
 static int ram_close(struct nvl_bdev *bdev)
 {
+	if (ram_of(bdev)->has_old_sends)
+		nvl_reactors_call(bdev->reactors, forget_old_sends, ram_of(bdev));
 	nvl_ram_pages_destroy(&ram_of(bdev)->pages, bdev->reactors);
 	return 0;
 }
@@ -225,6 +255,65 @@ static const uint8_t *ram_lend(struct nvl_bdev *bdev, uint64_t offset, uint32_t 
 	return bytes;
 }
 
+static int ram_prepare(struct nvl_bdev *bdev, struct nvl_error *err)
+{
+	return nvl_bulk_check_survives(nvl_ram_pages_bulk(&ram_of(bdev)->pages), err);
+}
+
+static void ram_settle(struct nvl_bdev *bdev)
+{
+	nvl_bulk_fault_in(nvl_ram_pages_bulk(&ram_of(bdev)->pages));
+}
+
+static void ram_save(struct nvl_bdev *bdev, struct nvl_writer *writer)
+{
+	nvl_ram_pages_save(&ram_of(bdev)->pages, writer);
+}
+
+static void review_old_sends(struct nvl_timer *timer)
+{
+	struct ram_disk *disk = nvl_container_of(timer, struct ram_disk, old_sends_timer);
+	struct nvl_reactor *reactor = disk->base.channel[0]->reactor;
+	bool some_remain = nvl_old_sends_remain(reactor->now);
+
+	if (some_remain)
+		nvl_after(reactor, timer, OLD_SENDS_PERIOD);
+	else
+		nvl_ram_pages_drop_old_holds(&disk->pages);
+}
+
+static void watch_old_sends(struct nvl_reactor *reactor, void *arg)
+{
+	struct ram_disk *disk = arg;
+	struct ram_channel *channel = nvl_container_of(disk->base.channel[0], struct ram_channel, base);
+
+	if (reactor->index)
+		return;
+	nvl_list_take_all(&channel->shadows, &disk->old_shadows);
+	if (!nvl_list_empty(&channel->shadows))
+		nvl_after(reactor, &channel->base.timer, MERGE_PERIOD_WHEN_STUCK);
+	disk->old_sends_timer.fire = review_old_sends;
+	if (nvl_ram_pages_has_old_holds(&disk->pages))
+		nvl_after(reactor, &disk->old_sends_timer, OLD_SENDS_PERIOD);
+}
+
+static void ram_restore(struct nvl_bdev *bdev, NVL_UNUSED struct nvl_reader saved)
+{
+	struct ram_disk *disk = ram_of(bdev);
+
+	disk->has_old_sends = disk->pages.region->was_held;
+	if (disk->has_old_sends)
+		nvl_reactors_call(bdev->reactors, watch_old_sends, disk);
+}
+
+static const struct nvl_bdev_handover ram_handover = {
+	.opens_at_once = true,
+	.prepare = ram_prepare,
+	.save = ram_save,
+	.restore = ram_restore,
+	.settle = ram_settle,
+};
+
 const struct nvl_param nvl_malloc_params[] = {
 	NVL_BDEV_OPT(TEXT, name, .cli = "-b", .help = "Name of the new disk; MallocN if left out"),
 	NVL_BDEV_GEOMETRY,
@@ -244,6 +333,7 @@ const struct nvl_bdev_driver nvl_malloc_driver = {
 	.params = nvl_malloc_params,
 	.size = sizeof(struct ram_disk),
 	.channel_size = sizeof(struct ram_channel),
+	.handover = &ram_handover,
 	.open = ram_open,
 	.open_channel = ram_open_channel,
 	.close = ram_close,

@@ -1,5 +1,5 @@
 /* A disk that forgets what is written and reads as zeros. */
-#include "bdev/bdev.h"
+#include "bdev/handover.h"
 
 #define PAGE 4096U
 #define HINT "No size suits this disk better than another"
@@ -75,6 +75,7 @@ const struct nvl_bdev_driver nvl_null_driver = {
 	.params = nvl_null_params,
 	.size = sizeof(struct nvl_bdev),
 	.channel_size = sizeof(struct nvl_bdev_channel),
+	.handover = &nvl_bdev_stateless,
 	.open = null_open,
 	.submit = null_submit,
 	.lend = null_lend,

@@ -2,7 +2,7 @@
 
 #include "bdev/copy.h"
 #include "bdev/stripes.h"
-#include "env/memory.h"
+#include "env/bulk.h"
 
 #include <stdlib.h>
 
@@ -10,36 +10,30 @@
 #define WINDOWS_FROM ((uint64_t)64 * MIB)
 #define HAS_SHADOW NVL_REGION_MARK
 
-/* It outlives the disk while the kernel sends from it. */
-struct ram_region {
-	struct nvl_region base;
-	struct nvl_bulk bulk;
-	struct nvl_reactors *reactors;
-	uint64_t header_claims[];
-};
-
 static void free_region(struct nvl_chore *chore)
 {
-	struct ram_region *region = nvl_container_of(chore, struct ram_region, base.free);
+	struct nvl_ram_region *region = nvl_container_of(chore, struct nvl_ram_region, base.free);
 
 	nvl_bulk_free(&region->bulk);
 	nvl_reactors_share_memory(region->reactors);
 	free(region->base.holds);
+	free(region->old_holds.at);
 	free(region);
 }
 
 int nvl_ram_pages_create(struct nvl_ram_pages *pages, uint64_t size, int node, struct nvl_reactors *reactors,
-			 struct nvl_error *err)
+			 const struct nvl_reader *saved, struct nvl_error *err)
 {
 	size_t windows = size < WINDOWS_FROM ? 0 : (size - 1) / NVL_WINDOW_DATA + 1;
 	size_t total = NVL_ROUND_UP(size + windows * NVL_WINDOW_HEADERS, NVL_REGION_PAGE);
 	struct nvl_bulk bulk;
-	int rc = nvl_bulk_alloc(&bulk, NVL_MAX(total, size), node, err);
+	int rc = saved ? nvl_bulk_inherit(&bulk, total, *saved, err)
+		       : nvl_bulk_alloc(&bulk, NVL_MAX(total, size), node, err);
 
 	if (rc)
 		return rc;
 
-	struct ram_region *region = nvl_alloc_lines(sizeof(*region) + windows * sizeof(uint64_t));
+	struct nvl_ram_region *region = nvl_alloc_lines(sizeof(*region) + 2 * windows * sizeof(uint64_t));
 	uint32_t *holds = calloc(total / NVL_REGION_PAGE, sizeof(*holds));
 
 	pages->buckets = calloc(NVL_MIN(nvl_stripes_spanned(0, size), NVL_STRIPES), sizeof(void *));
@@ -61,7 +55,8 @@ int nvl_ram_pages_create(struct nvl_ram_pages *pages, uint64_t size, int node, s
 	region->reactors = reactors;
 	pages->region = &region->base;
 	pages->first = bulk.memory + (windows ? NVL_WINDOW_HEADERS : 0);
-	nvl_reactors_share_memory(reactors);
+	if (!saved) /* an upgrade does it once for all disks */
+		nvl_reactors_share_memory(reactors);
 	return 0;
 }
 
@@ -123,6 +118,29 @@ static struct nvl_shadow **find_shadow(const struct nvl_ram_pages *pages, uint64
 	return link;
 }
 
+struct nvl_shadow *nvl_ram_pages_add_shadow(struct nvl_ram_pages *pages, uint64_t page,
+					    struct nvl_list *shadows)
+{
+	struct nvl_shadow **link = find_shadow(pages, page);
+
+	if (*link)
+		return *link;
+
+	struct nvl_shadow *shadow = malloc(sizeof(*shadow));
+
+	if (!shadow)
+		return NULL;
+	shadow->next = NULL;
+	shadow->link = (struct nvl_list){ 0 };
+	shadow->offset = page;
+	memcpy(shadow->bytes, address_of(pages, page), NVL_REGION_PAGE);
+	*link = shadow;
+	nvl_list_append(shadows, &shadow->link);
+	nvl_atomic_add(*holds_of(pages, page), HAS_SHADOW);
+	nvl_atomic_add(pages->shadow_count, 1);
+	return shadow;
+}
+
 static bool shadow_held_pages(struct nvl_ram_pages *pages, uint64_t offset, uint64_t len,
 			      struct nvl_list *shadows)
 {
@@ -133,18 +151,10 @@ static bool shadow_held_pages(struct nvl_ram_pages *pages, uint64_t offset, uint
 		if (!holds || holds & HAS_SHADOW)
 			continue;
 
-		struct nvl_shadow *shadow = malloc(sizeof(*shadow));
+		const struct nvl_shadow *shadow = nvl_ram_pages_add_shadow(pages, page, shadows);
 
 		if (!shadow)
 			return false;
-		shadow->next = NULL;
-		shadow->link = (struct nvl_list){ 0 };
-		shadow->offset = page;
-		memcpy(shadow->bytes, address_of(pages, page), NVL_REGION_PAGE);
-		*find_shadow(pages, page) = shadow;
-		nvl_list_append(shadows, &shadow->link);
-		nvl_atomic_add(*holds_of(pages, page), HAS_SHADOW);
-		nvl_atomic_add(pages->shadow_count, 1);
 	}
 	return true;
 }

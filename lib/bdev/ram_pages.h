@@ -9,7 +9,29 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "env/memory.h"
+#include "handover/record.h"
 #include "reactor/region.h"
+
+struct nvl_sock_layer;
+
+/* Bytes of a region, counted from its start. */
+struct nvl_ram_runs {
+	struct nvl_ram_run {
+		uint64_t start, len;
+	} * at;
+	size_t count, room;
+};
+
+/* It outlives the disk while the kernel sends from it. */
+struct nvl_ram_region {
+	struct nvl_region base;
+	struct nvl_bulk bulk;
+	struct nvl_reactors *reactors;
+	struct nvl_ram_runs held;      /* by sends, while a handover record is written */
+	struct nvl_ram_runs old_holds; /* for the sends of earlier programs */
+	uint64_t header_claims[];      /* one for each window, and then those of earlier programs again */
+};
 
 struct nvl_shadow {
 	struct nvl_shadow *next; /* in its bucket */
@@ -26,8 +48,9 @@ struct nvl_ram_pages {
 	unsigned shadow_count NVL_OWN_LINE;
 };
 
+/* `saved` is NULL, or the disk in a handover record, whose memory it then takes over. */
 int nvl_ram_pages_create(struct nvl_ram_pages *pages, uint64_t size, int node, struct nvl_reactors *reactors,
-			 struct nvl_error *err);
+			 const struct nvl_reader *saved, struct nvl_error *err);
 void nvl_ram_pages_destroy(struct nvl_ram_pages *pages, struct nvl_reactors *reactors);
 
 /* Carries out `len` bytes of an I/O, from `offset` on. New shadows are added to `shadows`. Returns false,
@@ -49,3 +72,22 @@ static inline uint64_t nvl_ram_pages_offset_of(const struct nvl_ram_pages *pages
 bool nvl_shadow_is_needed(const struct nvl_ram_pages *pages, const struct nvl_shadow *shadow);
 /* Copies a shadow that is no longer needed back, and frees it. */
 void nvl_shadow_merge(struct nvl_ram_pages *pages, struct nvl_shadow *shadow);
+/* Gives the page at this offset a shadow, unless it has one. Returns NULL without memory. */
+struct nvl_shadow *nvl_ram_pages_add_shadow(struct nvl_ram_pages *pages, uint64_t page,
+					    struct nvl_list *shadows);
+
+static inline const struct nvl_bulk *nvl_ram_pages_bulk(const struct nvl_ram_pages *pages)
+{
+	return &nvl_container_of(pages->region, struct nvl_ram_region, base)->bulk;
+}
+
+/* For upgrades, in ram_handover.c. The reactors are parked for the first two, and the first comes once,
+ * before any disk is saved. */
+void nvl_ram_pages_note_held(const struct nvl_sock_layer *sockets, struct nvl_writer *writer);
+void nvl_ram_pages_save(struct nvl_ram_pages *pages, struct nvl_writer *writer);
+/* Makes the saved shadows, and holds what the kernel may still send from. Returns false without memory. */
+bool nvl_ram_pages_inherit_sends(struct nvl_ram_pages *pages, uint64_t size, struct nvl_reader disk,
+				 struct nvl_list *shadows);
+bool nvl_ram_pages_has_old_holds(const struct nvl_ram_pages *pages);
+/* It runs on a reactor. */
+void nvl_ram_pages_drop_old_holds(struct nvl_ram_pages *pages);

@@ -7,6 +7,7 @@
 #include "config/examine.h"
 #include "config/record.h"
 #include "config/retry.h"
+#include "config/returning.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -121,6 +122,10 @@ int nvl_object_attempt(struct nvl_object *object)
 
 	nvl_list_remove(&object->in_queue);
 	nvl_object_link(&change, object);
+	if (nvl_object_must_return_later(object)) {
+		nvl_retry_now(object);
+		return -EINPROGRESS;
+	}
 	if (!nvl_object_unmet_need(object))
 		nvl_object_check(&change, object);
 

@@ -435,6 +435,18 @@ static int create_by_force(struct nvl_assembly *assembly, struct nvl_error *err)
 	return rc;
 }
 
+static int open_existing(struct nvl_assembly *assembly, struct nvl_error *err)
+{
+	const struct nvl_array_params *params = assembly->params;
+
+	if (!nvl_saved_has(assembly->opts.saved, "header"))
+		return params->superblock ? open_by_superblocks(assembly, err)
+					  : open_by_side_file(assembly, err);
+	assembly->must_wait = true;
+	return nvl_raid_take_over(&assembly->opts, assembly->disks, params->count, &assembly->opened.bdev,
+				  err);
+}
+
 int nvl_assembly_run(struct nvl_assembly *assembly, struct nvl_error *err)
 {
 	const struct nvl_array_params *params = assembly->params;
@@ -443,7 +455,7 @@ int nvl_assembly_run(struct nvl_assembly *assembly, struct nvl_error *err)
 		assembly->has_note[i] =
 			nvl_member_note_read(&assembly->folders, assembly->disks[i], &assembly->notes[i]);
 
-	int rc = params->superblock ? open_by_superblocks(assembly, err) : open_by_side_file(assembly, err);
+	int rc = open_existing(assembly, err);
 
 	if (rc == NO_SUCH_ARRAY)
 		rc = create(assembly, err);

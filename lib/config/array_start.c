@@ -3,14 +3,21 @@
 
 #include "config/retry.h"
 #include "config/stores.h"
+#include "target/heritage.h"
 #include "util/clock.h"
 #include "util/log.h"
 
 #include <stdlib.h>
 
+/* After an upgrade a mirror waits longer for a member that it had, but still starts before its hosts are
+ * told.
+ */
+#define RETURN_WAIT_MS ((uint32_t)(NVL_RETURN_PATIENCE / MSEC * 2 / 3))
+
 struct roll_call {
 	unsigned present;
 	bool has_untried, has_empty_slot;
+	bool awaits_return; /* of a member that worked before an upgrade */
 };
 
 static struct roll_call find_members(struct nvl_change *change, struct nvl_object *array,
@@ -30,6 +37,7 @@ static struct roll_call find_members(struct nvl_change *change, struct nvl_objec
 		roll.present += disk != NULL;
 		roll.has_untried |= named && nvl_object_is_untried(named);
 		roll.has_empty_slot |= !*id.text;
+		roll.awaits_return |= !disk && nvl_heritage_had(array->config->target, id.text);
 		if (!disk && *id.text && !assembly->missing)
 			assembly->missing = params->members[slot];
 	}
@@ -44,6 +52,10 @@ static int check_attendance(struct nvl_object *array, const char *missing, const
 	uint32_t wait_ms = array->config->settings->arrays.member_wait_ms;
 	bool may_degrade = nvl_array_is_mirror(params) && roll->present;
 
+	if (nvl_heritage_awaits(array->config->target, params->disk.name)) {
+		wait_ms = roll->awaits_return ? RETURN_WAIT_MS : 0;
+		params->is_urgent = false;
+	}
 	params->waits_since = roll->present ? params->waits_since ?: nvl_clock_now() : 0;
 	if (!roll->present && !missing)
 		return nvl_fail(err, ENOLINK, "it has no members; see bdev_raid_add_base_bdev");
@@ -114,6 +126,16 @@ static int attempt(struct nvl_change *change, struct nvl_object *array, struct n
 	if (check_attendance(array, assembly->missing, &roll, change->err))
 		return -ENOLINK;
 	describe(assembly, array);
+
+	const struct nvl_bdev_heritage *heritage =
+		nvl_heritage_find(target, array->name->text, array->kind->data);
+
+	if (heritage) {
+		assembly->opts.saved = nvl_heritage_copy(heritage);
+		assembly->opts.ram_has_survived = true;
+		if (!assembly->opts.saved.member)
+			return nvl_fail_no_memory(change->err);
+	}
 	hold_members(array, assembly, true);
 
 	int rc = nvl_yielding(target, nvl_assembly_run(assembly, change->err));
@@ -135,6 +157,8 @@ int nvl_array_open(struct nvl_change *change, struct nvl_object *array)
 	struct nvl_assembly *assembly = calloc(1, sizeof(*assembly));
 	int rc = assembly ? attempt(change, array, assembly) : nvl_fail_no_memory(change->err);
 
+	if (assembly)
+		free((void *)assembly->opts.saved.member);
 	free(assembly);
 	return rc;
 }

@@ -4,6 +4,7 @@
 #include "config/record.h"
 #include "config/retry.h"
 #include "target/drive_search.h"
+#include "target/heritage.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -145,6 +146,27 @@ static bool shares_identity(const struct nvl_object *object)
 	return false;
 }
 
+/* After an upgrade hosts are waiting, so a path that was connected goes before one that may be silent. */
+static bool attach_earlier_path(struct nvl_object *object)
+{
+	struct nvl_target *target = object->config->target;
+	struct nvl_controller_params *params = object->params;
+	struct nvl_controller *controller;
+	struct nvl_error ignored;
+
+	nvl_for_each_path_opts(opts, params)
+	{
+		if (!nvl_saved_bool(nvl_heritage_path(target, opts), "connected"))
+			continue;
+		if (opts == params->paths ||
+		    nvl_target_attach_controller(target, opts, &controller, &ignored))
+			return false;
+		object->live = controller;
+		return true;
+	}
+	return false;
+}
+
 /* The first path that can be connected brings the controller. The others are added afterwards. */
 static int attach_any_path(struct nvl_change *change, struct nvl_object *object)
 {
@@ -176,7 +198,7 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 
 	opts->may_search = *opts->identity && !shares_identity(object);
 
-	int rc = attach_any_path(change, object);
+	int rc = attach_earlier_path(object) ? 0 : attach_any_path(change, object);
 
 	if (rc)
 		return rc;

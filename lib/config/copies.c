@@ -4,6 +4,7 @@
 
 #include "bdev/signatures.h"
 #include "config/examine.h"
+#include "util/log.h"
 
 /* A volume with a parent is one layer, which belongs on top of a copy of that parent. So it may overwrite a
  * disk that holds the same sort of thing as the volume does. */
@@ -91,6 +92,37 @@ int nvl_copy_check(struct nvl_change *change, uint32_t id, struct nvl_lvol_copy_
 		return 0;
 	}
 	*progress = copy->outcome;
-	nvl_target_forget_copy(copy);
+	if (!copy->interrupted.member)
+		nvl_target_forget_copy(copy);
 	return 0;
+}
+
+static struct nvl_object *find_idle_disk(struct nvl_config *config, struct nvl_reader copy, const char *role)
+{
+	struct nvl_id id = nvl_id_of(NVL_DISK, "%s", nvl_saved_text(copy, role, NVL_BDEV_NAME_SIZE));
+	struct nvl_object *disk = nvl_config_find(config, &id);
+
+	return disk && !disk->is_busy && nvl_disk_bdev(disk) ? disk : NULL;
+}
+
+bool nvl_copies_go_on(struct nvl_config *config)
+{
+	bool some_wait = false;
+	struct nvl_error err;
+
+	nvl_list_for_each(copy, &config->target->copies, struct nvl_target_copy, link) {
+		if (!copy->interrupted.member)
+			continue;
+
+		const struct nvl_object *source = find_idle_disk(config, copy->interrupted, "source");
+		const struct nvl_object *to = find_idle_disk(config, copy->interrupted, "destination");
+		const struct nvl_object *store = source ? nvl_object_needed(source, NVL_STORE) : NULL;
+
+		if (!to || !store || store->is_busy)
+			some_wait = true;
+		else if (nvl_target_go_on_copying(config->target, copy, store->live, source->live,
+						  nvl_disk_bdev(to), &err))
+			nvl_warn("shallow copy %u cannot go on after the upgrade: %s", copy->id, err.message);
+	}
+	return some_wait;
 }

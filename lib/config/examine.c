@@ -180,7 +180,7 @@ void nvl_disk_note_store(struct nvl_object *disk)
 		*exported = (struct nvl_uuid){ 0 };
 	set_exported(disk, false);
 	nvl_array_note_written(disk);
-	disk->has_no_store = false;
+	nvl_disk_bdev(disk)->has_no_store = false;
 	NVL_TEXT_COPY(params.name, disk->name->text);
 	if (is_examined_unasked(disk))
 		return;
@@ -200,8 +200,7 @@ static void queue_examination(struct nvl_object *disk)
 
 void nvl_disk_arrived(struct nvl_object *disk)
 {
-	const struct nvl_bdev *bdev = nvl_disk_bdev(disk);
-	const struct nvl_object *lower = nvl_object_needed(disk, NVL_DISK);
+	struct nvl_bdev *bdev = nvl_disk_bdev(disk);
 	struct nvl_id id = nvl_id_of(NVL_EXAMINATION, "%s", disk->name->text);
 
 	if (!bdev)
@@ -210,8 +209,9 @@ void nvl_disk_arrived(struct nvl_object *disk)
 	nvl_array_offer_member(disk);
 	if (is_of_examined_kind(disk) && find_exported(disk->config, &bdev->uuid))
 		set_exported(disk, true);
-	disk->has_no_store = bdev->driver->passes_flags_down && lower && lower->has_no_store;
-	if (nvl_config_find(disk->config, &id) || (is_examined_unasked(disk) && !disk->has_no_store))
+	if (bdev->driver->passes_flags_down && nvl_object_needed(disk, NVL_DISK))
+		bdev->has_no_store |= nvl_bdev_lower(bdev, 0)->has_no_store;
+	if (nvl_config_find(disk->config, &id) || (is_examined_unasked(disk) && !bdev->has_no_store))
 		queue_examination(disk);
 }
 

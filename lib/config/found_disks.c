@@ -4,6 +4,7 @@
 
 #include "config/record.h"
 #include "config/retry.h"
+#include "target/heritage.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -56,6 +57,10 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 
 	if (!bdev)
 		return nvl_fail(change->err, ENODEV, "its controller has no such namespace");
+	if (nvl_heritage_awaits_paths(object->config->target, nvl_controller_of(bdev)))
+		return nvl_fail(change->err, ENOLINK,
+				"the other paths of its controller are being connected again");
+	nvl_heritage_restore_preference(object->config->target, bdev);
 	if (!has_user(object)) /* so no host could take it for the old one */
 		*opts->identity = '\0';
 	return nvl_bdev_check_identity(opts, nvl_controller_of(bdev)->opts.at.traddr,

@@ -4,9 +4,12 @@
 #include "config/retry.h"
 #include "util/text.h"
 
-/* An attempt to reach a silent machine may be under way most of the time. The exec simply ends it. */
+/* An attempt to reach a silent machine may be under way most of the time. The exec simply ends it.
+ * But a PCIe drive that is being attached may be writing to memory. */
 static bool may_be_abandoned(const struct nvl_object *object)
 {
+	if (object->kind->family == NVL_CONTROLLER && !nvl_controller_is_remote(object->params))
+		return false;
 	return object->state == NVL_OBJECT_WAITING && object->kind->is_remote;
 }
 
@@ -14,7 +17,8 @@ const struct nvl_object *nvl_config_find_unsettled(const struct nvl_config *conf
 {
 	for (enum nvl_family family = 0; family < NVL_FAMILIES; family++)
 		nvl_list_for_each(object, &config->objects[family], struct nvl_object, in_family)
-			if (object->state == NVL_OBJECT_DRAINING || (object->is_busy && !may_be_abandoned(object)))
+			if (object->state == NVL_OBJECT_DRAINING ||
+			    (object->is_busy && !may_be_abandoned(object)))
 				return object;
 	return NULL;
 }
@@ -69,7 +73,8 @@ static void restore_key(struct nvl_config *config, struct nvl_reader saved)
 
 	if (!key || (len != 32 && len != 48 && len != 64))
 		return;
-	key->secret = (struct nvl_secret){ .hash = (uint8_t)nvl_saved_uint(saved, "hash", 3), .len = (uint8_t)len };
+	key->secret =
+		(struct nvl_secret){ .hash = (uint8_t)nvl_saved_uint(saved, "hash", 3), .len = (uint8_t)len };
 	memcpy(key->secret.bytes, secret, len);
 	key->kind = nvl_saved_bool(saved, "is_for_tls") ? NVL_KEY_TLS : NVL_KEY_DHCHAP;
 	if (object->state == NVL_OBJECT_WAITING)
@@ -114,7 +119,8 @@ void nvl_config_save(const struct nvl_config *config, struct nvl_writer *writer)
 	save_keys(config, writer);
 	save_waiting(config, writer);
 	nvl_save_list(writer, "drained");
-	for (struct nvl_id *const *at = config->drained; at < config->drained + NVL_DRAINED_REMEMBERED; at++) {
+	for (struct nvl_id *const *at = config->drained; at < config->drained + NVL_DRAINED_REMEMBERED;
+	     at++) {
 		if (*at) {
 			save_id(writer, (*at)->family, (*at)->text);
 			nvl_save_end(writer);

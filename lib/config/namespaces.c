@@ -5,6 +5,7 @@
 #include "config/record.h"
 #include "config/reservations.h"
 #include "config/takeover.h"
+#include "target/heritage.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -274,6 +275,8 @@ static bool reserve(struct nvl_object *object)
 	    nvl_absent_create(params->namespace.bdev_name, &profile, &object->config->target->reactors,
 			      &absent, &err))
 		return false;
+	if (nvl_heritage_awaits(object->config->target, params->namespace.bdev_name))
+		nvl_bdev_set_availability(absent, NVL_BDEV_BACK);
 	if (!nvl_ns_add(subsystem->live, absent, &params->namespace, NULL, &err))
 		return true;
 	nvl_bdev_destroy(absent);

@@ -210,7 +210,6 @@ struct nvl_object {
 	bool returns;	  /* an undo wants it back once it has drained */
 	/* The object that has the name until this one has been checked and made. */
 	const struct nvl_object *replaces;
-	bool has_no_store;     /* it is a disk that has been examined in vain */
 	bool awaits_its_array; /* it is a member of one that only the admin or another member may declare */
 	unsigned height;       /* of a disk in its stack */
 	uint32_t next_nsid;    /* of a subsystem: every ID below this one is taken */

@@ -3,6 +3,8 @@
 
 #include "config/kinds.h"
 #include "config/record.h"
+#include "config/returning.h"
+#include "target/heritage.h"
 
 /* A namespace can wait for its disk, so a slow disk keeps hosts out only for this long. */
 #define HOSTS_WAIT (2 * SEC)
@@ -40,12 +42,16 @@ int nvl_config_start(struct nvl_config *config, struct nvl_error *err)
 	int rc = 0;
 
 	config->started_families = NVL_DISK + 1;
-	nvl_config_walk(config, queue_first_attempt, NULL);
-	nvl_retry_await(config, HOSTS_WAIT);
+	if (!config->target->heritage) { /* an upgrade waits for no disk, and queues the slow ones below */
+		nvl_config_walk(config, queue_first_attempt, NULL);
+		nvl_retry_await(config, HOSTS_WAIT);
+	}
 	nvl_target_keep_control(config->target, true);
 	for (enum nvl_family family = 0; !rc && family < NVL_FAMILIES; family++) {
 		config->started_families = NVL_MAX(config->started_families, family + 1);
 		rc = make_family(config, family, err);
+		if (config->target->heritage && family <= NVL_DISK)
+			nvl_retry_ready(config);
 	}
 	nvl_retry_ready(config);
 	nvl_target_keep_control(config->target, false);
@@ -54,5 +60,9 @@ int nvl_config_start(struct nvl_config *config, struct nvl_error *err)
 
 void nvl_config_end_start(struct nvl_config *config)
 {
-	nvl_retry_await(config, START_WAITS - HOSTS_WAIT);
+	bool follows_upgrade = config->target->heritage;
+
+	if (follows_upgrade)
+		nvl_config_await_return(config);
+	nvl_retry_await(config, follows_upgrade ? 0 : START_WAITS - HOSTS_WAIT);
 }

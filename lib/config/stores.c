@@ -218,8 +218,8 @@ static int create(struct nvl_change *change, struct nvl_object *object)
 		rc = nvl_array_look_for(disk, change->err);
 	if (rc == NVL_NOTHING_FOUND) /* a clone could not take it as its parent while it was read */
 		nvl_volumes_offer_parent(object->config, bdev);
-	if (rc == NVL_NOTHING_FOUND && !disk->has_no_store) {
-		disk->has_no_store = true;
+	if (rc == NVL_NOTHING_FOUND && !bdev->has_no_store) {
+		bdev->has_no_store = true;
 		nvl_bdev_reset_stats(bdev, true, true, true); /* an admin expects a new disk to have none */
 	}
 	return rc ?: adopt(object, lvs, change->err);

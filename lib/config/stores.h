@@ -107,3 +107,5 @@ void nvl_volume_reserve(struct nvl_object *volume, bool reserves);
 /* Makes the table agree with a volume of the store that is new or has changed. */
 void nvl_volume_follow(struct nvl_object *store, struct nvl_lvol *lvol);
 void nvl_volumes_follow(struct nvl_object *store);
+/* Starts the copies again that an upgrade has interrupted. Returns whether any still waits for a disk. */
+bool nvl_copies_go_on(struct nvl_config *config);

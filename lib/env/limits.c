@@ -292,3 +292,10 @@ void nvl_memory_drop_claim(uint64_t size)
 	nvl_store(claims.claimed, claims.claimed - size);
 	pthread_mutex_unlock(&claims.lock);
 }
+
+void nvl_memory_inherit_claim(uint64_t size)
+{
+	pthread_mutex_lock(&claims.lock);
+	nvl_store(claims.claimed, claims.claimed + size);
+	pthread_mutex_unlock(&claims.lock);
+}

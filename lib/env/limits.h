@@ -31,3 +31,5 @@ uint64_t nvl_memory_unclaimed(void);
 int nvl_memory_claim(uint64_t size, struct nvl_error *err);
 void nvl_memory_settle_claim(uint64_t size);
 void nvl_memory_drop_claim(uint64_t size);
+/* For memory that the process has already, and so cannot be refused. */
+void nvl_memory_inherit_claim(uint64_t size);

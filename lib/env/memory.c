@@ -3,13 +3,11 @@
 #include "env/arena.h"
 #include "env/blocks.h"
 #include "env/env.h"
-#include "env/limits.h"
 #include "env/pages.h"
 #include "util/assert.h"
 
 #include <linux/capability.h>
 #include <rte_malloc.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -147,54 +145,4 @@ void nvl_dma_free(void *memory, size_t size)
 		small.spares = spare;
 		pthread_mutex_unlock(&small.lock);
 	}
-}
-
-static void *map_and_touch(size_t size, int node)
-{
-	char *memory = nvl_pages_map_aligned(NULL, size, PROT_READ | PROT_WRITE, 0);
-
-	if (!memory)
-		return NULL;
-	madvise(memory, size, MADV_HUGEPAGE);
-	madvise(memory, size, MADV_DONTDUMP);
-	nvl_pages_prefer_node(memory, size, node);
-	/* Touch every page now, because a page fault on a reactor would stall every host of that core. */
-	for (size_t at = 0; at < size; at += NVL_PAGE)
-		((volatile char *)memory)[at] = 0;
-	return memory;
-}
-
-int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, int node, struct nvl_error *err)
-{
-	nvl_assert_may_block();
-	*bulk = (struct nvl_bulk){ .size = NVL_ROUND_UP(size, NVL_HUGE_PAGE) };
-	/* Hugepages are set aside already, so they count against no limit but that on address space. With
-	 * physical addresses, they are kept for I/O buffers, which can use no other pages. */
-	if (nvl_env_has_hugepages() && !nvl_dma_is_physical() && bulk->size <= nvl_address_space_limit() / 2)
-		bulk->memory = nvl_pages_map_huge(NULL, bulk->size, NVL_HUGE_PAGE_SHIFT, node);
-	if (bulk->memory) {
-		madvise(bulk->memory, bulk->size, MADV_DONTDUMP);
-		return 0;
-	}
-
-	int rc = nvl_memory_claim(bulk->size, err);
-
-	if (rc)
-		return rc;
-	bulk->memory = map_and_touch(bulk->size, node);
-	bulk->is_claimed = true;
-	nvl_memory_settle_claim(bulk->size);
-	if (bulk->memory)
-		return 0;
-	nvl_memory_drop_claim(bulk->size);
-	return nvl_fail(err, ENOMEM, "Cannot allocate memory: the kernel refuses %zu MiB", bulk->size / MIB);
-}
-
-void nvl_bulk_free(struct nvl_bulk *bulk)
-{
-	/* munmap holds the lock on the process's mappings, which a reactor needs to grow its pool. */
-	for (size_t at = 0; at < bulk->size; at += NVL_HUGE_PAGE)
-		munmap(bulk->memory + at, NVL_HUGE_PAGE);
-	if (bulk->is_claimed)
-		nvl_memory_drop_claim(bulk->size);
 }

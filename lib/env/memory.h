@@ -28,7 +28,9 @@ uint64_t nvl_dma_physical(const volatile void *memory);
 struct nvl_bulk {
 	uint8_t *memory;
 	size_t size;
-	bool is_claimed; /* it counts against the limit of env/limits.h */
+	bool is_claimed;	    /* it counts against the limit of env/limits.h */
+	struct nvl_bulk_file *file; /* NULL for private memory */
+	uint64_t offset;
 };
 
 int nvl_bulk_alloc(struct nvl_bulk *bulk, size_t size, int node, struct nvl_error *err);

@@ -216,6 +216,7 @@ static int map_regions(struct nvl_pci_device *device, struct nvl_error *err)
 		return nvl_fail(err, errno, "cannot map the registers of %s: %m", device->address);
 	device->bar0 = bar0;
 	device->bar0_size = bar.size;
+	device->bar0_offset = bar.offset;
 	return 0;
 }
 
@@ -308,6 +309,16 @@ void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow)
 	if (pwrite(device->fd, &command, sizeof(command), at) != sizeof(command) ||
 	    pread(device->fd, &old, sizeof(old), at) != sizeof(old))
 		nvl_warn("cannot write the PCI command register of %s: %m", device->address);
+}
+
+void nvl_pci_set_mapped(struct nvl_pci_device *device, bool is_mapped)
+{
+	int fd = device->is_physical ? device->uio.registers_fd : device->fd;
+	int flags = MAP_FIXED | (is_mapped ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS);
+
+	if (mmap((void *)device->bar0, device->bar0_size, PROT_READ | PROT_WRITE, flags, is_mapped ? fd : -1,
+		 is_mapped ? (off_t)device->bar0_offset : 0) == MAP_FAILED)
+		nvl_warn("cannot map the registers of %s: %m", device->address);
 }
 
 bool nvl_pci_reset(struct nvl_pci_device *device)

@@ -20,7 +20,7 @@ struct nvl_pci_device {
 	bool is_physical; /* it has no IOMMU, and takes the addresses of nvl_dma_physical */
 	int fd;
 	int release_fd; /* readable once the kernel asks for the device back; -1 under UIO */
-	uint64_t config_offset;
+	uint64_t config_offset, bar0_offset;
 	volatile uint8_t *bar0;
 	size_t bar0_size;
 	struct nvl_list in_open;
@@ -39,6 +39,10 @@ int nvl_pci_set_policy(const struct nvl_env_opts *opts, struct nvl_error *err);
 int nvl_pci_open_nvme(struct nvl_pci_device *device, const char *address, struct nvl_error *err);
 void nvl_pci_close(struct nvl_pci_device *device);
 void nvl_pci_allow_dma(struct nvl_pci_device *device, bool allow);
+
+/* The mapping of the registers keeps the device open, for as long as any process has the old program's memory
+ * after an upgrade. So it is taken away before that. The registers then read as zeros. */
+void nvl_pci_set_mapped(struct nvl_pci_device *device, bool is_mapped);
 
 /* False once the kernel has taken the device away without asking, which it does only under UIO. Another
  * driver may then have it. */

@@ -81,3 +81,7 @@ void nvl_lv_release_externals(struct nvl_lvs *store);
 int nvl_lv_read_super(struct nvl_bdev *base, uint64_t timeout, struct lv_super *super, unsigned *copy,
 		      struct nvl_error *err);
 int nvl_lv_replay(struct nvl_lvs *store, struct nvl_error *err);
+
+/* handover.c */
+
+extern const struct nvl_bdev_handover nvl_lv_store_handover, nvl_lv_volume_handover;

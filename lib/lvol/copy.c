@@ -26,7 +26,7 @@ struct nvl_lvol_copy {
 	uint8_t *buffer;
 	struct lv_transfer read;
 	struct nvl_bdev_io io;
-	bool must_stop;
+	bool must_stop, must_pause, is_paused;
 	struct nvl_lvol_copy_progress progress;
 };
 
@@ -95,6 +95,8 @@ static void take_step(struct nvl_msg *msg)
 	copy->offset = NVL_MAX(copy->offset, nvl_lv_bytes(map, index));
 	if (nvl_load(copy->must_stop)) {
 		end(copy, ECANCELED);
+	} else if (nvl_load(copy->must_pause)) {
+		nvl_store(copy->is_paused, true);
 	} else if (index >= copy->size) {
 		copy->io = (struct nvl_bdev_io){ .op = NVL_BDEV_FLUSH, .done = flushed };
 		submit(copy);
@@ -126,6 +128,7 @@ static int choose_clusters(struct nvl_lvol_copy *copy, struct nvl_error *err)
 			continue;
 		copy->wanted[index / 64] |= UINT64_C(1) << (index % 64);
 		copy->progress.total_clusters++;
+		copy->progress.copied_clusters += nvl_lv_bytes(&copy->store->map, index + 1) <= copy->offset;
 	}
 	return nvl_lv_end(copy->store, 0);
 }
@@ -162,8 +165,8 @@ static int check(const struct nvl_lvol *source, const struct nvl_bdev *to, struc
 	return nvl_lv_check_complete(source, err);
 }
 
-int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_end)(void *arg), void *arg,
-			struct nvl_lvol_copy **out, struct nvl_error *err)
+static int start(struct nvl_lvol *source, struct nvl_bdev *to, uint64_t offset, void (*on_end)(void *arg),
+		 void *arg, struct nvl_lvol_copy **out, struct nvl_error *err)
 {
 	struct nvl_lvs *store = source->info.store;
 	int rc = check(source, to, err);
@@ -178,6 +181,7 @@ int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_
 					.user = { .type = NVL_USER_JOB, .name = copy->user_name },
 					.on_end = on_end,
 					.arg = arg,
+					.offset = offset,
 					.size = nvl_lv_index_of(&store->map, source->info.size),
 					.buffer = nvl_dma_alloc(BUFFER_SIZE, store->home->node),
 					.read.done = has_read };
@@ -194,6 +198,53 @@ int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_
 	*out = copy;
 	nvl_post(store->home, &copy->io.msg, take_step);
 	return 0;
+}
+
+int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_end)(void *arg), void *arg,
+			struct nvl_lvol_copy **out, struct nvl_error *err)
+{
+	return start(source, to, 0, on_end, arg, out, err);
+}
+
+int nvl_lvol_copy_start_at(struct nvl_lvol *source, struct nvl_bdev *to, uint64_t offset,
+			   struct nvl_lvol_copy **out, struct nvl_error *err)
+{
+	offset = NVL_MIN(offset, source->info.size);
+	return start(source, to, offset - offset % source->info.store->map.page_size, NULL, NULL, out, err);
+}
+
+void nvl_lvol_copy_pause(struct nvl_lvol_copy *copy)
+{
+	nvl_store(copy->must_pause, true);
+}
+
+bool nvl_lvol_copy_is_still(const struct nvl_lvol_copy *copy)
+{
+	return nvl_load(copy->is_paused) || nvl_load(copy->progress.has_ended);
+}
+
+static void go_on(struct nvl_lvs *store, void *arg)
+{
+	struct nvl_lvol_copy *copy = arg;
+
+	nvl_store(copy->must_pause, false);
+	if (copy->is_paused)
+		nvl_post(store->home, &copy->io.msg, take_step);
+	nvl_store(copy->is_paused, false);
+}
+
+void nvl_lvol_copy_resume(struct nvl_lvol_copy *copy)
+{
+	nvl_lv_call(copy->store, go_on, copy);
+}
+
+void nvl_lvol_copy_save(const struct nvl_lvol_copy *copy, struct nvl_writer *writer)
+{
+	char uuid[NVL_UUID_TEXT_SIZE];
+
+	nvl_save_text(writer, "source", nvl_uuid_format(&copy->source->info.uuid, uuid));
+	nvl_save_text(writer, "destination", copy->to->opts.name);
+	nvl_save_uint(writer, "offset", copy->offset);
 }
 
 struct nvl_lvol_copy_progress nvl_lvol_copy_progress(const struct nvl_lvol_copy *copy)

@@ -168,6 +168,7 @@ const struct nvl_bdev_driver nvl_lvol_driver = {
 	.product = "Logical Volume",
 	.size = sizeof(struct lv_disk),
 	.channel_size = sizeof(struct volume_channel),
+	.handover = &nvl_lv_volume_handover,
 	.open = volume_open,
 	.open_channel = volume_open_channel,
 	.close = volume_close,

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "handover/record.h"
 
 #define NVL_LVOL_NAME_SIZE 64
 #define NVL_LVS_CLUSTER_DEFAULT (4 * MIB)
@@ -197,6 +198,23 @@ int nvl_lvol_copy_start(struct nvl_lvol *source, struct nvl_bdev *to, void (*on_
 struct nvl_lvol_copy_progress nvl_lvol_copy_progress(const struct nvl_lvol_copy *copy);
 /* Stops the copy if it still runs. After EBUSY a disk has not returned its I/O, and the copy is not freed. */
 int nvl_lvol_copy_free(struct nvl_lvol_copy *copy, struct nvl_error *err);
+
+/* Upgrades. */
+
+/* The unlisted disk that stands for the store. Its driver pauses the store; see bdev/handover.h. */
+struct nvl_bdev *nvl_lvs_bdev(struct nvl_lvs *store);
+void nvl_lvs_save(const struct nvl_lvs *store, struct nvl_writer *writer);
+void nvl_lvs_restore(struct nvl_lvs *store, struct nvl_reader saved);
+
+/* A copy that has been asked to pause is still once its I/O has ended. Resuming one that runs does no harm.
+ */
+void nvl_lvol_copy_pause(struct nvl_lvol_copy *copy);
+bool nvl_lvol_copy_is_still(const struct nvl_lvol_copy *copy);
+void nvl_lvol_copy_resume(struct nvl_lvol_copy *copy);
+void nvl_lvol_copy_save(const struct nvl_lvol_copy *copy, struct nvl_writer *writer);
+/* Like nvl_lvol_copy_start, for a copy that has been done up to `offset`. */
+int nvl_lvol_copy_start_at(struct nvl_lvol *source, struct nvl_bdev *to, uint64_t offset,
+			   struct nvl_lvol_copy **out, struct nvl_error *err);
 
 /* Queries. They never wait for a disk. A thread other than the one that makes the changes holds the store's
  * lock for as long as it uses them, or any volume that they returned. No reactor takes that lock. */

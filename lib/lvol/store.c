@@ -37,6 +37,7 @@ static const struct nvl_bdev_driver store_driver = {
 	.product = "Logical Volume Store",
 	.size = sizeof(struct nvl_lvs),
 	.channel_size = sizeof(struct lv_channel),
+	.handover = &nvl_lv_store_handover,
 	.open = open_nothing,
 	.open_channel = open_channel,
 	.close_channel = nvl_lv_free_parts,

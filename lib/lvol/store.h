@@ -201,6 +201,7 @@ struct nvl_lvs {
 	/* The disk may have a commit that failed, or lack one that succeeded. So no write may complete until
 	 * a checkpoint has been written. Any thread may set it. */
 	bool has_ghost;
+	bool is_paused; /* it is held for an upgrade */
 	bool is_broken; /* a commit could not be applied; nothing is written or freed any more */
 	struct lv_map map;
 

@@ -31,6 +31,9 @@ static uint64_t tend_drive(struct nvl_nvme_ctrlr *ctrlr)
 {
 	struct nvl_error err;
 
+	if (ctrlr->needs_reset && ctrlr->is_open)
+		nvl_nvme_reset_pcie(ctrlr, ctrlr->address, &err);
+	ctrlr->needs_reset = false;
 	if (ctrlr->state == NVL_NVME_ENABLED)
 		nvl_nvme_poll_admin(ctrlr);
 
@@ -68,6 +71,9 @@ void nvl_nvme_report_changes(struct nvl_nvme_ctrlr *ctrlr)
 
 uint64_t nvl_nvme_tend(struct nvl_nvme_ctrlr *ctrlr)
 {
+	if (ctrlr->is_released)
+		return NVL_NVME_NEVER;
+
 	uint64_t next_look = ctrlr->transport->is_fabric ? nvl_nvme_examine_remote(ctrlr) : tend_drive(ctrlr);
 	uint64_t next_log =
 		nvl_nvme_is_head(ctrlr) ? nvl_nvme_relay_health(ctrlr) : nvl_nvme_follow_health(ctrlr);
@@ -91,7 +97,7 @@ static void *run_monitor(void *arg)
 		uint64_t due = nvl_nvme_tend(ctrlr);
 
 		/* Any other thread that changes this descriptor wakes the monitor afterwards. */
-		fds[1].fd = ctrlr->is_open ? ctrlr->transport->watched_fd(ctrlr) : -1;
+		fds[1].fd = ctrlr->is_open && !ctrlr->is_released ? ctrlr->transport->watched_fd(ctrlr) : -1;
 		monitor->awake_at = NVL_MAX(monitor->awake_at, due);
 		pthread_mutex_unlock(&monitor->lock);
 

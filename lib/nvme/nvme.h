@@ -281,6 +281,8 @@ struct nvl_nvme_ctrlr {
 	bool is_stopped;       /* during a reset: it can no longer carry out the outstanding commands */
 	bool is_lost;	       /* it has failed, or its reset has lasted beyond `fails_io_at` */
 	bool has_failed_io;    /* so the queues fail all I/O */
+	bool is_released;      /* a PCIe drive, for an upgrade; only the control thread changes this */
+	bool needs_reset;      /* because that upgrade has been called off */
 	uint64_t paused_until; /* how long a PCIe drive that says that it has paused is left alone, or 0 */
 	unsigned slow_stalls;  /* how often a flush, zeroing or deallocation has been taken for silence */
 	uint64_t power_events; /* of a PCIe drive: its power cycles and unsafe shutdowns */

@@ -149,6 +149,11 @@ static bool is_write_protected(const struct nvl_ns *ns)
 	return ns->read_only || nvl_load(ns->bdev->read_only);
 }
 
+static bool is_not_ready(const struct nvl_ns *ns)
+{
+	return ns->is_waiting && !nvl_bdev_is_returning(ns->bdev);
+}
+
 static bool is_cut_off(const struct nvl_ns *ns)
 {
 	return ns->subsystem->ana_groups && nvl_ana_group_is_unavailable(ns->subsystem, nvl_ana_group_of(ns));
@@ -167,7 +172,7 @@ static void save_ns(struct nvl_ns *ns, struct nvl_writer *writer)
 	nvl_save_uint(writer, "nsze", nvl_load(ns->bdev->blocks));
 	nvl_save_uint(writer, "lbads", ns->block_shift);
 	nvl_save_nonzero(writer, "write_protected", is_write_protected(ns));
-	nvl_save_nonzero(writer, "not_ready", ns->is_waiting);
+	nvl_save_nonzero(writer, "not_ready", is_not_ready(ns));
 	nvl_save_nonzero(writer, "anagrpid", nvl_ana_group_of(ns));
 	nvl_save_nonzero(writer, "inaccessible", is_cut_off(ns));
 	nvl_save_nonzero(writer, "critical_warning", health->critical_warning);
@@ -216,7 +221,7 @@ static void announce_differences(struct nvl_ns *ns, struct nvl_reader saved)
 	bool ns_has_changed = nvl_saved_uint(saved, "nsze", UINT64_MAX) != nvl_load(ns->bdev->blocks) ||
 			      nvl_saved_uint(saved, "lbads", UINT8_MAX) != ns->block_shift ||
 			      nvl_saved_bool(saved, "write_protected") != is_write_protected(ns) ||
-			      nvl_saved_bool(saved, "not_ready") != ns->is_waiting;
+			      nvl_saved_bool(saved, "not_ready") != is_not_ready(ns);
 	bool ana_has_changed = nvl_saved_uint(saved, "anagrpid", UINT32_MAX) != nvl_ana_group_of(ns) ||
 			       nvl_saved_bool(saved, "inaccessible") != is_cut_off(ns);
 	struct nvl_health health = ns->health;

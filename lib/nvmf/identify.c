@@ -181,7 +181,7 @@ static void describe_independent(const struct nvl_qpair *qp, const struct nvl_ns
 	id->rescap = full.rescap;
 	id->anagrpid = full.anagrpid;
 	id->nsattr = full.nsattr;
-	id->nstat = nvl_bdev_is_absent(ns->bdev) ? 0 : NVL_NSTAT_NRDY;
+	id->nstat = nvl_bdev_is_absent(ns->bdev) && !nvl_bdev_is_returning(ns->bdev) ? 0 : NVL_NSTAT_NRDY;
 }
 
 static uint8_t *add_descriptor(uint8_t *at, enum nvl_ns_id_type type, const uint8_t *id, uint8_t length)

@@ -178,8 +178,24 @@ static void flush_next(struct nvl_bdev_io *io)
 	nvl_req_finish_io(io);
 }
 
+static bool has_returning_disk(const struct nvl_subsystem *subsystem)
+{
+	for (uint32_t nsid = 1; nvl_load(subsystem->waiting_count) && nsid <= subsystem->opts.max_namespaces;
+	     nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+
+		if (ns && nvl_bdev_is_returning(ns->bdev))
+			return true;
+	}
+	return false;
+}
+
 void nvl_run_flush_all(struct nvl_req *req)
 {
+	if (!req->is_internal && !req->qp->finishing && has_returning_disk(req->qp->subsystem)) {
+		nvl_req_delay(req, req->reactor->now + 100 * MSEC);
+		return;
+	}
 	req->state = NVL_REQ_RUNNING;
 	req->io = (struct nvl_bdev_io){ .status = NVL_SC_SUCCESS };
 	flush_next(&req->io);

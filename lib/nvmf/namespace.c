@@ -3,8 +3,13 @@
 #include "nvmf/outage.h"
 #include "nvmf/passthrough.h"
 #include "util/assert.h"
+#include "util/clock.h"
 
 #include <stdlib.h>
+
+#define BATCH_SPAN (200 * MSEC)
+/* A held command goes on after a signal to its queue pair, and a timer. */
+#define TURNS_TO_RETRY 3U
 
 struct nvl_ns *nvl_ns_find_draining(struct nvl_subsystem *subsystem, uint32_t nsid)
 {
@@ -95,6 +100,23 @@ static void take_over_carried(struct nvl_ns *waiting, struct nvl_ns *ns)
 	nvl_range_add_last_writes(ns->bdev->ranges, writes);
 }
 
+/* A write is refused if another controller's write, which came 0.4 s later, has begun first; see
+ * bdev/slow_writes.c. So the held ones begin in batches, the oldest first. */
+static void admit_held_writes(struct nvl_subsystem *subsystem, struct nvl_ns *ns, uint64_t oldest)
+{
+	uint64_t end = nvl_clock_now();
+
+	for (uint64_t until = oldest + BATCH_SPAN; oldest && until < end; until += BATCH_SPAN) {
+		nvl_store(ns->admits_until, until);
+		pthread_mutex_lock(&subsystem->nvmf->lock);
+		nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link)
+			nvl_ctrlr_retry_waiting(ctrlr);
+		pthread_mutex_unlock(&subsystem->nvmf->lock);
+		for (unsigned turn = 0; turn < TURNS_TO_RETRY; turn++)
+			nvl_reactors_sync(subsystem->nvmf->reactors);
+	}
+}
+
 /* A command reads the table first and its view second. So the views go on holding commands until no reactor
  * can have the old entry any more. */
 static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *waiting, struct nvl_ns *ns)
@@ -104,7 +126,8 @@ static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *wait
 		ns->serial = waiting->serial;
 	if (ns->serial == waiting->serial && waiting->is_carried)
 		take_over_carried(waiting, ns);
-	ns->is_waiting = ns->is_unavailable = true;
+	ns->is_waiting = true;
+	ns->is_unavailable = waiting->is_unavailable;
 	ns->opts.anagrpid = waiting->opts.anagrpid;
 	ns->hosts = waiting->hosts;
 	nvl_list_take_all(&ns->hosts.list, &waiting->hosts.list);
@@ -112,8 +135,11 @@ static void replace_waiting(struct nvl_subsystem *subsystem, struct nvl_ns *wait
 	nvl_store(subsystem->namespaces[ns->opts.nsid - 1], ns);
 	pthread_mutex_unlock(&subsystem->nvmf->lock);
 	nvl_reactors_sync(subsystem->nvmf->reactors);
+	if (nvl_bdev_is_returning(waiting->bdev))
+		admit_held_writes(subsystem, ns, nvl_load(waiting->oldest_held));
 	pthread_mutex_lock(&subsystem->nvmf->lock);
 	count_waiting(waiting, -1);
+	nvl_store(ns->admits_until, 0);
 	ns->is_waiting = false;
 	nvl_ana_recount(ns);
 	nvl_list_for_each(ctrlr, &subsystem->ctrlrs, struct nvl_ctrlr, link) {
@@ -193,11 +219,16 @@ int nvl_ns_add(struct nvl_subsystem *subsystem, struct nvl_bdev *bdev, const str
 	}
 	nvl_bdev_total_stats(bdev, &ns->stats_at_start);
 	nvl_bdev_attach(bdev, &ns->user, NULL);
+
+	bool is_news = !waiting || !nvl_bdev_is_returning(waiting->bdev) ||
+		       !nvl_bdev_profiles_equal(waiting->bdev, bdev);
+
 	if (waiting)
 		replace_waiting(subsystem, waiting, ns);
 	else
 		publish(subsystem, ns);
-	nvl_ns_announce(subsystem, opts->nsid);
+	if (is_news)
+		nvl_ns_announce(subsystem, opts->nsid);
 	return 0;
 }
 

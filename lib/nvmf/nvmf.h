@@ -69,6 +69,8 @@ struct nvl_ns {
 	struct nvl_controller *drive; /* the one that all of its disk lies on, or NULL */
 	uint32_t drive_nsid;
 	unsigned orphan_count; /* see orphans.c */
+	/* While it waits: when the oldest write that it holds came, and up to which time writes may begin. */
+	uint64_t oldest_held, admits_until;
 	/* These change under the nvmf lock. */
 	bool is_congested;	  /* with orphans, so its commands are held */
 	bool is_waiting;	  /* its disk has not come yet, so its commands are held */

@@ -72,7 +72,7 @@ static bool serves_nothing(const struct nvl_subsystem *subsystem)
 
 static void read_disk_state(struct nvl_ns *ns)
 {
-	ns->is_unavailable = ns->is_waiting || nvl_load(ns->bdev->is_unavailable);
+	ns->is_unavailable = nvl_load(ns->bdev->is_unavailable);
 	ns->is_gone = nvl_load(ns->bdev->is_gone);
 }
 

@@ -314,19 +314,36 @@ static bool find_namespace(struct nvl_req *req)
 	return true;
 }
 
-static NVL_COLD uint16_t check_access(const struct nvl_req *req, const struct nvl_command *command,
-				      uint8_t bars)
+/* Whether a write that a waiting namespace holds may begin before the others; see admit_held_writes. */
+static bool has_its_turn(struct nvl_req *req)
+{
+	uint64_t *oldest = &req->ns->oldest_held, seen = nvl_load(*oldest);
+
+	if (!nvl_bdev_is_returning(req->ns->bdev))
+		return req->has_own_origin && req->origin.earliest < nvl_load(req->ns->admits_until);
+	nvl_req_keep_origin(req);
+	while (req->has_own_origin && (!seen || req->origin.earliest < seen) &&
+	       !__atomic_compare_exchange_n(oldest, &seen, req->origin.earliest, true, __ATOMIC_ACQ_REL,
+					    __ATOMIC_ACQUIRE))
+		continue;
+	return false;
+}
+
+static NVL_COLD uint16_t check_access(struct nvl_req *req, const struct nvl_command *command, uint8_t bars)
 {
 	const struct nvl_reservation *reservation = nvl_load(req->ns->reservation);
 	bool writes = command->flags & (NVL_CMD_CHANGES_BLOCKS | NVL_CMD_WRITES);
 
 	if (bars & NVL_BAR_HIDDEN)
 		return NVL_SC_INVALID_NS;
-	if (bars & NVL_BAR_WAITING)
+
+	bool must_wait = bars & NVL_BAR_WAITING ? !has_its_turn(req) : false;
+
+	if (must_wait)
 		return NVL_SC_PATH_ERROR;
-	if (bars)
+	if (bars & ~NVL_BAR_WAITING)
 		return bars & NVL_BAR_INACCESSIBLE ? NVL_SC_ANA_INACCESSIBLE : NVL_SC_PATH_ERROR;
-	if (!writes && !(command->flags & NVL_CMD_READS))
+	if (!reservation || (!writes && !(command->flags & NVL_CMD_READS)))
 		return NVL_SC_SUCCESS;
 	return nvl_reservation_check(reservation, &req->qp->ctrlr->hostid, writes, req->received_at);
 }

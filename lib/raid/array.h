@@ -79,3 +79,6 @@ void nvl_rd_describe_slot(const struct rd_header *header, unsigned slot, struct 
 int nvl_rd_start_mirror(struct rd_array *array, const struct nvl_raid_opts *opts, const struct rd_plan *plan,
 			struct nvl_error *err);
 int nvl_rd_grow_mirror(struct rd_array *array, struct nvl_error *err);
+
+/* handover.c */
+extern const struct nvl_bdev_handover nvl_rd_mirror_handover, nvl_rd_stripe_handover;

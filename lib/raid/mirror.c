@@ -131,17 +131,25 @@ static int read_bitmap(const struct rd_mirror *mirror, struct nvl_bdev *disk, ui
 	return rc == -EIO ? 0 : rc;
 }
 
-static int load_bitmap(struct rd_mirror *mirror, bool is_new, bool are_equal, struct nvl_error *err)
+static int load_bitmap(struct rd_mirror *mirror, bool is_new, const struct nvl_raid_opts *opts,
+		       struct nvl_error *err)
 {
-	bool may_differ = !nvl_is_power_of_2(mirror->current);
+	bool may_differ = !nvl_is_power_of_2(mirror->current) && !nvl_saved_bool(opts->saved, "in_sync");
 	unsigned holders = mirror->data_offset ? mirror->current : rd_bit(RD_SIDE);
-	uint8_t *bits = calloc(rd_sector_count(mirror->region_count), RD_SECTOR);
+	size_t size = (size_t)rd_sector_count(mirror->region_count) * RD_SECTOR;
+	uint8_t *bits = calloc(1, size);
 	int rc = bits ? 0 : nvl_fail_no_memory(err);
 
+	/* Without any metadata, only an upgrade brings a mirror back. */
+	if (bits && !is_new && !mirror->data_offset && !mirror->array.side) {
+		holders = 0;
+		if (!nvl_saved_copy(opts->saved, "bitmap", bits, size))
+			memset(bits, UINT8_MAX, size);
+	}
 	rd_for_each_slot(slot, is_new ? 0 : holders) rc =
 		rc ?: read_bitmap(mirror, mirror->disks[slot], bits, err);
 	for (uint32_t region = 0; !rc && region < mirror->region_count; region++)
-		if (is_new ? may_differ && !are_equal : nvl_rd_bit_is_set(bits, region))
+		if (is_new ? may_differ && !opts->are_equal : nvl_rd_bit_is_set(bits, region))
 			nvl_rd_make_dirty(mirror, region, may_differ);
 	free(bits);
 	return rc;
@@ -180,7 +188,7 @@ int nvl_rd_start_mirror(struct rd_array *array, const struct nvl_raid_opts *opts
 	nvl_raid_set_pace(&array->base, opts->window, opts->rate);
 	nvl_store(mirror->takes_events, true);
 
-	int rc = plan->is_taken ? 0 : load_bitmap(mirror, plan->is_new, opts->are_equal, err);
+	int rc = plan->is_taken ? 0 : load_bitmap(mirror, plan->is_new, opts, err);
 
 	if (rc)
 		return rc;
@@ -214,7 +222,9 @@ static void hold_still(struct rd_mirror *mirror, void *is_quiet)
 
 static void begin_pause(struct rd_mirror *mirror, NVL_UNUSED void *arg)
 {
-	mirror->is_closing = mirror->sweep.is_wanted = true;
+	nvl_rd_run(mirror);
+	mirror->is_closing = true;
+	mirror->sweep.is_wanted |= rd_rebuilding(mirror) || nvl_load(mirror->unsynced_count);
 	nvl_rd_run(mirror);
 }
 
@@ -231,8 +241,7 @@ int nvl_raid_pause(struct nvl_bdev *array, uint64_t deadline, struct nvl_error *
 
 		if (!nvl_wait_until(nvl_load(mirror->is_quiet), deadline - NVL_MIN(now, deadline))) {
 			nvl_raid_resume(array);
-			return nvl_fail(err, ETIMEDOUT, "raid bdev '%s' did not become clean in time",
-					rd_name(mirror));
+			return nvl_fail(err, ETIMEDOUT, "a member has not finished its I/O");
 		}
 		nvl_rd_call(mirror, hold_still, &is_quiet);
 	} while (!is_quiet);
@@ -294,6 +303,7 @@ const struct nvl_bdev_driver nvl_mirror_driver = {
 	.product = "Raid Volume",
 	.size = sizeof(struct rd_mirror),
 	.channel_size = sizeof(struct rd_channel),
+	.handover = &nvl_rd_mirror_handover,
 	.open = mirror_open,
 	.open_channel = nvl_rd_open_channel,
 	.close = mirror_close,

@@ -15,6 +15,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "handover/record.h"
 
 #define NVL_RAID_NAME_SIZE 64
 #define NVL_RAID_MEMBERS_MAX 255U
@@ -82,6 +83,7 @@ struct nvl_raid_opts {
 	bool force;		 /* the admin vouches for the disks; see nvl_raid_assemble */
 	struct nvl_bdev *winner; /* with `force`: NULL, or the member whose history counts */
 	bool ram_has_survived;	 /* volatile members still hold their data, as after a live upgrade */
+	struct nvl_reader saved; /* the array's object in the record of that upgrade, or absent */
 
 	/* These only matter to mirrors, and 0 stands for the default. A member is dropped once it is
 	 * `timeout` behind another. A region's bit is cleared after one or two `sweep_period` without a
@@ -124,6 +126,11 @@ int nvl_raid_create(const struct nvl_raid_opts *opts, struct nvl_bdev *const *di
  *   ENOTSUP  It needs a newer release. */
 int nvl_raid_assemble(const struct nvl_raid_opts *opts, struct nvl_bdev *const *disks, unsigned count,
 		      struct nvl_bdev **out, struct nvl_error *err);
+
+/* After an upgrade, in place of nvl_raid_assemble, for an array whose metadata was only in memory. That is so
+ * if `opts->saved` has a "header". ENODEV if a current member is missing. */
+int nvl_raid_take_over(const struct nvl_raid_opts *opts, struct nvl_bdev *const *disks, unsigned count,
+		       struct nvl_bdev **out, struct nvl_error *err);
 
 /* Uses the space that all members have gained, and resizes the bdev. Succeeds if there is none. A
  * concatenation with a superblock appends what any member has gained; without one, only what the last has. */
@@ -174,8 +181,9 @@ int nvl_raid_scrub(struct nvl_bdev *array, enum nvl_raid_scrub kind, unsigned so
  * for no limit). It applies at once, also to work that runs. Any thread may call it. */
 void nvl_raid_set_pace(struct nvl_bdev *array, uint64_t window, uint64_t rate);
 
-/* For a live upgrade, once the array has no I/O. Pausing leaves the disks as destroying would, and the mirror
- * then sends them nothing until it is resumed. After ETIMEDOUT it is not paused. Resuming is harmless then.
+/* For a live upgrade, once the array has no I/O. Pausing stores how far a rebuild or a resync has come, and
+ * otherwise flushes nothing. The mirror then sends its disks nothing until it is resumed. After ETIMEDOUT it
+ * is not paused. Resuming is harmless then.
  */
 int nvl_raid_pause(struct nvl_bdev *array, uint64_t deadline, struct nvl_error *err);
 void nvl_raid_resume(struct nvl_bdev *array);

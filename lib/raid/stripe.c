@@ -116,6 +116,7 @@ static const uint8_t *stripe_lend(struct nvl_bdev *bdev, uint64_t offset, uint32
 
 const struct nvl_bdev_driver nvl_stripe_driver = {
 	.name = "raid",
+	.handover = &nvl_rd_stripe_handover,
 	.product = "Raid Volume",
 	.size = sizeof(struct nvl_stripe),
 	.channel_size = sizeof(struct nvl_stripe_channel),

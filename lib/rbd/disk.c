@@ -3,6 +3,7 @@
  * and every gateway reads it. */
 #include "rbd/disk.h"
 
+#include "bdev/handover.h"
 #include "reactor/pace.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -159,6 +160,8 @@ static int rbd_open_disk(struct nvl_bdev *bdev, struct nvl_error *err)
 	NVL_TEXT_COPY(disk->spec.pool_name, opts->pool_name);
 	NVL_TEXT_COPY(disk->spec.rbd_name, opts->rbd_name);
 	disk->spec.read_only = bdev->read_only;
+	disk->spec.has_old_hosts = opts->has_old_hosts;
+	disk->spec.has_heard_hosts = opts->has_heard_hosts;
 	rc = nvl_rbd_session_open(&disk->spec, NULL, &disk->session, err) ?: check_identity(disk, err) ?: take_geometry(disk, err);
 	if (rc) {
 		close_session_and_cluster(disk);
@@ -185,6 +188,45 @@ int nvl_rbd_grow(struct nvl_bdev *bdev, uint64_t bytes, struct nvl_error *err)
 	return nvl_rbd_image_grow(&nvl_rbd_disk_of(bdev)->spec, bytes, err);
 }
 
+/* A gateway that cannot reach Ceph cannot leave either. It has no write there, and its peers fence it. */
+static int rbd_release(struct nvl_bdev *bdev, NVL_UNUSED uint64_t deadline, struct nvl_error *err)
+{
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
+
+	if (!disk->must_leave && nvl_load(bdev->is_unavailable))
+		return 0;
+	if (!disk->must_leave)
+		nvl_store(disk->is_out, false);
+	nvl_store(disk->must_leave, true);
+	if (nvl_load(disk->is_out))
+		return 0;
+	nvl_rbd_queue_health_check(disk);
+	return nvl_fail(err, EINPROGRESS, "Ceph has not closed its image; see 'ceph status'");
+}
+
+static void rbd_resume(struct nvl_bdev *bdev)
+{
+	struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
+
+	if (!disk->must_leave)
+		return;
+	nvl_store(disk->must_leave, false);
+	nvl_rbd_queue_health_check(disk);
+}
+
+static void rbd_save(struct nvl_bdev *bdev, struct nvl_writer *writer)
+{
+	const struct nvl_rbd_disk *disk = nvl_rbd_disk_of(bdev);
+
+	nvl_save_bool(writer, "hosts_wrote_elsewhere", !disk->must_leave || disk->spec.has_heard_hosts);
+}
+
+static const struct nvl_bdev_handover rbd_handover = {
+	.release = rbd_release,
+	.resume = rbd_resume,
+	.save = rbd_save,
+};
+
 const struct nvl_bdev_driver nvl_rbd_driver = {
 	.name = "rbd",
 	.product = "Ceph Rbd Disk",
@@ -193,6 +235,7 @@ const struct nvl_bdev_driver nvl_rbd_driver = {
 	.channel_size = sizeof(struct nvl_bdev_channel),
 	.open = rbd_open_disk,
 	.opens_slowly = true,
+	.handover = &rbd_handover,
 	.close = rbd_close_disk,
 	.submit = rbd_submit,
 };

@@ -44,6 +44,11 @@ struct nvl_rbd_disk {
 	struct nvl_list writes;		 /* the writes that have been passed to Ceph */
 	bool is_closing;
 	struct nvl_rbd_job health_check, idle_check, review;
+
+	/* For an upgrade, the control thread sets the first and clears the second. The submitter then closes
+	 * the session, and sets the second. */
+	bool must_leave, is_out;
+	bool has_left; /* so it has no session although it has not been fenced; only the submitter uses it */
 };
 
 enum nvl_rbd_pair_phase {

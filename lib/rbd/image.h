@@ -15,6 +15,9 @@ struct nvl_rbd_image_spec {
 	char pool_name[NVL_RBD_NAME_SIZE], rbd_name[NVL_RBD_NAME_SIZE];
 	struct nvl_rbd_identity identity;
 	bool read_only;
+	/* Hosts have stayed connected while this gateway was off the member list, as in an upgrade. With the
+	 * second, some of them may have written through another gateway even if there is none now. */
+	bool has_old_hosts, has_heard_hosts;
 };
 
 struct nvl_rbd_image {

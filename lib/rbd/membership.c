@@ -478,8 +478,13 @@ int nvl_membership_join(struct nvl_membership *membership, struct nvl_error *err
 	free(address);
 	if (!rc)
 		rc = watch(membership);
+
 	/* With the token from the start, a gateway that is alone never has to ask a host. */
-	if (!rc && is_alone(membership))
+	bool has_no_peers = rc ? false : is_alone(membership);
+
+	if (image->spec.has_heard_hosts || (image->spec.has_old_hosts && !has_no_peers))
+		nvl_token_hear_all_hosts(&membership->token);
+	if (has_no_peers)
 		nvl_token_take_alone(&membership->token);
 	return rc ? nvl_rbd_image_fail(image, "write to the pool of", rc, err) : 0;
 }

@@ -44,6 +44,8 @@ struct nvl_rbd_opts {
 	char pool_name[NVL_RBD_NAME_SIZE], rbd_name[NVL_RBD_NAME_SIZE], cluster_name[NVL_RBD_NAME_SIZE];
 	struct nvl_rbd_access access;	 /* for a connection of its own */
 	struct nvl_rbd_cluster *cluster; /* or else the one that `cluster_name` names */
+	/* After an upgrade; see struct nvl_rbd_image_spec. */
+	bool has_old_hosts, has_heard_hosts;
 	/* The disk's own threads make these three calls. The first gives the disk a new size. It returns
 	 * false if that is not possible at the moment, and is then called again later. */
 	bool (*follow_size)(struct nvl_bdev *bdev, uint64_t blocks);

@@ -118,7 +118,7 @@ static int open_new_session(struct nvl_rbd_disk *disk, struct nvl_rbd_session **
 {
 	int rc = nvl_rbd_session_open(&disk->spec, &disk->is_closing, session, err);
 
-	if (rc || disk->spec.read_only)
+	if (rc || disk->spec.read_only || disk->has_left)
 		return rc;
 
 	bool hosts_are_gone = disk->opts.drop_hosts(&disk->base);
@@ -151,7 +151,8 @@ static void reopen(struct nvl_rbd_disk *disk)
 		return;
 	}
 	nvl_notice("bdev '%s' is open again%s", name,
-		   disk->spec.read_only ? "" : "; its hosts must connect anew");
+		   disk->spec.read_only || disk->has_left ? "" : "; its hosts must connect anew");
+	disk->has_left = false;
 	pthread_mutex_lock(&disk->lock);
 	disk->session = session;
 	disk->generation++;
@@ -240,8 +241,35 @@ static void run_io(struct nvl_rbd_disk *disk, struct nvl_bdev_io *io)
 		nvl_rbd_admit(disk, io);
 }
 
+/* A gateway that closes the image in order leaves no watch, lock or entry behind that its peers would have to
+ * wait for and fence. One that has been fenced must still drop its hosts, so it does not count as having
+ * left.
+ */
+static void leave(struct nvl_rbd_disk *disk)
+{
+	struct nvl_rbd_session *session = disk->session;
+
+	if (!session || nvl_load(disk->is_fenced))
+		return;
+	disk->spec.has_old_hosts = true;
+	if (!disk->spec.read_only)
+		disk->spec.has_heard_hosts = nvl_token_has_heard_hosts(&session->membership.token);
+	pthread_mutex_lock(&disk->lock);
+	disk->session = NULL;
+	pthread_mutex_unlock(&disk->lock);
+	nvl_rbd_session_close(session, NVL_RBD_PATIENCE);
+	disk->has_left = true;
+}
+
 static void run_health_check(struct nvl_rbd_disk *disk)
 {
+	if (nvl_load(disk->must_leave)) {
+		leave(disk);
+		nvl_store(disk->is_out, disk->has_left);
+		if (disk->has_left)
+			return;
+	}
+
 	int rc = await_session(disk, nvl_clock_now(), NVL_RBD_PATIENCE);
 
 	if (nvl_load(disk->is_closing))

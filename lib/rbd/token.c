@@ -349,6 +349,24 @@ void nvl_token_end_round(struct nvl_token *token, const struct nvl_token_round *
 	pthread_mutex_unlock(&token->lock);
 }
 
+void nvl_token_hear_all_hosts(struct nvl_token *token)
+{
+	pthread_mutex_lock(&token->lock);
+	memset(&token->heard, 0xff, sizeof(token->heard));
+	pthread_mutex_unlock(&token->lock);
+}
+
+bool nvl_token_has_heard_hosts(struct nvl_token *token)
+{
+	pthread_mutex_lock(&token->lock);
+
+	bool has_heard = !nvl_host_set_is_empty(&token->heard) ||
+			 !nvl_all_zero(token->heard_until, sizeof(token->heard_until));
+
+	pthread_mutex_unlock(&token->lock);
+	return has_heard;
+}
+
 void nvl_token_take_alone(struct nvl_token *token)
 {
 	pthread_mutex_lock(&token->lock);

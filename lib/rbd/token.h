@@ -120,6 +120,11 @@ struct nvl_token_round {
 };
 void nvl_token_end_round(struct nvl_token *token, const struct nvl_token_round *round);
 
+/* For a member that has been off the list while its hosts stayed connected, and so may have missed the naming
+ * of any host. The second says whether any host has ever been named to this member. */
+void nvl_token_hear_all_hosts(struct nvl_token *token);
+bool nvl_token_has_heard_hosts(struct nvl_token *token);
+
 /* Takes the token without a round, for a member that has joined and found no other on the list. */
 void nvl_token_take_alone(struct nvl_token *token);
 

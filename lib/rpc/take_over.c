@@ -164,13 +164,12 @@ static int start_serving(struct nvl_rpc *rpc, struct json_object *result, struct
 	if (rc)
 		return rc;
 	nvl_config_restore(config, section(rpc->upgrader, "config"));
-	rc = nvl_config_start(config, err);
 	nvl_target_keep_control(target, true);
+	rc = nvl_config_start(config, err);
 	rc = rc ?: nvl_target_restore_disks(target, disks, err);
 	rc = rc ?: check_undamaged(rpc->upgrader, err);
 	if (!rc) {
 		restore_hosts(rpc, result);
-		nvl_target_resume_disks(target);
 		nvl_target_resume_connections(target);
 		nvl_nvmf_resume(target->nvmf);
 		nvl_config_hold_connections(config, false);
@@ -234,9 +233,6 @@ static void finish(struct nvl_rpc *rpc)
 	rpc->upgrader->record = NULL;
 	if (!target->started)
 		return;
-	nvl_target_keep_control(target, true);
-	nvl_target_settle_disks(target);
-	nvl_target_keep_control(target, false);
 	rpc->has_restored = true;
 	nvl_rpc_end_start(rpc, 0, &err);
 }

@@ -20,11 +20,6 @@
 
 const char *const nvl_send_way_names[] = { "copied", "pinned", "registered", NULL };
 
-static struct nvl_lent *lent_of(struct nvl_held_send *send)
-{
-	return (struct nvl_lent *)&send->bufs[send->buf_count];
-}
-
 static void put_flight(struct nvl_flight *flight)
 {
 	if (!nvl_atomic_add(flight->references, -1))
@@ -39,7 +34,7 @@ static void release(struct nvl_held_send *send)
 	nvl_list_remove(&send->link);
 	flight->count--;
 	nvl_budget_refund(&reactor->pool.budget, send->account, send->charge);
-	nvl_lent_release(lent_of(send), send->lent_count, reactor);
+	nvl_lent_release(nvl_held_send_lent(send), send->lent_count, reactor);
 	for (uint32_t i = 0; i < send->buf_count; i++)
 		nvl_buf_put(&reactor->pool, send->bufs[i]);
 	if (send->window)
@@ -277,8 +272,8 @@ static struct nvl_held_send *hold(struct nvl_sock *sock, const struct nvl_gather
 	nvl_budget_charge(&pool->budget, account, charge);
 	for (size_t i = 0; i < buf_count; i++)
 		send->bufs[i] = nvl_buf_hold(gather->bufs[i]);
-	memcpy(lent_of(send), gather->lent, lent_count * sizeof(struct nvl_lent));
-	nvl_lent_hold(lent_of(send), lent_count);
+	memcpy(nvl_held_send_lent(send), gather->lent, lent_count * sizeof(struct nvl_lent));
+	nvl_lent_hold(nvl_held_send_lent(send), lent_count);
 	nvl_list_append(&send->flight->sends, &send->link);
 	send->flight->count++;
 	return send;
@@ -323,7 +318,7 @@ struct nvl_held_send *nvl_zerocopy_prepare(struct nvl_sock *sock, struct nvl_gat
 		return NULL;
 	}
 	send->window = window;
-	send->headers = window ? headers : (uint8_t *)&lent_of(send)[send->lent_count];
+	send->headers = window ? headers : (uint8_t *)&nvl_held_send_lent(send)[send->lent_count];
 	send->headers_len = headers_len;
 	move_headers(gather, send->headers, headers_len);
 	return send;

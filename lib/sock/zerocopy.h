@@ -35,6 +35,11 @@ struct nvl_held_send {
 	struct nvl_buf *bufs[]; /* followed by `lent_count` of struct nvl_lent */
 };
 
+static inline struct nvl_lent *nvl_held_send_lent(struct nvl_held_send *send)
+{
+	return (struct nvl_lent *)&send->bufs[send->buf_count];
+}
+
 /* The held sends of one socket. It outlives the socket until the kernel has reported them all. */
 struct nvl_flight {
 	struct nvl_list sends; /* oldest first */
@@ -57,7 +62,7 @@ struct nvl_zerocopy {
 	bool is_proven;	 /* the kernel has reported a send that it did not copy after all */
 	bool is_leaving; /* it waits to move to another reactor */
 	bool skips_next;
-	bool has_old_sends; /* the socket comes from an earlier program */
+	bool has_old_sends;	     /* the socket comes from an earlier program */
 	struct nvl_task *on_release; /* set by the owner, or NULL: deferred whenever a send is released */
 };
 
@@ -93,8 +98,8 @@ void nvl_zerocopy_note_report(struct nvl_held_send *send, bool was_copied);
 
 /* In error_queue.c: reads the reports of sends with MSG_ZEROCOPY. `flight` may be NULL. */
 void nvl_zerocopy_read_error_queue(struct nvl_flight *flight);
-/* Also there: empties the error queue of a socket that awaits no report there. Any report in it is of an earlier
- * program's send, and would keep the socket ready for ever. */
+/* Also there: empties the error queue of a socket that awaits no report there. Any report in it is of an
+ * earlier program's send, and would keep the socket ready for ever. */
 void nvl_zerocopy_drop_old_reports(struct nvl_sock *sock);
 
 /* The next two are for an owner that sends from memory which is neither a buffer nor lent. That memory must

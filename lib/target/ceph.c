@@ -2,6 +2,7 @@
 #include "target/target.h"
 
 #include "nvmf/outage.h"
+#include "target/heritage.h"
 
 struct nvl_rbd_cluster *nvl_target_find_cluster(struct nvl_target *target, const char *name,
 						struct nvl_error *err)
@@ -82,8 +83,14 @@ static bool follow_size(struct nvl_bdev *bdev, uint64_t blocks)
 
 int nvl_target_create_rbd(struct nvl_target *target, struct nvl_rbd_opts *opts, struct nvl_error *err)
 {
+	const struct nvl_bdev_heritage *heritage =
+		nvl_heritage_find(target, opts->disk.name, &nvl_rbd_driver);
 	struct nvl_bdev *bdev;
 
+	/* Of an image that comes too late for the heritage, nobody knows where its hosts have written. */
+	opts->has_old_hosts = heritage;
+	opts->has_heard_hosts =
+		heritage ? nvl_saved_bool(heritage->saved, "hosts_wrote_elsewhere") : target->has_late_disks;
 	opts->cluster = *opts->cluster_name ? nvl_target_find_cluster(target, opts->cluster_name, err) : NULL;
 	if (*opts->cluster_name && !opts->cluster)
 		return -ENODEV;

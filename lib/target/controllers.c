@@ -1,7 +1,9 @@
 /* Attaching and detaching controllers, and keeping a bdev for each of their namespaces. */
 #include "target/target.h"
 
+#include "nvme/handover.h"
 #include "target/drive_search.h"
+#include "target/heritage.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -124,6 +126,7 @@ static int attach(const struct nvl_controller_opts *opts, const struct nvl_contr
 	if (nvl_controller_is_remote(opts))
 		return nvl_controller_attach(opts, env, out, err);
 	pthread_mutex_lock(&pcie_lock);
+	nvl_heritage_close_drives();
 
 	int rc = *opts->identity ? nvl_drive_attach_known(opts, env, out, err)
 				 : nvl_controller_attach(opts, env, out, err);
@@ -169,6 +172,8 @@ static int open_with_keys(struct nvl_target *target, const struct nvl_controller
 	nvl_key_drop(with_keys.at.tls_key);
 	if (rc)
 		drop_keys(keys);
+	else
+		nvl_nvme_restore((*out)->ctrlr, nvl_heritage_path(target, opts));
 	return rc;
 }
 
@@ -192,6 +197,9 @@ int nvl_target_join_path(struct nvl_target *target, struct nvl_controller *contr
 	int rc = nvl_controller_add_path(controller, path, is_failover, err);
 
 	if (!rc) {
+		nvl_nvme_restore(
+			controller->ctrlr,
+			nvl_saved(nvl_heritage_controller(target, controller->opts.name), "past_paths"));
 		nvl_notice("attached %s as another path of %s", path->ctrlr->address, controller->opts.name);
 		if (!controller->holds)
 			follow_namespaces(target, controller);

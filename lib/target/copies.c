@@ -35,7 +35,7 @@ static int make_room(struct nvl_target *target, struct nvl_error *err)
 
 	nvl_list_for_each(copy, &target->copies, struct nvl_target_copy, link) {
 		count++;
-		if (!oldest_ended && !copy->running)
+		if (!oldest_ended && !copy->running && !copy->interrupted.member)
 			oldest_ended = copy;
 	}
 	if (count < NVL_COPIES_MAX)
@@ -62,6 +62,32 @@ int nvl_target_start_copy(struct nvl_target *target, const struct nvl_target_sto
 	copy->source = source;
 	copy->store = store;
 	nvl_list_append(&target->copies, &copy->link);
+	return 0;
+}
+
+void nvl_target_abandon_copy(struct nvl_target_copy *copy, int error)
+{
+	copy->interrupted = (struct nvl_reader){ 0 };
+	copy->outcome.has_ended = true;
+	copy->outcome.error = error;
+}
+
+int nvl_target_go_on_copying(struct nvl_target *target, struct nvl_target_copy *copy,
+			     const struct nvl_target_store *store, struct nvl_lvol *source,
+			     struct nvl_bdev *to, struct nvl_error *err)
+{
+	uint64_t offset = nvl_saved_uint(copy->interrupted, "offset", INT64_MAX);
+	struct nvl_lvol_copy *running;
+	int rc = nvl_unlocked(target, nvl_lvol_copy_start_at(source, to, offset, &running, err));
+
+	if (rc) {
+		nvl_target_abandon_copy(copy, -rc);
+		return rc;
+	}
+	copy->interrupted = (struct nvl_reader){ 0 };
+	copy->running = running;
+	copy->source = source;
+	copy->store = store;
 	return 0;
 }
 

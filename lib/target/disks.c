@@ -2,6 +2,7 @@
 #include "target/stores.h"
 
 #include "target/arrays.h"
+#include "target/heritage.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -61,6 +62,7 @@ int nvl_target_adopt_bdev(struct nvl_target *target, struct nvl_bdev *bdev, stru
 		nvl_unlocked(target, nvl_bdev_destroy(bdev));
 		return rc;
 	}
+	nvl_heritage_restore_bdev(target, bdev);
 	list_bdev(target, bdev);
 	nvl_debug(NVL_DEBUG_BDEV, "bdev '%s' has %" PRIu64 " blocks of %u bytes, and UUID %s",
 		  bdev->opts.name, bdev->blocks, bdev->block_size, uuid);
@@ -96,6 +98,9 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 
 	int rc = add_lower_disks(target, bdev, opts, err);
 
+	/* After the pause, the heritage could end while a disk opens. */
+	if (nvl_heritage_is_pausing(target))
+		bdev->heritage = nvl_heritage_find(target, opts->name, driver);
 	if (!rc)
 		rc = driver->opens_slowly ? nvl_yielding(target, nvl_bdev_open(bdev, err))
 					  : nvl_unlocked(target, nvl_bdev_open(bdev, err));
@@ -103,6 +108,7 @@ int nvl_target_create_bdev(struct nvl_target *target, const struct nvl_bdev_driv
 		nvl_bdev_free(bdev);
 		return rc;
 	}
+	bdev->heritage = NULL;
 	*out = bdev;
 	return nvl_target_adopt_bdev(target, bdev, err);
 }
@@ -112,7 +118,7 @@ int nvl_target_check_deletable(const struct nvl_bdev *bdev, struct nvl_error *er
 	if (nvl_bdev_check_unused(bdev, err))
 		return -EBUSY;
 	/* A disk with no user can still be read by the target itself, such as when it is examined. */
-	if (bdev->is_pinned || nvl_bdev_in_flight(bdev))
+	if (nvl_load(bdev->is_pinned) || nvl_bdev_in_flight(bdev))
 		return nvl_fail(err, ETIMEDOUT,
 				"bdev '%s' is still draining: it has not finished a read or a write",
 				bdev->opts.name);

@@ -18,7 +18,7 @@
  *   7. The configuration is restored, as from a state file. What cannot be made waits.
  *   8. nvl_target_restore_disks, nvl_nvmf_restore and nvl_target_restore_connections.
  *   9. nvl_target_resume_disks, nvl_target_resume_connections and nvl_nvmf_resume. The pause ends.
- *  10. The record is closed, and its readers become invalid. nvl_target_settle_disks does what could wait.
+ *  10. The record is closed, and its readers become invalid. The slow disks return; see heritage.h.
  * If a step fails, the program executes itself once more, for a plain start.
  *
  * A target that waits for framework_start_init has no disks and no connections, and skips all these calls. */
@@ -40,7 +40,6 @@ void nvl_target_save_disks(struct nvl_target *target, struct nvl_writer *writer)
 int nvl_target_inherit_disks(struct nvl_target *target, struct nvl_reader disks, struct nvl_error *err);
 int nvl_target_restore_disks(struct nvl_target *target, struct nvl_reader disks, struct nvl_error *err);
 void nvl_target_resume_disks(struct nvl_target *target);
-void nvl_target_settle_disks(struct nvl_target *target);
 
 /* Stops accepting, and lets handshakes end. It may refuse the upgrade. */
 int nvl_target_hold_connections(struct nvl_target *target, struct nvl_error *err);

@@ -1,6 +1,7 @@
 #include "target/stores.h"
 
 #include "raid/raid.h"
+#include "target/heritage.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -57,6 +58,8 @@ struct nvl_target_store *nvl_target_adopt_store(struct nvl_target *target, struc
 	};
 	NVL_TEXT_COPY(store->name, info.name);
 	store->is_stopping = &target->stopping;
+	if (target->heritage)
+		nvl_lvs_restore(lvs, nvl_heritage_store(target, store->name));
 	nvl_lvs_set_interrupter(lvs, is_wanted, store);
 	nvl_list_append(&target->stores, &store->link);
 	return store;

@@ -27,6 +27,7 @@ struct nvl_target_copy {
 	const struct nvl_lvol *source;
 	const struct nvl_target_store *store;
 	struct nvl_lvol_copy_progress outcome; /* once it is not running */
+	struct nvl_reader interrupted; /* its part of the heritage, until it goes on after an upgrade */
 };
 
 /* Looks for the volume that is called STORE/VOLUME. Readers may call it too. */
@@ -46,6 +47,11 @@ int nvl_target_close_stores(struct nvl_target *target, struct nvl_error *err);
 /* The caller keeps other changes away from the store during these two. The first yields. */
 int nvl_target_start_copy(struct nvl_target *target, const struct nvl_target_store *store,
 			  struct nvl_lvol *source, struct nvl_bdev *to, uint32_t *id, struct nvl_error *err);
+/* For a copy that an upgrade has interrupted. The first does not yield. */
+int nvl_target_go_on_copying(struct nvl_target *target, struct nvl_target_copy *copy,
+			     const struct nvl_target_store *store, struct nvl_lvol *source,
+			     struct nvl_bdev *to, struct nvl_error *err);
+void nvl_target_abandon_copy(struct nvl_target_copy *copy, int error);
 /* Stops a copy if it still runs, and releases its disks. */
 int nvl_target_end_copy(struct nvl_target *target, struct nvl_target_copy *copy, struct nvl_error *err);
 

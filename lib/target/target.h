@@ -49,6 +49,7 @@ struct nvl_target_watcher {
 struct nvl_target {
 	pthread_mutex_t control, lock;
 	bool started, stopping;
+	bool has_late_disks;	     /* some have not returned from an upgrade in time */
 	bool may_signal, serves_rpc; /* for lib/api and lib/rpc */
 	unsigned control_depth;	     /* how many times the control thread has taken control */
 	struct nvl_settings settings;
@@ -66,6 +67,8 @@ struct nvl_target {
 	struct nvl_list draining;	/* subsystems whose deletion has not ended */
 	struct nvl_index bdevs_by_name, bdevs_by_uuid, ports_by_address, ports_by_id;
 	uint32_t last_port_id, last_copy_id;
+	struct nvl_paused_disks *paused_disks;	  /* before an upgrade, or else NULL */
+	struct nvl_heritage *heritage;		  /* after one, or else NULL; see heritage.h */
 	struct nvl_config *config;		  /* for lib/config */
 	const struct nvl_target_watcher *watcher; /* or NULL */
 	struct nvl_rpc *rpc;			  /* for lib/api */

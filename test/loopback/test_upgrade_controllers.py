@@ -243,7 +243,8 @@ def test_commands_go_on_waiting_for_a_late_disk(restart, tmp_path):
 
 def test_a_disk_that_does_not_come_back_is_announced_and_keeps_its_state(target, own_target):
     far, near = target.export(target.malloc()), own_target(reactors=1)
-    subsystem = near.export(*attach(near, far), ana_reporting=True, max_namespaces=1)
+    timeouts = {"fast_io_fail_timeout_sec": 1, "reconnect_delay_sec": 1, "ctrlr_loss_timeout_sec": -1}
+    subsystem = near.export(*attach(near, far, **timeouts), ana_reporting=True, max_namespaces=1)
     host = subsystem.connect()
     io, notice = host.io_queue(), host.watch(NOTICE_ANA)
     io.run(register(10))

@@ -251,18 +251,20 @@ RAID_TEST(a_concat_grows_without_moving_data)
 	stripe_grows(NVL_RAID_CONCAT, 2 * RAID_BYTES + by_first, 3 * RAID_BYTES + by_first);
 }
 
-RAID_TEST(a_paused_mirror_is_clean_and_can_go_on)
+RAID_TEST(a_pause_needs_no_member_and_keeps_the_bitmap)
 {
 	raid_opts.timeout = RAID_PATIENCE;
 	REQUIRE(!raid_create(2));
 	CHECK(!raid_fill(0, PAGE, 1));
 	nvl_store(drives[1].hangs, true);
-	CHECK(nvl_raid_pause(array, nvl_clock_now() + MSEC, NULL) == -ETIMEDOUT);
+	CHECK(!nvl_raid_pause(array, nvl_clock_now() + RAID_PATIENCE, NULL));
 	drive_release(1);
+	nvl_raid_resume(array);
 	CHECK(!raid_fill(0, PAGE, 2) && !nvl_raid_pause(array, nvl_clock_now() + RAID_PATIENCE, NULL));
 	nvl_raid_resume(array);
 	CHECK(!raid_fill(0, PAGE, 3) && !nvl_raid_pause(array, nvl_clock_now() + RAID_PATIENCE, NULL));
 	raid_kill();
 	REQUIRE(!raid_assemble(3, NULL));
-	CHECK(!raid_info().dirty_regions && raid_is_whole() && raid_holds(0, PAGE, 3));
+	CHECK(nvl_wait_until(raid_is_whole(), RAID_PATIENCE));
+	CHECK(raid_info().synced_bytes && raid_holds(0, PAGE, 3));
 }
