@@ -105,8 +105,8 @@ CASES = {
         [(0, "did you mean bdev_null_create?"), (0, "block_size")],
     ),
     "an unknown kind of disk": (
-        [call("bdev_raid5f_create", name="disk"), *EXPORT],
-        [(0, "bdev_raid5f_create")],
+        [call("bdev_crypto_create", name="disk"), *EXPORT],
+        [(0, "bdev_crypto_create")],
     ),
     "shape": (
         ["5", {"method": "bdev_null_create", "parms": disk()["params"], "x": 1}, {"params": {}}, *EXPORT],

@@ -99,7 +99,7 @@ def test_listeners_open_only_after_the_namespaces_exist(config):
         (null_disk(colour="red"), ["colour"]),
         (null_disk("first"), ["first"]),
         (null_disk().replace('"name"', '"block_size": 4096, "name"'), ["block_size"]),
-        (entry("bdev_raid_create", name="r"), ["bdev_raid_create"]),
+        (entry("bdev_crypto_create", name="r"), ["bdev_crypto_create"]),
         (entry("nvmf_set_max_subsystems", max_subsystems="lots"), ["max_subsystems", "lots"]),
         ('{"params": {}}', ["method"]),
         (null_disk().replace('"disk"', "\u201cdisk\u201d"), ["\u201cdisk\u201d", "unexpected character"]),
