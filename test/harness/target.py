@@ -405,6 +405,12 @@ class Target:
         rows = self._own_sockets("tcp", 9) + self._own_sockets("tcp6", 9)
         return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
 
+    def descriptors_by_ports(self):
+        """Those of its established IPv4 connections, by its own port and the peer's."""
+        rows = [row for row in self._own_sockets("tcp", 9) if row[3] == "01"]
+        ports = {f"socket:[{row[9]}]": (int(row[1][-4:], 16), int(row[2][-4:], 16)) for row in rows}
+        return {ports[name]: fd for fd, name in self.open_files().items() if name in ports}
+
     def listening_paths(self):
         return {row[-1] for row in self._own_sockets("unix", 6) if int(row[3], 16) & 0x10000}
 

@@ -82,6 +82,14 @@ def test_a_host_that_closes_is_noticed_and_nothing_spins_for_an_idle_one(start_p
     wait_until(lambda: target.connection_count() == 0, "the target has freed every connection")
 
 
+def test_an_upgrade_is_refused_because_the_connections_would_end(start_preloaded):
+    target = start_preloaded()
+    subsystem = target.export(target.malloc())
+    io = subsystem.connect().io_queue()
+    assert "restart the target instead" in str(target.rpc_error("framework_upgrade"))
+    assert io.read(0, 1) == subsystem.connect().io_queue().read(0, 1)
+
+
 def test_more_sockets_than_one_poll_takes(start_preloaded):
     target = start_preloaded(reactors=1)
     controller = target.export(target.malloc()).connect()

@@ -178,6 +178,18 @@ def test_the_options_set_a_queue_until_its_connections_or_the_daemon_end(one_que
     assert settings() == [(3, 7000, 5)]
 
 
+def test_an_upgrade_polls_again_and_remembers_what_to_put_back(one_queue, start_target):
+    set_queues((0, 7000, 5))
+    target, subsystem = serve(start_target, irq_suspend_timeout=20_000_000)
+    with Generator(subsystem, LOAD, one_queue.on_host):
+        before = wait_until(lambda: queues(target, "suspending_queues"), "the queue is set")
+        target.upgrade()
+        assert wait_until(lambda: queues(target, "suspending_queues"), "the queue is set again") == before
+        assert settings() == [(10, 7000, 20_000_000)]
+        await_io(target)
+    wait_until(lambda: settings() == [(0, 7000, 5)], "the settings are put back")
+
+
 def test_options_that_cannot_work_are_reported(one_queue, start_target):
     target, _ = serve(start_target, gro_flush_timeout=9000, enable_placement_id=0)
     assert "have no effect with enable_placement_id 0" in target.log()

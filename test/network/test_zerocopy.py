@@ -105,6 +105,64 @@ def test_packets_that_wait_in_a_queue_stay_whole_while_the_target_stops(start_ta
     assert target.wait_exit() == 0
 
 
+@pytest.mark.parametrize("sockets", ["posix", "uring"])
+@pytest.mark.parametrize("kind", ["file", "ram"])
+def test_sends_that_the_kernel_holds_outlive_an_upgrade(start_target, disk_file, rng, sockets, kind):
+    options = {"impl_name": sockets, "zerocopy_force": True, "zerocopy_threshold": 1}
+    startup = [("sock_set_default_impl", {"impl_name": sockets}), ("sock_impl_set_options", options)]
+    target = start_target(reactors=1, startup=startup)
+    disk, way = target.aio(disk_file) if kind == "file" else target.malloc(64 * MIB), best_way(target)
+
+    def await_best_way(io):
+        before = sent_bytes(target)[way]
+        wait_until(lambda: io.read(0, 8) and sent_bytes(target)[way] > before, f"replies are {way}")
+
+    with Veth() as veth:
+        subsystem = target.export(disk, address=(TARGET_ADDRESS, free_port()))
+        with veth.as_host():
+            controller = subsystem.connect()
+            io = controller.io_queue()
+            stalled = controller.io_queue(digests=pdu.HDGST | pdu.DDGST, receive_buffer=16 * KIB)
+        old, new = rng.randbytes(128 * KIB), rng.randbytes(128 * KIB)
+        io.write(0, old)
+        await_best_way(stalled)
+        before = sent_bytes(target)
+        reads = stalled.submit_all([nvme.read(8 * n, 8) for n in range(32)])
+        wait_until(
+            lambda: sum(sent_bytes(target).values()) >= sum(before.values()) + len(old) + 32 * 60,
+            "the kernel has the replies",
+        )
+        assert sent_bytes(target)["copied"] == before["copied"]
+
+        target.upgrade()
+        io.write(0, new)
+        await_best_way(io)
+        for n in range(64):  # these use the buffers and the room for headers again
+            assert io.read(8 * (n % 32), 8) == new[n % 32 * 4 * KIB :][: 4 * KIB]
+        assert b"".join(stalled.finish(read).data for read in reads) == old
+        assert target.idle_cpu_seconds() < 0.1, "the reports of the old sends keep the reactor awake"
+        # If reports were matched with the wrong sends, the connection would copy from its 257th send on.
+        before = sent_bytes(target)["copied"]
+        for _ in range(300):
+            assert stalled.read(0, 1) == new[:512]
+        assert sent_bytes(target)["copied"] == before
+        target.close_hosts()
+
+
+@pytest.mark.parametrize("kind", ["file", "ram"])
+def test_verified_io_with_loss_and_delay_through_upgrades(start_target, veth, disk_file, kind):
+    target = start_target(startup=FORCED)
+    disk, way = target.aio(disk_file) if kind == "file" else target.malloc(64 * MIB), best_way(target)
+    subsystem = target.export(disk, address=(TARGET_ADDRESS, free_port()))
+    with Generator(subsystem, "-V -y -g -c 4 -q 32 -s 16384 -r 70", veth.on_host) as load:
+        for upgrades_left in reversed(range(4)):
+            enough = sent_bytes(target)[way] + 2 * MIB
+            wait_until(lambda enough=enough: sent_bytes(target)[way] > enough, f"2 MiB are sent {way}")
+            if upgrades_left:
+                target.upgrade()
+    assert load.result["verified"] > 0
+
+
 def test_a_ram_disk_of_several_windows(start_target):
     target = start_target(startup=FORCED)
     io = target.export(target.malloc(1030 * MIB)).connect().io_queue(digests=pdu.DDGST)
