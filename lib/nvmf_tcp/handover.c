@@ -62,9 +62,13 @@ void nvl_tcp_save(struct nvl_transport *transport, struct nvl_writer *writer)
 	nvl_save_list(writer, "reactors");
 	for (unsigned i = 0; i < nvmf->reactors->count; i++) {
 		nvl_save_list(writer, NULL);
-		nvl_list_for_each(qp, &nvmf->groups[i].qpairs, struct nvl_qpair, link)
-			if (qp->transport == transport && nvl_qpair_is_carried(qp))
+		nvl_list_for_each(qp, &nvmf->groups[i].qpairs, struct nvl_qpair, link) {
+			if (qp->transport != transport)
+				continue;
+			nvl_sock_guard_held_sends(&nvl_conn_of(qp)->sock);
+			if (nvl_qpair_is_carried(qp))
 				save_conn(nvl_conn_of(qp), writer);
+		}
 		nvl_save_end(writer);
 	}
 	nvl_save_end(writer);
@@ -133,8 +137,8 @@ static void restore_conn(const struct restoration *all, struct nvl_reactor *reac
 		return;
 	}
 	nvl_ip_note_closed(qp, *saved.is_damaged ? "its part of the handover record is damaged"
-				: has_socket	  ? "its controller or its commands could not be restored"
-						  : "the target is out of memory");
+			       : has_socket	 ? "its controller or its commands could not be restored"
+						 : "the target is out of memory");
 	nvl_sock_end(&conn->sock, 0);
 }
 
@@ -155,7 +159,8 @@ static void restore_on_reactor(struct nvl_reactor *reactor, void *arg)
 	}
 }
 
-void nvl_tcp_restore(struct nvl_transport *transport, struct nvl_reader saved, nvl_tcp_find_port *find, void *arg)
+void nvl_tcp_restore(struct nvl_transport *transport, struct nvl_reader saved, nvl_tcp_find_port *find,
+		     void *arg)
 {
 	struct restoration all = { nvl_tcp_of(transport), saved, find, arg };
 

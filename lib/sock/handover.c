@@ -44,8 +44,17 @@ void nvl_sock_layer_set_paused(struct nvl_sock_layer *layer, bool is_paused)
 	bool are_back = is_paused ? nvl_napi_table_await_empty(&layer->napis, NIC_SETTINGS_PATIENCE) : true;
 
 	if (!are_back)
-		nvl_warn("the interrupt settings of some NIC queues were not put back in time for the upgrade, "
+		nvl_warn("the interrupt settings of some NIC queues were not put back in time for the "
+			 "upgrade, "
 			 "and will stay as they are when the target stops");
+}
+
+void nvl_sock_guard_held_sends(struct nvl_sock *sock)
+{
+	if (!sock->group || !sock->zerocopy.flight || !sock->zerocopy.flight->count)
+		return;
+	sock->zerocopy.has_old_sends = true; /* in case the upgrade is called off */
+	setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
 }
 
 void nvl_sock_save(const struct nvl_sock *sock, struct nvl_writer *writer)
@@ -68,10 +77,12 @@ void nvl_sock_save(const struct nvl_sock *sock, struct nvl_writer *writer)
 }
 
 bool nvl_sock_restore(struct nvl_sock *sock, struct nvl_sock_layer *layer, enum nvl_sock_kind kind, int fd,
-		      const struct nvl_sock_handler *handler, struct nvl_reactor *reactor, struct nvl_reader saved)
+		      const struct nvl_sock_handler *handler, struct nvl_reactor *reactor,
+		      struct nvl_reader saved)
 {
 	bool is_automatic = nvl_sock_init(sock, layer, kind, fd, handler);
-	int node = nvl_saved_has(saved, "numa_node") ? (int)nvl_saved_uint(saved, "numa_node", NUMA_NODE_MAX) : -1;
+	int node = nvl_saved_has(saved, "numa_node") ? (int)nvl_saved_uint(saved, "numa_node", NUMA_NODE_MAX)
+						     : -1;
 
 	nvl_place_add(&layer->placement, &sock->place, sock->id, node, is_automatic);
 	nvl_place_keep(&layer->placement, &sock->place, reactor->index);

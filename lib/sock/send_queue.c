@@ -127,6 +127,9 @@ void nvl_send_queue_detach(struct nvl_sock *sock)
 /* After a plain close the kernel would keep the unread replies for minutes, where no budget counts them. */
 void nvl_send_queue_prepare_close(struct nvl_sock *sock)
 {
+	/* This undoes nvl_sock_guard_held_sends. */
+	if (sock->zerocopy.has_old_sends && !nvl_sock_unacknowledged(sock, 1))
+		setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 0 }, sizeof(struct linger));
 	if (!sock->send_queue.charge || sock->send_queue.outlives_close)
 		return;
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import nvme, pdu, remote
+from harness import kernel, nvme, pdu, remote
 from harness.generator import Generator
 from harness.sending import best_way, pinned_memory, sent_bytes
 from harness.target import sock_options
@@ -135,6 +135,8 @@ def test_sends_that_the_kernel_holds_outlive_an_upgrade(start_target, disk_file,
         assert sent_bytes(target)["copied"] == before["copied"]
 
         target.upgrade()
+        with kernel.copy_of_socket(target, target.descriptor_for(stalled)) as end:
+            assert end.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER), "a close must drop the old sends"
         io.write(0, new)
         await_best_way(io)
         for n in range(64):  # these use the buffers and the room for headers again
