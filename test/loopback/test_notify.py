@@ -81,6 +81,16 @@ def test_the_watchdog_is_petted_only_while_every_reactor_turns(manager, monkeypa
     manager.close()
 
 
+def test_readiness_and_the_watchdog_carry_on_after_an_upgrade(manager, monkeypatch, start_target):
+    monkeypatch.setenv("WATCHDOG_USEC", "600000000")
+    target = start_target()
+    target.upgrade()
+    messages = [manager.recv(100)]
+    while messages.count(READY) < 2:
+        messages.append(manager.recv(100))
+    assert set(messages[1:-1]) == {PET}
+
+
 def test_being_stopped_and_continued_does_not_end_the_daemon(manager, start_target):
     target = start_target()
     assert manager.recv(100) == READY
