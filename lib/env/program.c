@@ -15,25 +15,30 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Its value is "PID:DESCRIPTOR". Children inherit the variable, and the PID tells them to ignore it. */
+/* Its value is "PID:DESCRIPTOR", with -1 for a plain start. Children inherit the variable, and the PID tells them to ignore it. */
 #define RECORD_VARIABLE "NVL_HANDOVER"
 #define CHILD_PROGRAM_FD 3
 #define CHILD_PROGRAM_PATH "/proc/self/fd/3"
 
-/* The path by which the program was executed is better than /proc/self/exe, because it may be a link that an
- * installation points to the next release. */
-static void find_own_path(char path[PATH_MAX])
+/* Makes `given` absolute, and returns whether it is a lasting name of the running program. */
+static bool names_this_program(const char *given, char path[PATH_MAX])
 {
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	const char *given = (const char *)getauxval(AT_EXECFN) ?: "";
 	bool is_descriptor = !strncmp(given, "/proc/", 6) || !strncmp(given, "/dev/fd/", 8);
 	char directory[PATH_MAX] = "";
 	struct stat named, running;
 
-	if (!is_descriptor && (*given == '/' || getcwd(directory, sizeof(directory))) &&
-	    snprintf(path, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", given) < PATH_MAX &&
-	    !stat(path, &named) && !stat("/proc/self/exe", &running) && named.st_dev == running.st_dev &&
-	    named.st_ino == running.st_ino)
+	return !is_descriptor && (*given == '/' || getcwd(directory, sizeof(directory))) &&
+	       snprintf(path, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", given) < PATH_MAX &&
+	       !stat(path, &named) && !stat("/proc/self/exe", &running) && named.st_dev == running.st_dev &&
+	       named.st_ino == running.st_ino;
+}
+
+/* The path by which the program was executed is better than /proc/self/exe, because it may be a link that an
+ * installation points to the next release. */
+static void find_own_path(const char *argv0, char path[PATH_MAX])
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	if (names_this_program((const char *)getauxval(AT_EXECFN) ?: "", path) || names_this_program(argv0, path))
 		return;
 
 	static const char deleted[] = " (deleted)";
@@ -46,12 +51,12 @@ static void find_own_path(char path[PATH_MAX])
 
 void nvl_process_observe(struct nvl_process *process)
 {
-	find_own_path(process->path);
+	find_own_path(process->argv[0], process->path);
 	pthread_sigmask(SIG_BLOCK, NULL, &process->blocked);
 	prctl(PR_GET_PDEATHSIG, &process->parent_death_signal);
 }
 
-int nvl_process_inherited_record(void)
+int nvl_process_inherited_record(const struct nvl_process *process)
 {
 	static bool is_taken;
 	const char *text = getenv(RECORD_VARIABLE);
@@ -60,6 +65,7 @@ int nvl_process_inherited_record(void)
 	if (!text || strtol(text, &end, 10) != getpid() || *end != ':' ||
 	    __atomic_exchange_n(&is_taken, true, __ATOMIC_ACQ_REL))
 		return -1;
+	nvl_process_set_name(basename(process->argv[0])); /* in case there is no record to tell it */
 	return (int)strtol(end + 1, NULL, 10);
 }
 
@@ -157,7 +163,7 @@ static size_t count_words(char *const *words)
 	return count;
 }
 
-/* Returns the environment with `setting`, which may be NULL, in place of RECORD_VARIABLE. */
+/* Returns the environment with `setting` in place of RECORD_VARIABLE. */
 static char **make_environment(char *setting)
 {
 	size_t count = count_words(environ), kept = 0;
@@ -323,7 +329,7 @@ int nvl_program_exec(const struct nvl_program *program, const struct nvl_process
 		return nvl_fail(err, ESTALE, "%s has been written to since it was checked", program->path);
 	snprintf(setting, sizeof(setting), RECORD_VARIABLE "=%d:%d", getpid(), record_fd);
 
-	struct exec exec = { process, make_environment(record_fd < 0 ? NULL : setting), program->fd };
+	struct exec exec = { process, make_environment(setting), program->fd };
 
 	if (!exec.environment)
 		return nvl_fail_no_memory(err);

@@ -33,7 +33,7 @@ struct nvl_program {
 /* Fills in what the calling thread shows of the process's start. */
 void nvl_process_observe(struct nvl_process *process);
 /* Returns the descriptor of the record that the previous program has left, once; otherwise -1. */
-int nvl_process_inherited_record(void);
+int nvl_process_inherited_record(const struct nvl_process *process);
 /* The name that ps shows. An exec by descriptor changes it. */
 void nvl_process_get_name(char name[16]);
 void nvl_process_set_name(const char *name);

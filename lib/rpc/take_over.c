@@ -65,7 +65,7 @@ int nvl_upgrader_new(const struct nvl_process *process, struct nvl_upgrader **ou
 	*upgrader = (struct nvl_upgrader){ .process = *process, .lock = PTHREAD_MUTEX_INITIALIZER };
 	nvl_process_observe(&upgrader->process);
 
-	int fd = nvl_process_inherited_record();
+	int fd = nvl_process_inherited_record(&upgrader->process);
 	int rc = fd < 0 ? 0 : nvl_handover_open(fd, &upgrader->record, err);
 
 	if (rc) {

@@ -115,7 +115,7 @@ static int park_reactors(struct upgrade *upgrade)
 
 static int await_threads(struct upgrade *upgrade)
 {
-	return nvl_process_await_threads(nvl_clock_now() + THREADS_PATIENCE, upgrade->err);
+	return nvl_process_await_threads(NVL_MAX(upgrade->paused_at + NVL_UPGRADE_PATIENCE, nvl_clock_now() + THREADS_PATIENCE), upgrade->err);
 }
 
 static int pause_hosts(struct upgrade *upgrade)

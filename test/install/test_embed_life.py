@@ -338,3 +338,19 @@ def test_the_example_serves_a_file_from_its_event_loop(installed, tmp_path, disk
         finally:
             example.kill()
     assert disk_file.read_bytes()[4 * KIB :].startswith(data)
+
+
+def test_a_program_that_has_opted_in_is_upgraded(installed, tmp_path):
+    binary = compile_program(installed, PROGRAMS / "upgradable.c", tmp_path / "upgradable")
+    target = Target(binary=binary, reactors=None)
+    target.argv = [str(binary), str(target.socket_path)]
+    try:
+        target.spawn()
+        wait_until(lambda: "has started" in target.log(), "the program serves")
+        io = target.export(target.malloc()).connect().io_queue()
+        io.write(0, b"e" * 512)
+        assert target.upgrade()["path"] == str(binary)
+        assert io.read(0, 1) == b"e" * 512
+        wait_until(lambda: "before the exec\nhas taken over" in target.log(), "both programs have spoken")
+    finally:
+        target.kill()

@@ -347,7 +347,7 @@ def test_a_program_that_cannot_take_over_starts_afresh(restart, program, tmp_pat
 
     assert wait_until(serves, "the daemon has started again") == before
     assert subsystem.connect().io_queue().read(0, 1) == b"f" * 512
-    assert "could not take over" in target.log()
+    assert "could not take over" in target.log() and target.proc("comm").read_text() == "nvmf_tgt\n"
     target.close_hosts()
 
 
