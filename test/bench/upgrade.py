@@ -5,6 +5,7 @@ Usage: upgrade.py [--smoke] [--rounds N] [--directory DIR] [small] [large]
 """
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
@@ -32,7 +33,10 @@ def export(target, address, number, size, directory):
         disk = target.malloc(size)
     else:
         path = directory / f"{number}.img"
-        path.write_bytes(bytes(size))
+        with path.open("wb", buffering=0) as file:
+            file.write(bytes(size))
+            if size > MIB:  # or else the first direct I/O would wait for the write-back
+                os.fsync(file.fileno())
         disk = target.aio(path)
     subsystem = Subsystem(target, f"nqn.2026-01.org.example:upgrade{number}", address)
     subsystem.rpc("nvmf_create_subsystem", allow_any_host=True)
