@@ -193,6 +193,18 @@ char *nvl_record_all(struct nvl_config *config)
 	return nvl_state_text_finish(&text);
 }
 
+bool nvl_record_adopt(struct nvl_config *config)
+{
+	if (!config->state->inherited)
+		return false;
+
+	char *state = nvl_record_all(config);
+	bool is_current = nvl_state_file_adopt(config->state, state);
+
+	free(state);
+	return is_current;
+}
+
 static int rewrite(struct nvl_config *config, struct nvl_error *err)
 {
 	struct nvl_state_text text = { 0 };

@@ -20,6 +20,9 @@ const char *nvl_record_path(const struct nvl_config *config);
 /* Returns the text of a state file with all that the table has, whether or not the target keeps one. The
  * caller frees it. NULL without memory. */
 char *nvl_record_all(struct nvl_config *config);
+/* After an upgrade, returns whether the state file can stay as the previous program has left it. Syncing a
+ * new one would hold up hosts whose disks are on the same device. */
+bool nvl_record_adopt(struct nvl_config *config);
 
 /* The rest is private to lib/config. */
 void nvl_record_store(struct nvl_object *object);

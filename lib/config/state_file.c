@@ -144,9 +144,12 @@ void nvl_state_file_save(const struct nvl_state_file *file, struct nvl_writer *w
 {
 	nvl_save_text(writer, "path", file->path);
 	nvl_save_fd(writer, "lock", file->lock_fd);
+	nvl_save_bool(writer, "is_current", !file->is_paused && !nvl_state_file_has_changes(file));
+	nvl_save_uint(writer, "stale_entries", file->stale);
 }
 
-int nvl_state_file_inherit(struct nvl_reader saved, struct nvl_state_file **out, struct nvl_error *err)
+int nvl_state_file_inherit(struct nvl_reader saved, const char *state, struct nvl_state_file **out,
+			   struct nvl_error *err)
 {
 	struct nvl_state_file *file = calloc(1, sizeof(*file));
 
@@ -159,6 +162,8 @@ int nvl_state_file_inherit(struct nvl_reader saved, struct nvl_state_file **out,
 		return nvl_fail(err, EBADMSG, "the handover record lacks the state file's lock");
 	}
 	name_siblings(file);
+	file->inherited = nvl_saved_bool(saved, "is_current") ? strdup(state) : NULL;
+	file->inherited_stale = nvl_saved_uint(saved, "stale_entries", UINT32_MAX);
 	file->fd = -1;
 	file->is_paused = true;
 	*out = file;
@@ -173,8 +178,21 @@ static void clear_text(struct nvl_state_text *text)
 	*text = (struct nvl_state_text){ 0 };
 }
 
+bool nvl_state_file_adopt(struct nvl_state_file *file, const char *state)
+{
+	file->is_current = state && !strcmp(state, file->inherited);
+	free(file->inherited);
+	file->inherited = NULL;
+	if (file->is_current) {
+		clear_text(&file->changes);
+		file->stale = file->inherited_stale;
+	}
+	return file->is_current;
+}
+
 static void forget_descriptor(struct nvl_state_file *file)
 {
+	file->is_current = false;
 	if (file->fd >= 0)
 		close(file->fd);
 	file->fd = -1;
@@ -185,6 +203,7 @@ void nvl_state_file_close(struct nvl_state_file *file)
 	forget_descriptor(file);
 	clear_text(&file->changes);
 	nvl_lock_file_drop(file->lock_path, file->lock_fd);
+	free(file->inherited);
 	free(file);
 }
 
@@ -217,7 +236,7 @@ void nvl_state_file_add(struct nvl_state_file *file, const char *entry, unsigned
 
 bool nvl_state_file_has_changes(const struct nvl_state_file *file)
 {
-	return file->changes.count || file->fd < 0;
+	return file->changes.count || (file->fd < 0 && !file->is_current);
 }
 
 bool nvl_state_file_should_shrink(const struct nvl_state_file *file)

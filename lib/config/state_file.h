@@ -31,6 +31,11 @@ struct nvl_state_file {
 	uint32_t checksum;	       /* of the committed bytes after the first line */
 	size_t entries, stale;	       /* stale entries are those that a later one replaces or removes */
 	struct nvl_state_text changes; /* not yet in the file */
+	/* After an upgrade: the configuration that the previous program has saved, as nvl_record_all gives
+	 * it, until the start ends; and then whether the table still has just that. */
+	char *inherited;
+	bool is_current;
+	size_t inherited_stale;
 };
 
 /* Takes the file's lock, and starts paused. It reads nothing. */
@@ -39,7 +44,10 @@ void nvl_state_file_close(struct nvl_state_file *file);
 
 /* For an upgrade, in which the lock is never let go. Inheriting stands in for nvl_state_file_open. */
 void nvl_state_file_save(const struct nvl_state_file *file, struct nvl_writer *writer);
-int nvl_state_file_inherit(struct nvl_reader saved, struct nvl_state_file **out, struct nvl_error *err);
+int nvl_state_file_inherit(struct nvl_reader saved, const char *state, struct nvl_state_file **out,
+			   struct nvl_error *err);
+/* If the file is known to say what `state` does, drops the unwritten changes and returns true. */
+bool nvl_state_file_adopt(struct nvl_state_file *file, const char *state);
 
 /* Reading takes two steps. nvl_state_text_trim cuts the text off at its committed length, and returns whether
  * the checksum is right. Once the text has parsed, nvl_state_text_check checks its format and version, and

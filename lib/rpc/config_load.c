@@ -158,6 +158,8 @@ int nvl_rpc_use_state_file(struct nvl_rpc *rpc, const char *path, bool *found, s
 static int save_after_start(struct nvl_rpc *rpc, struct nvl_error *err)
 {
 	rpc->config->state->is_paused = false;
+	if (nvl_record_adopt(rpc->config))
+		return 0;
 
 	int rc = nvl_record_prepare(rpc->config, err) ?: nvl_record_save(rpc->config, err);
 

@@ -115,7 +115,7 @@ static int restore_table(struct nvl_rpc *rpc, struct nvl_error *err)
 	int rc = nvl_session_restore(rpc, section(rpc->upgrader, "session"), err);
 
 	if (!rc && state_file.member)
-		rc = nvl_state_file_inherit(state_file, &rpc->config->state, err);
+		rc = nvl_state_file_inherit(state_file, state, &rpc->config->state, err);
 	if (rc)
 		return rc;
 

@@ -52,7 +52,12 @@ def disk_names(target):
 def process_facts(target):
     status = target.proc("status").read_text()
     facts = re.findall(r"^(?:Name|Umask|SigBlk|SigIgn|Cpus_allowed):.*", status, re.MULTILINE)
-    return facts, target.proc("cmdline").read_bytes(), target.proc("limits").read_text(), target.proc("cwd").resolve()
+    return (
+        facts,
+        target.proc("cmdline").read_bytes(),
+        target.proc("limits").read_text(),
+        target.proc("cwd").resolve(),
+    )
 
 
 def children(target):
@@ -83,7 +88,13 @@ def test_the_configuration_and_the_process_stay_without_a_state_file(own_target,
     result = json.loads(target.cli(nvlane_client(), "framework_upgrade").stdout)
     assert result.pop("pause_us") > 0
     version = target.rpc("spdk_get_version")["fields"]["suffix"].removeprefix("-nvlane-")
-    assert result == {"old_version": version, "new_version": version, "path": str(BINARY), "closed_count": 0, "closed": []}
+    assert result == {
+        "old_version": version,
+        "new_version": version,
+        "path": str(BINARY),
+        "closed_count": 0,
+        "closed": [],
+    }
     assert facts() == before and len(before[1]) == 1
     assert target.rpc("thread_get_stats")["threads"][0]["busy"] >= busy > 0
     assert not children(target) and "took over from" in target.log()
@@ -95,15 +106,27 @@ def test_the_configuration_and_the_process_stay_without_a_state_file(own_target,
 def test_the_state_file_stays_locked_and_takes_changes(restart, program):
     target = restart()
     target.null(name="before")
-    path = program(on_exec="gate()")
+    path, written = program(on_exec="gate()"), restart.path.stat()
     with target.rpc_connection() as rpc:
         rpc.send(request("framework_upgrade", {"path": path}))
         await_gate(path)
         assert "in use by another daemon" in Target("--state-file", restart.path).refusal()
         open_gate(path)
         assert "result" in rpc.receive()
+    target.upgrade()
+    assert (restart.path.stat().st_ino, restart.path.stat().st_mtime_ns) == (
+        written.st_ino,
+        written.st_mtime_ns,
+    )
+    target.upgrade(
+        path=program(
+            on_exec="record['config']['state'] = record['config']['state'].replace('before', 'edited')"
+        )
+    )
+    assert "edited" in restart.path.read_text()
+    target.upgrade()
     target.null(name="after")
-    assert disk_names(restart()) == ["before", "after"]
+    assert disk_names(restart()) == ["edited", "after"]
 
 
 def test_an_exported_file_stays_exported(own_target, tmp_path):
@@ -353,7 +376,9 @@ def test_a_program_that_cannot_take_over_starts_afresh(restart, program, tmp_pat
 
 def test_hosts_that_cannot_be_restored_cost_no_disk(target, subsystem, io, program):
     io.write(0, b"h" * 512)
-    result = target.rpc("framework_upgrade", path=program(on_exec="record['nvmf'] = {key: b'' for key in record['nvmf']}"))
+    result = target.rpc(
+        "framework_upgrade", path=program(on_exec="record['nvmf'] = {key: b'' for key in record['nvmf']}")
+    )
     assert "hosts must reconnect" in result["warning"]
     io.wait_closed()
     assert subsystem.connect().io_queue().read(0, 1) == b"h" * 512
