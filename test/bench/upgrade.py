@@ -8,9 +8,9 @@ import argparse
 import os
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -74,9 +74,9 @@ def restart_gap(target, flags, subsystem):
         return (time.perf_counter() - began) * 1e3
 
 
-def measure(connections, subsystems, rounds, directory):
+def measure(connections, subsystems, rounds, directory, state_file):
     allow_descriptors(connections)
-    flags, address = ("--state-file", directory / "state.json"), ("127.0.0.1", free_port())
+    flags, address = ("--state-file", state_file), ("127.0.0.1", free_port())
     with Target(*flags, reactors=1) as target:
         target.rpc("nvmf_create_transport", trtype="tcp")
         sizes = [64 * MIB] * 2 + [64 * KIB] * (subsystems - 2)
@@ -94,15 +94,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--smoke", action="store_true", help="only show that it runs")
     parser.add_argument("--rounds", type=int, default=9, help="upgrades in each scene")
-    parser.add_argument("--directory", default="/var/tmp", help="for the disk images and the state file")
+    parser.add_argument("--directory", default="/var/tmp", help="for the disk images")
     parser.add_argument("scenes", nargs="*", default=list(SCENES), help="small, large or both")
     args = parser.parse_args()
     print("| Connections | Subsystems | No upgrade | Upgrade, median | Upgrade, worst | `pause_us`, median | Restart |")
     print("|---" * 7 + "|")
     for scene in args.scenes:
         connections, subsystems = (SMOKE_SCENES if args.smoke else SCENES)[scene]
-        with tempfile.TemporaryDirectory(dir=args.directory) as directory:
-            figures = measure(connections, subsystems, 1 if args.smoke else args.rounds, Path(directory))
+        # On tmpfs, the thousands of calls that set the scene need not wait for the disk.
+        with TemporaryDirectory(dir=args.directory) as images, TemporaryDirectory(dir="/dev/shm") as state:
+            rounds = 1 if args.smoke else args.rounds
+            figures = measure(connections, subsystems, rounds, Path(images), Path(state, "state.json"))
         cells = " | ".join(f"{figure:,.0f} ms" for figure in figures)
         print(f"| {connections:,} | {subsystems:,} | {cells} |", flush=True)
 

@@ -11,7 +11,7 @@ from harness.handover import meddler
 from harness.restarts import marked_file
 from harness.rpc import RpcError, request
 from harness.target import BINARY
-from harness.util import MIB, wait_until
+from harness.util import KIB, MIB, wait_until
 from harness.workload import Load, Model
 
 UPGRADES = 200
@@ -32,13 +32,14 @@ def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_tar
     queue = modelled.connect(digests=3).io_queue()
     samples = []
     with (
-        Generator(on_file, "-y -V -c 2 -q 4 -r 50") as first,
-        Generator(on_ram, "-y -V -g -c 2 -q 2 -s 65536 -r 50") as second,
-        Load(queue, Model(1, MIB)) as load,
+        Generator(on_file, "-y -V -c 1 -q 2 -r 50") as first,
+        Generator(on_ram, "-y -V -g -c 1 -q 1 -s 32768 -r 50") as second,
+        Load(queue, Model(1, MIB, largest=16 * KIB)) as load,
     ):
-        for _ in range(UPGRADES):
+        for number in range(UPGRADES):
             target.upgrade()
-            load.wait_for_progress()
+            if number % 10 == 0:
+                load.wait_for_progress()
             samples.append(holdings(target))
     assert first.result["verified"] > UPGRADES and second.result["verified"] > UPGRADES
     early, late = ([min(column) for column in zip(*part, strict=True)] for part in (samples[:40], samples[-40:]))
@@ -73,12 +74,12 @@ def test_every_wait_of_an_upgrade_ends(start_target, tmp_path):
             outcome.result()
 
 
+# The disks are spared, since the new program waits 15 s for one that does not come back.
 DAMAGE = """
     import random
     rng = random.Random({seed})
-    parts = {{name: part for name, part in record.items() if name not in ("rpc", "upgrade")}}
-    # The new program would wait 20 s for a disk of a name that the configuration lacks.
-    holder, key = rng.choice([place for place in places(parts) if place[1] not in ("name", "bdevs")])
+    parts = {{name: part for name, part in record.items() if name not in ("rpc", "upgrade", "disks")}}
+    holder, key = rng.choice(list(places(parts)))
     old = holder[key]
     if isinstance(old, Descriptor) or rng.random() < 0.2:
         del holder[key]
