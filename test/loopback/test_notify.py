@@ -84,8 +84,8 @@ def test_the_watchdog_is_petted_only_while_every_reactor_turns(manager, monkeypa
 def test_readiness_and_the_watchdog_carry_on_after_an_upgrade(manager, monkeypatch, start_target):
     monkeypatch.setenv("WATCHDOG_USEC", "600000000")
     target = start_target()
-    target.upgrade()
     messages = [manager.recv(100)]
+    target.upgrade()
     while messages.count(READY) < 2:
         messages.append(manager.recv(100))
     assert set(messages[1:-1]) == {PET}

@@ -50,6 +50,8 @@ def disk_names(target):
 
 
 def process_facts(target):
+    # The main thread blocks every signal while it starts another, and this one is the last.
+    wait_until(lambda: "nvl-reload" in target.threads(), "the start has ended")
     status = target.proc("status").read_text()
     facts = re.findall(r"^(?:Name|Umask|SigBlk|SigIgn|Cpus_allowed):.*", status, re.MULTILINE)
     return (

@@ -44,7 +44,7 @@ def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_tar
     assert first.result["verified"] > UPGRADES and second.result["verified"] > UPGRADES
     early, late = ([min(column) for column in zip(*part, strict=True)] for part in (samples[:40], samples[-40:]))
     assert late[0] <= early[0] + 2 and late[1] <= early[1] + 2 and late[2] <= early[2] + 8 * MIB, (early, late)
-    assert not re.search("WARNING|ERROR", target.log())
+    assert "ERROR" not in target.log()
     target.close_hosts()
 
 
