@@ -3,8 +3,9 @@
 
 #include "spec/extensions.h"
 
-#include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static struct {
@@ -25,21 +26,19 @@ static uint64_t first_half(const struct nvl_uuid *uuid)
  * they do not, the later one makes the earlier one reconnect once. */
 static void name_self(void)
 {
-	char machine[HOST_NAME_MAX + 1] = "", directory[PATH_MAX], word[256];
-	int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+	char machine[HOST_NAME_MAX + 1] = "", directory[PATH_MAX], *word = NULL;
+	FILE *words = fopen("/proc/self/cmdline", "re");
 	struct nvl_uuid process;
 
 	nvl_uuid_random(&process);
 	self.process = first_half(&process);
 	gethostname(machine, sizeof(machine) - 1);
 	nvl_uuid_derive(&self.daemon, "%s %.256s", machine, getcwd(directory, sizeof(directory)) ?: "");
-	for (ssize_t len; fd >= 0 && (len = read(fd, word, sizeof(word))) > 0;) {
-		for (ssize_t i = 0; i < len; i++)
-			word[i] = word[i] ?: ' ';
-		nvl_uuid_derive(&self.daemon, "%" PRIx64 " %.*s", first_half(&self.daemon), (int)len, word);
-	}
-	if (fd >= 0)
-		close(fd);
+	for (size_t room = 0; words && getdelim(&word, &room, '\0', words) > 0;)
+		nvl_uuid_derive(&self.daemon, "%" PRIx64 " %s", first_half(&self.daemon), word);
+	free(word);
+	if (words)
+		fclose(words);
 }
 
 /* Any number of benchmarks may run with one command line, so they have no role. */
