@@ -23,7 +23,7 @@ def warnings(controller):
 
 def test_a_mirror_is_seen_to_degrade_and_to_recover(start_target):
     target = with_metrics(start_target)
-    array = Array(target, [target.malloc(128 * MIB, name="a"), target.null(128 * MIB, name="b")])
+    array = Array(target, [target.malloc(64 * MIB, name="a"), target.null(64 * MIB, name="b")])
     Array(target, [target.null(name="c")], "raid0", name="stripe")
     Array(target, ["late"], "concat", name="waiting")
     controller, labels = target.export(array.name).connect(), {"array": "array", "level": "raid1"}
@@ -53,7 +53,7 @@ def test_a_mirror_is_seen_to_degrade_and_to_recover(start_target):
     assert not any(name.startswith("nvlane_drive") for name, _ in page)
 
     array.rpc("set_options", process_max_bandwidth_mb_sec=1)
-    array.add(target.null(128 * MIB, name="new"))
+    array.add(target.null(64 * MIB, name="new"))
     array.wait_for(lambda row: row.get("process", {}).get("progress", {}).get("blocks"), "rebuilds")
     assert all(re.search(r"degraded.* rebuild of new \d+%", view) for view in views(target))
     page = scrape(target)
@@ -61,7 +61,7 @@ def test_a_mirror_is_seen_to_degrade_and_to_recover(start_target):
         page[key(f"nvlane_array_process_{name}_bytes", array="array", process="rebuild")]
         for name in ("done", "size")
     )
-    assert 0 < done < size == 128 * MIB and warnings(controller) == RELIABILITY
+    assert 0 < done < size == 64 * MIB and warnings(controller) == RELIABILITY
 
     array.rpc("set_options", process_max_bandwidth_mb_sec=0)
     array.wait_whole()
