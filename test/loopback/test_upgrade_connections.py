@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from harness import cuts, nvme, pdu, secure_host, tls
+from harness import cuts, handover, nvme, pdu, secure_host, tls
 from harness.cuts import TargetEnd
 from harness.fleet import allow_descriptors
 from harness.host import Closed, Connection
 from harness.nvme import Status
 from harness.pdu import Fes
 from harness.secure_host import KEY_UPDATE_RECORD, RECORD_OVERHEAD, SecureQueue
-from harness.target import sock_options
+from harness.target import BINARY, sock_options
 from harness.util import KIB, MIB, PATIENCE, wait_until
 
 KEY = tls.Psk(bytes(range(32)))
@@ -344,3 +344,75 @@ def test_all_goes_on_after_an_upgrade_that_is_called_off_at_its_last_step(own_ta
         send_rest()
         queue.finish(write)
         assert newcomer.read(2048 * n, 2048) == data
+
+
+# Each is applied to a connection with a reply cut short, and with the second PDU of a write's data cut short.
+DAMAGES = [
+    "c['data_alignment'] = 6",
+    "c['dgst'] = 4",
+    "c['sent'] = 4096",
+    "c['to_send'] = []; c['sent'] = 0",
+    "c['to_send'] *= 2",
+    "c['to_send'].append(60000)",
+    "c['control'] = bytes(200)",
+    "c['transfers'] = []",
+    "c['transfers'] *= 2",
+    "c['transfers'][0]['received'] = 1020",
+    "c['transfers'][0]['in_capsule'] = 1",
+    "c['pdu']['data_length'] = 516",
+    "c['pdu']['data_received'] = 513",
+    "c['pdu']['padding_left'] = 4",
+    "c['pdu']['tag'] = c['to_send'][0]",
+    "c['pdu'] = {'header': bytes(4096)}",
+    "c['pdu'].update(data_received=512, digest=bytes(5))",
+    "c['tls'] = {}",
+    "c['zerocopy_sends'] = 1 << 32",
+    "c['trsvcid'] = '1'",
+]
+TLS_DAMAGES = [
+    "del c['tls']",
+    "del c['tls']['out']['sequence']",
+    "c['tls']['cipher_suite'] = 0x1302",
+    "c['tls']['in']['record'] = bytes(20000)",
+    "c['tls']['in']['message'] = bytes(5)",
+    "c['tls']['out']['max_fragment_length'] = 0",
+    "c['tls']['out']['unsent'] = bytes(1 << 20)",
+    "c['tls']['psk'] = bytes(65)",
+]
+
+
+@with_and_without_tls
+def test_damage_to_a_connections_record_closes_only_that_one(own_target, is_secure, tmp_path, rng):
+    target, damages = own_target(), TLS_DAMAGES if is_secure else DAMAGES
+    _, connect = export(target, is_secure, target.malloc())
+    controller, data, work = connect(), rng.randbytes(2 * BLOCK), []
+    queues = [
+        controller.io_queue(digests=DIGESTS, receive_buffer=cuts.RECEIVE_BUFFER) for _ in [None, *damages]
+    ]
+    for queue in queues:
+        write = queue.submit(nvme.write(0, data), withhold=True)
+        pdus = b"".join(queue.data_pdus(write, queue.wait_r2t(write), BLOCK))
+        work.append((write, pdus, len(pdus) - 100))
+    ends = cuts.target_ends(target, queues)
+    cuts.cut_output(ends, [100] * len(ends))
+    for queue, (_, pdus, cut) in zip(queues, work, strict=True):
+        queue.submit(nvme.read(8, 1))
+        queue.send(pdus[:cut])
+    cuts.await_all(ends, lambda end: end.has_read_all() and end.is_cut(), "both directions are cut")
+    damage = f"""
+        for c in sum(record["connections"]["reactors"], []):
+            if c["transfers"] and c["queue"]["qid"] > 1:
+                exec({damages!r}[c["queue"]["qid"] - 2], {{"c": c}})
+    """
+    result = target.upgrade(
+        closes=len(damages), path=handover.meddler(tmp_path / "next", BINARY, on_exec=damage)
+    )
+    assert {row["peer"] for row in result["closed"]} == {
+        "{}:{}".format(*one.sock.getsockname()) for one in queues[1:]
+    }
+    wait_until(lambda: target.connection_count() == 2, "the damaged connections have been freed")
+    write, pdus, cut = work[0]
+    ends[0].release()
+    queues[0].send(pdus[cut:])
+    queues[0].finish(write)
+    assert queues[0].read(0, 2) == data
