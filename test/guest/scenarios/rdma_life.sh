@@ -97,6 +97,18 @@ stop_verifying
 kill -0 "$bystander_pid" || fail "the other device's connection has ended"
 expect_clean_kernel_log_but 'Connect rejected|rdma connection establishment failed|resolution|CM error'
 
+step "an upgrade under load ends only RDMA's connections, and its listeners come back"
+start_load flood "$second"
+expect_json "$(rpc framework_upgrade)" \
+    ".closed_count == 4 and all(.closed[]; .trtype == \"RDMA\" and .nqn == \"$RAW_NQN\")"
+wait "$load_pid" "$bystander_pid"
+expect_json "$(rpc framework_get_waiting)" 'length == 0'
+address=$second port=4421 raw_host invalidation
+dd if="$disk" of=/dev/null bs=4096 count=1 iflag=direct status=none
+expect_clean_kernel_log
+start_load trickle
+bystander_pid=$load_pid
+
 step "SIGTERM under load, and the state file"
 saved=$(rpc save_config)
 expect_json "$saved" 'any(.. | objects; .trtype == "RDMA" and .max_srq_depth == 16)'
