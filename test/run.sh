@@ -150,6 +150,7 @@ suite_bench() {
     PEER='' "$python" test/bench/compare.py --smoke digests-4k reads-beside-bulk ram-write-4k tls-write-4k tls-read-128k
     PEER='' "$python" test/bench/compare_nic.py --smoke --sock-option zerocopy_threshold=4096 read-4k file-read-4k
     PEER='' "$python" test/bench/volumes.py --smoke --directory /dev/shm ram-deep ram-first file-open
+    PEER='' "$python" test/bench/arrays.py --smoke --directory /dev/shm raid0-read raid1-write file-cold ram-return
 }
 
 use_sanitizer() { # VARIANT
