@@ -231,3 +231,26 @@ def test_a_user_that_may_not_fence_is_told_what_it_needs(ceph, start_target):
     ceph.register(target, user_id="meek", key_file=str(keyring))
     assert serve(ceph, target, image).io.status(nvme.write(0, NEW)) == Status.PATH_ERROR
     assert "client.meek may not fence" in target.log() and "mon 'profile rbd'" in target.log()
+
+
+def test_one_that_is_upgraded_is_not_taken_for_lost(ceph, start_target, take_events, rng):
+    image = ceph.image(8)
+    upgraded, other = (serve(ceph, start_target(reactors=1), image, another_host()) for _ in range(2))
+    for gateway in upgraded, other:
+        take_events(gateway.controller)
+    for _ in range(2):
+        before = set(members(ceph, image))
+        other.io.write(0, OLD)
+        upgraded.io.write(0, FIRST)
+        blocks = [rng.randbytes(4 * KIB) for _ in range(32)]
+        requests = upgraded.io.submit_all([nvme.write(8 * n, block) for n, block in enumerate(blocks)])
+        upgraded.target.upgrade()
+        for request in requests:
+            upgraded.io.finish(request)
+        assert other.io.read(0, 256) == b"".join(blocks)
+        for writer, reader in (upgraded, other), (other, upgraded):
+            writer.io.write(0, data := rng.randbytes(4 * KIB))
+            assert reader.io.read(0, 8) == data
+        after = set(members(ceph, image))
+        assert len(after) == 2 and len(after & before) == 1
+    assert FENCED not in upgraded.target.log() + other.target.log()
