@@ -21,7 +21,7 @@
 #   guest      the Linux host and emulated drives, in QEMU
 #   rdma       the RDMA target and initiator over soft-RoCE, in QEMU
 #   ceph       gateways in front of a real Ceph, in a network namespace, with the Linux host in QEMU
-#   long       ten minutes of soak, the guest's kill -9 test with all 20 rounds, and a deeper lint
+#   long       ten minutes of soak, the guest's kill -9 and upgrade tests with all 20 rounds, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 # Among other suites, lint uses only the CPU time that they leave, and reports last. In a run of all suites,
 # ceph and deb, which mostly wait, run beside those from network to bench.
@@ -210,6 +210,7 @@ suite_long() {
     NVL_CALL_OFF=1 "${pytest[@]}" test/loopback/test_upgrade_controllers.py -k called
     NVL_ALL_ARRAYS=1 "${pytest[@]}" test/loopback/test_raid_restarts.py
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
+    NVL_UPGRADE_ROUNDS=20 "${pytest[@]}" test/guest/test_upgrade_linux.py
     NVL_ANALYZER_NODES=225000 suite_lint
 }
 

@@ -281,8 +281,9 @@ run_fio() { # OPTION...
 }
 
 # Writes and verifies in the background, from 8 to 24 MiB of each disk, until stop_verifying.
-start_verifying() { # DISK...
+start_verifying() { # [OPTION...] DISK...
     local disk jobs=()
+    while [[ $1 == --* ]]; do jobs+=("$1") && shift; done
     for disk; do jobs+=(--name="${disk##*/}" --filename="$disk"); done
     fio --thread --direct=1 --rw=randwrite --verify=crc32c --verify_fatal=1 --verify_backlog=32 \
         --verify_state_save=0 --ioengine=libaio --iodepth=8 --offset=8m --size=16m --bsrange=4k-64k \
