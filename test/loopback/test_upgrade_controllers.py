@@ -224,6 +224,22 @@ def test_waiting_commands_run_once_and_old_writes_stay_old(target, disk_file, tm
     assert late.read(8, 50) == b"".join(bytes([lba]) * 512 for lba in range(50, BACKLOG))
 
 
+def test_writes_that_wait_for_a_buffer_get_their_turn(own_target):
+    target = own_target(reactors=1, transport={"max_io_size": MIB})
+    io = target.export(target.null()).connect().io_queue()
+    requests = io.submit_all([nvme.write(0, bytes(MIB))] * 36, withhold=True)  # a host gets 32 MiB at most
+    settle(io)
+    assert requests[0].r2ts and not requests[-1].r2ts
+
+    target.upgrade()
+    settle(io)
+    assert not requests[-1].r2ts  # the promised buffers still count
+    for request in requests:
+        io.wait_r2t(request)
+        io.release(request)
+        io.finish(request)
+
+
 def test_commands_go_on_waiting_for_a_late_disk(restart, tmp_path):
     path, target = marked_file(tmp_path / "late.img", b"m"), restart()
     subsystem = target.export(target.aio(path))
@@ -290,8 +306,8 @@ def test_authentication_goes_on_from_every_step(own_target, tmp_path):
             self.ask = super().ask
             return bytes(self.queue.run(dhchap.receive()).data)
 
-    def exchange(queue, kind=Transaction):
-        return kind(queue, HOST_NQN, subsystem.nqn, *keys.values(), hashes=(2,), groups=(1,))
+    def exchange(queue, kind=Transaction, groups=(1,)):
+        return kind(queue, HOST_NQN, subsystem.nqn, *keys.values(), hashes=(2,), groups=groups)
 
     hosts = [subsystem.connect(enable=False) for _ in range(7)]
     unbegun, _, challenged, _, verified, proven, impostor = (exchange(host.admin) for host in hosts)
@@ -310,9 +326,18 @@ def test_authentication_goes_on_from_every_step(own_target, tmp_path):
     renewal = exchange(again.queue)
     second_reply = renewal.begin()
     states = sorted(row["auth"]["state"] for row in subsystem.qpairs())
+    # These take the workers so long that some still wait for one.
+    crowd = [exchange(subsystem.connect(enable=False).admin, groups=(5,)) for _ in range(24)]
+    for each in crowd:
+        each.queue.run(dhchap.send(each.negotiation()))
+    challenges = [each.queue.submit(dhchap.receive()) for each in crowd]
 
     target.upgrade()
-    assert sorted(row["auth"]["state"] for row in subsystem.qpairs()) == states
+    for each, request in zip(crowd, challenges, strict=True):
+        assert each.queue.finish(request).data[:6] == each.header(1, 1)
+    assert sorted(row["auth"]["state"] for row in subsystem.qpairs()) == sorted(
+        states + ["reply"] * len(crowd)
+    )
     assert unbegun.queue.status(nvme.property_get(Property.CSTS)) == dhchap.REQUIRED
     assert joining.queue.status(nvme.read(0, 1)) == dhchap.REQUIRED
     with pytest.raises(Refused):
