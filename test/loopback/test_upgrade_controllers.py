@@ -222,6 +222,8 @@ def test_waiting_commands_run_once_and_old_writes_stay_old(target, disk_file, tm
     assert (late.read(0, 2), late.read(99, 1)) == (NEW * 2, bytes(512))
     assert late.read(0, 3, nsid=3) == NEW * 2 + OLD and pieces.read_bytes() == source * 2
     assert late.read(8, 50) == b"".join(bytes([lba]) * 512 for lba in range(50, BACKLOG))
+    written = [target.rpc("bdev_get_iostat", name=disk)["bdevs"][0]["bytes_written"] for disk in disks[:2]]
+    assert written == [(BACKLOG + 3) * 512, len(source)]
 
 
 def test_writes_that_wait_for_a_buffer_get_their_turn(own_target):
