@@ -269,6 +269,7 @@ static int rebase(struct assembly *assembly, unsigned position, struct nvl_error
 		 winner->disk->opts.name,
 		 was == RD_REBUILDING ? ", which was catching up, and so mixes older and newer data" : "");
 	header->slots[index].state = RD_CURRENT;
+	header->slots[index].rebuilt = RD_COMPLETE;
 	return 0;
 }
 
