@@ -20,7 +20,7 @@ $(FUZZERS:=.o): $(BUILD)/test/%.o: $(BUILD)/obj/test/fuzz/%.o $(FUZZ_SUPPORT) $(
 	@mkdir -p $(@D)
 	$(Q)$(LD) -r -o $@ $$(nm $(filter %.o,$^) | sed -n 's/.* [A-TV-Z] __wrap_/--wrap=/p') $^
 
-$(BUILD)/test/fuzz_store: $(CHECKER_OBJECTS)
+$(FUZZERS): $(CHECKER_OBJECTS)
 $(FUZZERS): %: %.o
 	$(link) -fsanitize=fuzzer
 endif

@@ -54,17 +54,10 @@ static bool find_second_copy(struct copy *copy, const struct check_disk *disk, s
 	for (uint64_t offset = SECOND_COPY; offset < SECOND_COPY + BLOCK_SIZE_MAX; offset += SECTOR) {
 		if (!read_copy(copy, offset, disk, result))
 			return false;
-		if (copy->fault == no_magic)
-			continue;
-
-		uint32_t block_size = check_le32(copy->bytes + 128);
-
-		if (offset == SECOND_COPY ||
-		    (block_size && check_round_up(SECOND_COPY, block_size) == offset))
+		if (copy->fault != no_magic)
 			return true;
 	}
 	copy->offset = SECOND_COPY;
-	copy->fault = no_magic;
 	return true;
 }
 

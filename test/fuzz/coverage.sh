@@ -13,8 +13,9 @@ declare -A meant_for=(
     [initiator]="lib/nvme/tcp*.c lib/nvme/identify.c lib/nvme/discovery.c"
     [auth]="lib/auth/*.c lib/nvmf/auth.c"
     [store]="lib/lvol/*.c app/check/store*.c app/check/entries.c"
+    [array]="lib/raid/*.c app/check/array*.c"
 )
-(($#)) || set -- pdu commands rpc initiator auth store
+(($#)) || set -- pdu commands rpc initiator auth store array
 
 make --silent --no-print-directory -j"$(nproc)" say=@: VARIANT=fuzz-coverage fuzzers
 for target; do

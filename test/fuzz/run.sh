@@ -3,16 +3,16 @@
 #
 # Usage: test/fuzz/run.sh [SECONDS [TARGET...]]
 #   SECONDS   for each target; 10 if left out
-#   TARGET    pdu, commands, rpc, initiator, auth or store; all if left out
+#   TARGET    pdu, commands, rpc, initiator, auth, store or array; all if left out
 # Each run goes on from the corpus in build/fuzz/work/TARGET, where it also leaves an input that fails.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-declare -A input_bytes=([pdu]=10000 [commands]=3000 [rpc]=6000 [initiator]=10000 [auth]=482 [store]=960)
+declare -A input_bytes=([pdu]=10000 [commands]=3000 [rpc]=6000 [initiator]=10000 [auth]=482 [store]=960 [array]=64)
 work=build/fuzz/work
 seconds=${1-10}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(pdu commands rpc initiator auth store)
+((${#targets[@]})) || targets=(pdu commands rpc initiator auth store array)
 
 usage() { # STATUS
     sed -n '2,/^set /s/^# \?//p' test/fuzz/run.sh

@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "test"))
 
+from array_seeds import array_seeds
 from harness import nvme, pdu
 from initiator_seeds import initiator_seeds
 from store_seeds import store_seeds
@@ -578,4 +579,5 @@ if __name__ == "__main__":
         output / "rpc", [*rpc_seeds(), *whole_file_seeds(), *random_apply_seeds(), *ptpl_seeds()], rpc_words()
     )
     write(output / "store", store_seeds(), [b"\xff", b"\xfe"])
+    write(output / "array", array_seeds(), [b"\xff"])
     write(output / "initiator", initiator_seeds(), wire_words())
