@@ -18,6 +18,7 @@ static void remove_member(struct group *group)
 	begin_work(SIM_CRASH_IN_REMOVAL);
 	group->members[slot].was_away = true;
 	group->known->allowance++;
+	life.last_trouble = SIM_ONGOING;
 	group->known->members[slot].may_be_stranger |= removal != NVL_RAID_LOST;
 	if (removal == NVL_RAID_FORGOTTEN)
 		group->known->members[slot].given = 0;
@@ -213,6 +214,28 @@ static void wait_a_while(NVL_UNUSED struct group *group)
 	nvl_clock_sleep(sim_skewed(2 * MEMBER_TIMEOUT / MSEC) * MSEC);
 }
 
+/* As for a live upgrade that is called off. A member in trouble, or a removed one, may still finish what it
+ * had. */
+static void pause_mirror(struct group *group)
+{
+	struct nvl_error err;
+
+	if (layout.groups > 1)
+		return;
+	sim_load_drain();
+	begin_work(SIM_CRASH_IN_STOP);
+
+	int rc = nvl_raid_pause(group->bdev, sim_now + 10 * MEMBER_TIMEOUT, &err);
+	unsigned changes = life.changes;
+
+	sim_require(!rc || life.last_trouble == SIM_ONGOING, "the mirror does not pause: %s", err.message);
+	wait_a_while(group);
+	sim_require(life.changes == changes || life.last_trouble == SIM_ONGOING,
+		    "a mirror that is paused writes");
+	sim_note(SIM_MIRROR_PAUSED, 0, (uint64_t)-rc);
+	nvl_raid_resume(group->bdev);
+}
+
 static void rest(NVL_UNUSED struct group *group)
 {
 	bring_to_rest();
@@ -254,6 +277,7 @@ void administer(void)
 		suffer_outage,
 		grow,
 		set_pace,
+		pause_mirror,
 		scrub,
 		scrub,
 		wait_a_while,

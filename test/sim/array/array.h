@@ -90,7 +90,7 @@ struct life {
 	struct nvl_reactors reactors;
 	struct nvl_bdev *top;
 	uint32_t outage_until; /* a moment, or SIM_ONGOING; a failure of what began before has a cause */
-	uint32_t last_trouble; /* the moment when a disk was last healed, or SIM_ONGOING */
+	uint32_t last_trouble; /* the moment of the last rest, or SIM_ONGOING after trouble or a removal */
 	bool has_lost_writes;  /* with their last copy */
 	bool is_staged;	       /* the disks hold what no crash could explain, so there is none */
 	unsigned changes;      /* how often a disk has begun or ended anything but a read or a flush */

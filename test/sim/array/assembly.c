@@ -189,6 +189,8 @@ static void start_group(struct group *group)
 	begin_work(SIM_CRASH_IN_ASSEMBLY);
 	if (layout.groups == 1 && !group->known->witness_may_lag && sim_one_in(10) && start_in_outage(group))
 		return;
+	if (group->known->witness_may_lag)
+		present = ALL_MEMBERS;
 	if (try_to_start(group, present, false) || try_to_start(group, present, true))
 		return;
 	sim_require(try_to_start(group, ALL_MEMBERS, true), "the array does not start from all its disks");
