@@ -175,6 +175,9 @@ void begin_outage(void)
 	if (known.cache_lost_at)
 		lose_last_copy();
 	if (sim_one_in(6)) {
+		/* A read that finds no memory counts as failed, so it may be written back anywhere. */
+		for_each_group(group)
+			touch_blocks(group, 0, UINT32_MAX);
 		*(sim_one_in(2) ? &sim_memory.heap_failure_odds : &sim_memory.failure_odds) =
 			(unsigned)sim_between(2, 6);
 		return;
