@@ -208,7 +208,7 @@ suite_long() {
     build
     NVL_SOAK_SECONDS=600 "${pytest[@]}" -s test/soak
     NVL_CALL_OFF=1 "${pytest[@]}" test/loopback/test_upgrade_controllers.py -k called
-    NVL_ALL_ARRAYS=1 "${pytest[@]}" test/loopback/test_raid_restarts.py
+    NVL_ALL_ARRAYS=1 "${pytest[@]}" test/loopback/test_{raid_restarts,replugging}.py
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
     NVL_UPGRADE_ROUNDS=20 "${pytest[@]}" test/guest/test_upgrade_linux.py
     NVL_ANALYZER_NODES=225000 suite_lint

@@ -27,6 +27,8 @@ struct nvl_file_disk {
 	pthread_mutex_t sync_lock;
 	uint64_t syncs_begun;
 	int sync_error;
+	uint64_t writes_synced;	 /* how many had completed when the last sync began that succeeded */
+	bool has_untold_loss;	 /* its device was unplugged with writes that were not synced */
 	unsigned calls;		 /* that workers are running for it */
 	struct nvl_list waiting; /* I/O that waits for one of those to end */
 	struct nvl_extents extents;
@@ -60,6 +62,8 @@ static inline struct nvl_file_disk *nvl_file_of(struct nvl_bdev *bdev)
 }
 
 int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err);
+/* For a disk whose device has been removed. Returns true if that is back, and the disk now has it open. */
+bool nvl_file_reopen(struct nvl_file_disk *disk);
 int nvl_file_close(struct nvl_bdev *bdev);
 int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *err);
 void nvl_file_open_channel(struct nvl_bdev_channel *base);
@@ -72,6 +76,7 @@ int nvl_file_claim_extents(struct nvl_file_disk *disk, const struct statx *about
 /* The same without the checks, for a disk that has had its lock all along. */
 int nvl_file_keep_extents(struct nvl_file_disk *disk, const struct statx *about, struct nvl_error *err);
 void nvl_file_release_extents(struct nvl_file_disk *disk);
+void nvl_file_swap_extents(struct nvl_file_disk *one, struct nvl_file_disk *other);
 
 /* Opens the disk from its heritage, and joins the engine. */
 int nvl_file_inherit(struct nvl_file_disk *disk, struct nvl_error *err);
@@ -93,6 +98,8 @@ void nvl_file_give_to_workers(struct nvl_bdev_io *io);
 
 /* Makes every completed write durable. Returns 0 or an errno value; after one failure, always that one. */
 int nvl_file_sync(struct nvl_file_disk *disk);
+/* Tells the disk's users that writes may be lost, unless all have been synced. */
+void nvl_file_report_unsynced(struct nvl_file_disk *disk);
 
 /* Completes a FUA write that the kernel has failed. */
 void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error);
@@ -108,3 +115,5 @@ void nvl_file_identify(const struct statx *about, const char *path, struct nvl_u
  * device that has only changed its name. The second is for the file that has been opened. */
 int nvl_file_locate(struct nvl_bdev_opts *opts, struct nvl_error *err);
 int nvl_file_check_identity(struct nvl_bdev_opts *opts, const struct statx *about, struct nvl_error *err);
+/* Whether the identity is one that a device carries with it. Another device could not have it. */
+bool nvl_file_has_own_identity(const struct nvl_bdev_opts *opts);

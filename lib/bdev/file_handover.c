@@ -26,9 +26,26 @@ static void save(struct nvl_bdev *bdev, struct nvl_writer *writer)
 	nvl_save_bool(writer, "nowait_reads", disk->uses_nowait[NVL_BDEV_READ]);
 	nvl_save_bool(writer, "nowait_writes", disk->uses_nowait[NVL_BDEV_WRITE]);
 	nvl_save_uint(writer, "flush_errno", (uint64_t)nvl_load(disk->sync_error));
+	if (nvl_load(disk->has_untold_loss))
+		nvl_save_bool(writer, "lost_writes", true);
 }
 
-const struct nvl_bdev_handover nvl_file_handover = { .opens_at_once = true, .save = save };
+/* The descriptor must stay the one that is saved. */
+static int pause_disk(struct nvl_bdev *bdev, uint64_t deadline, struct nvl_error *err)
+{
+	return nvl_plugs_hold(&nvl_file_of(bdev)->plugs, deadline)
+		       ? 0
+		       : nvl_fail(err, ETIMEDOUT, "its device is being opened again");
+}
+
+static void resume_disk(struct nvl_bdev *bdev)
+{
+	nvl_plugs_let_go(&nvl_file_of(bdev)->plugs);
+}
+
+const struct nvl_bdev_handover nvl_file_handover = {
+	.opens_at_once = true, .pause = pause_disk, .resume = resume_disk, .save = save
+};
 
 static void take_geometry(struct nvl_bdev *bdev, struct nvl_reader saved)
 {
@@ -71,6 +88,7 @@ int nvl_file_inherit(struct nvl_file_disk *disk, struct nvl_error *err)
 	take_access(disk, saved);
 	nvl_saved_copy(saved, "uuid", bdev->uuid.bytes, sizeof(bdev->uuid.bytes));
 	disk->sync_error = (int)nvl_saved_uint(saved, "flush_errno", INT_MAX);
+	disk->has_untold_loss = nvl_saved_bool(saved, "lost_writes");
 	disk->plugs.is_gone = nvl_saved_bool(saved, "unavailable");
 
 	int rc = nvl_file_keep_extents(disk, &about, err) ?: nvl_file_join_engine(disk, err);

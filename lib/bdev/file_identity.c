@@ -194,13 +194,19 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
+bool nvl_file_has_own_identity(const struct nvl_bdev_opts *opts)
+{
+	return starts_with(opts->identity, "device ") && !starts_with(opts->identity, "device at ") &&
+	       !starts_with(opts->identity, "device " NAMELESS);
+}
+
 /* Where a device is connected is better evidence than a name that the kernel gives, such as /dev/sdb. It is
  * no better than a link such as /dev/disk/by-label/data, so it must not overrule one. */
 static bool may_search(const struct nvl_bdev_opts *opts)
 {
 	if (starts_with(opts->identity, "device at "))
 		return starts_with(opts->filename, "/dev/") && !strchr(opts->filename + strlen("/dev/"), '/');
-	return starts_with(opts->identity, "device ") && !starts_with(opts->identity, "device " NAMELESS);
+	return nvl_file_has_own_identity(opts);
 }
 
 /* This comes before the opening, so that somebody else's file is not even locked for a moment. */

@@ -42,6 +42,24 @@ static void note_lost_writes(struct nvl_file_disk *disk, int error)
 			disk->base.opts.name, disk->base.opts.filename, strerrordesc_np(error));
 }
 
+static uint64_t count_writes(const struct nvl_file_disk *disk)
+{
+	struct nvl_bdev_stats stats;
+
+	nvl_bdev_total_stats(&disk->base, &stats);
+	return stats.op[NVL_BDEV_WRITE].ops + stats.op[NVL_BDEV_UNMAP].ops + stats.op[NVL_BDEV_ZERO].ops;
+}
+
+void nvl_file_report_unsynced(struct nvl_file_disk *disk)
+{
+	if (count_writes(disk) == nvl_load(disk->writes_synced))
+		return;
+	nvl_warn("bdev '%s' may have lost the writes that were not flushed when its device was removed",
+		 disk->base.opts.name);
+	nvl_store(disk->has_untold_loss, true);
+	nvl_bdev_report_lost_writes(&disk->base);
+}
+
 int nvl_file_sync(struct nvl_file_disk *disk)
 {
 	uint64_t begun = nvl_load(disk->syncs_begun);
@@ -51,10 +69,13 @@ int nvl_file_sync(struct nvl_file_disk *disk)
 	if (disk->syncs_begun == begun) {
 		nvl_atomic_add(disk->syncs_begun, 1);
 
+		uint64_t writes = disk->is_device ? count_writes(disk) : 0;
 		long rc = TEMP_FAILURE_RETRY(fdatasync(disk->fd));
 
 		if (rc)
 			note_lost_writes(disk, errno);
+		else if (!nvl_load(disk->sync_error))
+			nvl_store(disk->writes_synced, writes);
 	}
 	pthread_mutex_unlock(&disk->sync_lock);
 	return nvl_load(disk->sync_error);
@@ -137,6 +158,9 @@ uint16_t nvl_file_run(struct nvl_bdev_io *io)
 	int error = run(disk, io);
 	bool is_unplugged = error ? nvl_plugs_are_pulled(&disk->plugs) : false;
 
+	if (!error && io->op == NVL_BDEV_FLUSH &&
+	    __atomic_exchange_n(&disk->has_untold_loss, false, __ATOMIC_ACQ_REL))
+		return NVL_BDEV_WRITES_LOST;
 	return is_unplugged ? NVL_SC_PATH_ERROR : report(io, error);
 }
 
@@ -149,7 +173,7 @@ NVL_COLD void nvl_file_fail_durable_write(struct nvl_bdev_io *io, int error)
 		note_lost_writes(nvl_file_of(io->channel->bdev), error);
 	/* Only a worker can look whether the device is still there. The write fails again, as every sync now
 	 * does. */
-	if (status == NVL_SC_WRITE_FAULT && nvl_file_of(io->channel->bdev)->plugs.count)
+	if (status == NVL_SC_WRITE_FAULT && nvl_file_of(io->channel->bdev)->plugs.is_watched)
 		nvl_file_give_to_workers(io);
 	else
 		nvl_bdev_complete(io, status);

@@ -2,6 +2,7 @@
 #include "bdev/file.h"
 
 #include "bdev/handover.h"
+#include "util/clock.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #define SECTOR 512U
+#define OLD_IO_PATIENCE (2 * SEC)
 
 /* The kernel refuses an exclusive open of a device that is mounted, or part of a RAID, LVM or swap. */
 static int claim_device(const char *path, struct nvl_error *err)
@@ -132,6 +134,21 @@ int nvl_file_rescan(struct nvl_bdev *bdev, uint64_t *blocks, struct nvl_error *e
 	return 0;
 }
 
+/* The caller closes the file and releases the extents, also after a failure. */
+static int open_and_measure(struct nvl_file_disk *disk, struct statx *about, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = &disk->base;
+	int rc = open_exclusively(disk, about, err);
+
+	if (!rc)
+		rc = nvl_file_check_identity(&bdev->opts, about, err);
+	if (!rc)
+		rc = nvl_file_claim_extents(disk, about, err);
+	if (!rc)
+		rc = choose_block_size(disk, about, err);
+	return rc ?: nvl_file_rescan(bdev, &bdev->blocks, err);
+}
+
 static int open_by_name(struct nvl_file_disk *disk, struct nvl_error *err)
 {
 	struct nvl_bdev *bdev = &disk->base;
@@ -146,15 +163,7 @@ static int open_by_name(struct nvl_file_disk *disk, struct nvl_error *err)
 
 	disk->fd = -1;
 	if (!rc)
-		rc = open_exclusively(disk, &about, err);
-	if (!rc)
-		rc = nvl_file_check_identity(&bdev->opts, &about, err);
-	if (!rc)
-		rc = nvl_file_claim_extents(disk, &about, err);
-	if (!rc)
-		rc = choose_block_size(disk, &about, err);
-	if (!rc)
-		rc = nvl_file_rescan(bdev, &bdev->blocks, err);
+		rc = open_and_measure(disk, &about, err);
 	if (!rc) {
 		nvl_file_choose_access(disk, &about);
 		rc = nvl_file_join_engine(disk, err);
@@ -191,6 +200,59 @@ int nvl_file_open(struct nvl_bdev *bdev, struct nvl_error *err)
 	pthread_mutex_init(&disk->sync_lock, NULL);
 	nvl_plugs_watch(&disk->plugs, bdev, &disk->extents);
 	return 0;
+}
+
+/* The disk keeps the number of its descriptor, so no I/O has to stop. What had started on the old device
+ * fails, and must have done so before the error of its sync is forgotten. */
+static int switch_over(struct nvl_file_disk *disk, struct nvl_file_disk *found, struct nvl_error *err)
+{
+	struct nvl_bdev *bdev = &disk->base;
+
+	if (found->base.blocks < nvl_load(bdev->blocks))
+		return nvl_fail(err, ENOSPC, "'%s' has become smaller", found->base.opts.filename);
+	if (found->direct != disk->direct || found->base.alignment > bdev->alignment)
+		return nvl_fail(err, EINVAL, "'%s' needs another alignment now", found->base.opts.filename);
+	nvl_file_report_unsynced(disk);
+	if (dup3(found->fd, disk->fd, O_CLOEXEC) < 0)
+		return nvl_fail(err, errno, "%m");
+	nvl_file_swap_extents(disk, found);
+	nvl_wait_until(!nvl_bdev_in_flight(bdev), OLD_IO_PATIENCE);
+	nvl_store(disk->sync_error, 0);
+	return 0;
+}
+
+/* A device that is known only by its place or its name may be a new one, which has none of the data. */
+bool nvl_file_reopen(struct nvl_file_disk *disk)
+{
+	const struct nvl_bdev_opts *known = &disk->base.opts;
+	struct nvl_file_disk *found = nvl_file_has_own_identity(known) ? calloc(1, sizeof(*found)) : NULL;
+	struct nvl_error err;
+	struct statx about;
+
+	if (!found)
+		return false;
+
+	struct nvl_bdev_opts *opts = &found->base.opts;
+
+	NVL_TEXT_COPY(opts->name, known->name);
+	NVL_TEXT_COPY(opts->filename, known->filename);
+	NVL_TEXT_COPY(opts->identity, known->identity);
+	opts->readonly = known->readonly;
+	opts->shared = known->shared;
+	found->base.block_size = disk->base.block_size;
+	found->fd = -1;
+
+	bool is_there = !nvl_file_locate(opts, &err);
+	bool is_open = is_there && !open_and_measure(found, &about, &err) && !switch_over(disk, found, &err);
+
+	if (is_there && !is_open)
+		nvl_warn_limited("bdev '%s' cannot use its device, which is back: %s", known->name,
+				 err.message);
+	nvl_file_release_extents(found);
+	if (found->fd >= 0)
+		close(found->fd);
+	free(found);
+	return is_open;
 }
 
 int nvl_file_close(struct nvl_bdev *bdev)

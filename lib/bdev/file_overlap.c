@@ -249,3 +249,14 @@ void nvl_file_release_extents(struct nvl_file_disk *disk)
 	pthread_mutex_unlock(&writers_lock);
 	nvl_extents_free(&disk->extents);
 }
+
+void nvl_file_swap_extents(struct nvl_file_disk *one, struct nvl_file_disk *other)
+{
+	pthread_mutex_lock(&writers_lock);
+
+	struct nvl_extents extents = one->extents;
+
+	one->extents = other->extents;
+	other->extents = extents;
+	pthread_mutex_unlock(&writers_lock);
+}

@@ -1,5 +1,6 @@
 #include "bdev/file_unplug.h"
 
+#include "bdev/file.h"
 #include "env/env.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -27,10 +28,11 @@ struct nvl_plug {
 
 /* The first lock is held while the thread is started or stopped. The second guards the rest. */
 static pthread_mutex_t thread_lock = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t emptied = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t emptied = PTHREAD_COND_INITIALIZER, attempt_ended = PTHREAD_COND_INITIALIZER;
 static struct nvl_list devices = { &devices, &devices };
 static pthread_t thread;
 static bool has_thread;
+static struct nvl_plugs *reopening;
 
 /* Returns 0 or an errno value. */
 static int find_in_sysfs(dev_t number, const char *entry)
@@ -103,20 +105,6 @@ static void check_device(struct device *device)
 		judge(plug->owner);
 }
 
-static void *watch_devices(NVL_UNUSED void *arg)
-{
-	pthread_mutex_lock(&lock);
-	while (!nvl_list_empty(&devices)) {
-		struct timespec next = nvl_timespec(nvl_clock_now() + PERIOD);
-
-		pthread_cond_clockwait(&emptied, &lock, CLOCK_MONOTONIC, &next);
-		nvl_list_for_each(device, &devices, struct device, link)
-			check_device(device);
-	}
-	pthread_mutex_unlock(&lock);
-	return NULL;
-}
-
 static struct device *find_or_add(dev_t number)
 {
 	nvl_list_for_each(known, &devices, struct device, link)
@@ -145,42 +133,148 @@ static void add_plug(struct nvl_plugs *plugs, dev_t number)
 	plugs->count++;
 }
 
+static void add_plugs(struct nvl_plugs *plugs, const struct nvl_extents *extents)
+{
+	plugs->top = extents->at[0].layer;
+	for (unsigned i = 0; plugs->at && i < extents->count; i++)
+		if (!extents->at[i].layer.inode && !find_in_sysfs(extents->at[i].layer.device, ""))
+			add_plug(plugs, extents->at[i].layer.device);
+}
+
+static void remove_plugs(struct nvl_plug *at, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		struct device *device = at[i].device;
+
+		nvl_list_remove(&at[i].link);
+		if (nvl_list_empty(&device->plugs)) {
+			nvl_list_remove(&device->link);
+			free(device);
+		}
+	}
+	free(at);
+}
+
+/* A device that has gone again at once is watched all the same, so that the disk is tried again. */
+static void watch_new_device(struct nvl_plugs *plugs, const struct nvl_extents *extents)
+{
+	struct nvl_plug *old = plugs->at, *fresh = calloc(extents->count + 1, sizeof(*fresh));
+	unsigned old_count = plugs->count;
+
+	if (!fresh)
+		return;
+	plugs->at = fresh;
+	plugs->count = 0;
+	plugs->had_bottom = false;
+	add_plugs(plugs, extents);
+	if (!plugs->count)
+		add_plug(plugs, plugs->top.device);
+	remove_plugs(old, old_count);
+	judge(plugs);
+}
+
+/* A mapping or a file system stays when a device below it goes, so only the disk's own device comes anew. */
+static struct nvl_plugs *next_to_reopen(uint64_t round)
+{
+	nvl_list_for_each(device, &devices, struct device, link) {
+		if (!device->is_removed)
+			continue;
+		nvl_list_for_each(plug, &device->plugs, struct nvl_plug, link) {
+			struct nvl_plugs *plugs = plug->owner;
+
+			if (plugs->is_gone && !plugs->is_held && plugs->tried_in != round &&
+			    !plugs->top.inode && find_in_sysfs(plugs->top.device, "") == ENOENT)
+				return plugs;
+		}
+	}
+	return NULL;
+}
+
+/* The lock is released meanwhile, since a device that has just come may be slow to answer. */
+static void reopen_disks(uint64_t round)
+{
+	while ((reopening = next_to_reopen(round))) {
+		struct nvl_plugs *plugs = reopening;
+		struct nvl_file_disk *disk = nvl_file_of(plugs->bdev);
+
+		plugs->tried_in = round;
+		pthread_mutex_unlock(&lock);
+
+		bool is_open = nvl_file_reopen(disk);
+
+		pthread_mutex_lock(&lock);
+		if (is_open)
+			watch_new_device(plugs, &disk->extents);
+		pthread_cond_broadcast(&attempt_ended);
+	}
+}
+
+static void *watch_devices(NVL_UNUSED void *arg)
+{
+	pthread_mutex_lock(&lock);
+	for (uint64_t round = 1; !nvl_list_empty(&devices); round++) {
+		struct timespec next = nvl_timespec(nvl_clock_now() + PERIOD);
+
+		pthread_cond_clockwait(&emptied, &lock, CLOCK_MONOTONIC, &next);
+		nvl_list_for_each(device, &devices, struct device, link)
+			check_device(device);
+		reopen_disks(round);
+	}
+	pthread_mutex_unlock(&lock);
+	return NULL;
+}
+
 /* Without the thread, a removal is still noticed at the first I/O that fails. */
 void nvl_plugs_watch(struct nvl_plugs *plugs, struct nvl_bdev *bdev, const struct nvl_extents *extents)
 {
 	plugs->bdev = bdev;
-	plugs->top = extents->at[0].layer;
 	plugs->at = calloc(extents->count + 1, sizeof(*plugs->at));
 	pthread_mutex_lock(&thread_lock);
 	pthread_mutex_lock(&lock);
-	for (unsigned i = 0; plugs->at && i < extents->count; i++)
-		if (!extents->at[i].layer.inode && !find_in_sysfs(extents->at[i].layer.device, ""))
-			add_plug(plugs, extents->at[i].layer.device);
+	add_plugs(plugs, extents);
 	/* Its device was removed before an upgrade. No device has the number 0, so that stands for it. */
 	if (plugs->at && plugs->is_gone) {
 		add_plug(plugs, 0);
 		plugs->had_bottom = true;
 		nvl_bdev_set_availability(bdev, NVL_BDEV_GONE);
 	}
+	plugs->is_watched = plugs->count;
 	pthread_mutex_unlock(&lock);
-	if (plugs->count && !has_thread)
+	if (plugs->is_watched && !has_thread)
 		has_thread = !nvl_env_start_thread(&thread, "nvl-unplug", watch_devices, NULL);
 	pthread_mutex_unlock(&thread_lock);
 }
 
+bool nvl_plugs_hold(struct nvl_plugs *plugs, uint64_t deadline)
+{
+	struct timespec end = nvl_timespec(deadline);
+
+	pthread_mutex_lock(&lock);
+	plugs->is_held = true;
+	while (reopening == plugs &&
+	       pthread_cond_clockwait(&attempt_ended, &lock, CLOCK_MONOTONIC, &end) != ETIMEDOUT)
+		continue;
+
+	bool is_still = reopening != plugs;
+
+	pthread_mutex_unlock(&lock);
+	return is_still;
+}
+
+void nvl_plugs_let_go(struct nvl_plugs *plugs)
+{
+	pthread_mutex_lock(&lock);
+	plugs->is_held = false;
+	pthread_mutex_unlock(&lock);
+}
+
 void nvl_plugs_unwatch(struct nvl_plugs *plugs)
 {
+	while (!nvl_plugs_hold(plugs, nvl_clock_now() + PERIOD))
+		continue;
 	pthread_mutex_lock(&thread_lock);
 	pthread_mutex_lock(&lock);
-	for (unsigned i = 0; i < plugs->count; i++) {
-		struct device *device = plugs->at[i].device;
-
-		nvl_list_remove(&plugs->at[i].link);
-		if (nvl_list_empty(&device->plugs)) {
-			nvl_list_remove(&device->link);
-			free(device);
-		}
-	}
+	remove_plugs(plugs->at, plugs->count);
 
 	bool stops = has_thread && nvl_list_empty(&devices);
 
@@ -192,13 +286,12 @@ void nvl_plugs_unwatch(struct nvl_plugs *plugs)
 		has_thread = false;
 	}
 	pthread_mutex_unlock(&thread_lock);
-	free(plugs->at);
 	*plugs = (struct nvl_plugs){ 0 };
 }
 
 bool nvl_plugs_are_pulled(struct nvl_plugs *plugs)
 {
-	if (!plugs->count)
+	if (!plugs->is_watched)
 		return false;
 
 	bool is_suspect = false;

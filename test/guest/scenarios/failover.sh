@@ -1,6 +1,7 @@
 #!/bin/bash
 # Linux's native multipath over two gateways, while the first loses its way to a remote target and to a local
-# block device. One subsystem has ANA, with all namespaces in one group. The other has none.
+# block device. One subsystem has ANA, with all namespaces in one group. The other has none. The devices then
+# return, and so does one under a mirror.
 # shellcheck source-path=SCRIPTDIR source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
 
@@ -39,6 +40,13 @@ gateway() { # NUMBER KIND_OF_DISK DEVICE
 
 port_is_open() { grep -q ":$(printf %04X "$1") 00000000:0000 0A" /proc/net/tcp; } # PORT
 has_devices() { compgen -G /dev/sdb; }
+scsi_hosts() { printf '%s\n' /sys/bus/pseudo/devices/adapter*/host*; }
+plug_in() { for host in $(scsi_hosts); do echo '- - -' >"/sys/class/scsi_host/${host##*/}/scan"; done; }
+third_device() {
+    local found
+    found=$(compgen -G '/sys/bus/pseudo/devices/adapter2/host*/target*/*/block/sd*') && [[ -b /dev/${found##*/} ]] && echo "${found##*/}"
+}
+mirror_has() { [[ $(rpc bdev_raid_get_bdevs all | jq ".[0] | $1") == true ]]; } # JQ_CONDITION
 
 # Controllers are numbered as they are made: 0 and 1 have ANA, 2 and 3 have none, and the even ones lead to the
 # first gateway.
@@ -98,5 +106,30 @@ echo 1 >/sys/block/sdb/device/delete
 dd if="$local" of=/dev/null bs=4k count=1 iflag=direct status=none &
 wait_until "the host knows" path_is 1 2 inaccessible
 kill -0 $! || fail "the read has failed, and does not wait for a path"
+
+step "both devices return, under other names"
+reader=$!
+plug_in
+wait_until "the first path is back" path_is 0 2 optimized
+wait_until "the second path is back" path_is 1 2 optimized
+wait "$reader"
+expect_file_at "$local" 0 data
 disconnect
 nvme disconnect -n "$PLAIN_NQN" >/dev/null
+
+step "a mirror's member is unplugged, misses writes, and returns"
+echo 1 >/sys/bus/pseudo/drivers/scsi_debug/add_host
+wait_until "there is a third device" third_device
+member=$(third_device)
+rpc bdev_aio_create "/dev/$member" Scsi
+rpc bdev_malloc_create -b Ram 8 512
+rpc bdev_raid_create -n Mirror -r raid1 -b 'Scsi Ram' --superblock --force
+wait_until "the mirror is whole" mirror_has '.degraded == false and .process == null'
+echo 1 >"/sys/block/$member/device/delete"
+rpc bdev_lvol_create_lvstore Mirror pool -c 65536 --force
+wait_until "the mirror is degraded" mirror_has .degraded
+plug_in
+wait_until "the mirror is whole again" mirror_has '.degraded == false and .process == null'
+rpc bdev_raid_start_scrub Mirror
+wait_until "the scrub has ended" mirror_has '.scrub.state == "complete"'
+mirror_has '.scrub.differing_blocks == 0' || fail "the members differ"
