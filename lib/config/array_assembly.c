@@ -2,11 +2,9 @@
  * itself, it waits until the admin names the member that has the data. */
 #include "config/array_assembly.h"
 
-#include "bdev/blocking.h"
+#include "bdev/blank.h"
 #include "config/stores.h"
 #include "util/log.h"
-
-#include <stdlib.h>
 
 #define CHOOSE "; bdev_raid_assemble --force names the member whose data counts"
 /* What opening returns if the disks belong to no such array. */
@@ -60,36 +58,28 @@ static bool is_volatile(const struct nvl_assembly *assembly)
 }
 
 /* Data without a signature may still be a mirror's, whose metadata is gone or is SPDK's. Then the first
- * member may be the stale one. The signs are members that start alike, and a UUID, which saved files have. */
+ * member may be the stale one, however alike the members look. So only blank disks get its data. */
 static int check_not_mirrored(struct nvl_assembly *assembly, struct nvl_bdev *const *disks,
 			      struct nvl_error *err)
 {
-	const struct nvl_array_params *params = assembly->params;
-	uint8_t *first = calloc(2, MIB);
-	int rc = first ? 0 : nvl_fail_no_memory(err);
+	for (unsigned i = 0; i < assembly->params->count; i++) {
+		bool is_blank = true;
+		int rc = !disks[i] || nvl_disk_forgets(disks[i])
+				 ? 0
+				 : nvl_bdev_seems_blank(disks[i], NVL_EXAMINE_TIMEOUT, &is_blank, err);
 
-	for (unsigned i = 0; !rc && i < params->count; i++) {
-		struct nvl_bdev *disk = disks[i];
-
-		if (!disk || nvl_disk_forgets(disk))
-			continue;
-
-		uint8_t *start = i ? first + MIB : first;
-		uint64_t len = NVL_MIN(nvl_load(disk->blocks), MIB / disk->block_size) * disk->block_size;
-
-		rc = nvl_bdev_read(disk, 0, start, len, NVL_EXAMINE_TIMEOUT, err);
-		if (!rc && !i)
-			assembly->opts.copies_first = !nvl_all_zero(start, len);
-		if (!rc && i && !nvl_all_zero(start, len) &&
-		    (!nvl_uuid_is_null(&params->disk.uuid) || !memcmp(first, start, len)))
-			rc = nvl_fail(
+		if (rc)
+			return rc;
+		if (i && !is_blank)
+			return nvl_fail(
 				err, EEXIST,
-				"bdev '%s' seems to hold a mirror's data, but nothing says which member is "
-				"current; nothing was written, and force copies '%s', the first, over it",
-				disk->opts.name, disks[0]->opts.name);
+				"bdev '%s' holds data, which may be a mirror's whose side file is lost, and "
+				"nothing says which member is current; nothing was written, and force "
+				"copies '%s', the first, over it",
+				disks[i]->opts.name, disks[0]->opts.name);
+		assembly->opts.copies_first |= !is_blank;
 	}
-	free(first);
-	return rc;
+	return 0;
 }
 
 static int check_blank(struct nvl_assembly *assembly, struct nvl_bdev *const *disks, struct nvl_error *err)

@@ -64,6 +64,28 @@ int nvl_array_declare(struct nvl_change *change, struct nvl_array_params *params
 	return 0;
 }
 
+/* An array that has never been open has no UUID, so only the side file tells whose the note is. */
+static bool leads_to_another_array(const struct nvl_record_folders *folders,
+				   const struct nvl_array_params *params, const struct nvl_member_note *note,
+				   struct nvl_reactors *reactors)
+{
+	struct nvl_raid_label label;
+	struct nvl_bdev *side = NULL;
+	struct nvl_error ignored;
+
+	if (!nvl_uuid_is_null(&params->disk.uuid) && !nvl_uuid_equal(&note->array, &params->disk.uuid))
+		return true;
+
+	int rc = nvl_side_open(folders, &note->side, reactors, &side, &ignored)
+			 ?: nvl_raid_probe(side, NVL_EXAMINE_TIMEOUT, &label, &ignored);
+
+	nvl_side_close(side);
+	if (rc)
+		return rc == -EBUSY;
+	return !nvl_array_has_label(params, &label) ||
+	       (nvl_uuid_is_null(&params->disk.uuid) && strcmp(label.name, params->disk.name) != 0);
+}
+
 /* It leaves alone a disk that the array only names, and that belongs to another. */
 static int erase_member(const struct nvl_record_folders *folders, const struct nvl_array_params *params,
 			struct nvl_bdev *disk, struct nvl_error *err)
@@ -81,8 +103,7 @@ static int erase_member(const struct nvl_record_folders *folders, const struct n
 		if (rc)
 			return rc;
 	}
-	if (has_note &&
-	    (nvl_uuid_is_null(&params->disk.uuid) || nvl_uuid_equal(&note.array, &params->disk.uuid))) {
+	if (has_note && !leads_to_another_array(folders, params, &note, disk->reactors)) {
 		nvl_member_note_remove(folders, disk);
 		nvl_side_remove(folders, &note.side);
 	}

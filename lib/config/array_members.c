@@ -4,6 +4,7 @@
  * until the disk has joined, and is then freed. */
 #include "config/arrays.h"
 
+#include "bdev/blank.h"
 #include "config/examine.h"
 #include "config/retry.h"
 #include "config/stores.h"
@@ -15,12 +16,19 @@ struct joining_params {
 	bool is_refused; /* for a cause that does not pass */
 };
 
+/* What a disk that has not been a member may hold. */
+enum tolerance {
+	ONLY_ZEROS,   /* no call has named it, and its name may have come to lead to somebody else's disk */
+	NO_SIGNATURE, /* the admin has added it */
+	ANYTHING,     /* by force */
+};
+
 struct admission {
 	struct nvl_record_folders folders;
 	struct nvl_target_array *array;
 	struct nvl_bdev *disk;
 	unsigned slot; /* for a disk that has not had one */
-	bool force;
+	enum tolerance tolerance;
 };
 
 static struct nvl_raid_member_info member_of(const struct nvl_bdev *mirror, unsigned slot)
@@ -76,6 +84,24 @@ static int write_note(const struct admission *admission, const struct nvl_raid_l
 	return own->has_superblock ? 0 : rc;
 }
 
+static int check_stranger(const struct admission *admission, struct nvl_error *err)
+{
+	struct nvl_bdev *disk = admission->disk;
+	bool is_blank = true;
+	int rc = admission->tolerance == ANYTHING
+			 ? 0
+			 : nvl_array_check_disk_blank(&admission->folders, disk, err);
+
+	if (!rc && admission->tolerance == ONLY_ZEROS && !nvl_disk_forgets(disk))
+		rc = nvl_bdev_seems_blank(disk, NVL_EXAMINE_TIMEOUT, &is_blank, err);
+	if (rc || is_blank)
+		return rc;
+	return nvl_fail(
+		err, EEXIST,
+		"bdev '%s' is not blank; nothing was written, and bdev_raid_add_base_bdev overwrites it",
+		disk->opts.name);
+}
+
 /* The engine knows a member by its UUID, which another file under the same name may have too. The note comes
  * before the first write, since a disk that is half rebuilt no longer looks blank. */
 static int admit_stranger(const struct admission *admission, const struct nvl_raid_label *own,
@@ -83,7 +109,9 @@ static int admit_stranger(const struct admission *admission, const struct nvl_ra
 {
 	struct nvl_bdev *mirror = admission->array->bdev;
 	unsigned old_slot = old_slot_of(admission, own);
-	int rc = admission->force ? 0 : nvl_array_check_disk_blank(&admission->folders, admission->disk, err);
+	struct nvl_member_note before;
+	bool had_note = nvl_member_note_read(&admission->folders, admission->disk, &before);
+	int rc = check_stranger(admission, err);
 
 	if (!rc && old_slot != NVL_RAID_ANY_SLOT)
 		rc = nvl_raid_remove(mirror, old_slot, NVL_RAID_FORGOTTEN, err);
@@ -91,7 +119,9 @@ static int admit_stranger(const struct admission *admission, const struct nvl_ra
 		return rc;
 	rc = write_note(admission, own, admission->slot, err)
 		     ?: nvl_raid_add(mirror, admission->disk, admission->slot, NVL_RAID_OVERWRITE, err);
-	if (rc)
+	if (rc && had_note) /* its own array may still need it */
+		nvl_member_note_write(&admission->folders, admission->disk, &before, NULL);
+	else if (rc)
 		nvl_member_note_remove(&admission->folders, admission->disk);
 	return rc;
 }
@@ -100,14 +130,14 @@ static int admit(const struct admission *admission, struct nvl_error *err)
 {
 	struct nvl_bdev *mirror = admission->array->bdev, *disk = admission->disk;
 	struct nvl_raid_info info;
-	bool is_forked = false;
+	bool is_forked = false, force = admission->tolerance == ANYTHING;
 	int rc;
 
 	nvl_raid_get_info(mirror, &info);
 	if (was_member(admission, &info.label, &is_forked))
-		rc = nvl_raid_add(mirror, disk, admission->slot,
-				  admission->force ? NVL_RAID_OVERWRITE : NVL_RAID_NEW, err);
-	else if (is_forked && !admission->force)
+		rc = nvl_raid_add(mirror, disk, admission->slot, force ? NVL_RAID_OVERWRITE : NVL_RAID_NEW,
+				  err);
+	else if (is_forked && !force)
 		rc = nvl_fail(err, EUCLEAN,
 			      "bdev '%s' was written separately from the array; bdev_raid_add_base_bdev "
 			      "--force overwrites it",
@@ -130,11 +160,11 @@ static bool is_built_on(const struct nvl_object *object, const struct nvl_object
 
 /* Afterwards the disk's name is in the slot that the engine has chosen. */
 static int join(struct nvl_change *change, struct nvl_object *array, struct nvl_object *disk, unsigned slot,
-		bool force)
+		enum tolerance tolerance)
 {
 	struct nvl_array_params *params = array->params;
 	struct admission admission = {
-		.array = array->live, .disk = nvl_disk_bdev(disk), .slot = slot, .force = force
+		.array = array->live, .disk = nvl_disk_bdev(disk), .slot = slot, .tolerance = tolerance
 	};
 
 	if (is_built_on(disk, array, 2 * NVL_BDEV_HEIGHT_MAX))
@@ -190,7 +220,7 @@ static int try_joining(struct nvl_change *change, struct nvl_object *object)
 	if (array->is_busy)
 		return nvl_fail(change->err, EBUSY, "array '%s' is busy", array->name->text);
 
-	int rc = join(change, array, disk, nvl_array_slot_named(array->params, params->disk), false);
+	int rc = join(change, array, disk, nvl_array_slot_named(array->params, params->disk), ONLY_ZEROS);
 
 	params->is_refused = rc == -EEXIST || rc == -EUCLEAN || rc == -ENOTSUP || rc == -EINVAL;
 	if (rc)
@@ -475,7 +505,7 @@ int nvl_array_add_member(struct nvl_change *change, const char *name, const char
 	if (slot != own_slot && nvl_array_member(array, slot) &&
 	    nvl_blame(change, NULL, retire(array, params, slot, &change->next)))
 		return change->rc;
-	if (!join(change, array, disk, slot, force))
+	if (!join(change, array, disk, slot, force ? ANYTHING : NO_SIGNATURE))
 		nvl_member_stop_joining(change->config, id.text);
 	nvl_array_gather(array); /* after a failure, the disk that has made way comes back */
 	nvl_retry_ready(change->config);

@@ -1,5 +1,7 @@
 """Arrays while the daemon runs: SPDK's methods, failing members, scrubs and growth."""
 
+from pathlib import Path
+
 import pytest
 from harness.arrays import DATA_OFFSET, Array, member_files, open_files
 from harness.target import nvlane_client
@@ -347,3 +349,49 @@ def test_volumes_and_parts_are_members_like_any_disk(target, rng):
     assert Window(target).read("array", len(data)) == data
     array.delete()
     target.rpc("bdev_split_delete", base_bdev="whole")
+
+
+@pytest.mark.parametrize("offset", [0, MIB, 4 * MIB - 512])
+def test_samples_find_the_data_of_a_disk_that_is_no_file(target, tmp_path, offset):
+    files = member_files(tmp_path, "a", "b")
+    patch(files["b"], offset, b"data")
+    a, b = open_files(target, files)
+    (part,) = target.rpc("bdev_split_create", base_bdev=b, split_count=1)
+    error = Array(target).error("create", name="array", raid_level="1", base_bdevs=[a, part])
+    target.rpc("bdev_split_delete", base_bdev=b)
+    assert "holds data" in error.message
+
+
+@either_metadata
+def test_a_disk_that_only_has_a_members_name_is_not_overwritten_unasked(target, tmp_path, superblock):
+    files, other = member_files(tmp_path, "a", "b"), member_files(tmp_path, "other")["other"]
+    array = Array(target, open_files(target, files), superblock=superblock)
+    array.wait_whole()
+    target.rpc("bdev_aio_delete", name="b")
+    patch(other, 2 * MIB, b"data without a signature")
+    before = other.read_bytes()
+    target.aio(other, name="b")
+    array.wait_member("b", "refused")
+    assert other.read_bytes() == before
+    array.add("b")
+    array.wait_whole()
+
+
+def test_erasing_an_array_that_names_a_former_member_spares_that_mirrors_side_file(target, tmp_path):
+    array = Array(target, open_files(target, member_files(tmp_path, "a", "b")))
+    side_file = Path(array.wait_whole()["side_file"])
+    array.remove("b")
+    Array(target, ["b", "never"], name="other").delete(clear_sb=True)
+    assert side_file.exists()
+    array.delete()
+    Array(target, ["b", "never"], "raid0", name="other").delete(clear_sb=True)
+    assert side_file.exists()
+
+
+def test_a_disk_that_could_not_be_added_still_belongs_to_its_own_array(target, tmp_path):
+    members = open_files(target, member_files(tmp_path, "a", "b"))
+    uuid = Array(target, members).wait_whole()["uuid"]
+    Array(target).delete()
+    larger = Array(target, [target.malloc(8 * MIB), "removed_base_bdev_1"], name="larger")
+    assert larger.error("add_base_bdev", raid_bdev="larger", base_bdev="a").code == -28
+    assert Array(target, members).wait_whole()["uuid"] == uuid

@@ -350,3 +350,21 @@ def test_an_orderly_stop_leaves_nothing_to_copy(restart, files):
     assert array.wait_whole()["side_file"].startswith(f"{restart.path}.arrays/")
     target.stop()
     assert Array(restart()).wait_whole()["synced_bytes"] == 0
+
+
+@pytest.mark.parametrize("offset", cases([3 * MIB + 68 * KIB], [0]))
+def test_a_mirror_whose_folder_of_side_files_is_lost_is_not_taken_for_new(fresh, files, offset):
+    target = fresh()
+    array = Array(target, open_files(target, files))
+    folder = Path(array.wait_whole()["side_file"]).parent
+    target.rpc("bdev_aio_delete", name="a")
+    put(target, b"n" * 4 * KIB, offset)
+    target.kill()
+    shutil.rmtree(folder)
+    before = files["b"].read_bytes()
+    target = fresh()
+    error = Array(target).error("create", name="array", raid_level="1", base_bdevs=open_files(target, files))
+    assert "side file is lost" in error.message
+    assert files["b"].read_bytes() == before
+    Array(target, ["b", "a"]).wait_whole()
+    assert files["a"].read_bytes() == before
