@@ -13,6 +13,8 @@
 
 struct search {
 	struct nvl_bdev *bdev;
+	bool (*counts)(uint64_t offset, const void *arg);
+	const void *arg;
 	uint64_t size, timeout;
 	struct nvl_error *err;
 	int rc;
@@ -30,7 +32,12 @@ static uint64_t look_at(struct search *search, uint64_t offset, uint64_t len)
 		return search->size;
 	len = NVL_MIN(NVL_MAX(len - len % block_size, block_size), search->size - offset);
 	search->rc = nvl_bdev_read(search->bdev, offset, search->data, len, search->timeout, search->err);
-	search->has_found = !search->rc && !nvl_all_zero(search->data, len);
+
+	uint64_t first = search->rc ? len : 0;
+
+	while (first < len && nvl_all_zero(search->data + first, block_size))
+		first += block_size;
+	search->has_found = first < len && (!search->counts || search->counts(offset + first, search->arg));
 	return offset + len;
 }
 
@@ -73,7 +80,8 @@ static void take_samples(struct search *search)
 		look_at(search, search->size / (EVEN_SAMPLES + 1) * i, SAMPLE_SIZE);
 }
 
-int nvl_bdev_seems_blank(struct nvl_bdev *bdev, uint64_t timeout, bool *is_blank, struct nvl_error *err)
+int nvl_bdev_seems_blank_where(struct nvl_bdev *bdev, bool (*counts)(uint64_t offset, const void *arg),
+			       const void *arg, uint64_t timeout, bool *is_blank, struct nvl_error *err)
 {
 	struct search *search = calloc(1, sizeof(*search));
 	int fd = file_of(bdev);
@@ -81,6 +89,8 @@ int nvl_bdev_seems_blank(struct nvl_bdev *bdev, uint64_t timeout, bool *is_blank
 	if (!search)
 		return nvl_fail_no_memory(err);
 	search->bdev = bdev;
+	search->counts = counts;
+	search->arg = arg;
 	search->size = nvl_load(bdev->blocks) * bdev->block_size;
 	search->timeout = timeout;
 	search->err = err;
@@ -92,4 +102,9 @@ int nvl_bdev_seems_blank(struct nvl_bdev *bdev, uint64_t timeout, bool *is_blank
 	*is_blank = !rc && !search->has_found;
 	free(search);
 	return rc;
+}
+
+int nvl_bdev_seems_blank(struct nvl_bdev *bdev, uint64_t timeout, bool *is_blank, struct nvl_error *err)
+{
+	return nvl_bdev_seems_blank_where(bdev, NULL, NULL, timeout, is_blank, err);
 }

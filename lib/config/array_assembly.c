@@ -375,11 +375,51 @@ static int sort_by_notes(struct nvl_assembly *assembly, struct nvl_bdev **disks,
 	return params->winner && !has_winner ? nvl_fail(err, EUCLEAN, "the chosen disk is no member") : 0;
 }
 
+/* A member that is blank beside one with data may have been erased, which the side file cannot know. So the
+ * mirror starts without it, and it joins as one that comes late. Returns one that was left out, or NULL. */
+static const struct nvl_bdev *leave_out_blank(const struct nvl_assembly *assembly, struct nvl_bdev **disks)
+{
+	const struct nvl_array_params *params = assembly->params;
+	bool is_blank[NVL_RAID_MIRRORS_MAX] = { false }, has_data = false;
+	const struct nvl_bdev *left_out = NULL;
+	struct nvl_error ignored;
+
+	if (!nvl_array_is_mirror(params) || assembly->opts.ram_has_survived)
+		return NULL;
+	for (unsigned i = 0; i < params->count; i++)
+		if (disks[i] && !nvl_disk_forgets(disks[i]) &&
+		    !nvl_bdev_seems_blank(disks[i], NVL_EXAMINE_TIMEOUT, &is_blank[i], &ignored))
+			has_data |= !is_blank[i];
+	for (unsigned i = 0; has_data && i < params->count; i++) {
+		if (is_blank[i] && disks[i] != params->winner) {
+			left_out = disks[i];
+			disks[i] = NULL;
+		}
+	}
+	return left_out;
+}
+
+static int assemble_by_notes(struct nvl_assembly *assembly, struct nvl_error *err)
+{
+	struct nvl_bdev *disks[NVL_RAID_MEMBERS_MAX] = { 0 };
+	int rc = sort_by_notes(assembly, disks, err);
+
+	if (rc)
+		return rc;
+
+	const struct nvl_bdev *left_out = leave_out_blank(assembly, disks);
+
+	rc = assemble(assembly, disks, err);
+	if (rc == -ENODEV && left_out)
+		nvl_error_prefix(err, "bdev '%s' seems to have been erased, and counts as missing: ",
+				 left_out->opts.name);
+	return rc;
+}
+
 /* Returns EUCLEAN if only the admin can say where the data is. */
 static int open_by_side_file(struct nvl_assembly *assembly, struct nvl_error *err)
 {
 	const struct nvl_array_params *params = assembly->params;
-	struct nvl_bdev *disks[NVL_RAID_MEMBERS_MAX] = { 0 };
 	struct nvl_raid_label label;
 	bool is_released = false;
 
@@ -401,7 +441,7 @@ static int open_by_side_file(struct nvl_assembly *assembly, struct nvl_error *er
 	if (rc)
 		return rc;
 	assembly->opts.uuid = label.uuid;
-	rc = sort_by_notes(assembly, disks, err) ?: assemble(assembly, disks, err);
+	rc = assemble_by_notes(assembly, err);
 
 	/* The side file may describe other disks, such as the files that a stripe's members are copies of. */
 	bool is_of_no_use = rc == -ENOENT || (rc == -ENODEV && !nvl_array_is_mirror(params));

@@ -126,18 +126,72 @@ static int admit_stranger(const struct admission *admission, const struct nvl_ra
 	return rc;
 }
 
+struct former_slot {
+	struct nvl_bdev *mirror;
+	unsigned slot;
+};
+
+static bool was_given(uint64_t offset, const void *arg)
+{
+	const struct former_slot *former = arg;
+
+	return nvl_raid_has_given(former->mirror, former->slot, offset);
+}
+
+/* Without a superblock, a member that has been erased is still known as that member. So is a new device in
+ * the place of one that has no identifier. Such a disk is blank, although it was given data. */
+static int check_erased(const struct admission *admission, const struct nvl_raid_label *own, bool *is_erased,
+			struct nvl_error *err)
+{
+	struct former_slot former = { admission->array->bdev, old_slot_of(admission, own) };
+	bool is_blank = false, should_be_blank = true;
+
+	if (own->has_superblock || former.slot == NVL_RAID_ANY_SLOT || nvl_disk_forgets(admission->disk))
+		return 0;
+
+	int rc = nvl_bdev_seems_blank(admission->disk, NVL_EXAMINE_TIMEOUT, &is_blank, err);
+
+	for (unsigned slot = 0; is_blank && slot < own->slot_count; slot++) {
+		struct nvl_raid_member_info member = member_of(former.mirror, slot);
+
+		if (member.state != NVL_RAID_CURRENT)
+			continue;
+		rc = nvl_bdev_seems_blank_where(member.disk, was_given, &former, NVL_EXAMINE_TIMEOUT,
+						&should_be_blank, err);
+		if (!rc)
+			break;
+	}
+	*is_erased = !rc && !should_be_blank;
+	if (*is_erased)
+		nvl_warn("bdev '%s' has been erased, so array '%s' rebuilds all of it",
+			 admission->disk->opts.name, own->name);
+	return rc;
+}
+
+static int admit_former_member(const struct admission *admission, const struct nvl_raid_label *own,
+			       struct nvl_error *err)
+{
+	bool overwrites = admission->tolerance == ANYTHING;
+	int rc = overwrites ? 0 : check_erased(admission, own, &overwrites, err);
+
+	if (rc == -EREMOTE) /* the engine must learn it if another machine has taken the disk over */
+		rc = 0;
+	return rc
+		       ?: nvl_raid_add(admission->array->bdev, admission->disk, admission->slot,
+				       overwrites ? NVL_RAID_OVERWRITE : NVL_RAID_NEW, err);
+}
+
 static int admit(const struct admission *admission, struct nvl_error *err)
 {
 	struct nvl_bdev *mirror = admission->array->bdev, *disk = admission->disk;
 	struct nvl_raid_info info;
-	bool is_forked = false, force = admission->tolerance == ANYTHING;
+	bool is_forked = false;
 	int rc;
 
 	nvl_raid_get_info(mirror, &info);
 	if (was_member(admission, &info.label, &is_forked))
-		rc = nvl_raid_add(mirror, disk, admission->slot, force ? NVL_RAID_OVERWRITE : NVL_RAID_NEW,
-				  err);
-	else if (is_forked && !force)
+		rc = admit_former_member(admission, &info.label, err);
+	else if (is_forked && admission->tolerance != ANYTHING)
 		rc = nvl_fail(err, EUCLEAN,
 			      "bdev '%s' was written separately from the array; bdev_raid_add_base_bdev "
 			      "--force overwrites it",

@@ -250,6 +250,30 @@ int nvl_raid_add(struct nvl_bdev *array, struct nvl_bdev *disk, unsigned slot,
 	return 0;
 }
 
+struct question {
+	unsigned slot;
+	uint64_t offset;
+	bool is_given;
+};
+
+static void answer(struct rd_mirror *mirror, void *arg)
+{
+	struct question *question = arg;
+	const struct rd_slot *stored = &mirror->array.header.slots[question->slot];
+	uint64_t region = question->offset / mirror->region_size;
+
+	question->is_given = region < NVL_MIN(stored->rebuilt, mirror->region_count) &&
+			     !nvl_rd_bit_is_set(mirror->bitmap, (uint32_t)region);
+}
+
+bool nvl_raid_has_given(struct nvl_bdev *array, unsigned slot, uint64_t offset)
+{
+	struct question question = { slot, offset };
+
+	nvl_rd_call(rd_mirror_of(array), answer, &question);
+	return question.is_given;
+}
+
 struct leaver {
 	unsigned slot;
 	enum nvl_raid_removal removal;

@@ -157,6 +157,9 @@ enum nvl_raid_admission {
 int nvl_raid_add(struct nvl_bdev *array, struct nvl_bdev *disk, unsigned slot,
 		 enum nvl_raid_admission admission, struct nvl_error *err);
 
+/* Whether the slot's member should have the mirror's present data at this offset. It blocks. */
+bool nvl_raid_has_given(struct nvl_bdev *array, unsigned slot, uint64_t offset);
+
 enum nvl_raid_removal {
 	NVL_RAID_LOST,	    /* the disk goes away, and is welcome back */
 	NVL_RAID_RETIRED,   /* only nvl_raid_add with NVL_RAID_NEW takes it back, still with what it missed */

@@ -368,3 +368,19 @@ def test_a_mirror_whose_folder_of_side_files_is_lost_is_not_taken_for_new(fresh,
     assert files["b"].read_bytes() == before
     Array(target, ["b", "a"]).wait_whole()
     assert files["a"].read_bytes() == before
+
+
+def test_a_member_that_was_erased_in_place_is_rebuilt_whole(restart, files, rng):
+    target, data = restart(), rng.randbytes(4 * KIB)
+    Array(target, open_files(target, files)).wait_whole()
+    put(target, data)
+    target.stop()  # which clears the bitmap
+    member_files(files["a"].parent, "a")
+    array = Array(restart())
+    array.wait_whole()
+    assert files["a"].read_bytes().startswith(data)
+    array.remove("b")
+    member_files(files["b"].parent, "b")
+    array.add("b")
+    array.wait_whole()
+    assert files["b"].read_bytes().startswith(data)
