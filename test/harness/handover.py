@@ -94,7 +94,7 @@ def meddle(path, binary, on_check, on_exec):
     fd = 0 if is_check else int(os.environ["NVL_HANDOVER"].split(":")[1])
     record = decode(os.pread(fd, os.fstat(fd).st_size, 0))
     names = globals() | {"record": record, "raw": None, "gate": gate, "path": path}
-    exec(textwrap.dedent(on_check if is_check else on_exec), names)
+    exec(textwrap.dedent(on_check if is_check else on_exec), names)  # noqa: S102
     os.ftruncate(fd, 0)
     os.pwrite(fd, encode(record) if names["raw"] is None else names["raw"], 0)
     os.execv(binary, [binary, *sys.argv[1:]])
