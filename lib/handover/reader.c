@@ -177,6 +177,7 @@ static bool own(struct nvl_record *record, uint64_t fd)
 }
 
 /* Checks that the bytes from `at` to `end` are a series of whole members. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NVL_RECORD_DEPTH_MAX */
 static bool check_members(struct nvl_record *record, const uint8_t *at, const uint8_t *end, unsigned depth)
 {
 	for (; at < end; at = nvl_member_end(at)) {
@@ -244,7 +245,7 @@ int nvl_handover_open(int fd, struct nvl_record **out, struct nvl_error *err)
 	int rc = record ? map(record, fd, err) : nvl_fail_no_memory(err);
 
 	close(fd);
-	if (!rc)
+	if (record && record->bytes)
 		rc = check(record, err);
 	if (rc)
 		nvl_handover_close(record);

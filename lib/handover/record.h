@@ -71,10 +71,12 @@ struct nvl_reader nvl_saved_next(struct nvl_reader list, struct nvl_reader item)
 size_t nvl_saved_count(struct nvl_reader list);
 
 /* Visits the items of the list `name` of `object`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared */
 #define nvl_for_each_saved(item, object, name)                                                               \
 	for (struct nvl_reader item##_list = nvl_saved((object), (name)),                                    \
 			       item = nvl_saved_first(item##_list);                                          \
 	     item.member; item = nvl_saved_next(item##_list, item))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Whole records, for the code that leads an upgrade and for tests. A record is in a memfd, which never
  * reaches a disk. Its root is an object. */
