@@ -149,7 +149,8 @@ static bool map(struct nvl_bulk *bulk)
 }
 
 /* Touching a page of a file that gets no memory would raise SIGBUS. MADV_POPULATE_WRITE returns an error
- * instead, and before Linux 5.14 fallocate does. */
+ * instead, and before Linux 5.14 fallocate does. After an upgrade a file holds data, and hosts may be writing
+ * to it, so its pages are only read. Private memory is always new, and gets a page only by a write. */
 static bool populate(const struct nvl_bulk *bulk, size_t at, size_t len)
 {
 	if (!madvise(bulk->memory + at, len, MADV_POPULATE_WRITE))
@@ -159,8 +160,12 @@ static bool populate(const struct nvl_bulk *bulk, size_t at, size_t len)
 	if (bulk->file &&
 	    TEMP_FAILURE_RETRY(fallocate(bulk->file->fd, 0, (off_t)(bulk->offset + at), (off_t)len)))
 		return false;
-	for (size_t page = at; page < at + len; page += NVL_PAGE)
-		((volatile uint8_t *)bulk->memory)[page] = 0;
+	for (volatile uint8_t *page = bulk->memory + at; page < bulk->memory + at + len; page += NVL_PAGE) {
+		if (bulk->file)
+			(void)*page;
+		else
+			*page = 0;
+	}
 	return true;
 }
 

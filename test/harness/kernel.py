@@ -14,6 +14,7 @@ SO_BUSY_POLL, SO_INCOMING_NAPI_ID = 46, 56
 
 # (system call on x86-64, index of an argument or None, its value, the error to give)
 NO_IO_URING = [(425, None, 0, errno.EPERM)]
+BEFORE_5_14 = [(28, 2, 23, errno.EINVAL)]  # MADV_POPULATE_WRITE
 BEFORE_6_9 = [(16, 1, 0x40088A01, errno.ENOTTY)]  # EPIOCSPARAMS
 NO_SO_BUSY_POLL = [(54, 2, SO_BUSY_POLL, errno.EPERM)]
 NO_SO_PREFER_BUSY_POLL = [(54, 2, 69, errno.EPERM)]

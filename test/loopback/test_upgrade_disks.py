@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import nvme, pdu, trap, volumes
+from harness import kernel, nvme, pdu, trap, volumes
 from harness.arrays import Array, member_files, open_files
 from harness.nvme import Io, Status
 from harness.remote import attach, attachment, path, wait_for_state
@@ -116,6 +116,14 @@ def test_a_ram_disk_has_transparent_hugepages_also_afterwards(own_target):
     settings = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
     assert mapped_huge() >= before // 2
     assert before or not settings.exists() or "[deny]" in settings.read_text()
+
+
+def test_a_ram_disk_keeps_its_data_on_a_kernel_that_cannot_populate_a_mapping(own_target, rng):
+    target, data = own_target(reactors=1, prepare=kernel.refusing(kernel.BEFORE_5_14)), rng.randbytes(MIB)
+    io = target.export(target.malloc()).connect().io_queue()
+    volumes.write(io, 0, data)
+    target.upgrade()
+    assert volumes.read(io) == data
 
 
 def test_a_ram_disk_above_the_limit_on_file_sizes_works_and_refuses_the_upgrade(own_target):
