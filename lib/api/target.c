@@ -29,7 +29,10 @@ int nvl_api_copy_opts(void *ours, size_t our_size, const void *theirs, struct nv
 	return 0;
 }
 
-static int choose_cores(const struct nvl_target_opts *opts, struct nvl_cores *cores, struct nvl_error *err)
+/* A cpuset may have shrunk under the program that this one takes over from. That one went on, with its
+ * reactors on the CPUs that were left, and so must this one. */
+static int choose_cores(const struct nvl_target_opts *opts, bool takes_over, struct nvl_cores *cores,
+			struct nvl_error *err)
 {
 	char first[16];
 	const char *mask = opts->core_mask ? opts->core_mask : first;
@@ -44,7 +47,7 @@ static int choose_cores(const struct nvl_target_opts *opts, struct nvl_cores *co
 		return -EINVAL;
 	}
 
-	int rc = nvl_env_check_cores(cores, err);
+	int rc = takes_over ? 0 : nvl_env_check_cores(cores, err);
 
 	if (rc)
 		nvl_error_prefix(err, "%s '%s': ", opts->core_map ? "--lcores" : "-m (--cpumask)",
@@ -66,7 +69,7 @@ static int start_reactors(const struct nvl_target_opts *opts, const struct nvl_u
 				    .defers_dpdk = upgrader && upgrader->record,
 				    .had_hugepages = upgrader && upgrader->had_hugepages };
 	struct nvl_cores cores;
-	int rc = choose_cores(opts, &cores, err);
+	int rc = choose_cores(opts, upgrader && upgrader->record, &cores, err);
 
 	if (!rc)
 		rc = nvl_env_init(&env, err);

@@ -106,7 +106,11 @@ def test_a_cpuset_that_shrinks_under_the_daemon(make_cgroup, own_target, disk_fi
     target = own_target(reactors=1, prepare=cgroup.enter)
     cgroup.write("cpuset.cpus", cpus[0])  # which has the reactor, so other threads have kept off it
     check_service(target, disk_file, rng)
-    cgroup.write("cpuset.cpus", cpus[-1])
+    io = target.export(target.malloc()).connect().io_queue()
+    io.write(0, b"k" * 512)
+    cgroup.write("cpuset.cpus", cpus[-1])  # which its flags do not allow for a start
+    target.upgrade()
+    assert io.read(0, 1) == b"k" * 512
     assert own_target(reactors=None, prepare=cgroup.enter).threads()[f"reactor_{cpus[-1]}"] == {cpus[-1]}
 
 
