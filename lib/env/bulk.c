@@ -198,21 +198,12 @@ static bool map_and_fill(struct nvl_bulk *bulk, int node)
 	return is_filled;
 }
 
-/* A private mapping reserves its hugepages, which shows at once whether there are enough. */
-static bool has_free_hugepages(size_t size)
-{
-	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | NVL_HUGE_PAGE_SHIFT << MAP_HUGE_SHIFT;
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-
-	return memory != MAP_FAILED && !munmap(memory, size);
-}
-
 /* Hugepages are set aside already, so they count against no limit but that on address space. With physical
  * addresses, they are kept for I/O buffers, which can use no other pages. */
 static bool take_hugepages(struct nvl_bulk *bulk, int node)
 {
 	if (!nvl_env_has_hugepages() || nvl_dma_is_physical() || bulk->size > nvl_address_space_limit() / 2 ||
-	    !has_free_hugepages(bulk->size))
+	    !nvl_pages_can_reserve(bulk->size, NVL_HUGE_PAGE))
 		return false;
 	if (take_offsets(bulk, true))
 		return map_and_fill(bulk, node);

@@ -5,12 +5,14 @@
 #include "env/pages.h"
 #include "env/pci.h"
 #include "env/physical.h"
+#include "util/clock.h"
 #include "util/log.h"
 #include "util/preload.h"
 #include "util/text.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <rte_alarm.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -20,10 +22,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 /* Without hugepages DPDK's heap holds only its own bookkeeping. */
 #define SMALL_HEAP_MIB 8
+#define OLD_PINS_TIME (200 * MSEC)
 
 struct eal_start {
 	char text[24][300];
@@ -123,6 +127,33 @@ static void *start_eal(void *arg)
 	return NULL;
 }
 
+static bool has_room_for_heap(const char *folder, uint64_t size)
+{
+	struct statfs about;
+
+	if (!folder)
+		return nvl_pages_can_reserve(size, NVL_HUGE_PAGE) ||
+		       nvl_pages_can_reserve(size, (uint64_t)1024 * MIB);
+	return !statfs(folder, &about) && about.f_type == HUGETLBFS_MAGIC &&
+	       nvl_pages_can_reserve(size, (uint64_t)about.f_bsize);
+}
+
+/* What --mem-size and --huge-dir ask for may have gone since the daemon's first start. DPDK would then fail,
+ * and after an upgrade that would cost every connection and RAM disk. The kernel frees the pages that the old
+ * program's io_uring had pinned a moment after the exec. */
+static struct nvl_env_opts fit_to_free_hugepages(struct nvl_env_opts opts)
+{
+	if (nvl_wait_until(has_room_for_heap(opts.huge_dir, (uint64_t)opts.mem_size_mib * MIB),
+			   OLD_PINS_TIME))
+		return opts;
+	nvl_warn("the hugepages for --mem-size or --huge-dir are no longer there, so these flags have no "
+		 "effect: "
+		 "memory grows as needed");
+	opts.mem_size_mib = 0;
+	opts.huge_dir = NULL;
+	return opts;
+}
+
 static void build_args(struct eal_start *start, const struct nvl_env_opts *opts)
 {
 	add_arg(start, "nvlane");
@@ -201,7 +232,11 @@ int nvl_env_init(const struct nvl_env_opts *opts, struct nvl_error *err)
 		join_running_dpdk(opts);
 		return 0;
 	}
-	build_args(&eal, opts);
+
+	struct nvl_env_opts fitting =
+		opts->defers_dpdk && hugepage_heap ? fit_to_free_hugepages(*opts) : *opts;
+
+	build_args(&eal, &fitting);
 	is_deferred = opts->defers_dpdk && !hugepage_heap;
 	rc = is_deferred ? 0 : start_dpdk(err);
 	started = !rc;

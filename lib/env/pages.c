@@ -63,6 +63,16 @@ void *nvl_pages_map_huge(void *at, size_t size, unsigned size_shift, int node)
 	return NULL;
 }
 
+/* A private mapping reserves its hugepages, which shows at once whether there are enough. */
+bool nvl_pages_can_reserve(uint64_t size, uint64_t page_size)
+{
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | __builtin_ctzll(page_size) << MAP_HUGE_SHIFT;
+	size_t len = NVL_ROUND_UP(NVL_MAX(size, 1), page_size);
+	void *memory = mmap(NULL, len, PROT_READ | PROT_WRITE, flags, -1, 0);
+
+	return memory != MAP_FAILED && !munmap(memory, len);
+}
+
 /* Counts the free blocks of 2 MiB in the zone that the kernel would try first, which is the node's last. A
  * line is "Node 0, zone Normal" and then one count for each order. */
 static uint64_t count_free_blocks(int node)

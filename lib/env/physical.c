@@ -1,6 +1,7 @@
 #include "env/physical.h"
 
 #include "env/pages.h"
+#include "env/pins.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -110,6 +111,19 @@ uint64_t nvl_physical_pin(size_t index, void *page)
 void nvl_physical_unpin(size_t index)
 {
 	set_pin(index, NULL);
+}
+
+int nvl_pins_descriptor(void)
+{
+	return physical.is_on ? physical.ring.ring_fd : -1;
+}
+
+void nvl_pins_drop_inherited(int fd)
+{
+	if (fd < 0)
+		return;
+	io_uring_register((unsigned)fd, IORING_UNREGISTER_BUFFERS, NULL, 0);
+	close(fd);
 }
 
 /* The kernel releases a dead process's files from the highest descriptor down. */

@@ -4,6 +4,7 @@
 #include "config/handover.h"
 #include "config/retry.h"
 #include "config/state_file.h"
+#include "env/pins.h"
 #include "metrics/metrics.h"
 #include "nvmf/handover.h"
 #include "rpc/config_file.h"
@@ -51,6 +52,7 @@ static void inherit_process(struct nvl_upgrader *upgrader)
 	upgrader->keeper.pid = (pid_t)nvl_saved_uint(upgrade, "keeper_pid", INT32_MAX);
 	upgrader->keeper.fd = nvl_saved_fd(upgrade, "keeper_pipe");
 	nvl_keeper_dismiss(&upgrader->keeper);
+	nvl_pins_drop_inherited(nvl_saved_fd(upgrade, "pins"));
 	upgrader->had_hugepages = nvl_saved_bool(upgrade, "had_hugepages");
 	NVL_TEXT_COPY(upgrader->process.path, nvl_saved_text(upgrade, "own_path", PATH_MAX));
 	nvl_process_set_name(nvl_saved_text(upgrade, "process_name", 16));

@@ -5,6 +5,7 @@
 #include "config/handover.h"
 #include "config/record.h"
 #include "config/state_file.h"
+#include "env/pins.h"
 #include "metrics/metrics.h"
 #include "nvmf/handover.h"
 #include "reactor/parking.h"
@@ -67,6 +68,7 @@ static void save_upgrade(struct upgrade *upgrade)
 	nvl_save_bool(writer, "has_started", upgrade->target->started);
 	nvl_save_uint(writer, "paused_at", upgrade->paused_at);
 	nvl_save_bool(writer, "had_hugepages", nvl_env_has_hugepages() && !nvl_env_has_hugepage_heap());
+	nvl_save_fd(writer, "pins", nvl_pins_descriptor());
 	if (upgrade->keeper.pid) {
 		nvl_save_uint(writer, "keeper_pid", (uint64_t)upgrade->keeper.pid);
 		nvl_save_fd(writer, "keeper_pipe", upgrade->keeper.fd);
@@ -115,7 +117,9 @@ static int park_reactors(struct upgrade *upgrade)
 
 static int await_threads(struct upgrade *upgrade)
 {
-	return nvl_process_await_threads(NVL_MAX(upgrade->paused_at + NVL_UPGRADE_PATIENCE, nvl_clock_now() + THREADS_PATIENCE), upgrade->err);
+	return nvl_process_await_threads(
+		NVL_MAX(upgrade->paused_at + NVL_UPGRADE_PATIENCE, nvl_clock_now() + THREADS_PATIENCE),
+		upgrade->err);
 }
 
 static int pause_hosts(struct upgrade *upgrade)

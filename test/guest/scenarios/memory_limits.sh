@@ -56,6 +56,28 @@ start_target --huge-dir "$PWD/huge" -s 48
 (($(descriptors) < 24)) || fail "the target has $(descriptors) descriptors"
 not hugepages_are_below 48 || fail "-s took only $(target_hugepage_kib) KiB"
 expect_equal "the list of files" "$(ls huge)" ""
+
+step "an upgrade keeps a RAM disk in hugepages, even if those for -s have gone"
+rpc bdev_malloc_create -b Ram0 8 4096
+export_bdevs Ram0
+connect --keep-alive-tmo=120
+random_file data 1M
+write_file_at "$(remote_disk 1)" 0 data
+echo 12 >/proc/sys/vm/nr_hugepages
+expect_match "$(rpc framework_upgrade)" '"closed_count": 0'
+expect_match "$(<"$TARGET_LOG")" 'hugepages for --mem-size or --huge-dir are no longer there'
+not hugepages_are_below 8 || fail "the RAM disk is not in hugepages"
+expect_file_at "$(remote_disk 1)" 0 data
+disconnect
+stop_target
+
+step "with physical addresses, an upgrade gets all the hugepages back"
+pages_are_free() { (($(awk '$1 == "HugePages_Free:" { print $2 }' /proc/meminfo) == $(hugepage_count))); }
+wait_until "the kernel has freed the hugepages" pages_are_free
+echo 24 >/proc/sys/vm/nr_hugepages # just enough for one reactor
+start_target --iova-mode pa
+rpc framework_upgrade >/dev/null
+[[ $(<"$TARGET_LOG") != *'the memory limit leaves'* ]] || fail "the target plans with too little memory"
 stop_target
 
 step "a cgroup that allows no hugepages and little memory"
