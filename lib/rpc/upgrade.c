@@ -179,8 +179,9 @@ static int prepare_hosts(struct upgrade *upgrade)
 	if (!target->started)
 		return hand_over_servers(upgrade);
 
-	int rc = nvl_target_prepare_disks(target, upgrade->err);
+	int rc = nvl_target_check_reservation_files(target, upgrade->err);
 
+	rc = rc ?: nvl_target_prepare_disks(target, upgrade->err);
 	rc = rc ?: nvl_target_hold_connections(target, upgrade->err);
 	rc = rc ?: hand_over_servers(upgrade);
 	nvl_target_resume_disks(target);

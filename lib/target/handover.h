@@ -4,7 +4,8 @@
  *
  * The old program:
  *   1. The new program is tried in a child.
- *   2. nvl_target_prepare_disks and nvl_target_hold_connections do what they can while hosts are served.
+ *   2. nvl_target_check_reservation_files, nvl_target_prepare_disks and nvl_target_hold_connections do what
+ *      they can while hosts are served.
  *   3. The pause begins: nvl_target_pause_connections, nvl_nvmf_pause, nvl_target_pause_disks and
  *      nvl_target_freeze_connections. The reactors still take turns.
  *   4. The reactors are parked. nvl_target_save_disks, nvl_nvmf_save and nvl_target_save_connections each
@@ -31,6 +32,10 @@
 #define NVL_UPGRADE_PATIENCE (3 * SEC)
 
 /* The three functions that resume must cope with any earlier step having failed, or not having run. */
+
+/* Refuses the upgrade if a namespace would have to wait in the new program, for a file that it cannot read.
+ */
+int nvl_target_check_reservation_files(struct nvl_target *target, struct nvl_error *err);
 
 /* It may refuse the upgrade. */
 int nvl_target_prepare_disks(struct nvl_target *target, struct nvl_error *err);

@@ -4,6 +4,7 @@
 
 #include "jsonrpc/build.h"
 #include "jsonrpc/text.h"
+#include "target/handover.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -180,8 +181,9 @@ static int parse(struct reservation_file *file, const char *text, size_t len, st
 	return 0;
 }
 
-/* SPDK leaves an empty file when persistence is switched off. */
-static int load(struct reservation_file *file, struct nvl_error *err)
+/* Sets `*loaded` only if there is a state that persists. SPDK leaves an empty file when persistence is
+ * switched off. */
+static int load(struct reservation_file *file, struct nvl_reservation **loaded, struct nvl_error *err)
 {
 	struct nvl_reservation *state = calloc(1, sizeof(*state));
 	char *text = NULL;
@@ -192,7 +194,7 @@ static int load(struct reservation_file *file, struct nvl_error *err)
 		rc = parse(file, text, len, state, err);
 	free(text);
 	if (!rc && state->persists)
-		file->base.loaded = state;
+		*loaded = state;
 	else
 		free(state);
 	return rc == -ENOENT ? 0 : rc;
@@ -228,7 +230,7 @@ static struct reservation_file *new_file(const char *path, const struct nvl_uuid
 static int finish_opening(struct reservation_file *file, struct nvl_reservation_store **out,
 			  struct nvl_error *err)
 {
-	int rc = load(file, err);
+	int rc = load(file, &file->base.loaded, err);
 
 	if (rc)
 		close_file(&file->base);
@@ -270,6 +272,47 @@ int nvl_reservation_file_open_default(const char *path, const struct nvl_uuid *d
 		return nvl_fail_no_memory(err);
 	file->base.is_default = true;
 	return finish_opening(file, out, err);
+}
+
+/* The next program takes the lock anew, for which it may have to create its file. */
+static int check_reopens(struct reservation_file *file, struct nvl_error *err)
+{
+	struct nvl_reservation *state = NULL;
+	char lock_path[SIBLING_SIZE];
+
+	if (!file->base.is_default && access(sibling(file->path, "lock", lock_path), W_OK) &&
+	    (errno != ENOENT || access(dirname(lock_path), W_OK)))
+		return nvl_fail(err, errno, "the ptpl_file %s could not be locked again: %m", file->path);
+
+	int rc = load(file, &state, err);
+
+	free(state);
+	return rc;
+}
+
+static int check_subsystem(struct nvl_subsystem *subsystem, struct nvl_error *err)
+{
+	for (uint32_t nsid = 1; nsid <= subsystem->opts.max_namespaces; nsid++) {
+		const struct nvl_ns *ns = nvl_ns_find(subsystem, nsid);
+		int rc = ns && ns->store
+				 ? check_reopens(nvl_container_of(ns->store, struct reservation_file, base),
+						 err)
+				 : 0;
+
+		if (rc)
+			return rc;
+	}
+	return 0;
+}
+
+int nvl_target_check_reservation_files(struct nvl_target *target, struct nvl_error *err)
+{
+	int rc = 0;
+
+	nvl_list_for_each(subsystem, &target->nvmf->subsystems, struct nvl_subsystem, link)
+		if (!rc && !subsystem->is_discovery)
+			rc = nvl_unlocked(target, check_subsystem(subsystem, err));
+	return rc;
 }
 
 int nvl_reservation_file_remove(const char *path, struct nvl_error *err)

@@ -162,6 +162,22 @@ def test_reservations_and_their_notices_carry_over(target, disk_file, tmp_path):
         assert struct.unpack_from("<QBB2xI", told.log(Log.RESERVATION, 64)) == (1, 1, 0, 1)
 
 
+def test_a_file_of_reservations_that_cannot_be_opened_again_calls_it_off(target, tmp_path):
+    path = tmp_path / "folder" / "ptpl.json"
+    path.parent.mkdir()
+    subsystem = target.export()
+    subsystem.add_namespace(target.malloc(), ptpl_file=str(path))
+    io = subsystem.connect().io_queue()
+    io.write(0, NEW)
+    path.write_text("damage")
+    assert f"called off: the ptpl_file {path} is damaged" in target.rpc_error("framework_upgrade").message
+    path.parent.rename(tmp_path / "moved")
+    assert f"{path} could not be locked again" in target.rpc_error("framework_upgrade").message
+    path.parent.mkdir()
+    target.upgrade()
+    assert io.read(0, 1) == NEW
+
+
 def limit(target, disk, rate):
     target.rpc("bdev_set_qos_limit", name=disk, rw_ios_per_sec=rate)
 
