@@ -2,6 +2,7 @@
 #include "nvme/fabric.h"
 
 #include "env/memory.h"
+#include "nvme/handover.h"
 #include "util/text.h"
 
 #include <stdio.h>
@@ -160,22 +161,39 @@ static struct nvl_uuid this_process;
 
 static void name_this_process(void)
 {
-	nvl_uuid_random(&this_process);
+	if (nvl_uuid_is_null(&this_process))
+		nvl_uuid_random(&this_process);
+}
+
+static const struct nvl_uuid *default_host(void)
+{
+	static pthread_once_t named = PTHREAD_ONCE_INIT;
+
+	pthread_once(&named, name_this_process);
+	return &this_process;
+}
+
+void nvl_nvme_save_default_host(struct nvl_writer *writer)
+{
+	nvl_save_bytes(writer, "default_host", default_host()->bytes, sizeof(this_process.bytes));
+}
+
+void nvl_nvme_restore_default_host(struct nvl_reader saved)
+{
+	nvl_saved_copy(saved, "default_host", this_process.bytes, sizeof(this_process.bytes));
 }
 
 /* Targets expect each host NQN to have one host ID, so the ID is derived from the NQN. */
 static void describe_host(const struct nvl_nvme_remote *remote, struct nvl_connect_data *identity)
 {
-	static pthread_once_t named = PTHREAD_ONCE_INIT;
 	char text[NVL_UUID_TEXT_SIZE];
 	struct nvl_uuid id;
 
-	pthread_once(&named, name_this_process);
 	if (remote->hostnqn[0])
 		NVL_TEXT_COPY(identity->hostnqn, remote->hostnqn);
 	else
 		snprintf(identity->hostnqn, sizeof(identity->hostnqn), UUID_NQN "%s",
-			 nvl_uuid_format(&this_process, text));
+			 nvl_uuid_format(default_host(), text));
 	if (strncmp(identity->hostnqn, UUID_NQN, strlen(UUID_NQN)) != 0 ||
 	    !nvl_uuid_parse(identity->hostnqn + strlen(UUID_NQN), &id))
 		nvl_uuid_derive(&id, "nvlane host %s", identity->hostnqn);

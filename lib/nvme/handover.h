@@ -20,4 +20,9 @@ void nvl_nvme_save(const struct nvl_nvme_ctrlr *ctrlr, struct nvl_writer *writer
 /* For a controller or path whose monitor has not started, or for a head whose monitor's lock is held. */
 void nvl_nvme_restore(struct nvl_nvme_ctrlr *ctrlr, struct nvl_reader saved);
 
+/* The host that a controller without a hostnqn connects as. Its target may have been told to admit only that
+ * one. Restoring comes before any controller is attached. */
+void nvl_nvme_save_default_host(struct nvl_writer *writer);
+void nvl_nvme_restore_default_host(struct nvl_reader saved);
+
 bool nvl_nvme_is_preferred_path(const struct nvl_nvme_ctrlr *path, const struct nvl_nvme_ns *ns);

@@ -2,6 +2,7 @@
 #include "rpc/upgrade.h"
 
 #include "config/state_file.h"
+#include "nvme/handover.h"
 #include "rpc/config_file.h"
 
 #include <stdlib.h>
@@ -42,7 +43,8 @@ static void save_uploads(const struct nvl_rpc *rpc, struct nvl_writer *writer)
 {
 	nvl_save_uint(writer, "last_upload", rpc->last_upload);
 	nvl_save_list(writer, "uploads");
-	for (const struct nvl_upload *upload = rpc->uploads; upload < rpc->uploads + NVL_UPLOADS_MAX; upload++) {
+	for (const struct nvl_upload *upload = rpc->uploads; upload < rpc->uploads + NVL_UPLOADS_MAX;
+	     upload++) {
 		if (!upload->id)
 			continue;
 		nvl_save_object(writer, NULL);
@@ -72,8 +74,8 @@ static void restore_uploads(struct nvl_rpc *rpc, struct nvl_reader saved)
 		char *text = upload < rpc->uploads + NVL_UPLOADS_MAX ? copy_text(item, &len) : NULL;
 
 		if (text)
-			*upload++ = (struct nvl_upload){ (uint32_t)nvl_saved_uint(item, "id", UINT32_MAX), text,
-							 len, len + 1 };
+			*upload++ = (struct nvl_upload){ (uint32_t)nvl_saved_uint(item, "id", UINT32_MAX),
+							 text, len, len + 1 };
 	}
 }
 
@@ -109,6 +111,7 @@ void nvl_session_save(const struct nvl_rpc *rpc, struct nvl_writer *writer)
 	save_log(rpc, writer);
 	save_uploads(rpc, writer);
 	save_times(&rpc->target->reactors, writer);
+	nvl_nvme_save_default_host(writer);
 	nvl_save_bool(writer, "had_state_file", rpc->has_restored);
 	if (!rpc->file)
 		return;
@@ -128,6 +131,7 @@ int nvl_session_restore(struct nvl_rpc *rpc, struct nvl_reader saved, struct nvl
 	restore_log(rpc, saved);
 	restore_uploads(rpc, saved);
 	nvl_reactors_call(&rpc->target->reactors, restore_times, &saved);
+	nvl_nvme_restore_default_host(saved);
 	rpc->has_restored = nvl_saved_bool(saved, "had_state_file");
 	if (!file.member)
 		return 0;

@@ -302,6 +302,18 @@ def test_paths_and_discovered_controllers_return_under_load(own_target):
                 load.wait_for_progress()
 
 
+def test_a_controller_without_a_hostnqn_returns_as_the_same_host(own_target, target):
+    near, far = own_target(reactors=1), target.export(target.malloc())
+    io = near.export(*attach(near, far)).connect().io_queue()
+    io.write(0, DATA)
+    (before,) = far.controllers()
+    near.upgrade()
+    assert io.read(0, 1) == DATA
+    assert {(row["hostnqn"], row["hostid"]) for row in far.controllers()} == {
+        (before["hostnqn"], before["hostid"])
+    }
+
+
 def test_a_controller_that_does_not_flush_or_is_away_calls_it_off(scripted, own_target, disk_file):
     near = own_target(reactors=1)
     (remote,) = attach(
