@@ -151,6 +151,7 @@ suite_bench() {
     PEER='' "$python" test/bench/compare_nic.py --smoke --sock-option zerocopy_threshold=4096 read-4k file-read-4k
     PEER='' "$python" test/bench/volumes.py --smoke --directory /dev/shm ram-deep ram-first file-open
     PEER='' "$python" test/bench/arrays.py --smoke --directory /dev/shm raid0-read raid1-write file-cold ram-return
+    "$python" test/bench/upgrade.py --smoke --directory /dev/shm
 }
 
 use_sanitizer() { # VARIANT
@@ -210,7 +211,6 @@ suite_long() {
     NVL_CALL_OFF=1 "${pytest[@]}" test/loopback/test_upgrade_controllers.py -k called
     NVL_ALL_ARRAYS=1 "${pytest[@]}" test/loopback/test_{raid_restarts,replugging}.py
     NVL_KILL_ROUNDS=20 "${pytest[@]}" test/guest -k kill
-    NVL_UPGRADE_ROUNDS=20 "${pytest[@]}" test/guest/test_upgrade_linux.py
     NVL_ANALYZER_NODES=225000 suite_lint
 }
 
