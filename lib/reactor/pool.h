@@ -75,9 +75,16 @@ void nvl_pool_close_window(struct nvl_pool *pool);
 /* For assertions: whether the caller is a reactor, and the pool belongs to another one. */
 bool nvl_pool_is_foreign(const struct nvl_pool *pool);
 
+/* Returns how often a size of 2^`smallest_shift` must be doubled to hold `size` bytes, which is at least 1.
+ */
+static inline unsigned nvl_size_class(size_t size, unsigned smallest_shift)
+{
+	return nvl_log2((size - 1) | ((1U << smallest_shift) - 1)) + 1 - smallest_shift;
+}
+
 static inline unsigned nvl_buf_class(size_t size)
 {
-	return nvl_log2((size - 1) | ((1U << NVL_BUF_MIN_SHIFT) - 1)) + 1 - NVL_BUF_MIN_SHIFT;
+	return nvl_size_class(size, NVL_BUF_MIN_SHIFT);
 }
 
 static inline uint32_t nvl_buf_size_for(size_t size)

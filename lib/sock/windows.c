@@ -293,8 +293,7 @@ static struct nvl_window *window_for_buffers(struct nvl_sock_group *group, const
 
 static unsigned cell_class(size_t len)
 {
-	return nvl_log2((NVL_MAX(len, 1) - 1) | ((1U << NVL_HEADER_CELL_MIN_SHIFT) - 1)) + 1 -
-	       NVL_HEADER_CELL_MIN_SHIFT;
+	return nvl_size_class(NVL_MAX(len, 1), NVL_HEADER_CELL_MIN_SHIFT);
 }
 
 static bool claim_segment(struct nvl_window *window)
