@@ -83,6 +83,7 @@ static void add_stats(struct nvl_bdev_stats *stats, struct nvl_reader saved)
 /* The process may have been confined to fewer CPUs since its start, and then has fewer reactors now. */
 void nvl_bdev_restore_counters(struct nvl_bdev *bdev, struct nvl_reader saved)
 {
+	nvl_assert(bdev->reactors->count);
 	for (unsigned i = 0; i < bdev->reactors->count; i++)
 		bdev->channel[i]->stats = bdev->channel[i]->at_reset = (struct nvl_bdev_stats){ 0 };
 	nvl_for_each_saved(counters, saved, "counters") {

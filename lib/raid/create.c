@@ -61,6 +61,7 @@ void nvl_rd_use_room(struct rd_header *header, struct nvl_bdev *const *disks)
 		extend_concat(header, disks, blocks_max);
 		return;
 	}
+	nvl_assert(data_members);
 
 	uint64_t room = NVL_MIN(smallest_room(header, disks), blocks_max / data_members);
 
