@@ -236,7 +236,7 @@ void parse_options(int argc, char **argv, struct options *options)
 
 	*options = (struct options){ .target.size = sizeof(options->target),
 				     .target.rpc_may_signal = true,
-.target.upgrade_argv = argv,
+				     .target.upgrade_argv = argv,
 				     .export.size = sizeof(options->export) };
 	for (size_t i = 0; i < FLAG_COUNT; i++) {
 		names[i] =

@@ -138,7 +138,8 @@ void flush_log(void)
 
 void flush_log_briefly(void)
 {
-	for (int waited = 0; waited < BRIEF_MS && __atomic_load_n(&queue.unwritten, __ATOMIC_ACQUIRE); waited++)
+	for (int waited = 0; waited < BRIEF_MS && __atomic_load_n(&queue.unwritten, __ATOMIC_ACQUIRE);
+	     waited++)
 		poll(NULL, 0, 1);
 }
 

@@ -59,10 +59,10 @@ const char *nvl_version(void);
 /* Starts the reactors and takes the RPC socket. It fails with -EBUSY while another target exists. */
 int nvl_target_create(const struct nvl_target_opts *opts, struct nvl_target **target, struct nvl_error *err);
 
-/* Before an upgrade, the new program is run with "--check-upgrade" in front of its other arguments. It must then
- * check those, register its kinds of disk and its methods, make this call instead of creating a target, and
- * exit: with 0 if the call succeeds, and otherwise with the message on stderr. The call reads the standard
- * input and writes to the standard output. */
+/* Before an upgrade, the new program is run with "--check-upgrade" in front of its other arguments. It must
+ * then check those, register its kinds of disk and its methods, make this call instead of creating a target,
+ * and exit: with 0 if the call succeeds, and otherwise with the message on stderr. The call reads the
+ * standard input and writes to the standard output. */
 int nvl_upgrade_check(struct nvl_error *err);
 
 /* If an upgrade has started this program, takes over the configuration, the state file and the hosts of the

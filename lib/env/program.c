@@ -15,7 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Its value is "PID:DESCRIPTOR", with -1 for a plain start. Children inherit the variable, and the PID tells them to ignore it. */
+/* Its value is "PID:DESCRIPTOR", with -1 for a plain start. Children inherit the variable, and the PID tells
+ * them to ignore it. */
 #define RECORD_VARIABLE "NVL_HANDOVER"
 #define CHILD_PROGRAM_FD 3
 #define CHILD_PROGRAM_PATH "/proc/self/fd/3"
@@ -38,7 +39,8 @@ static bool names_this_program(const char *given, char path[PATH_MAX])
 static void find_own_path(const char *argv0, char path[PATH_MAX])
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	if (names_this_program((const char *)getauxval(AT_EXECFN) ?: "", path) || names_this_program(argv0, path))
+	if (names_this_program((const char *)getauxval(AT_EXECFN) ?: "", path) ||
+	    names_this_program(argv0, path))
 		return;
 
 	static const char deleted[] = " (deleted)";
@@ -131,7 +133,8 @@ static int check_file(struct nvl_program *program, struct nvl_error *err)
 	if (!S_ISREG(about->st_mode) || !(about->st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
 		return nvl_fail(err, ENOEXEC, "%s is not an executable file", program->path);
 	if (about->st_mode & S_IWOTH)
-		return nvl_fail(err, EACCES, "every user can write to %s; run chmod o-w on it", program->path);
+		return nvl_fail(err, EACCES, "every user can write to %s; run chmod o-w on it",
+				program->path);
 	return 0;
 }
 
@@ -177,7 +180,8 @@ static char **make_environment(char *setting)
 	return words;
 }
 
-/* The child leads a process group, so that whatever it starts can be ended with it. Returns an errno value. */
+/* The child leads a process group, so that whatever it starts can be ended with it. Returns an errno value.
+ */
 static int spawn(pid_t *child, char *const *argv, int program_fd, int input_fd, int output_fd)
 {
 	posix_spawn_file_actions_t actions;
@@ -248,7 +252,8 @@ static int await_child(const struct nvl_program *program, pid_t child, int outpu
 	uint64_t now = nvl_clock_now();
 	int status = 0;
 
-	if (!has_ended || !nvl_wait_until(waitpid(child, &status, WNOHANG), deadline - NVL_MIN(now, deadline))) {
+	if (!has_ended ||
+	    !nvl_wait_until(waitpid(child, &status, WNOHANG), deadline - NVL_MIN(now, deadline))) {
 		bool is_late = nvl_clock_now() >= deadline;
 
 		kill(-child, SIGKILL);

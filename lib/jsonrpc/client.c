@@ -223,11 +223,13 @@ void nvl_client_save(const struct nvl_rpc_client *client, struct nvl_writer *wri
 			       client->output_len - client->output_sent);
 	save_json(writer, "message", client->message);
 	save_json(writer, "replies", client->replies);
-	nvl_save_uint(writer, "answered", client->next_in_batch - (nvl_load(client->state) != NVL_CLIENT_READY));
+	nvl_save_uint(writer, "answered",
+		      client->next_in_batch - (nvl_load(client->state) != NVL_CLIENT_READY));
 }
 
 /* A batch's replies are nested more deeply than a request may be. */
-static struct json_object *restore_json(struct nvl_rpc_client *client, struct nvl_reader saved, const char *name)
+static struct json_object *restore_json(struct nvl_rpc_client *client, struct nvl_reader saved,
+					const char *name)
 {
 	const char *text = nvl_saved_text(saved, name, INT32_MAX);
 	struct json_tokener *tokener = *text ? json_tokener_new_ex(4 * NVL_JSON_MAX_DEPTH) : NULL;
@@ -259,6 +261,6 @@ void nvl_client_restore(struct nvl_rpc_client *client, struct nvl_reader saved)
 
 	client->broken |= client->replies && !is_batch;
 	if (client->message)
-		client->next_in_batch =
-			nvl_saved_uint(saved, "answered", is_batch ? json_object_array_length(client->message) : 1);
+		client->next_in_batch = nvl_saved_uint(
+			saved, "answered", is_batch ? json_object_array_length(client->message) : 1);
 }

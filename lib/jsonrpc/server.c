@@ -24,7 +24,7 @@ struct nvl_rpc_server {
 	pthread_t thread;
 	struct nvl_rpc_client *clients[NVL_RPC_CLIENTS_MAX];
 	struct nvl_workers slow;
-	pthread_mutex_t turn; /* the server's thread has it, except while it waits */
+	pthread_mutex_t turn;		 /* the server's thread has it, except while it waits */
 	struct nvl_rpc_client *upgrader; /* who has asked the previous program for the upgrade */
 };
 
@@ -165,12 +165,14 @@ static int open_server(const char *path, struct nvl_reader saved, const struct n
 
 	if (!server)
 		return nvl_fail_no_memory(err);
-	*server = (struct nvl_rpc_server){ .service = *service, .turn = PTHREAD_MUTEX_INITIALIZER,
+	*server = (struct nvl_rpc_server){ .service = *service,
+					   .turn = PTHREAD_MUTEX_INITIALIZER,
 					   .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 	nvl_workers_init(&server->slow, "nvl-control", NVL_RPC_CLIENTS_MAX, call_slow_method);
 
 	int rc = server->wake_fd < 0 ? nvl_fail(err, errno, "cannot create an eventfd: %m")
-				     : path ? nvl_rpc_socket_open(&server->socket, path, err) : nvl_rpc_socket_inherit(&server->socket, saved, err);
+		 : path		     ? nvl_rpc_socket_open(&server->socket, path, err)
+				     : nvl_rpc_socket_inherit(&server->socket, saved, err);
 
 	if (rc) {
 		if (server->wake_fd >= 0)

@@ -13,8 +13,8 @@ int nvl_metrics_start(struct nvl_target *target, const char *address, struct nvl
 /* Call this while the reactors still run. `metrics` may be NULL. */
 void nvl_metrics_stop(struct nvl_metrics *metrics);
 
-/* For an upgrade. Holding waits up to a second for the answers that are being sent, and then stops the server.
- * The caller must not have the target's lock. */
+/* For an upgrade. Holding waits up to a second for the answers that are being sent, and then stops the
+ * server. The caller must not have the target's lock. */
 void nvl_metrics_hold(struct nvl_metrics *metrics, bool hold);
 void nvl_metrics_save(const struct nvl_metrics *metrics, struct nvl_writer *writer);
 /* In place of nvl_metrics_start. */

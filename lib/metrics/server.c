@@ -117,7 +117,8 @@ static bool await(struct nvl_metrics *metrics, struct pollfd *fds)
 	}
 	pthread_mutex_unlock(&metrics->turn);
 
-	bool has_failed = nvl_wait_sockets(fds, count, due == UINT64_MAX ? NVL_FOREVER : due - now) < 0 && errno != EINTR;
+	bool has_failed = nvl_wait_sockets(fds, count, due == UINT64_MAX ? NVL_FOREVER : due - now) < 0 &&
+			  errno != EINTR;
 
 	pthread_mutex_lock(&metrics->turn);
 	if (has_failed) {
@@ -208,7 +209,9 @@ static struct nvl_metrics *new_server(struct nvl_target *target)
 	struct nvl_metrics *metrics = malloc(sizeof(*metrics));
 
 	if (metrics)
-		*metrics = (struct nvl_metrics){ .target = target, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .stop_fd = -1 };
+		*metrics = (struct nvl_metrics){
+			.target = target, .turn = PTHREAD_MUTEX_INITIALIZER, .fd = -1, .stop_fd = -1
+		};
 	return metrics;
 }
 
@@ -294,7 +297,8 @@ int nvl_metrics_inherit(struct nvl_target *target, struct nvl_reader saved, stru
 		if (!client)
 			continue;
 
-		const void *input = nvl_saved_bytes(item, "input", (size_t)NVL_HTTP_REQUEST_MAX - 1, &client->len);
+		const void *input =
+			nvl_saved_bytes(item, "input", (size_t)NVL_HTTP_REQUEST_MAX - 1, &client->len);
 
 		memcpy(client->buffer, input, client->len);
 		*make_room(metrics) = client;

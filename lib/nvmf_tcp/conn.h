@@ -89,7 +89,8 @@ static inline uint64_t nvl_conn_now(const struct nvl_tcp_conn *conn)
 	return conn->qp.group->reactor->now;
 }
 
-/* The SUCCESS flag can replace the response only if the host needs neither the SQ head pointer nor a result. */
+/* The SUCCESS flag can replace the response only if the host needs neither the SQ head pointer nor a result.
+ */
 static inline bool nvl_tcp_data_ends_command(const struct nvl_tcp_conn *conn, const struct nvl_req *req)
 {
 	return conn->c2h_success && !conn->qp.flow_control && !req->cqe.result;
@@ -123,7 +124,8 @@ bool nvl_tcp_make_room(struct nvl_tcp_transport *tcp, const union nvl_endpoint *
 /* Arms the watchdog, which closes the connection if the host stalls for data_timeout_sec. */
 void nvl_tcp_watch(struct nvl_tcp_conn *conn);
 
-/* Stops or resumes the connection's input, as the transport's `input` says. Its time limits begin anew when it resumes. */
+/* Stops or resumes the connection's input, as the transport's `input` says. Its time limits begin anew when
+ * it resumes. */
 void nvl_tcp_follow_input(struct nvl_tcp_conn *conn);
 
 /* Discards further input, and ends the connection once any PDU in `control` has been sent. */

@@ -23,7 +23,8 @@ struct handshake {
 
 void nvl_handshaker_init(struct nvl_handshaker *handshaker)
 {
-	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER };
+	*handshaker = (struct nvl_handshaker){ .lock = PTHREAD_MUTEX_INITIALIZER,
+					       .released = PTHREAD_COND_INITIALIZER };
 	nvl_list_init(&handshaker->handshakes);
 	nvl_conn_set_init(&handshaker->pending);
 }

@@ -43,6 +43,6 @@ bool nvl_handshaker_make_room(struct nvl_handshaker *handshaker, const union nvl
 /* For an upgrade. Gives the handshakes that have begun up to `patience` to end, and then holds all. */
 void nvl_handshaker_hold(struct nvl_handshaker *handshaker, uint64_t patience);
 void nvl_handshaker_release(struct nvl_handshaker *handshaker);
-/* Adds the connections whose handshake has not begun to a list. The others end with the program, and are noted
- * as closed. */
+/* Adds the connections whose handshake has not begun to a list. The others end with the program, and are
+ * noted as closed. */
 void nvl_handshaker_save(struct nvl_handshaker *handshaker, struct nvl_writer *writer);

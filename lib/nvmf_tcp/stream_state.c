@@ -61,7 +61,8 @@ static bool is_with_transport(const struct nvl_req *req)
 static struct nvl_tcp_req *find_unplaced(struct nvl_tcp_conn *conn, struct nvl_reader saved, const char *name)
 {
 	uint32_t tag = (uint32_t)nvl_saved_uint(saved, name, UINT16_MAX);
-	struct nvl_tcp_req *req = tag < conn->qp.slots_made ? nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, tag)) : NULL;
+	struct nvl_tcp_req *req =
+		tag < conn->qp.slots_made ? nvl_tcp_req_of(nvl_qpair_slot(&conn->qp, tag)) : NULL;
 
 	if (!req || !is_with_transport(&req->base))
 		return NULL;
@@ -105,8 +106,8 @@ static bool restore_output(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 	const struct nvl_req *first = nvl_list_first(&conn->to_send, struct nvl_req, link);
 
 	/* Borrowed blocks may have changed, so a reply that has begun to leave has a copy of them. */
-	conn->first_sent =
-		(uint32_t)nvl_saved_uint(saved, "sent", first && !first->borrows ? wire_size(conn, first) - 1 : 0);
+	conn->first_sent = (uint32_t)nvl_saved_uint(
+		saved, "sent", first && !first->borrows ? wire_size(conn, first) - 1 : 0);
 	return true;
 }
 
@@ -186,8 +187,8 @@ static bool restore_input(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 
 void nvl_tcp_restore_stream(struct nvl_tcp_conn *conn, struct nvl_reader saved)
 {
-	conn->format.alignment =
-		(uint8_t)nvl_saved_uint(saved, "data_alignment", (NVL_PDU_ALIGNMENT_MAX + 1UL) * ALIGNMENT_UNIT);
+	conn->format.alignment = (uint8_t)nvl_saved_uint(saved, "data_alignment",
+							 (NVL_PDU_ALIGNMENT_MAX + 1UL) * ALIGNMENT_UNIT);
 	conn->format.digests = (uint8_t)nvl_saved_uint(saved, "dgst", NVL_PDU_HDGST | NVL_PDU_DDGST);
 	conn->reader.digests = conn->format.digests;
 	conn->c2h_success = nvl_saved_bool(saved, "c2h_success");

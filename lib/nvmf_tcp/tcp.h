@@ -26,8 +26,10 @@ void nvl_tcp_set_input(struct nvl_transport *transport, enum nvl_tcp_input input
 /* With the reactors parked. It saves the queue pairs for which nvl_qpair_is_carried is true. */
 void nvl_tcp_save(struct nvl_transport *transport, struct nvl_writer *writer);
 
-/* Returns the transport's port with that address, or NULL. Reactors call it while the control thread waits. */
+/* Returns the transport's port with that address, or NULL. Reactors call it while the control thread waits.
+ */
 typedef struct nvl_port *nvl_tcp_find_port(void *arg, const struct nvl_address *address);
 
 /* A connection that cannot be restored is closed, and noted as that. No connection is read yet. */
-void nvl_tcp_restore(struct nvl_transport *transport, struct nvl_reader saved, nvl_tcp_find_port *find, void *arg);
+void nvl_tcp_restore(struct nvl_transport *transport, struct nvl_reader saved, nvl_tcp_find_port *find,
+		     void *arg);

@@ -12,7 +12,8 @@ void nvl_pdu_reader_save(const struct nvl_pdu_reader *reader, struct nvl_writer 
 	if (reader->stage == NVL_READ_PADDING)
 		nvl_save_uint(writer, "padding_left", reader->padding - reader->have);
 	else
-		nvl_save_uint(writer, "data_received", reader->stage == NVL_READ_DATA ? reader->have : reader->data_len);
+		nvl_save_uint(writer, "data_received",
+			      reader->stage == NVL_READ_DATA ? reader->have : reader->data_len);
 	if (reader->stage == NVL_READ_DIGEST)
 		nvl_save_bytes(writer, "digest", reader->cut, reader->have);
 }
@@ -36,7 +37,8 @@ void nvl_pdu_reader_restore(struct nvl_pdu_reader *reader, struct nvl_reader sav
 	}
 	reader->has_digest = reader->digests & NVL_PDU_DDGST;
 	reader->padding = (uint32_t)nvl_saved_uint(saved, "padding_left", UINT8_MAX);
-	reader->have = (uint32_t)nvl_saved_uint(saved, "data_received", reader->padding ? 0 : reader->data_len);
+	reader->have =
+		(uint32_t)nvl_saved_uint(saved, "data_received", reader->padding ? 0 : reader->data_len);
 	reader->stage = reader->padding ? NVL_READ_PADDING : NVL_READ_DATA;
 	if (reader->have < reader->data_len)
 		return;

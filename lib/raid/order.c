@@ -26,7 +26,8 @@ static bool park(const struct rd_bucket *bucket, struct rd_request *request)
 	struct nvl_interval *older = nvl_intervals_find(&bucket->pieces, own->start, own->end, own->rank);
 
 	if (older)
-		nvl_list_append(&nvl_container_of(older, struct rd_request, interval)->waiters, &request->link);
+		nvl_list_append(&nvl_container_of(older, struct rd_request, interval)->waiters,
+				&request->link);
 	return older;
 }
 
@@ -77,8 +78,9 @@ bool nvl_rd_mark_if_idle(struct rd_mirror *mirror, uint32_t region)
 	uint64_t start = region * mirror->region_size;
 	struct rd_bucket *bucket = enter(mirror, region);
 	uint8_t expected = RD_DIRTY;
-	bool is_marked = !nvl_intervals_find(&bucket->pieces, start, start + mirror->region_size, UINT64_MAX) &&
-			 rd_swap_if(mirror->regions[region], expected, RD_DIRTY | RD_CANDIDATE);
+	bool is_marked =
+		!nvl_intervals_find(&bucket->pieces, start, start + mirror->region_size, UINT64_MAX) &&
+		rd_swap_if(mirror->regions[region], expected, RD_DIRTY | RD_CANDIDATE);
 
 	leave(mirror, bucket);
 	return is_marked;

@@ -15,8 +15,9 @@ static void describe_process(const struct rd_mirror *mirror, struct nvl_raid_inf
 	}
 	left -= NVL_MIN(left, sync->done_in_region);
 	info->process_size = info->process ? size : 0;
-	info->process_done = info->process == NVL_RAID_SCRUB ? sync->scrubbed
-							     : info->process_size - NVL_MIN(left, info->process_size);
+	info->process_done = info->process == NVL_RAID_SCRUB
+				     ? sync->scrubbed
+				     : info->process_size - NVL_MIN(left, info->process_size);
 }
 
 static void describe_member(const struct rd_mirror *mirror, unsigned slot, struct nvl_raid_member_info *info)
@@ -26,7 +27,8 @@ static void describe_member(const struct rd_mirror *mirror, unsigned slot, struc
 	nvl_rd_describe_slot(&mirror->array.header, slot, info);
 	info->state = member->state;
 	info->disk = member->state > NVL_RAID_MISSING ? mirror->disks[slot] : NULL;
-	info->reason = member->state == NVL_RAID_FAILED || member->state == NVL_RAID_REFUSED ? member->reason : NULL;
+	info->reason =
+		member->state == NVL_RAID_FAILED || member->state == NVL_RAID_REFUSED ? member->reason : NULL;
 	info->failures = member->failures;
 }
 
@@ -62,9 +64,8 @@ static enum nvl_bdev_event availability(const struct rd_mirror *mirror)
 
 	if (view.current & ~view.unavailable)
 		return NVL_BDEV_BACK;
-	rd_for_each_slot(slot, view.current)
-		if (!nvl_load(mirror->disks[slot]->is_gone))
-			return NVL_BDEV_UNAVAILABLE;
+	rd_for_each_slot(
+		slot, view.current) if (!nvl_load(mirror->disks[slot]->is_gone)) return NVL_BDEV_UNAVAILABLE;
 	return NVL_BDEV_GONE;
 }
 

@@ -8,7 +8,8 @@ static uint64_t size_of(const struct rd_mirror *mirror)
 	return mirror->array.header.blocks * mirror->array.header.block_size;
 }
 
-/* The members may differ in what a growth adds, and that is marked only just before the disk gets its size. */
+/* The members may differ in what a growth adds, and that is marked only just before the disk gets its size.
+ */
 static uint64_t scrub_end(const struct rd_mirror *mirror)
 {
 	return nvl_load(mirror->array.base.blocks) * mirror->array.base.block_size;
@@ -23,8 +24,8 @@ static void note_region_synced(struct rd_mirror *mirror, uint32_t region)
 {
 	uint8_t state = nvl_load(mirror->regions[region]);
 
-	rd_for_each_slot(slot, mirror->lacking[region] & rd_rebuilding(mirror))
-		mirror->members[slot].lacking_count--;
+	rd_for_each_slot(slot, mirror->lacking[region] & rd_rebuilding(mirror)) mirror->members[slot]
+		.lacking_count--;
 	mirror->lacking[region] = 0;
 	while ((state & (RD_UNSYNCED | RD_UNSYNCED_AGAIN)) == RD_UNSYNCED) {
 		if (rd_swap_if(mirror->regions[region], state, (uint8_t)(state & ~RD_UNSYNCED))) {
@@ -110,9 +111,7 @@ static void start_step(struct rd_mirror *mirror, enum rd_purpose purpose, uint64
 
 static bool has_sync_work(const struct rd_mirror *mirror)
 {
-	rd_for_each_slot(slot, rd_rebuilding(mirror))
-		if (mirror->members[slot].lacking_count)
-			return true;
+	rd_for_each_slot(slot, rd_rebuilding(mirror)) if (mirror->members[slot].lacking_count) return true;
 	return nvl_load(mirror->unsynced_count);
 }
 

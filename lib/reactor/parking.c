@@ -19,7 +19,8 @@ void nvl_reactors_park(struct nvl_reactors *reactors, struct nvl_parking *parkin
 	sem_init(&parking->parked, 0, 0);
 	sem_init(&parking->released, 0, 0);
 	for (unsigned i = 0; i < reactors->count; i++) {
-		parking->places[i] = (struct nvl_parking_place){ .parking = parking, .reactor = reactors->at[i] };
+		parking->places[i] =
+			(struct nvl_parking_place){ .parking = parking, .reactor = reactors->at[i] };
 		nvl_post(reactors->at[i], &parking->places[i].msg, stand_still);
 	}
 	for (unsigned i = 0; i < reactors->count; i++)

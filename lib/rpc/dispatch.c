@@ -168,7 +168,8 @@ int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, s
 	return allow(rpc, allowed, err) ?: nvl_rpc_server_open(path, &service, &rpc->server, err);
 }
 
-int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed, struct nvl_error *err)
+int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed,
+		      struct nvl_error *err)
 {
 	struct nvl_rpc_service service = { is_slow, serve_call, rpc };
 

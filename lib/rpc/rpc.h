@@ -38,7 +38,8 @@ struct nvl_rpc *nvl_rpc_create(struct nvl_target *target);
 void nvl_rpc_destroy(struct nvl_rpc *rpc);
 int nvl_rpc_listen(struct nvl_rpc *rpc, const char *path, const char *allowed, struct nvl_error *err);
 /* The same, with the socket and the clients of the previous program. */
-int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed, struct nvl_error *err);
+int nvl_rpc_listen_on(struct nvl_rpc *rpc, struct nvl_reader saved, const char *allowed,
+		      struct nvl_error *err);
 
 /* As the control thread. Loading runs the file's start-up methods; the rest follows when the target starts.
  */

@@ -101,7 +101,8 @@ static int answer(struct nvl_reader question, struct nvl_error *err)
 	int len = snprintf(line, sizeof(line), "\n" ANSWER NVL_VERSION " %u %s\n", mistakes.count,
 			   mistakes.first.message);
 
-	return write(STDOUT_FILENO, line, (size_t)len) == len ? 0 : nvl_fail(err, EIO, "cannot write the answer");
+	return write(STDOUT_FILENO, line, (size_t)len) == len ? 0
+							      : nvl_fail(err, EIO, "cannot write the answer");
 }
 
 int nvl_upgrade_answer_check(struct nvl_error *err)
@@ -197,7 +198,9 @@ int nvl_upgrade_ask_program(struct nvl_rpc *rpc, const struct nvl_program *progr
 
 	int fd = nvl_writer_finish(writer, err);
 
-	rc = fd < 0 ? fd : nvl_unlocked(rpc->target, ask(program, &rpc->upgrader->process, fd, state, version, err));
+	rc = fd < 0 ? fd
+		    : nvl_unlocked(rpc->target,
+				   ask(program, &rpc->upgrader->process, fd, state, version, err));
 	nvl_writer_free(writer);
 	return rc;
 }

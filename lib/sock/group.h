@@ -38,8 +38,8 @@ struct nvl_sock_impl {
 	/* Removes a socket. Input that was already taken from the kernel is delivered first, unless the
 	 * socket has ended. */
 	void (*remove)(struct nvl_sock *sock);
-	/* Follows a change of `is_paused`, which `add` honours too. Input that was already taken from the kernel
-	 * is delivered. An implementation whose sockets cannot outlive the program has none. */
+	/* Follows a change of `is_paused`, which `add` honours too. Input that was already taken from the
+	 * kernel is delivered. An implementation whose sockets cannot outlive the program has none. */
 	void (*follow_pause)(struct nvl_sock *sock);
 	/* Receives on every socket that is ready. Returns whether there was any. */
 	bool (*poll)(struct nvl_sock_group *group, bool spin);

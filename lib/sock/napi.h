@@ -1,6 +1,6 @@
 /* The interrupt settings of the NIC queues that reactors hold. A thread reads them, changes them if the
- * options ask for that, and puts them back when the queue's last holder lets go. No call but the last two waits
- * for that thread. */
+ * options ask for that, and puts them back when the queue's last holder lets go. No call but the last two
+ * waits for that thread. */
 #pragma once
 
 #include "reactor/workers.h"

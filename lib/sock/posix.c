@@ -45,7 +45,8 @@ static enum nvl_polling posix_enable_spin(struct nvl_sock_group *group)
 
 static int set_events(struct nvl_sock *sock, int operation)
 {
-	struct epoll_event event = { .events = (sock->is_paused ? 0 : EPOLLIN) | EPOLLRDHUP | (sock->blocked ? EPOLLOUT : 0),
+	struct epoll_event event = { .events = (sock->is_paused ? 0 : EPOLLIN) | EPOLLRDHUP |
+					       (sock->blocked ? EPOLLOUT : 0),
 				     .data.ptr = sock };
 
 	return epoll_ctl(posix_of(sock->group)->epoll_fd, operation, sock->fd, &event) ? -errno : 0;

@@ -30,7 +30,8 @@ static bool mac(enum nvl_psk_hash hash, const void *key, size_t key_len, const v
 
 /* HKDF-Expand-Label of RFC 8446, for `size` bytes. It writes as many bytes as the hash has, of which those
  * are the first. `out` may be `secret`. */
-static bool expand_to(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t size, uint8_t *out)
+static bool expand_to(enum nvl_psk_hash hash, const uint8_t *secret, struct label label, uint8_t size,
+		      uint8_t *out)
 {
 	uint8_t info[LABEL_MAX + NVL_PSK_IDENTITY_SIZE], *at = info;
 	bool is_standard = label.form == NVL_PSK_STANDARD_LABELS;

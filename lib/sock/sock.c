@@ -101,7 +101,8 @@ struct nvl_reactor *nvl_sock_open(struct nvl_sock *sock, struct nvl_sock_layer *
 	bool is_automatic = nvl_sock_init(sock, layer, kind, fd, handler);
 	int node = spans_nodes(layer->reactors) ? nvl_endpoint_node(&sock->local) : -1;
 
-	return layer->reactors->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node, is_automatic)];
+	return layer->reactors
+		->at[nvl_place_add(&layer->placement, &sock->place, sock->id, node, is_automatic)];
 }
 
 void nvl_sock_open_outgoing(struct nvl_sock *sock, struct nvl_sock_layer *layer, int fd, struct nvl_tls *tls,

@@ -34,7 +34,8 @@ void nvl_tls_save(const struct nvl_tls *tls, struct nvl_writer *writer)
 	nvl_save_object(writer, "out");
 	save_keys(tls, &tls->out, writer);
 	if (tls->backlog)
-		nvl_save_bytes(writer, "unsent", tls->backlog + tls->backlog_start, nvl_tls_backlog_size(tls));
+		nvl_save_bytes(writer, "unsent", tls->backlog + tls->backlog_start,
+			       nvl_tls_backlog_size(tls));
 	nvl_save_uint(writer, "max_fragment_length", tls->fragment_max);
 	nvl_save_bool(writer, "by_kernel", tls->kernel_sends);
 	nvl_save_bool(writer, "owes_key_update", tls->owes_key_update);
@@ -60,7 +61,8 @@ static void restore_peer(struct nvl_tls *tls, struct nvl_reader saved)
 	tls->peer.hash = tls->hash = suite == TLS_AES_256_GCM_SHA384 ? NVL_PSK_SHA384 : NVL_PSK_SHA256;
 	NVL_TEXT_COPY(tls->peer.hostnqn, nvl_saved_text(saved, "hostnqn", sizeof(tls->peer.hostnqn)));
 	NVL_TEXT_COPY(tls->peer.subnqn, nvl_saved_text(saved, "subnqn", sizeof(tls->peer.subnqn)));
-	tls->peer_key.len = (uint8_t)copy_bytes(saved, "psk", tls->peer_key.bytes, sizeof(tls->peer_key.bytes));
+	tls->peer_key.len =
+		(uint8_t)copy_bytes(saved, "psk", tls->peer_key.bytes, sizeof(tls->peer_key.bytes));
 	tls->peer_key.hash = (uint8_t)nvl_saved_uint(saved, "psk_hash", NVL_PSK_SHA384);
 }
 

@@ -321,10 +321,10 @@ static void note_who_encrypts(struct nvl_tls *tls)
 
 	tls->kernel_sends = BIO_get_ktls_send(SSL_get_wbio(tls->ssl));
 	if (!__atomic_exchange_n(&is_announced[tls->kernel_sends], true, __ATOMIC_RELAXED))
-		nvl_notice("enable_ktls: %s", tls->kernel_sends
-						      ? "the kernel encrypts"
-						      : "this kernel or OpenSSL has no kernel TLS, so OpenSSL "
-							"encrypts; try modprobe tls");
+		nvl_notice("enable_ktls: %s",
+			   tls->kernel_sends ? "the kernel encrypts"
+					     : "this kernel or OpenSSL has no kernel TLS, so OpenSSL "
+					       "encrypts; try modprobe tls");
 }
 
 /* Takes the stream over from libssl. That has read nothing beyond the handshake and sends no tickets, so both

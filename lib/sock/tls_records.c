@@ -35,15 +35,16 @@ static bool start_keys(struct nvl_tls_keys *keys, enum nvl_psk_hash hash, bool e
 bool nvl_tls_open(struct nvl_tls *tls)
 {
 	tls->record = malloc(NVL_TLS_RECORD_MAX);
-	tls->is_open =
-		tls->record && start_keys(&tls->in, tls->hash, false) && start_keys(&tls->out, tls->hash, true);
+	tls->is_open = tls->record && start_keys(&tls->in, tls->hash, false) &&
+		       start_keys(&tls->out, tls->hash, true);
 	return tls->is_open;
 }
 
 bool nvl_tls_keys_update(struct nvl_tls_keys *keys, enum nvl_psk_hash hash)
 {
 	keys->sequence = 0;
-	return nvl_psk_expand(hash, keys->secret, "tls13 traffic upd", nvl_psk_hash_size(hash), keys->secret) &&
+	return nvl_psk_expand(hash, keys->secret, "tls13 traffic upd", nvl_psk_hash_size(hash),
+			      keys->secret) &&
 	       derive_key_and_iv(keys, hash);
 }
 
@@ -78,7 +79,8 @@ size_t nvl_tls_seal(struct nvl_tls_keys *keys, enum nvl_tls_content type, const 
 	body[len] = (uint8_t)type;
 	if (likely(begin_record(keys, header) &&
 		   (data == body ? transform(keys, body, body, len + 1)
-				 : transform(keys, body, data, len) && transform(keys, body + len, body + len, 1)) &&
+				 : transform(keys, body, data, len) &&
+					   transform(keys, body + len, body + len, 1)) &&
 		   EVP_CipherFinal_ex(keys->cipher, tag, &(int){ 0 }) &&
 		   EVP_CIPHER_CTX_ctrl(keys->cipher, EVP_CTRL_AEAD_GET_TAG, NVL_TLS_TAG_SIZE, tag) > 0))
 		return len + NVL_TLS_OVERHEAD;

@@ -6,8 +6,9 @@
 
 bool nvl_tls_add_to_backlog(struct nvl_tls *tls, const void *bytes, size_t len)
 {
-	uint8_t *grown =
-		tls->backlog_end + len <= NVL_TLS_BACKLOG_MAX ? realloc(tls->backlog, tls->backlog_end + len) : NULL;
+	uint8_t *grown = tls->backlog_end + len <= NVL_TLS_BACKLOG_MAX
+				 ? realloc(tls->backlog, tls->backlog_end + len)
+				 : NULL;
 
 	if (!grown) {
 		/* A record is lost, so use an error that the sender does not retry after. */
@@ -86,7 +87,8 @@ static struct iovec advance(struct cursor *at, size_t most)
 }
 
 /* Adds a record to the wire. Returns false, with errno set, if it cannot be encrypted. */
-static bool seal(struct nvl_tls *tls, struct wire *wire, enum nvl_tls_content type, const void *data, size_t len)
+static bool seal(struct nvl_tls *tls, struct wire *wire, enum nvl_tls_content type, const void *data,
+		 size_t len)
 {
 	size_t size = nvl_tls_seal(&tls->out, type, data, len, wire->bytes + wire->len);
 
@@ -138,7 +140,8 @@ static bool send_wire(struct nvl_tls *tls, const struct wire *wire)
 
 	if (sent < 0)
 		return false;
-	return (size_t)sent == wire->len || nvl_tls_add_to_backlog(tls, wire->bytes + sent, wire->len - (size_t)sent);
+	return (size_t)sent == wire->len ||
+	       nvl_tls_add_to_backlog(tls, wire->bytes + sent, wire->len - (size_t)sent);
 }
 
 /* Fills the empty `wire` once, and sends it. Returns the bytes taken, or -1. */

@@ -50,7 +50,8 @@ def longest_gap(loaded, connections, quiet_queues, action):
     flags = f"-y -V -c {connections // 2 - 1} -q 4 -r 70"
     with Generator(loaded[0], flags) as on_file, Generator(loaded[1], flags) as on_ram:
         writes = [
-            (io, io.submit(nvme.write(0, bytes(4 * KIB)), in_capsule=False, withhold=True)) for io in quiet_queues
+            (io, io.submit(nvme.write(0, bytes(4 * KIB)), in_capsule=False, withhold=True))
+            for io in quiet_queues
         ]
         for io, write in writes:
             io.wait_r2t(write)
@@ -85,7 +86,9 @@ def measure(connections, subsystems, rounds, directory, state_file):
         queues = [controller.io_queue() for controller in controllers for _ in range(QUIET_IO_QUEUES)]
         under_load = connections - len(controllers) - len(queues)
         usual, _ = longest_gap(exported, under_load, queues, lambda: None)
-        gaps, results = zip(*(longest_gap(exported, under_load, queues, target.upgrade) for _ in range(rounds)), strict=True)
+        gaps, results = zip(
+            *(longest_gap(exported, under_load, queues, target.upgrade) for _ in range(rounds)), strict=True
+        )
         pause = statistics.median(result["pause_us"] for result in results) / 1e3
         return usual, statistics.median(gaps), max(gaps), pause, restart_gap(target, flags, exported[0])
 
@@ -97,7 +100,9 @@ def main():
     parser.add_argument("--directory", default="/var/tmp", help="for the disk images")
     parser.add_argument("scenes", nargs="*", default=list(SCENES), help="small, large or both")
     args = parser.parse_args()
-    print("| Connections | Subsystems | No upgrade | Upgrade, median | Upgrade, worst | `pause_us`, median | Restart |")
+    print(
+        "| Connections | Subsystems | No upgrade | Upgrade, median | Upgrade, worst | `pause_us`, median | Restart |"
+    )
     print("|---" * 7 + "|")
     for scene in args.scenes:
         connections, subsystems = (SMOKE_SCENES if args.smoke else SCENES)[scene]

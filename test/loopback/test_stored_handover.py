@@ -40,7 +40,11 @@ def record_scene(path):
         write = io.submit(WRITE, withhold=True, cid=WRITE_CID)
         io.send(io.data_pdus(write, io.wait_r2t(write))[0][:CUT])
         time.sleep(0.5)
-        target.upgrade(path=meddler(target.directory / "program", BINARY, on_exec=f"Path({path!r}).write_bytes(encode(record))"))
+        target.upgrade(
+            path=meddler(
+                target.directory / "program", BINARY, on_exec=f"Path({path!r}).write_bytes(encode(record))"
+            )
+        )
         target.close_hosts()
 
 
@@ -69,7 +73,9 @@ def test_the_stored_record_is_restored(tmp_path):
             if isinstance(holder[key], str) and key != "state":
                 holder[key] = changes.get(holder[key], holder[key])
         state = re.sub(r'"identity":"[^"]*",', "", record["config"]["state"])
-        record["config"]["state"] = re.sub(r'"([^"]*)"', lambda text: f'"{changes.get(text[1], text[1])}"', state)
+        record["config"]["state"] = re.sub(
+            r'"([^"]*)"', lambda text: f'"{changes.get(text[1], text[1])}"', state
+        )
 
         queues = {}
         for connection in connections:
@@ -92,7 +98,11 @@ def test_the_stored_record_is_restored(tmp_path):
         client, served = socket.socketpair()
         server.setblocking(False)
         served.setblocking(False)
-        record["rpc"] |= {"path": str(target.socket_path), "socket": kept(server), "lock": kept((tmp_path / "lock").open("w"))}
+        record["rpc"] |= {
+            "path": str(target.socket_path),
+            "socket": kept(server),
+            "lock": kept((tmp_path / "lock").open("w")),
+        }
         record["rpc"]["clients"][0]["socket"] = kept(served)
         for name in ("program", "keeper_pid", "keeper_pipe"):
             del record["upgrade"][name]

@@ -120,7 +120,9 @@ def test_the_state_file_stays_locked_and_takes_changes(restart, program):
         written.st_ino,
         written.st_mtime_ns,
     )
-    target.upgrade(path=program(on_exec="record['config']['state'] += ' '"))  # as another release may spell it
+    target.upgrade(
+        path=program(on_exec="record['config']['state'] += ' '")
+    )  # as another release may spell it
     assert restart.path.stat().st_ino != written.st_ino
     target.upgrade()
     target.null(name="after")

@@ -21,7 +21,9 @@ DAMAGED_RECORDS = 400 if os.environ.get("NVL_SOAK_SECONDS") else 20
 def holdings(target):
     """Descriptors, threads, and bytes of memory that are not the buffer pools'."""
     status = target.proc("status").read_text()
-    threads, anonymous, shared = (int(re.search(name + r":\s+(\d+)", status)[1]) for name in ("Threads", "RssAnon", "RssShmem"))
+    threads, anonymous, shared = (
+        int(re.search(name + r":\s+(\d+)", status)[1]) for name in ("Threads", "RssAnon", "RssShmem")
+    )
     return len(target.open_files()), threads, (anonymous + shared) * 1024
 
 
@@ -42,8 +44,13 @@ def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_tar
                 load.wait_for_progress()
             samples.append(holdings(target))
     assert first.result["verified"] > UPGRADES and second.result["verified"] > UPGRADES
-    early, late = ([min(column) for column in zip(*part, strict=True)] for part in (samples[:40], samples[-40:]))
-    assert late[0] <= early[0] + 2 and late[1] <= early[1] + 2 and late[2] <= early[2] + 8 * MIB, (early, late)
+    early, late = (
+        [min(column) for column in zip(*part, strict=True)] for part in (samples[:40], samples[-40:])
+    )
+    assert late[0] <= early[0] + 2 and late[1] <= early[1] + 2 and late[2] <= early[2] + 8 * MIB, (
+        early,
+        late,
+    )
     assert "ERROR" not in target.log()
     target.close_hosts()
 
@@ -51,7 +58,10 @@ def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_tar
 def test_every_wait_of_an_upgrade_ends(start_target, tmp_path):
     def silent_program(target):
         path = meddler(tmp_path / "silent", BINARY, on_check="gate()")
-        assert "did not answer --check-upgrade within 10 s" in target.rpc_error("framework_upgrade", path=path).message
+        assert (
+            "did not answer --check-upgrade within 10 s"
+            in target.rpc_error("framework_upgrade", path=path).message
+        )
 
     def draining_namespace(target):
         faulty = target.faulty(target.null())
@@ -102,7 +112,9 @@ def test_the_daemon_survives_any_wrong_member(restart, tmp_path):
             return target.rpc("framework_wait_init")
 
     target = restart()
-    subsystem = target.export(target.malloc(), target.aio(marked_file(tmp_path / "disk.img", b"w")), ana_reporting=True)
+    subsystem = target.export(
+        target.malloc(), target.aio(marked_file(tmp_path / "disk.img", b"w")), ana_reporting=True
+    )
     for seed in range(DAMAGED_RECORDS):
         with target.own_hosts():
             controller = subsystem.connect(digests=3)
@@ -111,7 +123,10 @@ def test_the_daemon_survives_any_wrong_member(restart, tmp_path):
             io.wait_r2t(io.submit(nvme.write(0, bytes(65536)), in_capsule=False, withhold=True))
             io.send(io.prepare(nvme.write(200, bytes(4096)))[1][:100])
             with suppress(RpcError):
-                target.rpc("framework_upgrade", path=meddler(tmp_path / "program", BINARY, on_exec=DAMAGE.format(seed=seed)))
+                target.rpc(
+                    "framework_upgrade",
+                    path=meddler(tmp_path / "program", BINARY, on_exec=DAMAGE.format(seed=seed)),
+                )
             wait_until(serves, "the daemon serves")
         with subsystem.connect() as controller:
             assert controller.io_queue().read(0, 1, 2) == b"w" * 512
