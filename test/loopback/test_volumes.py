@@ -401,7 +401,8 @@ def test_a_disk_in_use_is_overwritten_only_by_force(target, disk_file, what):
     disk_file.write_bytes(image := patched(bytes(4 * MIB), *SIGNATURES[what]))
     disk = target.aio(disk_file)
     error = target.rpc_error("bdev_lvol_create_lvstore", bdev_name=disk, lvs_name="pool", cluster_sz=CLUSTER)
-    assert what in error.message and ("bdev_lvol_clone_bdev" in error.message) == ("SPDK" in what)
+    assert what in error.message and ("docs/moving.md" in error.message) == ("SPDK" in what)
+    assert ("bdev_lvol_clone_bdev" in error.message) == ("blobstore" in what)
     assert disk_file.read_bytes() == image and not target.rpc("bdev_get_bdevs", name=disk)[0]["claimed"]
     Store(target, disk, force=True).create("v")
 
