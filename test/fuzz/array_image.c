@@ -20,14 +20,14 @@ enum kind {
 
 static void describe_slots(struct rd_header *header)
 {
-	for (uint8_t slot = 0; slot < header->slot_count; slot++) {
-		header->slots[slot] = (struct rd_slot){ .disk.bytes = { 0xd1, slot },
+	for (uint16_t slot = 0; slot < header->slot_count; slot++) {
+		header->slots[slot] = (struct rd_slot){ .disk.bytes = { 0xd1, (uint8_t)slot },
 							.id = 1U + slot,
 							.state = RD_CURRENT,
 							.rebuilt = RD_COMPLETE,
 							.held = { SESSION, GENERATION - 1 },
 							.offered = header->stamp };
-		header->extents[slot] = (struct rd_extent){ ARRAY_DATA_BLOCKS, slot };
+		header->extents[slot] = (struct rd_extent){ ARRAY_DATA_BLOCKS, (uint8_t)slot };
 	}
 }
 

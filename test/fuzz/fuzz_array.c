@@ -212,6 +212,7 @@ static void assemble(const struct array_cell *choices)
 	struct nvl_bdev *members[ARRAY_MEMBERS], *array;
 	struct nvl_error err;
 
+	nvl_assert(image.members);
 	for (unsigned number = 0; number < image.members; number++)
 		members[number] = present >> number & 1 ? disks[number] : NULL;
 	if (opts.force && choices->place & HAS_WINNER)

@@ -79,11 +79,13 @@ struct group {
 };
 extern struct group groups[GROUPS];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define for_each_group(group) for (struct group *group = groups; group < groups + layout.groups; group++)
 #define for_each_slot(slot) for (unsigned slot = 0; slot < layout.members; slot++)
 #define for_each_disk(place)                                                                                 \
 	for (unsigned place = 0; place <= SIDE; place++)                                                     \
 		if (place < layout.members || (place == SIDE && layout.has_side))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* One life of the process. */
 struct life {

@@ -13,8 +13,10 @@ static struct reading {
 	bool is_durable;     /* whatever it holds */
 } readings[SIM_CONTENT_BLOCKS];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define for_each_reading(reading)                                                                            \
 	for (struct reading *reading = readings; reading < readings + SIM_CONTENT_BLOCKS; reading++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 bool find_model_block(const struct group *group, uint32_t block, uint32_t *in_model)
 {

@@ -162,7 +162,8 @@ static void look(const struct group *group, unsigned present, bool after_power_c
 	sim_require(view.present != all || (view.current && !view.missing_current),
 		    "%s, all disks are there, but not those that are recorded as current", when);
 	/* Without a witness, nothing starts while a current member is missing. */
-	if (!view.current || (view.missing_current && !(layout.has_side && layout.is_mirrored)))
+	if (!view.newest || !view.current ||
+	    (view.missing_current && !(layout.has_side && layout.is_mirrored)))
 		return;
 	sim_require(view.newest->size >= group->known->blocks, "%s, the array has lost its growth", when);
 	if (layout.is_mirrored)
