@@ -377,6 +377,13 @@ class Target:
     def proc(self, name):
         return Path(f"/proc/{self.process.pid}") / name
 
+    def children(self):
+        found = []
+        for task in self.proc("task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                found += (task / "children").read_text().split()
+        return found
+
     def threads(self):
         """The CPUs of a thread of each name."""
         found = {}

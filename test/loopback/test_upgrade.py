@@ -62,14 +62,6 @@ def process_facts(target):
     )
 
 
-def children(target):
-    found = []
-    for task in target.proc("task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):
-            found += (task / "children").read_text().split()
-    return found
-
-
 def test_the_configuration_and_the_process_stay_without_a_state_file(own_target, tmp_path):
     late = ("bdev_aio_create", {"name": "late", "filename": str(tmp_path / "late.img")})
     config = config_file(tmp_path / "config.json", null_disk("seeded"), late)
@@ -99,7 +91,7 @@ def test_the_configuration_and_the_process_stay_without_a_state_file(own_target,
     }
     assert facts() == before and len(before[1]) == 1
     assert target.rpc("thread_get_stats")["threads"][0]["busy"] >= busy > 0
-    assert not children(target) and "took over from" in target.log()
+    assert not target.children() and "took over from" in target.log()
     assert subsystem.connect().io_queue().read(0, 1) == b"r" * 512
     marked_file(tmp_path / "late.img", b"l")
     wait_until(lambda: not target.waiting(), "the late disk is still tried")
@@ -217,7 +209,7 @@ def test_a_wrong_program_is_refused_and_nothing_is_disturbed(target, io, program
     ]:
         edit = f"record['state'] = record['state'].replace({old!r}, {new!r})"
         assert complaint in refusal(program(on_check=edit))
-    assert io.read(0, 1) == b"d" * 512 and not children(target)
+    assert io.read(0, 1) == b"d" * 512 and not target.children()
     wait_until(lambda: len(target.open_files()) <= descriptors, "no descriptor is left over")
 
 
@@ -230,7 +222,7 @@ def test_a_failed_exec_calls_the_upgrade_off(target, subsystem, io, program, edi
     error = target.rpc_error("framework_upgrade", path=program(on_check=edit))
     assert "called off" in error.message and complaint in error.message
     assert io.read(0, 1) == subsystem.connect().io_queue().read(0, 1) == b"d" * 512
-    assert not children(target)
+    assert not target.children()
     target.upgrade()
     assert io.read(0, 1) == b"d" * 512
 
@@ -325,7 +317,7 @@ def test_a_kill_at_any_step_loses_nothing(restart, program, tmp_path):
             else:
                 line = "upgrading to" if step == "the pause" else step
                 wait_until(lambda: line in target.log()[earlier:], line, interval=0.0005)
-            leftovers = children(target)
+            leftovers = target.children()
             target.kill()
         open_gate(str(tmp_path / "program"))
         wait_until(lambda: not any(map(is_alive, leftovers)), "the daemon's children have ended")

@@ -19,12 +19,10 @@ DAMAGED_RECORDS = 400 if os.environ.get("NVL_SOAK_SECONDS") else 20
 
 
 def holdings(target):
-    """Descriptors, threads, and bytes of memory that are not the buffer pools'."""
+    """Descriptors, child processes, and bytes of memory that are not the buffer pools'."""
     status = target.proc("status").read_text()
-    threads, anonymous, shared = (
-        int(re.search(name + r":\s+(\d+)", status)[1]) for name in ("Threads", "RssAnon", "RssShmem")
-    )
-    return len(target.open_files()), threads, (anonymous + shared) * 1024
+    kib = sum(int(re.search(name + r":\s+(\d+)", status)[1]) for name in ("RssAnon", "RssShmem"))
+    return len(target.open_files()), len(target.children()), kib * KIB
 
 
 def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_target, tmp_path):
@@ -47,10 +45,7 @@ def test_hundreds_of_upgrades_under_verified_load_leave_nothing_behind(start_tar
     early, late = (
         [min(column) for column in zip(*part, strict=True)] for part in (samples[:40], samples[-40:])
     )
-    assert late[0] <= early[0] + 2 and late[1] <= early[1] + 2 and late[2] <= early[2] + 8 * MIB, (
-        early,
-        late,
-    )
+    assert late[0] <= early[0] + 2 and not late[1] and late[2] <= early[2] + 8 * MIB, (early, late)
     assert "ERROR" not in target.log()
     target.close_hosts()
 
