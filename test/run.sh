@@ -74,6 +74,19 @@ on_both_sockets_at_once() { # COMMAND...
     return "$status"
 }
 
+# All run on the default sockets. Those that concern the socket layer also run on the others.
+loopback_tests() {
+    local names=(abort authentication buffers connect connections daemon floods framing fuzz_findings io keep_alive
+        memory ordering own_stalls perf placement preloaded_stack process_limits reactor_calls remote_disks
+        remote_outages remote_protocol silent_paths socket_choice termination tls upgrade_connections zerocopy)
+    names=("${names[@]/#/test/loopback/test_}")
+    if [[ $NVL_SOCK_IMPL == uring ]]; then
+        pytest_on 3 test/loopback
+    else
+        "${pytest[@]}" "${names[@]/%/.py}"
+    fi
+}
+
 network_tests() { # [PYTEST_OPTION...]
     local private=(unshare --net)
     ((EUID == 0)) || private+=(--map-root-user)
@@ -96,7 +109,7 @@ suite_unit() {
 
 suite_loopback() {
     build
-    on_both_sockets_at_once pytest_on 2 test/loopback
+    on_both_sockets_at_once loopback_tests
 }
 
 suite_network() {
@@ -161,7 +174,7 @@ use_sanitizer() { # VARIANT
 
 suite_asan() {
     use_sanitizer asan
-    on_both_sockets_at_once pytest_on 2 test/loopback
+    on_both_sockets_at_once loopback_tests
     network_tests -k follow
 }
 
@@ -207,6 +220,7 @@ suite_ceph() {
 
 suite_long() {
     build
+    NVL_SOCK_IMPL=posix pytest_on 3 test/loopback
     NVL_SOAK_SECONDS=600 "${pytest[@]}" -s test/soak
     NVL_CALL_OFF=1 "${pytest[@]}" test/loopback/test_upgrade_controllers.py -k called
     NVL_ALL_ARRAYS=1 "${pytest[@]}" test/loopback/test_{raid_restarts,replugging}.py
