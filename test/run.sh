@@ -21,7 +21,7 @@
 #   guest      the Linux host and emulated drives, in QEMU
 #   rdma       the RDMA target and initiator over soft-RoCE, in QEMU
 #   ceph       gateways in front of a real Ceph, in a network namespace, with the Linux host in QEMU
-#   long       ten minutes of soak, the guest's kill -9 and upgrade tests with all 20 rounds, and a deeper lint
+#   long       all loopback tests on posix sockets, ten minutes of soak, the slowest cases, and a deeper lint
 # With no suite, all but long run. With CI set, a test that cannot run fails instead of being skipped.
 # Among other suites, lint uses only the CPU time that they leave, and reports last. In a run of all suites,
 # ceph and deb, which mostly wait, run beside those from network to bench.
