@@ -300,6 +300,19 @@ static void stop(bool is_kill)
 	free(text);
 }
 
+/* Such as a volume that a late disk might have brought. A file that names it gets an error once that disk is
+ * there, so only a state file keeps what waits for it. */
+static bool awaits_undeclared_disk(void)
+{
+	nvl_list_for_each(object, &target->config->pending, struct nvl_object, in_pending) {
+		const struct nvl_link *need = nvl_object_unmet_need(object);
+
+		if (need && need->to->family == NVL_DISK && !need->to->object)
+			return true;
+	}
+	return false;
+}
+
 /* What was saved, in the state file or as save_config would, must start a target like this one. An object
  * that waits may be one that a check refuses, and a state file that was edited may exceed a limit. */
 static void restart(unsigned first_flags)
@@ -309,6 +322,7 @@ static void restart(unsigned first_flags)
 	struct json_object *saved = nvl_config_section(target->config, NULL), *params = wrap_in_file(saved);
 	const char *text = nvl_json_text(json_object_object_get(params, "config"));
 	bool has_state = target->config->state, is_whole = nvl_list_empty(&target->config->pending);
+	bool keeps_all = has_state || !awaits_undeclared_disk();
 	struct nvl_error err;
 
 	REQUIRE(is_strict_json(text), "the saved configuration is not JSON: %s", text);
@@ -317,7 +331,8 @@ static void restart(unsigned first_flags)
 	stop(has_state && first_flags & KILLED);
 	REQUIRE(start(has_state ? STATE_FILE : CONFIG_FILE | (is_whole ? 0 : IGNORE_ERRORS), 1, &err),
 		"what was saved does not load: %s\n%s", err.message, nvl_json_text(saved));
-	require_unchanged(saved, !is_whole, "a restart");
+	if (keeps_all)
+		require_unchanged(saved, !is_whole, "a restart");
 	retry();
 	REQUIRE(!is_whole || nvl_list_empty(&target->config->pending), "something waits after a restart: %s",
 		nvl_json_text(saved));
