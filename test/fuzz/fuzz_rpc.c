@@ -5,6 +5,7 @@
 #include "strict_json.h"
 #include "wire.h"
 
+#include "config/kinds.h"
 #include "config/record.h"
 #include "config/retry.h"
 #include "config/state_file.h"
@@ -300,16 +301,13 @@ static void stop(bool is_kill)
 	free(text);
 }
 
-/* Such as a volume that a late disk might have brought. A file that names it gets an error once that disk is
- * there, so only a state file keeps what waits for it. */
-static bool awaits_undeclared_disk(void)
+/* A late disk might have brought it. A file that names it gets an error once that disk is there, so only a
+ * state file keeps what waits for it. */
+static bool awaits_volume(void)
 {
-	nvl_list_for_each(object, &target->config->pending, struct nvl_object, in_pending) {
-		const struct nvl_link *need = nvl_object_unmet_need(object);
-
-		if (need && need->to->family == NVL_DISK && !need->to->object)
+	nvl_list_for_each(object, &target->config->pending, struct nvl_object, in_pending)
+		if (object->kind == &nvl_volume_kind)
 			return true;
-	}
 	return false;
 }
 
@@ -322,7 +320,7 @@ static void restart(unsigned first_flags)
 	struct json_object *saved = nvl_config_section(target->config, NULL), *params = wrap_in_file(saved);
 	const char *text = nvl_json_text(json_object_object_get(params, "config"));
 	bool has_state = target->config->state, is_whole = nvl_list_empty(&target->config->pending);
-	bool keeps_all = has_state || !awaits_undeclared_disk();
+	bool keeps_all = has_state || !awaits_volume();
 	struct nvl_error err;
 
 	REQUIRE(is_strict_json(text), "the saved configuration is not JSON: %s", text);
